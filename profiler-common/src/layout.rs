@@ -1,0 +1,60 @@
+//! The kernel's struct members that the probes read.
+//!
+//! rustc emits no CO-RE relocations, so the loader looks each member up in the running kernel's BTF
+//! and hands its offset to the probes as a constant.
+
+macro_rules! fields {
+    ($($name:ident = $path:literal: $size:literal,)*) => {
+        /// A member of a kernel struct.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Field {
+            $(#[doc = $path] $name,)*
+        }
+
+        impl Field {
+            /// Every field, in the order of [`crate::config::Config::offsets`].
+            pub const ALL: &[Self] = &[$(Self::$name,)*];
+
+            /// The struct's name, then the members that lead to this one, joined by dots.
+            pub const fn path(self) -> &'static str {
+                match self { $(Self::$name => $path,)* }
+            }
+
+            /// How many bytes the probes read. Zero where they only take the address.
+            pub const fn size(self) -> u32 {
+                match self { $(Self::$name => $size,)* }
+            }
+        }
+    };
+}
+
+fields! {
+    TaskStatus = "task_struct.thread_info.status": 4,
+    TaskFlags = "task_struct.flags": 4,
+    TaskTid = "task_struct.pid": 4,
+    TaskTgid = "task_struct.tgid": 4,
+    TaskLeader = "task_struct.group_leader": 8,
+    TaskParent = "task_struct.real_parent": 8,
+    TaskName = "task_struct.comm": 0,
+    TaskStarted = "task_struct.start_boottime": 8,
+    TaskPid = "task_struct.thread_pid": 8,
+    TaskCgroups = "task_struct.cgroups": 8,
+    TaskSeccomp = "task_struct.seccomp.mode": 4,
+    PidLevel = "pid.level": 4,
+    PidNumbers = "pid.numbers": 0,
+    UpidNumber = "upid.nr": 4,
+    UpidNamespace = "upid.ns": 8,
+    NamespaceInode = "pid_namespace.ns.inum": 4,
+    CssSetCgroup = "css_set.dfl_cgrp": 8,
+    CgroupParent = "cgroup.self.parent": 8,
+    CgroupNode = "cgroup.kn": 8,
+    CssCgroup = "cgroup_subsys_state.cgroup": 8,
+    NodeId = "kernfs_node.id": 8,
+    RegsResult = "pt_regs.ax": 8,
+    RegsSyscall = "pt_regs.orig_ax": 8,
+    ActionHandler = "k_sigaction.sa.sa_handler": 8,
+    ActionFlags = "k_sigaction.sa.sa_flags": 8,
+}
+
+/// The offset of a member that this kernel lacks.
+pub const MISSING: u32 = u32::MAX;

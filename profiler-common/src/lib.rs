@@ -1,0 +1,12 @@
+//! What the probes and the program that loads them must agree on.
+//!
+//! This crate is internal: its items are public only so that both sides can reach them, and they
+//! change with the probes. Logic that needs no kernel lives here so that it is tested on the host.
+#![no_std]
+
+pub mod buckets;
+pub mod config;
+pub mod layout;
+pub mod syscall;
+pub mod table;
+pub mod thread;

@@ -1,0 +1,160 @@
+//! The table in which the probes sum what they time.
+//!
+//! It has two halves. The probes fill the half of the current *epoch*, while the reader empties the
+//! other. In each epoch a thread first checks in with its [`Identity`], and then takes a [`Cell`]
+//! for each kind of thing and octave of latency that it meets. Only that thread writes the cell.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::buckets;
+
+/// What is being timed.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    /// The subject is a [`crate::syscall::Call`].
+    Syscall,
+}
+
+impl Kind {
+    pub const ALL: &[Self] = &[Self::Syscall];
+}
+
+/// How an operation ended.
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It ran from start to end inside the capture; it failed if it has an errno.
+    Finished,
+    /// It crossed an edge of the capture; the time is the part inside.
+    Unfinished,
+    /// Untimed: an operation that was already counted turns out to have failed.
+    FailedLate,
+    /// Untimed: an operation that was already counted was interrupted, and runs again.
+    Restarted,
+}
+
+impl Outcome {
+    const ALL: [Self; 4] = [Self::Finished, Self::Unfinished, Self::FailedLate, Self::Restarted];
+}
+
+/// A cell's [`Kind`], [`Outcome`], errno and octave, in one word.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
+pub struct Tag(pub u32);
+
+impl Tag {
+    #[inline(always)]
+    pub const fn new(kind: Kind, outcome: Outcome, errno: u32) -> Self {
+        Self((kind as u32) << 24 | (outcome as u32) << 20 | (errno & 0xfff) << 8)
+    }
+
+    #[inline(always)]
+    pub const fn with_octave(self, octave: usize) -> Self {
+        Self(self.0 | octave as u32)
+    }
+
+    /// An index into [`Kind::ALL`].
+    #[inline(always)]
+    pub const fn kind_index(self) -> usize {
+        (self.0 >> 24) as usize
+    }
+
+    #[inline(always)]
+    pub const fn is(self, outcome: Outcome) -> bool {
+        self.0 >> 20 & 3 == outcome as u32
+    }
+
+    pub const fn outcome(self) -> Outcome {
+        Outcome::ALL[(self.0 >> 20 & 3) as usize]
+    }
+
+    #[inline(always)]
+    pub const fn errno(self) -> u32 {
+        self.0 >> 8 & 0xfff
+    }
+
+    pub const fn octave(self) -> usize {
+        (self.0 & 0x3f) as usize
+    }
+}
+
+/// One octave of one thread's histogram. It fills two cache lines, so that no two threads share one.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Cell {
+    pub subject: u64,
+    pub tag: Tag,
+    /// The next cell in its thread's chain.
+    pub next: u32,
+    pub total_ns: u64,
+    pub max_ns: u64,
+    /// The index of its thread's [`Identity`] in the same half.
+    pub owner: u32,
+    pub padding: [u32; 7],
+    pub counts: [u32; buckets::PER_OCTAVE],
+}
+
+const _: () = assert!(size_of::<Cell>() == 128);
+
+/// An index beyond any table.
+pub const NONE: u32 = u32::MAX;
+
+/// Who a thread is. Ids are those of the profiler's PID namespace, and zero outside it.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Identity {
+    pub pid: u32,
+    pub tid: u32,
+    /// Since boot. It tells the users of one id apart.
+    pub process_started_ns: u64,
+    pub thread_started_ns: u64,
+    pub process_name: [u64; 2],
+    pub thread_name: [u64; 2],
+}
+
+/// One CPU's sums for the operations of one [`Kind`] that found the table full.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Overflow {
+    pub total_ns: u64,
+    pub max_ns: u64,
+    pub errors: u64,
+    pub restarts: u64,
+    pub unfinished: u64,
+    pub unfinished_ns: u64,
+    pub counts: [u64; buckets::COUNT],
+}
+
+/// The words that the probes and the reader share while a capture runs.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Control {
+    /// The edges of the capture on the kernel's monotonic clock; `u64::MAX` until they are reached.
+    pub start_ns: u64,
+    pub end_ns: u64,
+    /// Counts from 1. Its lowest bit picks the half.
+    pub epoch: u64,
+    /// Every event reads the line above, so the words that probes write are kept off it.
+    pub padding: [u64; 13],
+    /// Per half. These can pass the capacity.
+    pub cells_used: [u64; 2],
+    pub identities_used: [u64; 2],
+    /// By [`Loss`], since the probes were loaded.
+    pub lost: [u64; Loss::ALL.len()],
+}
+
+/// Why the probes could not account for something in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// An operation was summed in [`Overflow`].
+    TableFull,
+    /// The kernel had no memory for a thread's state.
+    ThreadState,
+    /// An entry without its exit, or the reverse.
+    Unpaired,
+}
+
+impl Loss {
+    pub const ALL: [Self; 3] = [Self::TableFull, Self::ThreadState, Self::Unpaired];
+}

@@ -1,0 +1,78 @@
+//! What the probes keep for each thread, in task storage.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::table::Identity;
+
+/// Hash chains per thread.
+pub const CHAINS: usize = 64;
+
+/// Values of [`Thread::role`].
+pub mod role {
+    /// Traced only while it matches a name or a cgroup, or in a capture of the whole machine.
+    pub const NONE: u32 = 0;
+    /// Named by its PID, or descended from a process that was.
+    pub const MEMBER: u32 = 1;
+    /// The profiler itself.
+    pub const PROFILER: u32 = 2;
+    /// A child of the profiler, which becomes a member at its exec.
+    pub const LAUNCHED: u32 = 3;
+}
+
+/// Values of [`Thread::call_state`]. A greater one is the time at which the open call began.
+pub mod call_state {
+    /// No probe has looked yet.
+    pub const UNSEEN: u64 = 0;
+    /// It was not in a call when found, but the last one's exit may not have been reported yet.
+    pub const FOUND_OUTSIDE: u64 = 1;
+    /// Between calls.
+    pub const IDLE: u64 = 2;
+    /// In a call that is not timed, or returning from the fork that made it.
+    pub const IGNORED: u64 = 3;
+    /// A signal ended the last call, which will either fail or restart.
+    pub const INTERRUPTED: u64 = 4;
+    /// In a call that began before the thread was found.
+    pub const FOUND_INSIDE: u64 = 5;
+}
+
+/// All zeroes is a thread that nothing is known of.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Thread {
+    /// One word, so that a thread and the iterator can settle in one exchange who reports a call.
+    pub call_state: u64,
+    /// The epoch in which `identity` and `chains` are valid.
+    pub epoch: u64,
+    /// When the iterator first saw the thread.
+    pub found_ns: u64,
+    /// The open or interrupted [`crate::syscall::Call`].
+    pub call: u32,
+    /// The kernel's code for the interruption.
+    pub interruption: u32,
+    pub role: u32,
+    pub identity: u32,
+    /// The first of this thread's cells for each hash value.
+    pub chains: [u32; CHAINS],
+}
+
+/// What the task iterator reports of a thread.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Sighting {
+    pub identity: Identity,
+    /// When its open call began, or it was found inside it; zero if there is none.
+    pub call_since_ns: u64,
+    pub call: u32,
+    /// Bits from [`sighted`].
+    pub flags: u32,
+}
+
+/// Bits of [`Sighting::flags`].
+pub mod sighted {
+    /// It is a member.
+    pub const MEMBER: u32 = 1;
+    /// It matches a name or a cgroup.
+    pub const MATCHES: u32 = 2;
+    /// This pass made it a member, so its own children may be still to find.
+    pub const ADOPTED: u32 = 4;
+}

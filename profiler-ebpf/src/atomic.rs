@@ -1,0 +1,36 @@
+//! Access to words that another CPU may use at the same time.
+
+use core::intrinsics::{self, AtomicOrdering::SeqCst};
+
+#[inline(always)]
+pub fn load<T: Copy>(word: &T) -> T {
+    // SAFETY: a reference is valid to read.
+    unsafe { core::ptr::read_volatile(word) }
+}
+
+#[inline(always)]
+pub fn store<T: Copy>(word: &mut T, value: T) {
+    // SAFETY: a mutable reference is valid to write.
+    unsafe { core::ptr::write_volatile(word, value) }
+}
+
+/// Returns the value before.
+#[inline(always)]
+pub fn add(word: &mut u64, amount: u64) -> u64 {
+    // SAFETY: a mutable reference is valid and aligned.
+    unsafe { intrinsics::atomic_xadd::<u64, u64, { SeqCst }>(word, amount) }
+}
+
+/// Returns the value before.
+#[inline(always)]
+pub fn swap(word: &mut u64, value: u64) -> u64 {
+    // SAFETY: a mutable reference is valid and aligned.
+    unsafe { intrinsics::atomic_xchg::<u64, { SeqCst }>(word, value) }
+}
+
+/// Writes `value` only over `expected`.
+#[inline(always)]
+pub fn replace(word: &mut u64, expected: u64, value: u64) {
+    // SAFETY: a mutable reference is valid and aligned.
+    unsafe { intrinsics::atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, expected, value) };
+}

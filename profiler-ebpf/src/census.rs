@@ -1,0 +1,76 @@
+//! Visits every thread, whether it runs or not: adopts the targets that were there before the
+//! probes, and reports what each is in the middle of.
+//!
+//! Hook: the task iterator. Yields: a [`Sighting`] per traced thread.
+
+use aya_ebpf::helpers::bpf_seq_write;
+use aya_log_ebpf::debug;
+use profiler_common::thread::{Sighting, role, sighted};
+
+use crate::{
+    atomic, control,
+    kernel::{Object, Task},
+    syscalls, targets, threads,
+};
+
+/// `struct bpf_iter__task`, whose layout is part of the kernel's interface to iterators.
+#[repr(C)]
+struct Context {
+    meta: *const Meta,
+    task: *mut u8,
+}
+
+/// The start of `struct bpf_iter_meta`.
+#[repr(C)]
+struct Meta {
+    seq: *mut u8,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn census(context: &Context) -> i32 {
+    // SAFETY: a sighting is plain integers.
+    let mut sighting: Sighting = unsafe { core::mem::zeroed() };
+    if Object::new(context.task).and_then(|task| visit(Task(task), &mut sighting)).is_some() {
+        // SAFETY: the kernel passes a valid `meta`, and the length is that of the data.
+        unsafe {
+            bpf_seq_write(
+                (*context.meta).seq.cast(),
+                (&raw const sighting).cast(),
+                size_of::<Sighting>() as u32,
+            );
+        }
+    }
+    0
+}
+
+#[inline(always)]
+fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
+    let known = threads::get(task);
+    if task.is_exiting() && known.is_none() {
+        return None;
+    }
+    let is_adopted = known.as_ref().is_none_or(|thread| thread.role == role::NONE)
+        && targets::is_kin_of_member(task);
+    let matches = targets::matches(task);
+    let thread = match known {
+        None if is_adopted || matches => threads::get_or_create(task)?,
+        thread => thread?,
+    };
+    if is_adopted {
+        thread.role = role::MEMBER;
+        sighting.flags |= sighted::ADOPTED;
+        debug!((), "following running thread {}", task.global_tid());
+    }
+    if thread.role != role::MEMBER && !matches && thread.call_state == 0 {
+        return None;
+    }
+    if !task.is_exiting() {
+        sighting.flags |= u32::from(thread.role == role::MEMBER) * sighted::MEMBER;
+        sighting.flags |= u32::from(matches) * sighted::MATCHES;
+    }
+    let has_ended = atomic::load(&control::get()?.end_ns) != u64::MAX;
+    syscalls::sight(task, thread, has_ended, sighting);
+    task.identify(&mut sighting.identity);
+    Some(())
+}

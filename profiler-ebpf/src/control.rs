@@ -1,0 +1,58 @@
+//! The capture's edges and its count of losses.
+
+use aya_ebpf::{
+    bindings::BPF_F_MMAPABLE,
+    btf_maps::Array,
+    helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns},
+    macros::btf_map,
+};
+use aya_log_ebpf::warn;
+use profiler_common::table::{Control, Loss};
+
+use crate::atomic;
+
+/// An array that the reader maps into its own memory. The loader sets the real length.
+pub type SharedArray<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
+
+#[btf_map]
+static CONTROL: SharedArray<Control> = Array::new();
+
+/// How many losses of each kind get a message under `-v`.
+const LOGGED_LOSSES: u64 = 10;
+
+#[inline(always)]
+pub fn entry<T>(array: &SharedArray<T>, index: u32) -> Option<&'static mut T> {
+    // SAFETY: an array's values live as long as the programs that use it.
+    array.get_ptr_mut(index).map(|value| unsafe { &mut *value })
+}
+
+#[inline(always)]
+pub fn get() -> Option<&'static mut Control> {
+    entry(&CONTROL, 0)
+}
+
+#[inline(always)]
+pub fn now_ns() -> u64 {
+    // SAFETY: the helper takes no arguments.
+    unsafe { bpf_ktime_get_ns() }
+}
+
+#[inline(always)]
+pub fn is_open(control: &Control) -> bool {
+    atomic::load(&control.start_ns) != u64::MAX && atomic::load(&control.end_ns) == u64::MAX
+}
+
+#[inline(never)]
+pub fn lose(loss: Loss) {
+    let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
+        return;
+    };
+    if atomic::add(count, 1) < LOGGED_LOSSES {
+        let tid = bpf_get_current_pid_tgid() as u32;
+        match loss {
+            Loss::TableFull => warn!((), "the table is full for thread {}", tid),
+            Loss::ThreadState => warn!((), "thread {} could not create a thread's state", tid),
+            Loss::Unpaired => warn!((), "thread {} has an unpaired entry or exit", tid),
+        }
+    }
+}

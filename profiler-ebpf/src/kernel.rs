@@ -1,0 +1,186 @@
+//! Kernel objects, read at the offsets that the loader found in BTF.
+//!
+//! These are direct loads: the verifier checks each against the kernel's own types, and a load
+//! through a stale pointer gives zero. They cost far less than `bpf_probe_read_kernel`.
+
+use core::{ffi::c_void, ptr::NonNull};
+
+use aya_ebpf::{
+    helpers::{bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs},
+    programs::BtfTracePointContext,
+};
+use profiler_common::{
+    layout::{Field, MISSING},
+    table::Identity,
+};
+
+use crate::config::config;
+
+const PF_EXITING: u32 = 0x4;
+const PF_KTHREAD: u32 = 0x0020_0000;
+const TS_COMPAT: u32 = 0x2;
+const MAX_PID_NS_LEVEL: usize = 32;
+
+#[inline(always)]
+fn offset(field: Field) -> usize {
+    config!(offsets[field as usize]) as usize
+}
+
+/// A pointer whose type the verifier knows.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Object(NonNull<u8>);
+
+impl Object {
+    #[inline(always)]
+    pub fn new(pointer: *mut u8) -> Option<Self> {
+        NonNull::new(pointer).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn argument(context: &BtfTracePointContext, index: usize) -> Option<Self> {
+        Self::new(context.arg::<*const u8>(index).cast_mut())
+    }
+
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut c_void {
+        self.0.as_ptr().cast()
+    }
+
+    #[inline(always)]
+    fn read_at<T>(self, offset: usize) -> T {
+        // SAFETY: the verifier refuses the program unless this is a member of the object's type.
+        unsafe { self.0.add(offset).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn read<T>(self, field: Field) -> T {
+        self.read_at(offset(field))
+    }
+
+    #[inline(always)]
+    pub fn follow(self, field: Field) -> Option<Self> {
+        Self::new(self.read(field))
+    }
+}
+
+/// For what the verifier cannot type, such as an element of a flexible array.
+#[inline(always)]
+fn copy_from<T>(address: usize) -> Option<T> {
+    // SAFETY: the helper checks the address, and `T` is an integer.
+    unsafe { bpf_probe_read_kernel(address as *const T).ok() }
+}
+
+/// A `task_struct`.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Task(pub Object);
+
+impl Task {
+    #[inline(always)]
+    pub fn current() -> Self {
+        // SAFETY: there is always a current task.
+        Self(Object(unsafe { NonNull::new_unchecked(bpf_get_current_task_btf().cast()) }))
+    }
+
+    #[inline(always)]
+    pub fn argument(context: &BtfTracePointContext, index: usize) -> Option<Self> {
+        Object::argument(context, index).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn leader(self) -> Option<Self> {
+        self.0.follow(Field::TaskLeader).map(Self)
+    }
+
+    #[inline(always)]
+    pub fn parent(self) -> Option<Self> {
+        self.0.follow(Field::TaskParent).map(Self)
+    }
+
+    /// In the initial PID namespace.
+    #[inline(always)]
+    pub fn global_tid(self) -> u32 {
+        self.0.read(Field::TaskTid)
+    }
+
+    /// In the initial PID namespace.
+    #[inline(always)]
+    pub fn global_pid(self) -> u32 {
+        self.0.read(Field::TaskTgid)
+    }
+
+    #[inline(always)]
+    pub fn name(self) -> [u64; 2] {
+        let name = offset(Field::TaskName);
+        [self.0.read_at(name), self.0.read_at(name + 8)]
+    }
+
+    #[inline(always)]
+    pub fn is_exiting(self) -> bool {
+        self.0.read::<u32>(Field::TaskFlags) & PF_EXITING != 0
+    }
+
+    #[inline(always)]
+    pub fn is_kernel_thread(self) -> bool {
+        self.0.read::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
+    }
+
+    /// Whether its current syscall came through a 32-bit entry, whatever the program's own width.
+    #[inline(always)]
+    pub fn is_in_compat_call(self) -> bool {
+        self.0.read::<u32>(Field::TaskStatus) & TS_COMPAT != 0
+    }
+
+    #[inline(always)]
+    pub fn has_seccomp(self) -> bool {
+        offset(Field::TaskSeccomp) != MISSING as usize
+            && self.0.read::<u32>(Field::TaskSeccomp) != 0
+    }
+
+    /// The user registers, as saved at its last entry into the kernel.
+    #[inline(always)]
+    pub fn registers(self) -> Option<Object> {
+        // SAFETY: the verifier checks that this is a task.
+        Object::new(unsafe { bpf_task_pt_regs(self.0.as_ptr().cast()) } as *mut u8)
+    }
+
+    /// Its thread id in the profiler's PID namespace, or zero if it has none there.
+    #[inline(always)]
+    pub fn visible_tid(self) -> u32 {
+        match config!(pid_namespace) {
+            0 => self.global_tid(),
+            _ => self.0.follow(Field::TaskPid).map_or(0, number_in_namespace),
+        }
+    }
+
+    #[inline(never)]
+    pub fn identify(self, identity: &mut Identity) {
+        let Some(leader) = self.leader() else { return };
+        identity.pid = leader.visible_tid();
+        identity.tid = self.visible_tid();
+        identity.process_started_ns = leader.0.read(Field::TaskStarted);
+        identity.thread_started_ns = self.0.read(Field::TaskStarted);
+        identity.process_name = leader.name();
+        identity.thread_name = self.name();
+    }
+}
+
+/// A `struct pid` has one number for each namespace, from the initial one inwards.
+#[inline(never)]
+fn number_in_namespace(pid: Object) -> u32 {
+    let depth = pid.read::<u32>(Field::PidLevel) as usize;
+    let numbers = pid.as_ptr() as usize + offset(Field::PidNumbers);
+    for level in 1..=MAX_PID_NS_LEVEL {
+        if level > depth {
+            break;
+        }
+        let upid = numbers + level * config!(upid_size) as usize;
+        let inode = copy_from::<usize>(upid + offset(Field::UpidNamespace))
+            .and_then(|namespace| copy_from(namespace + offset(Field::NamespaceInode)));
+        if inode == Some(config!(pid_namespace)) {
+            return copy_from(upid + offset(Field::UpidNumber)).unwrap_or(0);
+        }
+    }
+    0
+}

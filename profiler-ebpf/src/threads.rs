@@ -1,0 +1,61 @@
+//! Per-thread state in task storage, which survives a change of thread id and dies with its task.
+
+use core::ptr;
+
+use aya_ebpf::{
+    bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, bpf_map_type},
+    helpers::bpf_task_storage_get,
+    macros::btf_map,
+};
+use profiler_common::{table::Loss, thread::Thread};
+
+use crate::{control, kernel::Task};
+
+/// aya has no wrapper for this map type. The loader reads the members' types, never their values.
+#[repr(C)]
+struct TaskStorage {
+    r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as usize],
+    key: *const i32,
+    value: *const Thread,
+    max_entries: *const [i32; 0],
+    map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
+}
+
+// SAFETY: the pointers are never followed.
+unsafe impl Sync for TaskStorage {}
+
+#[btf_map]
+static THREADS: TaskStorage = TaskStorage {
+    r#type: ptr::null(),
+    key: ptr::null(),
+    value: ptr::null(),
+    max_entries: ptr::null(),
+    map_flags: ptr::null(),
+};
+
+#[inline(always)]
+fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
+    let map = (&raw const THREADS).cast_mut().cast();
+    // SAFETY: the value is freed through RCU, so it outlives this run of the program.
+    unsafe {
+        bpf_task_storage_get(map, task.0.as_ptr().cast(), ptr::null_mut(), flags)
+            .cast::<Thread>()
+            .as_mut()
+    }
+}
+
+#[inline(always)]
+pub fn get(task: Task) -> Option<&'static mut Thread> {
+    storage(task, 0)
+}
+
+/// Call this in task context only.
+#[inline(always)]
+pub fn get_or_create(task: Task) -> Option<&'static mut Thread> {
+    // Creation fails when another CPU has just won the race to do the same.
+    let thread = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()).or_else(|| get(task));
+    if thread.is_none() {
+        control::lose(Loss::ThreadState);
+    }
+    thread
+}
