@@ -1,0 +1,252 @@
+//! Finds struct members in the kernel's description of its own types.
+//!
+//! aya keeps members private, and `btfparse` builds a tree of all types, which takes more memory
+//! than the whole profiler may. This reads the format in place.
+
+use std::collections::HashMap;
+
+const MAGIC: u16 = 0xeb9f;
+const WORD: usize = 4;
+/// Deeper nesting than this is a cycle in a damaged file.
+const MAX_DEPTH: usize = 32;
+
+mod kind {
+    pub const INT: u32 = 1;
+    pub const POINTER: u32 = 2;
+    pub const ARRAY: u32 = 3;
+    pub const STRUCT: u32 = 4;
+    pub const UNION: u32 = 5;
+    pub const ENUM: u32 = 6;
+    pub const FORWARD: u32 = 7;
+    pub const TYPEDEF: u32 = 8;
+    pub const VOLATILE: u32 = 9;
+    pub const CONST: u32 = 10;
+    pub const RESTRICT: u32 = 11;
+    pub const FUNCTION: u32 = 12;
+    pub const PROTOTYPE: u32 = 13;
+    pub const VARIABLE: u32 = 14;
+    pub const SECTION: u32 = 15;
+    pub const FLOAT: u32 = 16;
+    pub const DECLARATION_TAG: u32 = 17;
+    pub const TYPE_TAG: u32 = 18;
+    pub const ENUM64: u32 = 19;
+}
+
+/// One type: three words, then a list whose shape depends on the kind.
+#[derive(Clone, Copy)]
+struct Type<'a> {
+    name: u32,
+    kind: u32,
+    length: usize,
+    /// Its size, or the type that it refers to.
+    size_or_type: u32,
+    list: &'a [u8],
+}
+
+impl<'a> Type<'a> {
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let info = word(bytes, 1)?;
+        let (kind, length) = (info >> 24 & 0x7f, (info & 0xff_ffff) as usize);
+        let words = match kind {
+            kind::INT | kind::VARIABLE | kind::DECLARATION_TAG => 1,
+            kind::ARRAY => 3,
+            kind::ENUM | kind::PROTOTYPE => 2 * length,
+            kind::STRUCT | kind::UNION | kind::SECTION | kind::ENUM64 => 3 * length,
+            kind::POINTER | kind::FORWARD..=kind::FUNCTION | kind::FLOAT | kind::TYPE_TAG => 0,
+            _ => return None,
+        };
+        let list = bytes.get(3 * WORD..(3 + words) * WORD)?;
+        Some(Self { name: word(bytes, 0)?, kind, length, size_or_type: word(bytes, 2)?, list })
+    }
+}
+
+fn word(bytes: &[u8], index: usize) -> Option<u32> {
+    bytes.get(index * WORD..)?.first_chunk().copied().map(u32::from_ne_bytes)
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub offset: u32,
+    /// Zero for an array.
+    pub size: u32,
+}
+
+pub struct Types<'a> {
+    types: &'a [u8],
+    strings: &'a [u8],
+    /// Where each type starts. Ids count from 1.
+    starts: Vec<u32>,
+    /// The ids of the structs, and of the typedefs that describe tracepoints.
+    named: HashMap<&'a [u8], u32>,
+}
+
+impl<'a> Types<'a> {
+    /// `None` if this is not BTF, or is damaged.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        (u16::from_ne_bytes(*bytes.first_chunk()?) == MAGIC).then_some(())?;
+        let body = bytes.get(word(bytes, 1)? as usize..)?;
+        let section =
+            |at| body.get(word(bytes, at)? as usize..)?.get(..word(bytes, at + 1)? as usize);
+        let mut this = Self {
+            types: section(2)?,
+            strings: section(4)?,
+            starts: Vec::new(),
+            named: HashMap::new(),
+        };
+        let mut start = 0;
+        while start < this.types.len() {
+            let ty = Type::parse(&this.types[start..])?;
+            this.starts.push(start as u32);
+            let name = this.string(ty.name)?;
+            if ty.kind == kind::STRUCT
+                || (ty.kind == kind::TYPEDEF && name.starts_with(b"btf_trace_"))
+            {
+                this.named.entry(name).or_insert(this.starts.len() as u32);
+            }
+            start += 3 * WORD + ty.list.len();
+        }
+        Some(this)
+    }
+
+    /// Follows a path such as `task_struct.thread_info.status`. A struct's name alone gives its size.
+    pub fn member(&self, path: &str) -> Option<Member> {
+        let mut names = path.split('.');
+        let (mut ty, mut offset) = (self.named_type(names.next()?)?, 0_u32);
+        for name in names {
+            let (inner, inner_offset) = self.find_member(ty, name.as_bytes(), 0)?;
+            (ty, offset) = (inner, offset.checked_add(inner_offset)?);
+        }
+        let size = match ty.kind {
+            kind::POINTER => 8,
+            kind::ARRAY => 0,
+            _ => ty.size_or_type,
+        };
+        Some(Member { offset, size })
+    }
+
+    /// For each argument of a tracepoint, the name of the struct that it points to, or else "".
+    pub fn tracepoint_arguments(&self, name: &str) -> Option<Vec<&'a str>> {
+        let pointer = self.named_type(&format!("btf_trace_{name}"))?;
+        let prototype =
+            self.resolve(pointer.size_or_type).filter(|ty| ty.kind == kind::PROTOTYPE)?;
+        let pointee = |index: usize| {
+            let pointer = self
+                .resolve(word(prototype.list, 2 * index + 1)?)
+                .filter(|ty| ty.kind == kind::POINTER)?;
+            let pointee =
+                self.resolve(pointer.size_or_type).filter(|ty| ty.kind == kind::STRUCT)?;
+            str::from_utf8(self.string(pointee.name)?).ok()
+        };
+        // The first parameter is the tracepoint's own data, which a probe does not get.
+        Some((1..prototype.length).map(|index| pointee(index).unwrap_or_default()).collect())
+    }
+
+    fn named_type(&self, name: &str) -> Option<Type<'a>> {
+        self.resolve(*self.named.get(name.as_bytes())?)
+    }
+
+    /// Looks inside anonymous structs and unions too, as C does.
+    fn find_member(&self, outer: Type<'a>, name: &[u8], depth: usize) -> Option<(Type<'a>, u32)> {
+        if !matches!(outer.kind, kind::STRUCT | kind::UNION) || depth > MAX_DEPTH {
+            return None;
+        }
+        outer.list.chunks_exact(3 * WORD).find_map(|member| {
+            let (ty, bits) = (self.resolve(word(member, 1)?)?, word(member, 2)?);
+            // The top byte is the width of a bit field, which no load can read.
+            (bits >> 24 == 0 && bits % 8 == 0).then_some(())?;
+            match self.string(word(member, 0)?)? {
+                b"" => self
+                    .find_member(ty, name, depth + 1)
+                    .map(|(ty, offset)| (ty, offset + bits / 8)),
+                found => (found == name).then_some((ty, bits / 8)),
+            }
+        })
+    }
+
+    /// The type behind any typedefs and qualifiers.
+    fn resolve(&self, mut id: u32) -> Option<Type<'a>> {
+        for _ in 0..MAX_DEPTH {
+            let start = *self.starts.get((id as usize).checked_sub(1)?)?;
+            let ty = Type::parse(&self.types[start as usize..])?;
+            match ty.kind {
+                kind::TYPEDEF | kind::VOLATILE | kind::CONST | kind::RESTRICT | kind::TYPE_TAG => {
+                    id = ty.size_or_type
+                }
+                _ => return Some(ty),
+            }
+        }
+        None
+    }
+
+    fn string(&self, offset: u32) -> Option<&'a [u8]> {
+        self.strings.get(offset as usize..)?.split(|&byte| byte == 0).next()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    /// `struct task { int pid; union { struct task *next; }; const int state; int bits: 3; }`, with
+    /// `state` where asked, and a tracepoint `wake(struct task *, int)`.
+    fn sample(state_offset: u32) -> Vec<u8> {
+        let strings = b"\0int\0task\0pid\0next\0state\0bits\0btf_trace_wake\0";
+        let [int, task, pid, next, state, bits, wake] = [1, 5, 10, 14, 19, 25, 30];
+        let info = |kind: u32, length: u32| kind << 24 | length;
+        let types = [
+            &[int, info(kind::INT, 0), 4, 32][..],
+            &[task, 1 << 31 | info(kind::STRUCT, 4), 64],
+            &[pid, 1, 0, 0, 3, 64, state, 5, state_offset * 8, bits, 1, 3 << 24 | 480],
+            &[0, info(kind::UNION, 1), 8, next, 4, 0],
+            &[0, info(kind::POINTER, 0), 2],
+            &[0, info(kind::CONST, 0), 1],
+            &[0, info(kind::PROTOTYPE, 3), 0, 0, 4, 0, 4, 0, 1],
+            &[0, info(kind::POINTER, 0), 6],
+            &[wake, info(kind::TYPEDEF, 0), 7],
+        ]
+        .concat();
+        let size = (types.len() * WORD) as u32;
+        let header = [0x0001_eb9f, 24, 0, size, size, strings.len() as u32];
+        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()
+    }
+
+    #[test]
+    fn a_member_is_found_wherever_it_has_moved() {
+        for offset in [16, 40] {
+            let bytes = sample(offset);
+            let types = Types::parse(&bytes).unwrap();
+            assert_eq!(types.member("task.state"), Some(Member { offset, size: 4 }));
+            assert_eq!(types.member("task.next"), Some(Member { offset: 8, size: 8 }));
+            assert_eq!(types.member("task"), Some(Member { offset: 0, size: 64 }));
+            assert_eq!(types.member("task.bits"), None);
+            assert_eq!(types.member("task.renamed"), None);
+        }
+    }
+
+    #[test]
+    fn a_tracepoint_gives_the_structs_that_it_passes() {
+        let bytes = sample(16);
+        let types = Types::parse(&bytes).unwrap();
+        assert_eq!(types.tracepoint_arguments("wake"), Some(vec!["task", ""]));
+        assert_eq!(types.tracepoint_arguments("sleep"), None);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4096, ..<_>::default() })]
+
+        #[test]
+        fn damage_never_gives_a_member_that_is_not_there(damage in vec((any::<usize>(), 0..16_u8), 1..4)) {
+            let mut bytes = sample(16);
+            for (place, value) in damage {
+                let place = place % bytes.len();
+                bytes[place] = value;
+            }
+            if let Some(types) = Types::parse(&bytes) {
+                prop_assert_eq!(types.member("task.renamed"), None);
+                prop_assert!(types.tracepoint_arguments("wake").is_none_or(|list| list.len() < 64));
+            }
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Which threads are summed together.
+
+use profiler_common::table::Identity;
+
+use crate::profile::{GroupId, Names, TaskId, name_from_bytes};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Grouping {
+    #[default]
+    Process,
+    Thread,
+    Name,
+}
+
+impl Grouping {
+    pub(super) fn of(self, identity: &Identity) -> (GroupId, Names) {
+        let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };
+        let process = task(identity.pid, identity.process_started_ns);
+        let mut names = Names { process: name(identity.process_name), thread: None };
+        let id = match self {
+            Self::Process => GroupId::Process(process),
+            Self::Name => GroupId::Name(names.process.clone()),
+            Self::Thread => {
+                names.thread = Some(name(identity.thread_name));
+                GroupId::Thread { process, thread: task(identity.tid, identity.thread_started_ns) }
+            }
+        };
+        (id, names)
+    }
+}
+
+fn name(words: [u64; 2]) -> String {
+    name_from_bytes(bytemuck::bytes_of(&words).split(|&byte| byte == 0).next().unwrap_or_default())
+}

@@ -1,0 +1,105 @@
+//! Why probes cannot run, and what would let them.
+
+use std::{error::Error, fmt, fs, io};
+
+use rustix::thread::{CapabilitySet, capabilities};
+
+#[derive(Clone, Debug)]
+pub struct Obstacle {
+    pub reason: String,
+    pub cure: String,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}; {}", self.reason, self.cure)
+    }
+}
+
+impl Error for Obstacle {}
+
+impl Obstacle {
+    pub fn new(reason: impl Into<String>, cure: impl Into<String>) -> Self {
+        Self { reason: reason.into(), cure: cure.into() }
+    }
+
+    /// The kernel lacks something that the probes rely on, or has it in a form that they do not know.
+    pub fn unknown_kernel(reason: String) -> Self {
+        Self::new(
+            reason,
+            "use Linux 5.15 or later with CONFIG_FTRACE_SYSCALLS, or a newer profiler",
+        )
+    }
+
+    /// Explains a failure of the `bpf` syscall.
+    pub fn refusal(action: &str, error: &(dyn Error + 'static)) -> Self {
+        let causes = || std::iter::successors(Some(error), |&error| error.source());
+        log::debug!("{}", causes().map(ToString::to_string).collect::<Vec<_>>().join(": "));
+        let Some(cause) = causes().find_map(|error| error.downcast_ref::<io::Error>()) else {
+            let summary = error.to_string();
+            return Self::new(
+                format!("cannot {action}: {}", summary.lines().next().unwrap_or_default()),
+                DETAILS,
+            );
+        };
+        let reason = format!("the kernel refused to {action}: {cause}");
+        match cause.raw_os_error().map(nix::errno::Errno::from_raw) {
+            _ if is_locked_down() => Self::new(
+                "kernel lockdown is in confidentiality mode, which keeps probes from reading kernel memory",
+                "boot with lockdown=integrity",
+            ),
+            Some(nix::Error::ENOSYS) => {
+                Self::new("this kernel has no bpf syscall", "use one with CONFIG_BPF_SYSCALL")
+            }
+            Some(nix::Error::ENOMEM | nix::Error::E2BIG) => {
+                Self::new(reason, "raise the cgroup's memory limit, or lower --map-entries")
+            }
+            Some(nix::Error::EMFILE) => {
+                Self::new(reason, "raise the limit of open files (ulimit -n)")
+            }
+            Some(nix::Error::EPERM) => Self::new(
+                reason,
+                "allow the bpf syscall in the seccomp profile or security policy in force",
+            ),
+            _ => Self::new(reason, DETAILS),
+        }
+    }
+}
+
+const DETAILS: &str = "run with -v for details; Linux 5.15 or later is needed";
+
+fn is_locked_down() -> bool {
+    fs::read_to_string("/sys/kernel/security/lockdown")
+        .is_ok_and(|modes| modes.contains("[confidentiality]"))
+}
+
+pub fn check_privileges() -> Result<(), Obstacle> {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    let lacks = |needed| !held.intersects(needed | CapabilitySet::SYS_ADMIN);
+    let missing = match (lacks(CapabilitySet::BPF), lacks(CapabilitySet::PERFMON)) {
+        (true, true) => "CAP_BPF and CAP_PERFMON are missing",
+        (true, false) => "CAP_BPF is missing",
+        (false, true) => "CAP_PERFMON is missing",
+        (false, false) if is_in_user_namespace() => {
+            return Err(Obstacle::new(
+                "capabilities inside a user namespace do not allow tracing",
+                "run as the real root, outside the rootless container",
+            ));
+        }
+        (false, false) => return Ok(()),
+    };
+    let is_root = nix::unistd::geteuid().is_root();
+    Err(Obstacle::new(
+        missing,
+        if is_root {
+            "grant both CAP_BPF and CAP_PERFMON to this container or service"
+        } else {
+            "run with sudo"
+        },
+    ))
+}
+
+fn is_in_user_namespace() -> bool {
+    fs::read_to_string("/proc/self/uid_map")
+        .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+}

@@ -1,0 +1,50 @@
+//! The probes' arrays, mapped into this process.
+
+use std::{
+    io,
+    os::fd::{AsFd, AsRawFd},
+    sync::atomic::AtomicU64,
+};
+
+use aya::maps::MapData;
+use bytemuck::Pod;
+use memmap2::{MmapOptions, MmapRaw};
+
+/// Words that the probes use at the same time.
+pub struct Words(MmapRaw);
+
+impl Words {
+    pub fn map(array: &MapData, bytes: usize) -> io::Result<Self> {
+        MmapOptions::new().len(bytes).map_raw(array.fd().as_fd().as_raw_fd()).map(Self)
+    }
+
+    /// Element `index` of the array of words that starts at byte `offset`.
+    pub fn at(&self, offset: usize, index: usize) -> &AtomicU64 {
+        // SAFETY: the mapping is page-aligned, lives as long as `self`, and is only used atomically.
+        let words = unsafe {
+            std::slice::from_raw_parts(self.0.as_ptr().cast::<AtomicU64>(), self.0.len() / 8)
+        };
+        &words[offset / 8 + index]
+    }
+}
+
+/// Visits elements that no probe is writing. They are mapped a piece at a time, so that a large
+/// table never counts toward this process's resident memory.
+pub fn visit<T: Pod>(
+    array: &MapData,
+    first: usize,
+    count: usize,
+    mut each: impl FnMut(&T),
+) -> io::Result<()> {
+    const PIECE: usize = 8192;
+    for start in (first..first + count).step_by(PIECE) {
+        let mut options = MmapOptions::new();
+        options
+            .offset((start * size_of::<T>()) as u64)
+            .len(PIECE.min(first + count - start) * size_of::<T>());
+        // SAFETY: the probes write only the other half of the table until the next change of epoch.
+        let piece = unsafe { options.map(array.fd().as_fd().as_raw_fd())? };
+        bytemuck::cast_slice(&piece).iter().for_each(&mut each);
+    }
+    Ok(())
+}

@@ -1,0 +1,170 @@
+//! The reader's side of the table that [`profiler_common::table`] describes.
+
+use std::{mem::offset_of, sync::atomic::Ordering::SeqCst};
+
+use anyhow::{Context, Result};
+use aya::maps::{Array, ArrayOfMaps, MapData, PerCpuArray, PerCpuValues};
+use bytemuck::Zeroable;
+use profiler_common::{
+    buckets::PER_OCTAVE,
+    config::Config,
+    table::{self, Cell, Control, Identity, Kind, Outcome, Overflow},
+};
+
+use super::{
+    Grouping, operation,
+    probes::{Plain, Probes},
+    shared::{self, Words},
+};
+use crate::profile::{GroupId, Loss, Names, Profile, Row};
+
+pub struct Table {
+    control: Words,
+    cells: MapData,
+    identities: MapData,
+    overflow: PerCpuArray<MapData, Plain<Overflow>>,
+    barrier: ArrayOfMaps<MapData, Array<MapData, u32>>,
+    barrier_value: Array<MapData, u32>,
+    cell_capacity: usize,
+    identity_capacity: usize,
+}
+
+impl Table {
+    pub fn new(probes: &mut Probes, config: &Config) -> Result<Self> {
+        let control = Words::map(&probes.take_raw_map("CONTROL")?, size_of::<Control>())?;
+        control.at(offset_of!(Control, start_ns), 0).store(u64::MAX, SeqCst);
+        control.at(offset_of!(Control, end_ns), 0).store(u64::MAX, SeqCst);
+        control.at(offset_of!(Control, epoch), 0).store(1, SeqCst);
+        Ok(Self {
+            control,
+            cells: probes.take_raw_map("CELLS")?,
+            identities: probes.take_raw_map("IDENTITIES")?,
+            overflow: probes.take_map("OVERFLOW")?.try_into()?,
+            barrier: probes.take_map("BARRIER")?.try_into()?,
+            barrier_value: Array::create(1, 0)?,
+            cell_capacity: config.cell_capacity as usize,
+            identity_capacity: config.identity_capacity as usize,
+        })
+    }
+
+    pub fn open(&self, start_ns: u64) {
+        self.control.at(offset_of!(Control, start_ns), 0).store(start_ns, SeqCst);
+    }
+
+    /// On return, every probe knows of the end.
+    pub fn close(&mut self, end_ns: u64) -> Result<()> {
+        self.control.at(offset_of!(Control, end_ns), 0).store(end_ns, SeqCst);
+        self.wait_for_running_probes()
+    }
+
+    fn wait_for_running_probes(&mut self) -> Result<()> {
+        self.barrier.set(0, &self.barrier_value, 0).context("cannot wait for the probes")
+    }
+
+    /// Whether the half in use is filling up. Draining takes a while, so this says so early.
+    pub fn is_crowded(&self) -> bool {
+        let half = self.control.at(offset_of!(Control, epoch), 0).load(SeqCst) as usize & 1;
+        let used = |counter| self.control.at(counter, half).load(SeqCst) as usize;
+        used(offset_of!(Control, cells_used)) > self.cell_capacity / 3
+            || used(offset_of!(Control, identities_used)) > self.identity_capacity / 3
+    }
+
+    /// Turns the probes to the other half, and moves this one into the profile. Returns how many
+    /// operations it held.
+    pub fn drain(&mut self, grouping: Grouping, profile: &mut Profile) -> Result<u64> {
+        let half = self.control.at(offset_of!(Control, epoch), 0).fetch_add(1, SeqCst) as usize & 1;
+        self.wait_for_running_probes()?;
+        let take = |counter, index| self.control.at(counter, index).swap(0, SeqCst);
+        let cells_used = take(offset_of!(Control, cells_used), half) as usize;
+        let identities_used = take(offset_of!(Control, identities_used), half) as usize;
+        for loss in table::Loss::ALL {
+            match (loss, take(offset_of!(Control, lost), loss as usize)) {
+                // Counted from the sums themselves, so that it falls in the same interval.
+                (table::Loss::TableFull, _) => {}
+                (table::Loss::ThreadState, count) => profile.lose(Loss::ThreadState, count),
+                (table::Loss::Unpaired, count) => profile.lose(Loss::Unpaired, count),
+            }
+        }
+
+        let (mut owners, mut operations) = (Vec::new(), 0);
+        let (first, count) =
+            (half * self.identity_capacity, identities_used.min(self.identity_capacity));
+        shared::visit(&self.identities, first, count, |identity: &Identity| {
+            owners.push(grouping.of(identity))
+        })?;
+        let (first, count) = (half * self.cell_capacity, cells_used.min(self.cell_capacity));
+        shared::visit(&self.cells, first, count, |cell: &Cell| {
+            if let (Some((id, names)), Some(&kind)) =
+                (owners.get(cell.owner as usize), Kind::ALL.get(cell.tag.kind_index()))
+            {
+                let operation = operation(kind, Some(cell.subject));
+                profile
+                    .groups
+                    .update(id, names, operation, |row| operations += add_cell(row, cell));
+            }
+        })?;
+        // Threads check in again after a rename, so the last name is the newest.
+        for (id, names) in &owners {
+            profile.groups.rename(id, names);
+        }
+        if cells_used > self.cell_capacity || identities_used > self.identity_capacity {
+            operations += self.drain_overflow(half, profile)?;
+        }
+        Ok(operations)
+    }
+
+    fn drain_overflow(&mut self, half: usize, profile: &mut Profile) -> Result<u64> {
+        let mut operations = 0;
+        for &kind in Kind::ALL {
+            let index = 2 * kind as u32 + half as u32;
+            let cpus = self.overflow.get(&index, 0)?;
+            self.overflow.set(
+                index,
+                PerCpuValues::try_from(vec![Plain(Overflow::zeroed()); cpus.len()])?,
+                0,
+            )?;
+            let mut sum = Row::default();
+            for Plain(cpu) in cpus.iter() {
+                sum.latency.add_buckets(0, cpu.counts, cpu.total_ns, cpu.max_ns);
+                sum.add_errors(0, cpu.errors);
+                sum.restarts += cpu.restarts;
+                sum.unfinished.add(cpu.unfinished, cpu.unfinished_ns);
+            }
+            if sum.has_ended_operations() {
+                operations += sum.latency.count();
+                profile.lose(Loss::MapFull, (sum.latency.count() + sum.unfinished.count).max(1));
+                profile.groups.update(
+                    &GroupId::Other,
+                    &Names::default(),
+                    operation(kind, None),
+                    |row| row.add(&sum),
+                );
+            }
+        }
+        Ok(operations)
+    }
+}
+
+/// Returns how many finished operations the cell held.
+fn add_cell(row: &mut Row, cell: &Cell) -> u64 {
+    let counts = cell.counts.map(u64::from);
+    let count = counts.iter().sum();
+    if cell.tag.errno() != 0 {
+        row.add_errors(cell.tag.errno() as u16, count);
+    }
+    match cell.tag.outcome() {
+        Outcome::Finished => {
+            row.latency.add_buckets(
+                cell.tag.octave() * PER_OCTAVE,
+                counts,
+                cell.total_ns,
+                cell.max_ns,
+            );
+            return count;
+        }
+        Outcome::Unfinished => row.unfinished.add(count, cell.total_ns),
+        Outcome::Restarted => row.restarts += count,
+        Outcome::FailedLate => {}
+    }
+    0
+}

@@ -1,0 +1,86 @@
+//! Standard output and standard error, neither of which may have a reader.
+
+use std::{
+    io::{self, BufWriter, StdoutLock, Write},
+    ops::ControlFlow,
+    sync::LazyLock,
+    time::Duration,
+};
+
+use anyhow::{Context, Result};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+use crate::render::text::{self, inert};
+
+/// A capture shows no progress until it has run this long.
+const QUIET_START: Duration = Duration::from_secs(1);
+
+/// Draws only on a terminal.
+static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
+    let style =
+        ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(4)).with_style(style)
+});
+
+/// Writes one line to standard error.
+pub fn say(line: &str) {
+    PROGRESS.suspend(|| _ = io::stderr().write_all(format!("{}\n", inert(line)).as_bytes()));
+}
+
+/// Writes a result to standard output. Breaks if the reader has gone.
+pub fn print(
+    write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>,
+) -> Result<ControlFlow<()>> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match PROGRESS.suspend(|| write(&mut out).and_then(|()| out.flush())) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+        result => result.map(ControlFlow::Continue).context("cannot write to standard output"),
+    }
+}
+
+pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: u64) {
+    if elapsed >= QUIET_START && !PROGRESS.is_hidden() {
+        let planned =
+            planned.map(|planned| format!(" of {:.0}", planned.as_secs_f64())).unwrap_or_default();
+        PROGRESS.set_message(format!(
+            "{}{planned} s, {}",
+            elapsed.as_secs(),
+            text::counted(operations, "call", "calls")
+        ));
+    }
+}
+
+pub fn clear_progress() {
+    PROGRESS.finish_and_clear();
+}
+
+struct Logger;
+
+impl Log for Logger {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        // What a library warns of is a detail: if it matters, it ends in an error of ours.
+        let is_ours =
+            ["profiler::", "probes::"].iter().any(|ours| metadata.target().starts_with(ours));
+        is_ours || (log::max_level() >= LevelFilter::Debug && metadata.level() <= Level::Warn)
+    }
+
+    fn log(&self, record: &Record) {
+        let message = record.args().to_string();
+        match record.level() {
+            _ if !self.enabled(record.metadata()) => {}
+            Level::Error => say(&format!("error: {message}")),
+            Level::Warn if record.target().starts_with("profiler::") => {
+                say(&format!("warning: {message}"))
+            }
+            _ => message.lines().for_each(|line| say(&format!("[{}] {line}", record.target()))),
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn install_logger(verbose: bool) {
+    let _ = log::set_logger(&Logger);
+    log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Warn });
+}

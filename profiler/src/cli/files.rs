@@ -1,0 +1,134 @@
+//! The files that `-o` names. Each appears whole or not at all.
+
+use std::{
+    fs::{self, File, Permissions},
+    io::{self, BufWriter, Seek, Write},
+    os::unix::fs::{MetadataExt, PermissionsExt, fchown},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::NamedTempFile;
+
+use crate::{
+    machine::user::User,
+    profile::Profile,
+    render::{hlog, json},
+    report::Report,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Hlog,
+}
+
+#[derive(Clone)]
+pub struct Destination {
+    path: PathBuf,
+    format: Format,
+}
+
+impl Destination {
+    pub fn new(path: PathBuf) -> Result<Self, &'static str> {
+        let format = match path
+            .extension()
+            .map(|ending| ending.as_encoded_bytes().to_ascii_lowercase())
+            .as_deref()
+        {
+            Some(b"json") => Format::Json,
+            Some(b"hlog") => Format::Hlog,
+            _ => return Err("the name must end in .json or .hlog"),
+        };
+        Ok(Self { path, format })
+    }
+
+    fn directory(&self) -> &Path {
+        self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    /// An empty file beside the destination, with the owner and the mode that the result will have.
+    fn stage(&self) -> Result<NamedTempFile> {
+        let existing = match fs::symlink_metadata(&self.path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            result => Some(result?),
+        };
+        // Root must not be led through a link, nor replace a device.
+        ensure!(
+            existing.as_ref().is_none_or(fs::Metadata::is_file),
+            "it exists and is not a regular file"
+        );
+        ensure!(!self.path.as_os_str().as_encoded_bytes().ends_with(b"/"), "it names a directory");
+        let create =
+            |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
+        let file =
+            tempfile::Builder::new().prefix(".profiler-").make_in(self.directory(), create)?;
+        if let Some(existing) = existing {
+            file.as_file().set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
+        }
+        if let Some(user) = User::sudo_caller() {
+            // Some file systems have no owners, and the result matters more.
+            if let Err(error) = fchown(file.as_file(), Some(user.uid.into()), Some(user.gid.into()))
+            {
+                log::debug!("cannot give {} to user {}: {error}", self.path.display(), user.uid);
+            }
+        }
+        Ok(file)
+    }
+
+    fn cannot_write(&self) -> String {
+        format!("cannot write {}", self.path.display())
+    }
+}
+
+/// A file on its way. Its content gathers in a nameless one, so that a kill leaves nothing behind.
+pub struct Output {
+    destination: Destination,
+    content: BufWriter<File>,
+    start: Option<SystemTime>,
+}
+
+impl Output {
+    /// Fails now if writing would fail later.
+    pub fn open(destination: &Destination) -> Result<Self> {
+        let open = || -> Result<File> {
+            destination.stage()?.as_file().write_all(b"Is there any room?")?;
+            Ok(tempfile::tempfile_in(destination.directory())?)
+        };
+        let content = BufWriter::new(open().with_context(|| destination.cannot_write())?);
+        Ok(Self { destination: destination.clone(), content, start: None })
+    }
+
+    /// Whether [`Self::finish`] uses the sum of the intervals.
+    pub fn needs_sum(&self) -> bool {
+        self.destination.format == Format::Json
+    }
+
+    pub fn add_interval(&mut self, profile: &Profile) -> Result<()> {
+        let start = *self.start.get_or_insert(profile.started_at);
+        match self.destination.format {
+            Format::Hlog => hlog::write(&mut self.content, profile, start)
+                .with_context(|| self.destination.cannot_write()),
+            Format::Json => Ok(()),
+        }
+    }
+
+    pub fn finish(mut self, sum: &Profile) -> Result<()> {
+        let mut write = || -> Result<()> {
+            let staged = self.destination.stage()?;
+            let mut out = BufWriter::new(staged.as_file());
+            match self.destination.format {
+                Format::Json => json::write_document(&mut out, &Report::new(sum))?,
+                Format::Hlog => {
+                    self.content.rewind()?;
+                    io::copy(self.content.get_mut(), &mut out)?;
+                }
+            }
+            out.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+            staged.persist(&self.destination.path).map_err(|error| error.error)?;
+            Ok(())
+        };
+        write().with_context(|| self.destination.cannot_write())
+    }
+}

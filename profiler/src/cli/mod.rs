@@ -1,0 +1,63 @@
+//! The command line: one file per command, over shared options and outputs.
+
+mod check;
+mod console;
+mod files;
+mod options;
+mod session;
+mod syscalls;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand, error::ErrorKind};
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+/// Shows where a Linux server's system time goes
+#[derive(Parser)]
+#[command(name = "profiler", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Show the probes' own messages, and the details of a failure
+    #[arg(short, long, global = true, display_order = 900)]
+    verbose: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Syscalls(Box<syscalls::Arguments>),
+    Check(check::Arguments),
+}
+
+pub fn run() -> ExitCode {
+    let arguments = match Arguments::try_parse() {
+        Ok(arguments) => arguments,
+        Err(error) => return usage(&error).into(),
+    };
+    console::install_logger(arguments.verbose);
+    let result = match arguments.command {
+        Command::Syscalls(arguments) => syscalls::run(*arguments),
+        Command::Check(arguments) => check::run(&arguments),
+    };
+    let status = result.unwrap_or_else(|error| match error.downcast_ref() {
+        Some(error) => usage(error),
+        None => {
+            log::error!("{error:#}");
+            FAILED
+        }
+    });
+    status.into()
+}
+
+/// Prints help, or a mistake in the arguments.
+fn usage(error: &clap::Error) -> u8 {
+    if error.kind() == ErrorKind::ValueValidation {
+        // The first line says it all; the rest points to `--help`.
+        console::say(error.to_string().lines().next().unwrap_or_default());
+    } else {
+        let _ = error.print();
+    }
+    if error.use_stderr() { WRONG_USAGE } else { 0 }
+}

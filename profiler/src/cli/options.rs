@@ -1,0 +1,149 @@
+//! The options that every capturing command takes.
+
+use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
+
+use anyhow::Result;
+use clap::{
+    Args,
+    builder::{OsStringValueParser, PathBufValueParser, TypedValueParser},
+    error::ErrorKind,
+    value_parser,
+};
+use profiler_common::config::{MAX_NAME, MAX_PATTERNS};
+
+use super::files::Destination;
+use crate::{
+    capture,
+    machine::user::User,
+    profile::{Target, name_from_bytes},
+    recorder::{Launch, Plan},
+};
+
+/// Ending an interval waits for the kernel, which takes tens of milliseconds.
+const MIN_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
+const TARGETS: &str = "Targets (several are a union; none is the whole machine)";
+const CAPTURE: &str = "Capture";
+const OUTPUT: &str = "Output";
+
+#[derive(Args)]
+pub struct Options {
+    /// These processes, with their threads and descendants
+    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = parse_pid, help_heading = TARGETS)]
+    pids: Vec<u32>,
+    /// Processes with exactly this name
+    #[arg(long = "name", value_name = "NAME", value_parser = OsStringValueParser::new().try_map(parse_name), help_heading = TARGETS)]
+    names: Vec<OsString>,
+    /// Processes in this cgroup v2 subtree
+    #[arg(long = "cgroup", value_name = "PATH", help_heading = TARGETS)]
+    cgroups: Vec<PathBuf>,
+    /// Leave out the descendants of -p and COMMAND
+    #[arg(long, help_heading = TARGETS)]
+    no_children: bool,
+    /// Run COMMAND as this user [default: the one who ran sudo]
+    #[arg(long, requires = "command", help_heading = TARGETS)]
+    user: Option<String>,
+    /// Start this command, trace it from its exec, and stop when it ends
+    #[arg(last = true, help_heading = TARGETS)]
+    command: Vec<OsString>,
+
+    /// Stop after this long, as in 10s, 500ms or 2m; a bare number is seconds
+    #[arg(short, long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true, help_heading = CAPTURE)]
+    duration: Option<Duration>,
+    /// Print a result for each interval of this length
+    #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
+    interval: Option<Duration>,
+    /// The size of the kernel's table; an entry takes 284 bytes [default: 65536, more above 32 CPUs]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
+    map_entries: Option<u32>,
+
+    /// Print JSON instead of tables; with -i, one line per interval
+    #[arg(long, help_heading = OUTPUT)]
+    pub json: bool,
+    /// Also write this file: .json, or .hlog for an HdrHistogram log (repeatable)
+    #[arg(short, long = "output", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(Destination::new), help_heading = OUTPUT)]
+    pub outputs: Vec<Destination>,
+}
+
+impl Options {
+    /// Completes a command's own choice of what to capture.
+    pub fn plan(&self, capture: capture::Options) -> Result<Plan> {
+        if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {
+            let message =
+                format!("--name and --cgroup can each be given at most {MAX_PATTERNS} times");
+            return Err(clap::Error::raw(ErrorKind::ValueValidation, message).into());
+        }
+        let user = self.user.as_deref().map(User::find).transpose()?.or_else(User::sudo_caller);
+        let command = self
+            .command
+            .split_first()
+            .map(|(name, arguments)| Launch::new(name, arguments, user, self.json));
+        let command = command.transpose()?;
+        let mut pids = self.pids.clone();
+        pids.sort_unstable();
+        pids.dedup();
+        let target = Target {
+            pids,
+            names: self.names.iter().cloned().map(OsString::into_vec).collect(),
+            cgroups: self.cgroups.clone(),
+            command: command.as_ref().map(|command| command.path().to_owned()),
+            children: !self.no_children,
+        };
+        let capture = capture::Options { target, map_entries: self.map_entries, ..capture };
+        Ok(Plan { capture, duration: self.duration, interval: self.interval, command })
+    }
+}
+
+fn parse_pid(text: &str) -> Result<u32, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&pid| pid != 0)
+        .ok_or("a PID is a positive number; separate several with commas")
+}
+
+fn parse_name(name: OsString) -> Result<OsString, String> {
+    match name.as_encoded_bytes() {
+        [] => Err("the name is empty".to_owned()),
+        bytes if bytes.len() > MAX_NAME => Err(format!(
+            "the kernel keeps {MAX_NAME} bytes of a name; use '{}'",
+            name_from_bytes(&bytes[..MAX_NAME])
+        )),
+        _ => Ok(name),
+    }
+}
+
+fn parse_time(text: &str) -> Result<Duration, &'static str> {
+    let time = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or_default(),
+        Err(_) => {
+            humantime::parse_duration(text).map_err(|_| "write a time such as 10s, 500ms or 2m")?
+        }
+    };
+    Some(time)
+        .filter(|time| !time.is_zero() && *time <= MAX_DURATION)
+        .ok_or("it must be above zero and at most a year")
+}
+
+fn parse_interval(text: &str) -> Result<Duration, &'static str> {
+    Some(parse_time(text)?)
+        .filter(|time| *time >= MIN_INTERVAL)
+        .ok_or("the shortest interval is 50ms")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_read_with_or_without_a_unit() {
+        for (text, millis) in
+            [("10", 10_000), ("0.5", 500), ("1.5s", 1500), ("100ms", 100), ("1m 30s", 90_000)]
+        {
+            assert_eq!(parse_time(text), Ok(Duration::from_millis(millis)), "{text}");
+        }
+        for text in ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", "10 parsecs", "500years"] {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! An eBPF profiler that shows where a Linux server's system time goes.
+//!
+//! `docs/architecture.md` describes the modules and the one direction in which they depend on each
+//! other.
+#![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
+// `println!` panics when its reader has gone.
+#![cfg_attr(not(test), warn(clippy::print_stderr, clippy::print_stdout))]
+
+mod capture;
+mod cli;
+mod machine;
+mod profile;
+mod recorder;
+mod render;
+mod report;
+
+fn main() -> std::process::ExitCode {
+    cli::run()
+}

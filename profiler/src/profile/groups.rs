@@ -1,0 +1,137 @@
+//! Rows, gathered by process, thread or name, in bounded memory.
+
+use std::collections::BTreeMap;
+
+use super::{OTHER, Operation, Row};
+
+/// Past this many rows, new groups are summed as [`GroupId::Other`].
+pub const MAX_ROWS: usize = 100_000;
+
+/// An id and a start time, which together outlast the reuse of the id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TaskId {
+    /// `None` outside the profiler's PID namespace.
+    pub id: Option<u32>,
+    /// Since boot.
+    pub started_ns: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum GroupId {
+    Process(TaskId),
+    Thread { process: TaskId, thread: TaskId },
+    Name(String),
+    Other,
+}
+
+/// The latest names of a group's process and, where it is one thread, of that.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Names {
+    pub process: String,
+    pub thread: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Group {
+    pub names: Names,
+    pub rows: BTreeMap<Operation, Row>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Groups {
+    groups: BTreeMap<GroupId, Group>,
+    row_count: usize,
+    /// Operations that [`MAX_ROWS`] sent to [`GroupId::Other`].
+    pub past_limit: u64,
+}
+
+impl Groups {
+    pub fn iter(&self) -> impl Iterator<Item = (&GroupId, &Group)> {
+        self.groups.iter()
+    }
+
+    /// Takes note of a group's latest names, if it has any rows.
+    pub fn rename(&mut self, id: &GroupId, names: &Names) {
+        if let Some(group) = self.groups.get_mut(id) {
+            group.names.clone_from(names);
+        }
+    }
+
+    /// Changes a row, which is made if need be.
+    pub fn update(
+        &mut self,
+        id: &GroupId,
+        names: &Names,
+        operation: Operation,
+        change: impl FnOnce(&mut Row),
+    ) {
+        let is_refused = self.row_count >= MAX_ROWS && !self.groups.contains_key(id);
+        let id = if is_refused { &GroupId::Other } else { id };
+        let group = self.groups.entry(id.clone()).or_insert_with(|| Group {
+            names: match id {
+                GroupId::Other => Names { process: OTHER.to_owned(), thread: None },
+                _ => names.clone(),
+            },
+            rows: BTreeMap::new(),
+        });
+        let row = group.rows.entry(operation).or_insert_with(|| {
+            self.row_count += 1;
+            Row::default()
+        });
+        let operations =
+            |row: &Row| if is_refused { row.latency.count() + row.unfinished.count } else { 0 };
+        let before = operations(row);
+        change(row);
+        self.past_limit += operations(row) - before;
+    }
+
+    /// Adds groups from a later time.
+    pub fn add(&mut self, later: &Self) {
+        for (id, group) in later.iter() {
+            for (operation, row) in group.rows.iter().filter(|(_, row)| row.has_ended_operations())
+            {
+                self.update(id, &group.names, operation.clone(), |sum| sum.add(row));
+            }
+            self.rename(id, &group.names);
+        }
+        self.past_limit += later.past_limit;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::{Abi, Histogram, Section};
+
+    fn process(pid: u32) -> GroupId {
+        GroupId::Process(TaskId { id: Some(pid), started_ns: 0 })
+    }
+
+    fn add_read(groups: &mut Groups, pid: u32, change: impl FnOnce(&mut Row)) {
+        let read = Operation { section: Section::Syscalls(Abi::Native), name: "read".into() };
+        groups.update(&process(pid), &Names::default(), read, change);
+    }
+
+    fn count(groups: &Groups, id: &GroupId) -> u64 {
+        groups.groups[id].rows.values().map(|row| row.latency.count()).sum()
+    }
+
+    #[test]
+    fn past_the_limit_new_processes_are_summed_and_counted_and_old_ones_go_on() {
+        let mut groups = Groups::default();
+        for pid in (0..MAX_ROWS as u32 + 50).chain([7]) {
+            add_read(&mut groups, pid, |row| row.latency.add(&Histogram::of(&[100])));
+        }
+        assert_eq!(groups.iter().count(), MAX_ROWS + 1);
+        assert_eq!((count(&groups, &GroupId::Other), groups.past_limit), (50, 50));
+        assert_eq!(count(&groups, &process(7)), 2);
+    }
+
+    #[test]
+    fn a_call_in_progress_is_left_to_the_interval_in_which_it_ends() {
+        let (mut interval, mut sum) = (Groups::default(), Groups::default());
+        add_read(&mut interval, 1, |row| row.in_progress.add(1, 500));
+        sum.add(&interval);
+        assert_eq!(sum, Groups::default());
+    }
+}

@@ -1,0 +1,127 @@
+//! A latency distribution with an exact count, total and maximum.
+
+use profiler_common::buckets;
+
+/// Only the buckets in use are held: a capture can have a hundred thousand rows, most with a
+/// handful of values, and a dense histogram takes kilobytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Histogram {
+    /// Bucket index and count, in order.
+    buckets: Vec<(u16, u64)>,
+    pub total_ns: u64,
+    pub max_ns: u64,
+}
+
+impl Histogram {
+    /// Adds the counts of consecutive buckets, with the sum and the greatest of their values.
+    pub fn add_buckets(
+        &mut self,
+        first: usize,
+        counts: impl IntoIterator<Item = u64>,
+        total_ns: u64,
+        max_ns: u64,
+    ) {
+        for (index, count) in (first..buckets::COUNT).zip(counts).filter(|(_, count)| *count != 0) {
+            self.add_to_bucket(index as u16, count);
+        }
+        self.total_ns = self.total_ns.saturating_add(total_ns);
+        self.max_ns = self.max_ns.max(max_ns);
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for &(index, count) in &other.buckets {
+            self.add_to_bucket(index, count);
+        }
+        self.add_buckets(0, [], other.total_ns, other.max_ns);
+    }
+
+    fn add_to_bucket(&mut self, index: u16, count: u64) {
+        match self.buckets.binary_search_by_key(&index, |bucket| bucket.0) {
+            Ok(place) => self.buckets[place].1 += count,
+            Err(place) => self.buckets.insert(place, (index, count)),
+        }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().map(|bucket| bucket.1).sum()
+    }
+
+    /// The value that stands for each bucket, and its count, in ascending order.
+    pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.buckets
+            .iter()
+            .map(|&(index, count)| (buckets::middle(index.into()).min(self.max_ns), count))
+    }
+
+    /// The least value that this many thousandths of all values do not exceed, within 1/32.
+    pub fn percentile(&self, per_mille: u64) -> Option<u64> {
+        let count = self.count();
+        let rank = (u128::from(count) * u128::from(per_mille)).div_ceil(1000) as u64;
+        let mut seen = 0;
+        let (value, _) = self.values().find(|(_, count)| {
+            seen += count;
+            seen >= rank
+        })?;
+        Some(if rank == count { self.max_ns } else { value })
+    }
+
+    /// Two significant digits are finer than the buckets, so the conversion adds under 1%.
+    pub fn to_hdr(&self) -> anyhow::Result<hdrhistogram::Histogram<u64>> {
+        let mut hdr = hdrhistogram::Histogram::new(2)?;
+        for (value, count) in self.values() {
+            hdr.record_n(value, count)?;
+        }
+        Ok(hdr)
+    }
+
+    #[cfg(test)]
+    pub fn of(values: &[u64]) -> Self {
+        let mut histogram = Self::default();
+        for &value in values {
+            histogram.add_buckets(buckets::index(value), [1], value, value);
+        }
+        histogram
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn latencies() -> impl Strategy<Value = Vec<u64>> {
+        vec((any::<u64>(), 20..64_u32).prop_map(|(value, shift)| value >> shift), 1..300)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn percentiles_are_within_a_32nd_of_the_sorted_values(mut values in latencies()) {
+            let histogram = Histogram::of(&values);
+            values.sort_unstable();
+            for per_mille in [500, 900, 990, 999] {
+                let truth = values[(values.len() * per_mille).div_ceil(1000) - 1];
+                let found = histogram.percentile(per_mille as u64).unwrap();
+                prop_assert!(found.abs_diff(truth) <= truth / 32, "{found} for {truth}");
+            }
+        }
+
+        #[test]
+        fn a_sum_of_histograms_is_the_histogram_of_all_values(a in latencies(), b in latencies()) {
+            let mut sum = Histogram::of(&a);
+            sum.add(&Histogram::of(&b));
+            let all = [a, b].concat();
+            prop_assert_eq!(sum.count(), all.len() as u64);
+            prop_assert_eq!(sum.total_ns, all.iter().sum::<u64>());
+            prop_assert_eq!(sum.to_hdr().unwrap().len(), all.len() as u64);
+            prop_assert_eq!(sum, Histogram::of(&all));
+        }
+    }
+
+    #[test]
+    fn an_empty_histogram_has_no_percentile() {
+        assert_eq!(Histogram::default().percentile(500), None);
+    }
+}

@@ -1,0 +1,106 @@
+//! The program that `-- COMMAND` starts.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail};
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::{self, Pid},
+};
+use tokio::process::{Child, Command};
+
+use crate::machine::user::User;
+
+/// How long a command gets to obey SIGTERM before the profiler leaves without it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub struct Launch {
+    /// Looked up beforehand, so that the search is not traced as a row of failed calls.
+    path: PathBuf,
+    name: OsString,
+    arguments: Vec<OsString>,
+    user: Option<User>,
+    stdout_to_stderr: bool,
+}
+
+impl Launch {
+    pub fn new(
+        name: &OsString,
+        arguments: &[OsString],
+        user: Option<User>,
+        stdout_to_stderr: bool,
+    ) -> Result<Self> {
+        let path = match which::which(name) {
+            Ok(path) => path,
+            Err(_) if name.as_encoded_bytes().contains(&b'/') && Path::new(name).exists() => {
+                bail!("cannot run {}: not an executable file", name.display())
+            }
+            Err(_) => bail!("cannot run {}: command not found", name.display()),
+        };
+        Ok(Self { path, name: name.clone(), arguments: arguments.to_vec(), user, stdout_to_stderr })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn start(&self) -> Result<Running> {
+        let mut command = Command::new(&self.path);
+        command.arg0(&self.name).args(&self.arguments);
+        if self.stdout_to_stderr {
+            command.stdout(io::stderr());
+        }
+        let user = self.user.as_ref().filter(|user| user.uid != unistd::geteuid());
+        if let Some(user) = user {
+            if let Some((name, home)) = &user.account {
+                command.env("USER", name).env("LOGNAME", name).env("HOME", home);
+            }
+            let (uid, gid, groups) = (user.uid, user.gid, user.groups());
+            let switch = move || {
+                Ok(unistd::setgroups(&groups)
+                    .and_then(|()| unistd::setgid(gid))
+                    .and_then(|()| unistd::setuid(uid))?)
+            };
+            // SAFETY: the closure only makes syscalls; it neither allocates nor locks.
+            unsafe { command.pre_exec(switch) };
+        }
+        let as_user = user.map(|user| format!(" as user {}", user.uid)).unwrap_or_default();
+        command
+            .spawn()
+            .map(Running)
+            .with_context(|| format!("cannot run {}{as_user}", self.path.display()))
+    }
+}
+
+pub struct Running(Child);
+
+impl Running {
+    /// Waits for the end, and gives the status as a shell would.
+    pub(super) async fn status(&mut self) -> Result<u8> {
+        let status = self.0.wait().await.context("cannot wait for the command")?;
+        Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+    }
+
+    pub(super) fn terminate(&self) {
+        // Until it has been waited for, its PID cannot be another's.
+        if let Some(pid) = self.0.id() {
+            let _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);
+        }
+    }
+
+    /// Gives a terminated command time to end.
+    pub async fn reap(mut self) {
+        if tokio::time::timeout(PATIENCE, self.0.wait()).await.is_err() {
+            log::warn!(
+                "the command (PID {}) is still running after SIGTERM",
+                self.0.id().unwrap_or(0)
+            );
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Runs a capture from its start to its end, and yields [`Profile`]s.
+
+mod command;
+
+use std::{
+    future::pending,
+    mem,
+    ops::ControlFlow,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context as _, Result};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::{Instant, sleep_until},
+};
+
+pub use self::command::{Launch, Running};
+use crate::{
+    capture::{self, Capture},
+    machine,
+    profile::{Context, Profile},
+};
+
+/// How often to see whether the table is filling up, and whether the targets still run.
+const TICK: Duration = Duration::from_millis(50);
+/// How often to empty a table that is not filling up.
+const DRAIN_PERIOD: Duration = Duration::from_secs(1);
+/// How often to look through all threads for surviving targets, when nothing cheaper can tell.
+const CENSUS_PERIOD: Duration = Duration::from_millis(500);
+
+pub struct Plan {
+    pub capture: capture::Options,
+    pub duration: Option<Duration>,
+    pub interval: Option<Duration>,
+    pub command: Option<Launch>,
+}
+
+/// Whoever is told how a capture goes.
+pub trait Observer {
+    /// Every probe is attached and counting.
+    fn started(&mut self, context: &Context);
+    fn progressed(&mut self, elapsed: Duration, operations: u64);
+    /// Takes each interval but the last, and may end the capture.
+    fn interval_ended(&mut self, profile: Profile) -> ControlFlow<()>;
+}
+
+pub struct Ending {
+    /// The last interval, or the whole capture if there were no intervals.
+    pub profile: Profile,
+    /// The status of a command that ended by itself, or else zero.
+    pub status: u8,
+    /// A command that outlived the capture, and has been sent SIGTERM.
+    pub terminated: Option<Running>,
+}
+
+pub async fn record(plan: &Plan, observer: &mut impl Observer) -> Result<Ending> {
+    // From here on a signal ends the capture, not the process.
+    let listen = |kind| signal(kind).context("cannot handle signals");
+    let signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
+    let context = Context {
+        host: machine::host(),
+        target: plan.capture.target.clone(),
+        settings: machine::settings(Path::new("/")),
+        collectors: plan
+            .capture
+            .collectors
+            .iter()
+            .map(|collector| collector.name.to_owned())
+            .collect(),
+    };
+    let mut capture = Capture::attach(&plan.capture)?;
+    let lifetime = Lifetime::new(plan, &mut capture)?;
+    capture.open();
+    let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
+    observer.started(&profile.context);
+    let command = plan.command.as_ref().map(Launch::start).transpose()?;
+
+    let mut recorder = Recorder { plan, capture, profile, command, signals, lifetime, start };
+    let status = recorder.run(observer).await;
+    let Recorder { capture, mut profile, command, .. } = recorder;
+    let closed = capture.close(&mut profile);
+    let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
+    let status = status?.unwrap_or(0);
+    closed.map(|()| Ending { profile, status, terminated })
+}
+
+struct Recorder<'a> {
+    plan: &'a Plan,
+    capture: Capture,
+    profile: Profile,
+    command: Option<Running>,
+    signals: [Signal; 2],
+    lifetime: Lifetime,
+    start: Instant,
+}
+
+impl Recorder<'_> {
+    /// Returns at the end of the capture, with the command's status if that is what ended it.
+    async fn run(&mut self, observer: &mut impl Observer) -> Result<Option<u8>> {
+        let deadline = self.plan.duration.map(|duration| self.start + duration);
+        let mut interval_end = self.plan.interval.map(|interval| self.start + interval);
+        let mut drained = self.start;
+        loop {
+            let wake = [deadline, interval_end]
+                .into_iter()
+                .flatten()
+                .fold(Instant::now() + TICK, Instant::min);
+            let [interrupt, terminate] = &mut self.signals;
+            let command = async {
+                match &mut self.command {
+                    Some(command) => command.status().await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                // Ctrl-C reaches the command too, and is not its own failure.
+                biased;
+                _ = interrupt.recv() => return Ok(None),
+                _ = terminate.recv() => return Ok(None),
+                status = command => return status.map(Some),
+                () = sleep_until(wake) => {}
+            }
+            let now = Instant::now();
+            if deadline.is_some_and(|deadline| now >= deadline)
+                || self.lifetime.is_over(&mut self.capture)?
+            {
+                return Ok(None);
+            }
+            if let (Some(end), Some(interval)) = (&mut interval_end, self.plan.interval)
+                && now >= *end
+            {
+                self.capture.end_interval(&mut self.profile)?;
+                drained = now;
+                // After a delay, keep to the beat rather than catch up with short intervals.
+                while *end <= Instant::now() {
+                    *end += interval;
+                }
+                let next_start =
+                    self.profile.started_at + Duration::from_nanos(self.profile.duration_ns);
+                let next = Profile::new(next_start, self.profile.context.clone());
+                if observer.interval_ended(mem::replace(&mut self.profile, next)).is_break() {
+                    return Ok(None);
+                }
+            } else if self.capture.is_crowded()
+                || (now - drained >= DRAIN_PERIOD && !is_soon(interval_end) && !is_soon(deadline))
+            {
+                self.capture.drain(&mut self.profile)?;
+                drained = now;
+            }
+            self.capture.flush_log();
+            observer.progressed(now - self.start, self.capture.operations);
+        }
+    }
+}
+
+/// A drain waits for the kernel, and must not make an edge late.
+fn is_soon(edge: Option<Instant>) -> bool {
+    edge.is_some_and(|edge| edge < Instant::now() + 2 * TICK)
+}
+
+/// Tells when the targets are gone.
+struct Lifetime {
+    /// When to look next; `None` if there can always be more targets.
+    next_census: Option<Instant>,
+}
+
+impl Lifetime {
+    fn new(plan: &Plan, capture: &mut Capture) -> Result<Self> {
+        let target = &plan.capture.target;
+        let has_patterns = !target.names.is_empty() || !target.cgroups.is_empty();
+        let is_awaited = has_patterns && !capture.survivors()?.of_patterns;
+        if is_awaited && plan.command.is_none() {
+            log::warn!("no process has that name or cgroup yet; any that comes will be traced");
+        }
+        // Another process can take a name or join a cgroup at any time, so `-d` is sat out.
+        let is_open_ended = is_awaited || (has_patterns && plan.duration.is_some());
+        let can_end = !target.is_whole_machine() && plan.command.is_none() && !is_open_ended;
+        Ok(Self { next_census: can_end.then(Instant::now) })
+    }
+
+    fn is_over(&mut self, capture: &mut Capture) -> Result<bool> {
+        if self.next_census.is_none_or(|next| Instant::now() < next) || capture.has_live_root() {
+            return Ok(false);
+        }
+        self.next_census = Some(Instant::now() + CENSUS_PERIOD);
+        let survivors = capture.survivors()?;
+        Ok(!survivors.of_pids && !survivors.of_patterns)
+    }
+}

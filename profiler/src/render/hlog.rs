@@ -1,0 +1,109 @@
+//! The HdrHistogram interval log: one tagged histogram of nanoseconds per row and interval.
+
+use std::{
+    fmt::Write as _,
+    io::Write,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result};
+use hdrhistogram::serialization::{
+    V2DeflateSerializer,
+    interval_log::{IntervalLogWriterBuilder, Tag},
+};
+
+use super::losses;
+use crate::{
+    profile::{Abi, Operation, Profile, Section},
+    report::{Process, ranked_rows},
+};
+
+/// Appends a profile to a log that began at `log_start`. The first profile brings the header.
+pub fn write(out: &mut impl Write, profile: &Profile, log_start: SystemTime) -> Result<()> {
+    let mut builder = IntervalLogWriterBuilder::new();
+    // The usual tools expect the column of maxima in milliseconds.
+    builder.with_max_value_divisor(1e6);
+    if profile.started_at == log_start {
+        builder.add_comment("[Histogram log format version 1.3]");
+        builder.add_comment("Latencies in nanoseconds, tagged PROCESS/PID[/TID]/SYSCALL");
+        builder.with_start_time(log_start).with_base_time(log_start);
+    }
+    let mut serializer = V2DeflateSerializer::new();
+    let mut log = builder.begin_log_with(out, &mut serializer)?;
+    for sentence in losses::sentences(profile) {
+        log.write_comment(&format!("Lost: {sentence}"))?;
+    }
+    let offset = profile.started_at.duration_since(log_start).unwrap_or_default();
+    for process in Process::ranked(profile) {
+        for (operation, row) in ranked_rows(process.group) {
+            let tag = tag(&process, operation);
+            if row.unfinished.count != 0 {
+                log.write_comment(&format!(
+                    "Unfinished: {tag} {} {} ns",
+                    row.unfinished.count, row.unfinished.time_ns
+                ))?;
+            }
+            if row.latency.count() != 0 {
+                let tag = Tag::new(&tag).context("a name makes no valid tag")?;
+                log.write_histogram(
+                    &row.latency.to_hdr()?,
+                    offset,
+                    Duration::from_nanos(profile.duration_ns),
+                    Some(tag),
+                )?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A tag cannot hold commas or white space, so the name is percent-encoded.
+fn tag(process: &Process, operation: &Operation) -> String {
+    let mut tag = String::new();
+    for byte in process.name.bytes() {
+        let _ = match byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte) {
+            true => tag.write_char(byte.into()),
+            false => write!(tag, "%{byte:02X}"),
+        };
+    }
+    for id in process.pid.into_iter().chain(process.thread.as_ref().and_then(|thread| thread.tid)) {
+        let _ = write!(tag, "/{id}");
+    }
+    let suffix = if operation.section == Section::Syscalls(Abi::Compat) { ":compat" } else { "" };
+    format!("{tag}/{}{suffix}", operation.name)
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::prelude::*;
+    use hdrhistogram::{
+        Histogram,
+        serialization::{
+            Deserializer,
+            interval_log::{IntervalLogIterator, LogEntry},
+        },
+    };
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::render::sample;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
+
+        #[test]
+        fn the_log_reads_back_whatever_the_process_is_called(name in vec(any::<u8>(), 0..16)) {
+            let (profile, mut log) = (sample::profile(&name), Vec::new());
+            write(&mut log, &profile, profile.started_at).unwrap();
+            let entries: Vec<_> = IntervalLogIterator::new(&log).map(Result::unwrap).collect();
+            let [LogEntry::StartTime(_), LogEntry::BaseTime(_), LogEntry::Interval(read)] = &entries[..] else {
+                panic!("{entries:?}");
+            };
+            prop_assert!(read.tag().unwrap().as_str().ends_with("/42/read"));
+            let bytes = BASE64_STANDARD.decode(read.encoded_histogram()).unwrap();
+            let histogram: Histogram<u64> = Deserializer::new().deserialize(&mut &bytes[..]).unwrap();
+            prop_assert_eq!(histogram.len(), 5);
+            prop_assert!(histogram.value_at_quantile(0.5).abs_diff(1100) <= 1100 / 32);
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! One format per file, each a pure function of a profile.
+
+mod chart;
+pub mod check;
+pub mod hlog;
+pub mod json;
+pub mod losses;
+pub mod syscalls;
+pub mod text;
+
+#[cfg(test)]
+mod sample {
+    use std::time::{Duration, UNIX_EPOCH};
+
+    use crate::profile::*;
+
+    /// Two seconds of a process with this name: five reads, one of which failed, and a stuck futex.
+    pub fn profile(name: &[u8]) -> Profile {
+        let mut profile =
+            Profile::new(UNIX_EPOCH + Duration::from_secs(1_800_000_000), Context::default());
+        profile.duration_ns = 2_000_000_000;
+        let id = GroupId::Process(TaskId { id: Some(42), started_ns: 7 });
+        let names = Names { process: name_from_bytes(name), thread: None };
+        let call = |name: &'static str| Operation {
+            section: Section::Syscalls(Abi::Native),
+            name: name.into(),
+        };
+        profile.groups.update(&id, &names, call("read"), |row| {
+            row.latency = Histogram::of(&[1100, 1100, 1100, 1100, 5000]);
+            row.add_errors(11, 1);
+        });
+        profile
+            .groups
+            .update(&id, &names, call("futex"), |row| row.unfinished.add(1, 2_000_000_000));
+        profile
+    }
+}

@@ -1,0 +1,109 @@
+//! Bad input, which is refused before any privilege is needed.
+
+use std::{
+    fs,
+    os::unix::{fs::symlink, process::CommandExt},
+    process::Command,
+    sync::mpsc,
+    thread,
+};
+
+fn profiler(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_profiler"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+#[track_caller]
+fn assert_refused(command: &mut Command, status: i32, expected: &str) {
+    let output = command.output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(message.contains(expected), "{message}");
+    assert_eq!(
+        (output.status.code(), message.lines().count(), output.stdout.len()),
+        (Some(status), 1, 0),
+        "{message}"
+    );
+}
+
+#[test]
+fn a_target_that_does_not_exist_is_named() {
+    for (arguments, expected) in [
+        ("-p 4194304", "no process has PID 4194304"),
+        ("-p 4294967295", "no process has PID 4294967295"),
+        ("--cgroup /no/such/cgroup", "there is no cgroup /no/such/cgroup"),
+        ("--cgroup /usr", "/usr is not a cgroup v2 directory"),
+        ("-- no-such-command", "cannot run no-such-command: command not found"),
+        ("-- /etc/passwd", "cannot run /etc/passwd: not an executable file"),
+        ("--user no-such-user -- true", "there is no user no-such-user"),
+    ] {
+        assert_refused(&mut profiler(&format!("syscalls {arguments}")), 1, expected);
+    }
+}
+
+#[test]
+fn a_thread_id_is_refused_with_the_pid_to_use() {
+    let (done, wait) = mpsc::channel::<()>();
+    let (tell, tid) = mpsc::channel();
+    let _thread = thread::spawn(move || tell.send(nix::unistd::gettid()).map(|()| wait.recv()));
+    let (tid, pid) = (tid.recv().unwrap(), std::process::id());
+    assert_refused(
+        &mut profiler(&format!("syscalls -p {tid}")),
+        1,
+        &format!("{tid} is a thread of process {pid}"),
+    );
+    drop(done);
+}
+
+#[test]
+fn a_malformed_value_is_wrong_usage() {
+    for (arguments, expected) in [
+        ("-p 0", "a PID is a positive number"),
+        ("-p postgres", "a PID is a positive number"),
+        ("-d soon", "such as 10s"),
+        ("-d -1", "above zero"),
+        ("-i 1ms", "the shortest interval is 50ms"),
+        ("-e pread", "did you mean pread"),
+        ("-o out.txt", "must end in .json or .hlog"),
+        ("--name postgres_exporter", "use 'postgres_export'"),
+        ("--map-entries 99999999", "not in 16..=4194304"),
+        (&"--name x ".repeat(9), "at most 8 times"),
+    ] {
+        assert_refused(&mut profiler(&format!("syscalls {arguments} -- true")), 2, expected);
+    }
+}
+
+#[test]
+fn an_unwritable_output_is_found_before_the_command_runs() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::create_dir(folder.path().join("folder.json")).unwrap();
+    symlink("elsewhere", folder.path().join("link.json")).unwrap();
+    for (file, cause) in [
+        ("missing/out.json", "No such file"),
+        ("folder.json", "it exists and is not"),
+        ("link.json", "it exists and is not"),
+    ] {
+        let mut command = profiler(&format!("syscalls -o {file} -- touch ran"));
+        assert_refused(command.current_dir(&folder), 1, &format!("cannot write {file}: {cause}"));
+    }
+    assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+}
+
+#[test]
+fn an_ordinary_user_is_told_to_use_sudo() {
+    // Through a descriptor, because another user may have no way to the binary's folder.
+    let mut command = Command::new("/proc/self/fd/0");
+    command.stdin(fs::File::open(env!("CARGO_BIN_EXE_profiler")).unwrap()).current_dir("/").args([
+        "syscalls",
+        "--",
+        "/bin/true",
+    ]);
+    if nix::unistd::geteuid().is_root() {
+        command.uid(65534).gid(65534);
+    }
+    assert_refused(
+        &mut command,
+        1,
+        "cannot load probes: CAP_BPF and CAP_PERFMON are missing; run with sudo",
+    );
+}
