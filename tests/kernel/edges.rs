@@ -1,0 +1,159 @@
+//! The start and end of a capture, and of its intervals.
+
+use std::{fs, process::Stdio, thread, time::Duration};
+
+use nix::sys::signal::Signal;
+use profiler_tests::process::Owned;
+use serde_json::json;
+
+use crate::harness::*;
+
+fn sleeper() -> (Owned, String) {
+    let process = Owned::spawn(&mut workload("sleeps 600000")).unwrap();
+    let pid = process.id().to_string();
+    wait_until_in_call(&pid, libc::SYS_nanosleep);
+    (process, pid)
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_process_stuck_in_one_call_shows_that_call() {
+    let (_process, pid) = sleeper();
+    let report = Tracing::start(&format!("-p {pid} -d 0.5")).report().exact();
+    let row = report.row("nanosleep");
+    assert_eq!(
+        json!([row["count"], row["total_ns"], row["p50_ns"], row["unfinished"]]),
+        json!([0, 0, null, 1])
+    );
+    assert_eq!(row["unfinished_ns"], report.duration_ns());
+    assert!(report.duration_ns() >= 500_000_000);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn calls_that_cross_an_edge_get_only_their_time_inside() {
+    let mut workload = gated("sleeps 600000");
+    wait_until_in_call(&workload.pid(), libc::SYS_read);
+    let tracing = Tracing::start(&format!("-p {}", workload.pid()));
+    thread::sleep(Duration::from_millis(300));
+    workload.go().unwrap();
+    wait_until_in_call(&workload.pid(), libc::SYS_nanosleep);
+    thread::sleep(Duration::from_millis(300));
+    let report = tracing.stop().exact();
+    for call in ["read", "nanosleep"] {
+        assert_eq!([report.sum(call, "count"), report.sum(call, "unfinished")], [0, 1], "{call}");
+        assert!(report.sum(call, "unfinished_ns") >= 300_000_000, "{call}");
+    }
+    assert!(
+        report.sum("read", "unfinished_ns") + report.sum("nanosleep", "unfinished_ns")
+            <= report.duration_ns()
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_stopped_or_spinning_process_is_in_no_call() {
+    let spinner = Owned::spawn(&mut shell("", "while :; do :; done")).unwrap();
+    let (stopped, pid) = sleeper();
+    stopped.signal(Signal::SIGSTOP).unwrap();
+    let stat = |pid: u32| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
+    wait_until("it has stopped", || stat(stopped.id()).contains(") T "));
+    wait_until("it spins", || {
+        stat(spinner.id()).split(' ').nth(13).unwrap().parse::<u64>().unwrap() > 50
+    });
+    let report = Tracing::start(&format!("-p {pid},{} -d 0.3", spinner.id())).report().exact();
+    assert_eq!(report.0["processes"], json!([]));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn intervals_add_up_to_exactly_the_whole() {
+    let (folder, count) = (tempfile::tempdir().unwrap(), scaled(1_000_000));
+    let file = folder.path().join("whole.json");
+    let mut command = profiler("syscalls --json -i 100ms -o");
+    let lines =
+        stdout(command.arg(&file).args(["--", WORKLOAD, "threads", "4", &count.to_string()]));
+    let intervals: Vec<_> = lines.lines().map(Report::parse).collect();
+    assert!(intervals.len() > 2);
+    assert_eq!(intervals.iter().map(Report::marks).sum::<u64>(), 4 * count);
+    let whole = Report::parse(&fs::read_to_string(file).unwrap()).exact();
+    assert_eq!(whole.marks(), 4 * count);
+    assert_eq!(whole.duration_ns(), intervals.iter().map(Report::duration_ns).sum::<u64>());
+    assert_eq!(
+        whole.sum("getppid", "total_ns"),
+        intervals.iter().map(|part| part.sum("getppid", "total_ns")).sum::<u64>()
+    );
+    assert!(whole.rows().all(|row| row["in_progress"] == 0));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
+    let lines = stdout(profiler("syscalls --json -i 300ms --").args([WORKLOAD, "sleeps", "1500"]));
+    let intervals: Vec<_> = lines.lines().map(Report::parse).collect();
+    let end = intervals.iter().position(|part| part.sum("nanosleep", "count") == 1).unwrap();
+    assert!(intervals[end].sum("nanosleep", "total_ns") >= 1_500_000_000);
+    assert!(
+        intervals[..end].iter().filter(|part| part.sum("nanosleep", "in_progress") == 1).count()
+            >= 2
+    );
+    assert!(intervals.iter().all(|part| part.sum("nanosleep", "unfinished") == 0));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn sigint_and_sigterm_still_give_the_result() {
+    let (_process, pid) = sleeper();
+    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+        let tracing = Tracing::start(&format!("-p {pid}"));
+        tracing.process.signal(signal).unwrap();
+        assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_closed_pipe_ends_the_capture_quietly_and_keeps_the_file() {
+    let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
+    let mut command = profiler(&format!("syscalls -p {pid} -i 100ms -o kept.json"));
+    let mut child =
+        command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(
+        (output.status.code(), stderr(&output).lines().count()),
+        (Some(0), 1),
+        "{}",
+        stderr(&output)
+    );
+    let kept = Report::parse(&fs::read_to_string(folder.path().join("kept.json")).unwrap());
+    assert_eq!(kept.sum("nanosleep", "unfinished"), 1);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_time_namespace_does_not_shift_the_edges() {
+    let script = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
+    let report =
+        Report::parse(&stdout(&mut shell("unshare --time --fork --monotonic 100000", script)));
+    assert_eq!(report.exact().marks(), 100);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_killed_profiler_leaves_no_program_or_map_behind() {
+    let (_process, pid) = sleeper();
+    let mut tracing = Tracing::start(&format!("-p {pid}"));
+    let ids = [
+        ("prog", tracing.descriptor_values("prog_id:")),
+        ("map", tracing.descriptor_values("map_id:")),
+    ];
+    let ids: Vec<_> =
+        ids.iter().flat_map(|(kind, ids)| ids.iter().map(move |id| (kind, id))).collect();
+    let exists = |&(kind, id): &(_, _)| {
+        shell("", &format!("bpftool {kind} show id {id}")).output().unwrap().status.success()
+    };
+    assert!(ids.len() > 10 && exists(&ids[0]));
+    tracing.process.kill().unwrap();
+    wait_until("all are gone", || !ids.iter().any(exists));
+}

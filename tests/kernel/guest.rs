@@ -1,0 +1,144 @@
+//! Captures of the whole machine, and changes to it. Never on a host.
+
+use std::{fs, path::PathBuf};
+
+use profiler_tests::process::Gated;
+
+use crate::harness::*;
+
+/// Puts the old value back when dropped.
+pub struct Setting(PathBuf, String);
+
+impl Setting {
+    pub fn change(path: &str, value: &str) -> Self {
+        require_guest();
+        let old = fs::read_to_string(path).unwrap();
+        fs::write(path, value).unwrap();
+        Self(path.into(), old)
+    }
+}
+
+impl Drop for Setting {
+    fn drop(&mut self) {
+        let _ = fs::write(&self.0, &self.1);
+    }
+}
+
+fn require_guest() {
+    assert!(is_guest(), "this test affects the whole machine, and runs only in a guest");
+}
+
+fn move_to_cgroup(workload: &Gated, cgroup: &str) {
+    fs::create_dir_all(format!("/sys/fs/cgroup/{cgroup}")).unwrap();
+    fs::write(format!("/sys/fs/cgroup/{cgroup}/cgroup.procs"), workload.pid()).unwrap();
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_whole_machine_includes_old_new_and_stuck_processes() {
+    require_guest();
+    let (mut old, stuck) = (gated("calls 30"), gated("calls 1"));
+    wait_until_in_call(&stuck.pid(), libc::SYS_read);
+    let tracing = Tracing::start("");
+    old.run().unwrap();
+    stdout(&mut workload("calls 400"));
+    let report = tracing.stop().exact();
+    assert_eq!(report.marks(), 430);
+    let stuck =
+        report.processes().iter().find(|process| process["pid"] == stuck.process.id()).unwrap();
+    assert_eq!(rows(stuck).next().unwrap()["unfinished_ns"], report.duration_ns());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn an_idle_machine_shows_no_kernel_thread_and_nothing_longer_than_the_capture() {
+    require_guest();
+    let report = Tracing::start("-d 1").report().exact();
+    assert!(!report.processes().is_empty());
+    for process in report.processes() {
+        let command_line =
+            fs::read(format!("/proc/{}/cmdline", process["pid"])).unwrap_or(b"gone".into());
+        assert!(number(&process["pid"]) > 0 && !command_line.is_empty(), "{process}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_name_matches_exactly_and_only_while_it_is_borne() {
+    require_guest();
+    let tracing = Tracing::start("--name wanted --name befor --name before-not");
+    stdout(&mut workload("named 10"));
+    stdout(&mut workload("named 100"));
+    assert_eq!(tracing.stop().exact().marks(), 220);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_name_covers_all_threads_and_its_capture_ends_with_its_processes() {
+    require_guest();
+    let mut workload = gated("threads 3 100");
+    let tracing = Tracing::start("--name workload");
+    workload.run().unwrap();
+    assert_eq!(tracing.report().exact().marks(), 300);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_cgroup_covers_its_subtree_and_follows_moves() {
+    require_guest();
+    let [mut below, mut joining, mut leaving, mut beside] =
+        ["processes 2 1", "calls 30", "calls 400", "calls 5000"].map(gated);
+    move_to_cgroup(&below, "db/main/backends");
+    move_to_cgroup(&leaving, "db");
+    move_to_cgroup(&beside, "db2");
+    let captures =
+        ["/sys/fs/cgroup/db", "/db"].map(|path| Tracing::start(&format!("--cgroup {path} -d 600")));
+    move_to_cgroup(&joining, "db/main");
+    move_to_cgroup(&leaving, "db2");
+    for workload in [&mut below, &mut joining, &mut leaving, &mut beside] {
+        workload.run().unwrap();
+    }
+    assert_eq!(captures.map(|tracing| tracing.stop().exact().marks()), [32, 32]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn from_inside_a_pid_namespace_outsiders_have_no_pid() {
+    require_guest();
+    let mut outsider = gated("calls 77");
+    let tracing = Tracing::of(&mut shell(
+        "unshare --pid --fork --mount-proc",
+        r#"exec "$PROFILER" syscalls --json -d 3"#,
+    ));
+    outsider.run().unwrap();
+    let report = tracing.report().exact();
+    let (process, marks) = report.markers()[0];
+    assert!(process["pid"].is_null() && process["name"] == "workload" && marks == 77, "{process}");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_cpu_that_comes_online_later_is_covered() {
+    let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
+    let mut workload = gated("on-cpu 1 500");
+    // So small a table overflows, into sums that are kept per CPU.
+    let captures = ["", "--map-entries 16"]
+        .map(|size| Tracing::start(&format!("-p {} {size}", workload.pid())));
+    drop(offline);
+    workload.run().unwrap();
+    let [roomy, cramped] = captures.map(Tracing::report);
+    let calls = |report: &Report| report.rows().map(|row| number(&row["count"])).sum::<u64>();
+    assert_eq!(calls(&cramped), calls(&roomy));
+    assert_eq!(roomy.exact().marks(), 500);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn hardening_sysctls_do_not_stop_a_capture() {
+    let _settings = [
+        Setting::change("/proc/sys/kernel/kptr_restrict", "2"),
+        Setting::change("/proc/sys/kernel/perf_event_paranoid", "3"),
+        Setting::change("/proc/sys/net/core/bpf_jit_harden", "2"),
+    ];
+    assert_eq!(trace("", "calls 100").exact().marks(), 100);
+}

@@ -1,0 +1,225 @@
+//! Starts the profiler and the workloads, and reads their reports.
+
+use std::{
+    env, fs,
+    io::{BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+    process::{ChildStderr, Command, Output, Stdio},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use nix::sys::signal::Signal;
+use profiler_tests::process::{Gated, Owned};
+use serde_json::Value;
+
+pub const WORKLOAD: &str = env!("CARGO_BIN_EXE_workload");
+pub const NOBODY: u32 = 65534;
+
+pub fn is_guest() -> bool {
+    fs::read_to_string("/proc/cmdline").unwrap().contains("profiler.guest")
+}
+
+/// Emulation is some thirty times slower.
+pub fn scaled(count: u64) -> u64 {
+    if is_guest() { count / 20 } else { count }
+}
+
+pub fn profiler_path() -> PathBuf {
+    env::var_os("PROFILER")
+        .map_or_else(|| Path::new(WORKLOAD).with_file_name("profiler"), PathBuf::from)
+}
+
+/// `profiler` with these space-separated arguments, as if root had started it without sudo.
+pub fn profiler(arguments: &str) -> Command {
+    let mut command = Command::new(profiler_path());
+    command
+        .args(arguments.split_whitespace())
+        .env_remove("SUDO_UID")
+        .env_remove("SUDO_GID")
+        .stdin(Stdio::null());
+    command
+}
+
+/// A script behind a wrapper such as `unshare`, with `$PROFILER` and `$WORKLOAD` set.
+pub fn shell(wrapper: &str, script: &str) -> Command {
+    let mut command = Command::new("env");
+    command.args(wrapper.split_whitespace()).args(["sh", "-ec", script]).stdin(Stdio::null());
+    command.env("PROFILER", profiler_path()).env("WORKLOAD", WORKLOAD).env_remove("SUDO_UID");
+    command
+}
+
+pub fn workload(arguments: &str) -> Command {
+    let mut command = Command::new(WORKLOAD);
+    command.args(arguments.split_whitespace());
+    command
+}
+
+pub fn gated(arguments: &str) -> Gated {
+    Gated::start(&mut workload(&format!("--gated {arguments}"))).unwrap()
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}
+
+/// The standard output of a command that must succeed.
+pub fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}: {}", output.status, stderr(&output));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+/// The one line of a command that must fail with status 1.
+pub fn failure(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let message = stderr(&output);
+    assert_eq!(
+        (output.status.code(), message.lines().count(), output.stdout.len()),
+        (Some(1), 1, 0),
+        "{message}"
+    );
+    message
+}
+
+/// Traces a workload from its start to its end.
+pub fn trace(options: &str, workload: &str) -> Report {
+    Report::parse(&stdout(
+        profiler(&format!("syscalls --json {options} --")).arg(WORKLOAD).args(workload.split(' ')),
+    ))
+}
+
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(120), "timed out waiting until {what}");
+        thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn wait_until_in_call(pid: &str, number: i64) {
+    let call = || fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap();
+    wait_until("the workload is in its call", || call().starts_with(&format!("{number} ")));
+}
+
+/// A profiler whose probes are attached.
+pub struct Tracing {
+    pub process: Owned,
+    stdout: JoinHandle<String>,
+    stderr: BufReader<ChildStderr>,
+}
+
+impl Tracing {
+    pub fn start(options: &str) -> Self {
+        Self::of(&mut profiler(&format!("syscalls --json {options}")))
+    }
+
+    pub fn of(command: &mut Command) -> Self {
+        let mut process =
+            Owned::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped())).unwrap();
+        let (stdout, mut stderr) =
+            (process.stdout.take().unwrap(), BufReader::new(process.stderr.take().unwrap()));
+        let mut said = String::new();
+        while !said.lines().any(|line| line.starts_with("Tracing")) {
+            assert_ne!(stderr.read_line(&mut said).unwrap(), 0, "{said}");
+        }
+        Self { process, stdout: thread::spawn(|| std::io::read_to_string(stdout).unwrap()), stderr }
+    }
+
+    /// Waits for it to end by itself, and returns its output.
+    pub fn output(mut self) -> String {
+        wait_until("the profiler ends", || self.process.try_wait().unwrap().is_some());
+        if !self.process.wait().unwrap().success() {
+            let mut said = String::new();
+            self.stderr.read_to_string(&mut said).unwrap();
+            panic!("the profiler failed: {said}");
+        }
+        self.stdout.join().unwrap()
+    }
+
+    pub fn report(self) -> Report {
+        Report::parse(&self.output())
+    }
+
+    pub fn stop(self) -> Report {
+        self.process.signal(Signal::SIGINT).unwrap();
+        self.report()
+    }
+
+    /// A field of `/proc/PID/fdinfo`, from each of its descriptors that has it.
+    pub fn descriptor_values(&self, field: &str) -> Vec<u64> {
+        let infos = fs::read_dir(format!("/proc/{}/fdinfo", self.process.id())).unwrap();
+        let value = |info: String| {
+            info.lines().find_map(|line| line.strip_prefix(field)?.trim().parse().ok())
+        };
+        infos.filter_map(|entry| value(fs::read_to_string(entry.ok()?.path()).ok()?)).collect()
+    }
+}
+
+pub struct Report(pub Value);
+
+impl Report {
+    pub fn parse(json: &str) -> Self {
+        Self(serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {json}")))
+    }
+
+    pub fn processes(&self) -> &[Value] {
+        self.0["processes"].as_array().unwrap()
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &Value> {
+        self.processes().iter().flat_map(rows)
+    }
+
+    /// The sum of a field over every process's row of this syscall.
+    pub fn sum(&self, syscall: &str, field: &str) -> u64 {
+        self.rows().filter(|row| row["name"] == syscall).map(|row| number(&row[field])).sum()
+    }
+
+    /// The row of a syscall that only one process made.
+    pub fn row(&self, syscall: &str) -> &Value {
+        let rows: Vec<_> = self.rows().filter(|row| row["name"] == syscall).collect();
+        assert_eq!(rows.len(), 1, "{syscall} in {}", self.0);
+        rows[0]
+    }
+
+    /// How many marker calls there were in all.
+    pub fn marks(&self) -> u64 {
+        self.sum("getppid", "count")
+    }
+
+    /// Each process that made marker calls, and how many.
+    pub fn markers(&self) -> Vec<(&Value, u64)> {
+        let marks = |process| {
+            Some((process, number(&rows(process).find(|row| row["name"] == "getppid")?["count"])))
+        };
+        self.processes().iter().filter_map(marks).collect()
+    }
+
+    pub fn duration_ns(&self) -> u64 {
+        number(&self.0["duration_ns"])
+    }
+
+    /// Nothing was lost, and no figure is impossible.
+    #[track_caller]
+    pub fn exact(self) -> Self {
+        assert_eq!(self.0["lost"], serde_json::json!({}));
+        for row in self.rows() {
+            assert!(row["max_ns"].as_u64() <= Some(self.duration_ns()), "{row}");
+            assert!(
+                number(&row["unfinished_ns"]) <= number(&row["unfinished"]) * self.duration_ns(),
+                "{row}"
+            );
+        }
+        self
+    }
+}
+
+pub fn rows(process: &Value) -> impl Iterator<Item = &Value> {
+    process["syscalls"].as_array().unwrap().iter()
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> u64 {
+    value.as_u64().unwrap_or_else(|| panic!("{value} is not a number"))
+}

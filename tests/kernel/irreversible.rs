@@ -1,0 +1,18 @@
+//! Changes that only a reboot undoes. These run last in a guest.
+
+use crate::{guest::Setting, harness::*};
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
+    for mode in ["integrity", "confidentiality"] {
+        let _lockdown = Setting::change("/sys/kernel/security/lockdown", mode);
+        assert_eq!(trace("", "calls 100").exact().marks(), 100, "{mode}");
+    }
+    // Translating PIDs needs the helper that confidentiality mode withdraws.
+    let message = failure(&mut shell(
+        "unshare --pid --fork --mount-proc",
+        r#"exec "$PROFILER" syscalls -- true"#,
+    ));
+    assert!(message.contains("lockdown is in confidentiality mode"), "{message}");
+}

@@ -1,0 +1,100 @@
+//! Kernels and privileges that allow less.
+
+use std::fs;
+
+use crate::harness::*;
+
+const CAPTURE: &str = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
+
+/// Runs a script with the kernel's BTF hidden, or replaced by a copy with one name changed.
+fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Command {
+    let mut setup = "mount -t tmpfs none /sys/kernel/btf".to_owned();
+    if let Some((from, to)) = rename {
+        let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
+        let from = format!("\0{from}\0");
+        let place = btf.windows(from.len()).position(|window| window == from.as_bytes()).unwrap();
+        btf[place + 1..][..to.len()].copy_from_slice(to.as_bytes());
+        let (_, copy) = tempfile::NamedTempFile::new().unwrap().keep().unwrap();
+        fs::write(&copy, btf).unwrap();
+        setup += &format!("; mv {} /sys/kernel/btf/vmlinux", copy.display());
+    }
+    shell("unshare --mount", &format!("{setup}; {script}"))
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn check_finds_the_collector_available() {
+    assert!(stdout(&mut profiler("check")).contains("syscalls   available"));
+    assert_eq!(
+        Report::parse(&stdout(&mut profiler("check --json"))).0["collectors"]["syscalls"]["status"],
+        "available"
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_missing_capability_is_named() {
+    for (held, missing) in [
+        ("", "CAP_BPF and CAP_PERFMON are"),
+        (",+bpf", "CAP_PERFMON is"),
+        (",+perfmon", "CAP_BPF is"),
+    ] {
+        let message = failure(&mut shell(
+            &format!("setpriv --bounding-set -all,+dac_override{held}"),
+            CAPTURE,
+        ));
+        assert!(message.contains(&format!("cannot load probes: {missing} missing")), "{message}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn two_capabilities_are_enough_even_with_no_lockable_memory() {
+    // The third capability only lets the test reach the binaries in a user's home.
+    let wrapper = "prlimit --memlock=0:0 setpriv --bounding-set -all,+bpf,+perfmon,+dac_override";
+    assert_eq!(Report::parse(&stdout(&mut shell(wrapper, CAPTURE))).exact().marks(), 100);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn root_in_a_user_namespace_is_told_why_that_is_not_enough() {
+    let program = fs::File::open(profiler_path()).unwrap();
+    let mut command =
+        shell("unshare --user --map-root-user", "exec /proc/self/fd/0 syscalls -- true");
+    assert!(failure(command.stdin(program).current_dir("/")).contains("user namespace"));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_kernel_without_btf_is_named_with_its_cure() {
+    let message = failure(&mut with_btf(None, CAPTURE));
+    assert!(message.contains("no BTF") && message.contains("CONFIG_DEBUG_INFO_BTF"), "{message}");
+    let output = with_btf(None, r#"exec "$PROFILER" check"#).output().unwrap();
+    let list = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        list.contains("unavailable\n  reason:  this kernel has no BTF")
+            && list.contains("  cure: "),
+        "{list}"
+    );
+    assert_eq!(output.status.code(), Some(1));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_renamed_field_or_a_changed_tracepoint_is_reported_and_not_guessed_at() {
+    for (from, to, expected) in [
+        ("start_boottime", "start_bootTIME", "no task_struct.start_boottime"),
+        ("btf_trace_sys_exit", "btf_trace_sys_EXIT", "no sys_exit tracepoint"),
+        ("kernel_siginfo", "kernel_sigINFO", "signal_deliver tracepoint has unknown arguments"),
+    ] {
+        let message = failure(&mut with_btf(Some((from, to)), CAPTURE));
+        assert!(message.contains(expected), "{message}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_field_that_this_capture_does_not_need_may_be_missing() {
+    let report = Report::parse(&stdout(&mut with_btf(Some(("dfl_cgrp", "dfl_CGRP")), CAPTURE)));
+    assert_eq!(report.exact().marks(), 100);
+}

@@ -1,0 +1,84 @@
+//! Real programs, against what other tools say of them.
+
+use std::{collections::BTreeMap, fs, process::Stdio};
+
+use profiler_tests::{postgres::Postgres, process::Owned};
+
+use crate::harness::*;
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn counts_and_errors_equal_those_of_strace() {
+    let folder = tempfile::tempdir().unwrap();
+    for index in 0..200 {
+        fs::write(folder.path().join(format!("file-{index}")), vec![b'x'; index * 100]).unwrap();
+    }
+    let tar = format!("tar --create --file /dev/zero --directory {} .", folder.path().display());
+    let ours = Report::parse(&stdout(&mut shell(
+        "",
+        &format!(r#"exec "$PROFILER" syscalls --json -- {tar}"#),
+    )))
+    .exact();
+    let mut ours: BTreeMap<_, _> = ours
+        .rows()
+        .map(|row| (row["name"].as_str().unwrap(), [&row["count"], &row["errors"]].map(number)))
+        .collect();
+    // strace counts a call when it returns.
+    assert_eq!(ours.remove("exit_group"), Some([1, 0]));
+
+    let summary =
+        stderr(&shell("", &format!("exec strace -c -U name,calls,errors {tar}")).output().unwrap());
+    let rows = summary.lines().skip(2).take_while(|line| !line.starts_with('-'));
+    let theirs: BTreeMap<_, _> = rows
+        .map(|row| {
+            let cells: Vec<_> = row.split_whitespace().collect();
+            (
+                cells[0],
+                [1, 2]
+                    .map(|column| cells.get(column).map_or(0, |cell| cell.parse::<u64>().unwrap())),
+            )
+        })
+        .collect();
+    assert!(theirs["read"][0] > 200, "{summary}");
+    assert_eq!(ours, theirs);
+}
+
+/// Starting a server under emulation takes minutes.
+mod host_only {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
+        let postgres = Postgres::start(1, &["autovacuum=off", "wal_writer_delay=10s"]).unwrap();
+        let tracing = Tracing::start(&format!("-p {}", postgres.pid()));
+        stdout(postgres.program("pgbench").args([
+            "--no-vacuum",
+            "--skip-some-updates",
+            "--transactions=300",
+        ]));
+        let report = tracing.stop().exact();
+        let syncs = report
+            .rows()
+            .filter(|row| row["name"] == "fdatasync")
+            .map(|row| number(&row["count"]))
+            .max();
+        // The WAL writer can get to a commit first.
+        assert!(matches!(syncs, Some(295..=300)), "{syncs:?}");
+        assert!(report.processes().iter().all(|process| process["name"] == "postgres"));
+
+        let _load = Owned::spawn(
+            postgres.program("pgbench").args(["-nS", "-T", "600"]).stdout(Stdio::null()),
+        )
+        .unwrap();
+        let report = Tracing::start(&format!("-p {} -d 1", postgres.busy_backend().unwrap()))
+            .report()
+            .exact();
+        let queries = report.sum("recvfrom", "count") - report.sum("recvfrom", "errors");
+        assert!(
+            queries > 100 && queries.abs_diff(report.sum("sendto", "count")) <= 2,
+            "{}",
+            report.0
+        );
+    }
+}

@@ -1,0 +1,157 @@
+//! Which processes are traced, and what they are called.
+
+use std::fs;
+
+use profiler_tests::process::Gated;
+use serde_json::json;
+
+use crate::harness::*;
+
+fn marks_of_each(report: &Report) -> Vec<u64> {
+    report.markers().iter().map(|(_, marks)| *marks).collect()
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn targets_are_a_union_and_a_bystander_is_left_out() {
+    let mut workloads = ["calls 1", "calls 20", "calls 300"].map(gated);
+    let tracing = Tracing::start(&format!("-p {},{}", workloads[1].pid(), workloads[2].pid()));
+    workloads.iter_mut().for_each(|workload| workload.run().unwrap());
+    let report = tracing.report().exact();
+    assert_eq!((report.marks(), report.processes().len()), (320, 2));
+    let (process, _) = *report.markers().iter().find(|(_, marks)| *marks == 20).unwrap();
+    assert_eq!(
+        json!([process["pid"], process["name"]]),
+        json!([workloads[1].process.id(), "workload"])
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn descendants_from_before_the_attach_are_traced_unless_refused() {
+    for (option, expected) in [("", &[50, 50, 50][..]), ("--no-children", &[50])] {
+        let mut family = Gated::start(&mut workload("family 50")).unwrap();
+        let tracing = Tracing::start(&format!("-p {} {option}", family.pid()));
+        family.run().unwrap();
+        assert_eq!(marks_of_each(&tracing.report().exact()), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn no_children_still_follows_threads() {
+    assert_eq!(trace("--no-children", "processes 5 10").exact().marks(), 0);
+    assert_eq!(trace("--no-children", "threads 5 10").exact().marks(), 50);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn tracing_goes_on_after_the_main_thread_and_then_the_process_have_exited() {
+    let mut workload = gated("outlive-main 40");
+    let tracing = Tracing::start(&format!("-p {}", workload.pid()));
+    workload.run().unwrap();
+    assert_eq!(marks_of_each(&tracing.report().exact()), [40, 40]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn pids_are_those_of_the_profilers_namespace() {
+    let script = r#"echo $$; exec "$WORKLOAD" calls 9"#;
+    let traced = |outer: &str, inner: &str| {
+        let line = format!(r#"exec "$PROFILER" syscalls --json -- {inner} sh -c '{script}'"#);
+        let output = shell(outer, &line).output().unwrap();
+        let own_view: u64 = stderr(&output).lines().last().unwrap().parse().unwrap();
+        let report = Report::parse(&String::from_utf8_lossy(&output.stdout)).exact();
+        let workload = report.processes().iter().find(|process| process["name"] == "workload");
+        (own_view, number(&workload.unwrap()["pid"]))
+    };
+    let namespace = "unshare --pid --fork --mount-proc";
+    assert_eq!(traced(namespace, ""), (2, 2));
+    // The profiler is 1, and the inner `unshare` is 2.
+    assert_eq!(traced(namespace, namespace), (1, 3));
+    assert!(matches!(traced("", namespace), (1, 10..)));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_pid_is_found_inside_a_namespace() {
+    let script = r#""$WORKLOAD" sleeps 600000 &
+        until grep -q '^35 ' /proc/2/syscall; do :; done
+        exec "$PROFILER" syscalls --json -d 0.2 -p 2"#;
+    let report =
+        Report::parse(&stdout(&mut shell("unshare --pid --fork --mount-proc", script))).exact();
+    assert_eq!(
+        (number(&report.processes()[0]["pid"]), report.sum("nanosleep", "unfinished")),
+        (2, 1)
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_reused_pid_is_a_different_process() {
+    let script = r#"exec "$PROFILER" syscalls --json -- sh -c '
+        for calls in 100 2000; do echo 499 > /proc/sys/kernel/ns_last_pid; "$WORKLOAD" calls $calls; done; :'"#;
+    let report =
+        Report::parse(&stdout(&mut shell("unshare --pid --fork --mount-proc", script))).exact();
+    let mut markers = report.markers();
+    markers.retain(|(process, _)| process["pid"] == 500);
+    markers.sort_by_key(|(process, _)| number(&process["started_ns"]));
+    assert_eq!(markers.iter().map(|(_, marks)| *marks).collect::<Vec<_>>(), [100, 2000]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_commands_own_failure_is_passed_on() {
+    for (script, status) in [("exit 7", 7), ("kill -KILL $$", 137)] {
+        let output = profiler("syscalls --json -- sh -c").arg(script).output().unwrap();
+        assert_eq!(output.status.code(), Some(status));
+        assert_eq!(
+            Report::parse(&String::from_utf8_lossy(&output.stdout)).sum("execve", "count"),
+            1
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_command_that_outlasts_the_capture_gets_sigterm_and_is_no_failure() {
+    let script = "trap 'echo terminated; exit 9' TERM; while :; do sleep 0.1; done";
+    let output = profiler("syscalls --json -d 2 -- sh -c").arg(script).output().unwrap();
+    assert_eq!(output.status.code(), Some(0));
+    assert!(stderr(&output).ends_with("terminated\n"), "{}", stderr(&output));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_command_runs_as_the_caller_of_sudo_or_as_asked() {
+    let ids = |options: &str| {
+        let mut command = profiler(&format!("syscalls {options} -- sh -c"));
+        command
+            .arg("echo $(id -u) $(id -G)")
+            .env("SUDO_UID", NOBODY.to_string())
+            .env("SUDO_GID", NOBODY.to_string());
+        stdout(command.current_dir("/")).lines().next().unwrap().to_owned()
+    };
+    assert_eq!(ids(""), "65534 65534");
+    assert_eq!(ids("--user daemon"), "1 1");
+    assert!(ids("--user root").starts_with("0 0"));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_commands_arguments_stay_out_of_the_report() {
+    let report = stdout(&mut profiler("syscalls --json -- true password=secret"));
+    assert!(report.contains("/true\"") && !report.contains("secret"));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_command_that_cannot_be_executed_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("script");
+    fs::write(&script, "#!/no/such/interpreter\n").unwrap();
+    fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    let output = profiler("syscalls --").arg(&script).output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(stderr(&output).contains(&format!("error: cannot run {}", script.display())));
+}

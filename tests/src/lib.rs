@@ -1,0 +1,4 @@
+//! What the kernel tests, the benchmark and the demo share.
+
+pub mod postgres;
+pub mod process;

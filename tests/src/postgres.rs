@@ -1,0 +1,139 @@
+//! A throwaway PostgreSQL, reachable only through a socket in its own folder.
+
+use std::{
+    env, fs,
+    os::unix::{fs::chown, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::{
+    sys::{prctl, signal::Signal},
+    unistd::geteuid,
+};
+use tempfile::TempDir;
+
+use crate::process::Owned;
+
+/// PostgreSQL refuses to run as root.
+const NOBODY: u32 = 65534;
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The folder of the newest server's programs, if there is one.
+pub fn programs() -> Option<PathBuf> {
+    let mut debian: Vec<_> =
+        fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().collect();
+    debian.sort_by_key(|version| std::cmp::Reverse(version.file_name()));
+    let path = env::var_os("PATH").unwrap_or_default();
+    let mut folders =
+        debian.iter().map(|version| version.path().join("bin")).chain(env::split_paths(&path));
+    folders.find(|folder| {
+        ["initdb", "postgres", "psql", "pgbench"].iter().all(|name| folder.join(name).exists())
+    })
+}
+
+pub struct Postgres {
+    server: Owned,
+    programs: PathBuf,
+    folder: TempDir,
+}
+
+impl Postgres {
+    /// Starts a server with these `name=value` settings, and pgbench's tables at this scale.
+    pub fn start(scale: u32, settings: &[&str]) -> Result<Self> {
+        let programs = programs().context("PostgreSQL is not installed")?;
+        let folder = tempfile::Builder::new().prefix("profiler-postgres-").tempdir()?;
+        if geteuid().is_root() {
+            chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
+        }
+        let program = |name| command(&programs, folder.path(), name);
+        output(program("initdb").args(["--no-sync", "--auth=trust", "--username=postgres"]))?;
+        let mut server = program("postgres");
+        server.args(["-c", "listen_addresses=", "-k"]).arg(folder.path());
+        server.args(settings.iter().flat_map(|setting| ["-c", setting])).stderr(Stdio::null());
+        // SAFETY: the closure makes one syscall.
+        unsafe { server.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGQUIT)?)) };
+        let this = Self { server: Owned::spawn(&mut server)?, programs, folder };
+        this.wait_for("select 1")?;
+        output(this.program("pgbench").args([
+            "--initialize",
+            "--quiet",
+            &format!("--scale={scale}"),
+        ]))?;
+        Ok(this)
+    }
+
+    /// One of PostgreSQL's programs, set up to reach this server.
+    pub fn program(&self, name: &str) -> Command {
+        command(&self.programs, self.folder.path(), name)
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.server.id()
+    }
+
+    pub fn query(&self, sql: &str) -> Result<String> {
+        output(self.program("psql").args([
+            "--no-psqlrc",
+            "--tuples-only",
+            "--no-align",
+            "--command",
+            sql,
+        ]))
+    }
+
+    /// The PID of a backend that is running pgbench's transactions, once there is one.
+    pub fn busy_backend(&self) -> Result<String> {
+        self.wait_for("select pid from pg_stat_activity where application_name = 'pgbench' and query like '%abalance%' limit 1")
+    }
+
+    fn wait_for(&self, sql: &str) -> Result<String> {
+        let start = Instant::now();
+        loop {
+            match self.query(sql) {
+                Ok(answer) if !answer.is_empty() => return Ok(answer),
+                last => ensure!(
+                    start.elapsed() < PATIENCE,
+                    "PostgreSQL did not answer `{sql}`: {last:?}"
+                ),
+            }
+            thread::sleep(Duration::from_millis(100));
+        }
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // An immediate shutdown still ends the children and frees the shared memory.
+        let _ = self.server.signal(Signal::SIGQUIT);
+        let _ = self.server.wait();
+    }
+}
+
+fn command(programs: &Path, folder: &Path, name: &str) -> Command {
+    let mut command = Command::new(programs.join(name));
+    // The caller's own PG variables could point at a real server.
+    command
+        .env_clear()
+        .env("PGHOST", folder)
+        .env("PGDATA", folder.join("data"))
+        .env("PGUSER", "postgres");
+    command.current_dir(folder).stdin(Stdio::null());
+    if geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    command
+}
+
+fn output(command: &mut Command) -> Result<String> {
+    let output = command.output().with_context(|| format!("cannot run {command:?}"))?;
+    ensure!(
+        output.status.success(),
+        "{command:?} failed: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}

@@ -1,0 +1,71 @@
+//! Syscalls that fail, or that are not what their number suggests.
+
+use std::{arch::asm, net::UdpSocket};
+
+use crate::sys::{mark, raw};
+
+/// `chdir` succeeds `count` times, and fails twice as often with ENOENT and thrice with ENOTDIR.
+pub fn errors(count: u64) {
+    for (path, times) in [(c"/", 1), (c"/no/such/folder", 2), (c"/dev/null", 3)] {
+        for _ in 0..count * times {
+            raw(libc::SYS_chdir, [path.as_ptr() as usize, 0, 0]);
+        }
+    }
+}
+
+pub fn invalid(count: u64) {
+    for _ in 0..count {
+        mark(1);
+        assert_eq!(raw(-1, [0; 3]), -1);
+    }
+}
+
+/// Marker calls, each followed by a `getsid` that seccomp fails with EPERM.
+pub fn denied(count: u64) {
+    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+    let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, libc::SYS_getsid as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32),
+        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    nix::sys::prctl::set_no_new_privs().expect("no_new_privs");
+    let mode = libc::SECCOMP_SET_MODE_FILTER as usize;
+    assert_eq!(raw(libc::SYS_seccomp, [mode, 0, &raw const program as usize]), 0);
+    for _ in 0..count {
+        mark(1);
+        assert_eq!(raw(libc::SYS_getsid, [0; 3]), -1);
+    }
+}
+
+/// Number 12 through the 32-bit entry, where it is `chdir`; the null path gives EFAULT.
+pub fn compat(count: u64) {
+    for _ in 0..count {
+        let result: i32;
+        // SAFETY: the call fails, and `rbx`, which the compiler reserves, is put back.
+        unsafe {
+            asm!("push rbx", "xor ebx, ebx", "int 0x80", "pop rbx", inout("eax") 12 => result,
+                out("r8") _, out("r9") _, out("r10") _, out("r11") _);
+        }
+        assert_eq!(result, -libc::EFAULT);
+    }
+}
+
+/// `count` calls of each of `kinds` numbers that no kernel has yet.
+pub fn variety(kinds: u64, count: u64) {
+    for number in (0..kinds * count).map(|call| 700 + call % kinds) {
+        assert_eq!(raw(number as i64, [0; 3]), -1);
+    }
+}
+
+/// Sends `count` datagrams to itself over loopback, so that softirqs run inside its calls.
+pub fn flood(count: u64) {
+    let socket = UdpSocket::bind("127.0.0.1:0").expect("loopback");
+    socket.connect(socket.local_addr().expect("an address")).expect("connect");
+    for _ in 0..count {
+        socket.send(&[0; 64]).expect("send");
+        socket.recv(&mut [0; 64]).expect("recv");
+    }
+}

@@ -1,0 +1,42 @@
+//! Programs whose syscalls are known beforehand: `workload [--gated] NAME [NUMBER...]`.
+//!
+//! With `--gated` it prints `ready` and waits for a byte of input first. `getppid` is the marker
+//! call: neither Rust nor libc makes it unasked.
+
+mod calls;
+mod signals;
+mod sys;
+mod tasks;
+mod timing;
+
+fn main() {
+    let mut arguments = std::env::args().skip(1).peekable();
+    if arguments.next_if_eq("--gated").is_some() {
+        println!("ready");
+        sys::wait_for_input();
+    }
+    let name = arguments.next().expect("a workload's name");
+    let numbers: Vec<u64> = arguments.map(|number| number.parse().expect("a number")).collect();
+    match (name.as_str(), &numbers[..]) {
+        ("calls", &[count]) => sys::mark(count),
+        ("errors", &[count]) => calls::errors(count),
+        ("invalid", &[count]) => calls::invalid(count),
+        ("denied", &[count]) => calls::denied(count),
+        ("compat", &[count]) => calls::compat(count),
+        ("variety", &[kinds, count]) => calls::variety(kinds, count),
+        ("flood", &[count]) => calls::flood(count),
+        ("signals", &[count]) => signals::handled(count),
+        ("interrupted", &[restart]) => signals::interrupted_read(restart != 0),
+        ("threads", &[threads, count]) => tasks::threads(threads, count),
+        ("thread-churn", &[threads]) => tasks::thread_churn(threads),
+        ("processes", &[processes, count]) => tasks::processes(processes, count),
+        ("thread-exec", &[count]) => tasks::thread_exec(count),
+        ("outlive-main", &[count]) => tasks::outlive_main(count),
+        ("family", &[count]) => tasks::family(count),
+        ("named", &[count]) => tasks::named(count),
+        ("on-cpu", &[cpu, count]) => tasks::on_cpu(cpu, count),
+        ("sleeps", _) => timing::sleeps(&numbers),
+        ("cost", &[threads, processes]) => timing::cost(threads, processes),
+        _ => panic!("no workload {name} takes {numbers:?}"),
+    }
+}

@@ -1,0 +1,41 @@
+//! Raw calls, so that a workload makes exactly the syscalls that it says.
+
+use nix::{
+    sched::{CpuSet, sched_setaffinity},
+    unistd::{self, ForkResult, Pid},
+};
+
+/// Makes `count` marker calls.
+pub fn mark(count: u64) {
+    for _ in 0..count {
+        raw(libc::SYS_getppid, [0; 3]);
+    }
+}
+
+pub fn raw(number: i64, [a, b, c]: [usize; 3]) -> i64 {
+    // SAFETY: callers pass only calls that write to no memory but what they hand over.
+    unsafe { libc::syscall(number, a, b, c, 0, 0, 0) }
+}
+
+/// Returns false at the end of the input.
+pub fn wait_for_input() -> bool {
+    unistd::read(std::io::stdin(), &mut [0]) == Ok(1)
+}
+
+pub fn fork(child: impl FnOnce()) -> Pid {
+    // SAFETY: workloads fork while no other thread holds a lock.
+    match unsafe { unistd::fork() }.expect("fork") {
+        ForkResult::Parent { child } => child,
+        ForkResult::Child => {
+            child();
+            // SAFETY: it only ends the process.
+            unsafe { libc::_exit(0) }
+        }
+    }
+}
+
+pub fn pin(cpu: u64) {
+    let mut cpus = CpuSet::new();
+    cpus.set(cpu as usize).expect("a CPU number");
+    sched_setaffinity(Pid::from_raw(0), &cpus).expect("the CPU is online");
+}

@@ -1,0 +1,32 @@
+//! Shows the profiler at work on a real PostgreSQL.
+
+use std::process::Stdio;
+
+use anyhow::Result;
+use profiler_tests::{postgres::Postgres, process::Owned};
+
+use crate::{
+    packages,
+    run::{self, Run, as_root, step},
+};
+
+pub fn run() -> Result<()> {
+    packages::provide_postgres()?;
+    let profiler = run::build_release()?;
+
+    step("Starting a throwaway PostgreSQL, with less cache than data");
+    let postgres = Postgres::start(10, &["shared_buffers=32MB"])?;
+    step("Starting pgbench with two clients");
+    let mut pgbench = postgres.program("pgbench");
+    let load = Owned::spawn(
+        pgbench.args(["--no-vacuum", "--client=2", "--time=600"]).stdout(Stdio::null()),
+    )?;
+    let backend = postgres.busy_backend()?;
+
+    step(&format!("sudo profiler syscalls -p {backend} -d 5s"));
+    as_root(profiler).args(["syscalls", "-p", &backend, "-d", "5s"]).run()?;
+
+    drop((load, postgres));
+    step("Stopped PostgreSQL and removed its files");
+    Ok(())
+}

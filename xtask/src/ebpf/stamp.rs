@@ -1,0 +1,117 @@
+//! Ties the committed object to the sources, dependencies and tools that made it.
+
+use std::{fmt::Write, fs, path::Path};
+
+use anyhow::{Context, Result, ensure};
+use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
+
+use super::{OBJECT, RUSTFLAGS, toolchain};
+
+const STAMP: &str = "profiler/ebpf/probes.stamp";
+const INPUTS: &[&str] = &[
+    "profiler-common/Cargo.toml",
+    "profiler-common/src",
+    "profiler-ebpf/Cargo.lock",
+    "profiler-ebpf/Cargo.toml",
+    "profiler-ebpf/src",
+];
+
+fn hex(digest: Sha256) -> String {
+    digest.finalize().iter().fold(String::new(), |mut text, byte| {
+        let _ = write!(text, "{byte:02x}");
+        text
+    })
+}
+
+fn compute(root: &Path) -> Result<String> {
+    let mut sources = Sha256::new();
+    for entry in INPUTS.iter().flat_map(|input| WalkDir::new(root.join(input)).sort_by_file_name())
+    {
+        let path = entry?.into_path();
+        if path
+            .extension()
+            .is_some_and(|ending| ["rs", "toml", "lock"].iter().any(|known| ending == *known))
+        {
+            let content = fs::read(&path)?;
+            sources.update(format!("{} {}\n", path.strip_prefix(root)?.display(), content.len()));
+            sources.update(content);
+        }
+    }
+    let object = fs::read(root.join(OBJECT)).with_context(|| format!("cannot read {OBJECT}"))?;
+    Ok(format!(
+        "rustc {}\nbpf-linker {}\nflags {}\nsources {}\nobject {}\n",
+        toolchain::RUST,
+        toolchain::BPF_LINKER,
+        RUSTFLAGS.join(" "),
+        hex(sources),
+        hex(Sha256::new_with_prefix(object)),
+    ))
+}
+
+pub fn write(root: &Path) -> Result<()> {
+    Ok(fs::write(root.join(STAMP), compute(root)?)?)
+}
+
+pub fn check(root: &Path) -> Result<()> {
+    let (recorded, actual) =
+        (fs::read_to_string(root.join(STAMP)).unwrap_or_default(), compute(root)?);
+    let changed: Vec<_> = actual
+        .lines()
+        .filter(|line| !recorded.lines().any(|known| known == *line))
+        .filter_map(|line| line.split(' ').next())
+        .collect();
+    ensure!(
+        changed.is_empty(),
+        "{OBJECT} is stale ({} changed); run `cargo xtask ebpf` and commit the result",
+        changed.join(", ")
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::run::workspace;
+
+    #[test]
+    fn the_committed_probes_are_built_from_these_sources() {
+        if let Err(error) = check(workspace()) {
+            panic!("{error:#}");
+        }
+    }
+
+    #[test]
+    fn the_committed_probes_are_small_and_hold_no_build_path() {
+        let object = fs::read(workspace().join(OBJECT)).unwrap();
+        assert!(object.len() < 400_000, "{} bytes", object.len());
+        let text = String::from_utf8_lossy(&object);
+        for path in ["/home/", "/root/", "/.cargo/", "/.cache/", "/.rustup/"] {
+            assert!(!text.contains(path), "{path}");
+        }
+    }
+
+    #[test]
+    fn a_change_to_any_input_or_to_the_object_makes_it_stale() {
+        let files = [
+            "profiler-common/src/lib.rs",
+            "profiler-ebpf/src/main.rs",
+            "profiler-ebpf/Cargo.lock",
+            OBJECT,
+        ];
+        let root = tempfile::tempdir().unwrap();
+        for file in files.iter().chain(&["profiler-common/Cargo.toml", "profiler-ebpf/Cargo.toml"])
+        {
+            let path = root.path().join(file);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, "before").unwrap();
+        }
+        for file in files {
+            write(root.path()).unwrap();
+            check(root.path()).unwrap();
+            fs::write(root.path().join(file), "after").unwrap();
+            let message = check(root.path()).unwrap_err().to_string();
+            assert!(message.contains("run `cargo xtask ebpf`"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,36 @@
+#!/busybox sh
+# shellcheck shell=sh
+# The first process of a guest: runs /script on the host's files, read-only, and powers off.
+
+prepare() {
+    /busybox mkdir -p /bin /host
+    /busybox --install -s /bin
+    for module in /modules/*; do
+        insmod "$module" || return
+    done
+    mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 host /host &&
+        mount -t proc proc /host/proc &&
+        mount -t sysfs sysfs /host/sys &&
+        mount -t securityfs securityfs /host/sys/kernel/security &&
+        mount -t cgroup2 cgroup2 /host/sys/fs/cgroup &&
+        mount -t devtmpfs devtmpfs /host/dev &&
+        mkdir /host/dev/pts /host/dev/shm &&
+        mount -t devpts devpts /host/dev/pts &&
+        mount -t tmpfs tmpfs /host/dev/shm &&
+        mount -t tmpfs tmpfs /host/run &&
+        ip link set lo up &&
+        cp /script /busybox /host/run/
+}
+
+# The checkout may be under /tmp, so that stays the host's.
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run HOME=/run
+prepare || /busybox poweroff -f
+
+# A real change of root, unlike chroot, leaves user namespaces usable.
+# shellcheck disable=SC2016
+exec switch_root /host /bin/sh -c '
+    sh -e /run/script </dev/null
+    status=$?
+    if /run/busybox dmesg | grep -E "WARNING: CPU|BUG:|Oops"; then status=99; fi
+    echo "guest-status $status"
+    /run/busybox poweroff -f'

@@ -1,0 +1,83 @@
+//! Debian's stock kernels, unpacked into the cache and never installed.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result};
+
+use crate::{
+    packages,
+    run::{self, Run},
+};
+
+/// The package that depends on the current build of one series, in Debian 12.
+pub struct Series {
+    package: &'static str,
+    version: &'static str,
+}
+
+pub const LINUX_6_1: Series = Series { package: "linux-image-amd64", version: "6.1" };
+pub const LINUX_6_12: Series = Series { package: "linux-image-6.12-amd64", version: "6.12" };
+
+pub struct Kernel {
+    root: PathBuf,
+    pub release: String,
+}
+
+impl Kernel {
+    pub fn fetch(series: &Series) -> Result<Self> {
+        let root = run::cache()?.join(format!("linux-{}", series.version));
+        if !root.exists() {
+            unpack(series, &root)?;
+        }
+        Ok(Self { release: release_in(&root)?, root })
+    }
+
+    pub fn image(&self) -> PathBuf {
+        self.root.join(format!("boot/vmlinuz-{}", self.release))
+    }
+
+    /// The files of these modules and of those that they need, in the order of loading.
+    pub fn modules(&self, names: &[&str]) -> Result<Vec<PathBuf>> {
+        let mut modprobe = Command::new(run::find("modprobe").context("modprobe is missing")?);
+        modprobe
+            .args(["--show-depends", "--all", "--set-version", &self.release, "--dirname"])
+            .arg(&self.root);
+        let mut files = Vec::new();
+        for file in
+            modprobe.args(names).read()?.lines().filter_map(|line| line.strip_prefix("insmod "))
+        {
+            let file = PathBuf::from(file.trim_end());
+            if !files.contains(&file) {
+                files.push(file);
+            }
+        }
+        Ok(files)
+    }
+}
+
+fn release_in(root: &Path) -> Result<String> {
+    let folder =
+        fs::read_dir(root.join("lib/modules"))?.next().context("the kernel has no modules")??;
+    Ok(folder.file_name().to_string_lossy().into_owned())
+}
+
+fn unpack(series: &Series, root: &Path) -> Result<()> {
+    packages::update();
+    let depends =
+        Command::new("apt-cache").args(["depends", series.package]).read().unwrap_or_default();
+    let prefix = format!("linux-image-{}.", series.version);
+    let package = depends.split_whitespace().find(|word| word.starts_with(&prefix)).with_context(|| {
+        format!("apt has no Linux {}: the guests need Debian 12's packages; `--only unit,host` skips them", series.version)
+    })?;
+    packages::unpack(package, root, |files| {
+        if !files.join("lib").exists() {
+            std::os::unix::fs::symlink("usr/lib", files.join("lib"))?;
+        }
+        let depmod = run::find("depmod").context("depmod is missing")?;
+        Command::new(depmod).arg("--basedir").arg(files).arg(release_in(files)?).run()
+    })
+}

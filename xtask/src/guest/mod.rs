@@ -1,0 +1,121 @@
+//! Runs a script as root in a QEMU guest that sees the host's files, read-only, and no network.
+
+mod kernel;
+
+use std::{
+    fs::{self, File},
+    io::{BufRead, BufReader},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use profiler_tests::process::Owned;
+
+use self::kernel::{Kernel, Series};
+pub use self::kernel::{LINUX_6_1, LINUX_6_12};
+use crate::{
+    packages,
+    run::{self, Run, step},
+};
+
+const TIME_LIMIT: &str = "20m";
+
+pub fn run(series: &Series, boot_options: &str, script: &str) -> Result<()> {
+    packages::provide(&[
+        ("qemu-system-x86_64", "qemu-system-x86"),
+        ("modprobe", "kmod"),
+        ("cpio", "cpio"),
+        ("xz", "xz-utils"),
+    ])?;
+    let kernel = Kernel::fetch(series)?;
+    let folder = tempfile::tempdir()?;
+    let initramfs = folder.path().join("initramfs");
+    pack(&kernel, script, &folder.path().join("files"), &initramfs)?;
+
+    step(&format!("Booting Linux {} with {boot_options}", kernel.release));
+    let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
+    let mut qemu = Command::new("timeout");
+    qemu.args([
+        "--foreground",
+        TIME_LIMIT,
+        "qemu-system-x86_64",
+        "-accel",
+        if has_kvm { "kvm" } else { "tcg" },
+    ])
+    .args([
+        "-m",
+        "2G",
+        "-smp",
+        "2",
+        "-nodefaults",
+        "-no-reboot",
+        "-display",
+        "none",
+        "-serial",
+        "stdio",
+    ])
+    .args([
+        "-virtfs",
+        "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
+    ])
+    .args([
+        "-append",
+        &format!("console=ttyS0 loglevel=3 panic=-1 profiler.guest=1 {boot_options}"),
+    ])
+    .arg("-kernel")
+    .arg(kernel.image())
+    .arg("-initrd")
+    .arg(&initramfs);
+    let mut qemu = Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()))?;
+    let mut status = None;
+    for line in BufReader::new(qemu.stdout.take().context("no pipe")?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
+        match line.strip_prefix("guest-status ") {
+            Some(code) => status = Some(code.to_owned()),
+            None => println!("{line}"),
+        }
+    }
+    let status = status
+        .with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))?;
+    ensure!(status == "0", "the tests failed on Linux {} (status {status})", kernel.release);
+    Ok(())
+}
+
+/// Makes an initramfs that can mount the host's files.
+fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<()> {
+    fs::create_dir_all(files.join("modules"))?;
+    fs::copy(static_busybox()?, files.join("busybox"))?;
+    fs::write(files.join("script"), script)?;
+    fs::write(files.join("init"), include_str!("init.sh"))?;
+    fs::set_permissions(files.join("init"), PermissionsExt::from_mode(0o755))?;
+    for (index, module) in kernel.modules(&["virtio_pci", "9pnet_virtio", "9p"])?.iter().enumerate()
+    {
+        let unpacked = File::create(files.join(format!("modules/{index:02}.ko")))?;
+        // With these options, a file that is not compressed passes through.
+        Command::new("xz")
+            .args(["--decompress", "--stdout", "--force"])
+            .arg(module)
+            .stdout(unpacked)
+            .run()?;
+    }
+    Command::new("sh")
+        .args(["-c", "find . | cpio --quiet -o -H newc"])
+        .current_dir(files)
+        .stdout(File::create(archive)?)
+        .run()
+}
+
+/// Unpacked, because installing it would displace the `busybox` package.
+fn static_busybox() -> Result<std::path::PathBuf> {
+    let root = run::cache()?.join("busybox-static");
+    if !root.exists() {
+        packages::unpack("busybox-static", &root, |_| Ok(()))?;
+    }
+    ["bin/busybox", "usr/bin/busybox"]
+        .iter()
+        .map(|path| root.join(path))
+        .find(|path| path.exists())
+        .context("no busybox")
+}

@@ -1,0 +1,42 @@
+//! Everything that building, testing and measuring the profiler needs beyond cargo.
+
+mod bench;
+mod demo;
+mod ebpf;
+mod guest;
+mod packages;
+mod run;
+mod test;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about = "Each task installs what it needs, and says so.")]
+enum Task {
+    /// Profile a backend of a throwaway PostgreSQL under pgbench
+    Demo,
+    /// Run the unit tests, then the kernel tests on the host and in QEMU guests
+    Test(test::Options),
+    /// Check formatting, lints and scripts
+    Lint,
+    /// Compile the probes into the committed object
+    Ebpf,
+    /// Measure the cost beside other tools, and fail if a target is missed
+    Bench(bench::Options),
+}
+
+fn main() -> ExitCode {
+    let result = match Task::parse() {
+        Task::Demo => demo::run(),
+        Task::Test(options) => test::run(&options),
+        Task::Lint => test::lint(),
+        Task::Ebpf => ebpf::update(),
+        Task::Bench(options) => bench::run(&options),
+    };
+    if let Err(error) = &result {
+        eprintln!("error: {error:#}");
+    }
+    u8::from(result.is_err()).into()
+}

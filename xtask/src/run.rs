@@ -1,0 +1,101 @@
+//! Running other programs, and the places that they work in.
+
+use std::{
+    env,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+
+pub fn workspace() -> &'static Path {
+    let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
+    xtask.parent().unwrap_or(xtask)
+}
+
+/// Where downloaded and built tools are kept, for all checkouts.
+pub fn cache() -> Result<PathBuf> {
+    let base = env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| env::home_dir().map(|home| home.join(".cache")))
+        .context("neither XDG_CACHE_HOME nor HOME is set")?;
+    let cache = base.join("profiler-xtask");
+    std::fs::create_dir_all(&cache)
+        .with_context(|| format!("cannot create {}", cache.display()))?;
+    Ok(cache)
+}
+
+pub fn cargo() -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    cargo.current_dir(workspace());
+    cargo
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Runs through `sudo` unless this process is root already.
+pub fn as_root(program: impl AsRef<OsStr>) -> Command {
+    if is_root() {
+        return Command::new(program);
+    }
+    let mut sudo = Command::new("sudo");
+    sudo.arg(program);
+    sudo
+}
+
+/// Debian keeps `sbin` off an ordinary user's `PATH`.
+pub fn find(program: &str) -> Option<PathBuf> {
+    which::which(program).or_else(|_| which::which_in(program, Some("/usr/sbin:/sbin"), "/")).ok()
+}
+
+pub fn step(what: &str) {
+    eprintln!("==> {what}");
+}
+
+pub trait Run {
+    /// Waits for the command, and fails unless it succeeds.
+    fn run(&mut self) -> Result<()>;
+    /// The same, returning its trimmed standard output.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self.status().with_context(|| cannot_run(self))?;
+        ensure!(status.success(), "{self:?} failed: {status}");
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output().with_context(|| cannot_run(self))?;
+        ensure!(output.status.success(), "{self:?} failed: {}", output.status);
+        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    }
+}
+
+fn cannot_run(command: &Command) -> String {
+    format!("cannot run {}", command.get_program().display())
+}
+
+/// Runs a cargo build, and returns a way to look up the executables that it made.
+pub fn build(cargo: &mut Command) -> Result<impl Fn(&str) -> Result<PathBuf> + use<>> {
+    let messages = cargo.args(["--locked", "--message-format=json-render-diagnostics"]).read()?;
+    Ok(move |name: &str| {
+        let artifacts = messages
+            .lines()
+            .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+        let mut named = artifacts.filter(|artifact| artifact["target"]["name"] == name);
+        named
+            .find_map(|artifact| artifact["executable"].as_str().map(PathBuf::from))
+            .with_context(|| format!("cargo built no {name}"))
+    })
+}
+
+/// Builds the profiler and the workloads as they are released. Returns the path of the profiler.
+pub fn build_release() -> Result<PathBuf> {
+    step("Building the profiler");
+    build(cargo().args(["build", "--release", "--workspace", "--exclude", "xtask"]))?("profiler")
+}
