@@ -39,6 +39,7 @@ fields! {
     TaskStarted = "task_struct.start_boottime": 8,
     TaskPid = "task_struct.thread_pid": 8,
     TaskCgroups = "task_struct.cgroups": 8,
+    TaskStorage = "task_struct.bpf_storage": 8,
     TaskSeccomp = "task_struct.seccomp.mode": 4,
     PidLevel = "pid.level": 4,
     PidNumbers = "pid.numbers": 0,

@@ -138,6 +138,13 @@ impl Task {
             && self.0.read::<u32>(Field::TaskSeccomp) != 0
     }
 
+    /// False only if no map has task storage for it.
+    #[inline(always)]
+    pub fn may_have_storage(self) -> bool {
+        offset(Field::TaskStorage) == MISSING as usize
+            || self.0.follow(Field::TaskStorage).is_some()
+    }
+
     /// The user registers, as saved at its last entry into the kernel.
     #[inline(always)]
     pub fn registers(self) -> Option<Object> {

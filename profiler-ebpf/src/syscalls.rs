@@ -114,7 +114,9 @@ const fn tag(outcome: Outcome, errno: u32) -> Tag {
 
 #[inline(always)]
 fn is_selected(call: Call) -> bool {
-    config!(filter_calls) == 0 || config!(selected_calls[call.0 as usize % Call::COUNT]) != 0
+    // The load hides the call's range from the compiler, which would drop the bound as needless.
+    config!(filter_calls) == 0
+        || config!(selected_calls[atomic::load(&call.0) as usize % Call::COUNT]) != 0
 }
 
 /// Adds an untimed fact about the thread's last call.

@@ -46,7 +46,8 @@ fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
 
 #[inline(always)]
 pub fn get(task: Task) -> Option<&'static mut Thread> {
-    storage(task, 0)
+    // Most untraced tasks have no storage at all, and a load says so for less than a helper call.
+    if task.may_have_storage() { storage(task, 0) } else { None }
 }
 
 /// Call this in task context only.

@@ -142,3 +142,19 @@ fn hardening_sysctls_do_not_stop_a_capture() {
     ];
     assert_eq!(trace("", "calls 100").exact().marks(), 100);
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_verifier_accepts_every_option_at_once() {
+    require_guest();
+    let patterns: String =
+        (0..8).map(|index| format!(" --name n{index} --cgroup /c{index}")).collect();
+    for index in 0..8 {
+        fs::create_dir_all(format!("/sys/fs/cgroup/c{index}")).unwrap();
+    }
+    let options = format!("-v --json --by thread -e getppid{patterns}");
+    let script = format!(r#"exec "$PROFILER" syscalls {options} -- "$WORKLOAD" calls 100"#);
+    for wrapper in ["", "unshare --pid --fork --mount-proc"] {
+        assert_eq!(Report::parse(&stdout(&mut shell(wrapper, &script))).exact().marks(), 100);
+    }
+}

@@ -1,7 +1,7 @@
 //! Workloads that time themselves.
 
 use std::{
-    sync::Barrier,
+    sync::{Arc, Barrier, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -36,16 +36,17 @@ pub fn cost(threads: u64, processes: u64) {
             }
         });
     }
+    // The threads are there from the start, because `perf trace -p` follows no new ones.
+    let barrier = Arc::new(Barrier::new(threads as usize + 1));
+    let (report, results) = mpsc::channel();
+    for cpu in 0..threads {
+        let (barrier, report) = (Arc::clone(&barrier), report.clone());
+        thread::spawn(move || while report.send(fastest_batch(cpu, &barrier)).is_ok() {});
+    }
     println!("ready");
     while sys::wait_for_input() {
-        let barrier = Barrier::new(threads as usize);
-        let slowest = thread::scope(|scope| {
-            let barrier = &barrier;
-            let workers: Vec<_> =
-                (0..threads).map(|cpu| scope.spawn(move || fastest_batch(cpu, barrier))).collect();
-            workers.into_iter().map(|worker| worker.join().expect("a thread")).fold(0.0, f64::max)
-        });
-        println!("{slowest}");
+        barrier.wait();
+        println!("{}", results.iter().take(threads as usize).fold(0.0, f64::max));
     }
 }
 

@@ -19,6 +19,8 @@ enum Task {
     Demo,
     /// Run the unit tests, then the kernel tests on the host and in QEMU guests
     Test(test::Options),
+    /// Run a shell script as root in a QEMU guest that sees this machine's files
+    Guest { kernel: guest::Series, script: String },
     /// Check formatting, lints and scripts
     Lint,
     /// Compile the probes into the committed object
@@ -31,6 +33,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
+        Task::Guest { kernel, script } => guest::run(kernel, "", &script),
         Task::Lint => test::lint(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(options) => bench::run(&options),

@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 /// One at a time: the tests compare clocks, and those in guests see the whole machine.
-const KERNEL_TEST_OPTIONS: [&str; 2] = ["--ignored", "--test-threads=1"];
+const KERNEL_TEST_OPTIONS: [&str; 3] = ["--ignored", "--color=never", "--test-threads=1"];
 
 pub fn run(options: &Options) -> Result<()> {
     let wants = |place| options.only.is_empty() || options.only.contains(&place);
@@ -75,11 +75,11 @@ pub fn run(options: &Options) -> Result<()> {
     }
     // Between them, the guests cover both ends of the kernel's preemption models.
     for (place, kernel, preemption) in [
-        (Place::Linux6_1, guest::LINUX_6_1, "preempt=voluntary"),
-        (Place::Linux6_12, guest::LINUX_6_12, "preempt=full"),
+        (Place::Linux6_1, guest::Series::Linux6_1, "preempt=voluntary"),
+        (Place::Linux6_12, guest::Series::Linux6_12, "preempt=full"),
     ] {
         if wants(place) {
-            guest::run(&kernel, preemption, &guest_script(&tests, &options.filter))?;
+            guest::run(kernel, preemption, &guest_script(&tests, &options.filter))?;
         }
     }
     Ok(())

@@ -69,7 +69,7 @@ pub fn describe<'a>(
 fn is_needed(field: Field, config: &Config) -> bool {
     use Field::*;
     match field {
-        TaskSeccomp => false,
+        TaskSeccomp | TaskStorage => false,
         TaskCgroups | CssSetCgroup | CgroupParent | CgroupNode | CssCgroup | NodeId => {
             config.cgroup_count != 0
         }

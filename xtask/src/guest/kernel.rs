@@ -13,14 +13,30 @@ use crate::{
     run::{self, Run},
 };
 
-/// The package that depends on the current build of one series, in Debian 12.
-pub struct Series {
-    package: &'static str,
-    version: &'static str,
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Series {
+    #[value(name = "6.1")]
+    Linux6_1,
+    #[value(name = "6.12")]
+    Linux6_12,
 }
 
-pub const LINUX_6_1: Series = Series { package: "linux-image-amd64", version: "6.1" };
-pub const LINUX_6_12: Series = Series { package: "linux-image-6.12-amd64", version: "6.12" };
+impl Series {
+    fn version(self) -> &'static str {
+        match self {
+            Self::Linux6_1 => "6.1",
+            Self::Linux6_12 => "6.12",
+        }
+    }
+
+    /// The package that depends on the series' current build, in Debian 12.
+    fn package(self) -> &'static str {
+        match self {
+            Self::Linux6_1 => "linux-image-amd64",
+            Self::Linux6_12 => "linux-image-6.12-amd64",
+        }
+    }
+}
 
 pub struct Kernel {
     root: PathBuf,
@@ -28,8 +44,8 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    pub fn fetch(series: &Series) -> Result<Self> {
-        let root = run::cache()?.join(format!("linux-{}", series.version));
+    pub fn fetch(series: Series) -> Result<Self> {
+        let root = run::cache()?.join(format!("linux-{}", series.version()));
         if !root.exists() {
             unpack(series, &root)?;
         }
@@ -65,13 +81,13 @@ fn release_in(root: &Path) -> Result<String> {
     Ok(folder.file_name().to_string_lossy().into_owned())
 }
 
-fn unpack(series: &Series, root: &Path) -> Result<()> {
+fn unpack(series: Series, root: &Path) -> Result<()> {
     packages::update();
     let depends =
-        Command::new("apt-cache").args(["depends", series.package]).read().unwrap_or_default();
-    let prefix = format!("linux-image-{}.", series.version);
+        Command::new("apt-cache").args(["depends", series.package()]).read().unwrap_or_default();
+    let prefix = format!("linux-image-{}.", series.version());
     let package = depends.split_whitespace().find(|word| word.starts_with(&prefix)).with_context(|| {
-        format!("apt has no Linux {}: the guests need Debian 12's packages; `--only unit,host` skips them", series.version)
+        format!("apt has no Linux {}: the guests need Debian 12's packages; `--only unit,host` skips them", series.version())
     })?;
     packages::unpack(package, root, |files| {
         if !files.join("lib").exists() {

@@ -13,8 +13,8 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use profiler_tests::process::Owned;
 
-use self::kernel::{Kernel, Series};
-pub use self::kernel::{LINUX_6_1, LINUX_6_12};
+use self::kernel::Kernel;
+pub use self::kernel::Series;
 use crate::{
     packages,
     run::{self, Run, step},
@@ -22,7 +22,7 @@ use crate::{
 
 const TIME_LIMIT: &str = "20m";
 
-pub fn run(series: &Series, boot_options: &str, script: &str) -> Result<()> {
+pub fn run(series: Series, boot_options: &str, script: &str) -> Result<()> {
     packages::provide(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
         ("modprobe", "kmod"),
@@ -34,40 +34,34 @@ pub fn run(series: &Series, boot_options: &str, script: &str) -> Result<()> {
     let initramfs = folder.path().join("initramfs");
     pack(&kernel, script, &folder.path().join("files"), &initramfs)?;
 
-    step(&format!("Booting Linux {} with {boot_options}", kernel.release));
-    let has_kvm = File::options().read(true).write(true).open("/dev/kvm").is_ok();
+    step(&format!("Booting Linux {} {boot_options}", kernel.release));
+    // Always emulated: nested KVM can be present and still not boot a guest.
     let mut qemu = Command::new("timeout");
-    qemu.args([
-        "--foreground",
-        TIME_LIMIT,
-        "qemu-system-x86_64",
-        "-accel",
-        if has_kvm { "kvm" } else { "tcg" },
-    ])
-    .args([
-        "-m",
-        "2G",
-        "-smp",
-        "2",
-        "-nodefaults",
-        "-no-reboot",
-        "-display",
-        "none",
-        "-serial",
-        "stdio",
-    ])
-    .args([
-        "-virtfs",
-        "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
-    ])
-    .args([
-        "-append",
-        &format!("console=ttyS0 loglevel=3 panic=-1 profiler.guest=1 {boot_options}"),
-    ])
-    .arg("-kernel")
-    .arg(kernel.image())
-    .arg("-initrd")
-    .arg(&initramfs);
+    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg"])
+        .args([
+            "-m",
+            "2G",
+            "-smp",
+            "2",
+            "-nodefaults",
+            "-no-reboot",
+            "-display",
+            "none",
+            "-serial",
+            "stdio",
+        ])
+        .args([
+            "-virtfs",
+            "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
+        ])
+        .args([
+            "-append",
+            &format!("console=ttyS0 loglevel=3 panic=-1 profiler.guest=1 {boot_options}"),
+        ])
+        .arg("-kernel")
+        .arg(kernel.image())
+        .arg("-initrd")
+        .arg(&initramfs);
     let mut qemu = Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()))?;
     let mut status = None;
     for line in BufReader::new(qemu.stdout.take().context("no pipe")?).split(b'\n') {
