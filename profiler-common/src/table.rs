@@ -149,7 +149,7 @@ pub struct Control {
 pub enum Loss {
     /// An operation was summed in [`Overflow`].
     TableFull,
-    /// The kernel had no memory for a thread's state.
+    /// The kernel could not allocate a thread's state, or would not look it up.
     ThreadState,
     /// An entry without its exit, or the reverse.
     Unpaired,

@@ -51,7 +51,7 @@ pub fn lose(loss: Loss) {
         let tid = bpf_get_current_pid_tgid() as u32;
         match loss {
             Loss::TableFull => warn!((), "the table is full for thread {}", tid),
-            Loss::ThreadState => warn!((), "thread {} could not create a thread's state", tid),
+            Loss::ThreadState => warn!((), "thread {} could not reach a thread's state", tid),
             Loss::Unpaired => warn!((), "thread {} has an unpaired entry or exit", tid),
         }
     }

@@ -4,7 +4,7 @@ use core::ptr;
 
 use aya_ebpf::{
     bindings::{BPF_F_NO_PREALLOC, BPF_LOCAL_STORAGE_GET_F_CREATE, bpf_map_type},
-    helpers::bpf_task_storage_get,
+    helpers::{bpf_task_storage_delete, bpf_task_storage_get},
     macros::btf_map,
 };
 use profiler_common::{table::Loss, thread::Thread};
@@ -24,14 +24,25 @@ struct TaskStorage {
 // SAFETY: the pointers are never followed.
 unsafe impl Sync for TaskStorage {}
 
+impl TaskStorage {
+    const fn new() -> Self {
+        Self {
+            r#type: ptr::null(),
+            key: ptr::null(),
+            value: ptr::null(),
+            max_entries: ptr::null(),
+            map_flags: ptr::null(),
+        }
+    }
+}
+
 #[btf_map]
-static THREADS: TaskStorage = TaskStorage {
-    r#type: ptr::null(),
-    key: ptr::null(),
-    value: ptr::null(),
-    max_entries: ptr::null(),
-    map_flags: ptr::null(),
-};
+static THREADS: TaskStorage = TaskStorage::new();
+/// Always empty: see [`count_if_busy`].
+#[btf_map]
+static NO_THREADS: TaskStorage = TaskStorage::new();
+
+const EBUSY: i64 = 16;
 
 #[inline(always)]
 fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
@@ -47,7 +58,25 @@ fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
 #[inline(always)]
 pub fn get(task: Task) -> Option<&'static mut Thread> {
     // Most untraced tasks have no storage at all, and a load says so for less than a helper call.
-    if task.may_have_storage() { storage(task, 0) } else { None }
+    if !task.may_have_storage() {
+        return None;
+    }
+    let thread = storage(task, 0);
+    if thread.is_none() {
+        count_if_busy(task);
+    }
+    thread
+}
+
+/// Linux 6.1 fails a lookup while an interrupted or preempted task holds this CPU's storage lock.
+/// Only a deletion tells that apart from a task that has no state.
+#[inline(never)]
+fn count_if_busy(task: Task) {
+    let map = (&raw const NO_THREADS).cast_mut().cast();
+    // SAFETY: the verifier checks both pointers.
+    if unsafe { bpf_task_storage_delete(map, task.0.as_ptr().cast()) } == -EBUSY {
+        control::lose(Loss::ThreadState);
+    }
 }
 
 /// Call this in task context only.

@@ -63,7 +63,7 @@ fn a_malformed_value_is_wrong_usage() {
         ("-d soon", "such as 10s"),
         ("-d -1", "above zero"),
         ("-i 1ms", "the shortest interval is 50ms"),
-        ("-e pread", "did you mean pread"),
+        ("-e pread", "did you mean pread64"),
         ("-o out.txt", "must end in .json or .hlog"),
         ("--name postgres_exporter", "use 'postgres_export'"),
         ("--map-entries 99999999", "not in 16..=4194304"),

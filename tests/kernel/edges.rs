@@ -3,7 +3,7 @@
 use std::{fs, process::Stdio, thread, time::Duration};
 
 use nix::sys::signal::Signal;
-use profiler_tests::process::Owned;
+use profiler_tests::process::{Gated, Owned};
 use serde_json::json;
 
 use crate::harness::*;
@@ -102,9 +102,9 @@ fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn sigint_and_sigterm_still_give_the_result() {
+fn sigint_sigterm_and_sighup_still_give_the_result() {
     let (_process, pid) = sleeper();
-    for signal in [Signal::SIGINT, Signal::SIGTERM] {
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
         let tracing = Tracing::start(&format!("-p {pid}"));
         tracing.process.signal(signal).unwrap();
         assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
@@ -156,4 +156,38 @@ fn a_killed_profiler_leaves_no_program_or_map_behind() {
     assert!(ids.len() > 10 && exists(&ids[0]));
     tracing.process.kill().unwrap();
     wait_until("all are gone", || !ids.iter().any(exists));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn thousands_of_stuck_threads_are_each_shown_once() {
+    let workload = Gated::start(&mut workload("stuck 3000")).unwrap();
+    let tasks = fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap();
+    for tid in tasks
+        .map(|task| task.unwrap().file_name().into_string().unwrap())
+        .filter(|tid| *tid != workload.pid())
+    {
+        wait_until_in_call(&tid, libc::SYS_pause);
+    }
+    let report = Tracing::start(&format!("-p {} -d 0.2", workload.pid())).report().exact();
+    assert_eq!(report.sum("pause", "unfinished"), 3000);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_stalled_reader_delays_neither_the_end_nor_the_file() {
+    let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
+    let (reader, writer) = std::io::pipe().unwrap();
+    nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
+    let mut command = profiler(&format!("syscalls -p {pid} -i 50ms -d 2 --json -o kept.json"));
+    let _profiler = Owned::spawn(command.current_dir(&folder).stdout(writer)).unwrap();
+    drop(command);
+    let file = folder.path().join("kept.json");
+    wait_until("the file is there", || file.exists());
+    let whole = Report::parse(&fs::read_to_string(file).unwrap());
+    let lines = std::io::read_to_string(reader).unwrap();
+    assert_eq!(
+        lines.lines().map(|line| Report::parse(line).duration_ns()).sum::<u64>(),
+        whole.duration_ns()
+    );
 }

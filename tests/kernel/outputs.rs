@@ -159,3 +159,17 @@ fn a_long_capture_shows_progress_only_on_a_terminal() {
         shown.escape_ascii()
     );
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_replaced_file_keeps_its_owner_and_mode() {
+    let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+    stdout(
+        profiler("syscalls --user root -o")
+            .arg(file.path())
+            .args(["--", "true"])
+            .env("SUDO_UID", NOBODY.to_string()),
+    );
+    let metadata = fs::metadata(file.path()).unwrap();
+    assert_eq!((metadata.uid(), metadata.mode() & 0o777, metadata.len() > 0), (0, 0o600, true));
+}

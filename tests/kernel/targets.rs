@@ -153,5 +153,17 @@ fn a_command_that_cannot_be_executed_is_named() {
     fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     let output = profiler("syscalls --").arg(&script).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
-    assert!(stderr(&output).contains(&format!("error: cannot run {}", script.display())));
+    assert!(
+        stderr(&output)
+            .contains(&format!("cannot run {}: its interpreter is missing", script.display()))
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit() {
+    let workloads: Vec<_> = (0..70).map(|_| gated("calls 1")).collect();
+    let pids = workloads.iter().map(Gated::pid).collect::<Vec<_>>().join(",");
+    let script = format!(r#"exec "$PROFILER" syscalls -p {pids} -- sh -c 'ulimit -n'"#);
+    assert!(stdout(&mut shell("prlimit --nofile=64:1024", &script)).starts_with("64\n"));
 }

@@ -28,6 +28,7 @@ fn main() {
         ("signals", &[count]) => signals::handled(count),
         ("interrupted", &[restart]) => signals::interrupted_read(restart != 0),
         ("threads", &[threads, count]) => tasks::threads(threads, count),
+        ("stuck", &[threads]) => tasks::stuck(threads),
         ("thread-churn", &[threads]) => tasks::thread_churn(threads),
         ("processes", &[processes, count]) => tasks::processes(processes, count),
         ("thread-exec", &[count]) => tasks::thread_exec(count),

@@ -95,3 +95,12 @@ pub fn on_cpu(cpu: u64, count: u64) {
     sys::pin(cpu);
     mark(count);
 }
+
+/// This many threads that never leave `pause`.
+pub fn stuck(threads: u64) {
+    for _ in 0..threads {
+        thread::Builder::new().stack_size(64 << 10).spawn(nix::unistd::pause).expect("a thread");
+    }
+    println!("ready");
+    sys::wait_for_input();
+}

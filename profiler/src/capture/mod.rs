@@ -12,7 +12,10 @@ mod targets;
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
-use nix::time::ClockId;
+use nix::{
+    sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit},
+    time::ClockId,
+};
 use profiler_common::{
     config::Config,
     table::Kind,
@@ -23,7 +26,7 @@ pub use self::{grouping::Grouping, obstacle::Obstacle};
 use self::{
     kernel::{Clock, Hook, read_clock_ns},
     probes::Probes,
-    table::Table,
+    table::{Half, Table},
     targets::{Process, Roles},
 };
 use crate::profile::{Loss, Operation, Partial, Profile, Row, Target};
@@ -93,6 +96,8 @@ struct Readings {
 
 impl Capture {
     pub fn attach(options: &Options) -> Result<Self> {
+        // Each PID takes a descriptor. If this fails, so does the opening of one too many.
+        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
         let roots = options
             .target
             .pids
@@ -152,8 +157,14 @@ impl Capture {
 
     /// Moves what has ended so far out of the kernel.
     pub fn drain(&mut self, profile: &mut Profile) -> Result<()> {
-        let operations =
-            self.table.drain(self.grouping, profile).context("cannot read the probes' table")?;
+        self.drain_half(self.table.turn(), profile)
+    }
+
+    fn drain_half(&mut self, half: Half, profile: &mut Profile) -> Result<()> {
+        let operations = self
+            .table
+            .drain(half, self.grouping, profile)
+            .context("cannot read the probes' table")?;
         self.operations += operations;
         profile.overhead_ns += operations * self.price_ns;
         Ok(())
@@ -161,9 +172,11 @@ impl Capture {
 
     /// Completes the profile of an interval that ends now. The capture goes on.
     pub fn end_interval(&mut self, profile: &mut Profile) -> Result<()> {
-        let end_ns = self.clock.now_ns();
-        self.drain(profile)?;
-        let sightings = self.probes.census()?;
+        let (end_ns, half) = (self.clock.now_ns(), self.table.turn());
+        // At once, because draining takes long enough for many an open call to end.
+        let sightings = self.probes.census();
+        self.drain_half(half, profile)?;
+        let sightings = sightings?;
         self.complete(profile, end_ns, &sightings, |row| &mut row.in_progress);
         Ok(())
     }

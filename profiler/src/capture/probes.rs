@@ -100,8 +100,15 @@ impl Probes {
             let iterator = program::<Iter>(&mut self.ebpf, CENSUS)?;
             let link = iterator.attach()?;
             let (mut file, mut bytes) = (iterator.take_link(link)?.into_file()?, Vec::new());
-            file.read_to_end(&mut bytes)?;
-            Ok(bytes)
+            // If a read overflows the kernel's 32 kB buffer, it drops a record and visits that
+            // thread again, when the first visit has already claimed what the thread had to report.
+            let mut piece = [0; 8192];
+            loop {
+                match file.read(&mut piece)? {
+                    0 => return Ok(bytes),
+                    length => bytes.extend_from_slice(&piece[..length]),
+                }
+            }
         };
         let bytes = run().context("cannot list the threads")?;
         Ok(bytes.chunks_exact(size_of::<Sighting>()).map(bytemuck::pod_read_unaligned).collect())

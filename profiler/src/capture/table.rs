@@ -18,6 +18,10 @@ use super::{
 };
 use crate::profile::{GroupId, Loss, Names, Profile, Row};
 
+/// The half that the probes have just left, which must be drained before the next turn.
+#[must_use]
+pub struct Half(usize);
+
 pub struct Table {
     control: Words,
     cells: MapData,
@@ -69,10 +73,18 @@ impl Table {
             || used(offset_of!(Control, identities_used)) > self.identity_capacity / 3
     }
 
-    /// Turns the probes to the other half, and moves this one into the profile. Returns how many
-    /// operations it held.
-    pub fn drain(&mut self, grouping: Grouping, profile: &mut Profile) -> Result<u64> {
-        let half = self.control.at(offset_of!(Control, epoch), 0).fetch_add(1, SeqCst) as usize & 1;
+    /// Turns the probes to the other half.
+    pub fn turn(&self) -> Half {
+        Half(self.control.at(offset_of!(Control, epoch), 0).fetch_add(1, SeqCst) as usize & 1)
+    }
+
+    /// Moves a half into the profile. Returns how many operations it held.
+    pub fn drain(
+        &mut self,
+        Half(half): Half,
+        grouping: Grouping,
+        profile: &mut Profile,
+    ) -> Result<u64> {
         self.wait_for_running_probes()?;
         let take = |counter, index| self.control.at(counter, index).swap(0, SeqCst);
         let cells_used = take(offset_of!(Control, cells_used), half) as usize;

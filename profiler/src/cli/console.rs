@@ -33,7 +33,7 @@ pub fn print(
     write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>,
 ) -> Result<ControlFlow<()>> {
     let mut out = BufWriter::new(io::stdout().lock());
-    match PROGRESS.suspend(|| write(&mut out).and_then(|()| out.flush())) {
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
         result => result.map(ControlFlow::Continue).context("cannot write to standard output"),
     }

@@ -64,15 +64,17 @@ impl Destination {
             |path: &Path| File::options().read(true).write(true).create_new(true).open(path);
         let file =
             tempfile::Builder::new().prefix(".profiler-").make_in(self.directory(), create)?;
-        if let Some(existing) = existing {
+        if let Some(existing) = &existing {
             file.as_file().set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
         }
-        if let Some(user) = User::sudo_caller() {
-            // Some file systems have no owners, and the result matters more.
-            if let Err(error) = fchown(file.as_file(), Some(user.uid.into()), Some(user.gid.into()))
-            {
-                log::debug!("cannot give {} to user {}: {error}", self.path.display(), user.uid);
-            }
+        // A slip of the hand must not make one of root's files a user's.
+        let owner = existing.map(|existing| (existing.uid(), existing.gid()));
+        let caller = User::sudo_caller().map(|user| (user.uid.into(), user.gid.into()));
+        // Some file systems have no owners, and the result matters more.
+        if let Some((uid, gid)) = owner.or(caller)
+            && let Err(error) = fchown(file.as_file(), Some(uid), Some(gid))
+        {
+            log::debug!("cannot give {} to user {uid}: {error}", self.path.display());
         }
         Ok(file)
     }

@@ -3,6 +3,7 @@
 use std::{
     io::{self, Write},
     ops::ControlFlow,
+    thread::{self, JoinHandle},
     time::Duration,
 };
 
@@ -12,7 +13,7 @@ use super::{FAILED, console, files::Output, options::Options};
 use crate::{
     capture,
     profile::{Context, Profile, Target, name_from_bytes},
-    recorder::{self, Observer, Plan},
+    recorder::{self, Observer, Plan, Signals},
     render::{json, losses},
     report::Report,
 };
@@ -30,19 +31,20 @@ pub fn run(options: &Options, capture: capture::Options, table: Table) -> Result
         table,
         outputs,
         sum: None,
-        printed: false,
+        printing: None,
         failed: false,
     };
-    // One thread: the probes know the profiler, and so its command, by its main thread.
+    // The probes know the profiler, and so its command, by its main thread.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
         .context("cannot start")?;
     runtime.block_on(async {
-        let ending = recorder::record(&plan, &mut session).await;
+        let mut signals = Signals::catch()?;
+        let ending = recorder::record(&plan, &mut signals, &mut session).await;
         console::clear_progress();
         let ending = ending?;
-        let failed = session.finish(ending.profile);
+        let failed = session.finish(&ending.profile, signals);
         if let Some(command) = ending.terminated {
             command.reap().await;
         }
@@ -57,49 +59,55 @@ struct Session<'a> {
     outputs: Vec<Output>,
     /// The intervals so far, if an output needs them.
     sum: Option<Profile>,
-    printed: bool,
+    /// The last interval on its way to standard output, whose reader must not hold up the capture.
+    printing: Option<JoinHandle<Result<ControlFlow<()>>>>,
     /// One output's failure does not keep the result from the others.
     failed: bool,
 }
 
 impl Session<'_> {
-    fn deliver(&mut self, profile: &Profile) -> ControlFlow<()> {
+    /// Gives an interval to the files.
+    fn keep(&mut self, profile: &Profile) {
         self.outputs.retain_mut(|output| {
             tolerate(output.add_interval(profile), &mut self.failed).is_some()
         });
+        if self.plan.interval.is_some() && self.outputs.iter().any(Output::needs_sum) {
+            self.sum
+                .get_or_insert_with(|| Profile::new(profile.started_at, profile.context.clone()))
+                .add(profile);
+        }
         if self.json {
             losses::sentences(profile).for_each(|sentence| log::warn!("{sentence}"));
         }
-        let printed = console::print(|out| match (self.json, self.plan.interval) {
+    }
+
+    fn render(&self, out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+        match (self.json, self.plan.interval) {
             (true, Some(_)) => json::write_line(out, &Report::new(profile)),
             (true, None) => json::write_document(out, &Report::new(profile)),
-            (false, _) => out
-                .write_all(if self.printed { b"\n" } else { b"" })
-                .and_then(|()| (self.table)(out, profile)),
-        });
-        self.printed = true;
-        tolerate(printed, &mut self.failed).unwrap_or(ControlFlow::Break(()))
+            (false, Some(_)) => (self.table)(out, profile).and_then(|()| writeln!(out)),
+            (false, None) => (self.table)(out, profile),
+        }
     }
 
-    fn sum_with(&mut self, profile: Profile) -> Profile {
-        let Some(mut sum) = self.sum.take() else {
-            if self.plan.interval.is_none() {
-                return profile;
-            }
-            // Adding leaves out the calls in progress, which later intervals count.
-            self.sum = Some(Profile::new(profile.started_at, profile.context.clone()));
-            return self.sum_with(profile);
-        };
-        sum.add(&profile);
-        sum
+    /// Breaks if nothing more can be printed.
+    fn finish_printing(&mut self) -> ControlFlow<()> {
+        let printed = self.printing.take().and_then(|printing| printing.join().ok());
+        printed.map_or(ControlFlow::Continue(()), |printed| {
+            tolerate(printed, &mut self.failed).unwrap_or(ControlFlow::Break(()))
+        })
     }
 
-    /// Returns whether any output failed.
-    fn finish(mut self, last: Profile) -> bool {
-        let _ = self.deliver(&last);
-        let sum = self.sum_with(last);
-        for output in self.outputs {
-            tolerate(output.finish(&sum), &mut self.failed);
+    /// Returns whether any output failed. The files come first, because they cannot stall.
+    fn finish(mut self, last: &Profile, signals: Signals) -> bool {
+        self.keep(last);
+        for output in self.outputs.drain(..) {
+            tolerate(output.finish(self.sum.as_ref().unwrap_or(last)), &mut self.failed);
+        }
+        drop(signals);
+        if self.finish_printing().is_continue() {
+            let printed = console::print(|out| self.render(out, last));
+            tolerate(printed, &mut self.failed);
         }
         self.failed
     }
@@ -131,12 +139,19 @@ impl Observer for Session<'_> {
         }
     }
 
+    fn is_busy(&self) -> bool {
+        self.printing.as_ref().is_some_and(|printing| !printing.is_finished())
+    }
+
     fn interval_ended(&mut self, profile: Profile) -> ControlFlow<()> {
-        let flow = self.deliver(&profile);
-        if self.outputs.iter().any(Output::needs_sum) {
-            self.sum = Some(self.sum_with(profile));
-        }
-        flow
+        self.keep(&profile);
+        self.finish_printing()?;
+        let mut text = Vec::new();
+        let printing = self.render(&mut text, &profile).and_then(|()| {
+            thread::Builder::new().spawn(move || console::print(|out| out.write_all(&text)))
+        });
+        self.printing = tolerate(printing.context("cannot print an interval"), &mut self.failed);
+        ControlFlow::Continue(())
     }
 }
 

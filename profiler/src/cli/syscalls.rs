@@ -60,7 +60,7 @@ fn parse_syscall(text: &str) -> Result<String, String> {
     }
     let similar = syscalls::names()
         .filter(|name| !text.is_empty() && name.contains(text))
-        .min_by_key(|name| name.len());
+        .min_by_key(|name| name.trim_end_matches("64").len());
     Err(format!(
         "no syscall has that name{}",
         similar.map(|name| format!("; did you mean {name}?")).unwrap_or_default()

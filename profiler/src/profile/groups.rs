@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{OTHER, Operation, Row};
 
-/// Past this many rows, new groups are summed as [`GroupId::Other`].
+/// Past this many rows and groups together, new groups are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
 
 /// An id and a start time, which together outlast the reuse of the id.
@@ -34,7 +34,37 @@ pub struct Names {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     pub names: Names,
-    pub rows: BTreeMap<Operation, Row>,
+    pub rows: Rows,
+}
+
+/// In order. Most groups have few rows, and a tree's first node would hold room for eleven.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rows(Vec<(Operation, Row)>);
+
+impl Rows {
+    pub fn iter(&self) -> impl Iterator<Item = (&Operation, &Row)> {
+        self.0.iter().map(|(operation, row)| (operation, row))
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Row> {
+        self.0.iter().map(|(_, row)| row)
+    }
+
+    fn find(&self, operation: &Operation) -> Result<usize, usize> {
+        self.0.binary_search_by(|(known, _)| known.cmp(operation))
+    }
+
+    /// The row, which is made if need be.
+    pub fn entry(&mut self, operation: Operation) -> &mut Row {
+        let place = self.find(&operation).unwrap_or_else(|place| {
+            if self.0.len() == self.0.capacity() {
+                self.0.reserve_exact(1 + self.0.len() / 8);
+            }
+            self.0.insert(place, (operation, Row::default()));
+            place
+        });
+        &mut self.0[place].1
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -65,19 +95,18 @@ impl Groups {
         operation: Operation,
         change: impl FnOnce(&mut Row),
     ) {
-        let is_refused = self.row_count >= MAX_ROWS && !self.groups.contains_key(id);
+        let is_refused =
+            self.row_count + self.groups.len() >= MAX_ROWS && !self.groups.contains_key(id);
         let id = if is_refused { &GroupId::Other } else { id };
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group {
             names: match id {
                 GroupId::Other => Names { process: OTHER.to_owned(), thread: None },
                 _ => names.clone(),
             },
-            rows: BTreeMap::new(),
+            rows: Rows::default(),
         });
-        let row = group.rows.entry(operation).or_insert_with(|| {
-            self.row_count += 1;
-            Row::default()
-        });
+        self.row_count += usize::from(group.rows.find(&operation).is_err());
+        let row = group.rows.entry(operation);
         let operations =
             |row: &Row| if is_refused { row.latency.count() + row.unfinished.count } else { 0 };
         let before = operations(row);
@@ -119,10 +148,10 @@ mod tests {
     #[test]
     fn past_the_limit_new_processes_are_summed_and_counted_and_old_ones_go_on() {
         let mut groups = Groups::default();
-        for pid in (0..MAX_ROWS as u32 + 50).chain([7]) {
+        for pid in (0..MAX_ROWS as u32 / 2 + 50).chain([7]) {
             add_read(&mut groups, pid, |row| row.latency.add(&Histogram::of(&[100])));
         }
-        assert_eq!(groups.iter().count(), MAX_ROWS + 1);
+        assert_eq!(groups.iter().count(), MAX_ROWS / 2 + 1);
         assert_eq!((count(&groups, &GroupId::Other), groups.past_limit), (50, 50));
         assert_eq!(count(&groups, &process(7)), 2);
     }

@@ -72,7 +72,7 @@ pub enum Loss {
     MapFull,
     /// Operations of processes that came after [`MAX_ROWS`] was reached.
     RowLimit,
-    /// Failures to allocate a thread's state.
+    /// Failures to allocate or to reach a thread's state.
     ThreadState,
     /// Entries without their exit, and the reverse.
     Unpaired,

@@ -8,9 +8,12 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::{
-    sys::signal::{Signal, kill},
+    sys::{
+        resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit},
+        signal::{Signal, kill},
+    },
     unistd::{self, Pid},
 };
 use tokio::process::{Child, Command};
@@ -27,6 +30,8 @@ pub struct Launch {
     arguments: Vec<OsString>,
     user: Option<User>,
     stdout_to_stderr: bool,
+    /// The limits of open files, from before the profiler raises its own.
+    open_files: (u64, u64),
 }
 
 impl Launch {
@@ -43,7 +48,14 @@ impl Launch {
             }
             Err(_) => bail!("cannot run {}: command not found", name.display()),
         };
-        Ok(Self { path, name: name.clone(), arguments: arguments.to_vec(), user, stdout_to_stderr })
+        Ok(Self {
+            path,
+            name: name.clone(),
+            arguments: arguments.to_vec(),
+            user,
+            stdout_to_stderr,
+            open_files: getrlimit(RLIMIT_NOFILE)?,
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -56,6 +68,9 @@ impl Launch {
         if self.stdout_to_stderr {
             command.stdout(io::stderr());
         }
+        let (soft, hard) = self.open_files;
+        // SAFETY: the closure makes one syscall.
+        unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
         let user = self.user.as_ref().filter(|user| user.uid != unistd::geteuid());
         if let Some(user) = user {
             if let Some((name, home)) = &user.account {
@@ -71,10 +86,12 @@ impl Launch {
             unsafe { command.pre_exec(switch) };
         }
         let as_user = user.map(|user| format!(" as user {}", user.uid)).unwrap_or_default();
-        command
-            .spawn()
-            .map(Running)
-            .with_context(|| format!("cannot run {}{as_user}", self.path.display()))
+        let started = command.spawn().map(Running).map_err(|error| match error.kind() {
+            // The file itself was there a moment ago.
+            io::ErrorKind::NotFound => anyhow!("its interpreter is missing"),
+            _ => error.into(),
+        });
+        started.with_context(|| format!("cannot run {}{as_user}", self.path.display()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! Runs a capture from its start to its end, and yields [`Profile`]s.
 
 mod command;
+mod signals;
 
 use std::{
     future::pending,
@@ -10,13 +11,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context as _, Result};
-use tokio::{
-    signal::unix::{Signal, SignalKind, signal},
-    time::{Instant, sleep_until},
-};
+use anyhow::Result;
+use tokio::time::{Instant, sleep_until};
 
-pub use self::command::{Launch, Running};
+pub use self::{
+    command::{Launch, Running},
+    signals::Signals,
+};
 use crate::{
     capture::{self, Capture},
     machine,
@@ -42,6 +43,8 @@ pub trait Observer {
     /// Every probe is attached and counting.
     fn started(&mut self, context: &Context);
     fn progressed(&mut self, elapsed: Duration, operations: u64);
+    /// While it is, the current interval goes on.
+    fn is_busy(&self) -> bool;
     /// Takes each interval but the last, and may end the capture.
     fn interval_ended(&mut self, profile: Profile) -> ControlFlow<()>;
 }
@@ -55,10 +58,11 @@ pub struct Ending {
     pub terminated: Option<Running>,
 }
 
-pub async fn record(plan: &Plan, observer: &mut impl Observer) -> Result<Ending> {
-    // From here on a signal ends the capture, not the process.
-    let listen = |kind| signal(kind).context("cannot handle signals");
-    let signals = [listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?];
+pub async fn record(
+    plan: &Plan,
+    signals: &mut Signals,
+    observer: &mut impl Observer,
+) -> Result<Ending> {
     let context = Context {
         host: machine::host(),
         target: plan.capture.target.clone(),
@@ -91,7 +95,7 @@ struct Recorder<'a> {
     capture: Capture,
     profile: Profile,
     command: Option<Running>,
-    signals: [Signal; 2],
+    signals: &'a mut Signals,
     lifetime: Lifetime,
     start: Instant,
 }
@@ -103,11 +107,11 @@ impl Recorder<'_> {
         let mut interval_end = self.plan.interval.map(|interval| self.start + interval);
         let mut drained = self.start;
         loop {
-            let wake = [deadline, interval_end]
+            let next_interval = interval_end.filter(|_| !observer.is_busy());
+            let wake = [deadline, next_interval]
                 .into_iter()
                 .flatten()
                 .fold(Instant::now() + TICK, Instant::min);
-            let [interrupt, terminate] = &mut self.signals;
             let command = async {
                 match &mut self.command {
                     Some(command) => command.status().await,
@@ -117,8 +121,7 @@ impl Recorder<'_> {
             tokio::select! {
                 // Ctrl-C reaches the command too, and is not its own failure.
                 biased;
-                _ = interrupt.recv() => return Ok(None),
-                _ = terminate.recv() => return Ok(None),
+                () = self.signals.next() => return Ok(None),
                 status = command => return status.map(Some),
                 () = sleep_until(wake) => {}
             }
@@ -130,6 +133,7 @@ impl Recorder<'_> {
             }
             if let (Some(end), Some(interval)) = (&mut interval_end, self.plan.interval)
                 && now >= *end
+                && !observer.is_busy()
             {
                 self.capture.end_interval(&mut self.profile)?;
                 drained = now;
@@ -157,7 +161,8 @@ impl Recorder<'_> {
 
 /// A drain waits for the kernel, and must not make an edge late.
 fn is_soon(edge: Option<Instant>) -> bool {
-    edge.is_some_and(|edge| edge < Instant::now() + 2 * TICK)
+    let now = Instant::now();
+    edge.is_some_and(|edge| (now..now + 2 * TICK).contains(&edge))
 }
 
 /// Tells when the targets are gone.

@@ -15,7 +15,7 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
                 text::count(MAX_ROWS as u64)
             ),
             Loss::ThreadState => {
-                format!("calls may be missing: the kernel refused a thread's state {count} times")
+                format!("calls may be missing: a thread's state was out of reach {count} times")
             }
             Loss::Unpaired => {
                 format!("{count} calls are missing: only their entry or their exit was seen")

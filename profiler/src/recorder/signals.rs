@@ -1,0 +1,43 @@
+//! The signals that end a capture instead of the process.
+
+use std::{future::poll_fn, task::Poll};
+
+use anyhow::{Context, Result};
+use nix::sys::signal::{
+    self, SigHandler,
+    Signal::{SIGHUP, SIGINT, SIGTERM},
+};
+use tokio::signal::unix::{Signal, signal as listen};
+
+/// Once this is dropped they kill again, so that a write to a stalled reader can be cut short.
+pub struct Signals(Vec<(signal::Signal, Signal)>);
+
+impl Signals {
+    pub fn catch() -> Result<Self> {
+        // SAFETY: no handler is installed. This is how to learn whether `nohup` has ignored it.
+        let is_nohup =
+            matches!(unsafe { signal::signal(SIGHUP, SigHandler::SigIgn) }, Ok(SigHandler::SigIgn));
+        let wanted = [SIGINT, SIGTERM].into_iter().chain((!is_nohup).then_some(SIGHUP));
+        let caught = wanted.map(|number| Ok((number, listen((number as i32).into())?)));
+        caught.collect::<Result<_>>().map(Self).context("cannot handle signals")
+    }
+
+    pub async fn next(&mut self) {
+        poll_fn(|context| {
+            match self.0.iter_mut().any(|(_, signal)| signal.poll_recv(context).is_ready()) {
+                true => Poll::Ready(()),
+                false => Poll::Pending,
+            }
+        })
+        .await;
+    }
+}
+
+impl Drop for Signals {
+    fn drop(&mut self) {
+        for &(number, _) in &self.0 {
+            // SAFETY: no handler is installed.
+            let _ = unsafe { signal::signal(number, SigHandler::SigDfl) };
+        }
+    }
+}
