@@ -24,6 +24,22 @@ pub struct Config {
     pub whole_machine: u32,
     pub follow_children: u32,
     pub filter_calls: u32,
+    /// Whether to keep rows for syscalls, and for futex waits.
+    pub syscall_rows: u32,
+    pub futex_rows: u32,
+    /// Whether context switches are followed.
+    pub scheduler: u32,
+    /// Whether syscalls and faults settle the ledger too.
+    pub ledger: u32,
+    /// Whether faults and stalls are followed.
+    pub faults: u32,
+    pub stalls: u32,
+    /// Whether the kretprobe for the end of a compaction is attached.
+    pub sees_compaction_end: u32,
+    /// Values of the kernel's `enum compact_result`.
+    pub compact_skipped: u32,
+    pub compact_deferred: u32,
+    pub compact_success: u32,
     /// Whether a thread's own name matters, besides that of its process.
     pub thread_names: u32,
     /// The inode of the PID namespace whose numbers to report; zero for the initial one.

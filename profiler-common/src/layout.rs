@@ -20,7 +20,8 @@ macro_rules! fields {
                 match self { $(Self::$name => $path,)* }
             }
 
-            /// How many bytes the probes read. Zero where they only take the address.
+            /// How many bytes the probes read. Zero where they only take the address. Where it is one,
+            /// the member is a flag of any width.
             pub const fn size(self) -> u32 {
                 match self { $(Self::$name => $size,)* }
             }
@@ -41,6 +42,9 @@ fields! {
     TaskCgroups = "task_struct.cgroups": 8,
     TaskStorage = "task_struct.bpf_storage": 8,
     TaskSeccomp = "task_struct.seccomp.mode": 4,
+    TaskState = "task_struct.__state": 4,
+    TaskOnCpu = "task_struct.on_cpu": 1,
+    TaskCpu = "task_struct.thread_info.cpu": 4,
     PidLevel = "pid.level": 4,
     PidNumbers = "pid.numbers": 0,
     UpidNumber = "upid.nr": 4,
@@ -53,6 +57,12 @@ fields! {
     NodeId = "kernfs_node.id": 8,
     RegsResult = "pt_regs.ax": 8,
     RegsSyscall = "pt_regs.orig_ax": 8,
+    RegsDi = "pt_regs.di": 8,
+    RegsSi = "pt_regs.si": 8,
+    RegsR10 = "pt_regs.r10": 8,
+    RegsBx = "pt_regs.bx": 8,
+    RegsCx = "pt_regs.cx": 8,
+    IrqNextHandler = "irqaction.next": 8,
     ActionHandler = "k_sigaction.sa.sa_handler": 8,
     ActionFlags = "k_sigaction.sa.sa_flags": 8,
 }

@@ -6,7 +6,11 @@
 
 pub mod buckets;
 pub mod config;
+pub mod cpu;
+pub mod futex;
 pub mod layout;
+pub mod ledger;
+pub mod subject;
 pub mod syscall;
 pub mod table;
 pub mod thread;

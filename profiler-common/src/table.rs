@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::buckets;
+use crate::{buckets, ledger::Totals};
 
 /// What is being timed.
 #[repr(u8)]
@@ -14,10 +14,23 @@ use crate::buckets;
 pub enum Kind {
     /// The subject is a [`crate::syscall::Call`].
     Syscall,
+    /// The subject is a [`crate::futex::Futex`].
+    Futex,
+    /// For the subjects of the rest, see [`crate::subject`].
+    Fault,
+    Stall,
+    Softirq,
+    Hardirq,
 }
 
 impl Kind {
-    pub const ALL: &[Self] = &[Self::Syscall];
+    pub const ALL: &[Self] =
+        &[Self::Syscall, Self::Futex, Self::Fault, Self::Stall, Self::Softirq, Self::Hardirq];
+
+    /// Whether its cells belong to a CPU, and not to a thread.
+    pub const fn is_per_cpu(self) -> bool {
+        matches!(self, Self::Softirq | Self::Hardirq)
+    }
 }
 
 /// How an operation ended.
@@ -52,6 +65,11 @@ impl Tag {
     #[inline(always)]
     pub const fn with_octave(self, octave: usize) -> Self {
         Self(self.0 | octave as u32)
+    }
+
+    #[inline(always)]
+    pub const fn with_kind(self, kind: Kind) -> Self {
+        Self(self.0 & 0xff_ffff | (kind as u32) << 24)
     }
 
     /// An index into [`Kind::ALL`].
@@ -89,13 +107,40 @@ pub struct Cell {
     pub next: u32,
     pub total_ns: u64,
     pub max_ns: u64,
-    /// The index of its thread's [`Identity`] in the same half.
+    pub waits: Waits,
+    /// The index of its thread's [`Identity`] in the same half, or the number of its CPU.
     pub owner: u32,
-    pub padding: [u32; 7],
+    /// A running majority vote on which thread ended these waits.
+    pub waker: u32,
+    pub waker_votes: u32,
+    pub padding: u32,
     pub counts: [u32; buckets::PER_OCTAVE],
 }
 
 const _: () = assert!(size_of::<Cell>() == 128);
+
+/// The parts of an operation's time that its thread spent off the CPU.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Waits {
+    pub blocked_ns: u64,
+    pub runqueue_ns: u64,
+}
+
+/// Hash chains per owner.
+pub const CHAINS: usize = 64;
+
+/// How a thread or a CPU finds its cells.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Owner {
+    /// The epoch in which the rest is valid.
+    pub epoch: u64,
+    /// What goes into [`Cell::owner`].
+    pub index: u64,
+    /// The first of its cells for each hash value.
+    pub chains: [u32; CHAINS],
+}
 
 /// An index beyond any table.
 pub const NONE: u32 = u32::MAX;
@@ -111,6 +156,8 @@ pub struct Identity {
     pub thread_started_ns: u64,
     pub process_name: [u64; 2],
     pub thread_name: [u64; 2],
+    /// What its ledger has gained since that was last reported.
+    pub time: Totals,
 }
 
 /// One CPU's sums for the operations of one [`Kind`] that found the table full.
@@ -121,6 +168,7 @@ pub struct Overflow {
     pub max_ns: u64,
     pub errors: u64,
     pub restarts: u64,
+    pub waits: Waits,
     pub unfinished: u64,
     pub unfinished_ns: u64,
     pub counts: [u64; buckets::COUNT],
@@ -135,8 +183,10 @@ pub struct Control {
     pub end_ns: u64,
     /// Counts from 1. Its lowest bit picks the half.
     pub epoch: u64,
+    /// Whether a census is to hand over ledgers and open operations, or only to look for threads.
+    pub collecting: u64,
     /// Every event reads the line above, so the words that probes write are kept off it.
-    pub padding: [u64; 13],
+    pub padding: [u64; 12],
     /// Per half. These can pass the capacity.
     pub cells_used: [u64; 2],
     pub identities_used: [u64; 2],
@@ -153,8 +203,13 @@ pub enum Loss {
     ThreadState,
     /// An entry without its exit, or the reverse.
     Unpaired,
+    /// A thread ran again with no wake-up or switch seen, so some of its time is unaccounted.
+    Transition,
+    /// An exiting thread found no room for its ledger.
+    ThreadTime,
 }
 
 impl Loss {
-    pub const ALL: [Self; 3] = [Self::TableFull, Self::ThreadState, Self::Unpaired];
+    pub const ALL: [Self; 5] =
+        [Self::TableFull, Self::ThreadState, Self::Unpaired, Self::Transition, Self::ThreadTime];
 }

@@ -2,10 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::table::Identity;
-
-/// Hash chains per thread.
-pub const CHAINS: usize = 64;
+use crate::{
+    ledger::{Ledger, Totals},
+    table::{Identity, Kind, Owner, Waits},
+};
 
 /// Values of [`Thread::role`].
 pub mod role {
@@ -41,8 +41,6 @@ pub mod call_state {
 pub struct Thread {
     /// One word, so that a thread and the iterator can settle in one exchange who reports a call.
     pub call_state: u64,
-    /// The epoch in which `identity` and `chains` are valid.
-    pub epoch: u64,
     /// When the iterator first saw the thread.
     pub found_ns: u64,
     /// The open or interrupted [`crate::syscall::Call`].
@@ -50,9 +48,28 @@ pub struct Thread {
     /// The kernel's code for the interruption.
     pub interruption: u32,
     pub role: u32,
-    pub identity: u32,
-    /// The first of this thread's cells for each hash value.
-    pub chains: [u32; CHAINS],
+    /// The thread that last woke it during the open call, or zero.
+    pub waker: u32,
+    /// During the open call.
+    pub waits: Waits,
+    pub fault: Open,
+    pub ledger: Ledger,
+    pub owner: Owner,
+    pub reclaim: Open,
+    pub compaction: Open,
+    /// The last sign of life from the open compaction, whose end has no tracepoint.
+    pub compaction_seen_ns: u64,
+    /// How much of the ledger the reader has been given.
+    pub reported: Totals,
+}
+
+/// An operation that has begun.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Open {
+    /// Zero if there is none.
+    pub since_ns: u64,
+    pub subject: u64,
 }
 
 /// What the task iterator reports of a thread.
@@ -60,19 +77,20 @@ pub struct Thread {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Sighting {
     pub identity: Identity,
-    /// When its open call began, or it was found inside it; zero if there is none.
-    pub call_since_ns: u64,
-    pub call: u32,
+    /// By [`Kind`]. One that was found in progress counts from then.
+    pub open: [Open; Kind::Stall as usize + 1],
+    /// If the stall is a compaction that is taken to be over: when it ended.
+    pub stall_seen_ns: u64,
     /// Bits from [`sighted`].
-    pub flags: u32,
+    pub flags: u64,
 }
 
 /// Bits of [`Sighting::flags`].
 pub mod sighted {
     /// It is a member.
-    pub const MEMBER: u32 = 1;
+    pub const MEMBER: u64 = 1;
     /// It matches a name or a cgroup.
-    pub const MATCHES: u32 = 2;
+    pub const MATCHES: u64 = 2;
     /// This pass made it a member, so its own children may be still to find.
-    pub const ADOPTED: u32 = 4;
+    pub const ADOPTED: u64 = 4;
 }

@@ -76,3 +76,15 @@ fn a_name_matches_whole_and_ignores_what_follows_its_terminator() {
     assert!(NamePattern::new(b"fifteen-letters").is_some());
     assert!(NamePattern::new(b"sixteen--letters").is_none());
 }
+
+#[test]
+fn only_waiting_futex_operations_name_a_futex() {
+    use profiler_common::futex::Futex;
+    let awaited = |operation| Futex::awaited_by(Call::new(202, false), [0x1000, operation, 0]);
+    let waiting: Vec<_> = (0..128).filter(|&operation| awaited(operation).is_some()).collect();
+    assert_eq!(waiting, [0, 6, 9, 11, 13]);
+    let (private, shared) = (awaited(9 | 128 | 256).unwrap(), awaited(9).unwrap());
+    assert_eq!((private.address(), private.is_shared()), (0x1000, false));
+    assert_eq!((shared.address(), shared.is_shared()), (0x1000, true));
+    assert!(!Futex::concerns(Call::new(202, true)) && Futex::concerns(Call::new(240, true)));
+}

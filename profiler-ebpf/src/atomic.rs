@@ -28,9 +28,15 @@ pub fn swap(word: &mut u64, value: u64) -> u64 {
     unsafe { intrinsics::atomic_xchg::<u64, { SeqCst }>(word, value) }
 }
 
-/// Writes `value` only over `expected`.
+/// Reads a word and, if asked, clears it in the same step.
 #[inline(always)]
-pub fn replace(word: &mut u64, expected: u64, value: u64) {
+pub fn take_if(clear: bool, word: &mut u64) -> u64 {
+    if clear { swap(word, 0) } else { load(word) }
+}
+
+/// Writes `value` only over `expected`, and returns whether it did.
+#[inline(always)]
+pub fn replace(word: &mut u64, expected: u64, value: u64) -> bool {
     // SAFETY: a mutable reference is valid and aligned.
-    unsafe { intrinsics::atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, expected, value) };
+    unsafe { intrinsics::atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, expected, value).1 }
 }

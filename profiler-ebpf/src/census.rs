@@ -8,9 +8,11 @@ use aya_log_ebpf::debug;
 use profiler_common::thread::{Sighting, role, sighted};
 
 use crate::{
-    atomic, control,
+    atomic,
+    config::config,
+    control, faults,
     kernel::{Object, Task},
-    syscalls, targets, threads,
+    ledger, stalls, syscalls, targets, threads,
 };
 
 /// `struct bpf_iter__task`, whose layout is part of the kernel's interface to iterators.
@@ -66,11 +68,20 @@ fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
         return None;
     }
     if !task.is_exiting() {
-        sighting.flags |= u32::from(thread.role == role::MEMBER) * sighted::MEMBER;
-        sighting.flags |= u32::from(matches) * sighted::MATCHES;
+        sighting.flags |= u64::from(thread.role == role::MEMBER) * sighted::MEMBER;
+        sighting.flags |= u64::from(matches) * sighted::MATCHES;
     }
-    let has_ended = atomic::load(&control::get()?.end_ns) != u64::MAX;
-    syscalls::sight(task, thread, has_ended, sighting);
+    syscalls::find(task, thread);
+    let control = control::get()?;
+    if atomic::load(&control.collecting) != 0 {
+        let has_ended = atomic::load(&control.end_ns) != u64::MAX;
+        if config!(scheduler) != 0 {
+            ledger::sight(task, thread, &mut sighting.identity.time);
+        }
+        faults::sight(task, thread, has_ended, sighting);
+        stalls::sight(thread, has_ended, sighting);
+        syscalls::sight(task, thread, has_ended, sighting);
+    }
     task.identify(&mut sighting.identity);
     Some(())
 }

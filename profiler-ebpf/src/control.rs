@@ -42,6 +42,14 @@ pub fn is_open(control: &Control) -> bool {
     atomic::load(&control.start_ns) != u64::MAX && atomic::load(&control.end_ns) == u64::MAX
 }
 
+/// Counts a loss, unless it falls outside the capture.
+#[inline(always)]
+pub fn lose_if_open(loss: Loss) {
+    if get().is_some_and(|control| is_open(control)) {
+        lose(loss);
+    }
+}
+
 #[inline(never)]
 pub fn lose(loss: Loss) {
     let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
@@ -53,6 +61,8 @@ pub fn lose(loss: Loss) {
             Loss::TableFull => warn!((), "the table is full for thread {}", tid),
             Loss::ThreadState => warn!((), "thread {} could not reach a thread's state", tid),
             Loss::Unpaired => warn!((), "thread {} has an unpaired entry or exit", tid),
+            Loss::Transition => warn!((), "thread {} met a gap in a ledger", tid),
+            Loss::ThreadTime => warn!((), "the table is full for the ledger of thread {}", tid),
         }
     }
 }

@@ -17,6 +17,7 @@ use profiler_common::{
 use crate::config::config;
 
 const PF_EXITING: u32 = 0x4;
+const PF_IO_WORKER: u32 = 0x10;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const TS_COMPAT: u32 = 0x2;
 const MAX_PID_NS_LEVEL: usize = 32;
@@ -124,6 +125,29 @@ impl Task {
     #[inline(always)]
     pub fn is_kernel_thread(self) -> bool {
         self.0.read::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
+    }
+
+    /// Whether it will never run user code, or never again.
+    #[inline(always)]
+    pub fn stays_in_kernel(self) -> bool {
+        self.0.read::<u32>(Field::TaskFlags) & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING) != 0
+    }
+
+    /// Zero while it is running or runnable.
+    #[inline(always)]
+    pub fn state(self) -> u32 {
+        self.0.read(Field::TaskState)
+    }
+
+    #[inline(always)]
+    pub fn is_on_cpu(self) -> bool {
+        self.0.read::<u8>(Field::TaskOnCpu) != 0
+    }
+
+    /// Linux 5.15 keeps this elsewhere.
+    #[inline(always)]
+    pub fn cpu(self) -> Option<u32> {
+        (offset(Field::TaskCpu) != MISSING as usize).then(|| self.0.read(Field::TaskCpu))
     }
 
     /// Whether its current syscall came through a 32-bit entry, whatever the program's own width.

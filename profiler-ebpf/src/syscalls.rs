@@ -6,17 +6,21 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
     layout::Field,
+    ledger::Line,
     syscall::{self, Call},
-    table::{Control, Kind, Loss, Outcome, Tag},
-    thread::{Sighting, Thread, call_state::*, role},
+    table::{Control, Kind, Loss, Outcome, Tag, Waits},
+    thread::{Open, Sighting, Thread, call_state::*, role},
 };
 
 use crate::{
     atomic,
     config::config,
     control::{self, now_ns},
+    futex,
     kernel::{Object, Task},
-    table, targets, threads,
+    ledger,
+    table::{self, Sample},
+    targets, threads,
 };
 
 /// `SIG_DFL` is 0 and `SIG_IGN` is 1.
@@ -30,14 +34,21 @@ fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
         settle_last_call(thread);
     }
     let call = Call::new(context.arg(1), task.is_in_compat_call());
-    let is_traced =
-        targets::is_traced(task, thread) || (thread.role == role::LAUNCHED && call.is_exec());
-    if is_traced && is_selected(call) {
-        atomic::store(&mut thread.call, call.0);
-        atomic::store(&mut thread.call_state, now_ns());
-    } else {
-        thread.call_state = IGNORED;
+    let is_traced = targets::is_traced(task, thread);
+    let is_timed =
+        (is_traced || (thread.role == role::LAUNCHED && call.is_exec())) && is_selected(call);
+    if config!(scheduler) != 0 {
+        thread.waits = Waits { blocked_ns: 0, runqueue_ns: 0 };
+        thread.waker = 0;
     }
+    let now_ns = if is_timed { now_ns() } else { IGNORED };
+    if config!(ledger) != 0 {
+        // No fault lasts across a syscall's edge; one that failed has had no end.
+        thread.fault.since_ns = 0;
+        ledger::cross(thread, is_timed, Line::User, now_ns);
+    }
+    atomic::store(&mut thread.call, call.0);
+    atomic::store(&mut thread.call_state, now_ns);
     None
 }
 
@@ -45,29 +56,38 @@ fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
 fn syscall_left(context: BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
     let since_ns = atomic::load(&thread.call_state);
-    if since_ns == IGNORED {
+    if since_ns == IGNORED && config!(ledger) == 0 {
         thread.call_state = IDLE;
         return None;
     }
     let now_ns = now_ns();
+    if config!(ledger) != 0 {
+        thread.fault.since_ns = 0;
+        ledger::settle(thread, if since_ns == IDLE { Line::User } else { Line::Syscall }, now_ns);
+        if since_ns == IGNORED {
+            thread.call_state = IDLE;
+            return None;
+        }
+    }
     let control = control::get()?;
-    let number = Object::argument(&context, 0)?.read(Field::RegsSyscall);
+    let registers = Object::argument(&context, 0)?;
     let call = Call(thread.call);
     let errno = syscall::errno(context.arg(1), call.is_compat());
     // Every state that is not a time is also less than the start.
     let is_inside =
         since_ns >= atomic::load(&control.start_ns) && now_ns <= atomic::load(&control.end_ns);
-    if is_inside && call.has_number(number) && !syscall::is_interruption(errno) {
+    if is_inside
+        && call.has_number(registers.read(Field::RegsSyscall))
+        && !syscall::is_interruption(errno)
+    {
         thread.call_state = IDLE;
-        table::record(
-            control,
-            thread,
-            tag(Outcome::Finished, errno),
-            call.0.into(),
-            now_ns - since_ns,
-        );
+        let sample = sample(thread, tag(Outcome::Finished, errno), call, now_ns - since_ns);
+        if config!(syscall_rows) != 0 {
+            table::record(control, &mut thread.owner, sample);
+        }
+        futex::record(control, thread, registers, sample);
     } else {
-        leave_irregularly(control, thread, number, context.arg(1), now_ns);
+        leave_irregularly(control, thread, registers, context.arg(1), now_ns);
     }
     None
 }
@@ -76,6 +96,11 @@ fn syscall_left(context: BtfTracePointContext) -> Option<()> {
 #[btf_tracepoint(function = "signal_deliver")]
 fn signal_taken(context: BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
+    if config!(ledger) != 0 && thread.fault.since_ns != 0 {
+        // The signal is the end of a fault that failed.
+        ledger::settle(thread, Line::Fault, now_ns());
+        thread.fault.since_ns = 0;
+    }
     let action = Object::argument(&context, 2)?;
     if thread.call_state == INTERRUPTED
         && action.read::<u64>(Field::ActionHandler) >= FIRST_HANDLER_ADDRESS
@@ -101,8 +126,11 @@ fn call_died(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();
     let thread = threads::get(task)?;
     if thread.call_state >= FOUND_INSIDE {
-        let number = task.registers()?.read(Field::RegsSyscall);
-        leave_irregularly(control::get()?, thread, number, 0, now_ns());
+        let now_ns = now_ns();
+        if config!(ledger) != 0 {
+            ledger::settle(thread, Line::Syscall, now_ns);
+        }
+        leave_irregularly(control::get()?, thread, task.registers()?, 0, now_ns);
     }
     None
 }
@@ -110,6 +138,12 @@ fn call_died(_: BtfTracePointContext) -> Option<()> {
 #[inline(always)]
 const fn tag(outcome: Outcome, errno: u32) -> Tag {
     Tag::new(Kind::Syscall, outcome, errno)
+}
+
+#[inline(always)]
+fn sample(thread: &Thread, tag: Tag, call: Call, elapsed_ns: u64) -> Sample {
+    let sample = Sample::new(tag, call.0.into(), elapsed_ns);
+    if config!(scheduler) != 0 { Sample { waits: thread.waits, ..sample } } else { sample }
 }
 
 #[inline(always)]
@@ -122,8 +156,10 @@ fn is_selected(call: Call) -> bool {
 /// Adds an untimed fact about the thread's last call.
 #[inline(always)]
 fn note(thread: &mut Thread, tag: Tag) {
-    if let Some(control) = control::get().filter(|control| control::is_open(control)) {
-        table::record_rare(control, thread, tag, thread.call.into(), 0);
+    if config!(syscall_rows) != 0
+        && let Some(control) = control::get().filter(|control| control::is_open(control))
+    {
+        table::record_rare(control, &mut thread.owner, &Sample::new(tag, thread.call.into(), 0));
     }
 }
 
@@ -132,10 +168,8 @@ fn settle_last_call(thread: &mut Thread) {
     if thread.call_state == INTERRUPTED {
         // No handler ran, so the kernel has restarted it.
         note(thread, tag(Outcome::Restarted, 0));
-    } else if thread.call_state > FOUND_INSIDE
-        && control::get().is_some_and(|control| control::is_open(control))
-    {
-        control::lose(Loss::Unpaired);
+    } else if thread.call_state > FOUND_INSIDE {
+        control::lose_if_open(Loss::Unpaired);
     }
 }
 
@@ -144,10 +178,11 @@ fn settle_last_call(thread: &mut Thread) {
 fn leave_irregularly(
     control: &Control,
     thread: &mut Thread,
-    number: u64,
+    registers: Object,
     result: u64,
     now_ns: u64,
 ) {
+    let number = registers.read(Field::RegsSyscall);
     // Once the capture has ended, the census may claim the same call.
     let state = atomic::swap(&mut thread.call_state, IDLE);
     let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
@@ -192,7 +227,14 @@ fn leave_irregularly(
         (Outcome::Finished, now_ns - since_ns)
     };
     if is_selected(call) {
-        table::record_rare(control, thread, tag(outcome, errno), call.0.into(), elapsed_ns);
+        let mut sample = sample(thread, tag(outcome, errno), call, elapsed_ns);
+        if state < FOUND_INSIDE {
+            sample.waits = Waits { blocked_ns: 0, runqueue_ns: 0 };
+        }
+        if config!(syscall_rows) != 0 {
+            table::record_rare(control, &mut thread.owner, &sample);
+        }
+        futex::record(control, thread, registers, sample);
     }
 }
 
@@ -208,14 +250,19 @@ fn call_in_registers(task: Task) -> Option<Call> {
         .then(|| Call::new(number, task.is_in_compat_call()))
 }
 
-/// Reports another thread's open call. With `claim`, the thread itself will not report it too.
+/// Notes whether a thread that no probe has met is in a call.
 #[inline(always)]
-pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
+pub fn find(task: Task, thread: &mut Thread) {
     if atomic::load(&thread.call_state) == UNSEEN {
         thread.found_ns = now_ns();
         let state = if call_in_registers(task).is_some() { FOUND_INSIDE } else { FOUND_OUTSIDE };
         atomic::replace(&mut thread.call_state, UNSEEN, state);
     }
+}
+
+/// Reports another thread's open call. With `claim`, the thread itself will not report it too.
+#[inline(always)]
+pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
     let state = atomic::load(&thread.call_state);
     let (call, since_ns) = match state {
         ..FOUND_INSIDE => return,
@@ -236,7 +283,12 @@ pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighti
         atomic::load(&thread.call_state)
     };
     if state_after == state && is_selected(call) {
-        sighting.call = call.0;
-        sighting.call_since_ns = since_ns;
+        if config!(syscall_rows) != 0 {
+            sighting.open[Kind::Syscall as usize] = Open { since_ns, subject: call.0.into() };
+        }
+        if let Some(futex) = task.registers().and_then(|registers| futex::awaited(call, registers))
+        {
+            sighting.open[Kind::Futex as usize] = Open { since_ns, subject: futex.0 };
+        }
     }
 }

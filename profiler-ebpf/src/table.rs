@@ -6,8 +6,10 @@ use aya_ebpf::{
 };
 use profiler_common::{
     buckets::{self, PER_OCTAVE},
-    table::{Cell, Control, Identity, Kind, Loss, NONE, Outcome, Overflow, Tag},
-    thread::{CHAINS, Thread},
+    table::{
+        CHAINS, Cell, Control, Identity, Kind, Loss, NONE, Outcome, Overflow, Owner, Tag, Waits,
+    },
+    thread::Thread,
 };
 
 use crate::{
@@ -31,91 +33,160 @@ static BARRIER: ArrayOfMaps<Array<u32, 1>, 1> = ArrayOfMaps::new();
 /// A search gives up after this many cells and takes a new one; the reader adds duplicates up.
 const MAX_CHAIN: usize = 12;
 
-/// Adds one operation of the current thread.
+/// One operation.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub tag: Tag,
+    /// The thread that ended its wait, or zero.
+    pub waker: u32,
+    pub subject: u64,
+    pub elapsed_ns: u64,
+    pub waits: Waits,
+}
+
+impl Sample {
+    #[inline(always)]
+    pub const fn new(tag: Tag, subject: u64, elapsed_ns: u64) -> Self {
+        Self { tag, waker: 0, subject, elapsed_ns, waits: Waits { blocked_ns: 0, runqueue_ns: 0 } }
+    }
+}
+
+/// Adds an operation of the current thread, or of the current CPU if it is of such a kind.
 #[inline(always)]
-pub fn record(control: &Control, thread: &mut Thread, tag: Tag, subject: u64, elapsed_ns: u64) {
-    let bucket = buckets::index(elapsed_ns);
-    let tag = tag.with_octave(bucket / PER_OCTAVE);
+pub fn record(control: &Control, owner: &mut Owner, sample: Sample) {
+    let bucket = buckets::index(sample.elapsed_ns);
+    let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
     let epoch = atomic::load(&control.epoch);
-    if thread.epoch == epoch {
-        let mut index = *chain(thread, tag, subject);
+    if owner.epoch == epoch {
+        let mut index = *chain(owner, tag, sample.subject);
         for _ in 0..MAX_CHAIN {
             let Some(cell) = entry(&CELLS, index) else { break };
-            if cell.tag == tag && cell.subject == subject {
-                let count = &mut cell.counts[bucket % PER_OCTAVE];
-                if *count == u32::MAX {
+            if cell.tag == tag && cell.subject == sample.subject {
+                if cell.counts[bucket % PER_OCTAVE] == u32::MAX {
                     break;
                 }
-                *count += 1;
-                cell.total_ns += elapsed_ns;
-                if elapsed_ns > cell.max_ns {
-                    cell.max_ns = elapsed_ns;
-                }
-                return;
+                return add(cell, bucket, &sample);
             }
             index = cell.next;
         }
     }
-    record_first(epoch, thread, tag, subject, elapsed_ns);
+    record_first(epoch, owner, &Sample { tag, ..sample });
 }
 
 /// [`record`], out of line, for what is rare.
 #[inline(never)]
-pub fn record_rare(
-    control: &Control,
-    thread: &mut Thread,
-    tag: Tag,
-    subject: u64,
-    elapsed_ns: u64,
-) {
-    record(control, thread, tag, subject, elapsed_ns);
+pub fn record_rare(control: &Control, owner: &mut Owner, sample: &Sample) {
+    record(control, owner, *sample);
+}
+
+/// Adds an operation that ends now, as far as it lies inside the capture.
+#[inline(always)]
+pub fn record_span(owner: &mut Owner, kind: Kind, subject: u64, since_ns: u64, now_ns: u64) {
+    let Some(control) = control::get() else { return };
+    let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
+    if now_ns >= start_ns && since_ns <= end_ns {
+        let is_inside = since_ns >= start_ns && now_ns <= end_ns;
+        let tag =
+            Tag::new(kind, if is_inside { Outcome::Finished } else { Outcome::Unfinished }, 0);
+        let elapsed_ns = now_ns.min(end_ns).saturating_sub(since_ns.max(start_ns));
+        record(control, owner, Sample::new(tag, subject, elapsed_ns));
+    }
 }
 
 #[inline(always)]
-fn chain(thread: &mut Thread, tag: Tag, subject: u64) -> &mut u32 {
+fn add(cell: &mut Cell, bucket: usize, sample: &Sample) {
+    cell.counts[bucket % PER_OCTAVE] += 1;
+    cell.total_ns += sample.elapsed_ns;
+    if sample.elapsed_ns > cell.max_ns {
+        cell.max_ns = sample.elapsed_ns;
+    }
+    cell.waits.blocked_ns += sample.waits.blocked_ns;
+    cell.waits.runqueue_ns += sample.waits.runqueue_ns;
+    if sample.waker != 0 {
+        if cell.waker_votes == 0 {
+            cell.waker = sample.waker;
+        }
+        cell.waker_votes =
+            cell.waker_votes.wrapping_add_signed(if cell.waker == sample.waker { 1 } else { -1 });
+    }
+}
+
+#[inline(always)]
+fn chain(owner: &mut Owner, tag: Tag, subject: u64) -> &mut u32 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     let hash = (subject ^ u64::from(tag.0) << 32).wrapping_mul(GOLDEN_RATIO);
-    &mut thread.chains[(hash >> (64 - CHAINS.ilog2())) as usize]
+    &mut owner.chains[(hash >> (64 - CHAINS.ilog2())) as usize]
 }
 
 #[inline(never)]
-fn record_first(epoch: u64, thread: &mut Thread, tag: Tag, subject: u64, elapsed_ns: u64) {
-    let bucket = buckets::index(elapsed_ns);
-    match new_cell(epoch, thread, tag, subject) {
-        Some(cell) => {
-            cell.total_ns = elapsed_ns;
-            cell.max_ns = elapsed_ns;
-            cell.counts[bucket % PER_OCTAVE] = 1;
-        }
-        None => overflow(epoch, tag, bucket, elapsed_ns),
+fn record_first(epoch: u64, owner: &mut Owner, sample: &Sample) {
+    let bucket = buckets::index(sample.elapsed_ns);
+    match new_cell(epoch, owner, sample.tag, sample.subject) {
+        Some(cell) => add(cell, bucket, sample),
+        None => overflow(epoch, bucket, sample),
     }
 }
 
 #[inline(always)]
-fn new_cell(epoch: u64, thread: &mut Thread, tag: Tag, subject: u64) -> Option<&'static mut Cell> {
-    let control = control::get()?;
-    let half = (epoch & 1) as u32;
-    if thread.epoch != epoch {
-        let capacity = config!(identity_capacity);
-        let index = take(&mut control.identities_used[half as usize], capacity)?;
-        Task::current().identify(entry(&IDENTITIES, half * capacity + index)?);
-        thread.identity = index;
-        for first in &mut thread.chains {
-            atomic::store(first, NONE);
+fn new_cell(epoch: u64, owner: &mut Owner, tag: Tag, subject: u64) -> Option<&'static mut Cell> {
+    if owner.epoch != epoch {
+        if tag.kind_index() >= Kind::Softirq as usize {
+            enrol(owner, epoch, crate::interrupts::current_cpu());
+        } else if !check_in(epoch, owner) {
+            return None;
         }
-        thread.epoch = epoch;
     }
-    let capacity = config!(cell_capacity);
-    let index = half * capacity + take(&mut control.cells_used[half as usize], capacity)?;
+    let (half, capacity) = ((epoch & 1) as u32, config!(cell_capacity));
+    let index = half * capacity + take(&mut control::get()?.cells_used[half as usize], capacity)?;
     let cell = entry(&CELLS, index)?;
+    // SAFETY: a cell is plain words.
+    for word in unsafe { &mut *(&raw mut *cell).cast::<[u64; size_of::<Cell>() / 8]>() } {
+        atomic::store(word, 0);
+    }
     cell.tag = tag;
     cell.subject = subject;
-    cell.owner = thread.identity;
-    cell.next = core::mem::replace(chain(thread, tag, subject), index);
-    for count in &mut cell.counts {
-        atomic::store(count, 0);
-    }
+    cell.owner = owner.index as u32;
+    cell.next = core::mem::replace(chain(owner, tag, subject), index);
     Some(cell)
+}
+
+#[inline(never)]
+fn enrol(owner: &mut Owner, epoch: u64, index: u32) {
+    for first in &mut owner.chains {
+        atomic::store(first, NONE);
+    }
+    owner.index = index.into();
+    owner.epoch = epoch;
+}
+
+#[inline(always)]
+fn identity_at(epoch: u64, index: u32) -> Option<&'static mut Identity> {
+    entry(&IDENTITIES, (epoch & 1) as u32 * config!(identity_capacity) + index)
+}
+
+/// Writes down who the current thread is. Returns false if there is no room.
+#[inline(never)]
+fn check_in(epoch: u64, owner: &mut Owner) -> bool {
+    let Some(control) = control::get() else { return false };
+    let used = &mut control.identities_used[(epoch & 1) as usize];
+    let Some(index) = take(used, config!(identity_capacity)) else { return false };
+    let Some(identity) = identity_at(epoch, index) else { return false };
+    Task::current().identify(identity);
+    for total in &mut identity.time {
+        atomic::store(total, 0);
+    }
+    enrol(owner, epoch, index);
+    true
+}
+
+/// The current thread's entry in the half that is being filled.
+#[inline(always)]
+pub fn identity(control: &Control, thread: &mut Thread) -> Option<&'static mut Identity> {
+    let epoch = atomic::load(&control.epoch);
+    if thread.owner.epoch != epoch && !check_in(epoch, &mut thread.owner) {
+        return None;
+    }
+    identity_at(epoch, thread.owner.index as u32)
 }
 
 #[inline(always)]
@@ -126,7 +197,8 @@ fn take(used: &mut u64, capacity: u32) -> Option<u32> {
 
 /// The sums are per CPU, and still atomic: a probe can be preempted on some kernels.
 #[inline(never)]
-fn overflow(epoch: u64, tag: Tag, bucket: usize, elapsed_ns: u64) {
+fn overflow(epoch: u64, bucket: usize, sample: &Sample) {
+    let Sample { tag, elapsed_ns, waits, .. } = *sample;
     control::lose(Loss::TableFull);
     let Some(sums) = OVERFLOW.get_ptr_mut(2 * tag.kind_index() as u32 + (epoch & 1) as u32) else {
         return;
@@ -146,6 +218,8 @@ fn overflow(epoch: u64, tag: Tag, bucket: usize, elapsed_ns: u64) {
     {
         atomic::add(count, 1);
         atomic::add(&mut sums.total_ns, elapsed_ns);
+        atomic::add(&mut sums.waits.blocked_ns, waits.blocked_ns);
+        atomic::add(&mut sums.waits.runqueue_ns, waits.runqueue_ns);
         sums.max_ns = sums.max_ns.max(elapsed_ns);
     }
 }

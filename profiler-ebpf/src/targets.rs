@@ -17,7 +17,7 @@ use crate::{
     atomic,
     config::config,
     kernel::{Object, Task},
-    threads,
+    ledger, threads,
 };
 
 /// How far below a target cgroup a task is still found.
@@ -105,6 +105,7 @@ fn task_forked(context: BtfTracePointContext) -> Option<()> {
     thread.role = role;
     // The child leaves the fork without having entered it.
     thread.call_state = call_state::IGNORED;
+    ledger::begin(thread);
     debug!(&context, "following new thread {}", child.global_tid());
     None
 }
@@ -119,7 +120,7 @@ fn task_renamed(context: BtfTracePointContext) -> Option<()> {
     }
     if config!(thread_names) != 0 || task.global_tid() == task.global_pid() {
         // It will check in again, under its new name.
-        atomic::store(&mut thread.epoch, 0);
+        atomic::store(&mut thread.owner.epoch, 0);
     }
     None
 }

@@ -76,7 +76,7 @@ pub struct Types<'a> {
     strings: &'a [u8],
     /// Where each type starts. Ids count from 1.
     starts: Vec<u32>,
-    /// The ids of the structs, and of the typedefs that describe tracepoints.
+    /// The ids of the structs and enums, and of the typedefs that describe tracepoints.
     named: HashMap<&'a [u8], u32>,
 }
 
@@ -98,7 +98,7 @@ impl<'a> Types<'a> {
             let ty = Type::parse(&this.types[start..])?;
             this.starts.push(start as u32);
             let name = this.string(ty.name)?;
-            if ty.kind == kind::STRUCT
+            if matches!(ty.kind, kind::STRUCT | kind::ENUM)
                 || (ty.kind == kind::TYPEDEF && name.starts_with(b"btf_trace_"))
             {
                 this.named.entry(name).or_insert(this.starts.len() as u32);
@@ -139,6 +139,15 @@ impl<'a> Types<'a> {
         };
         // The first parameter is the tracepoint's own data, which a probe does not get.
         Some((1..prototype.length).map(|index| pointee(index).unwrap_or_default()).collect())
+    }
+
+    /// The value of one name in an enum.
+    pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
+        let values = self.named_type(enumeration).filter(|ty| ty.kind == kind::ENUM)?.list;
+        let is_named = |value: &&[u8]| {
+            word(value, 0).and_then(|offset| self.string(offset)) == Some(name.as_bytes())
+        };
+        word(values.chunks_exact(2 * WORD).find(is_named)?, 1)
     }
 
     fn named_type(&self, name: &str) -> Option<Type<'a>> {

@@ -29,6 +29,6 @@ impl Grouping {
     }
 }
 
-fn name(words: [u64; 2]) -> String {
+pub(super) fn name(words: [u64; 2]) -> String {
     name_from_bytes(bytemuck::bytes_of(&words).split(|&byte| byte == 0).next().unwrap_or_default())
 }

@@ -1,50 +1,60 @@
 //! Drives the probes. This is the only code that knows aya.
 
 mod btf;
+mod calibration;
+mod collector;
+pub mod faults;
+pub mod futex;
 mod grouping;
+pub mod interrupts;
 mod kernel;
+mod label;
 mod obstacle;
 mod probes;
+pub mod scheduler;
+mod setup;
 mod shared;
+pub mod stalls;
 pub mod syscalls;
 mod table;
 mod targets;
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
-use bytemuck::Zeroable;
 use nix::{
     sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit},
     time::ClockId,
 };
 use profiler_common::{
-    config::Config,
+    buckets,
     table::Kind,
     thread::{Sighting, role, sighted},
 };
 
-pub use self::{grouping::Grouping, obstacle::Obstacle};
+pub use self::{collector::Collector, grouping::Grouping, obstacle::Obstacle};
 use self::{
-    kernel::{Clock, Hook, read_clock_ns},
+    kernel::{Clock, read_clock_ns},
+    label::{Label, Labels},
     probes::Probes,
+    setup::Attached,
     table::{Half, Table},
     targets::{Process, Roles},
 };
-use crate::profile::{Loss, Operation, Partial, Profile, Row, Target};
+use crate::profile::{Loss, Partial, Prices, Profile, Row, Target};
 
-/// A set of probes that answers one question.
-pub struct Collector {
-    pub name: &'static str,
-    hooks: &'static [Hook],
-}
-
-pub const COLLECTORS: &[&Collector] = &[&syscalls::COLLECTOR];
-
-/// Names what a cell times. Without a subject, it names the row for overflow.
-fn operation(kind: Kind, subject: Option<u64>) -> Operation {
-    match kind {
-        Kind::Syscall => syscalls::operation(subject),
-    }
-}
+pub const COLLECTORS: &[&Collector] = &[
+    &interrupts::SOFTIRQS,
+    &interrupts::HARDIRQS,
+    &scheduler::COLLECTOR,
+    &scheduler::LEDGER,
+    &syscalls::COLLECTOR,
+    &futex::COLLECTOR,
+    &faults::COLLECTOR,
+    &faults::KINDS,
+    &stalls::COLLECTOR,
+    &stalls::SPAN,
+];
 
 #[derive(Default)]
 pub struct Options {
@@ -78,8 +88,10 @@ pub struct Capture {
     roots: Vec<Process>,
     grouping: Grouping,
     clock: Clock,
-    /// What the probes add to one timed call.
-    price_ns: u64,
+    labels: Labels,
+    pub prices: Prices,
+    /// The wanted collectors that could not be attached, by name.
+    pub missing: BTreeMap<&'static str, Obstacle>,
     start_ns: u64,
     /// The readings that the last profile went up to.
     reported: Readings,
@@ -104,19 +116,17 @@ impl Capture {
             .iter()
             .map(|&pid| Process::open(pid))
             .collect::<Result<Vec<_>>>()?;
-        let config = configure(options)?;
-        let hooks = targets::HOOKS
-            .iter()
-            .chain(options.collectors.iter().flat_map(|collector| collector.hooks));
-        obstacle::check_privileges().context("cannot load probes")?;
-        let mut probes = Probes::load(config, hooks.collect()).context("cannot load probes")?;
-        let table = Table::new(&mut probes, &config).context("cannot map the probes' table")?;
+        let config = setup::configure(options)?;
+        let (entry_ns, median_ns) = calibration::null_call_ns();
+        let Attached { mut probes, table, missing } =
+            setup::attach(config, &options.collectors).context("cannot load probes")?;
+        let kinds = faults::KINDS.name;
+        let has_fault_kinds = options.collectors.iter().any(|wanted| wanted.name == kinds)
+            && !missing.contains_key(kinds);
 
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
-        let bare_ns = syscalls::null_call_ns();
-        probes.attach().context("cannot load probes")?;
         roles.assign(&myself, role::MEMBER)?;
-        let price_ns = syscalls::null_call_ns().saturating_sub(bare_ns);
+        let probes_ns = calibration::null_call_ns().0.saturating_sub(entry_ns);
         for root in &roots {
             roles.assign(root, role::MEMBER)?;
         }
@@ -131,7 +141,9 @@ impl Capture {
             roots,
             grouping: options.grouping,
             clock: Clock::new(),
-            price_ns,
+            labels: Labels::new(has_fault_kinds),
+            prices: Prices { entry_ns, entry_spread_ns: median_ns - entry_ns, probes_ns },
+            missing,
             start_ns: 0,
             reported: Readings::default(),
             operations: 0,
@@ -145,9 +157,19 @@ impl Capture {
         self.table.open(self.start_ns);
     }
 
-    /// Passes on the probes' messages.
-    pub fn flush_log(&mut self) {
+    /// Passes on the probes' messages, and covers any CPU that has come online. Call it often.
+    pub fn tend(&mut self, profile: &mut Profile) {
         self.logger.flush();
+        // A CPU that has gone again already is tried next time.
+        profile.lose(Loss::LateCpus, self.probes.cover_cpus().unwrap_or(1));
+    }
+
+    /// A census that takes over the threads' ledgers.
+    fn collect(&mut self) -> Result<Vec<Sighting>> {
+        self.table.set_collecting(true);
+        let sightings = self.probes.census();
+        self.table.set_collecting(false);
+        sightings
     }
 
     /// Whether to call [`Self::drain`] soon.
@@ -163,10 +185,10 @@ impl Capture {
     fn drain_half(&mut self, half: Half, profile: &mut Profile) -> Result<()> {
         let operations = self
             .table
-            .drain(half, self.grouping, profile)
+            .drain(half, self.grouping, &mut self.labels, profile)
             .context("cannot read the probes' table")?;
         self.operations += operations;
-        profile.overhead_ns += operations * self.price_ns;
+        profile.overhead_ns += operations * self.prices.probes_ns;
         Ok(())
     }
 
@@ -174,7 +196,7 @@ impl Capture {
     pub fn end_interval(&mut self, profile: &mut Profile) -> Result<()> {
         let (end_ns, half) = (self.clock.now_ns(), self.table.turn());
         // At once, because draining takes long enough for many an open call to end.
-        let sightings = self.probes.census();
+        let sightings = self.collect();
         self.drain_half(half, profile)?;
         let sightings = sightings?;
         self.complete(profile, end_ns, &sightings, |row| &mut row.in_progress);
@@ -186,10 +208,10 @@ impl Capture {
         let end_ns = self.clock.now_ns();
         self.table.close(end_ns)?;
         // An open call is reported by the census or, if it ends first, through the table.
-        let sightings = self.probes.census()?;
+        let sightings = self.collect()?;
         self.drain(profile)?;
         self.complete(profile, end_ns, &sightings, |row| &mut row.unfinished);
-        self.flush_log();
+        self.logger.flush();
         Ok(())
     }
 
@@ -200,13 +222,35 @@ impl Capture {
         sightings: &[Sighting],
         part: fn(&mut Row) -> &mut Partial,
     ) {
-        for sighting in
-            sightings.iter().filter(|sighting| (1..=end_ns).contains(&sighting.call_since_ns))
-        {
+        for sighting in sightings {
             let (id, names) = self.grouping.of(&sighting.identity);
-            let time_ns = end_ns - sighting.call_since_ns.max(self.start_ns);
-            let operation = syscalls::operation(Some(sighting.call.into()));
-            profile.groups.update(&id, &names, operation, |row| part(row).add(1, time_ns));
+            profile.groups.add_time(&id, &names, &sighting.identity.time);
+            for (open, &kind) in sighting
+                .open
+                .iter()
+                .zip(Kind::ALL)
+                .filter(|(open, _)| (1..=end_ns).contains(&open.since_ns))
+            {
+                let label = self.labels.of(kind, open.subject);
+                let since_ns = open.since_ns.max(self.start_ns);
+                match sighting.stall_seen_ns {
+                    // A compaction from before the capture has nothing inside it.
+                    1.. if kind == Kind::Stall && open.since_ns < self.start_ns => {}
+                    seen_ns @ 1.. if kind == Kind::Stall => {
+                        let ns = seen_ns.min(end_ns).saturating_sub(since_ns);
+                        profile.groups.update(&id, &names, label.operation, |row| {
+                            row.latency.add_buckets(buckets::index(ns), [1], ns, ns);
+                            label
+                                .part
+                                .into_iter()
+                                .for_each(|name| row.parts.entry(name).or_default().add(1, ns));
+                        });
+                    }
+                    _ => profile.groups.update(&id, &names, label.operation, |row| {
+                        part(row).add(1, end_ns - since_ns)
+                    }),
+                }
+            }
         }
         let now = Readings {
             time_ns: end_ns,
@@ -229,15 +273,4 @@ impl Capture {
     pub fn survivors(&mut self) -> Result<Survivors> {
         Ok(Survivors::among(&self.probes.census()?))
     }
-}
-
-fn configure(options: &Options) -> Result<Config> {
-    let mut config = Config::zeroed();
-    targets::configure(&options.target, &mut config)?;
-    syscalls::configure(&options.syscalls, &mut config);
-    config.thread_names = (options.grouping == Grouping::Thread).into();
-    let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
-    config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));
-    config.identity_capacity = config.cell_capacity.div_ceil(4);
-    Ok(config)
 }

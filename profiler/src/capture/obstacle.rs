@@ -54,6 +54,11 @@ impl Obstacle {
             Some(nix::Error::ENOMEM | nix::Error::E2BIG) => {
                 Self::new(reason, "raise the cgroup's memory limit, or lower --map-entries")
             }
+            Some(nix::Error::EACCES)
+                if action.contains("perf event") && action.starts_with("attach") =>
+            {
+                Self::new(reason, "run as root, or lower kernel.perf_event_paranoid to 2")
+            }
             Some(nix::Error::EMFILE) => {
                 Self::new(reason, "raise the limit of open files (ulimit -n)")
             }

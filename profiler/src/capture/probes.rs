@@ -1,8 +1,9 @@
 //! Loads the probes and attaches them. Nothing is pinned: all of it ends with this process.
 
 use std::{
+    collections::BTreeMap,
     fs,
-    io::Read,
+    io::{self, BufReader, Read},
     os::fd::{AsFd, AsRawFd},
 };
 
@@ -10,14 +11,18 @@ use anyhow::{Context, Result};
 use aya::{
     Btf, Ebpf, EbpfLoader, Endianness,
     maps::{Map, MapData},
-    programs::{BtfTracePoint, Iter},
+    programs::{
+        BtfTracePoint, Iter, KProbe, PerfEvent, ProgramError, RawTracePoint,
+        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy},
+    },
 };
 use bytemuck::Pod;
 use profiler_common::{config::Config, thread::Sighting};
 
 use super::{
     Obstacle,
-    kernel::{self, Hook},
+    collector::{Hook, Point},
+    kernel,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("PROBES"));
@@ -31,17 +36,29 @@ pub struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises the same: no padding, and any bytes are a value.
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
+/// The program that an [`Obstacle`] concerns, as an error's context.
+#[derive(Debug)]
+pub struct Culprit(pub &'static str);
+
+impl std::fmt::Display for Culprit {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "probe {}", self.0)
+    }
+}
+
 pub struct Probes {
     ebpf: Ebpf,
     hooks: Vec<&'static Hook>,
+    /// The perf events of each CPU. They end when it goes offline.
+    events: BTreeMap<u32, Vec<PerfEventLink>>,
 }
 
 impl Probes {
-    pub fn load(mut config: Config, hooks: Vec<&'static Hook>) -> Result<Self> {
-        let btf = kernel::read_btf()?;
-        kernel::describe(&btf, hooks.iter().copied(), &mut config)?;
+    pub(super) fn load(config: Config, hooks: Vec<&'static Hook>, btf: &[u8]) -> Result<Self> {
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose { aya_log::Level::Debug as u8 } else { 0 };
+        let possible_cpus =
+            aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;
         let mut ebpf = EbpfLoader::new()
             .btf(None)
             .allow_unsupported_maps()
@@ -50,32 +67,88 @@ impl Probes {
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 18 } else { 1 })
             .map_max_entries("CELLS", 2 * config.cell_capacity)
             .map_max_entries("IDENTITIES", 2 * config.identity_capacity)
+            .map_max_entries("CPUS", possible_cpus as u32)
             .load(OBJECT)
             .map_err(|error| Obstacle::refusal("create the maps", &error))?;
 
-        let btf = Btf::parse(&btf, Endianness::default())
+        let btf = Btf::parse(btf, Endianness::default())
             .map_err(|error| Obstacle::refusal("read BTF", &error))?;
-        for hook in &hooks {
-            let loaded =
-                program::<BtfTracePoint>(&mut ebpf, hook.program)?.load(hook.tracepoint, &btf);
-            loaded.map_err(|error| {
-                Obstacle::refusal(&format!("load the {} probe", hook.tracepoint), &error)
-            })?;
-        }
         let loaded = program::<Iter>(&mut ebpf, CENSUS)?.load("task", &btf);
         loaded.map_err(|error| Obstacle::refusal("load the task iterator", &error))?;
-        Ok(Self { ebpf, hooks })
+        for hook in &hooks {
+            let loaded = match hook.point {
+                Point::Typed(name, _) => {
+                    program::<BtfTracePoint>(&mut ebpf, hook.program)?.load(name, &btf)
+                }
+                Point::Raw(_) => program::<RawTracePoint>(&mut ebpf, hook.program)?.load(),
+                Point::Software(_) => program::<PerfEvent>(&mut ebpf, hook.program)?.load(),
+                Point::Function(_) => program::<KProbe>(&mut ebpf, hook.program)?.load(),
+            };
+            if !matches!(loaded, Err(ProgramError::AlreadyLoaded)) {
+                loaded.map_err(|error| refusal("load", hook, &error))?;
+            }
+        }
+        Ok(Self { ebpf, hooks, events: BTreeMap::new() })
     }
 
     /// Attaches the hooks in the order in which they were given.
     pub fn attach(&mut self) -> Result<()> {
         for hook in &self.hooks {
-            let attached = program::<BtfTracePoint>(&mut self.ebpf, hook.program)?.attach();
-            attached.map_err(|error| {
-                Obstacle::refusal(&format!("attach to {}", hook.tracepoint), &error)
-            })?;
+            let attached = match hook.point {
+                Point::Typed(..) => {
+                    program::<BtfTracePoint>(&mut self.ebpf, hook.program)?.attach().map(drop)
+                }
+                Point::Raw(name) => {
+                    program::<RawTracePoint>(&mut self.ebpf, hook.program)?.attach(name).map(drop)
+                }
+                Point::Software(_) => Ok(()),
+                Point::Function(names) => {
+                    match attach_kprobe(program(&mut self.ebpf, hook.program)?, names) {
+                        Ok(false) if !hook.is_optional => {
+                            let reason =
+                                format!("this kernel has no function {}", hook.point.name());
+                            return Err(Obstacle::unknown_kernel(reason))
+                                .context(Culprit(hook.program));
+                        }
+                        attached => attached.map(drop),
+                    }
+                }
+            };
+            attached.map_err(|error| refusal("attach", hook, &error))?;
         }
-        Ok(())
+        self.cover_cpus().map(drop)
+    }
+
+    /// Opens the perf events on each online CPU that lacks them, and returns how many CPUs did.
+    pub fn cover_cpus(&mut self) -> Result<u64> {
+        if !self.hooks.iter().any(|hook| matches!(hook.point, Point::Software(_))) {
+            return Ok(0);
+        }
+        let online =
+            aya::util::online_cpus().map_err(|(_, error)| error).context("cannot list the CPUs")?;
+        self.events.retain(|cpu, _| online.contains(cpu));
+        let uncovered: Vec<_> =
+            online.into_iter().filter(|cpu| !self.events.contains_key(cpu)).collect();
+        for &cpu in &uncovered {
+            let mut links = Vec::new();
+            for hook in &self.hooks {
+                let Point::Software(event) = hook.point else { continue };
+                let program = program::<PerfEvent>(&mut self.ebpf, hook.program)?;
+                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
+                let link = program.attach(
+                    PerfEventConfig::Software(event),
+                    scope,
+                    SamplePolicy::Period(1),
+                    false,
+                );
+                links.push(
+                    link.and_then(|link| program.take_link(link))
+                        .map_err(|error| refusal("attach", hook, &error))?,
+                );
+            }
+            self.events.insert(cpu, links);
+        }
+        Ok(uncovered.len() as u64)
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
@@ -129,9 +202,41 @@ impl Probes {
     }
 }
 
+fn refusal(verb: &str, hook: &Hook, error: &ProgramError) -> anyhow::Error {
+    let obstacle = Obstacle::refusal(&format!("{verb} the {} probe", hook.point.name()), error);
+    anyhow::Error::new(obstacle).context(Culprit(hook.program))
+}
+
+/// Returns whether the kernel has any of these functions.
+fn attach_kprobe(program: &mut KProbe, names: &[&str]) -> Result<bool, ProgramError> {
+    let mut attach = |name: &str| match program.attach(name, 0) {
+        Err(ProgramError::SyscallError(error))
+            if error.io_error.kind() == io::ErrorKind::NotFound =>
+        {
+            Ok(false)
+        }
+        attached => attached.map(|_| true),
+    };
+    for name in names {
+        if attach(name)? {
+            return Ok(true);
+        }
+    }
+    let mut found = false;
+    for name in names {
+        for clone in fs::File::open("/proc/kallsyms")
+            .iter()
+            .flat_map(|file| kernel::clones_of(name, BufReader::new(file)))
+        {
+            found |= attach(&clone)?;
+        }
+    }
+    Ok(found)
+}
+
 fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
 where
-    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = aya::programs::ProgramError>,
+    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
 {
     Ok(ebpf
         .program_mut(name)

@@ -1,30 +1,29 @@
 //! The syscall collector: its hooks, its filter, and the names of what it times.
 
-use std::{borrow::Cow, hint::black_box, time::Instant};
+use std::borrow::Cow;
 
 use profiler_common::{config::Config, syscall::Call};
 use syscalls::{x86, x86_64};
 
-use super::{Collector, kernel::Hook};
-use crate::profile::{Abi, OTHER, Operation, Section};
+use super::{
+    Label,
+    collector::{Collector, Hook, Point::Typed},
+};
+use crate::profile::{Abi, Section, collector};
+
+pub(super) const HOOKS: &[Hook] = &[
+    Hook::new("call_died", Typed("sched_process_exit", &["task_struct"])),
+    Hook::new("signal_taken", Typed("signal_deliver", &["", "kernel_siginfo", "k_sigaction"])),
+    Hook::new("syscall_left", Typed("sys_exit", &["pt_regs", ""])),
+    Hook::new("syscall_entered", Typed("sys_enter", &["pt_regs", ""])),
+];
 
 pub const COLLECTOR: Collector = Collector {
-    name: "syscalls",
-    // Exits first: an entry whose exit went unseen would look like a call that never ended.
-    hooks: &[
-        Hook {
-            program: "call_died",
-            tracepoint: "sched_process_exit",
-            arguments: &["task_struct"],
-        },
-        Hook {
-            program: "signal_taken",
-            tracepoint: "signal_deliver",
-            arguments: &["", "kernel_siginfo", "k_sigaction"],
-        },
-        Hook { program: "syscall_left", tracepoint: "sys_exit", arguments: &["pt_regs", ""] },
-        Hook { program: "syscall_entered", tracepoint: "sys_enter", arguments: &["pt_regs", ""] },
-    ],
+    name: collector::SYSCALLS,
+    is_refinement: false,
+    hooks: &[HOOKS],
+    fields: &[],
+    enable: |config| config.syscall_rows = 1,
 };
 
 fn all_calls() -> impl Iterator<Item = Call> {
@@ -48,29 +47,20 @@ pub fn names() -> impl Iterator<Item = Cow<'static, str>> {
     all_calls().map(name)
 }
 
-pub fn operation(subject: Option<u64>) -> Operation {
-    let call = subject.map(|subject| Call(subject as u32));
-    let abi = if call.is_some_and(Call::is_compat) { Abi::Compat } else { Abi::Native };
-    Operation { section: Section::Syscalls(abi), name: call.map_or(OTHER.into(), name) }
+pub(super) fn label(subject: u64) -> Label {
+    let call = Call(subject as u32);
+    Label::new(
+        Section::Syscalls(if call.is_compat() { Abi::Compat } else { Abi::Native }),
+        name(call),
+    )
 }
 
 /// Times only the named calls, in both ABIs; or all, if there are no names.
-pub fn configure(selected: &[String], config: &mut Config) {
+pub(super) fn configure(selected: &[String], config: &mut Config) {
     config.filter_calls = (!selected.is_empty()).into();
     for (call, is_selected) in all_calls().zip(&mut config.selected_calls) {
         *is_selected = selected.iter().any(|selected| *selected == name(call)).into();
     }
-}
-
-/// What the cheapest syscall costs this thread now: the best of a few batches.
-pub fn null_call_ns() -> u64 {
-    const BATCH: u32 = 50;
-    let batch = |_| {
-        let start = Instant::now();
-        (0..BATCH).for_each(|_| _ = black_box(nix::unistd::getppid()));
-        (start.elapsed() / BATCH).as_nanos() as u64
-    };
-    (0..20).map(batch).min().unwrap_or(0)
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The reader's side of the table that [`profiler_common::table`] describes.
 
-use std::{mem::offset_of, sync::atomic::Ordering::SeqCst};
+use std::{borrow::Cow, collections::HashMap, fs, mem::offset_of, sync::atomic::Ordering::SeqCst};
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, ArrayOfMaps, MapData, PerCpuArray, PerCpuValues};
@@ -12,11 +12,12 @@ use profiler_common::{
 };
 
 use super::{
-    Grouping, operation,
+    Grouping,
+    label::{Label, Labels},
     probes::{Plain, Probes},
     shared::{self, Words},
 };
-use crate::profile::{GroupId, Loss, Names, Profile, Row};
+use crate::profile::{GroupId, Loss, Names, Profile, Row, name_from_bytes};
 
 /// The half that the probes have just left, which must be drained before the next turn.
 #[must_use]
@@ -61,6 +62,10 @@ impl Table {
         self.wait_for_running_probes()
     }
 
+    pub fn set_collecting(&self, is_collecting: bool) {
+        self.control.at(offset_of!(Control, collecting), 0).store(is_collecting.into(), SeqCst);
+    }
+
     fn wait_for_running_probes(&mut self) -> Result<()> {
         self.barrier.set(0, &self.barrier_value, 0).context("cannot wait for the probes")
     }
@@ -83,6 +88,7 @@ impl Table {
         &mut self,
         Half(half): Half,
         grouping: Grouping,
+        labels: &mut Labels,
         profile: &mut Profile,
     ) -> Result<u64> {
         self.wait_for_running_probes()?;
@@ -95,24 +101,37 @@ impl Table {
                 (table::Loss::TableFull, _) => {}
                 (table::Loss::ThreadState, count) => profile.lose(Loss::ThreadState, count),
                 (table::Loss::Unpaired, count) => profile.lose(Loss::Unpaired, count),
+                (table::Loss::Transition, count) => profile.lose(Loss::Transitions, count),
+                (table::Loss::ThreadTime, count) => profile.lose(Loss::ThreadTime, count),
             }
         }
 
-        let (mut owners, mut operations) = (Vec::new(), 0);
+        let (mut owners, mut operations, mut thread_names) = (Vec::new(), 0, HashMap::new());
         let (first, count) =
             (half * self.identity_capacity, identities_used.min(self.identity_capacity));
         shared::visit(&self.identities, first, count, |identity: &Identity| {
-            owners.push(grouping.of(identity))
+            let (id, names) = grouping.of(identity);
+            profile.groups.add_time(&id, &names, &identity.time);
+            thread_names.insert(identity.tid, super::grouping::name(identity.thread_name));
+            owners.push((id, names));
         })?;
         let (first, count) = (half * self.cell_capacity, cells_used.min(self.cell_capacity));
         shared::visit(&self.cells, first, count, |cell: &Cell| {
-            if let (Some((id, names)), Some(&kind)) =
-                (owners.get(cell.owner as usize), Kind::ALL.get(cell.tag.kind_index()))
-            {
-                let operation = operation(kind, Some(cell.subject));
-                profile
-                    .groups
-                    .update(id, names, operation, |row| operations += add_cell(row, cell));
+            let Some(&kind) = Kind::ALL.get(cell.tag.kind_index()) else { return };
+            let Label { operation, part } = labels.of(kind, cell.subject);
+            let add = |row: &mut Row| {
+                operations += add_cell(row, cell, part);
+                if cell.waker_votes != 0 {
+                    let name = thread_names
+                        .entry(cell.waker)
+                        .or_insert_with(|| name_of_thread(cell.waker));
+                    row.add_waker(cell.waker, name, cell.waker_votes.into());
+                }
+            };
+            if kind.is_per_cpu() {
+                add(profile.cpus.entry(cell.owner).or_default().rows.entry(operation));
+            } else if let Some((id, names)) = owners.get(cell.owner as usize) {
+                profile.groups.update(id, names, operation, add);
             }
         })?;
         // Threads check in again after a rename, so the last name is the newest.
@@ -135,30 +154,47 @@ impl Table {
                 PerCpuValues::try_from(vec![Plain(Overflow::zeroed()); cpus.len()])?,
                 0,
             )?;
-            let mut sum = Row::default();
-            for Plain(cpu) in cpus.iter() {
+            for (number, Plain(cpu)) in cpus.iter().enumerate() {
+                let mut sum = Row { restarts: cpu.restarts, ..Row::default() };
                 sum.latency.add_buckets(0, cpu.counts, cpu.total_ns, cpu.max_ns);
                 sum.add_errors(0, cpu.errors);
-                sum.restarts += cpu.restarts;
                 sum.unfinished.add(cpu.unfinished, cpu.unfinished_ns);
-            }
-            if sum.has_ended_operations() {
+                (sum.blocked_ns, sum.runqueue_ns) = (cpu.waits.blocked_ns, cpu.waits.runqueue_ns);
+                if !sum.has_ended_operations() {
+                    continue;
+                }
                 operations += sum.latency.count();
                 profile.lose(Loss::MapFull, (sum.latency.count() + sum.unfinished.count).max(1));
-                profile.groups.update(
-                    &GroupId::Other,
-                    &Names::default(),
-                    operation(kind, None),
-                    |row| row.add(&sum),
-                );
+                let operation = Label::overflow(kind).operation;
+                match kind.is_per_cpu() {
+                    true => profile
+                        .cpus
+                        .entry(number as u32)
+                        .or_default()
+                        .rows
+                        .entry(operation)
+                        .add(&sum),
+                    false => profile.groups.update(
+                        &GroupId::Other,
+                        &Names::default(),
+                        operation,
+                        |row| row.add(&sum),
+                    ),
+                }
             }
         }
         Ok(operations)
     }
 }
 
+/// Empty if it has gone.
+fn name_of_thread(tid: u32) -> String {
+    let name = fs::read(format!("/proc/{tid}/comm")).unwrap_or_default();
+    name_from_bytes(name.strip_suffix(b"\n").unwrap_or_default())
+}
+
 /// Returns how many finished operations the cell held.
-fn add_cell(row: &mut Row, cell: &Cell) -> u64 {
+fn add_cell(row: &mut Row, cell: &Cell, part: Option<Cow<'static, str>>) -> u64 {
     let counts = cell.counts.map(u64::from);
     let count = counts.iter().sum();
     if cell.tag.errno() != 0 {
@@ -172,6 +208,11 @@ fn add_cell(row: &mut Row, cell: &Cell) -> u64 {
                 cell.total_ns,
                 cell.max_ns,
             );
+            row.blocked_ns += cell.waits.blocked_ns;
+            row.runqueue_ns += cell.waits.runqueue_ns;
+            if let Some(part) = part {
+                row.parts.entry(part).or_default().add(count, cell.total_ns);
+            }
             return count;
         }
         Outcome::Unfinished => row.unfinished.add(count, cell.total_ns),

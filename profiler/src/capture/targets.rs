@@ -24,18 +24,14 @@ use rustix::{
 };
 
 use super::{
-    kernel::Hook,
+    collector::{Hook, Point::Typed},
     probes::{Plain, Probes},
 };
 use crate::profile::Target;
 
-pub const HOOKS: &[Hook] = &[
-    Hook {
-        program: "task_forked",
-        tracepoint: "sched_process_fork",
-        arguments: &["task_struct", "task_struct"],
-    },
-    Hook { program: "task_renamed", tracepoint: "task_rename", arguments: &["task_struct"] },
+pub(super) const HOOKS: &[Hook] = &[
+    Hook::new("task_forked", Typed("sched_process_fork", &["task_struct", "task_struct"])),
+    Hook::new("task_renamed", Typed("task_rename", &["task_struct"])),
 ];
 
 /// The kernel gives the initial PID namespace this inode on every machine.

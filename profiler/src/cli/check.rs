@@ -21,29 +21,34 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let check = Check::new(
-        machine::host(),
-        COLLECTORS.iter().map(|&collector| (collector.name, attempt(collector))).collect(),
-    );
+    let obstacles = attempt();
+    let availability = |collector: &&Collector| match obstacles(collector.name) {
+        Some(Obstacle { reason, cure }) => {
+            (collector.name, Availability::Unavailable { reason, cure })
+        }
+        None => (collector.name, Availability::Available),
+    };
+    let check = Check::new(machine::host(), COLLECTORS.iter().map(availability).collect());
     let _ = console::print(|out| match arguments.json {
         true => json::write_document(out, &check),
         false => render::check::write(out, &check),
     })?;
-    let has_all = check.collectors.values().all(|found| matches!(found, Availability::Available));
-    Ok(if has_all { 0 } else { FAILED })
+    let is_complete = COLLECTORS
+        .iter()
+        .all(|collector| collector.is_refinement || obstacles(collector.name).is_none());
+    Ok(if is_complete { 0 } else { FAILED })
 }
 
 /// Only the kernel knows what it allows, so this really attaches, with itself as the target.
-fn attempt(collector: &'static Collector) -> Availability {
+/// Returns what stands in each collector's way, by its name.
+fn attempt() -> impl Fn(&str) -> Option<Obstacle> {
     let target = Target { pids: vec![std::process::id()], ..Target::default() };
-    let Err(error) = Capture::attach(&capture::Options {
-        collectors: vec![collector],
-        target,
-        ..<_>::default()
-    }) else {
-        return Availability::Available;
-    };
-    let unexplained = || Obstacle::new(format!("{error:#}"), "run with -v for details");
-    let Obstacle { reason, cure } = error.downcast_ref().cloned().unwrap_or_else(unexplained);
-    Availability::Unavailable { reason, cure }
+    let options = capture::Options { collectors: COLLECTORS.to_vec(), target, ..<_>::default() };
+    let missing = Capture::attach(&options).map(|capture| capture.missing).map_err(|error| {
+        error
+            .downcast_ref()
+            .cloned()
+            .unwrap_or_else(|| Obstacle::new(format!("{error:#}"), "run with -v for details"))
+    });
+    move |name| missing.as_ref().map_or_else(Some, |missing| missing.get(name)).cloned()
 }

@@ -46,7 +46,7 @@ pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: u
         PROGRESS.set_message(format!(
             "{}{planned} s, {}",
             elapsed.as_secs(),
-            text::counted(operations, "call", "calls")
+            text::counted(operations, "event", "events")
         ));
     }
 }

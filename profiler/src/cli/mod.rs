@@ -2,10 +2,15 @@
 
 mod check;
 mod console;
+mod faults;
 mod files;
+mod futex;
 mod options;
 mod session;
+mod softirqs;
 mod syscalls;
+mod time;
+mod view;
 
 use std::process::ExitCode;
 
@@ -27,7 +32,11 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
-    Syscalls(Box<syscalls::Arguments>),
+    Time(time::Arguments),
+    Syscalls(syscalls::Arguments),
+    Softirqs(softirqs::Arguments),
+    Faults(faults::Arguments),
+    Futex(futex::Arguments),
     Check(check::Arguments),
 }
 
@@ -38,7 +47,11 @@ pub fn run() -> ExitCode {
     };
     console::install_logger(arguments.verbose);
     let result = match arguments.command {
-        Command::Syscalls(arguments) => syscalls::run(*arguments),
+        Command::Time(arguments) => time::run(&arguments),
+        Command::Syscalls(arguments) => syscalls::run(arguments),
+        Command::Softirqs(arguments) => softirqs::run(&arguments),
+        Command::Faults(arguments) => faults::run(&arguments),
+        Command::Futex(arguments) => futex::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
     };
     let status = result.unwrap_or_else(|error| match error.downcast_ref() {

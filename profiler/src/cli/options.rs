@@ -53,7 +53,7 @@ pub struct Options {
     /// Print a result for each interval of this length
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
     interval: Option<Duration>,
-    /// The size of the kernel's table; an entry takes 284 bytes [default: 65536, more above 32 CPUs]
+    /// The size of the kernel's table; an entry takes 320 bytes [default: 65536, more above 32 CPUs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
     map_entries: Option<u32>,
 
@@ -66,6 +66,13 @@ pub struct Options {
 }
 
 impl Options {
+    pub fn has_target(&self) -> bool {
+        !(self.pids.is_empty()
+            && self.names.is_empty()
+            && self.cgroups.is_empty()
+            && self.command.is_empty())
+    }
+
     /// Completes a command's own choice of what to capture.
     pub fn plan(&self, capture: capture::Options) -> Result<Plan> {
         if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {

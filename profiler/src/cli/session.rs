@@ -125,11 +125,11 @@ impl Observer for Session<'_> {
             (None, Some(_)) => String::new(),
             (None, None) => "; Ctrl-C ends it".to_owned(),
         };
-        console::say(&format!(
-            "Tracing {} of {}{until}",
-            context.collectors.join(", "),
-            describe(&context.target)
-        ));
+        // A table ends with these.
+        if self.json {
+            losses::missing(context).for_each(|sentence| log::warn!("missing {sentence}"));
+        }
+        console::say(&format!("Tracing {}{until}", describe(&context.target)));
     }
 
     fn progressed(&mut self, elapsed: Duration, operations: u64) {

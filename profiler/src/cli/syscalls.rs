@@ -3,10 +3,10 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session};
+use super::{options::Options, session, view};
 use crate::{
-    capture::{self, Grouping, syscalls},
-    render::{self, syscalls::View},
+    capture::{self, scheduler, syscalls},
+    render::{self, table::View},
 };
 
 const EXAMPLES: &str = "\
@@ -20,9 +20,8 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// What to sum by
-    #[arg(long, value_enum, default_value_t)]
-    by: Grouping,
+    #[command(flatten)]
+    view: view::Options,
     /// Time only these syscalls
     #[arg(short = 'e', long = "syscall", value_name = "NAME", value_delimiter = ',', value_parser = parse_syscall)]
     syscalls: Vec<String>,
@@ -32,22 +31,19 @@ pub struct Arguments {
     /// Draw each syscall's latency histogram
     #[arg(long)]
     histograms: bool,
-    /// Show this many processes, and this many syscalls of each; 0 shows all
-    #[arg(long, value_name = "N", default_value_t = 12)]
-    top: usize,
+    /// Split each syscall's time into on a CPU, blocked and waiting for a CPU
+    #[arg(long)]
+    split: bool,
     #[command(flatten)]
     options: Options,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { by, syscalls, errors, histograms, top, options } = arguments;
-    let view = View { top: if top == 0 { usize::MAX } else { top }, errors, histograms };
-    let capture = capture::Options {
-        collectors: vec![&syscalls::COLLECTOR],
-        grouping: by,
-        syscalls,
-        ..<_>::default()
-    };
+    let Arguments { view, syscalls, errors, histograms, split, options } = arguments;
+    let collectors =
+        [&syscalls::COLLECTOR].into_iter().chain(split.then_some(&scheduler::COLLECTOR)).collect();
+    let capture = capture::Options { collectors, grouping: view.by, syscalls, ..<_>::default() };
+    let view = View { errors, ..view.view(histograms) };
     session::run(&options, capture, &|mut out, profile| {
         render::syscalls::write(&mut out, profile, view)
     })

@@ -1,15 +1,24 @@
 //! Facts about the machine and its users.
 
+pub mod counters;
 pub mod user;
 
-use std::{collections::BTreeMap, fs, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{BufRead, BufReader},
+    path::Path,
+};
 
 use nix::{
     sys::utsname::uname,
     unistd::{SysconfVar, sysconf},
 };
 
-use crate::profile::Host;
+use crate::profile::{
+    Host,
+    setting::{PTI, VULNERABILITY},
+};
 
 /// The name of each setting, and the file that holds it.
 const SETTINGS: &[(&str, &str)] = &[
@@ -31,7 +40,27 @@ pub fn settings(root: &Path) -> BTreeMap<String, String> {
     let read = |&(name, file): &(&str, &str)| {
         Some((name.to_owned(), fs::read_to_string(root.join(file)).ok()?.trim().to_owned()))
     };
-    SETTINGS.iter().filter_map(read).collect()
+    SETTINGS.iter().filter_map(read).chain(mitigations(root)).collect()
+}
+
+/// Each vulnerability's state, and page-table isolation, which can be on where none calls for it.
+fn mitigations(root: &Path) -> impl Iterator<Item = (String, String)> {
+    let files = fs::read_dir(root.join("sys/devices/system/cpu/vulnerabilities"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let vulnerabilities = files.filter_map(|file| {
+        let state = fs::read_to_string(file.path()).ok()?;
+        Some((format!("{VULNERABILITY}{}", file.file_name().display()), state.trim().to_owned()))
+    });
+    // The file is long on a large machine, and the first CPU's flags are enough.
+    let mut lines = fs::File::open(root.join("proc/cpuinfo"))
+        .into_iter()
+        .flat_map(|file| BufReader::new(file).lines());
+    let flags = lines.find_map(|line| line.ok().filter(|line| line.starts_with("flags")));
+    let isolation =
+        flags.map(|flags| if flags.split(' ').any(|flag| flag == "pti") { "on" } else { "off" });
+    vulnerabilities.chain(isolation.map(|state| (PTI.to_owned(), state.to_owned())))
 }
 
 #[cfg(test)]

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{OTHER, Operation, Row};
+use profiler_common::ledger::Totals;
+
+use super::{OTHER, Operation, Row, Section};
 
 /// Past this many rows and groups together, new groups are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
@@ -35,6 +37,8 @@ pub struct Names {
 pub struct Group {
     pub names: Names,
     pub rows: Rows,
+    /// The ledgers of its threads, summed.
+    pub time: Totals,
 }
 
 /// In order. Most groups have few rows, and a tree's first node would hold room for eleven.
@@ -87,31 +91,53 @@ impl Groups {
         }
     }
 
-    /// Changes a row, which is made if need be.
-    pub fn update(
-        &mut self,
-        id: &GroupId,
-        names: &Names,
-        operation: Operation,
-        change: impl FnOnce(&mut Row),
-    ) {
-        let is_refused =
-            self.row_count + self.groups.len() >= MAX_ROWS && !self.groups.contains_key(id);
+    fn is_full(&self) -> bool {
+        self.row_count + self.groups.len() >= MAX_ROWS
+    }
+
+    /// The group, which is made if need be; and whether the limit has put another in its place.
+    fn group(&mut self, id: &GroupId, names: &Names) -> (&mut Group, bool) {
+        let is_refused = self.is_full() && !self.groups.contains_key(id);
         let id = if is_refused { &GroupId::Other } else { id };
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group {
             names: match id {
                 GroupId::Other => Names { process: OTHER.to_owned(), thread: None },
                 _ => names.clone(),
             },
-            rows: Rows::default(),
+            ..Group::default()
         });
-        self.row_count += usize::from(group.rows.find(&operation).is_err());
+        (group, is_refused)
+    }
+
+    /// Changes a row, which is made if need be.
+    pub fn update(
+        &mut self,
+        id: &GroupId,
+        names: &Names,
+        mut operation: Operation,
+        change: impl FnOnce(&mut Row),
+    ) {
+        let is_full = self.is_full();
+        let (group, mut is_refused) = self.group(id, names);
+        // Only futexes can give one group rows without end.
+        if is_full && operation.section == Section::Futexes && group.rows.find(&operation).is_err()
+        {
+            (operation.name, is_refused) = (OTHER.into(), true);
+        }
+        let is_new = group.rows.find(&operation).is_err();
         let row = group.rows.entry(operation);
         let operations =
             |row: &Row| if is_refused { row.latency.count() + row.unfinished.count } else { 0 };
         let before = operations(row);
         change(row);
         self.past_limit += operations(row) - before;
+        self.row_count += usize::from(is_new);
+    }
+
+    pub fn add_time(&mut self, id: &GroupId, names: &Names, time: &Totals) {
+        if time.iter().any(|&gain| gain != 0) {
+            self.group(id, names).0.time.iter_mut().zip(time).for_each(|(sum, gain)| *sum += gain);
+        }
     }
 
     /// Adds groups from a later time.
@@ -121,6 +147,7 @@ impl Groups {
             {
                 self.update(id, &group.names, operation.clone(), |sum| sum.add(row));
             }
+            self.add_time(id, &group.names, &group.time);
             self.rename(id, &group.names);
         }
         self.past_limit += later.past_limit;

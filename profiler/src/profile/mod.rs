@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 use serde::Serialize;
 
 pub use self::{
-    groups::{Group, GroupId, Groups, MAX_ROWS, Names, TaskId},
+    groups::{Group, GroupId, Groups, MAX_ROWS, Names, Rows, TaskId},
     histogram::Histogram,
     row::{Abi, OTHER, Operation, Partial, Row, Section},
 };
@@ -21,6 +21,9 @@ pub struct Profile {
     pub duration_ns: u64,
     pub context: Context,
     pub groups: Groups,
+    pub cpus: BTreeMap<u32, Cpu>,
+    /// The work of the kernel's memory threads: counters by name, for each.
+    pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
     pub lost: BTreeMap<Loss, u64>,
     /// An estimate: the profiler's own CPU time, and that of the probes in the traced threads.
     pub overhead_ns: u64,
@@ -32,8 +35,54 @@ pub struct Context {
     pub host: Host,
     pub target: Target,
     pub settings: BTreeMap<String, String>,
-    /// The names of the collectors that ran.
-    pub collectors: Vec<String>,
+    /// Those that were asked for, each with the reason if it could not run.
+    pub collectors: BTreeMap<String, Option<String>>,
+    pub prices: Prices,
+}
+
+impl Context {
+    pub fn has(&self, collector: &str) -> bool {
+        self.collectors.get(collector).is_some_and(Option::is_none)
+    }
+}
+
+/// The names of the settings that views look for.
+pub mod setting {
+    pub const PTI: &str = "cpu.pti";
+    /// A prefix.
+    pub const VULNERABILITY: &str = "vulnerability.";
+}
+
+/// The names of the collectors.
+pub mod collector {
+    pub const SYSCALLS: &str = "syscalls";
+    pub const SCHEDULER: &str = "scheduler";
+    pub const TIME: &str = "time";
+    pub const FUTEX: &str = "futex";
+    pub const FAULTS: &str = "faults";
+    pub const FAULT_KINDS: &str = "fault_kinds";
+    pub const STALLS: &str = "stalls";
+    pub const COMPACTION_SPAN: &str = "compaction_span";
+    pub const SOFTIRQS: &str = "softirqs";
+    pub const HARDIRQS: &str = "hardirqs";
+}
+
+/// Measured on the cheapest syscall, before the capture.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Prices {
+    /// Into the kernel and back, with no probe attached: the fastest of several batches.
+    pub entry_ns: u64,
+    /// How much slower the median batch was.
+    pub entry_spread_ns: u64,
+    /// What the probes add.
+    pub probes_ns: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cpu {
+    pub idle_ns: u64,
+    pub steal_ns: u64,
+    pub rows: Rows,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -78,6 +127,12 @@ pub enum Loss {
     Unpaired,
     /// Runs of a probe that the kernel skipped.
     SkippedProbes,
+    /// Gaps in a ledger, whose time is unaccounted.
+    Transitions,
+    /// Exiting threads whose ledger found the kernel's table full.
+    ThreadTime,
+    /// CPUs that came online, and whose faults were missed for a moment.
+    LateCpus,
 }
 
 impl Profile {
@@ -87,6 +142,8 @@ impl Profile {
             duration_ns: 0,
             context,
             groups: Groups::default(),
+            cpus: BTreeMap::new(),
+            daemons: BTreeMap::new(),
             lost: BTreeMap::new(),
             overhead_ns: 0,
         }
@@ -110,6 +167,18 @@ impl Profile {
         self.duration_ns += later.duration_ns;
         self.overhead_ns += later.overhead_ns;
         self.groups.add(&later.groups);
+        for (&number, cpu) in &later.cpus {
+            let sum = self.cpus.entry(number).or_default();
+            sum.idle_ns += cpu.idle_ns;
+            sum.steal_ns += cpu.steal_ns;
+            cpu.rows.iter().for_each(|(operation, row)| sum.rows.entry(operation.clone()).add(row));
+        }
+        for (daemon, counters) in &later.daemons {
+            let sums = self.daemons.entry(daemon.clone()).or_default();
+            counters
+                .iter()
+                .for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
+        }
         for (&loss, &count) in &later.lost {
             self.lose(loss, count);
         }

@@ -11,6 +11,11 @@ pub const OTHER: &str = "[other]";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Section {
     Syscalls(Abi),
+    Faults,
+    Stalls,
+    Futexes,
+    Softirqs,
+    Hardirqs,
 }
 
 /// The table that a syscall's number refers to.
@@ -28,7 +33,7 @@ pub struct Operation {
     pub name: Cow<'static, str>,
 }
 
-/// Operations that have no latency, because their start or their end was not seen.
+/// A number of operations and their time, without a histogram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Partial {
     pub count: u64,
@@ -54,6 +59,22 @@ pub struct Row {
     /// Those still open at the end of an interval, with their time so far. A later interval counts
     /// them, so this part of a row is never added to another.
     pub in_progress: Partial,
+    /// The parts of the latency's total that were spent off the CPU, where those were followed.
+    pub blocked_ns: u64,
+    pub runqueue_ns: u64,
+    /// The finished operations again, by their kind or their outcome.
+    pub parts: BTreeMap<Cow<'static, str>, Partial>,
+    /// By thread id.
+    pub wakers: BTreeMap<u32, Waker>,
+}
+
+/// A thread that ended some of a row's waits.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Waker {
+    /// Empty if it was gone before it could be named.
+    pub name: String,
+    /// By how many wake-ups it led the others, summed over the parts of the row in which it did.
+    pub lead: u64,
 }
 
 impl Row {
@@ -63,7 +84,45 @@ impl Row {
             self.add_errors(errno, count);
         }
         self.restarts += other.restarts;
+        self.blocked_ns += other.blocked_ns;
+        self.runqueue_ns += other.runqueue_ns;
+        for (name, part) in &other.parts {
+            self.parts.entry(name.clone()).or_default().add(part.count, part.time_ns);
+        }
+        for (&tid, waker) in &other.wakers {
+            self.add_waker(tid, &waker.name, waker.lead);
+        }
         self.unfinished.add(other.unfinished.count, other.unfinished.time_ns);
+    }
+
+    pub fn add_waker(&mut self, tid: u32, name: &str, lead: u64) {
+        const MAX_WAKERS: usize = 16;
+        let waker = self.wakers.entry(tid).or_default();
+        waker.lead += lead;
+        if !name.is_empty() {
+            name.clone_into(&mut waker.name);
+        }
+        if self.wakers.len() > MAX_WAKERS
+            && let Some((&least, _)) = self.wakers.iter().min_by_key(|(_, waker)| waker.lead)
+        {
+            self.wakers.remove(&least);
+        }
+    }
+
+    pub fn main_waker(&self) -> Option<(u32, &str)> {
+        self.wakers
+            .iter()
+            .max_by_key(|(_, waker)| waker.lead)
+            .map(|(&tid, waker)| (tid, waker.name.as_str()))
+    }
+
+    pub fn timeouts(&self) -> u64 {
+        const ETIMEDOUT: u16 = 110;
+        self.errors.get(&ETIMEDOUT).copied().unwrap_or(0)
+    }
+
+    pub fn on_cpu_ns(&self) -> u64 {
+        self.latency.total_ns.saturating_sub(self.blocked_ns + self.runqueue_ns)
     }
 
     pub fn add_errors(&mut self, errno: u16, count: u64) {

@@ -20,8 +20,8 @@ pub use self::{
 };
 use crate::{
     capture::{self, Capture},
-    machine,
-    profile::{Context, Profile},
+    machine::{self, counters::Counters},
+    profile::{Context, Profile, collector},
 };
 
 /// How often to see whether the table is filling up, and whether the targets still run.
@@ -63,6 +63,8 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
+    let mut capture = Capture::attach(&plan.capture)?;
+    let status = |name: &str| (name.to_owned(), capture.missing.get(name).map(ToString::to_string));
     let context = Context {
         host: machine::host(),
         target: plan.capture.target.clone(),
@@ -71,19 +73,23 @@ pub async fn record(
             .capture
             .collectors
             .iter()
-            .map(|collector| collector.name.to_owned())
+            .map(|collector| status(collector.name))
             .collect(),
+        prices: capture.prices,
     };
-    let mut capture = Capture::attach(&plan.capture)?;
     let lifetime = Lifetime::new(plan, &mut capture)?;
+    let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
+    let counters = Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS));
     capture.open();
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&profile.context);
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 
-    let mut recorder = Recorder { plan, capture, profile, command, signals, lifetime, start };
+    let mut recorder =
+        Recorder { plan, capture, profile, command, signals, counters, lifetime, start };
     let status = recorder.run(observer).await;
-    let Recorder { capture, mut profile, command, .. } = recorder;
+    let Recorder { capture, mut profile, command, mut counters, .. } = recorder;
+    counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
     let status = status?.unwrap_or(0);
@@ -96,6 +102,7 @@ struct Recorder<'a> {
     profile: Profile,
     command: Option<Running>,
     signals: &'a mut Signals,
+    counters: Counters,
     lifetime: Lifetime,
     start: Instant,
 }
@@ -135,6 +142,7 @@ impl Recorder<'_> {
                 && now >= *end
                 && !observer.is_busy()
             {
+                self.counters.add_changes(&mut self.profile);
                 self.capture.end_interval(&mut self.profile)?;
                 drained = now;
                 // After a delay, keep to the beat rather than catch up with short intervals.
@@ -153,7 +161,7 @@ impl Recorder<'_> {
                 self.capture.drain(&mut self.profile)?;
                 drained = now;
             }
-            self.capture.flush_log();
+            self.capture.tend(&mut self.profile);
             observer.progressed(now - self.start, self.capture.operations);
         }
     }

@@ -7,6 +7,12 @@ use crate::profile::Histogram;
 
 const WIDTH: u128 = 38;
 
+/// Rounded to the nearest character.
+pub fn bar(part: u64, whole: u64, width: u128) -> String {
+    let whole = u128::from(whole.max(1));
+    "#".repeat(((u128::from(part).min(whole) * width + whole / 2) / whole) as usize)
+}
+
 pub fn write(out: &mut impl Write, histogram: &Histogram) -> io::Result<()> {
     let mut counts = [0_u64; 64];
     for (value, count) in histogram.values() {

@@ -9,9 +9,9 @@ pub fn write(out: &mut impl Write, check: &Check) -> io::Result<()> {
     writeln!(out, "Linux {} on {}\n", inert(&check.host.kernel), inert(&check.host.name))?;
     for (name, availability) in &check.collectors {
         match availability {
-            Availability::Available => writeln!(out, "{name:<10} available")?,
+            Availability::Available => writeln!(out, "{name:<16} available")?,
             Availability::Unavailable { reason, cure } => {
-                writeln!(out, "{name:<10} unavailable\n  reason:  {reason}\n  cure:    {cure}")?;
+                writeln!(out, "{name:<16} unavailable\n  reason:  {reason}\n  cure:    {cure}")?;
             }
         }
     }

@@ -1,7 +1,6 @@
 //! The HdrHistogram interval log: one tagged histogram of nanoseconds per row and interval.
 
 use std::{
-    fmt::Write as _,
     io::Write,
     time::{Duration, SystemTime},
 };
@@ -25,7 +24,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: SystemTime) -> 
     builder.with_max_value_divisor(1e6);
     if profile.started_at == log_start {
         builder.add_comment("[Histogram log format version 1.3]");
-        builder.add_comment("Latencies in nanoseconds, tagged PROCESS/PID[/TID]/SYSCALL");
+        builder.add_comment("Latencies in nanoseconds, tagged PROCESS/PID[/TID]/NAME");
         builder.with_start_time(log_start).with_base_time(log_start);
     }
     let mut serializer = V2DeflateSerializer::new();
@@ -34,9 +33,13 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: SystemTime) -> 
         log.write_comment(&format!("Lost: {sentence}"))?;
     }
     let offset = profile.started_at.duration_since(log_start).unwrap_or_default();
-    for process in Process::ranked(profile) {
-        for (operation, row) in ranked_rows(process.group) {
-            let tag = tag(&process, operation);
+    let processes = Process::ranked(profile, |_| true);
+    let cpus = profile.cpus.iter().map(|(number, cpu)| (format!("[cpu]/{number}"), &cpu.rows));
+    for (owner, rows) in
+        processes.iter().map(|process| (owner(process), &process.group.rows)).chain(cpus)
+    {
+        for (operation, row) in ranked_rows(rows, |_| true) {
+            let tag = format!("{owner}/{}", row_name(operation));
             if row.unfinished.count != 0 {
                 log.write_comment(&format!(
                     "Unfinished: {tag} {} {} ns",
@@ -57,20 +60,34 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: SystemTime) -> 
     Ok(())
 }
 
-/// A tag cannot hold commas or white space, so the name is percent-encoded.
-fn tag(process: &Process, operation: &Operation) -> String {
-    let mut tag = String::new();
-    for byte in process.name.bytes() {
-        let _ = match byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte) {
-            true => tag.write_char(byte.into()),
-            false => write!(tag, "%{byte:02X}"),
-        };
-    }
-    for id in process.pid.into_iter().chain(process.thread.as_ref().and_then(|thread| thread.tid)) {
-        let _ = write!(tag, "/{id}");
-    }
-    let suffix = if operation.section == Section::Syscalls(Abi::Compat) { ":compat" } else { "" };
-    format!("{tag}/{}{suffix}", operation.name)
+/// A tag cannot hold commas or white space.
+fn percent_encoded(name: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
+    name.bytes()
+        .map(
+            |byte| {
+                if is_plain(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }
+            },
+        )
+        .collect()
+}
+
+fn owner(process: &Process) -> String {
+    let ids = process.pid.into_iter().chain(process.thread.as_ref().and_then(|thread| thread.tid));
+    ids.fold(percent_encoded(process.name), |owner, id| format!("{owner}/{id}"))
+}
+
+fn row_name(operation: &Operation) -> String {
+    let suffix = match operation.section {
+        Section::Syscalls(Abi::Native) => "",
+        Section::Syscalls(Abi::Compat) => ":compat",
+        Section::Faults => ":fault",
+        Section::Stalls => ":stall",
+        Section::Futexes => ":futex",
+        Section::Softirqs => ":softirq",
+        Section::Hardirqs => ":hardirq",
+    };
+    percent_encoded(&operation.name) + suffix
 }
 
 #[cfg(test)]

@@ -1,28 +1,45 @@
 //! What a profile lacks, in words.
 
 use super::text;
-use crate::profile::{Loss, MAX_ROWS, Profile};
+use crate::profile::{Context, Loss, MAX_ROWS, Profile};
 
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
     profile.losses().into_iter().map(|(loss, count)| {
         let count = text::count(count);
         match loss {
             Loss::MapFull => {
-                format!("{count} calls are under [other]: the map was full; raise --map-entries")
+                format!("{count} events are under [other]: the map was full; raise --map-entries")
             }
             Loss::RowLimit => format!(
-                "{count} calls are under [other]: over {} rows; use --by name or -i",
+                "{count} events are under [other]: over {} rows; use --by name or -i",
                 text::count(MAX_ROWS as u64)
             ),
             Loss::ThreadState => {
-                format!("calls may be missing: a thread's state was out of reach {count} times")
+                format!("events may be missing: a thread's state was out of reach {count} times")
             }
             Loss::Unpaired => {
-                format!("{count} calls are missing: only their entry or their exit was seen")
+                format!("{count} events are missing: only their entry or their exit was seen")
             }
+            Loss::Transitions => {
+                format!("{count} wake-ups or switches went unseen; their time is unaccounted")
+            }
+            Loss::ThreadTime => {
+                format!("the ledgers of up to {count} threads are missing; raise --map-entries")
+            }
+            Loss::LateCpus => format!(
+                "faults may be missing from the first moments of {count} CPUs that came online"
+            ),
             Loss::SkippedProbes => {
-                format!("calls may be missing: the kernel skipped a probe {count} times")
+                format!("events may be missing: the kernel skipped a probe {count} times")
             }
         }
     })
+}
+
+/// The collectors that were wanted and could not run.
+pub fn missing(context: &Context) -> impl Iterator<Item = String> {
+    context
+        .collectors
+        .iter()
+        .filter_map(|(name, reason)| Some(format!("{name}: {}", reason.as_ref()?)))
 }

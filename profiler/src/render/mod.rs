@@ -2,11 +2,16 @@
 
 mod chart;
 pub mod check;
+pub mod faults;
+pub mod futex;
 pub mod hlog;
+pub mod interrupts;
 pub mod json;
 pub mod losses;
 pub mod syscalls;
+pub mod table;
 pub mod text;
+pub mod time;
 
 #[cfg(test)]
 mod sample {

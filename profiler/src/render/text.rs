@@ -31,6 +31,10 @@ pub fn per_second(events: u64, duration_ns: u64) -> String {
     }
 }
 
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
 /// Text from outside, made unable to move the cursor, end a line or reorder one.
 pub fn inert(text: &str) -> String {
     let is_unsafe = |c: char| {

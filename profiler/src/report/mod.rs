@@ -1,13 +1,20 @@
 //! The public JSON report. Fields are only ever added; `docs/json.md` describes each.
 
 mod process;
+mod row;
+mod time;
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-pub use self::process::{Process, errno_name, ranked_rows};
-use crate::profile::{self, Host, Loss, Profile, name_from_bytes};
+use self::row::Rows;
+pub use self::{
+    process::Process,
+    row::{Filter, SYSCALLS, errno_name, ranked_rows},
+    time::Time,
+};
+use crate::profile::{self, Host, Loss, Prices, Profile, Section, collector, name_from_bytes};
 
 const FORMAT: u32 = 1;
 
@@ -19,10 +26,27 @@ pub struct Report<'a> {
     host: &'a Host,
     target: Target<'a>,
     settings: &'a BTreeMap<String, String>,
-    collectors: BTreeMap<&'a str, Collector>,
+    collectors: BTreeMap<&'a str, Collector<'a>>,
     lost: BTreeMap<Loss, u64>,
     overhead_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prices: Option<Prices>,
     processes: Vec<Process<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    cpus: Vec<Cpu<'a>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    daemons: &'a BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+#[derive(Serialize)]
+struct Cpu<'a> {
+    cpu: u32,
+    idle_ns: u64,
+    steal_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    softirqs: Option<Rows<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hardirqs: Option<Rows<'a>>,
 }
 
 #[derive(Serialize)]
@@ -36,17 +60,37 @@ struct Target<'a> {
 }
 
 #[derive(Serialize)]
-struct Collector {
+struct Collector<'a> {
     status: &'static str,
-    reason: Option<String>,
+    reason: Option<&'a str>,
     covered_ns: u64,
 }
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let profile::Context { host, target, settings, collectors } = &profile.context;
-        let active =
-            || Collector { status: "active", reason: None, covered_ns: profile.duration_ns };
+        let profile::Context { host, target, settings, collectors, prices } = &profile.context;
+        let status = |reason: &'a Option<String>| match reason {
+            None => Collector { status: "active", reason: None, covered_ns: profile.duration_ns },
+            Some(reason) => {
+                Collector { status: "unavailable", reason: Some(reason), covered_ns: 0 }
+            }
+        };
+        let cpu = |(&number, cpu): (&u32, &'a profile::Cpu)| {
+            let list = |name, filter| {
+                profile.context.has(name).then_some(Rows {
+                    rows: &cpu.rows,
+                    filter,
+                    is_split: false,
+                })
+            };
+            Cpu {
+                cpu: number,
+                idle_ns: cpu.idle_ns,
+                steal_ns: cpu.steal_ns,
+                softirqs: list(collector::SOFTIRQS, |section| section == Section::Softirqs),
+                hardirqs: list(collector::HARDIRQS, |section| section == Section::Hardirqs),
+            }
+        };
         Self {
             format: FORMAT,
             started_at: humantime::format_rfc3339_micros(
@@ -64,10 +108,16 @@ impl<'a> Report<'a> {
                 children: target.children,
             },
             settings,
-            collectors: collectors.iter().map(|name| (name.as_str(), active())).collect(),
+            collectors: collectors
+                .iter()
+                .map(|(name, reason)| (name.as_str(), status(reason)))
+                .collect(),
             lost: profile.losses(),
             overhead_ns: profile.overhead_ns,
-            processes: Process::ranked(profile),
+            prices: profile.context.has(collector::TIME).then_some(*prices),
+            processes: Process::ranked_by(profile, Process::rank),
+            cpus: profile.cpus.iter().map(cpu).collect(),
+            daemons: &profile.daemons,
         }
     }
 }

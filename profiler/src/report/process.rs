@@ -1,20 +1,20 @@
-//! One entry of the report's `processes`, and the order in which every view lists them.
+//! One entry of the report's `processes`.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
+use profiler_common::ledger::Line;
 use serde::{Serialize, Serializer};
 
-use crate::profile::{self, Abi, Group, GroupId, Operation, Profile, Section};
+use super::{Filter, SYSCALLS, Time, row::Rows};
+use crate::profile::{Context, Group, GroupId, Profile, Row, Section, collector};
 
-#[derive(Serialize)]
 pub struct Process<'a> {
     pub pid: Option<u32>,
     started_ns: Option<u64>,
     pub name: &'a str,
-    #[serde(flatten)]
     pub thread: Option<Thread<'a>>,
-    #[serde(rename = "syscalls", serialize_with = "syscall_rows")]
     pub group: &'a Group,
+    context: &'a Context,
 }
 
 #[derive(Serialize)]
@@ -24,15 +24,23 @@ pub struct Thread<'a> {
 }
 
 impl<'a> Process<'a> {
-    /// Those with the most time come first.
-    pub fn ranked(profile: &'a Profile) -> Vec<Self> {
-        let mut processes: Vec<_> =
-            profile.groups.iter().map(|(id, group)| Self::new(id, group)).collect();
-        processes.sort_by_cached_key(|process| Reverse(process.time_ns()));
+    /// Those with the highest rank come first; those with none are left out.
+    pub fn ranked_by(profile: &'a Profile, rank: impl Fn(&Self) -> Option<u64>) -> Vec<Self> {
+        let processes =
+            profile.groups.iter().map(|(id, group)| Self::new(id, group, &profile.context));
+        let mut processes: Vec<_> = processes.filter(|process| rank(process).is_some()).collect();
+        processes.sort_by_cached_key(|process| Reverse(rank(process)));
         processes
     }
 
-    fn new(id: &GroupId, group: &'a Group) -> Self {
+    /// Those that have such rows, by their time.
+    pub fn ranked(profile: &'a Profile, filter: Filter) -> Vec<Self> {
+        Self::ranked_by(profile, |process| {
+            process.rows(filter).next().map(|_| process.time_ns(filter))
+        })
+    }
+
+    fn new(id: &GroupId, group: &'a Group, context: &'a Context) -> Self {
         let (process, thread) = match *id {
             GroupId::Process(process) => (Some(process), None),
             GroupId::Thread { process, thread } => (Some(process), Some(thread)),
@@ -45,74 +53,83 @@ impl<'a> Process<'a> {
             name: &group.names.process,
             thread: thread.map(|thread| Thread { tid: thread.id, thread_name }),
             group,
+            context,
         }
     }
 
-    pub fn count(&self) -> u64 {
-        self.group.rows.values().map(|row| row.latency.count()).sum()
+    fn rows(&self, filter: Filter) -> impl Iterator<Item = &Row> {
+        self.group
+            .rows
+            .iter()
+            .filter(move |(operation, _)| filter(operation.section))
+            .map(|(_, row)| row)
     }
 
-    pub fn time_ns(&self) -> u64 {
-        self.group.rows.values().fold(0, |sum, row| sum.saturating_add(row.time_ns()))
+    pub fn count(&self, filter: Filter) -> u64 {
+        self.rows(filter).map(|row| row.latency.count()).sum()
     }
-}
 
-/// Those with the most time come first.
-pub fn ranked_rows(group: &Group) -> Vec<(&Operation, &profile::Row)> {
-    let mut rows: Vec<_> = group.rows.iter().collect();
-    rows.sort_by_key(|(_, row)| Reverse(row.time_ns()));
-    rows
-}
+    pub fn time_ns(&self, filter: Filter) -> u64 {
+        self.rows(filter).fold(0, |sum, row| sum.saturating_add(row.time_ns()))
+    }
 
-pub fn errno_name(errno: u16) -> String {
-    match (errno, syscalls::Errno::new(errno.into()).name()) {
-        (0, _) => profile::OTHER.to_owned(),
-        (_, Some(name)) => name.to_owned(),
-        (_, None) => format!("errno_{errno}"),
+    pub fn time(&self) -> Option<Time> {
+        self.context.has(collector::TIME).then(|| Time::new(&self.group.time, self.context))
+    }
+
+    /// The time that interrupts took from it while it had a CPU.
+    pub fn interrupted_ns(&self) -> Option<u64> {
+        let has = |name| self.context.has(name);
+        let is_known =
+            has(collector::SCHEDULER) && (has(collector::SOFTIRQS) || has(collector::HARDIRQS));
+        is_known.then_some(self.group.time[Line::Irq as usize])
+    }
+
+    /// Whether it has anything to show.
+    pub(super) fn rank(&self) -> Option<u64> {
+        let rows_ns = self.rows(|_| true).next().map(|_| self.time_ns(|_| true));
+        self.time().map(|time| time.active_ns()).or(rows_ns).or(self.interrupted_ns())
     }
 }
 
 #[derive(Serialize)]
-struct Row<'a> {
+struct Entry<'a> {
+    pid: Option<u32>,
+    started_ns: Option<u64>,
     name: &'a str,
-    abi: &'static str,
-    count: u64,
-    errors: u64,
-    total_ns: u64,
-    p50_ns: Option<u64>,
-    p90_ns: Option<u64>,
-    p99_ns: Option<u64>,
-    p999_ns: Option<u64>,
-    max_ns: Option<u64>,
-    unfinished: u64,
-    unfinished_ns: u64,
-    errnos: BTreeMap<String, u64>,
-    restarts: u64,
-    in_progress: u64,
-    in_progress_ns: u64,
+    #[serde(flatten)]
+    thread: &'a Option<Thread<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    interrupted_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    syscalls: Option<Rows<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    faults: Option<Rows<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stalls: Option<Rows<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    futexes: Option<Rows<'a>>,
 }
 
-/// Rows are made as they are written, so that a large report is not held twice.
-fn syscall_rows<S: Serializer>(group: &&Group, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(ranked_rows(group).into_iter().map(|(operation, row)| Row {
-        name: &operation.name,
-        abi: match operation.section {
-            Section::Syscalls(Abi::Native) => "native",
-            Section::Syscalls(Abi::Compat) => "compat",
-        },
-        count: row.latency.count(),
-        errors: row.errors.values().sum(),
-        total_ns: row.latency.total_ns,
-        p50_ns: row.latency.percentile(500),
-        p90_ns: row.latency.percentile(900),
-        p99_ns: row.latency.percentile(990),
-        p999_ns: row.latency.percentile(999),
-        max_ns: row.latency.percentile(1000),
-        unfinished: row.unfinished.count,
-        unfinished_ns: row.unfinished.time_ns,
-        errnos: row.errors.iter().map(|(&errno, &count)| (errno_name(errno), count)).collect(),
-        restarts: row.restarts,
-        in_progress: row.in_progress.count,
-        in_progress_ns: row.in_progress.time_ns,
-    }))
+impl Serialize for Process<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let list = |name, filter, is_split| {
+            self.context.has(name).then_some(Rows { rows: &self.group.rows, filter, is_split })
+        };
+        let entry = Entry {
+            pid: self.pid,
+            started_ns: self.started_ns,
+            name: self.name,
+            thread: &self.thread,
+            time: self.time(),
+            interrupted_ns: self.interrupted_ns(),
+            syscalls: list(collector::SYSCALLS, SYSCALLS, self.context.has(collector::SCHEDULER)),
+            faults: list(collector::FAULTS, |section| section == Section::Faults, false),
+            stalls: list(collector::STALLS, |section| section == Section::Stalls, false),
+            futexes: list(collector::FUTEX, |section| section == Section::Futexes, true),
+        };
+        entry.serialize(serializer)
+    }
 }

@@ -1,0 +1,106 @@
+//! Times the page faults of the traced threads.
+//!
+//! Hooks: the software perf events for a fault's start, and for its end as minor or major. A retry
+//! raises neither again, and a fault that fails has no end. Kprobes, if any, add the fault's kind.
+//! Yields: rows of [`Kind::Fault`].
+
+use aya_ebpf::{
+    macros::{kprobe, perf_event},
+    programs::{PerfEventContext, ProbeContext},
+};
+use profiler_common::{
+    layout::Field,
+    ledger::Line,
+    subject::fault,
+    table::Kind,
+    thread::{Open, Sighting, Thread},
+};
+
+use crate::{
+    atomic, config::config, control::now_ns, kernel::Task, ledger, stalls, table, targets, threads,
+};
+
+const TASK_UNINTERRUPTIBLE: u32 = 2;
+
+#[perf_event]
+fn fault_began(_: PerfEventContext) -> Option<()> {
+    let task = Task::current();
+    let thread = targets::state(task)?;
+    if !targets::is_traced(task, thread) {
+        return None;
+    }
+    let now_ns = now_ns();
+    if config!(ledger) != 0 {
+        thread.fault.since_ns = 0;
+        match ledger::line_of(task, thread) {
+            Line::User => ledger::cross(thread, true, Line::User, now_ns),
+            line => ledger::settle(thread, line, now_ns),
+        }
+    }
+    thread.fault = Open { since_ns: now_ns, subject: fault::PLAIN.into() };
+    None
+}
+
+#[perf_event]
+fn minor_fault_ended(_: PerfEventContext) -> Option<()> {
+    end(0)
+}
+
+#[perf_event]
+fn major_fault_ended(_: PerfEventContext) -> Option<()> {
+    end(fault::MAJOR)
+}
+
+#[inline(always)]
+fn end(major: u32) -> Option<()> {
+    let thread = threads::get(Task::current()).filter(|thread| thread.fault.since_ns != 0)?;
+    let now_ns = now_ns();
+    if config!(ledger) != 0 {
+        ledger::settle(thread, Line::Fault, now_ns);
+    }
+    let Open { since_ns, subject } = thread.fault;
+    thread.fault.since_ns = 0;
+    table::record_span(
+        &mut thread.owner,
+        Kind::Fault,
+        subject | u64::from(major),
+        since_ns,
+        now_ns,
+    );
+    stalls::finish_compaction(thread);
+    None
+}
+
+/// Declares a kprobe that gives the open fault a kind, unless it has one already.
+macro_rules! marker {
+    ($program:ident, $kind:expr) => {
+        #[kprobe]
+        fn $program(_: ProbeContext) -> Option<()> {
+            let fault = &mut threads::get(Task::current())?.fault;
+            if fault.subject == fault::PLAIN.into() {
+                fault.subject = $kind.into();
+            }
+            None
+        }
+    };
+}
+
+marker!(fault_is_huge, fault::HUGE_PAGE);
+marker!(fault_is_copy, fault::COPY_ON_WRITE);
+marker!(fault_is_file, fault::FILE);
+marker!(fault_is_swap, fault::SWAP);
+
+/// Reports the fault that another thread sleeps in. Any other that looks open may have failed.
+#[inline(always)]
+pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
+    if config!(faults) == 0 || task.state() == 0 {
+        return;
+    }
+    let is_in_exception =
+        task.registers().is_some_and(|registers| registers.read::<i64>(Field::RegsSyscall) < 0);
+    if is_in_exception || task.state() & TASK_UNINTERRUPTIBLE != 0 {
+        let subject = thread.fault.subject | u64::from(fault::MAJOR);
+        sighting.open[Kind::Fault as usize] =
+            Open { since_ns: atomic::take_if(claim, &mut thread.fault.since_ns), subject };
+    }
+}

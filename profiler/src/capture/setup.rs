@@ -1,0 +1,99 @@
+//! Gets as many of the wanted collectors attached as the kernel allows.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use bytemuck::Zeroable;
+use profiler_common::config::Config;
+
+use super::{
+    Collector, Grouping, Obstacle, Options,
+    kernel::{self, Kernel},
+    obstacle,
+    probes::{Culprit, Probes},
+    syscalls,
+    table::Table,
+    targets,
+};
+
+pub struct Attached {
+    pub probes: Probes,
+    pub table: Table,
+    /// The collectors that are left out, by name.
+    pub missing: BTreeMap<&'static str, Obstacle>,
+}
+
+pub fn configure(options: &Options) -> Result<Config> {
+    let mut config = Config::zeroed();
+    targets::configure(&options.target, &mut config)?;
+    syscalls::configure(&options.syscalls, &mut config);
+    config.thread_names = (options.grouping == Grouping::Thread).into();
+    let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
+    config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));
+    config.identity_capacity = config.cell_capacity.div_ceil(4);
+    Ok(config)
+}
+
+/// Fails only if no collector but refinements is left.
+pub fn attach(mut config: Config, wanted: &[&'static Collector]) -> Result<Attached> {
+    obstacle::check_privileges()?;
+    let btf = kernel::read_btf()?;
+    let kernel = Kernel::parse(&btf)?;
+    kernel.describe(&mut config)?;
+    targets::HOOKS.iter().try_for_each(|hook| kernel.has(hook).map(drop))?;
+    let mut missing: BTreeMap<_, _> = wanted
+        .iter()
+        .filter_map(|collector| Some((collector.name, kernel.check(collector).err()?)))
+        .collect();
+    // What is on is a constant to the verifier, so each refusal means loading afresh.
+    loop {
+        let left: Vec<_> = wanted
+            .iter()
+            .copied()
+            .filter(|collector| !missing.contains_key(collector.name))
+            .collect();
+        if left.iter().all(|collector| collector.is_refinement)
+            && let Some(obstacle) =
+                wanted.iter().find_map(|collector| missing.remove(collector.name))
+        {
+            return Err(obstacle.into());
+        }
+        let error = match attach_all(config, &left, &kernel, &btf) {
+            Ok((probes, table)) => return Ok(Attached { probes, table, missing }),
+            Err(error) => error,
+        };
+        let (Some(&Culprit(program)), Some(obstacle)) =
+            (error.downcast_ref(), error.downcast_ref::<Obstacle>())
+        else {
+            return Err(error);
+        };
+        let count = missing.len();
+        let refused =
+            left.iter().filter(|collector| collector.hooks().any(|hook| hook.program == program));
+        missing.extend(refused.map(|collector| (collector.name, obstacle.clone())));
+        if missing.len() == count {
+            return Err(obstacle.clone().into());
+        }
+    }
+}
+
+fn attach_all(
+    mut config: Config,
+    collectors: &[&Collector],
+    kernel: &Kernel,
+    btf: &[u8],
+) -> Result<(Probes, Table)> {
+    let mut hooks = Vec::new();
+    for hook in
+        targets::HOOKS.iter().chain(collectors.iter().flat_map(|collector| collector.hooks()))
+    {
+        if !hooks.contains(&hook) && kernel.has(hook)? {
+            hooks.push(hook);
+        }
+    }
+    collectors.iter().for_each(|collector| (collector.enable)(&mut config));
+    let mut probes = Probes::load(config, hooks, btf)?;
+    let table = Table::new(&mut probes, &config).context("cannot map the probes' table")?;
+    probes.attach()?;
+    Ok((probes, table))
+}

@@ -1,0 +1,37 @@
+//! `profiler faults`
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{options::Options, session, view};
+use crate::{
+    capture::{self, faults, stalls},
+    render,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo profiler faults -p 1234 -d 10s
+  sudo profiler faults --name postgres --by name --histograms -d 10s";
+
+/// Time page faults, and stalls in compaction and reclaim
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    view: view::Options,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let collectors = vec![&faults::COLLECTOR, &faults::KINDS, &stalls::COLLECTOR, &stalls::SPAN];
+    let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
+    let view = arguments.view.view(arguments.histograms);
+    session::run(&arguments.options, capture, &|mut out, profile| {
+        render::faults::write(&mut out, profile, view)
+    })
+}

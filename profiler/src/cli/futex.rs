@@ -1,0 +1,39 @@
+//! `profiler futex`
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{options::Options, session, view};
+use crate::{
+    capture::{self, futex},
+    render,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo profiler futex -p 1234 -d 10s
+  sudo profiler futex -p 1234 --by thread --histograms -d 10s";
+
+/// Time waits per futex, split into blocked and waiting for a CPU
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    view: view::Options,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let (collectors, syscalls) =
+        (vec![&futex::COLLECTOR], futex::SYSCALLS.map(str::to_owned).into());
+    let capture =
+        capture::Options { collectors, grouping: arguments.view.by, syscalls, ..<_>::default() };
+    let view = arguments.view.view(arguments.histograms);
+    session::run(&arguments.options, capture, &|mut out, profile| {
+        render::futex::write(&mut out, profile, view)
+    })
+}

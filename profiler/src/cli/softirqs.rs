@@ -1,0 +1,40 @@
+//! `profiler softirqs`
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{options::Options, session, view};
+use crate::{
+    capture::{self, interrupts, scheduler},
+    render,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo profiler softirqs -d 10s
+  sudo profiler softirqs -p 1234 -i 1s";
+
+/// Time softirqs and hardirqs, per CPU
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    view: view::Options,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let mut collectors = vec![&interrupts::SOFTIRQS, &interrupts::HARDIRQS];
+    if arguments.options.has_target() {
+        collectors.push(&scheduler::COLLECTOR);
+    }
+    let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
+    let view = arguments.view.view(arguments.histograms);
+    session::run(&arguments.options, capture, &|mut out, profile| {
+        render::interrupts::write(&mut out, profile, view)
+    })
+}

@@ -1,0 +1,34 @@
+//! `profiler time`
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{options::Options, session, view};
+use crate::{
+    capture::{self, COLLECTORS},
+    render,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  sudo profiler time -p 1234 -d 10s
+  sudo profiler time -o ls.json -- ls /";
+
+/// Account for all of each process's time
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    view: view::Options,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let collectors = COLLECTORS.to_vec();
+    let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
+    let view = arguments.view.view(false);
+    session::run(&arguments.options, capture, &|mut out, profile| {
+        render::time::write(&mut out, profile, view)
+    })
+}

@@ -1,0 +1,178 @@
+//! The kernel's own running totals, read at the edges of an interval.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use crate::profile::Profile;
+
+/// `/proc/stat` counts hundredths of a second on every x86 kernel.
+const TICK_NS: u64 = 10_000_000;
+/// For each memory thread, its counters in `/proc/vmstat` and their names in a report.
+const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
+    (
+        "kcompactd",
+        [("compact_daemon_wake", "wakeups"), ("compact_daemon_migrate_scanned", "pages_scanned")],
+    ),
+    (
+        "khugepaged",
+        [("thp_collapse_alloc", "collapses"), ("thp_collapse_alloc_failed", "failed_collapses")],
+    ),
+];
+
+/// Reads from the `/proc` under a root.
+pub struct Counters {
+    proc: PathBuf,
+    has_cpus: bool,
+    /// Each memory thread's name and folder; `None` if their work is not wanted.
+    daemons: Option<Vec<(&'static str, PathBuf)>>,
+    last: Reading,
+}
+
+#[derive(Default)]
+struct Reading {
+    /// Idle and stolen time.
+    cpus: BTreeMap<u32, [u64; 2]>,
+    daemons: BTreeMap<(&'static str, &'static str), u64>,
+}
+
+impl Counters {
+    /// Takes the first reading.
+    pub fn start(root: &Path, has_cpus: bool, has_daemons: bool) -> Self {
+        let proc = root.join("proc");
+        let mut this = Self {
+            daemons: has_daemons.then(|| find_daemons(&proc)),
+            proc,
+            has_cpus,
+            last: Reading::default(),
+        };
+        this.last = this.read();
+        this
+    }
+
+    /// Adds what has changed since the last reading.
+    pub fn add_changes(&mut self, profile: &mut Profile) {
+        let now = self.read();
+        for (&number, &[idle_ns, steal_ns]) in &now.cpus {
+            let [idle_before, steal_before] =
+                self.last.cpus.get(&number).copied().unwrap_or([idle_ns, steal_ns]);
+            let cpu = profile.cpus.entry(number).or_default();
+            (cpu.idle_ns, cpu.steal_ns) =
+                (idle_ns.saturating_sub(idle_before), steal_ns.saturating_sub(steal_before));
+        }
+        for (key @ (daemon, counter), count) in &now.daemons {
+            let change = count.saturating_sub(*self.last.daemons.get(key).unwrap_or(count));
+            profile
+                .daemons
+                .entry((*daemon).to_owned())
+                .or_default()
+                .insert((*counter).to_owned(), change);
+        }
+        self.last = now;
+    }
+
+    fn read(&self) -> Reading {
+        let text = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
+        let mut reading = Reading::default();
+        if self.has_cpus {
+            reading.cpus = text(self.proc.join("stat")).lines().filter_map(parse_cpu).collect();
+        }
+        let Some(threads) = &self.daemons else { return reading };
+        let vmstat = text(self.proc.join("vmstat"));
+        for (daemon, counters) in DAEMONS {
+            for (source, name) in counters {
+                let count = vmstat.lines().find_map(|line| {
+                    line.strip_prefix(source)?.strip_prefix(' ')?.parse::<u64>().ok()
+                });
+                reading.daemons.extend(count.map(|count| ((daemon, name), count)));
+            }
+        }
+        for (daemon, folder) in threads {
+            if let Some(ns) = text(folder.join("schedstat"))
+                .split(' ')
+                .next()
+                .and_then(|ns| ns.parse::<u64>().ok())
+            {
+                *reading.daemons.entry((daemon, "cpu_ns")).or_default() += ns;
+            }
+        }
+        reading
+    }
+}
+
+/// Idle time includes that with I/O outstanding.
+fn parse_cpu(line: &str) -> Option<(u32, [u64; 2])> {
+    let (number, ticks) = line.strip_prefix("cpu")?.split_once(' ')?;
+    let ticks: Vec<u64> = ticks.split_whitespace().map_while(|count| count.parse().ok()).collect();
+    let &[_, _, _, idle, io_wait, _, _, steal, ..] = &ticks[..] else { return None };
+    Some((number.parse().ok()?, [(idle + io_wait) * TICK_NS, steal * TICK_NS]))
+}
+
+/// There is a kcompactd for each NUMA node. None is visible from inside a PID namespace.
+fn find_daemons(proc: &Path) -> Vec<(&'static str, PathBuf)> {
+    const KTHREADD: &str = "2";
+    let identify = |folder: PathBuf| {
+        let stat = fs::read_to_string(folder.join("stat")).ok()?;
+        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let (daemon, _) = DAEMONS.iter().find(|(daemon, _)| name.starts_with(daemon))?;
+        (rest.split(' ').nth(1) == Some(KTHREADD)).then_some((*daemon, folder))
+    };
+    fs::read_dir(proc)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| identify(entry.path()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_are_summed_over_nodes_and_an_impostor_is_left_out() {
+        let root = tempfile::tempdir().unwrap();
+        let fill = |scale: u64| {
+            let mut files = vec![
+                (
+                    "stat".to_owned(),
+                    format!(
+                        "cpu  9 9 9 9 9 9 9 9\ncpu3 1 1 1 {} {scale} 1 1 {}\n",
+                        10 * scale,
+                        2 * scale
+                    ),
+                ),
+                (
+                    "vmstat".to_owned(),
+                    format!("thp_collapse_alloc_failed 99\nthp_collapse_alloc {scale}\n"),
+                ),
+            ];
+            for (pid, name, parent) in
+                [(30, "kcompactd0", 2), (31, "kcompactd1", 2), (900, "kcompactd0", 1)]
+            {
+                files.push((format!("{pid}/stat"), format!("{pid} ({name}) S {parent} 0")));
+                files.push((format!("{pid}/schedstat"), format!("{} 0 0", 500 * scale)));
+            }
+            for (file, text) in files {
+                let path = root.path().join("proc").join(file);
+                fs::create_dir_all(path.parent().unwrap()).unwrap();
+                fs::write(path, text).unwrap();
+            }
+        };
+        fill(1);
+        let mut counters = Counters::start(root.path(), true, true);
+        fill(2);
+        let mut profile = Profile::new(std::time::UNIX_EPOCH, <_>::default());
+        counters.add_changes(&mut profile);
+        assert_eq!(
+            (profile.cpus.len(), profile.cpus[&3].idle_ns, profile.cpus[&3].steal_ns),
+            (1, 110_000_000, 20_000_000)
+        );
+        assert_eq!(
+            (profile.daemons["kcompactd"]["cpu_ns"], profile.daemons["khugepaged"]["collapses"]),
+            (1000, 1)
+        );
+    }
+}
