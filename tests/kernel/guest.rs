@@ -24,11 +24,11 @@ impl Drop for Setting {
     }
 }
 
-fn require_guest() {
+pub fn require_guest() {
     assert!(is_guest(), "this test affects the whole machine, and runs only in a guest");
 }
 
-fn move_to_cgroup(workload: &Gated, cgroup: &str) {
+pub fn move_to_cgroup(workload: &Gated, cgroup: &str) {
     fs::create_dir_all(format!("/sys/fs/cgroup/{cgroup}")).unwrap();
     fs::write(format!("/sys/fs/cgroup/{cgroup}/cgroup.procs"), workload.pid()).unwrap();
 }
@@ -154,7 +154,18 @@ fn the_verifier_accepts_every_option_at_once() {
     }
     let options = format!("-v --json --by thread -e getppid{patterns}");
     let script = format!(r#"exec "$PROFILER" syscalls {options} -- "$WORKLOAD" calls 100"#);
+    let ledger = format!(r#"exec "$PROFILER" time -v --json --by thread {patterns} -- true"#);
     for wrapper in ["", "unshare --pid --fork --mount-proc"] {
         assert_eq!(Report::parse(&stdout(&mut shell(wrapper, &script))).exact().marks(), 100);
+        let report = Report::parse(&stdout(&mut shell(wrapper, &ledger)));
+        assert!(
+            report.0["collectors"]
+                .as_object()
+                .unwrap()
+                .values()
+                .all(|collector| collector["status"] == "active"),
+            "{}",
+            report.0
+        );
     }
 }

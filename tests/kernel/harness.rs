@@ -84,8 +84,13 @@ pub fn failure(command: &mut Command) -> String {
 
 /// Traces a workload from its start to its end.
 pub fn trace(options: &str, workload: &str) -> Report {
+    observe(&format!("syscalls {options}"), workload)
+}
+
+/// The same, with any command.
+pub fn observe(command: &str, workload: &str) -> Report {
     Report::parse(&stdout(
-        profiler(&format!("syscalls --json {options} --")).arg(WORKLOAD).args(workload.split(' ')),
+        profiler(&format!("{command} --json --")).arg(WORKLOAD).args(workload.split(' ')),
     ))
 }
 
@@ -111,7 +116,11 @@ pub struct Tracing {
 
 impl Tracing {
     pub fn start(options: &str) -> Self {
-        Self::of(&mut profiler(&format!("syscalls --json {options}")))
+        Self::with(&format!("syscalls {options}"))
+    }
+
+    pub fn with(command: &str) -> Self {
+        Self::of(&mut profiler(&format!("{command} --json")))
     }
 
     pub fn of(command: &mut Command) -> Self {
@@ -176,6 +185,25 @@ impl Report {
         self.rows().filter(|row| row["name"] == syscall).map(|row| number(&row[field])).sum()
     }
 
+    /// The rows with this name in one list of every process, or of every CPU.
+    pub fn named<'a>(&'a self, list: &'a str, name: &'a str) -> impl Iterator<Item = &'a Value> {
+        let owners = self.processes().iter().chain(self.0["cpus"].as_array().into_iter().flatten());
+        owners
+            .filter_map(move |owner| owner[list].as_array())
+            .flatten()
+            .filter(move |row| row["name"] == name)
+    }
+
+    /// The sum over those rows of what a JSON pointer leads to.
+    pub fn total(&self, list: &str, name: &str, pointer: &str) -> u64 {
+        self.named(list, name).filter_map(|row| row.pointer(pointer)).map(number).sum()
+    }
+
+    pub fn thread(&self, name: &str) -> &Value {
+        let found = self.processes().iter().find(|thread| thread["thread_name"] == name);
+        found.unwrap_or_else(|| panic!("no {name} in {}", self.0))
+    }
+
     /// The row of a syscall that only one process made.
     pub fn row(&self, syscall: &str) -> &Value {
         let rows: Vec<_> = self.rows().filter(|row| row["name"] == syscall).collect();
@@ -216,10 +244,18 @@ impl Report {
 }
 
 pub fn rows(process: &Value) -> impl Iterator<Item = &Value> {
-    process["syscalls"].as_array().unwrap().iter()
+    process["syscalls"].as_array().into_iter().flatten()
 }
 
 #[track_caller]
 pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[track_caller]
+pub fn assert_near(what: &str, found: u64, truth: u64, tolerance: f64) {
+    assert!(
+        found.abs_diff(truth) as f64 <= truth as f64 * tolerance,
+        "{what}: {found}, against {truth}"
+    );
 }

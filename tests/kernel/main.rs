@@ -1,13 +1,17 @@
 //! Runs the real binary on a real kernel, against answers that come from outside it.
 //!
 //! All of these need root, so plain `cargo test` ignores them; `cargo xtask test` runs them. Those
-//! in `guest` and `irreversible` trace or change the whole machine, and run only inside QEMU.
+//! in a module `guest` or `irreversible` trace or change the whole machine, and run only inside QEMU.
 
 mod counting;
 mod edges;
+mod faults;
+mod futex;
 mod guest;
 mod harness;
+mod interrupts;
 mod irreversible;
+mod ledger;
 mod obstacles;
 mod outputs;
 mod peers;

@@ -7,7 +7,7 @@ use crate::harness::*;
 const CAPTURE: &str = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
 
 /// Runs a script with the kernel's BTF hidden, or replaced by a copy with one name changed.
-fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Command {
+pub fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Command {
     let mut setup = "mount -t tmpfs none /sys/kernel/btf".to_owned();
     if let Some((from, to)) = rename {
         let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
@@ -24,7 +24,7 @@ fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Command
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn check_finds_the_collector_available() {
-    assert!(stdout(&mut profiler("check")).contains("syscalls   available"));
+    assert!(stdout(&mut profiler("check")).contains("syscalls         available"));
     assert_eq!(
         Report::parse(&stdout(&mut profiler("check --json"))).0["collectors"]["syscalls"]["status"],
         "available"

@@ -154,7 +154,7 @@ fn a_long_capture_shows_progress_only_on_a_terminal() {
     // A terminal ends in EIO.
     let _ = File::from(terminal.master).read_to_end(&mut shown);
     assert!(
-        String::from_utf8_lossy(&shown).contains(" of 3 s, 0 calls"),
+        String::from_utf8_lossy(&shown).contains(" of 3 s, 0 events"),
         "{}",
         shown.escape_ascii()
     );

@@ -1,9 +1,13 @@
-//! Programs whose syscalls are known beforehand: `workload [--gated] NAME [NUMBER...]`.
+//! Programs whose behaviour is known beforehand: `workload [--gated] NAME [NUMBER...]`.
 //!
 //! With `--gated` it prints `ready` and waits for a byte of input first. `getppid` is the marker
 //! call: neither Rust nor libc makes it unasked.
 
 mod calls;
+mod cost;
+mod locks;
+mod memory;
+mod network;
 mod signals;
 mod sys;
 mod tasks;
@@ -37,7 +41,20 @@ fn main() {
         ("named", &[count]) => tasks::named(count),
         ("on-cpu", &[cpu, count]) => tasks::on_cpu(cpu, count),
         ("sleeps", _) => timing::sleeps(&numbers),
-        ("cost", &[threads, processes]) => timing::cost(threads, processes),
+        ("share", &[threads, rounds]) => timing::share(threads, rounds),
+        ("touch", &[new_pages, file_pages]) => memory::touch(new_pages, file_pages),
+        ("fault-kinds", []) => memory::kinds(),
+        ("reread", []) => memory::reread(),
+        ("fragment", []) => memory::fragment(),
+        ("huge", &[pages]) => memory::huge(pages),
+        ("held-lock", &[rounds]) => locks::handoff(false, rounds),
+        ("late-cpu", &[rounds]) => locks::handoff(true, rounds),
+        ("every-wait", []) => locks::every_wait(),
+        ("blast", &[millis]) => network::blast(millis),
+        ("syscall-cost", &[threads, processes]) => cost::serve(cost::SYSCALL, threads, processes),
+        ("fault-cost", []) => cost::serve(cost::FAULT, 1, 0),
+        ("switch-cost", []) => cost::serve(cost::SWITCH, 1, 0),
+        ("softirq-cost", []) => cost::serve(cost::SOFTIRQ, 1, 0),
         _ => panic!("no workload {name} takes {numbers:?}"),
     }
 }

@@ -1,14 +1,11 @@
 //! Workloads that time themselves.
 
 use std::{
-    sync::{Arc, Barrier, mpsc},
-    thread,
+    fs, thread,
     time::{Duration, Instant},
 };
 
-use nix::sys::{prctl, signal::Signal::SIGKILL};
-
-use crate::sys::{self, mark};
+use crate::sys;
 
 /// Sleeps for each number of milliseconds, and then prints the nanoseconds that each took.
 pub fn sleeps(millis: &[u64]) {
@@ -24,43 +21,34 @@ pub fn sleeps(millis: &[u64]) {
     println!("{}", millis.iter().map(sleep).collect::<Vec<_>>().join(" "));
 }
 
-/// For each byte of input, prints the nanoseconds that a marker call takes on the slowest of
-/// `threads` pinned threads, beside `processes` children that each make calls now and then.
-pub fn cost(threads: u64, processes: u64) {
-    for _ in 0..processes {
-        sys::fork(|| {
-            prctl::set_pdeathsig(SIGKILL).expect("a death signal");
-            loop {
-                mark(10);
-                thread::sleep(Duration::from_millis(500));
+/// Threads named `worker` share CPU 0, and spin and sleep in turn. Each prints the nanoseconds that
+/// it ran, waited for the CPU and slept, by the scheduler's own count.
+pub fn share(threads: u64, rounds: u64) {
+    const TURN: Duration = Duration::from_millis(40);
+    let work = || {
+        let start = Instant::now();
+        let clocks = || -> Vec<u128> {
+            let text = fs::read_to_string("/proc/thread-self/schedstat").expect("schedstat");
+            text.split_whitespace().map(|ns| ns.parse().expect("a number")).collect()
+        };
+        let before_start = clocks()[1];
+        for _ in 0..rounds {
+            let turn = Instant::now();
+            while turn.elapsed() < TURN {
+                (0..100_000).for_each(|step| _ = std::hint::black_box(step));
             }
-        });
-    }
-    // The threads are there from the start, because `perf trace -p` follows no new ones.
-    let barrier = Arc::new(Barrier::new(threads as usize + 1));
-    let (report, results) = mpsc::channel();
-    for cpu in 0..threads {
-        let (barrier, report) = (Arc::clone(&barrier), report.clone());
-        thread::spawn(move || while report.send(fastest_batch(cpu, &barrier)).is_ok() {});
-    }
-    println!("ready");
-    while sys::wait_for_input() {
-        barrier.wait();
-        println!("{}", results.iter().take(threads as usize).fold(0.0, f64::max));
-    }
-}
-
-/// The fastest batch is the one that nothing else disturbed.
-fn fastest_batch(cpu: u64, barrier: &Barrier) -> f64 {
-    const BATCH: u64 = 200;
-    const RUN: Duration = Duration::from_millis(800);
-    sys::pin(cpu);
-    barrier.wait();
-    let (start, mut best) = (Instant::now(), Duration::MAX);
-    while start.elapsed() < RUN {
-        let batch = Instant::now();
-        mark(BATCH);
-        best = best.min(batch.elapsed());
-    }
-    best.as_nanos() as f64 / BATCH as f64
+            thread::sleep(TURN / 2);
+        }
+        let (end, wall) = (clocks(), start.elapsed().as_nanos());
+        println!("{} {} {}", end[0], end[1], (wall + before_start).saturating_sub(end[0] + end[1]));
+    };
+    sys::pin(0);
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            thread::Builder::new()
+                .name("worker".to_owned())
+                .spawn_scoped(scope, work)
+                .expect("a thread");
+        }
+    });
 }

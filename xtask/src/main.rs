@@ -33,7 +33,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
-        Task::Guest { kernel, script } => guest::run(kernel, "", &script),
+        Task::Guest { kernel, script } => guest::run(kernel, "", &script).map(drop),
         Task::Lint => test::lint(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(options) => bench::run(&options),

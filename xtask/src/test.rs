@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, process::Command};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::{
@@ -44,7 +44,12 @@ pub fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    packages::provide(&[("strace", "strace"), ("bpftool", "bpftool"), ("unshare", "util-linux")])?;
+    packages::provide(&[
+        ("strace", "strace"),
+        ("bpftool", "bpftool"),
+        ("unshare", "util-linux"),
+        ("ip", "iproute2"),
+    ])?;
     let rebuilt = build_from_source()?;
     let profiler = run::build_release()?;
     let mut build = cargo();
@@ -82,7 +87,35 @@ pub fn run(options: &Options) -> Result<()> {
             guest::run(kernel, preemption, &guest_script(&tests, &options.filter))?;
         }
     }
+    if wants(Place::Linux6_1) && "entry_price".contains(&options.filter) {
+        check_entry_price(&profilers[0])?;
+    }
     Ok(())
+}
+
+/// This test needs two boots.
+fn check_entry_price(profiler: &Path) -> Result<()> {
+    let script = format!(
+        "{} time --json -- true | grep '\"entry_ns\"'",
+        quoted(&profiler.to_string_lossy())
+    );
+    let price = |boot_options| -> Result<u64> {
+        let printed = guest::run(guest::Series::Linux6_1, boot_options, &script)?;
+        let number = printed.lines().find_map(|line| {
+            line.split_once("\"entry_ns\": ")?.1.trim_end_matches(',').parse().ok()
+        });
+        number.context("the report has no entry price")
+    };
+    let (bare, isolated) = (price("mitigations=off")?, price("pti=on")?);
+    ensure!(
+        isolated > 3 * bare,
+        "kernel entry costs {isolated} ns under pti=on, and {bare} ns with no mitigations"
+    );
+    Ok(())
+}
+
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Compiles the probes again. If that does not give the committed bytes, returns a profiler that
@@ -108,7 +141,6 @@ fn build_from_source() -> Result<Option<std::path::PathBuf>> {
 }
 
 fn guest_script(tests: &Path, filter: &str) -> String {
-    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let tests = format!("{} {}", quoted(&tests.to_string_lossy()), KERNEL_TEST_OPTIONS.join(" "));
     let last = if "irreversible::".contains(filter) {
         format!("{tests} irreversible::")

@@ -1,7 +1,7 @@
 //! What a profile lacks, in words.
 
 use super::text;
-use crate::profile::{Context, Loss, MAX_ROWS, Profile};
+use crate::profile::{Context, Loss, MAX_ROWS, Profile, collector};
 
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
     profile.losses().into_iter().map(|(loss, count)| {
@@ -38,8 +38,13 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
 
 /// The collectors that were wanted and could not run.
 pub fn missing(context: &Context) -> impl Iterator<Item = String> {
+    let meaning = |name: &str| match name {
+        collector::FAULT_KINDS => "the kind of each fault".to_owned(),
+        collector::COMPACTION_SPAN => "the exact end of each compaction".to_owned(),
+        name => format!("the {name} collector"),
+    };
     context
         .collectors
         .iter()
-        .filter_map(|(name, reason)| Some(format!("{name}: {}", reason.as_ref()?)))
+        .filter_map(move |(name, reason)| Some(format!("{}: {}", meaning(name), reason.as_ref()?)))
 }

@@ -1,8 +1,9 @@
-//! What tracing adds to a syscall, beside other tools in the same run.
+//! What tracing adds to an event, beside other tools in the same run.
 //!
 //! A machine's speed wanders, so each figure is the best of many short batches over several
 //! interleaved rounds. `docs/performance.md` has the method and the results.
 
+mod postgres;
 mod tools;
 
 use std::{
@@ -15,7 +16,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use profiler_tests::process::Gated;
 
-use self::tools::Tool;
+use self::tools::{Job, Tool};
 use crate::{
     packages,
     run::{self, Run, as_root, step},
@@ -42,32 +43,45 @@ enum Case {
     Untraced,
     TwoThreads,
     ThousandProcesses,
+    Fault,
+    Switch,
+    Softirq,
 }
 
 impl Case {
-    const ALL: [Self; 4] =
+    const SYSCALLS: [Self; 4] =
         [Self::Traced, Self::Untraced, Self::TwoThreads, Self::ThousandProcesses];
+    const EVENTS: [(Self, &str); 3] =
+        [(Self::Fault, "Page fault"), (Self::Switch, "Context switch"), (Self::Softirq, "Softirq")];
 
     fn tools(self) -> &'static [Tool] {
+        use Tool::*;
         match self {
-            Self::Traced => &Tool::ALL,
-            Self::Untraced => &[Tool::Profiler, Tool::Syscount, Tool::Bpftrace],
-            Self::TwoThreads => &[Tool::Profiler, Tool::Syscount, Tool::Bpftrace],
+            Self::Traced => &[Profiler, Ledger, Syscount, Bpftrace, Perf, Strace],
+            Self::Untraced | Self::TwoThreads => &[Profiler, Syscount, Bpftrace],
             // The peers' `-p` does not take in children.
-            Self::ThousandProcesses => &[Tool::Profiler],
+            Self::ThousandProcesses => &[Profiler],
+            Self::Fault => &[Profiler, Bpftrace],
+            Self::Switch => &[Profiler, Runqlat, Bpftrace],
+            Self::Softirq => &[Profiler, Softirqs, Bpftrace],
+        }
+    }
+
+    fn job_and_workload(self) -> (Job, &'static str) {
+        match self {
+            Self::Traced | Self::Untraced => (Job::Syscall, "syscall-cost 1 0"),
+            Self::TwoThreads => (Job::Syscall, "syscall-cost 2 0"),
+            Self::ThousandProcesses => (Job::Syscall, "syscall-cost 1 999"),
+            Self::Fault => (Job::Fault, "fault-cost"),
+            Self::Switch => (Job::Switch, "switch-cost"),
+            Self::Softirq => (Job::Softirq, "softirq-cost"),
         }
     }
 
     fn start(self, profiler: &Path) -> Result<Gated> {
-        let threads_and_children = match self {
-            Self::Traced | Self::Untraced => ["1", "0"],
-            Self::TwoThreads => ["2", "0"],
-            Self::ThousandProcesses => ["1", "999"],
-        };
         Gated::start(
             Command::new(profiler.with_file_name("workload"))
-                .arg("cost")
-                .args(threads_and_children),
+                .args(self.job_and_workload().1.split(' ')),
         )
     }
 }
@@ -78,6 +92,8 @@ struct Figures {
     best_ns: BTreeMap<(Case, Option<Tool>), f64>,
     /// The worst of each over all cases: start-up in seconds, resident and map megabytes.
     footprint: BTreeMap<Tool, [f64; 3]>,
+    /// From [`postgres::cpu_ratios`].
+    postgres: Vec<f64>,
 }
 
 impl Figures {
@@ -89,7 +105,9 @@ impl Figures {
         let (mut workload, idle) = (case.start(profiler)?, Case::Traced.start(profiler)?);
         let target = if case == Case::Untraced { idle.pid() } else { workload.pid() };
         for tool in [None].into_iter().chain(case.tools().iter().copied().map(Some)) {
-            let running = tool.map(|tool| tool.start(profiler, &target)).transpose()?;
+            let running = tool
+                .map(|tool| tool.start(case.job_and_workload().0, profiler, &target))
+                .transpose()?;
             workload.go()?;
             let ns: f64 = workload.read_line()?.parse()?;
             self.best_ns.entry((case, tool)).and_modify(|best| *best = best.min(ns)).or_insert(ns);
@@ -113,8 +131,10 @@ impl Figures {
         println!("\nAdded to a getppid of {:.0} ns:\n", self.best_ns[&(Case::Traced, None)]);
         println!("| Tool | Traced | Untraced | Two threads | 1,000 processes | Resident | Maps |");
         println!("|---|--:|--:|--:|--:|--:|--:|");
-        for (&tool, [_, resident, maps]) in &self.footprint {
-            let costs = Case::ALL.map(|case| {
+        for (&tool, [_, resident, maps]) in
+            self.footprint.iter().filter(|(tool, _)| Case::Traced.tools().contains(tool))
+        {
+            let costs = Case::SYSCALLS.map(|case| {
                 self.added_ns(case, tool).map_or(String::new(), |ns| format!("{ns:.0} ns"))
             });
             println!(
@@ -123,6 +143,23 @@ impl Figures {
                 costs.join(" | ")
             );
         }
+        println!("\n| Event | Alone | Added by |\n|---|--:|---|");
+        for (case, name) in Case::EVENTS {
+            let added = case.tools().iter().filter_map(|&tool| {
+                Some(format!("`{}` {:.0} ns", tool.name(), self.added_ns(case, tool)?))
+            });
+            println!(
+                "| {name} | {:.0} ns | {} |",
+                self.best_ns[&(case, None)],
+                added.collect::<Vec<_>>().join(", ")
+            );
+        }
+        let [low, median, high] =
+            [1, 2, 3].map(|quarter| self.postgres[self.postgres.len() * quarter / 4]);
+        println!(
+            "\nUnder `profiler time`, a `pgbench -S` backend takes {median:.3} times the CPU per transaction"
+        );
+        println!("(quartiles {low:.3} and {high:.3}, of {} pairs of runs).", self.postgres.len());
     }
 
     /// Prints each target, and returns whether all are met.
@@ -130,7 +167,16 @@ impl Figures {
         let ours = |case| self.added_ns(case, Tool::Profiler).unwrap_or(f64::NAN);
         let of_syscount =
             |case| ours(case) / self.added_ns(case, Tool::Syscount).unwrap_or(f64::NAN);
-        let [start_up, resident, _] = self.footprint[&Tool::Profiler];
+        let of_cheapest = |case: Case| {
+            ours(case)
+                / case.tools()[1..]
+                    .iter()
+                    .filter_map(|&peer| self.added_ns(case, peer))
+                    .fold(f64::NAN, f64::min)
+        };
+        let [start_up, resident] = [0, 1].map(|index| {
+            self.footprint[&Tool::Profiler][index].max(self.footprint[&Tool::Ledger][index])
+        });
         let targets = [
             ("Traced process, against `syscount -L`", of_syscount(Case::Traced), 0.70),
             ("Untraced process, against `syscount -L`", of_syscount(Case::Untraced), 0.75),
@@ -139,6 +185,14 @@ impl Figures {
                 "1,000 traced processes, against one",
                 ours(Case::ThousandProcesses) / ours(Case::Traced),
                 SAME,
+            ),
+            ("Page fault, against the cheapest peer", of_cheapest(Case::Fault), 1.0),
+            ("Context switch, against the cheapest peer", of_cheapest(Case::Switch), 1.0),
+            ("Softirq, against the cheapest peer", of_cheapest(Case::Softirq), 1.0),
+            (
+                "PostgreSQL's CPU per transaction, against untraced",
+                self.postgres[self.postgres.len() / 2],
+                1.05,
             ),
             ("Seconds until tracing", start_up, 1.0),
             ("Resident megabytes", resident, 60.0),
@@ -162,6 +216,7 @@ pub fn run(options: &Options) -> Result<()> {
             ("perf", "linux-perf"),
             ("strace", "strace"),
         ])?;
+        packages::provide_postgres()?;
         let profiler = run::build_release()?;
         // The peers need tracefs. In a mount namespace of its own, that changes nothing outside.
         let script = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
@@ -176,8 +231,11 @@ pub fn run(options: &Options) -> Result<()> {
     let mut figures = Figures::default();
     for round in 1..=options.rounds {
         step(&format!("Round {round} of {}", options.rounds));
-        Case::ALL.into_iter().try_for_each(|case| figures.measure(profiler, case))?;
+        let mut cases = Case::SYSCALLS.into_iter().chain(Case::EVENTS.map(|(case, _)| case));
+        cases.try_for_each(|case| figures.measure(profiler, case))?;
     }
+    step("PostgreSQL");
+    figures.postgres = postgres::cpu_ratios(profiler, 3 * options.rounds)?;
     figures.print();
     ensure!(figures.judge(), "a target was missed");
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::Path,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -12,53 +12,101 @@ use anyhow::{Context, Result, ensure};
 use nix::sys::signal::Signal;
 use profiler_tests::process::Owned;
 
-/// The same job as ours: a latency histogram per process and syscall.
-const BPFTRACE: &str = "
-    tracepoint:raw_syscalls:sys_enter /pid == $1/ { @start[tid] = nsecs; }
-    tracepoint:raw_syscalls:sys_exit /@start[tid]/ {
-        @ns[pid, args->id] = hist(nsecs - @start[tid]); delete(@start[tid]);
-    }";
+/// What is being timed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Job {
+    Syscall,
+    Fault,
+    Switch,
+    Softirq,
+}
+
+impl Job {
+    /// A bpftrace script for the same job as ours, with the PID as its argument.
+    fn script(self) -> &'static str {
+        match self {
+            Self::Syscall => "
+                tracepoint:raw_syscalls:sys_enter /pid == $1/ { @start[tid] = nsecs; }
+                tracepoint:raw_syscalls:sys_exit /@start[tid]/ {
+                    @ns[pid, args->id] = hist(nsecs - @start[tid]); delete(@start[tid]);
+                }",
+            Self::Fault => "
+                software:page-faults:1 /pid == $1/ { @start[tid] = nsecs; }
+                software:minor-faults:1, software:major-faults:1 /@start[tid]/ {
+                    @ns[pid] = hist(nsecs - @start[tid]); delete(@start[tid]);
+                }",
+            Self::Switch => "
+                tracepoint:sched:sched_wakeup /pid == $1/ { @start[args->pid] = nsecs; }
+                tracepoint:sched:sched_switch {
+                    if (pid == $1 && args->prev_state == 0) { @start[tid] = nsecs; }
+                    $start = @start[args->next_pid];
+                    if ($start) { @ns[args->next_pid] = hist(nsecs - $start); delete(@start[args->next_pid]); }
+                }",
+            Self::Softirq => "
+                tracepoint:irq:softirq_entry /$1/ { @start[cpu] = nsecs; }
+                tracepoint:irq:softirq_exit /@start[cpu]/ { @ns[cpu, args->vec] = hist(nsecs - @start[cpu]); }",
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
     Profiler,
+    /// The profiler with every collector on.
+    Ledger,
     Syscount,
+    Runqlat,
+    Softirqs,
     Bpftrace,
     Perf,
     Strace,
 }
 
 impl Tool {
-    pub const ALL: [Self; 5] =
-        [Self::Profiler, Self::Syscount, Self::Bpftrace, Self::Perf, Self::Strace];
-
     pub fn name(self) -> &'static str {
         match self {
             Self::Profiler => "profiler",
+            Self::Ledger => "profiler time",
             Self::Syscount => "syscount -L",
+            Self::Runqlat => "runqlat",
+            Self::Softirqs => "softirqs -d",
             Self::Bpftrace => "bpftrace",
             Self::Perf => "perf trace -s",
             Self::Strace => "strace -c",
         }
     }
 
-    fn command(self, profiler: &Path, pid: &str) -> Command {
-        let (program, arguments): (PathBuf, &[&str]) = match self {
-            Self::Profiler => (profiler.into(), &["syscalls", "-p", pid]),
-            Self::Syscount => ("syscount".into(), &["-L", "-p", pid]),
-            Self::Bpftrace => ("bpftrace".into(), &["-e", BPFTRACE, pid]),
-            Self::Perf => ("perf".into(), &["trace", "-s", "-p", pid]),
-            Self::Strace => ("strace".into(), &["-c", "-f", "-p", pid]),
+    fn is_ours(self) -> bool {
+        matches!(self, Self::Profiler | Self::Ledger)
+    }
+
+    /// The command, and what its output holds if it has seen the workload's events.
+    fn command(self, job: Job, profiler: &Path, pid: &str) -> (Command, &'static str) {
+        let (arguments, evidence): (&[&str], _) = match (self, job) {
+            (Self::Profiler, Job::Syscall) => (&["syscalls", "-p", pid], "getppid"),
+            (Self::Profiler, Job::Fault) => (&["faults", "-p", pid], "minor"),
+            // With a target, this follows its context switches and none of its syscalls.
+            (Self::Profiler, Job::Switch) => (&["softirqs", "-p", pid], "workload"),
+            (Self::Profiler, Job::Softirq) => (&["softirqs"], "NET_RX"),
+            (Self::Ledger, _) => (&["time", "-p", pid], "thread time"),
+            (Self::Syscount, _) => (&["syscount", "-L", "-p", pid], "getppid"),
+            (Self::Runqlat, _) => (&["runqlat", "-p", pid], "*"),
+            (Self::Softirqs, _) => (&["softirqs", "-d"], "net_rx"),
+            (Self::Bpftrace, Job::Syscall) => (&["bpftrace", "-e", job.script(), pid], ", 110]"),
+            (Self::Bpftrace, _) => (&["bpftrace", "-e", job.script(), pid], "@ns["),
+            (Self::Perf, _) => (&["perf", "trace", "-s", "-p", pid], "getppid"),
+            (Self::Strace, _) => (&["strace", "-c", "-f", "-p", pid], "getppid"),
         };
-        let mut command = Command::new(program);
-        command.args(arguments);
-        command
+        let mut command =
+            Command::new(if self.is_ours() { profiler } else { Path::new(arguments[0]) });
+        command.args(&arguments[usize::from(!self.is_ours())..]);
+        (command, evidence)
     }
 
     /// Returns once the tool is tracing.
-    pub fn start(self, profiler: &Path, pid: &str) -> Result<Running> {
+    pub fn start(self, job: Job, profiler: &Path, pid: &str) -> Result<Running> {
         let log = tempfile::NamedTempFile::new()?;
-        let mut command = self.command(profiler, pid);
+        let (mut command, evidence) = self.command(job, profiler, pid);
         command
             .stdin(Stdio::null())
             .stdout(log.as_file().try_clone()?)
@@ -66,6 +114,7 @@ impl Tool {
         let start = Instant::now();
         let mut running = Running {
             tool: self,
+            evidence,
             process: Owned::spawn(&mut command)?,
             log,
             start_up: Duration::ZERO,
@@ -78,13 +127,14 @@ impl Tool {
         }
         running.start_up = start.elapsed();
         // The peers give no exact sign that their last probe is attached.
-        thread::sleep(Duration::from_millis(if self == Self::Profiler { 100 } else { 700 }));
+        thread::sleep(Duration::from_millis(if self.is_ours() { 100 } else { 700 }));
         Ok(running)
     }
 }
 
 pub struct Running {
     tool: Tool,
+    evidence: &'static str,
     process: Owned,
     log: tempfile::NamedTempFile,
     pub start_up: Duration,
@@ -100,10 +150,12 @@ impl Running {
             fs::read_dir(format!("/proc/{}/fd", self.process.id())).into_iter().flatten().flatten()
         };
         Ok(match self.tool {
-            Tool::Profiler => self.output()?.contains("Tracing"),
+            Tool::Profiler | Tool::Ledger => self.output()?.contains("Tracing"),
             Tool::Strace => self.output()?.contains("attached"),
             _ => descriptors().any(|fd| {
-                fs::read_link(fd.path()).is_ok_and(|to| to.ends_with("anon_inode:[perf_event]"))
+                fs::read_link(fd.path()).is_ok_and(|to| {
+                    to.ends_with("anon_inode:[perf_event]") || to.ends_with("anon_inode:bpf_link")
+                })
             }),
         })
     }
@@ -123,13 +175,13 @@ impl Running {
         Ok(maps.values().sum())
     }
 
-    /// Ends the tool, and returns whether it reported the workload's calls.
+    /// Ends the tool, and returns whether it reported the workload's events.
     pub fn stop(mut self) -> Result<bool> {
         self.process.signal(Signal::SIGINT)?;
         self.process.wait()?;
         let output = self.output()?;
-        ensure!(!output.contains("Lost:"), "the profiler lost calls: {output}");
-        Ok(output.contains("getppid") || output.contains(", 110]"))
+        ensure!(!output.contains("Lost:"), "the profiler lost events: {output}");
+        Ok(output.contains(self.evidence))
     }
 }
 

@@ -22,7 +22,8 @@ use crate::{
 
 const TIME_LIMIT: &str = "20m";
 
-pub fn run(series: Series, boot_options: &str, script: &str) -> Result<()> {
+/// Shows what the script prints, and returns it.
+pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     packages::provide(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
         ("modprobe", "kmod"),
@@ -56,25 +57,28 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<()> {
         ])
         .args([
             "-append",
-            &format!("console=ttyS0 loglevel=3 panic=-1 profiler.guest=1 {boot_options}"),
+            &format!("console=ttyS0 loglevel=3 panic=-1 pci=nomsi profiler.guest=1 {boot_options}"),
         ])
+        // Without MSI, the tests get a shared interrupt line: this device's and the file system's.
+        .args(["-device", "virtio-rng-pci,addr=6"])
         .arg("-kernel")
         .arg(kernel.image())
         .arg("-initrd")
         .arg(&initramfs);
     let mut qemu = Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()))?;
-    let mut status = None;
+    let (mut status, mut printed) = (None, String::new());
     for line in BufReader::new(qemu.stdout.take().context("no pipe")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         match line.strip_prefix("guest-status ") {
             Some(code) => status = Some(code.to_owned()),
             None => println!("{line}"),
         }
+        printed += &(line + "\n");
     }
     let status = status
         .with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))?;
     ensure!(status == "0", "the tests failed on Linux {} (status {status})", kernel.release);
-    Ok(())
+    Ok(printed)
 }
 
 /// Makes an initramfs that can mount the host's files.
@@ -84,7 +88,10 @@ fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<(
     fs::write(files.join("script"), script)?;
     fs::write(files.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(files.join("init"), PermissionsExt::from_mode(0o755))?;
-    for (index, module) in kernel.modules(&["virtio_pci", "9pnet_virtio", "9p"])?.iter().enumerate()
+    for (index, module) in kernel
+        .modules(&["virtio_pci", "9pnet_virtio", "9p", "virtio_rng", "brd"])?
+        .iter()
+        .enumerate()
     {
         let unpacked = File::create(files.join(format!("modules/{index:02}.ko")))?;
         // With these options, a file that is not compressed passes through.

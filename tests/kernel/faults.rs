@@ -1,0 +1,154 @@
+//! Page faults, and stalls in compaction and reclaim.
+
+use std::fs;
+
+use profiler_tests::process::Gated;
+
+use crate::harness::*;
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn counts_match_getrusage_and_a_retry_is_no_second_fault() {
+    let mut workload =
+        Gated::start(workload("--gated touch 20000 200").env("FILE", "/usr/bin/strace")).unwrap();
+    let tracing = Tracing::with(&format!("faults -p {}", workload.pid()));
+    workload.go().unwrap();
+    let truth: Vec<u64> =
+        workload.read_line().unwrap().split(' ').map(|count| count.parse().unwrap()).collect();
+    let report = tracing.stop().exact();
+    assert!(truth[0] >= 20_000 && truth[1] >= 100, "{truth:?}");
+    assert_near("minor", report.total("faults", "minor", "/count"), truth[0], 0.002);
+    assert_near("major", report.total("faults", "major", "/count"), truth[1], 0.002);
+    assert!(
+        report.total("faults", "major", "/p50_ns") > report.total("faults", "minor", "/p50_ns")
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn without_kprobes_the_table_says_what_is_missing() {
+    let script =
+        r#"mount -t tmpfs none /sys/bus/event_source/devices; exec "$PROFILER" faults -- true"#;
+    let table = stdout(&mut shell("unshare --mount", script));
+    assert!(
+        table.contains("\nminor") && table.contains("\nkcompactd") && !table.contains("plain:"),
+        "{table}"
+    );
+    assert!(
+        table.contains("Missing: the kind of each fault: this kernel has no kprobes"),
+        "{table}"
+    );
+}
+
+mod guest {
+    use super::*;
+    use crate::guest::{Setting, move_to_cgroup, require_guest};
+
+    const THP: &str = "/sys/kernel/mm/transparent_hugepage";
+
+    fn vmstat(name: &str) -> u64 {
+        let text = fs::read_to_string("/proc/vmstat").unwrap();
+        text.lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+            .unwrap()
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn kprobes_give_the_kind_of_each_fault() {
+        require_guest();
+        stdout(&mut shell("", "mkswap /dev/ram0; swapon /dev/ram0"));
+        let report = observe("faults", "fault-kinds");
+        stdout(&mut shell("", "swapoff /dev/ram0"));
+        let count = |kind| {
+            ["minor", "major"]
+                .map(|row| report.total("faults", row, &format!("/parts/{kind}/count")))
+                .iter()
+                .sum::<u64>()
+        };
+        assert_eq!(count("huge page"), 5, "{}", report.0);
+        for (kind, truth) in [("plain", 3000), ("copy-on-write", 2000), ("swap", 1000)] {
+            assert_near(kind, count(kind), truth, 0.1);
+        }
+        assert!(count("file") > 0);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn compaction_stalls_equal_the_kernels_count_with_and_without_kprobes() {
+        let _quiet = [
+            Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
+            Setting::change(&format!("{THP}/khugepaged/defrag"), "0"),
+        ];
+        let stalls = || {
+            let hidden = r#"mount -t tmpfs none /sys/bus/event_source/devices; exec "$PROFILER" faults --json"#;
+            let captures =
+                [Tracing::with("faults"), Tracing::of(&mut shell("unshare --mount", hidden))];
+            let before = vmstat("compact_stall");
+            stdout(&mut workload("huge 100"));
+            let truth = vmstat("compact_stall") - before;
+            let [whole, inferred] = captures.map(Tracing::stop);
+            assert_eq!(
+                [&whole, &inferred].map(|report| report.total("stalls", "compaction", "/count")),
+                [truth; 2]
+            );
+            (truth, whole)
+        };
+        assert_eq!(stalls().0, 0);
+        let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
+        let (count, report) = stalls();
+        let (stalled_ns, faults_ns) = (
+            report.total("stalls", "compaction", "/total_ns"),
+            report.total("faults", "minor", "/total_ns"),
+        );
+        assert!(
+            count > 10 && stalled_ns > faults_ns / 10 && stalled_ns < faults_ns,
+            "{count}: {stalled_ns} of {faults_ns}"
+        );
+        assert!(
+            report.total("stalls", "compaction", "/parts/order 9 succeeded/count") > 0,
+            "{}",
+            report.0
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn reading_under_a_small_memory_limit_shows_cgroup_reclaim() {
+        require_guest();
+        fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
+        let reclaims = |limit| {
+            let mut reader =
+                Gated::start(workload("--gated reread").env("FILE", "/usr/bin/qemu-system-x86_64"))
+                    .unwrap();
+            move_to_cgroup(&reader, "limited");
+            fs::write("/sys/fs/cgroup/limited/memory.max", limit).unwrap();
+            let tracing = Tracing::with(&format!("faults -p {}", reader.pid()));
+            reader.run().unwrap();
+            let report = tracing.report();
+            ["cgroup", "global"]
+                .map(|scope| report.total("stalls", "reclaim", &format!("/parts/{scope}/count")))
+        };
+        assert!(matches!(reclaims("6M"), [(20..), 0]));
+        assert_eq!(reclaims("max"), [0, 0]);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn faults_on_a_cpu_that_comes_online_later_are_counted() {
+        let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
+        let mut workload =
+            Gated::start(workload("--gated touch 5000 1").env("FILE", "/usr/bin/strace")).unwrap();
+        let tracing = Tracing::with(&format!("faults -p {}", workload.pid()));
+        let descriptors = || tracing.descriptor_values("flags:").len();
+        let before = descriptors();
+        drop(offline);
+        wait_until("the new CPU has its three events", || descriptors() >= before + 3);
+        stdout(&mut shell("", &format!("taskset --pid 2 {}", workload.pid())));
+        workload.go().unwrap();
+        workload.read_line().unwrap();
+        let report = tracing.stop();
+        assert_near("minor", report.total("faults", "minor", "/count"), 5000, 0.02);
+        assert_eq!(report.0["lost"]["late_cpus"], 1);
+    }
+}

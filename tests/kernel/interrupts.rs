@@ -1,0 +1,112 @@
+//! Softirqs and hardirqs.
+
+use std::fs;
+
+use crate::harness::*;
+
+/// The sum over CPUs of each line of `/proc/softirqs` or `/proc/interrupts`, with its label.
+fn kernel_counts(file: &str) -> std::collections::BTreeMap<String, u64> {
+    let sum = |line: &str| {
+        let (label, counts) = line.trim().split_once(':')?;
+        Some((
+            label.to_owned(),
+            counts.split_whitespace().map_while(|count| count.parse::<u64>().ok()).sum(),
+        ))
+    };
+    fs::read_to_string(file).unwrap().lines().filter_map(sum).collect()
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn softirq_counts_match_the_kernels_and_their_time_is_taken_from_the_target() {
+    let mut workload = gated(&format!("flood {}", scaled(200_000)));
+    let tracing = Tracing::with(&format!("softirqs -p {}", workload.pid()));
+    let before = kernel_counts("/proc/softirqs")["NET_RX"];
+    workload.run().unwrap();
+    let truth = kernel_counts("/proc/softirqs")["NET_RX"] - before;
+    let report = tracing.report();
+    assert_near("NET_RX", report.total("softirqs", "NET_RX", "/count"), truth, 0.01);
+    let (inline_ns, taken_ns) = (
+        report.total("softirqs", "NET_RX", "/parts/inline/total_ns"),
+        number(&report.processes()[0]["interrupted_ns"]),
+    );
+    assert!(
+        taken_ns > inline_ns * 9 / 10 && taken_ns < report.duration_ns(),
+        "{taken_ns} of {inline_ns}"
+    );
+    assert!(report.total("hardirqs", "local timer", "/count") > 0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn packets_steered_to_one_cpu_differ_plainly_from_packets_spread_over_two() {
+    let receive = |cpus: u32| {
+        let script = format!(
+            r#"mount -t sysfs none /mnt; ip link set lo up; echo {cpus} > /mnt/class/net/lo/queues/rx-0/rps_cpus
+            exec "$PROFILER" softirqs --json -- "$WORKLOAD" blast 1500"#
+        );
+        let report = Report::parse(&stdout(&mut shell("unshare --net --mount", &script)));
+        let on_first = report.0["cpus"][0]["softirqs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|row| row["name"] == "NET_RX")
+            .unwrap();
+        let all_ns = report.total("softirqs", "NET_RX", "/total_ns") as f64;
+        (
+            number(&on_first["total_ns"]) as f64 / all_ns,
+            report.total("softirqs", "NET_RX", "/parts/ksoftirqd/total_ns") as f64 / all_ns,
+        )
+    };
+    let ((sick, threaded), (healthy, _)) = (receive(1), receive(3));
+    assert!(
+        sick > 0.95 && threaded > 0.3 && healthy < 0.85,
+        "{sick}, {threaded} in ksoftirqd; {healthy}"
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_table_has_a_bar_for_each_cpu_and_the_spread() {
+    let table =
+        stdout(profiler("softirqs --").args([WORKLOAD, "flood", &scaled(100_000).to_string()]));
+    for expected in
+        ["% |#####", "Spread: CPU", "\nNET_RX", "\nlocal timer", "Taken from the targets"]
+    {
+        assert!(table.contains(expected), "{expected} in {table}");
+    }
+}
+
+mod guest {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn an_interrupt_on_a_shared_line_counts_once() {
+        crate::guest::require_guest();
+        let mut reader = profiler_tests::process::Gated::start(
+            workload("--gated reread").env("FILE", "/usr/bin/qemu-system-x86_64"),
+        )
+        .unwrap();
+        let tracing = Tracing::with("softirqs");
+        let before = kernel_counts("/proc/interrupts");
+        reader.run().unwrap();
+        let after = kernel_counts("/proc/interrupts");
+        let report = tracing.stop();
+        let mut names = report.0["cpus"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .flat_map(|cpu| cpu["hardirqs"].as_array().unwrap());
+        let name = names
+            .find_map(|row| row["name"].as_str().filter(|name| name.contains(",virtio")))
+            .unwrap();
+        let line = name.split(':').next().unwrap();
+        assert_near(
+            name,
+            report.total("hardirqs", name, "/count"),
+            after[line] - before[line],
+            0.1,
+        );
+    }
+}

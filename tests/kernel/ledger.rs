@@ -1,0 +1,225 @@
+//! Every nanosecond of a thread lands on one line.
+
+use std::{fs, process::Stdio};
+
+use profiler_tests::{postgres::Postgres, process::Owned};
+use serde_json::Value;
+
+use crate::{harness::*, obstacles::with_btf};
+
+fn line(process: &Value, name: &str) -> u64 {
+    number(&process["time"]["lines"][name])
+}
+
+fn wall_ns(process: &Value) -> u64 {
+    number(&process["time"]["wall_ns"])
+}
+
+#[track_caller]
+fn assert_books_close(report: &Report) {
+    for process in report.processes() {
+        let lines = process["time"]["lines"].as_object().unwrap();
+        assert_eq!(lines.values().map(number).sum::<u64>(), wall_ns(process));
+    }
+    let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
+    assert!(sum(|process| line(process, "unaccounted")) < sum(wall_ns) / 100, "{}", report.0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
+    let mut workload = gated("share 3 30");
+    let tracing = Tracing::with(&format!("time --by thread -p {}", workload.pid()));
+    workload.go().unwrap();
+    let mut truth = [0; 3];
+    for _ in 0..3 {
+        let clocks = workload.read_line().unwrap();
+        truth
+            .iter_mut()
+            .zip(clocks.split(' '))
+            .for_each(|(sum, ns)| *sum += ns.parse::<u64>().unwrap());
+    }
+    let report = tracing.report();
+    assert_books_close(&report);
+    let workers = || report.processes().iter().filter(|thread| thread["thread_name"] == "worker");
+    let sum = |name| workers().map(|worker| line(worker, name)).sum::<u64>();
+    // The scheduler charges interrupts to the thread that they land on. What a hypervisor steals
+    // from a running thread, it counts nowhere, so the workload takes that for sleep.
+    let [ran, waited, slept] = truth;
+    let stolen = slept.saturating_sub(3 * 30 * 20_000_000);
+    let (user, blocked) = (sum("user") + sum("irq"), sum("blocked"));
+    assert_near("user", user, user.clamp(ran, ran + stolen), 0.05);
+    assert_near("run queue", sum("runqueue"), waited, 0.05);
+    assert_near("blocked", blocked, blocked.clamp(slept - stolen, slept), 0.05);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn threads_with_no_event_at_all_have_their_whole_time() {
+    let (sleeper, spinner) =
+        (gated("calls 1"), Owned::spawn(&mut shell("", "while :; do :; done")).unwrap());
+    let ticks = || {
+        fs::read_to_string(format!("/proc/{}/stat", spinner.id()))
+            .unwrap()
+            .split(' ')
+            .nth(13)
+            .unwrap()
+            .parse::<u64>()
+    };
+    wait_until("it spins", || ticks().unwrap() > 50);
+    let report =
+        Tracing::with(&format!("time -d 1 -p {},{}", sleeper.pid(), spinner.id())).report();
+    let [spinning, sleeping] = report.processes() else { panic!("{}", report.0) };
+    assert_eq!([line(sleeping, "blocked"), wall_ns(sleeping)], [report.duration_ns(); 2]);
+    assert_near("wall", wall_ns(spinning), report.duration_ns(), 0.001);
+    assert!(
+        line(spinning, "user") > report.duration_ns() / 2 && line(spinning, "irq") > 0,
+        "{spinning}"
+    );
+    assert_eq!([line(spinning, "blocked"), line(spinning, "syscall")], [0, 0]);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_loop_of_getppid_reads_as_entry_and_not_as_user_time() {
+    let count = scaled(2_000_000);
+    let report = observe("time", &format!("calls {count}"));
+    let process = &report.processes()[0];
+    assert_books_close(&report);
+    assert_near("crossings", number(&process["time"]["crossings"]), count, 0.01);
+    assert_eq!(process["time"]["estimated"][0], "entry");
+    // The price is the best of a moment, and emulation is too uneven to hold to it.
+    assert!(
+        line(process, "entry") > line(process, "user") / if is_guest() { 10 } else { 1 },
+        "{}",
+        process["time"]
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn short_lived_processes_keep_their_time() {
+    let report = observe("time", "processes 300 1");
+    assert_books_close(&report);
+    assert_eq!(report.processes().len(), 301);
+    for process in report.processes() {
+        assert!(line(process, "kernel_other") > 0 && line(process, "fault") > 0, "{process}");
+        assert!(wall_ns(process) <= report.duration_ns());
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn each_interval_has_its_own_share_of_a_long_sleep() {
+    let sleeper = gated("calls 1");
+    let lines = Tracing::with(&format!("time -d 2 -i 500ms -p {}", sleeper.pid())).output();
+    let parts: Vec<_> = lines.lines().map(Report::parse).collect();
+    let blocked: Vec<_> = parts.iter().map(|part| line(&part.processes()[0], "blocked")).collect();
+    assert_eq!(blocked.iter().sum::<u64>(), parts.iter().map(Report::duration_ns).sum::<u64>());
+    assert_near("the first interval", blocked[0], parts[0].duration_ns(), 0.2);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn split_tells_a_call_that_sleeps_from_one_that_works() {
+    let sleeping = trace("--split", "sleeps 100 100").exact();
+    assert_near("blocked", sleeping.sum("nanosleep", "blocked_ns"), 200_000_000, 0.1);
+    let working = trace("--split", "calls 10000").exact();
+    assert_eq!(working.sum("getppid", "blocked_ns"), 0);
+    assert!(working.sum("getppid", "on_cpu_ns") > 0);
+    assert!(trace("", "calls 1").row("getppid").get("blocked_ns").is_none());
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_table_names_the_lines_their_items_and_the_mitigations() {
+    let table = stdout(profiler("time --").args([WORKLOAD, "sleeps", "1000"]));
+    for expected in [
+        "thread time\nblocked",
+        "\n    nanosleep",
+        "kernel entry (estimate)",
+        "unaccounted",
+        "Mitigations in force:",
+    ] {
+        assert!(table.contains(expected), "{expected} in {table}");
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_collector_that_cannot_attach_is_named_and_the_others_go_on() {
+    let script = r#"exec "$PROFILER" time --json -- "$WORKLOAD" calls 100"#;
+    let report = Report::parse(&stdout(&mut with_btf(
+        Some(("btf_trace_sched_waking", "btf_trace_sched_WAKING")),
+        script,
+    )));
+    let futex = &report.0["collectors"]["futex"];
+    assert!(
+        futex["status"] == "unavailable"
+            && futex["reason"].as_str().unwrap().contains("sched_waking"),
+        "{futex}"
+    );
+    assert!(report.marks() == 100 && report.processes()[0].get("futexes").is_none());
+    assert_books_close(&report);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_collector_that_is_off_has_no_program() {
+    let workload = gated("calls 1");
+    let tracing = Tracing::start(&format!("-p {}", workload.pid()));
+    let names: String = tracing
+        .descriptor_values("prog_id:")
+        .iter()
+        .map(|id| stdout(&mut shell("", &format!("bpftool prog show id {id}"))))
+        .collect();
+    assert!(
+        names.contains("syscall_left")
+            && !["switched", "fault", "irq", "reclaim"].iter().any(|name| names.contains(name)),
+        "{names}"
+    );
+}
+
+mod host_only {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn the_books_close_on_postgresql_under_pgbench() {
+        let postgres = Postgres::start(1, &[]).unwrap();
+        let _load = Owned::spawn(
+            postgres.program("pgbench").args(["-nN", "-c4", "-T600"]).stdout(Stdio::null()),
+        )
+        .unwrap();
+        let backend: u64 = postgres.busy_backend().unwrap().parse().unwrap();
+        let report = Tracing::with(&format!("time -d 2 -p {}", postgres.pid())).report();
+        assert_books_close(&report);
+        let backend = report.processes().iter().find(|process| process["pid"] == backend).unwrap();
+        assert_near("wall", wall_ns(backend), report.duration_ns(), 0.01);
+        assert!(
+            ["user", "syscall", "entry", "runqueue", "blocked"]
+                .iter()
+                .all(|name| line(backend, name) > 0)
+        );
+        assert!(line(backend, "unaccounted") < wall_ns(backend) / 100);
+    }
+}
+
+mod guest {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn on_an_idle_machine_no_thread_has_more_time_than_the_capture() {
+        crate::guest::require_guest();
+        let report = Tracing::with("time --by thread -d 1").report();
+        assert_books_close(&report);
+        assert!(report.processes().iter().any(|thread| thread["name"] == "ksoftirqd/0"));
+        for thread in report.processes() {
+            assert!(
+                number(&thread["tid"]) > 0 && wall_ns(thread) <= report.duration_ns(),
+                "{thread}"
+            );
+        }
+    }
+}

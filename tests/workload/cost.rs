@@ -1,0 +1,100 @@
+//! The benchmark's workload: the time that one event takes, at best.
+
+use std::{
+    io::{Read, Write},
+    net::UdpSocket,
+    sync::{Arc, Barrier, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use nix::sys::{prctl, signal::Signal::SIGKILL};
+
+use crate::{
+    memory::{PAGE, Region},
+    sys::{self, mark},
+};
+
+const BATCH: u64 = 200;
+
+/// Makes a thread's way to cause a batch of events, which returns how long they took.
+pub type Event = fn() -> Box<dyn FnMut() -> Duration>;
+
+fn timed(work: impl FnOnce()) -> Duration {
+    let start = Instant::now();
+    work();
+    start.elapsed()
+}
+
+pub const SYSCALL: Event = || Box::new(|| timed(|| mark(BATCH)));
+
+pub const FAULT: Event = || {
+    let pages = Region::small_pages(BATCH as usize);
+    Box::new(move || {
+        pages.advise(libc::MADV_DONTNEED);
+        timed(|| _ = pages.write_every(PAGE))
+    })
+};
+
+/// Two threads on one CPU wake each other in turn.
+pub const SWITCH: Event = || {
+    let [(mut ping, mut to_peer), (mut from_peer, mut pong)] =
+        [(); 2].map(|()| std::io::pipe().expect("a pipe"));
+    thread::spawn(
+        move || while ping.read_exact(&mut [0]).and_then(|()| pong.write_all(&[0])).is_ok() {},
+    );
+    let mut round_trip = move || {
+        to_peer.write_all(&[0]).and_then(|()| from_peer.read_exact(&mut [0])).expect("a peer")
+    };
+    Box::new(move || timed(|| (0..BATCH / 2).for_each(|_| round_trip())))
+};
+
+/// Each datagram over loopback is one NET_RX.
+pub const SOFTIRQ: Event = || {
+    let socket = UdpSocket::bind("127.0.0.1:0").expect("loopback");
+    socket.connect(socket.local_addr().expect("an address")).expect("connect");
+    Box::new(move || {
+        timed(|| (0..BATCH).for_each(|_| _ = socket.send(&[0]).and_then(|_| socket.recv(&mut [0]))))
+    })
+};
+
+/// For each byte of input, prints the nanoseconds that an event takes on the slowest of
+/// `threads` pinned threads, beside `processes` children that each make calls now and then.
+pub fn serve(event: Event, threads: u64, processes: u64) {
+    for _ in 0..processes {
+        sys::fork(|| {
+            prctl::set_pdeathsig(SIGKILL).expect("a death signal");
+            loop {
+                mark(10);
+                thread::sleep(Duration::from_millis(500));
+            }
+        });
+    }
+    // The threads are there from the start, because `perf trace -p` follows no new ones.
+    let barrier = Arc::new(Barrier::new(threads as usize + 1));
+    let (report, results) = mpsc::channel();
+    for cpu in 0..threads {
+        let (barrier, report) = (Arc::clone(&barrier), report.clone());
+        thread::spawn(move || {
+            sys::pin(cpu);
+            let mut batch = event();
+            while report.send(fastest(&mut batch, &barrier)).is_ok() {}
+        });
+    }
+    println!("ready");
+    while sys::wait_for_input() {
+        barrier.wait();
+        println!("{}", results.iter().take(threads as usize).fold(0.0, f64::max));
+    }
+}
+
+/// The fastest batch is the one that nothing else disturbed.
+fn fastest(batch: &mut dyn FnMut() -> Duration, barrier: &Barrier) -> f64 {
+    const RUN: Duration = Duration::from_millis(800);
+    barrier.wait();
+    let (start, mut best) = (Instant::now(), Duration::MAX);
+    while start.elapsed() < RUN {
+        best = best.min(batch());
+    }
+    best.as_nanos() as f64 / BATCH as f64
+}

@@ -1,0 +1,99 @@
+//! Waits on futexes.
+
+use std::{
+    sync::{
+        Condvar, Mutex,
+        atomic::{AtomicU32, Ordering::SeqCst},
+    },
+    thread::{self, Scope},
+    time::{Duration, Instant},
+};
+
+use crate::sys;
+
+const HOLD: Duration = Duration::from_millis(10);
+
+fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
+    let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
+    // SAFETY: the word and the timeout outlive the call.
+    unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, 0, 0) };
+}
+
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() + Send + 'scope,
+) {
+    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).expect("a thread");
+}
+
+/// `waiter` waits 10 ms, `rounds` times. Either `holder` sleeps that long before it wakes it; or it
+/// wakes it at once and then keeps its CPU, at real-time priority.
+pub fn handoff(is_cpu_late: bool, rounds: u64) {
+    let word = AtomicU32::new(0);
+    sys::pin(0);
+    thread::scope(|scope| {
+        spawn(scope, "waiter", || {
+            for round in 0..rounds as u32 {
+                while word.load(SeqCst) == round {
+                    futex(&word, libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, round, None);
+                }
+            }
+        });
+        spawn(scope, "holder", || {
+            let priority = libc::sched_param { sched_priority: 1 };
+            assert_eq!(
+                sys::raw(
+                    libc::SYS_sched_setscheduler,
+                    [0, libc::SCHED_FIFO as usize, &raw const priority as usize]
+                ),
+                0
+            );
+            for _ in 0..rounds {
+                thread::sleep(if is_cpu_late { HOLD / 10 } else { HOLD });
+                word.fetch_add(1, SeqCst);
+                futex(&word, libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1, None);
+                let start = Instant::now();
+                while is_cpu_late && start.elapsed() < HOLD {}
+            }
+        });
+    });
+}
+
+/// One thread for each way to wait, named after it. The main thread ends them all after a second.
+pub fn every_wait() {
+    let (mutex, signalled, condition) = (Mutex::new(()), Mutex::new(false), Condvar::new());
+    let [pi, vectored, never] = [nix::unistd::gettid().as_raw() as u32, 0, 0].map(AtomicU32::new);
+    // SAFETY: `sem_init` is about to fill it.
+    let mut semaphore: libc::sem_t = unsafe { std::mem::zeroed() };
+    let semaphore = &raw mut semaphore as usize;
+    // SAFETY: the semaphore outlives the threads. As PostgreSQL's, it is shared between processes.
+    unsafe { libc::sem_init(semaphore as _, 1, 0) };
+    let guard = mutex.lock();
+    thread::scope(|scope| {
+        spawn(scope, "mutex", || drop(mutex.lock()));
+        // SAFETY: as above.
+        spawn(scope, "semaphore", || _ = unsafe { libc::sem_wait(semaphore as _) });
+        spawn(scope, "condition", || {
+            drop(condition.wait_while(signalled.lock().expect("a lock"), |is_set| !*is_set))
+        });
+        spawn(scope, "timeout", || {
+            futex(&never, libc::FUTEX_WAIT, 0, Some(&libc::timespec { tv_sec: 1, tv_nsec: 0 }))
+        });
+        spawn(scope, "pi", || futex(&pi, libc::FUTEX_LOCK_PI, 0, None));
+        spawn(scope, "vector", || {
+            // The value, the address, and the flag for a 32-bit word.
+            let waiter = [0, vectored.as_ptr() as u64, 2];
+            sys::raw(libc::SYS_futex_waitv, [waiter.as_ptr() as usize, 1, 0]);
+        });
+        thread::sleep(Duration::from_secs(1));
+        drop(guard);
+        // SAFETY: as above.
+        unsafe { libc::sem_post(semaphore as _) };
+        *signalled.lock().expect("a lock") = true;
+        condition.notify_one();
+        futex(&pi, libc::FUTEX_UNLOCK_PI, 0, None);
+        vectored.store(1, SeqCst);
+        futex(&vectored, libc::FUTEX_WAKE, 1, None);
+    });
+}

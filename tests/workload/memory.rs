@@ -1,0 +1,125 @@
+//! Page faults of each kind, and memory that is hard to come by.
+
+use std::{
+    env,
+    fs::{self, File},
+    io,
+    os::fd::AsRawFd,
+    ptr,
+};
+
+use nix::sys::{
+    resource::{UsageWho, getrusage},
+    wait::waitpid,
+};
+
+use crate::sys;
+
+pub const PAGE: usize = 4096;
+const HUGE_PAGE: usize = 2 << 20;
+
+/// A mapping that is never unmapped.
+#[derive(Clone, Copy)]
+pub struct Region(*mut u8, usize);
+
+impl Region {
+    fn map(bytes: usize, protection: i32, flags: i32, fd: i32) -> Self {
+        // SAFETY: a new mapping aliases nothing.
+        let start = unsafe {
+            libc::mmap(ptr::null_mut(), bytes, protection, flags | libc::MAP_PRIVATE, fd, 0)
+        };
+        assert_ne!(start, libc::MAP_FAILED);
+        Self(start.cast(), bytes)
+    }
+
+    fn anonymous(bytes: usize) -> Self {
+        Self::map(bytes, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_ANONYMOUS, -1)
+    }
+
+    pub fn small_pages(pages: usize) -> Self {
+        Self::anonymous(pages * PAGE).advise(libc::MADV_NOHUGEPAGE)
+    }
+
+    fn huge_pages(pages: usize) -> Self {
+        let Self(start, _) = Self::anonymous((pages + 1) * HUGE_PAGE);
+        Self(start.wrapping_add(start.align_offset(HUGE_PAGE)), pages * HUGE_PAGE)
+            .advise(libc::MADV_HUGEPAGE)
+    }
+
+    pub fn advise(self, advice: i32) -> Self {
+        assert_eq!(sys::raw(libc::SYS_madvise, [self.0 as usize, self.1, advice as usize]), 0);
+        self
+    }
+
+    pub fn write_every(self, step: usize) -> Self {
+        // SAFETY: the offsets are inside a writable mapping.
+        (0..self.1)
+            .step_by(step)
+            .for_each(|offset| unsafe { self.0.add(offset).write_volatile(1) });
+        self
+    }
+}
+
+/// The file that `$FILE` names, with none of it in the page cache.
+fn cold_file() -> File {
+    let file = File::open(env::var_os("FILE").expect("$FILE")).expect("a readable file");
+    // SAFETY: it only gives advice.
+    assert_eq!(
+        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
+        0
+    );
+    file
+}
+
+/// Touches new pages and pages of a cold file; prints its minor and major faults, and waits.
+pub fn touch(new_pages: u64, file_pages: u64) {
+    let faults = || {
+        getrusage(UsageWho::RUSAGE_SELF)
+            .map(|usage| [usage.minor_page_faults(), usage.major_page_faults()])
+            .expect("getrusage")
+    };
+    let before = faults();
+    Region::small_pages(new_pages as usize).write_every(PAGE);
+    let file = Region::map(file_pages as usize * PAGE, libc::PROT_READ, 0, cold_file().as_raw_fd())
+        .advise(libc::MADV_RANDOM);
+    // SAFETY: the offsets are inside the file.
+    (0..file.1).step_by(PAGE).for_each(|offset| _ = unsafe { file.0.add(offset).read_volatile() });
+    let after = faults();
+    println!("{} {}", after[0] - before[0], after[1] - before[1]);
+    sys::wait_for_input();
+}
+
+/// 5 huge pages, 3,000 plain ones, 2,000 copies on write, and 1,000 pages that come back from swap.
+pub fn kinds() {
+    Region::huge_pages(5).write_every(HUGE_PAGE);
+    let shared = Region::small_pages(2000).write_every(PAGE);
+    waitpid(sys::fork(|| _ = shared.write_every(PAGE)), None).expect("a child");
+    Region::small_pages(1000).write_every(PAGE).advise(libc::MADV_PAGEOUT).write_every(PAGE);
+}
+
+/// Reads all of a cold file three times.
+pub fn reread() {
+    for _ in 0..3 {
+        io::copy(&mut cold_file(), &mut io::sink()).expect("a readable file");
+    }
+}
+
+/// Fills nearly all free memory, frees alternate pieces of 16 kB, prints `ready` and waits.
+pub fn fragment() {
+    const PIECE: usize = 4 * PAGE;
+    let info = fs::read_to_string("/proc/meminfo").expect("meminfo");
+    let free_kb = info.lines().find_map(|line| {
+        line.strip_prefix("MemFree:")?.trim_end_matches("kB").trim().parse::<usize>().ok()
+    });
+    let all = Region::small_pages((free_kb.expect("MemFree") - 100_000) / 4)
+        .advise(libc::MADV_POPULATE_WRITE);
+    for offset in (0..all.1 - PIECE).step_by(2 * PIECE) {
+        Region(all.0.wrapping_add(offset), PIECE).advise(libc::MADV_DONTNEED);
+    }
+    println!("ready");
+    sys::wait_for_input();
+}
+
+pub fn huge(pages: u64) {
+    Region::huge_pages(pages as usize).write_every(HUGE_PAGE);
+}

@@ -1,0 +1,36 @@
+//! More packets than one CPU can take in.
+
+use std::{
+    net::UdpSocket,
+    os::fd::AsRawFd,
+    time::{Duration, Instant},
+};
+
+use crate::sys;
+
+/// From CPU 1, sends 32 flows over loopback for this long. Each send is 64 packets to the receiver.
+pub fn blast(millis: u64) {
+    const SEGMENT: i32 = 64;
+    sys::pin(1);
+    let bind = || UdpSocket::bind("127.0.0.1:0").expect("loopback");
+    let flow = |_| {
+        let (sender, receiver, segment) = (bind(), bind(), SEGMENT);
+        sender.connect(receiver.local_addr().expect("an address")).expect("connect");
+        // SAFETY: the option is an `int`.
+        let set = unsafe {
+            libc::setsockopt(
+                sender.as_raw_fd(),
+                libc::SOL_UDP,
+                libc::UDP_SEGMENT,
+                (&raw const segment).cast(),
+                4,
+            )
+        };
+        assert_eq!(set, 0);
+        (sender, receiver)
+    };
+    let (flows, start) = ((0..32).map(flow).collect::<Vec<_>>(), Instant::now());
+    while start.elapsed() < Duration::from_millis(millis) {
+        flows.iter().for_each(|(sender, _)| _ = sender.send(&[0; 64 * SEGMENT as usize]));
+    }
+}
