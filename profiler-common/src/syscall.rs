@@ -51,6 +51,12 @@ impl Call {
         self.is_any([15, 15], [119, 173])
     }
 
+    /// `restart_syscall` goes on with a timed wait that a stop interrupted.
+    #[inline(always)]
+    pub const fn is_restart(self) -> bool {
+        self.is_any([219, 219], [0, 0])
+    }
+
     #[inline(always)]
     const fn is_any(self, native: [u32; 2], compat: [u32; 2]) -> bool {
         self.0 == native[0]

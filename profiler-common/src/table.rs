@@ -127,6 +127,19 @@ pub struct Waits {
     pub runqueue_ns: u64,
 }
 
+impl Waits {
+    pub const NONE: Self = Self { blocked_ns: 0, runqueue_ns: 0 };
+
+    /// What has been added to `earlier`.
+    #[inline(always)]
+    pub const fn since(self, earlier: Self) -> Self {
+        Self {
+            blocked_ns: self.blocked_ns.saturating_sub(earlier.blocked_ns),
+            runqueue_ns: self.runqueue_ns.saturating_sub(earlier.runqueue_ns),
+        }
+    }
+}
+
 /// Hash chains per owner.
 pub const CHAINS: usize = 64;
 

@@ -55,6 +55,10 @@ pub struct Thread {
     pub fault: Open,
     pub ledger: Ledger,
     pub owner: Owner,
+    /// What `waits` was when the open fault began.
+    pub waits_before_fault: Waits,
+    /// The futex call that a signal interrupted and `restart_syscall` may go on with, or zero.
+    pub interrupted_wait: u64,
     pub reclaim: Open,
     pub compaction: Open,
     /// The last sign of life from the open compaction, whose end has no tracepoint.

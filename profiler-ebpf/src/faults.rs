@@ -12,14 +12,19 @@ use profiler_common::{
     layout::Field,
     ledger::Line,
     subject::fault,
-    table::Kind,
-    thread::{Open, Sighting, Thread},
+    table::{Kind, Loss, Waits},
+    thread::{Open, Sighting, Thread, role},
 };
 
 use crate::{
-    atomic, config::config, control::now_ns, kernel::Task, ledger, stalls, table, targets, threads,
+    atomic,
+    config::config,
+    control::{self, now_ns},
+    kernel::Task,
+    ledger, stalls, table, targets, threads,
 };
 
+const TASK_INTERRUPTIBLE: u32 = 1;
 const TASK_UNINTERRUPTIBLE: u32 = 2;
 
 #[perf_event]
@@ -37,6 +42,9 @@ fn fault_began(_: PerfEventContext) -> Option<()> {
             line => ledger::settle(thread, line, now_ns),
         }
     }
+    if config!(scheduler) != 0 {
+        thread.waits_before_fault = thread.waits;
+    }
     thread.fault = Open { since_ns: now_ns, subject: fault::PLAIN.into() };
     None
 }
@@ -53,20 +61,28 @@ fn major_fault_ended(_: PerfEventContext) -> Option<()> {
 
 #[inline(always)]
 fn end(major: u32) -> Option<()> {
-    let thread = threads::get(Task::current()).filter(|thread| thread.fault.since_ns != 0)?;
+    let task = Task::current();
+    let thread = threads::get(task)?;
+    if thread.fault.since_ns == 0 {
+        // The kernel skips a perf event's program without counting it.
+        if thread.role == role::MEMBER {
+            control::lose_if_open(Loss::Unpaired);
+        }
+        return None;
+    }
     let now_ns = now_ns();
     if config!(ledger) != 0 {
         ledger::settle(thread, Line::Fault, now_ns);
     }
     let Open { since_ns, subject } = thread.fault;
     thread.fault.since_ns = 0;
-    table::record_span(
-        &mut thread.owner,
-        Kind::Fault,
-        subject | u64::from(major),
-        since_ns,
-        now_ns,
-    );
+    let waits = if config!(scheduler) != 0 {
+        thread.waits.since(thread.waits_before_fault)
+    } else {
+        Waits::NONE
+    };
+    let open = Open { since_ns, subject: subject | u64::from(major) };
+    table::record_span(&mut thread.owner, Kind::Fault, open, now_ns, waits);
     stalls::finish_compaction(thread);
     None
 }
@@ -90,15 +106,28 @@ marker!(fault_is_copy, fault::COPY_ON_WRITE);
 marker!(fault_is_file, fault::FILE);
 marker!(fault_is_swap, fault::SWAP);
 
-/// Reports the fault that another thread sleeps in. Any other that looks open may have failed.
+/// Whether it sleeps in the kernel, having come in by no syscall. A stop is no sleep.
+#[inline(always)]
+fn sleeps_in_exception(task: Task) -> bool {
+    task.state() & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE) != 0
+        && !task.stays_in_kernel()
+        && task.registers().is_some_and(|registers| registers.read::<i64>(Field::RegsSyscall) < 0)
+}
+
+/// Opens the fault that a thread was in before any probe met it.
+#[inline(always)]
+pub fn find(task: Task, thread: &mut Thread) {
+    if config!(faults) != 0 && sleeps_in_exception(task) {
+        atomic::replace(&mut thread.fault.since_ns, 0, thread.found_ns);
+    }
+}
+
+/// Reports the fault that another thread sleeps in. Any other that looks open may have failed, and
+/// only the ledger closes those at the end of their syscall.
 #[inline(always)]
 pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
-    if config!(faults) == 0 || task.state() == 0 {
-        return;
-    }
-    let is_in_exception =
-        task.registers().is_some_and(|registers| registers.read::<i64>(Field::RegsSyscall) < 0);
-    if is_in_exception || task.state() & TASK_UNINTERRUPTIBLE != 0 {
+    let sleeps_in_call = config!(ledger) != 0 && task.state() & TASK_UNINTERRUPTIBLE != 0;
+    if config!(faults) != 0 && (sleeps_in_call || sleeps_in_exception(task)) {
         let subject = thread.fault.subject | u64::from(fault::MAJOR);
         sighting.open[Kind::Fault as usize] =
             Open { since_ns: atomic::take_if(claim, &mut thread.fault.since_ns), subject };

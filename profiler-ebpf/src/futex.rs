@@ -18,12 +18,19 @@ use crate::{
     threads,
 };
 
+/// The call itself, or the one that it goes on with.
+#[inline(always)]
+fn original(thread: &Thread, call: Call) -> Call {
+    if call.is_restart() { Call(thread.interrupted_wait as u32) } else { call }
+}
+
 /// A syscall leaves its argument registers as they were.
 #[inline(always)]
-pub fn awaited(call: Call, registers: Object) -> Option<Futex> {
-    if config!(futex_rows) == 0 || !Futex::concerns(call) {
+pub fn awaited(thread: &Thread, call: Call, registers: Object) -> Option<Futex> {
+    if config!(futex_rows) == 0 {
         return None;
     }
+    let call = Some(original(thread, call)).filter(|&call| Futex::concerns(call))?;
     let (di, si, r10) = (
         registers.read(Field::RegsDi),
         registers.read(Field::RegsSi),
@@ -38,14 +45,15 @@ pub fn awaited(call: Call, registers: Object) -> Option<Futex> {
 
 /// Records a syscall's sample again, under its futex, if it was a wait.
 #[inline(always)]
-pub fn record(control: &Control, thread: &mut Thread, registers: Object, call: Sample) {
-    if let Some(futex) = awaited(Call(call.subject as u32), registers) {
+pub fn record(control: &Control, thread: &mut Thread, registers: Object, sample: &mut Sample) {
+    let call = Call(sample.subject as u32);
+    if let Some(futex) = awaited(thread, call, registers) {
+        let is_interrupted = thread.call_state == call_state::INTERRUPTED;
+        thread.interrupted_wait = if is_interrupted { original(thread, call).0.into() } else { 0 };
         // A timer or a signal ends a wait that fails, in whichever thread it happens to land.
-        let is_woken = call.tag.errno() == 0 && thread.call_state != call_state::INTERRUPTED;
-        let waker = if is_woken { thread.waker } else { 0 };
-        let sample =
-            Sample { tag: call.tag.with_kind(Kind::Futex), subject: futex.0, waker, ..call };
-        table::record_rare(control, &mut thread.owner, &sample);
+        sample.waker = if sample.tag.errno() == 0 && !is_interrupted { thread.waker } else { 0 };
+        (sample.tag, sample.subject) = (sample.tag.with_kind(Kind::Futex), futex.0);
+        table::record_rare(control, &mut thread.owner, sample);
     }
 }
 
@@ -53,7 +61,7 @@ pub fn record(control: &Control, thread: &mut Thread, registers: Object, call: S
 #[btf_tracepoint(function = "sched_waking")]
 fn waking(context: BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::argument(&context, 0)?)?;
-    if Futex::concerns(Call(thread.call)) {
+    if Futex::concerns(original(thread, Call(thread.call))) {
         thread.waker = Task::current().visible_tid();
     }
     None

@@ -30,6 +30,8 @@ pub fn line_of(task: Task, thread: &Thread) -> Line {
         || thread.call_state == call_state::IGNORED
     {
         Line::Syscall
+    } else if config!(stalls) != 0 && thread.reclaim.since_ns != 0 {
+        Line::KernelOther
     } else {
         Line::User
     }

@@ -14,11 +14,13 @@ use aya_ebpf::{
 };
 use profiler_common::{
     subject::stall,
-    table::Kind,
+    table::{Kind, Waits},
     thread::{Open, Sighting, Thread},
 };
 
-use crate::{atomic, config::config, control::now_ns, kernel::Task, table, targets, threads};
+use crate::{
+    atomic, config::config, control::now_ns, kernel::Task, ledger, table, targets, threads,
+};
 
 #[inline(always)]
 fn traced() -> Option<&'static mut Thread> {
@@ -28,14 +30,30 @@ fn traced() -> Option<&'static mut Thread> {
 
 #[inline(never)]
 fn record(thread: &mut Thread, subject: u64, since_ns: u64, until_ns: u64) {
-    table::record_span(&mut thread.owner, Kind::Stall, subject, since_ns, until_ns);
+    table::record_span(
+        &mut thread.owner,
+        Kind::Stall,
+        Open { since_ns, subject },
+        until_ns,
+        Waits::NONE,
+    );
+}
+
+/// Reclaim under `memory.high` runs on the way back to user mode, in no syscall or fault. Returns the time.
+#[inline(always)]
+fn settle(thread: &mut Thread) -> u64 {
+    let now_ns = now_ns();
+    if config!(ledger) != 0 {
+        ledger::settle(thread, ledger::line_of(Task::current(), thread), now_ns);
+    }
+    now_ns
 }
 
 #[inline(always)]
 fn begin_reclaim(subject: u32) -> Option<()> {
     let thread = traced()?;
     finish_compaction(thread);
-    thread.reclaim = Open { since_ns: now_ns(), subject: subject.into() };
+    thread.reclaim = Open { since_ns: settle(thread), subject: subject.into() };
     None
 }
 
@@ -52,9 +70,9 @@ fn cgroup_reclaim_began(_: RawTracePointContext) -> Option<()> {
 #[raw_tracepoint]
 fn reclaim_ended(_: RawTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
-    let since_ns = atomic::swap(&mut thread.reclaim.since_ns, 0);
+    let (now_ns, since_ns) = (settle(thread), atomic::swap(&mut thread.reclaim.since_ns, 0));
     if since_ns != 0 {
-        record(thread, thread.reclaim.subject, since_ns, now_ns());
+        record(thread, thread.reclaim.subject, since_ns, now_ns);
     }
     None
 }
@@ -129,7 +147,8 @@ pub fn finish_compaction(thread: &mut Thread) {
     }
 }
 
-/// Reports another thread's open reclaim or, at the capture's end, its last compaction.
+/// Reports another thread's open stall. Where a compaction's end cannot be seen, it is taken to be over
+/// at the capture's end.
 #[inline(always)]
 pub fn sight(thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
     if config!(stalls) == 0 {
@@ -140,7 +159,13 @@ pub fn sight(thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
         since_ns: atomic::take_if(claim, &mut thread.reclaim.since_ns),
         subject: thread.reclaim.subject,
     };
-    if claim && open.since_ns == 0 && thread.compaction.subject as u32 & stall::OUTCOME_MASK != 0 {
+    if open.since_ns == 0 && config!(sees_compaction_end) != 0 {
+        open.since_ns = atomic::take_if(claim, &mut thread.compaction.since_ns);
+        open.subject = thread.compaction.subject;
+    } else if claim
+        && open.since_ns == 0
+        && thread.compaction.subject as u32 & stall::OUTCOME_MASK != 0
+    {
         *open = Open {
             since_ns: atomic::swap(&mut thread.compaction.since_ns, 0),
             subject: thread.compaction.subject,

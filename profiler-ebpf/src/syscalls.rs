@@ -16,7 +16,7 @@ use crate::{
     atomic,
     config::config,
     control::{self, now_ns},
-    futex,
+    faults, futex,
     kernel::{Object, Task},
     ledger,
     table::{self, Sample},
@@ -34,21 +34,21 @@ fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
         settle_last_call(thread);
     }
     let call = Call::new(context.arg(1), task.is_in_compat_call());
-    let is_traced = targets::is_traced(task, thread);
-    let is_timed =
-        (is_traced || (thread.role == role::LAUNCHED && call.is_exec())) && is_selected(call);
+    let is_traced =
+        targets::is_traced(task, thread) || (thread.role == role::LAUNCHED && call.is_exec());
+    let is_timed = is_traced && is_selected(call);
     if config!(scheduler) != 0 {
-        thread.waits = Waits { blocked_ns: 0, runqueue_ns: 0 };
+        thread.waits = Waits::NONE;
         thread.waker = 0;
     }
-    let now_ns = if is_timed { now_ns() } else { IGNORED };
+    let now_ns = if is_timed || (is_traced && config!(ledger) != 0) { now_ns() } else { 0 };
     if config!(ledger) != 0 {
         // No fault lasts across a syscall's edge; one that failed has had no end.
         thread.fault.since_ns = 0;
-        ledger::cross(thread, is_timed, Line::User, now_ns);
+        ledger::cross(thread, is_traced, Line::User, now_ns);
     }
     atomic::store(&mut thread.call, call.0);
-    atomic::store(&mut thread.call_state, now_ns);
+    atomic::store(&mut thread.call_state, if is_timed { now_ns } else { IGNORED });
     None
 }
 
@@ -85,7 +85,9 @@ fn syscall_left(context: BtfTracePointContext) -> Option<()> {
         if config!(syscall_rows) != 0 {
             table::record(control, &mut thread.owner, sample);
         }
-        futex::record(control, thread, registers, sample);
+        if config!(futex_rows) != 0 {
+            futex::record(control, thread, registers, &mut { sample });
+        }
     } else {
         leave_irregularly(control, thread, registers, context.arg(1), now_ns);
     }
@@ -105,7 +107,7 @@ fn signal_taken(context: BtfTracePointContext) -> Option<()> {
     if thread.call_state == INTERRUPTED
         && action.read::<u64>(Field::ActionHandler) >= FIRST_HANDLER_ADDRESS
     {
-        thread.call_state = IDLE;
+        (thread.call_state, thread.interrupted_wait) = (IDLE, 0);
         let restarts =
             syscall::restarts_after_handler(thread.interruption, action.read(Field::ActionFlags));
         note(
@@ -229,12 +231,12 @@ fn leave_irregularly(
     if is_selected(call) {
         let mut sample = sample(thread, tag(outcome, errno), call, elapsed_ns);
         if state < FOUND_INSIDE {
-            sample.waits = Waits { blocked_ns: 0, runqueue_ns: 0 };
+            sample.waits = Waits::NONE;
         }
         if config!(syscall_rows) != 0 {
             table::record_rare(control, &mut thread.owner, &sample);
         }
-        futex::record(control, thread, registers, sample);
+        futex::record(control, thread, registers, &mut sample);
     }
 }
 
@@ -256,7 +258,9 @@ pub fn find(task: Task, thread: &mut Thread) {
     if atomic::load(&thread.call_state) == UNSEEN {
         thread.found_ns = now_ns();
         let state = if call_in_registers(task).is_some() { FOUND_INSIDE } else { FOUND_OUTSIDE };
-        atomic::replace(&mut thread.call_state, UNSEEN, state);
+        if atomic::replace(&mut thread.call_state, UNSEEN, state) {
+            faults::find(task, thread);
+        }
     }
 }
 
@@ -286,7 +290,8 @@ pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighti
         if config!(syscall_rows) != 0 {
             sighting.open[Kind::Syscall as usize] = Open { since_ns, subject: call.0.into() };
         }
-        if let Some(futex) = task.registers().and_then(|registers| futex::awaited(call, registers))
+        if let Some(futex) =
+            task.registers().and_then(|registers| futex::awaited(thread, call, registers))
         {
             sighting.open[Kind::Futex as usize] = Open { since_ns, subject: futex.0 };
         }

@@ -9,7 +9,7 @@ use profiler_common::{
     table::{
         CHAINS, Cell, Control, Identity, Kind, Loss, NONE, Outcome, Overflow, Owner, Tag, Waits,
     },
-    thread::Thread,
+    thread::{Open, Thread},
 };
 
 use crate::{
@@ -47,16 +47,35 @@ pub struct Sample {
 impl Sample {
     #[inline(always)]
     pub const fn new(tag: Tag, subject: u64, elapsed_ns: u64) -> Self {
-        Self { tag, waker: 0, subject, elapsed_ns, waits: Waits { blocked_ns: 0, runqueue_ns: 0 } }
+        Self { tag, waker: 0, subject, elapsed_ns, waits: Waits::NONE }
     }
 }
 
 /// Adds an operation of the current thread, or of the current CPU if it is of such a kind.
 #[inline(always)]
 pub fn record(control: &Control, owner: &mut Owner, sample: Sample) {
+    let epoch = atomic::load(&control.epoch);
+    if !add_to_known(epoch, owner, &sample) {
+        // A copy, so that the common path keeps its own in registers.
+        record_first(epoch, owner, &{ sample });
+    }
+}
+
+/// [`record`], out of line, for what is rare. The verifier allows 512 bytes of stack to a whole chain
+/// of calls, so this makes no copy.
+#[inline(never)]
+pub fn record_rare(control: &Control, owner: &mut Owner, sample: &Sample) {
+    let epoch = atomic::load(&control.epoch);
+    if !add_to_known(epoch, owner, sample) {
+        record_first(epoch, owner, sample);
+    }
+}
+
+/// Returns false if the owner has no cell for it yet.
+#[inline(always)]
+fn add_to_known(epoch: u64, owner: &mut Owner, sample: &Sample) -> bool {
     let bucket = buckets::index(sample.elapsed_ns);
     let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
-    let epoch = atomic::load(&control.epoch);
     if owner.epoch == epoch {
         let mut index = *chain(owner, tag, sample.subject);
         for _ in 0..MAX_CHAIN {
@@ -65,31 +84,26 @@ pub fn record(control: &Control, owner: &mut Owner, sample: Sample) {
                 if cell.counts[bucket % PER_OCTAVE] == u32::MAX {
                     break;
                 }
-                return add(cell, bucket, &sample);
+                add(cell, bucket, sample);
+                return true;
             }
             index = cell.next;
         }
     }
-    record_first(epoch, owner, &Sample { tag, ..sample });
-}
-
-/// [`record`], out of line, for what is rare.
-#[inline(never)]
-pub fn record_rare(control: &Control, owner: &mut Owner, sample: &Sample) {
-    record(control, owner, *sample);
+    false
 }
 
 /// Adds an operation that ends now, as far as it lies inside the capture.
 #[inline(always)]
-pub fn record_span(owner: &mut Owner, kind: Kind, subject: u64, since_ns: u64, now_ns: u64) {
-    let Some(control) = control::get() else { return };
+pub fn record_span(owner: &mut Owner, kind: Kind, open: Open, now_ns: u64, waits: Waits) {
+    let (Some(control), Open { since_ns, subject }) = (control::get(), open) else { return };
     let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
     if now_ns >= start_ns && since_ns <= end_ns {
         let is_inside = since_ns >= start_ns && now_ns <= end_ns;
         let tag =
             Tag::new(kind, if is_inside { Outcome::Finished } else { Outcome::Unfinished }, 0);
         let elapsed_ns = now_ns.min(end_ns).saturating_sub(since_ns.max(start_ns));
-        record(control, owner, Sample::new(tag, subject, elapsed_ns));
+        record(control, owner, Sample { waits, ..Sample::new(tag, subject, elapsed_ns) });
     }
 }
 
@@ -121,7 +135,7 @@ fn chain(owner: &mut Owner, tag: Tag, subject: u64) -> &mut u32 {
 #[inline(never)]
 fn record_first(epoch: u64, owner: &mut Owner, sample: &Sample) {
     let bucket = buckets::index(sample.elapsed_ns);
-    match new_cell(epoch, owner, sample.tag, sample.subject) {
+    match new_cell(epoch, owner, sample.tag.with_octave(bucket / PER_OCTAVE), sample.subject) {
         Some(cell) => add(cell, bucket, sample),
         None => overflow(epoch, bucket, sample),
     }

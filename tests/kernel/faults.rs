@@ -40,6 +40,24 @@ fn without_kprobes_the_table_says_what_is_missing() {
     );
 }
 
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_fault_that_failed_is_not_taken_for_a_later_sleep() {
+    let mut workload = Gated::start(&mut workload("failed-fault")).unwrap();
+    let tracing = Tracing::with(&format!("faults -d 1 --no-children -p {}", workload.pid()));
+    workload.go().unwrap();
+    assert_eq!(tracing.report().total("faults", "major", "/unfinished"), 0);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_thread_that_hangs_in_a_fault_from_before_the_capture_shows_it() {
+    let workload = Gated::start(&mut workload("hung-fault")).unwrap();
+    wait_until_in_call(&workload.pid(), -1);
+    let report = Tracing::with(&format!("faults -d 0.3 -p {}", workload.pid())).report();
+    assert_eq!(report.total("faults", "major", "/unfinished_ns"), report.duration_ns());
+}
+
 mod guest {
     use super::*;
     use crate::guest::{Setting, move_to_cgroup, require_guest};

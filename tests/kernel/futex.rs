@@ -75,3 +75,19 @@ fn a_wait_that_never_ends_shows_its_futex() {
         report.duration_ns()
     );
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_wait_that_a_stop_interrupts_keeps_its_time_and_its_timeout() {
+    let report = observe("futex", "stopped-wait");
+    let row = &report.processes()[0]["futexes"][0];
+    assert!(row["timeouts"] == 1 && number(&row["total_ns"]) > 600_000_000, "{row}");
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn among_many_equal_wakers_none_is_the_main_one() {
+    let report = observe("futex --by thread", "many-wakers");
+    let row = wait(&report, "waiter");
+    assert!(number(&row["count"]) > 30 && row["waker"].is_null(), "{row}");
+}

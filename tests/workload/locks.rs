@@ -9,6 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use nix::sys::signal::{Signal, kill};
+
 use crate::sys;
 
 const HOLD: Duration = Duration::from_millis(10);
@@ -95,5 +97,40 @@ pub fn every_wait() {
         futex(&pi, libc::FUTEX_UNLOCK_PI, 0, None);
         vectored.store(1, SeqCst);
         futex(&vectored, libc::FUTEX_WAKE, 1, None);
+    });
+}
+
+/// Times out after a second, in which it is stopped and continued.
+pub fn stopped_wait() {
+    let parent = nix::unistd::getpid();
+    sys::fork(|| {
+        for signal in [Signal::SIGSTOP, Signal::SIGCONT] {
+            thread::sleep(Duration::from_millis(100));
+            kill(parent, signal).expect("a parent");
+        }
+    });
+    let second = libc::timespec { tv_sec: 1, tv_nsec: 0 };
+    futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, Some(&second));
+}
+
+/// `waiter` is woken 80 times, by eight threads in turn.
+pub fn many_wakers() {
+    let (word, start) = (AtomicU32::new(0), Instant::now());
+    thread::scope(|scope| {
+        spawn(scope, "waiter", || {
+            while let round @ ..80 = word.load(SeqCst) {
+                futex(&word, libc::FUTEX_WAIT, round, None);
+            }
+        });
+        for first in 1..=8 {
+            let word = &word;
+            spawn(scope, "waker", move || {
+                for turn in 0..10 {
+                    thread::sleep((HOLD * (first + 8 * turn)).saturating_sub(start.elapsed()));
+                    word.fetch_add(1, SeqCst);
+                    futex(word, libc::FUTEX_WAKE, 1, None);
+                }
+            });
+        }
     });
 }

@@ -123,3 +123,30 @@ pub fn fragment() {
 pub fn huge(pages: u64) {
     Region::huge_pages(pages as usize).write_every(HUGE_PAGE);
 }
+
+/// Has a fault fail inside a syscall, and then sleeps uninterruptibly for two seconds.
+pub fn failed_fault() {
+    let (_reader, writer) = io::pipe().expect("a pipe");
+    println!("ready");
+    sys::wait_for_input();
+    for _ in 0..2 {
+        // The first round takes the faults that the code itself needs.
+        assert_eq!(sys::raw(libc::SYS_write, [writer.as_raw_fd() as usize, PAGE, 1]), -1);
+    }
+    if sys::raw(libc::SYS_clone, [libc::CLONE_VFORK as usize, 0, 0]) == 0 {
+        std::thread::sleep(std::time::Duration::from_secs(2));
+    }
+}
+
+/// Prints `ready`, and touches a page that nobody will ever supply.
+pub fn hung_fault() {
+    const API: usize = 0xc018_aa3f;
+    const REGISTER: usize = 0xc020_aa00;
+    let (page, handler) =
+        (Region::small_pages(1), sys::raw(libc::SYS_userfaultfd, [0; 3]) as usize);
+    let (mut version, mut range) = ([0xaa_usize, 0, 0], [page.0 as usize, PAGE, 1, 0]);
+    assert_eq!(sys::raw(libc::SYS_ioctl, [handler, API, version.as_mut_ptr() as usize]), 0);
+    assert_eq!(sys::raw(libc::SYS_ioctl, [handler, REGISTER, range.as_mut_ptr() as usize]), 0);
+    println!("ready");
+    page.write_every(PAGE);
+}

@@ -6,9 +6,9 @@ use std::{
 };
 
 const BATCH: u32 = 50;
-const BATCHES: usize = 100;
-/// A capture calibrates twice.
-const TIME_LIMIT: Duration = Duration::from_millis(50);
+
+/// A capture calibrates twice. A moment can be slow throughout, so each lasts a while.
+const TIME: Duration = Duration::from_millis(30);
 
 /// Nanoseconds per call in the fastest batch, and in the median one.
 pub fn null_call_ns() -> (u64, u64) {
@@ -18,10 +18,8 @@ pub fn null_call_ns() -> (u64, u64) {
         (0..BATCH).for_each(|_| _ = black_box(nix::unistd::getppid()));
         (start.elapsed() / BATCH).as_nanos() as u64
     };
-    let mut times: Vec<_> = (0..BATCHES)
-        .take_while(|&index| index == 0 || start.elapsed() < TIME_LIMIT)
-        .map(batch)
-        .collect();
+    let mut times: Vec<_> =
+        (0_u32..).take_while(|&index| index == 0 || start.elapsed() < TIME).map(batch).collect();
     times.sort_unstable();
     (times[0], times[times.len() / 2])
 }

@@ -22,7 +22,8 @@ pub const COLLECTOR: Collector = Collector {
 };
 
 /// The only syscalls that this collector needs timed.
-pub const SYSCALLS: [&str; 4] = ["futex", "futex_time64", "futex_wait", "futex_waitv"];
+pub const SYSCALLS: [&str; 5] =
+    ["futex", "futex_time64", "futex_wait", "futex_waitv", "restart_syscall"];
 
 pub(super) fn label(subject: u64) -> Label {
     let name = match Futex(subject) {

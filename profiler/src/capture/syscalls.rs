@@ -80,6 +80,7 @@ mod tests {
     fn the_probes_know_exec_and_sigreturn_by_the_right_numbers() {
         for call in all_calls() {
             assert_eq!(call.is_exec(), name(call).starts_with("execve"), "{call:?}");
+            assert_eq!(call.is_restart(), name(call) == "restart_syscall", "{call:?}");
             assert_eq!(call.is_sigreturn(), name(call).ends_with("sigreturn"), "{call:?}");
         }
     }

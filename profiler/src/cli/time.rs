@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::{options::Options, session, view};
 use crate::{
-    capture::{self, COLLECTORS},
+    capture::{self, COLLECTORS, faults},
     render,
 };
 
@@ -25,7 +25,12 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let collectors = COLLECTORS.to_vec();
+    // The ledger does not show the kinds of faults, and their kprobes would add to it.
+    let collectors = COLLECTORS
+        .iter()
+        .copied()
+        .filter(|collector| collector.name != faults::KINDS.name)
+        .collect();
     let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
     let view = arguments.view.view(false);
     session::run(&arguments.options, capture, &|mut out, profile| {

@@ -9,6 +9,9 @@ use super::{OTHER, Operation, Row, Section};
 /// Past this many rows and groups together, new groups are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
 
+/// Past this many rows in one group, new futexes are summed in one.
+pub const MAX_GROUP_ROWS: usize = 2_000;
+
 /// An id and a start time, which together outlast the reuse of the id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TaskId {
@@ -71,6 +74,18 @@ impl Rows {
     }
 }
 
+impl Group {
+    /// Takes in another's time and rows, but not its futexes, whose addresses are its own.
+    pub fn add(&mut self, other: &Self) {
+        self.time.iter_mut().zip(other.time).for_each(|(sum, gain)| *sum += gain);
+        for (operation, row) in
+            other.rows.iter().filter(|(operation, _)| operation.section != Section::Futexes)
+        {
+            self.rows.entry(operation.clone()).add(row);
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Groups {
     groups: BTreeMap<GroupId, Group>,
@@ -120,7 +135,9 @@ impl Groups {
         let is_full = self.is_full();
         let (group, mut is_refused) = self.group(id, names);
         // Only futexes can give one group rows without end.
-        if is_full && operation.section == Section::Futexes && group.rows.find(&operation).is_err()
+        if (is_full || group.rows.0.len() >= MAX_GROUP_ROWS)
+            && operation.section == Section::Futexes
+            && group.rows.find(&operation).is_err()
         {
             (operation.name, is_refused) = (OTHER.into(), true);
         }

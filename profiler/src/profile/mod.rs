@@ -9,7 +9,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 use serde::Serialize;
 
 pub use self::{
-    groups::{Group, GroupId, Groups, MAX_ROWS, Names, Rows, TaskId},
+    groups::{Group, GroupId, Groups, MAX_GROUP_ROWS, MAX_ROWS, Names, Rows, TaskId},
     histogram::Histogram,
     row::{Abi, OTHER, Operation, Partial, Row, Section},
 };

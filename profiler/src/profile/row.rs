@@ -109,11 +109,11 @@ impl Row {
         }
     }
 
+    /// The thread that ended at least a third of the waits that were ended by any.
     pub fn main_waker(&self) -> Option<(u32, &str)> {
-        self.wakers
-            .iter()
-            .max_by_key(|(_, waker)| waker.lead)
-            .map(|(&tid, waker)| (tid, waker.name.as_str()))
+        let woken = self.latency.count().saturating_sub(self.errors.values().sum());
+        let (&tid, waker) = self.wakers.iter().max_by_key(|(_, waker)| waker.lead)?;
+        (waker.lead >= woken.div_ceil(3)).then_some((tid, waker.name.as_str()))
     }
 
     pub fn timeouts(&self) -> u64 {

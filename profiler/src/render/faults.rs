@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{table::*, text};
-use crate::profile::{Profile, Section, collector};
+use crate::profile::{Profile, Row, Section, collector};
 
 const FAULTS: Layout = Layout {
     filter: |section| section == Section::Faults,
@@ -11,6 +11,7 @@ const FAULTS: Layout = Layout {
     heading: "FAULT",
     columns: &[count("COUNT"), RATE, TOTAL, P50, P99, MAX],
     shows_parts: true,
+    rank: Row::time_ns,
 };
 /// Apart, because most stalls lie inside faults and their times must not be added.
 const STALLS: Layout = Layout {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{table::*, text};
-use crate::profile::{Profile, Section};
+use crate::profile::{Profile, Row, Section};
 
 const TIMEOUTS: Column = Column("TIMEOUTS", 8, |row, _| text::count(row.timeouts()));
 
@@ -13,6 +13,7 @@ const LAYOUT: Layout = Layout {
     heading: "FUTEX",
     columns: &[count("WAITS"), TIMEOUTS, TOTAL, BLOCKED, RUN_QUEUE, P99],
     shows_parts: false,
+    rank: Row::time_ns,
 };
 
 pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<()> {

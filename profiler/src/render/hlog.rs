@@ -13,7 +13,7 @@ use hdrhistogram::serialization::{
 
 use super::losses;
 use crate::{
-    profile::{Abi, Operation, Profile, Section},
+    profile::{Abi, Operation, Profile, Row, Section},
     report::{Process, ranked_rows},
 };
 
@@ -33,7 +33,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: SystemTime) -> 
         log.write_comment(&format!("Lost: {sentence}"))?;
     }
     let offset = profile.started_at.duration_since(log_start).unwrap_or_default();
-    let processes = Process::ranked(profile, |_| true);
+    let processes = Process::ranked(profile, |_| true, Row::time_ns);
     let cpus = profile.cpus.iter().map(|(number, cpu)| (format!("[cpu]/{number}"), &cpu.rows));
     for (owner, rows) in
         processes.iter().map(|process| (owner(process), &process.group.rows)).chain(cpus)

@@ -23,6 +23,7 @@ const SOFTIRQS: Layout = Layout {
     heading: "SOFTIRQ",
     columns: &[count("COUNT"), TOTAL, IN_KSOFTIRQD, P50, P99, MAX],
     shows_parts: false,
+    rank: Row::time_ns,
 };
 const HARDIRQS: Layout = Layout {
     filter: |section| section == Section::Hardirqs,
@@ -30,6 +31,7 @@ const HARDIRQS: Layout = Layout {
     heading: "HARDIRQ",
     columns: &[count("COUNT"), RATE, TOTAL, P50, P99, MAX],
     shows_parts: false,
+    rank: Row::time_ns,
 };
 
 fn threaded_ns(row: &Row) -> u64 {

@@ -1,7 +1,7 @@
 //! What a profile lacks, in words.
 
 use super::text;
-use crate::profile::{Context, Loss, MAX_ROWS, Profile, collector};
+use crate::profile::{Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, Profile, collector};
 
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
     profile.losses().into_iter().map(|(loss, count)| {
@@ -11,8 +11,8 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
                 format!("{count} events are under [other]: the map was full; raise --map-entries")
             }
             Loss::RowLimit => format!(
-                "{count} events are under [other]: over {} rows; use --by name or -i",
-                text::count(MAX_ROWS as u64)
+                "{count} events are under [other]: over {} rows, or {} in a process; use --by name or -i",
+                text::count(MAX_ROWS as u64), text::count(MAX_GROUP_ROWS as u64)
             ),
             Loss::ThreadState => {
                 format!("events may be missing: a thread's state was out of reach {count} times")

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{table::*, text};
 use crate::{
-    profile::{Profile, collector},
+    profile::{Profile, Row, collector},
     report::SYSCALLS,
 };
 
@@ -17,9 +17,14 @@ const PLAIN: Layout = Layout {
     heading: "SYSCALL",
     columns: &[count("CALLS"), RATE, ERRORS, TOTAL, P50, P99, MAX],
     shows_parts: false,
+    rank: Row::time_ns,
 };
-const SPLIT: Layout =
-    Layout { columns: &[count("CALLS"), TOTAL, ON_CPU, BLOCKED, RUN_QUEUE, P99], ..PLAIN };
+const SPLIT: Layout = Layout {
+    columns: &[count("CALLS"), TOTAL, ON_CPU, BLOCKED, RUN_QUEUE, P99],
+    // An idle process sleeps in one call for as long as any.
+    rank: |row| row.on_cpu_ns() + row.runqueue_ns,
+    ..PLAIN
+};
 
 pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<()> {
     write_processes(

@@ -55,6 +55,8 @@ pub struct Layout {
     pub heading: &'static str,
     pub columns: &'static [Column],
     pub shows_parts: bool,
+    /// What processes are ranked by, for each row.
+    pub rank: fn(&Row) -> u64,
 }
 
 /// A first line that says what was covered.
@@ -81,7 +83,7 @@ pub fn write_processes(
     layout: &Layout,
     view: View,
 ) -> io::Result<()> {
-    let processes = Process::ranked(profile, layout.filter);
+    let processes = Process::ranked(profile, layout.filter, layout.rank);
     let (shown, rest) = processes.split_at(view.top.min(processes.len()));
     let count = |processes: &[Process]| {
         counted(
@@ -212,9 +214,11 @@ fn write_notes(out: &mut impl Write, row: &Row, layout: &Layout, view: View) -> 
     if let Some((tid, name)) = row.main_waker() {
         writeln!(
             out,
-            "    woken mostly by {} ({tid})",
+            "    main waker: {} ({tid})",
             if name.is_empty() { "a thread that has ended".to_owned() } else { inert(name) }
         )?;
+    } else if !row.wakers.is_empty() {
+        writeln!(out, "    no main waker")?;
     }
     if view.errors {
         let mut errors: Vec<_> = row.errors.iter().collect();

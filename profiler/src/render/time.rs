@@ -11,13 +11,15 @@ use super::{
     text::{self, duration, percent},
 };
 use crate::{
-    profile::{Context, Profile, Row, Section, setting},
+    profile::{Context, Group, Operation, Profile, Row, Section, setting},
     report::{Filter, Process, SYSCALLS, Time, ranked_rows},
 };
 
 const ITEMS: usize = 3;
 /// An item under this fraction of its line is not worth a line of its own.
 const LEAST_ITEM: u64 = 100;
+
+const UNACCOUNTED: &str = "unaccounted";
 
 type Items = Vec<(String, u64)>;
 
@@ -26,9 +28,21 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
     let processes = Process::ranked_by(profile, active_ns);
     let (shown, rest) = processes.split_at(view.top.min(processes.len()));
     table::write_header(out, "Time", profile)?;
+    if processes.len() > 1 {
+        let mut sum = Group::default();
+        processes.iter().for_each(|process| sum.add(process.group));
+        let time = Time::new(&sum.time, &profile.context);
+        writeln!(
+            out,
+            "\nAll {}: {} of thread time",
+            text::count(processes.len() as u64),
+            duration(time.wall_ns)
+        )?;
+        write_lines(out, &sum, &time)?;
+    }
     for (process, time) in shown.iter().filter_map(|process| Some((process, process.time()?))) {
         writeln!(out, "\n{}: {} of thread time", table::title(process), duration(time.wall_ns))?;
-        write_lines(out, process, &time)?;
+        write_lines(out, process.group, &time)?;
     }
     table::write_rest(
         out,
@@ -39,59 +53,67 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
     table::write_footer(out, profile)
 }
 
-fn write_lines(out: &mut impl Write, process: &Process, time: &Time) -> io::Result<()> {
+fn write_lines(out: &mut impl Write, group: &Group, time: &Time) -> io::Result<()> {
     let items = |filter: Filter, ns: fn(&Row) -> u64| -> Items {
-        ranked_rows(&process.group.rows, filter)
-            .into_iter()
-            .map(|(operation, row)| (table::name(operation), ns(row)))
-            .collect()
+        let item = |(operation, row): (&Operation, _)| match operation.section {
+            Section::Faults => (format!("{} faults", operation.name), ns(row)),
+            _ => (table::name(operation), ns(row)),
+        };
+        ranked_rows(&group.rows, filter).into_iter().map(item).collect()
     };
-    let suffixed = |items: Items, suffix: &str| {
-        items.into_iter().map(|(name, ns)| (format!("{name} {suffix}"), ns)).collect::<Items>()
-    };
+    let faults: Filter = |section| section == Section::Faults;
+    let both: Filter = |section| SYSCALLS(section) || section == Section::Faults;
     let lines = &time.lines;
-    let open = suffixed(
-        items(SYSCALLS, |row| row.unfinished.time_ns + row.in_progress.time_ns),
-        "(unfinished)",
-    );
-    let mut waits_for_cpu = items(SYSCALLS, |row| row.runqueue_ns);
-    let in_syscalls_ns: u64 = waits_for_cpu.iter().map(|item| item.1).sum();
-    waits_for_cpu.push(("elsewhere".to_owned(), lines.runqueue.saturating_sub(in_syscalls_ns)));
-    let faults =
-        items(|section| matches!(section, Section::Faults | Section::Stalls), Row::time_ns);
+    let open = items(both, |row| row.unfinished.time_ns + row.in_progress.time_ns);
+    // An operation from an earlier interval has more time than this one's line.
+    let open =
+        open.into_iter().map(|(name, ns)| (format!("{name} (unfinished)"), ns.min(lines.blocked)));
+    let blocked = items(both, |row| row.blocked_ns).into_iter().chain(open).collect();
+    let mut waits_for_cpu = items(both, |row| row.runqueue_ns);
+    let in_rows_ns: u64 = waits_for_cpu.iter().map(|item| item.1).sum();
+    waits_for_cpu.push(("elsewhere".to_owned(), lines.runqueue.saturating_sub(in_rows_ns)));
     let crossings = text::counted(time.crossings, "crossing", "crossings");
+    let probes = ("these probes (estimate)".to_owned(), time.probes_ns);
     let mut lines = [
         ("user", Some(lines.user), vec![]),
         ("syscalls", Some(lines.syscall), items(SYSCALLS, Row::on_cpu_ns)),
         ("kernel entry (estimate)", Some(lines.entry), vec![(crossings, lines.entry)]),
-        ("page faults", lines.fault, faults),
+        ("page faults", lines.fault, items(faults, Row::on_cpu_ns)),
         ("interrupts", lines.irq, vec![]),
-        (
-            "other kernel time",
-            Some(lines.kernel_other),
-            vec![("these probes (estimate)".to_owned(), time.probes_ns)],
-        ),
+        ("other kernel time", Some(lines.kernel_other), vec![probes]),
         ("run queue", Some(lines.runqueue), waits_for_cpu),
-        ("blocked", Some(lines.blocked), [items(SYSCALLS, |row| row.blocked_ns), open].concat()),
-        ("unaccounted", Some(lines.unaccounted), vec![]),
+        ("blocked", Some(lines.blocked), blocked),
+        (UNACCOUNTED, Some(lines.unaccounted), vec![]),
     ];
     lines.sort_by_key(|line| Reverse(line.1));
     for (name, ns, mut items) in lines {
-        let Some(ns) = ns else {
-            writeln!(out, "{name:<30}  not measured")?;
-            continue;
+        let ns = match ns {
+            Some(0) if name != UNACCOUNTED => continue,
+            Some(ns) => ns,
+            None => {
+                writeln!(out, "{name:<30}  not measured")?;
+                continue;
+            }
         };
         let (share, bar) = (percent(ns, time.wall_ns), chart::bar(ns, time.wall_ns, 28));
         writeln!(out, "{name:<30} {:>8} {share:>7} |{bar}", duration(ns))?;
         items.sort_by_key(|item| Reverse(item.1));
-        for (name, item_ns) in
-            items.into_iter().take(ITEMS).filter(|item| item.1 > ns / LEAST_ITEM && ns != 0)
-        {
-            // A call's time can include faults, interrupts and earlier intervals, which the line's does not.
-            writeln!(out, "    {:<26} {:>8}", name, duration(item_ns.min(ns)))?;
+        items.retain(|item| item.1 > ns / LEAST_ITEM);
+        items.truncate(ITEMS);
+        write_items(out, &items)?;
+        if items.iter().map(|item| item.1).sum::<u64>() > ns + ns / 20 {
+            writeln!(out, "    (these overlap other lines)")?;
         }
     }
-    Ok(())
+    let stalls = items(|section| section == Section::Stalls, Row::time_ns);
+    if !stalls.is_empty() {
+        writeln!(out, "stalls, within the above")?;
+    }
+    write_items(out, &stalls)
+}
+
+fn write_items(out: &mut impl Write, items: &Items) -> io::Result<()> {
+    items.iter().try_for_each(|(name, ns)| writeln!(out, "    {name:<26} {:>8}", duration(*ns)))
 }
 
 fn write_entry(out: &mut impl Write, context: &Context) -> io::Result<()> {

@@ -33,14 +33,14 @@ impl<'a> Process<'a> {
         processes
     }
 
-    /// Those that have such rows, by their time.
-    pub fn ranked(profile: &'a Profile, filter: Filter) -> Vec<Self> {
+    /// Those that have such rows, by their sum.
+    pub fn ranked(profile: &'a Profile, filter: Filter, rank: fn(&Row) -> u64) -> Vec<Self> {
         Self::ranked_by(profile, |process| {
-            process.rows(filter).next().map(|_| process.time_ns(filter))
+            process.rows(filter).map(rank).reduce(u64::saturating_add)
         })
     }
 
-    fn new(id: &GroupId, group: &'a Group, context: &'a Context) -> Self {
+    pub fn new(id: &GroupId, group: &'a Group, context: &'a Context) -> Self {
         let (process, thread) = match *id {
             GroupId::Process(process) => (Some(process), None),
             GroupId::Thread { process, thread } => (Some(process), Some(thread)),
@@ -126,7 +126,11 @@ impl Serialize for Process<'_> {
             time: self.time(),
             interrupted_ns: self.interrupted_ns(),
             syscalls: list(collector::SYSCALLS, SYSCALLS, self.context.has(collector::SCHEDULER)),
-            faults: list(collector::FAULTS, |section| section == Section::Faults, false),
+            faults: list(
+                collector::FAULTS,
+                |section| section == Section::Faults,
+                self.context.has(collector::SCHEDULER),
+            ),
             stalls: list(collector::STALLS, |section| section == Section::Stalls, false),
             futexes: list(collector::FUTEX, |section| section == Section::Futexes, true),
         };
