@@ -28,4 +28,6 @@ pub mod irq {
     pub const IN_KSOFTIRQD: u64 = 1 << 32;
     /// A hardirq whose number is one of the processor's own vectors.
     pub const SYSTEM_VECTOR: u64 = 1 << 32;
+    /// In a sample, where no kind tells a hardirq from a softirq.
+    pub const HARD: u64 = 1 << 33;
 }

@@ -198,8 +198,10 @@ pub struct Control {
     pub epoch: u64,
     /// Whether a census is to hand over ledgers and open operations, or only to look for threads.
     pub collecting: u64,
+    /// How much time a stack stands for at least, on a CPU and off it.
+    pub stack_periods_ns: [u64; 2],
     /// Every event reads the line above, so the words that probes write are kept off it.
-    pub padding: [u64; 12],
+    pub padding: [u64; 10],
     /// Per half. These can pass the capacity.
     pub cells_used: [u64; 2],
     pub identities_used: [u64; 2],
@@ -220,9 +222,17 @@ pub enum Loss {
     Transition,
     /// An exiting thread found no room for its ledger.
     ThreadTime,
+    /// A record found the ring of stacks full.
+    Stacks,
 }
 
 impl Loss {
-    pub const ALL: [Self; 5] =
-        [Self::TableFull, Self::ThreadState, Self::Unpaired, Self::Transition, Self::ThreadTime];
+    pub const ALL: [Self; 6] = [
+        Self::TableFull,
+        Self::ThreadState,
+        Self::Unpaired,
+        Self::Transition,
+        Self::ThreadTime,
+        Self::Stacks,
+    ];
 }

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     ledger::{Ledger, Totals},
+    stack::Sampling,
     table::{Identity, Kind, Owner, Waits},
 };
 
@@ -65,6 +66,7 @@ pub struct Thread {
     pub compaction_seen_ns: u64,
     /// How much of the ledger the reader has been given.
     pub reported: Totals,
+    pub sampling: Sampling,
 }
 
 /// An operation that has begun.

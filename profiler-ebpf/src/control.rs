@@ -9,7 +9,7 @@ use aya_ebpf::{
 use aya_log_ebpf::warn;
 use profiler_common::table::{Control, Loss};
 
-use crate::atomic;
+use crate::{atomic, global::global};
 
 /// An array that the reader maps into its own memory. The loader sets the real length.
 pub type SharedArray<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
@@ -50,19 +50,31 @@ pub fn lose_if_open(loss: Loss) {
     }
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn lose(loss: Loss) {
-    let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
-        return;
-    };
-    if atomic::add(count, 1) < LOGGED_LOSSES {
+    count_loss(loss as u32);
+}
+
+global! {
+    fn count_loss(; loss: u32) {
+        let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
+            return;
+        };
+        if atomic::add(count, 1) >= LOGGED_LOSSES {
+            return;
+        }
         let tid = bpf_get_current_pid_tgid() as u32;
-        match loss {
-            Loss::TableFull => warn!((), "the table is full for thread {}", tid),
-            Loss::ThreadState => warn!((), "thread {} could not reach a thread's state", tid),
-            Loss::Unpaired => warn!((), "thread {} has an unpaired entry or exit", tid),
-            Loss::Transition => warn!((), "thread {} met a gap in a ledger", tid),
-            Loss::ThreadTime => warn!((), "the table is full for the ledger of thread {}", tid),
+        let is = |kind: Loss| loss == kind as u32;
+        if is(Loss::TableFull) || is(Loss::ThreadTime) {
+            warn!((), "the table is full for thread {}", tid);
+        } else if is(Loss::ThreadState) {
+            warn!((), "thread {} could not reach a thread's state", tid);
+        } else if is(Loss::Unpaired) {
+            warn!((), "thread {} has an unpaired entry or exit", tid);
+        } else if is(Loss::Transition) {
+            warn!((), "thread {} met a gap in a ledger", tid);
+        } else {
+            warn!((), "the ring of stacks is full for thread {}", tid);
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::{
     config::config,
     control::{self, now_ns},
     kernel::Task,
-    ledger, stalls, table, targets, threads,
+    ledger, stacks, stalls, table, targets, threads,
 };
 
 const TASK_INTERRUPTIBLE: u32 = 1;
@@ -84,6 +84,7 @@ fn end(major: u32) -> Option<()> {
     let open = Open { since_ns, subject: subject | u64::from(major) };
     table::record_span(&mut thread.owner, Kind::Fault, open, now_ns, waits);
     stalls::finish_compaction(thread);
+    stacks::returning(thread);
     None
 }
 

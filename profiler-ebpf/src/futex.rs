@@ -7,7 +7,7 @@ use profiler_common::{
     futex::Futex,
     layout::Field,
     syscall::Call,
-    table::{Control, Kind},
+    table::Kind,
     thread::{Thread, call_state},
 };
 
@@ -45,7 +45,7 @@ pub fn awaited(thread: &Thread, call: Call, registers: Object) -> Option<Futex> 
 
 /// Records a syscall's sample again, under its futex, if it was a wait.
 #[inline(always)]
-pub fn record(control: &Control, thread: &mut Thread, registers: Object, sample: &mut Sample) {
+pub fn record(thread: &mut Thread, registers: Object, sample: &mut Sample) {
     let call = Call(sample.subject as u32);
     if let Some(futex) = awaited(thread, call, registers) {
         let is_interrupted = thread.call_state == call_state::INTERRUPTED;
@@ -53,7 +53,7 @@ pub fn record(control: &Control, thread: &mut Thread, registers: Object, sample:
         // A timer or a signal ends a wait that fails, in whichever thread it happens to land.
         sample.waker = if sample.tag.errno() == 0 && !is_interrupted { thread.waker } else { 0 };
         (sample.tag, sample.subject) = (sample.tag.with_kind(Kind::Futex), futex.0);
-        table::record_rare(control, &mut thread.owner, sample);
+        table::record_rare(&mut thread.owner, sample);
     }
 }
 

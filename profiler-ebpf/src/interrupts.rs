@@ -21,6 +21,7 @@ use crate::{
     atomic,
     control::{self, SharedArray, entry, now_ns},
     kernel::{Object, Task},
+    stacks,
     table::{self, Sample},
 };
 
@@ -39,6 +40,14 @@ pub fn current_cpu() -> u32 {
 pub fn total_ns(cpu: u32) -> u64 {
     entry(&CPUS, cpu)
         .map_or(0, |cpu| atomic::load(&cpu.hard.total_ns) + atomic::load(&cpu.soft.total_ns))
+}
+
+/// Whether this CPU is in a hardirq, and the softirq that it is in.
+#[inline(always)]
+pub fn in_progress() -> (bool, Option<u64>) {
+    entry(&CPUS, current_cpu()).map_or((false, None), |cpu| {
+        (cpu.hard.since_ns != 0, (cpu.soft.since_ns != 0).then_some(cpu.soft.subject))
+    })
 }
 
 #[inline(always)]
@@ -61,6 +70,9 @@ fn end(interrupt: &mut Interrupt, kind: Kind, nested_ns: u64) -> Option<()> {
         let sample =
             Sample::new(Tag::new(kind, Outcome::Finished, 0), interrupt.subject, elapsed_ns);
         table::record(control, &mut interrupt.owner, sample);
+        if kind == Kind::Hardirq {
+            stacks::hardirq_ended(interrupt.subject | irq::HARD, elapsed_ns, now_ns);
+        }
     } else if since_ns == 0 {
         control::lose_if_open(Loss::Unpaired);
     }

@@ -14,7 +14,7 @@ use profiler_common::{
     table::Identity,
 };
 
-use crate::config::config;
+use crate::{config::config, global::global};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
@@ -23,7 +23,7 @@ const TS_COMPAT: u32 = 0x2;
 const MAX_PID_NS_LEVEL: usize = 32;
 
 #[inline(always)]
-fn offset(field: Field) -> usize {
+pub fn offset(field: Field) -> usize {
     config!(offsets[field as usize]) as usize
 }
 
@@ -67,7 +67,7 @@ impl Object {
 
 /// For what the verifier cannot type, such as an element of a flexible array.
 #[inline(always)]
-fn copy_from<T>(address: usize) -> Option<T> {
+pub fn copy_from<T>(address: usize) -> Option<T> {
     // SAFETY: the helper checks the address, and `T` is an integer.
     unsafe { bpf_probe_read_kernel(address as *const T).ok() }
 }
@@ -97,6 +97,12 @@ impl Task {
     #[inline(always)]
     pub fn parent(self) -> Option<Self> {
         self.0.follow(Field::TaskParent).map(Self)
+    }
+
+    /// Its `mm_struct`.
+    #[inline(always)]
+    pub fn memory(self) -> Option<Object> {
+        self.0.follow(Field::TaskMemory)
     }
 
     /// In the initial PID namespace.
@@ -181,7 +187,12 @@ impl Task {
     pub fn visible_tid(self) -> u32 {
         match config!(pid_namespace) {
             0 => self.global_tid(),
-            _ => self.0.follow(Field::TaskPid).map_or(0, number_in_namespace),
+            _ => {
+                let mut number = 0;
+                let pid = copy_from(self.0.as_ptr() as usize + offset(Field::TaskPid));
+                find_in_namespace(&mut number, pid.unwrap_or(0));
+                number
+            }
         }
     }
 
@@ -197,21 +208,24 @@ impl Task {
     }
 }
 
-/// A `struct pid` has one number for each namespace, from the initial one inwards.
-#[inline(never)]
-fn number_in_namespace(pid: Object) -> u32 {
-    let depth = pid.read::<u32>(Field::PidLevel) as usize;
-    let numbers = pid.as_ptr() as usize + offset(Field::PidNumbers);
-    for level in 1..=MAX_PID_NS_LEVEL {
-        if level > depth {
-            break;
+global! {
+    /// A `struct pid` has one number for each namespace, from the initial one inwards.
+    fn find_in_namespace(number: &mut u32; pid: usize) {
+        if config!(pid_namespace) == 0 {
+            return;
         }
-        let upid = numbers + level * config!(upid_size) as usize;
-        let inode = copy_from::<usize>(upid + offset(Field::UpidNamespace))
-            .and_then(|namespace| copy_from(namespace + offset(Field::NamespaceInode)));
-        if inode == Some(config!(pid_namespace)) {
-            return copy_from(upid + offset(Field::UpidNumber)).unwrap_or(0);
+        let depth = copy_from::<u32>(pid + offset(Field::PidLevel)).unwrap_or(0) as usize;
+        for level in 1..=MAX_PID_NS_LEVEL {
+            if level > depth {
+                break;
+            }
+            let upid = pid + offset(Field::PidNumbers) + level * config!(upid_size) as usize;
+            let inode = copy_from::<usize>(upid + offset(Field::UpidNamespace))
+                .and_then(|namespace| copy_from(namespace + offset(Field::NamespaceInode)));
+            if inode == Some(config!(pid_namespace)) {
+                *number = copy_from(upid + offset(Field::UpidNumber)).unwrap_or(0);
+                break;
+            }
         }
     }
-    0
 }

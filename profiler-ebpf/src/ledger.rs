@@ -14,9 +14,10 @@ use crate::{
     atomic,
     config::config,
     control::{self, now_ns},
+    global::global,
     interrupts,
     kernel::Task,
-    table, targets,
+    stacks, table, targets,
 };
 
 /// The line that a thread is on while it has a CPU.
@@ -99,6 +100,7 @@ pub fn cross(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u64) {
     settle(thread, line, now_ns);
     if control::get().is_some_and(|control| control::is_open(control)) {
         thread.ledger.totals[CROSSINGS] += 1;
+        stacks::crossed(thread, now_ns);
     }
 }
 
@@ -140,30 +142,37 @@ pub fn arrive(task: Task, thread: &mut Thread, now_ns: u64) {
     let open_ns = advance(control, ledger, now_ns);
     match ledger.off_cpu(open_ns, now_ns.min(atomic::load(&control.end_ns))) {
         _ if !is_traced || open_ns == 0 => {}
-        Some(Split { first_ns, second_ns }) => {
+        Some(wait @ Split { first_ns, second_ns }) => {
             charge(&mut ledger.totals, Line::Blocked, first_ns);
             charge(&mut ledger.totals, Line::RunQueue, second_ns);
             thread.waits.blocked_ns += first_ns;
             thread.waits.runqueue_ns += second_ns;
+            stacks::waited(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));
         }
         None => {
             charge(&mut ledger.totals, Line::Unaccounted, open_ns);
             control::lose_if_open(Loss::Transition);
         }
     }
+    thread.sampling.odds = 0;
+    let ledger = &mut thread.ledger;
     ledger.irq_mark_ns = interrupts::total_ns(interrupts::current_cpu());
     atomic::store(&mut ledger.place, if is_traced { place::ON_CPU } else { place::OUTSIDE });
 }
 
-/// Replaces totals by their gain since the last report. The census and a dying thread may race
-/// here, and each nanosecond still goes to only one of them.
-#[inline(never)]
-fn take_gains(reported: &mut Totals, totals: &mut Totals) {
-    for (reported, total) in reported.iter_mut().zip(totals) {
+global! {
+    /// Replaces a total by its gain since the last report. The census and a dying thread may race
+    /// here, and each nanosecond still goes to only one of them.
+    fn take_gain(reported: &mut u64, total: &mut u64;) {
         let before = atomic::load(reported);
         let is_ours = *total > before && atomic::replace(reported, before, *total);
         *total = if is_ours { *total - before } else { 0 };
     }
+}
+
+#[inline(always)]
+fn take_gains(reported: &mut Totals, totals: &mut Totals) {
+    reported.iter_mut().zip(totals).for_each(|(reported, total)| take_gain(reported, total));
 }
 
 /// Hands the current thread's ledger over through the table, since no census may see it again.
@@ -215,6 +224,7 @@ pub fn sight(task: Task, thread: &mut Thread, totals: &mut Totals) {
         let split = ledger.off_cpu(open_ns, now_ns).filter(|_| !is_asleep).unwrap_or(asleep);
         charge(totals, Line::Blocked, split.first_ns);
         charge(totals, Line::RunQueue, split.second_ns);
+        stacks::sight(task, thread, split, now_ns);
     }
     take_gains(&mut thread.reported, totals);
 }

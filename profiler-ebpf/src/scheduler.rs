@@ -5,9 +5,9 @@
 //! Yields: the ledger's off-CPU and interrupt lines, and the waits of each call.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use profiler_common::ledger::place;
+use profiler_common::ledger::{Line, place};
 
-use crate::{atomic, control::now_ns, kernel::Task, ledger, threads};
+use crate::{atomic, control::now_ns, kernel::Task, ledger, stacks, threads};
 
 const TASK_DEAD: u32 = 0x80;
 
@@ -20,7 +20,8 @@ fn switched(context: BtfTracePointContext) -> Option<()> {
     }
     let now_ns = now_ns();
     if let Some(thread) = leaving {
-        ledger::settle(thread, ledger::line_of(previous, thread), now_ns);
+        let line = ledger::line_of(previous, thread);
+        ledger::settle(thread, line, now_ns);
         if thread.ledger.place == place::ON_CPU {
             // A thread can be preempted just after it has set out to sleep.
             let state = if context.arg::<u8>(0) != 0 { 0 } else { previous.state() };
@@ -33,6 +34,8 @@ fn switched(context: BtfTracePointContext) -> Option<()> {
             atomic::store(&mut thread.ledger.place, place);
             if state == TASK_DEAD {
                 ledger::hand_over(thread);
+            } else if line == Line::User {
+                stacks::preempted(thread, now_ns);
             }
         }
     }

@@ -18,7 +18,7 @@ use crate::{
     control::{self, now_ns},
     faults, futex,
     kernel::{Object, Task},
-    ledger,
+    ledger, mappings, stacks,
     table::{self, Sample},
     targets, threads,
 };
@@ -64,6 +64,8 @@ fn syscall_left(context: BtfTracePointContext) -> Option<()> {
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;
         ledger::settle(thread, if since_ns == IDLE { Line::User } else { Line::Syscall }, now_ns);
+        stacks::returning(thread);
+        mappings::syscall_left(thread, Object::argument(&context, 0)?, context.arg(1));
         if since_ns == IGNORED {
             thread.call_state = IDLE;
             return None;
@@ -86,7 +88,7 @@ fn syscall_left(context: BtfTracePointContext) -> Option<()> {
             table::record(control, &mut thread.owner, sample);
         }
         if config!(futex_rows) != 0 {
-            futex::record(control, thread, registers, &mut { sample });
+            futex::record(thread, registers, &mut { sample });
         }
     } else {
         leave_irregularly(control, thread, registers, context.arg(1), now_ns);
@@ -158,10 +160,9 @@ fn is_selected(call: Call) -> bool {
 /// Adds an untimed fact about the thread's last call.
 #[inline(always)]
 fn note(thread: &mut Thread, tag: Tag) {
-    if config!(syscall_rows) != 0
-        && let Some(control) = control::get().filter(|control| control::is_open(control))
+    if config!(syscall_rows) != 0 && control::get().is_some_and(|control| control::is_open(control))
     {
-        table::record_rare(control, &mut thread.owner, &Sample::new(tag, thread.call.into(), 0));
+        table::record_rare(&mut thread.owner, &mut Sample::new(tag, thread.call.into(), 0));
     }
 }
 
@@ -234,9 +235,9 @@ fn leave_irregularly(
             sample.waits = Waits::NONE;
         }
         if config!(syscall_rows) != 0 {
-            table::record_rare(control, &mut thread.owner, &sample);
+            table::record_rare(&mut thread.owner, &mut sample);
         }
-        futex::record(control, thread, registers, &mut sample);
+        futex::record(thread, registers, &mut sample);
     }
 }
 

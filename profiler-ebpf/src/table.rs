@@ -16,6 +16,7 @@ use crate::{
     atomic,
     config::config,
     control::{self, SharedArray, entry},
+    global::global,
     kernel::Task,
 };
 
@@ -34,6 +35,7 @@ static BARRIER: ArrayOfMaps<Array<u32, 1>, 1> = ArrayOfMaps::new();
 const MAX_CHAIN: usize = 12;
 
 /// One operation.
+#[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub tag: Tag,
@@ -57,17 +59,19 @@ pub fn record(control: &Control, owner: &mut Owner, sample: Sample) {
     let epoch = atomic::load(&control.epoch);
     if !add_to_known(epoch, owner, &sample) {
         // A copy, so that the common path keeps its own in registers.
-        record_first(epoch, owner, &{ sample });
+        record_first(owner, &mut { sample }, epoch);
     }
 }
 
-/// [`record`], out of line, for what is rare. The verifier allows 512 bytes of stack to a whole chain
-/// of calls, so this makes no copy.
-#[inline(never)]
-pub fn record_rare(control: &Control, owner: &mut Owner, sample: &Sample) {
-    let epoch = atomic::load(&control.epoch);
-    if !add_to_known(epoch, owner, sample) {
-        record_first(epoch, owner, sample);
+global! {
+    /// [`record`], out of line, for what is rare. The verifier allows 512 bytes of stack to a whole
+    /// chain of calls, so this makes no copy.
+    pub fn record_rare(owner: &mut Owner, sample: &mut Sample;) {
+        let Some(control) = control::get() else { return };
+        let epoch = atomic::load(&control.epoch);
+        if !add_to_known(epoch, owner, sample) {
+            record_first(owner, sample, epoch);
+        }
     }
 }
 
@@ -132,12 +136,13 @@ fn chain(owner: &mut Owner, tag: Tag, subject: u64) -> &mut u32 {
     &mut owner.chains[(hash >> (64 - CHAINS.ilog2())) as usize]
 }
 
-#[inline(never)]
-fn record_first(epoch: u64, owner: &mut Owner, sample: &Sample) {
-    let bucket = buckets::index(sample.elapsed_ns);
-    match new_cell(epoch, owner, sample.tag.with_octave(bucket / PER_OCTAVE), sample.subject) {
-        Some(cell) => add(cell, bucket, sample),
-        None => overflow(epoch, bucket, sample),
+global! {
+    fn record_first(owner: &mut Owner, sample: &mut Sample; epoch: u64) {
+        let bucket = buckets::index(sample.elapsed_ns);
+        match new_cell(epoch, owner, sample.tag.with_octave(bucket / PER_OCTAVE), sample.subject) {
+            Some(cell) => add(cell, bucket, sample),
+            None => overflow(epoch, bucket, sample),
+        }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
     atomic,
     config::config,
     kernel::{Object, Task},
-    ledger, threads,
+    ledger, mappings, threads,
 };
 
 /// How far below a target cgroup a task is still found.
@@ -106,6 +106,9 @@ fn task_forked(context: BtfTracePointContext) -> Option<()> {
     // The child leaves the fork without having entered it.
     thread.call_state = call_state::IGNORED;
     ledger::begin(thread);
+    if !is_thread {
+        mappings::forked(parent, child);
+    }
     debug!(&context, "following new thread {}", child.global_tid());
     None
 }

@@ -68,6 +68,12 @@ pub fn get(task: Task) -> Option<&'static mut Thread> {
     thread
 }
 
+/// For a hardirq, where a failed lookup loses nothing that is counted.
+#[inline(always)]
+pub fn peek(task: Task) -> Option<&'static mut Thread> {
+    storage(task, 0)
+}
+
 /// Linux 6.1 fails a lookup while an interrupted or preempted task holds this CPU's storage lock.
 /// Only a deletion tells that apart from a task that has no state.
 #[inline(never)]

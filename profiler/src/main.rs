@@ -13,6 +13,7 @@ mod profile;
 mod recorder;
 mod render;
 mod report;
+mod stacks;
 
 fn main() -> std::process::ExitCode {
     cli::run()

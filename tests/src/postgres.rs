@@ -22,7 +22,7 @@ use crate::process::Owned;
 const NOBODY: u32 = 65534;
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The folder of the newest server's programs, if there is one.
+/// The folder of the installed server's programs, if there is one.
 pub fn programs() -> Option<PathBuf> {
     let mut debian: Vec<_> =
         fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().collect();
@@ -35,6 +35,13 @@ pub fn programs() -> Option<PathBuf> {
     })
 }
 
+/// Names the folder of the newest supported server's programs.
+pub const NEWEST: &str = "PROFILER_POSTGRESQL_18";
+
+pub fn newest_programs() -> Option<PathBuf> {
+    env::var_os(NEWEST).map(PathBuf::from)
+}
+
 pub struct Postgres {
     server: Owned,
     programs: PathBuf,
@@ -44,7 +51,11 @@ pub struct Postgres {
 impl Postgres {
     /// Starts a server with these `name=value` settings, and pgbench's tables at this scale.
     pub fn start(scale: u32, settings: &[&str]) -> Result<Self> {
-        let programs = programs().context("PostgreSQL is not installed")?;
+        Self::start_from(programs().context("PostgreSQL is not installed")?, scale, settings)
+    }
+
+    /// The same, with the programs in this folder.
+    pub fn start_from(programs: PathBuf, scale: u32, settings: &[&str]) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("profiler-postgres-").tempdir()?;
         if geteuid().is_root() {
             chown(folder.path(), Some(NOBODY), Some(NOBODY))?;

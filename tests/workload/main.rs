@@ -9,6 +9,7 @@ mod locks;
 mod memory;
 mod network;
 mod signals;
+mod stacks;
 mod sys;
 mod tasks;
 mod timing;
@@ -54,6 +55,14 @@ fn main() {
         ("failed-fault", []) => memory::failed_fault(),
         ("hung-fault", []) => memory::hung_fault(),
         ("every-wait", []) => locks::every_wait(),
+        ("fresh-pages", &[pages]) => memory::fresh_pages(pages),
+        ("unmap-file", &[megabytes]) => memory::unmap_file(megabytes),
+        ("split", &[kind, millis]) => stacks::split(kind, millis),
+        ("in-handler", []) => stacks::in_handler(),
+        ("paths", []) => stacks::paths(),
+        ("deep", &[frames]) => stacks::deep(frames),
+        ("jit", []) => stacks::jit(),
+        ("nappers", &[threads, millis]) => stacks::nappers(threads, millis),
         ("blast", &[millis]) => network::blast(millis),
         ("syscall-cost", &[threads, processes]) => cost::serve(cost::SYSCALL, threads, processes),
         ("fault-cost", []) => cost::serve(cost::FAULT, 1, 0),

@@ -150,3 +150,21 @@ pub fn hung_fault() {
     println!("ready");
     page.write_every(PAGE);
 }
+
+/// Faults on this many pages, with little memory.
+pub fn fresh_pages(pages: u64) {
+    let region = Region::small_pages(1000);
+    (0..pages / 1000).for_each(|_| _ = region.write_every(PAGE).advise(libc::MADV_DONTNEED));
+}
+
+/// The kernel frees a file whose last mapping goes only after `munmap` has ended.
+pub fn unmap_file(megabytes: u64) {
+    let file = sys::raw(libc::SYS_memfd_create, [c"file".as_ptr() as usize, 0, 0]) as i32;
+    // SAFETY: the descriptor and the mapping are this function's own.
+    unsafe {
+        assert_eq!(libc::fallocate(file, 0, 0, (megabytes << 20) as i64), 0);
+        let mapping = Region::map(PAGE, libc::PROT_READ, 0, file);
+        libc::close(file);
+        libc::munmap(mapping.0.cast(), PAGE);
+    }
+}

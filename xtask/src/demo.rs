@@ -14,19 +14,24 @@ pub fn run() -> Result<()> {
     packages::provide_postgres()?;
     let profiler = run::build_release()?;
 
-    step("Starting a throwaway PostgreSQL, with less cache than data");
-    let postgres = Postgres::start(10, &["shared_buffers=32MB"])?;
+    step("Starting a throwaway PostgreSQL, starved of buffers");
+    let postgres = Postgres::start(10, &["shared_buffers=1MB"])?;
     step("Starting pgbench with two clients");
     let mut pgbench = postgres.program("pgbench");
     let load = Owned::spawn(
-        pgbench.args(["--no-vacuum", "--client=2", "--time=600"]).stdout(Stdio::null()),
+        pgbench
+            .args(["--no-vacuum", "--select-only", "--client=2", "--time=600"])
+            .stdout(Stdio::null()),
     )?;
     let backend = postgres.busy_backend()?;
 
     step(&format!("sudo profiler syscalls -p {backend} -d 5s"));
-    as_root(profiler).args(["syscalls", "-p", &backend, "-d", "5s"]).run()?;
+    as_root(&profiler).args(["syscalls", "-p", &backend, "-d", "5s"]).run()?;
+    let picture = run::workspace().join("target/demo.svg");
+    step(&format!("sudo profiler flame -p {backend} -d 10s -o {}", picture.display()));
+    as_root(&profiler).args(["flame", "-p", &backend, "-d", "10s", "-o"]).arg(&picture).run()?;
 
     drop((load, postgres));
-    step("Stopped PostgreSQL and removed its files");
+    step(&format!("Stopped PostgreSQL and removed its files; open {}", picture.display()));
     Ok(())
 }

@@ -1,6 +1,12 @@
-//! Debian packages.
+//! Programs from Debian and from conda-forge.
 
-use std::{fs, path::Path, process::Command, sync::OnceLock};
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    process::Command,
+    sync::OnceLock,
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -18,6 +24,42 @@ pub fn provide_postgres() -> Result<()> {
     }
     step("Debian's postgresql package also starts a server of its own, which is not used here");
     install(&["postgresql"])
+}
+
+/// The folder of conda-forge's build of a major version. The server's user must reach it, so it is
+/// not in the cache.
+pub fn conda_postgres(version: u32) -> Result<PathBuf> {
+    let user = nix::unistd::geteuid().as_raw();
+    let home = PathBuf::from(format!("/var/tmp/profiler-xtask-{user}"));
+    fs::create_dir_all(&home)?;
+    ensure!(
+        fs::symlink_metadata(&home)?.uid() == user,
+        "{} belongs to another user",
+        home.display()
+    );
+    let prefix = home.join(format!("postgresql-{version}"));
+    if !prefix.join("bin/pgbench").exists() {
+        ensure!(
+            find("micromamba").is_some(),
+            "PostgreSQL {version} comes from conda-forge; install micromamba"
+        );
+        step(&format!(
+            "Installing PostgreSQL {version} from conda-forge into {}",
+            prefix.display()
+        ));
+        let mut install = Command::new("micromamba");
+        install.args([
+            "create",
+            "--quiet",
+            "--yes",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ]);
+        install.arg(&prefix).arg(format!("postgresql={version}")).read()?;
+    }
+    Ok(prefix.join("bin"))
 }
 
 fn install(packages: &[&str]) -> Result<()> {

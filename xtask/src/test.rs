@@ -66,11 +66,19 @@ pub fn run(options: &Options) -> Result<()> {
 
     if wants(Place::Host) {
         packages::provide_postgres()?;
+        packages::provide(&[
+            ("chromium", "chromium"),
+            ("go", "golang-go"),
+            ("objcopy", "binutils"),
+            ("xz", "xz-utils"),
+        ])?;
+        let newest = packages::conda_postgres(18)?;
         for profiler in &profilers {
             step(&format!("Kernel tests on the host, of {}", profiler.display()));
             let mut command = as_root("env");
             command
                 .arg(format!("PROFILER={}", profiler.display()))
+                .arg(format!("{}={}", profiler_tests::postgres::NEWEST, newest.display()))
                 .arg(&tests)
                 .args(KERNEL_TEST_OPTIONS);
             command

@@ -39,15 +39,22 @@ pub(super) enum Point {
     Raw(&'static str),
     /// Every occurrence, on every CPU.
     Software(SoftwareEvent),
+    /// A sample on every CPU: by its cycles if the hardware counts them, or else by its clock.
+    Tick,
     /// A kprobe on whichever of these names the kernel has.
     Function(&'static [&'static str]),
 }
 
 impl Point {
+    pub fn is_per_cpu(self) -> bool {
+        matches!(self, Self::Software(_) | Self::Tick)
+    }
+
     pub fn name(self) -> String {
         match self {
             Self::Typed(name, _) | Self::Raw(name) => name.to_owned(),
             Self::Software(event) => format!("{event:?} perf event"),
+            Self::Tick => "sampling perf event".to_owned(),
             Self::Function(names) => names.join(" or "),
         }
     }

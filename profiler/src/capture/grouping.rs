@@ -13,7 +13,7 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    pub(super) fn of(self, identity: &Identity) -> (GroupId, Names) {
+    pub fn of(self, identity: &Identity) -> (GroupId, Names) {
         let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };
         let process = task(identity.pid, identity.process_started_ns);
         let mut names = Names { process: name(identity.process_name), thread: None };

@@ -52,7 +52,7 @@ impl<'a> Kernel<'a> {
                     "use one built with CONFIG_KPROBE_EVENTS",
                 ));
             }
-            Point::Function(_) | Point::Software(_) => return Ok(true),
+            Point::Function(_) | Point::Software(_) | Point::Tick => return Ok(true),
         };
         let reason = match self.0.tracepoint_arguments(name) {
             Some(found) if found.starts_with(arguments) => return Ok(true),

@@ -14,6 +14,7 @@ mod probes;
 pub mod scheduler;
 mod setup;
 mod shared;
+pub mod stacks;
 pub mod stalls;
 pub mod syscalls;
 mod table;
@@ -41,7 +42,9 @@ use self::{
     table::{Half, Table},
     targets::{Process, Roles},
 };
-use crate::profile::{Loss, Partial, Prices, Profile, Row, Target};
+use crate::profile::{
+    Loss, Mode, Partial, Prices, Profile, Row, Sampling, Target, collector as names,
+};
 
 pub const COLLECTORS: &[&Collector] = &[
     &interrupts::SOFTIRQS,
@@ -54,6 +57,8 @@ pub const COLLECTORS: &[&Collector] = &[
     &faults::KINDS,
     &stalls::COLLECTOR,
     &stalls::SPAN,
+    &stacks::COLLECTOR,
+    &stacks::MAPPINGS,
 ];
 
 #[derive(Default)]
@@ -65,6 +70,32 @@ pub struct Options {
     pub syscalls: Vec<String>,
     /// Cells in each half of the table; by default it grows with the number of CPUs.
     pub map_entries: Option<u32>,
+    pub stacks: stacks::Options,
+}
+
+impl Options {
+    /// Adds every collector that the ledger draws on.
+    pub fn with_ledger(self) -> Self {
+        // The kinds of faults are no part of it, and their kprobes would add to its cost.
+        self.with(|name| ![names::FAULT_KINDS, names::STACKS, names::MAPPINGS].contains(&name))
+    }
+
+    /// Adds stacks, and the ledger that they are scaled to.
+    pub fn with_stacks(mut self, mode: Mode) -> Self {
+        self.stacks.mode = mode;
+        self.with(|name| name != names::FAULT_KINDS)
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.collectors.iter().any(|collector| collector.name == name)
+    }
+
+    fn with(self, is_added: impl Fn(&str) -> bool) -> Self {
+        let wanted = COLLECTORS
+            .iter()
+            .filter(|collector| is_added(collector.name) || self.has(collector.name));
+        Self { collectors: wanted.copied().collect(), ..self }
+    }
 }
 
 /// Which kinds of target have a live thread.
@@ -90,6 +121,7 @@ pub struct Capture {
     clock: Clock,
     labels: Labels,
     pub prices: Prices,
+    pub sampling: Option<Sampling>,
     /// The wanted collectors that could not be attached, by name.
     pub missing: BTreeMap<&'static str, Obstacle>,
     start_ns: u64,
@@ -116,13 +148,13 @@ impl Capture {
             .iter()
             .map(|&pid| Process::open(pid))
             .collect::<Result<Vec<_>>>()?;
-        let config = setup::configure(options)?;
+        let mut config = setup::configure(options)?;
         let (entry_ns, median_ns) = calibration::null_call_ns();
-        let Attached { mut probes, table, missing } =
+        config.entry_ns = entry_ns as u32;
+        let Attached { mut probes, table, samples_in_nmi, missing } =
             setup::attach(config, &options.collectors).context("cannot load probes")?;
-        let kinds = faults::KINDS.name;
-        let has_fault_kinds = options.collectors.iter().any(|wanted| wanted.name == kinds)
-            && !missing.contains_key(kinds);
+        let has = |name| options.has(name) && !missing.contains_key(name);
+        let stacks::Options { mode, frequency_hz } = options.stacks;
 
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
         roles.assign(&myself, role::MEMBER)?;
@@ -141,13 +173,33 @@ impl Capture {
             roots,
             grouping: options.grouping,
             clock: Clock::new(),
-            labels: Labels::new(has_fault_kinds),
+            labels: Labels::new(has(names::FAULT_KINDS)),
+            sampling: has(names::STACKS).then_some(Sampling {
+                mode,
+                frequency_hz,
+                by_cycles: samples_in_nmi,
+            }),
             prices: Prices { entry_ns, entry_spread_ns: median_ns - entry_ns, probes_ns },
             missing,
             start_ns: 0,
             reported: Readings::default(),
             operations: 0,
         })
+    }
+
+    /// If stacks are sampled: their ring, and the PID and a thread of each process that is traced.
+    pub fn take_ring(&mut self) -> Result<Option<(stacks::Ring, Vec<(u32, u32)>)>> {
+        let Some(sampling) = self.sampling else { return Ok(None) };
+        let ring = stacks::Ring::new(
+            &mut self.probes,
+            self.table.control.clone(),
+            1_000_000_000 / sampling.frequency_hz,
+        )?;
+        let sightings = self.probes.census()?;
+        let live = sightings.iter().filter(|sighting| sighting.flags != 0);
+        let processes: BTreeMap<_, _> =
+            live.map(|sighting| (sighting.identity.pid, sighting.identity.tid)).collect();
+        Ok(Some((ring, processes.into_iter().collect())))
     }
 
     pub fn open(&mut self) {

@@ -13,7 +13,10 @@ use aya::{
     maps::{Map, MapData},
     programs::{
         BtfTracePoint, Iter, KProbe, PerfEvent, ProgramError, RawTracePoint,
-        perf_event::{PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy},
+        perf_event::{
+            HardwareEvent, PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy,
+            SoftwareEvent,
+        },
     },
 };
 use bytemuck::Pod;
@@ -23,6 +26,7 @@ use super::{
     Obstacle,
     collector::{Hook, Point},
     kernel,
+    stacks::{self, Ring},
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("PROBES"));
@@ -49,6 +53,8 @@ impl std::fmt::Display for Culprit {
 pub struct Probes {
     ebpf: Ebpf,
     hooks: Vec<&'static Hook>,
+    /// What samples stacks, and how often.
+    tick: (PerfEventConfig, u64),
     /// The perf events of each CPU. They end when it goes offline.
     events: BTreeMap<u32, Vec<PerfEventLink>>,
 }
@@ -67,6 +73,7 @@ impl Probes {
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 18 } else { 1 })
             .map_max_entries("CELLS", 2 * config.cell_capacity)
             .map_max_entries("IDENTITIES", 2 * config.identity_capacity)
+            .map_max_entries("STACKS", if config.stack_lines != 0 { Ring::BYTES } else { 1 })
             .map_max_entries("CPUS", possible_cpus as u32)
             .load(OBJECT)
             .map_err(|error| Obstacle::refusal("create the maps", &error))?;
@@ -81,18 +88,31 @@ impl Probes {
                     program::<BtfTracePoint>(&mut ebpf, hook.program)?.load(name, &btf)
                 }
                 Point::Raw(_) => program::<RawTracePoint>(&mut ebpf, hook.program)?.load(),
-                Point::Software(_) => program::<PerfEvent>(&mut ebpf, hook.program)?.load(),
+                Point::Software(_) | Point::Tick => {
+                    program::<PerfEvent>(&mut ebpf, hook.program)?.load()
+                }
                 Point::Function(_) => program::<KProbe>(&mut ebpf, hook.program)?.load(),
             };
             if !matches!(loaded, Err(ProgramError::AlreadyLoaded)) {
                 loaded.map_err(|error| refusal("load", hook, &error))?;
             }
         }
-        Ok(Self { ebpf, hooks, events: BTreeMap::new() })
+        let tick = match config.samples_in_nmi {
+            0 => (PerfEventConfig::Software(SoftwareEvent::CpuClock), config.tick_ns.into()),
+            _ => (
+                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
+                stacks::cycles_per_tick(config.tick_ns),
+            ),
+        };
+        Ok(Self { ebpf, hooks, tick, events: BTreeMap::new() })
     }
 
     /// Attaches the hooks in the order in which they were given.
     pub fn attach(&mut self) -> Result<()> {
+        log::debug!(
+            "instructions verified: {:?}",
+            self.counts("verified_insns:").collect::<BTreeMap<_, _>>()
+        );
         for hook in &self.hooks {
             let attached = match hook.point {
                 Point::Typed(..) => {
@@ -101,7 +121,7 @@ impl Probes {
                 Point::Raw(name) => {
                     program::<RawTracePoint>(&mut self.ebpf, hook.program)?.attach(name).map(drop)
                 }
-                Point::Software(_) => Ok(()),
+                Point::Software(_) | Point::Tick => Ok(()),
                 Point::Function(names) => {
                     match attach_kprobe(program(&mut self.ebpf, hook.program)?, names) {
                         Ok(false) if !hook.is_optional => {
@@ -121,7 +141,7 @@ impl Probes {
 
     /// Opens the perf events on each online CPU that lacks them, and returns how many CPUs did.
     pub fn cover_cpus(&mut self) -> Result<u64> {
-        if !self.hooks.iter().any(|hook| matches!(hook.point, Point::Software(_))) {
+        if !self.hooks.iter().any(|hook| hook.point.is_per_cpu()) {
             return Ok(0);
         }
         let online =
@@ -132,15 +152,14 @@ impl Probes {
         for &cpu in &uncovered {
             let mut links = Vec::new();
             for hook in &self.hooks {
-                let Point::Software(event) = hook.point else { continue };
+                let (event, period) = match hook.point {
+                    Point::Software(event) => (PerfEventConfig::Software(event), 1),
+                    Point::Tick => self.tick,
+                    _ => continue,
+                };
                 let program = program::<PerfEvent>(&mut self.ebpf, hook.program)?;
                 let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-                let link = program.attach(
-                    PerfEventConfig::Software(event),
-                    scope,
-                    SamplePolicy::Period(1),
-                    false,
-                );
+                let link = program.attach(event, scope, SamplePolicy::Period(period), false);
                 links.push(
                     link.and_then(|link| program.take_link(link))
                         .map_err(|error| refusal("attach", hook, &error))?,
@@ -189,16 +208,19 @@ impl Probes {
 
     /// How many runs the kernel's recursion guard has skipped so far.
     pub fn skipped_runs(&self) -> u64 {
-        let misses = |(_, program): (_, &aya::programs::Program)| {
-            let info = fs::read_to_string(format!(
-                "/proc/self/fdinfo/{}",
-                program.fd().ok()?.as_fd().as_raw_fd()
-            ));
-            info.ok()?
-                .lines()
-                .find_map(|line| line.strip_prefix("recursion_misses:")?.trim().parse::<u64>().ok())
-        };
-        self.ebpf.programs().filter_map(misses).sum()
+        self.counts("recursion_misses:").map(|(_, count)| count).sum()
+    }
+
+    /// A count that the kernel keeps for each loaded program.
+    fn counts(&self, field: &str) -> impl Iterator<Item = (&str, u64)> {
+        self.ebpf.programs().filter_map(move |(name, program)| {
+            let path = format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd());
+            let info = fs::read_to_string(path).ok()?;
+            Some((
+                name,
+                info.lines().find_map(|line| line.strip_prefix(field)?.trim().parse().ok())?,
+            ))
+        })
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
     kernel::{self, Kernel},
     obstacle,
     probes::{Culprit, Probes},
-    syscalls,
+    stacks, syscalls,
     table::Table,
     targets,
 };
@@ -19,6 +19,7 @@ use super::{
 pub struct Attached {
     pub probes: Probes,
     pub table: Table,
+    pub samples_in_nmi: bool,
     /// The collectors that are left out, by name.
     pub missing: BTreeMap<&'static str, Obstacle>,
 }
@@ -27,6 +28,7 @@ pub fn configure(options: &Options) -> Result<Config> {
     let mut config = Config::zeroed();
     targets::configure(&options.target, &mut config)?;
     syscalls::configure(&options.syscalls, &mut config);
+    options.stacks.configure(&mut config);
     config.thread_names = (options.grouping == Grouping::Thread).into();
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));
@@ -59,7 +61,14 @@ pub fn attach(mut config: Config, wanted: &[&'static Collector]) -> Result<Attac
             return Err(obstacle.into());
         }
         let error = match attach_all(config, &left, &kernel, &btf) {
-            Ok((probes, table)) => return Ok(Attached { probes, table, missing }),
+            Ok((probes, table)) => {
+                return Ok(Attached {
+                    probes,
+                    table,
+                    samples_in_nmi: config.samples_in_nmi != 0,
+                    missing,
+                });
+            }
             Err(error) => error,
         };
         let (Some(&Culprit(program)), Some(obstacle)) =
@@ -67,6 +76,10 @@ pub fn attach(mut config: Config, wanted: &[&'static Collector]) -> Result<Attac
         else {
             return Err(error);
         };
+        // A virtual machine can list a counter of cycles that it cannot sample.
+        if program == stacks::PROGRAM && std::mem::take(&mut config.samples_in_nmi) != 0 {
+            continue;
+        }
         let count = missing.len();
         let refused =
             left.iter().filter(|collector| collector.hooks().any(|hook| hook.program == program));

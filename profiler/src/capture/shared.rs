@@ -3,7 +3,7 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
-    sync::atomic::AtomicU64,
+    sync::{Arc, atomic::AtomicU64},
 };
 
 use aya::maps::MapData;
@@ -11,11 +11,16 @@ use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
 /// Words that the probes use at the same time.
-pub struct Words(MmapRaw);
+#[derive(Clone)]
+pub struct Words(Arc<MmapRaw>);
 
 impl Words {
     pub fn map(array: &MapData, bytes: usize) -> io::Result<Self> {
-        MmapOptions::new().len(bytes).map_raw(array.fd().as_fd().as_raw_fd()).map(Self)
+        MmapOptions::new()
+            .len(bytes)
+            .map_raw(array.fd().as_fd().as_raw_fd())
+            .map(Arc::new)
+            .map(Self)
     }
 
     /// Element `index` of the array of words that starts at byte `offset`.

@@ -24,7 +24,7 @@ use crate::profile::{GroupId, Loss, Names, Profile, Row, name_from_bytes};
 pub struct Half(usize);
 
 pub struct Table {
-    control: Words,
+    pub control: Words,
     cells: MapData,
     identities: MapData,
     overflow: PerCpuArray<MapData, Plain<Overflow>>,
@@ -102,6 +102,7 @@ impl Table {
                 (table::Loss::ThreadState, count) => profile.lose(Loss::ThreadState, count),
                 (table::Loss::Unpaired, count) => profile.lose(Loss::Unpaired, count),
                 (table::Loss::Transition, count) => profile.lose(Loss::Transitions, count),
+                (table::Loss::Stacks, count) => profile.lose(Loss::Stacks, count),
                 (table::Loss::ThreadTime, count) => profile.lose(Loss::ThreadTime, count),
             }
         }

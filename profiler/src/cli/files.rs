@@ -14,15 +14,26 @@ use tempfile::NamedTempFile;
 use crate::{
     machine::user::User,
     profile::Profile,
-    render::{hlog, json},
-    report::Report,
+    render::{folded, hlog, json, pprof, svg},
+    report::{Report, flame::Flame},
 };
 
 #[derive(Clone, Copy, PartialEq)]
 enum Format {
     Json,
     Hlog,
+    Svg,
+    Folded,
+    Pprof,
 }
+
+const ENDINGS: &[(&str, Format)] = &[
+    (".svg", Format::Svg),
+    (".folded", Format::Folded),
+    (".pb.gz", Format::Pprof),
+    (".json", Format::Json),
+    (".hlog", Format::Hlog),
+];
 
 #[derive(Clone)]
 pub struct Destination {
@@ -31,17 +42,19 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn new(path: PathBuf) -> Result<Self, &'static str> {
-        let format = match path
-            .extension()
-            .map(|ending| ending.as_encoded_bytes().to_ascii_lowercase())
-            .as_deref()
-        {
-            Some(b"json") => Format::Json,
-            Some(b"hlog") => Format::Hlog,
-            _ => return Err("the name must end in .json or .hlog"),
-        };
-        Ok(Self { path, format })
+    pub fn new(path: PathBuf) -> Result<Self, String> {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase();
+        match ENDINGS.iter().find(|(ending, _)| name.ends_with(ending.as_bytes())) {
+            Some(&(_, format)) => Ok(Self { path, format }),
+            None => {
+                let endings: Vec<_> = ENDINGS.iter().map(|ending| ending.0).collect();
+                Err(format!("the name must end in one of {}", endings.join(", ")))
+            }
+        }
+    }
+
+    pub fn needs_stacks(&self) -> bool {
+        !matches!(self.format, Format::Json | Format::Hlog)
     }
 
     fn directory(&self) -> &Path {
@@ -104,7 +117,7 @@ impl Output {
 
     /// Whether [`Self::finish`] uses the sum of the intervals.
     pub fn needs_sum(&self) -> bool {
-        self.destination.format == Format::Json
+        self.destination.format != Format::Hlog
     }
 
     pub fn add_interval(&mut self, profile: &Profile) -> Result<()> {
@@ -112,15 +125,22 @@ impl Output {
         match self.destination.format {
             Format::Hlog => hlog::write(&mut self.content, profile, start)
                 .with_context(|| self.destination.cannot_write()),
-            Format::Json => Ok(()),
+            _ => Ok(()),
         }
     }
 
     pub fn finish(mut self, sum: &Profile) -> Result<()> {
+        let flame = || {
+            let sampling = sum.context.sampling.context("no stacks were sampled")?;
+            anyhow::Ok(Flame::new(sum, sampling.mode))
+        };
         let mut write = || -> Result<()> {
             let staged = self.destination.stage()?;
             let mut out = BufWriter::new(staged.as_file());
             match self.destination.format {
+                Format::Svg => svg::write(&mut out, sum, &flame()?)?,
+                Format::Folded => folded::write(&mut out, &flame()?)?,
+                Format::Pprof => pprof::write(&mut out, sum, &flame()?)?,
                 Format::Json => json::write_document(&mut out, &Report::new(sum))?,
                 Format::Hlog => {
                     self.content.rewind()?;

@@ -4,6 +4,7 @@ mod check;
 mod console;
 mod faults;
 mod files;
+mod flame;
 mod futex;
 mod options;
 mod session;
@@ -33,6 +34,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Time(time::Arguments),
+    Flame(flame::Arguments),
     Syscalls(syscalls::Arguments),
     Softirqs(softirqs::Arguments),
     Faults(faults::Arguments),
@@ -48,6 +50,7 @@ pub fn run() -> ExitCode {
     console::install_logger(arguments.verbose);
     let result = match arguments.command {
         Command::Time(arguments) => time::run(&arguments),
+        Command::Flame(arguments) => flame::run(arguments),
         Command::Syscalls(arguments) => syscalls::run(arguments),
         Command::Softirqs(arguments) => softirqs::run(&arguments),
         Command::Faults(arguments) => faults::run(&arguments),

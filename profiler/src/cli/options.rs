@@ -13,9 +13,9 @@ use profiler_common::config::{MAX_NAME, MAX_PATTERNS};
 
 use super::files::Destination;
 use crate::{
-    capture,
+    capture::{self, stacks},
     machine::user::User,
-    profile::{Target, name_from_bytes},
+    profile::{Mode, Target, collector, name_from_bytes},
     recorder::{Launch, Plan},
 };
 
@@ -57,10 +57,14 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
     map_entries: Option<u32>,
 
+    /// Stack samples a second, on each busy CPU and in each waiting thread
+    #[arg(short = 'F', long, value_name = "HZ", default_value_t = stacks::Options::DEFAULT_HZ, value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]
+    frequency: u32,
+
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long, help_heading = OUTPUT)]
     pub json: bool,
-    /// Also write this file: .json, or .hlog for an HdrHistogram log (repeatable)
+    /// Also write this file: .svg, .folded, .pb.gz (pprof), .json or .hlog (HdrHistogram); repeatable
     #[arg(short, long = "output", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(Destination::new), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
 }
@@ -96,7 +100,11 @@ impl Options {
             command: command.as_ref().map(|command| command.path().to_owned()),
             children: !self.no_children,
         };
-        let capture = capture::Options { target, map_entries: self.map_entries, ..capture };
+        let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
+        capture.stacks.frequency_hz = self.frequency;
+        if !capture.has(collector::STACKS) && self.outputs.iter().any(Destination::needs_stacks) {
+            capture = capture.with_stacks(Mode::default());
+        }
         Ok(Plan { capture, duration: self.duration, interval: self.interval, command })
     }
 }

@@ -12,9 +12,9 @@ use anyhow::{Context as _, Result};
 use super::{FAILED, console, files::Output, options::Options};
 use crate::{
     capture,
-    profile::{Context, Profile, Target, name_from_bytes},
+    profile::{Context, Profile},
     recorder::{self, Observer, Plan, Signals},
-    render::{json, losses},
+    render::{json, losses, text},
     report::Report,
 };
 
@@ -129,7 +129,7 @@ impl Observer for Session<'_> {
         if self.json {
             losses::missing(context).for_each(|sentence| log::warn!("missing {sentence}"));
         }
-        console::say(&format!("Tracing {}{until}", describe(&context.target)));
+        console::say(&format!("Tracing {}{until}", text::target(&context.target)));
     }
 
     fn progressed(&mut self, elapsed: Duration, operations: u64) {
@@ -153,19 +153,4 @@ impl Observer for Session<'_> {
         self.printing = tolerate(printing.context("cannot print an interval"), &mut self.failed);
         ControlFlow::Continue(())
     }
-}
-
-fn describe(target: &Target) -> String {
-    if target.is_whole_machine() {
-        return "the whole machine".to_owned();
-    }
-    let pids = match &target.pids[..] {
-        pids @ [_, _, _, _, ..] => vec![format!("{} processes", pids.len())],
-        pids => pids.iter().map(|pid| format!("PID {pid}")).collect(),
-    };
-    let names =
-        target.names.iter().map(|name| format!("processes named {}", name_from_bytes(name)));
-    let cgroups = target.cgroups.iter().map(|path| format!("cgroup {}", path.display()));
-    let command = target.command.iter().map(|path| path.display().to_string());
-    pids.into_iter().chain(names).chain(cgroups).chain(command).collect::<Vec<_>>().join(", ")
 }

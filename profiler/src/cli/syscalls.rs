@@ -45,7 +45,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let capture = capture::Options { collectors, grouping: view.by, syscalls, ..<_>::default() };
     let view = View { errors, ..view.view(histograms) };
     session::run(&options, capture, &|mut out, profile| {
-        render::syscalls::write(&mut out, profile, view)
+        render::syscalls::write(&mut out, profile, view, split)
     })
 }
 

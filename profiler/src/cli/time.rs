@@ -4,10 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{options::Options, session, view};
-use crate::{
-    capture::{self, COLLECTORS, faults},
-    render,
-};
+use crate::{capture, render};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,13 +22,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    // The ledger does not show the kinds of faults, and their kprobes would add to it.
-    let collectors = COLLECTORS
-        .iter()
-        .copied()
-        .filter(|collector| collector.name != faults::KINDS.name)
-        .collect();
-    let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
+    let capture = capture::Options { grouping: arguments.view.by, ..<_>::default() }.with_ledger();
     let view = arguments.view.view(false);
     session::run(&arguments.options, capture, &|mut out, profile| {
         render::time::write(&mut out, profile, view)

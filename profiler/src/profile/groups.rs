@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use profiler_common::ledger::Totals;
+use profiler_common::ledger::{Line, Totals};
 
 use super::{OTHER, Operation, Row, Section};
 
@@ -13,7 +13,7 @@ pub const MAX_ROWS: usize = 100_000;
 pub const MAX_GROUP_ROWS: usize = 2_000;
 
 /// An id and a start time, which together outlast the reuse of the id.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TaskId {
     /// `None` outside the profiler's PID namespace.
     pub id: Option<u32>,
@@ -21,7 +21,7 @@ pub struct TaskId {
     pub started_ns: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum GroupId {
     Process(TaskId),
     Thread { process: TaskId, thread: TaskId },
@@ -154,6 +154,15 @@ impl Groups {
     pub fn add_time(&mut self, id: &GroupId, names: &Names, time: &Totals) {
         if time.iter().any(|&gain| gain != 0) {
             self.group(id, names).0.time.iter_mut().zip(time).for_each(|(sum, gain)| *sum += gain);
+        }
+    }
+
+    /// From `user` to `kernel_other`, as far as there is any.
+    pub(super) fn move_user_time(&mut self, id: &GroupId, ns: u64) {
+        if let Some(Group { time, .. }) = self.groups.get_mut(id) {
+            let ns = ns.min(time[Line::User as usize]);
+            time[Line::User as usize] -= ns;
+            time[Line::KernelOther as usize] += ns;
         }
     }
 

@@ -3,6 +3,8 @@
 mod groups;
 mod histogram;
 mod row;
+mod stacks;
+mod tree;
 
 use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 
@@ -12,6 +14,8 @@ pub use self::{
     groups::{Group, GroupId, Groups, MAX_GROUP_ROWS, MAX_ROWS, Names, Rows, TaskId},
     histogram::Histogram,
     row::{Abi, OTHER, Operation, Partial, Row, Section},
+    stacks::{Activity, MAX_STACK_ENTRIES, Mode, Sampling, Stacks, Weight},
+    tree::{Frame, Node, Origin, Tree},
 };
 
 /// What happened in one stretch of time.
@@ -21,6 +25,7 @@ pub struct Profile {
     pub duration_ns: u64,
     pub context: Context,
     pub groups: Groups,
+    pub stacks: Stacks,
     pub cpus: BTreeMap<u32, Cpu>,
     /// The work of the kernel's memory threads: counters by name, for each.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
@@ -38,6 +43,7 @@ pub struct Context {
     /// Those that were asked for, each with the reason if it could not run.
     pub collectors: BTreeMap<String, Option<String>>,
     pub prices: Prices,
+    pub sampling: Option<Sampling>,
 }
 
 impl Context {
@@ -65,6 +71,8 @@ pub mod collector {
     pub const COMPACTION_SPAN: &str = "compaction_span";
     pub const SOFTIRQS: &str = "softirqs";
     pub const HARDIRQS: &str = "hardirqs";
+    pub const STACKS: &str = "stacks";
+    pub const MAPPINGS: &str = "mappings";
 }
 
 /// Measured on the cheapest syscall, before the capture.
@@ -133,6 +141,10 @@ pub enum Loss {
     ThreadTime,
     /// CPUs that came online, and whose faults were missed for a moment.
     LateCpus,
+    /// Records of stacks that found the ring full.
+    Stacks,
+    /// Samples that came after [`MAX_STACK_ENTRIES`] was reached.
+    StackLimit,
 }
 
 impl Profile {
@@ -142,6 +154,7 @@ impl Profile {
             duration_ns: 0,
             context,
             groups: Groups::default(),
+            stacks: Stacks::default(),
             cpus: BTreeMap::new(),
             daemons: BTreeMap::new(),
             lost: BTreeMap::new(),
@@ -155,10 +168,19 @@ impl Profile {
         }
     }
 
+    /// Takes the stacks of the same time. The ledger cannot see the kernel's work on the way back to
+    /// user mode, so what the samples show of it is moved out of user time.
+    pub fn set_stacks(&mut self, stacks: Stacks, returning_ns: &BTreeMap<GroupId, u64>) {
+        self.stacks = stacks;
+        returning_ns.iter().for_each(|(id, &ns)| self.groups.move_user_time(id, ns));
+    }
+
     /// Every kind of loss that occurred.
     pub fn losses(&self) -> BTreeMap<Loss, u64> {
         let past_limit =
-            Some((Loss::RowLimit, self.groups.past_limit)).filter(|(_, count)| *count != 0);
+            [(Loss::RowLimit, self.groups.past_limit), (Loss::StackLimit, self.stacks.past_limit)]
+                .into_iter()
+                .filter(|(_, count)| *count != 0);
         self.lost.clone().into_iter().chain(past_limit).collect()
     }
 
@@ -167,6 +189,7 @@ impl Profile {
         self.duration_ns += later.duration_ns;
         self.overhead_ns += later.overhead_ns;
         self.groups.add(&later.groups);
+        self.stacks.add(&later.stacks);
         for (&number, cpu) in &later.cpus {
             let sum = self.cpus.entry(number).or_default();
             sum.idle_ns += cpu.idle_ns;

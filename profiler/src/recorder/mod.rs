@@ -1,6 +1,7 @@
 //! Runs a capture from its start to its end, and yields [`Profile`]s.
 
 mod command;
+mod sampler;
 mod signals;
 
 use std::{
@@ -14,6 +15,7 @@ use std::{
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
+use self::sampler::Sampler;
 pub use self::{
     command::{Launch, Running},
     signals::Signals,
@@ -76,8 +78,11 @@ pub async fn record(
             .map(|collector| status(collector.name))
             .collect(),
         prices: capture.prices,
+        sampling: capture.sampling,
     };
     let lifetime = Lifetime::new(plan, &mut capture)?;
+    let start_sampler = |(ring, processes)| Sampler::start(ring, processes, plan.capture.grouping);
+    let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
     let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
     let counters = Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS));
     capture.open();
@@ -86,14 +91,16 @@ pub async fn record(
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 
     let mut recorder =
-        Recorder { plan, capture, profile, command, signals, counters, lifetime, start };
+        Recorder { plan, capture, profile, command, signals, counters, sampler, lifetime, start };
     let status = recorder.run(observer).await;
-    let Recorder { capture, mut profile, command, mut counters, .. } = recorder;
+    let Recorder { capture, mut profile, command, mut counters, sampler, .. } = recorder;
     counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
     let status = status?.unwrap_or(0);
-    closed.map(|()| Ending { profile, status, terminated })
+    closed?;
+    sampler.map(|sampler| sampler.complete(&mut profile)).transpose()?;
+    Ok(Ending { profile, status, terminated })
 }
 
 struct Recorder<'a> {
@@ -103,6 +110,7 @@ struct Recorder<'a> {
     command: Option<Running>,
     signals: &'a mut Signals,
     counters: Counters,
+    sampler: Option<Sampler>,
     lifetime: Lifetime,
     start: Instant,
 }
@@ -144,6 +152,10 @@ impl Recorder<'_> {
             {
                 self.counters.add_changes(&mut self.profile);
                 self.capture.end_interval(&mut self.profile)?;
+                self.sampler
+                    .as_ref()
+                    .map(|sampler| sampler.complete(&mut self.profile))
+                    .transpose()?;
                 drained = now;
                 // After a delay, keep to the beat rather than catch up with short intervals.
                 while *end <= Instant::now() {

@@ -1,7 +1,9 @@
 //! What a profile lacks, in words.
 
 use super::text;
-use crate::profile::{Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, Profile, collector};
+use crate::profile::{
+    Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector,
+};
 
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
     profile.losses().into_iter().map(|(loss, count)| {
@@ -29,6 +31,8 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
             Loss::LateCpus => format!(
                 "faults may be missing from the first moments of {count} CPUs that came online"
             ),
+            Loss::Stacks => format!("{count} stack records found no room; lower --frequency"),
+            Loss::StackLimit => format!("the last {count} samples are left out: over {} distinct stacks and frames", text::count(MAX_STACK_ENTRIES as u64)),
             Loss::SkippedProbes => {
                 format!("events may be missing: the kernel skipped a probe {count} times")
             }
@@ -41,6 +45,7 @@ pub fn missing(context: &Context) -> impl Iterator<Item = String> {
     let meaning = |name: &str| match name {
         collector::FAULT_KINDS => "the kind of each fault".to_owned(),
         collector::COMPACTION_SPAN => "the exact end of each compaction".to_owned(),
+        collector::MAPPINGS => "names for the stacks of short-lived programs".to_owned(),
         name => format!("the {name} collector"),
     };
     context

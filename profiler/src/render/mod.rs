@@ -3,11 +3,15 @@
 mod chart;
 pub mod check;
 pub mod faults;
+pub mod flame;
+pub mod folded;
 pub mod futex;
 pub mod hlog;
 pub mod interrupts;
 pub mod json;
 pub mod losses;
+pub mod pprof;
+pub mod svg;
 pub mod syscalls;
 pub mod table;
 pub mod text;

@@ -1,5 +1,7 @@
 //! Numbers and names, for people.
 
+use crate::profile::{Target, name_from_bytes};
+
 /// Three significant digits, in the unit that suits.
 pub fn duration(ns: u64) -> String {
     const UNITS: [(f64, &str); 3] = [(1e3, "us"), (1e6, "ms"), (1e9, "s")];
@@ -35,11 +37,32 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
+pub fn target(target: &Target) -> String {
+    if target.is_whole_machine() {
+        return "the whole machine".to_owned();
+    }
+    let pids = match &target.pids[..] {
+        pids @ [_, _, _, _, ..] => vec![format!("{} processes", pids.len())],
+        pids => pids.iter().map(|pid| format!("PID {pid}")).collect(),
+    };
+    let names =
+        target.names.iter().map(|name| format!("processes named {}", name_from_bytes(name)));
+    let cgroups = target.cgroups.iter().map(|path| format!("cgroup {}", path.display()));
+    let command = target.command.iter().map(|path| path.display().to_string());
+    pids.into_iter().chain(names).chain(cgroups).chain(command).collect::<Vec<_>>().join(", ")
+}
+
+/// Text as it stands in XML or HTML.
+pub fn markup(text: &str) -> String {
+    let escapes = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
+    escapes.iter().fold(text.to_owned(), |text, &(from, to)| text.replace(from, to))
+}
+
 /// Text from outside, made unable to move the cursor, end a line or reorder one.
 pub fn inert(text: &str) -> String {
     let is_unsafe = |c: char| {
         c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
     text.chars()
         .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })

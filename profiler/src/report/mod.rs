@@ -1,5 +1,6 @@
 //! The public JSON report. Fields are only ever added; `docs/json.md` describes each.
 
+pub mod flame;
 mod process;
 mod row;
 mod time;
@@ -31,6 +32,8 @@ pub struct Report<'a> {
     overhead_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     prices: Option<Prices>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stacks: Option<flame::Quality<'a>>,
     processes: Vec<Process<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cpus: Vec<Cpu<'a>>,
@@ -68,7 +71,8 @@ struct Collector<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let profile::Context { host, target, settings, collectors, prices } = &profile.context;
+        let profile::Context { host, target, settings, collectors, prices, sampling } =
+            &profile.context;
         let status = |reason: &'a Option<String>| match reason {
             None => Collector { status: "active", reason: None, covered_ns: profile.duration_ns },
             Some(reason) => {
@@ -115,6 +119,7 @@ impl<'a> Report<'a> {
             lost: profile.losses(),
             overhead_ns: profile.overhead_ns,
             prices: profile.context.has(collector::TIME).then_some(*prices),
+            stacks: sampling.and_then(|sampling| flame::Quality::new(profile, sampling.mode)),
             processes: Process::ranked_by(profile, Process::rank),
             cpus: profile.cpus.iter().map(cpu).collect(),
             daemons: &profile.daemons,

@@ -3,7 +3,7 @@
 use profiler_common::ledger::{CROSSINGS, Line, Totals};
 use serde::Serialize;
 
-use crate::profile::{Context, collector};
+use crate::profile::{Activity, Context, collector};
 
 #[derive(Serialize)]
 pub struct Time {
@@ -56,6 +56,21 @@ impl Time {
             },
             crossings,
             probes_ns: moved_ns - entry,
+        }
+    }
+
+    pub fn of(&self, activity: Activity) -> u64 {
+        let lines = &self.lines;
+        match activity {
+            Activity::User => lines.user,
+            Activity::Syscall => lines.syscall,
+            Activity::Entry => lines.entry,
+            Activity::Fault => lines.fault.unwrap_or(0),
+            Activity::Irq => lines.irq.unwrap_or(0),
+            Activity::KernelOther => lines.kernel_other,
+            Activity::RunQueue => lines.runqueue,
+            Activity::Blocked => lines.blocked,
+            Activity::Unaccounted => lines.unaccounted,
         }
     }
 

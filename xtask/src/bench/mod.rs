@@ -3,6 +3,7 @@
 //! A machine's speed wanders, so each figure is the best of many short batches over several
 //! interleaved rounds. `docs/performance.md` has the method and the results.
 
+mod flame;
 mod postgres;
 mod tools;
 
@@ -13,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, ValueEnum};
 use profiler_tests::process::Gated;
 
 use self::tools::{Job, Tool};
@@ -26,11 +27,23 @@ use crate::{
 const SAME: f64 = 1.10;
 const MEGABYTE: f64 = 1e6;
 
+/// Its name, what was measured, and the most that it may be.
+type Target = (&'static str, f64, f64);
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Events,
+    Flame,
+}
+
 #[derive(Args)]
 pub struct Options {
     /// How many times to measure each figure
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Run only this part
+    #[arg(long)]
+    only: Option<Part>,
     /// Measure this binary, being root with tracefs mounted already
     #[arg(long, hide = true)]
     prepared: Option<PathBuf>,
@@ -45,14 +58,19 @@ enum Case {
     ThousandProcesses,
     Fault,
     Switch,
+    SampledSwitch,
     Softirq,
 }
 
 impl Case {
     const SYSCALLS: [Self; 4] =
         [Self::Traced, Self::Untraced, Self::TwoThreads, Self::ThousandProcesses];
-    const EVENTS: [(Self, &str); 3] =
-        [(Self::Fault, "Page fault"), (Self::Switch, "Context switch"), (Self::Softirq, "Softirq")];
+    const EVENTS: [(Self, &str); 4] = [
+        (Self::Fault, "Page fault"),
+        (Self::Switch, "Context switch"),
+        (Self::SampledSwitch, "The same, with its two syscalls"),
+        (Self::Softirq, "Softirq"),
+    ];
 
     fn tools(self) -> &'static [Tool] {
         use Tool::*;
@@ -63,6 +81,7 @@ impl Case {
             Self::ThousandProcesses => &[Profiler],
             Self::Fault => &[Profiler, Bpftrace],
             Self::Switch => &[Profiler, Runqlat, Bpftrace],
+            Self::SampledSwitch => &[Ledger, Flame],
             Self::Softirq => &[Profiler, Softirqs, Bpftrace],
         }
     }
@@ -73,7 +92,7 @@ impl Case {
             Self::TwoThreads => (Job::Syscall, "syscall-cost 2 0"),
             Self::ThousandProcesses => (Job::Syscall, "syscall-cost 1 999"),
             Self::Fault => (Job::Fault, "fault-cost"),
-            Self::Switch => (Job::Switch, "switch-cost"),
+            Self::Switch | Self::SampledSwitch => (Job::Switch, "switch-cost"),
             Self::Softirq => (Job::Softirq, "softirq-cost"),
         }
     }
@@ -162,8 +181,7 @@ impl Figures {
         println!("(quartiles {low:.3} and {high:.3}, of {} pairs of runs).", self.postgres.len());
     }
 
-    /// Prints each target, and returns whether all are met.
-    fn judge(&self) -> bool {
+    fn targets(&self) -> Vec<Target> {
         let ours = |case| self.added_ns(case, Tool::Profiler).unwrap_or(f64::NAN);
         let of_syscount =
             |case| ours(case) / self.added_ns(case, Tool::Syscount).unwrap_or(f64::NAN);
@@ -177,7 +195,8 @@ impl Figures {
         let [start_up, resident] = [0, 1].map(|index| {
             self.footprint[&Tool::Profiler][index].max(self.footprint[&Tool::Ledger][index])
         });
-        let targets = [
+        let switch = |tool| self.added_ns(Case::SampledSwitch, tool).unwrap_or(f64::NAN);
+        vec![
             ("Traced process, against `syscount -L`", of_syscount(Case::Traced), 0.70),
             ("Untraced process, against `syscount -L`", of_syscount(Case::Untraced), 0.75),
             ("Two busy threads, against one", ours(Case::TwoThreads) / ours(Case::Traced), SAME),
@@ -194,18 +213,27 @@ impl Figures {
                 self.postgres[self.postgres.len() / 2],
                 1.05,
             ),
+            (
+                "Context switch with stacks, against the ledger alone",
+                switch(Tool::Flame) / switch(Tool::Ledger),
+                SAME,
+            ),
             ("Seconds until tracing", start_up, 1.0),
             ("Resident megabytes", resident, 60.0),
-        ];
-        println!("\n| Target | Measured | At most | |\n|---|--:|--:|---|");
-        for (name, measured, limit) in targets {
-            println!(
-                "| {name} | {measured:.2} | {limit:.2} | {} |",
-                if measured <= limit { "met" } else { "MISSED" }
-            );
-        }
-        targets.iter().all(|(_, measured, limit)| measured <= limit)
+        ]
     }
+}
+
+/// Prints each target, and returns whether all are met.
+fn judge(targets: &[Target]) -> bool {
+    println!("\n| Target | Measured | At most | |\n|---|--:|--:|---|");
+    for (name, measured, limit) in targets {
+        println!(
+            "| {name} | {measured:.2} | {limit:.2} | {} |",
+            if measured <= limit { "met" } else { "MISSED" }
+        );
+    }
+    targets.iter().all(|(_, measured, limit)| measured <= limit)
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -222,21 +250,30 @@ pub fn run(options: &Options) -> Result<()> {
         let script = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
         let mut again = as_root("unshare");
         again.args(["--mount", "sh", "-ec", script, "sh"]).arg(std::env::current_exe()?);
-        let status = again
-            .args(["bench", "--rounds", &options.rounds.to_string(), "--prepared"])
-            .arg(profiler)
-            .run();
+        let status = again.args(std::env::args_os().skip(1)).arg("--prepared").arg(profiler).run();
         return status.map_err(|_| anyhow::anyhow!("the benchmark failed"));
     };
+    let (wants, mut targets) = (|part| options.only.is_none_or(|only| only == part), Vec::new());
+    if wants(Part::Events) {
+        targets.extend(measure_events(profiler, options.rounds)?);
+    }
+    if wants(Part::Flame) {
+        step("Flamegraphs");
+        targets.extend(flame::measure(profiler)?);
+    }
+    ensure!(judge(&targets), "a target was missed");
+    Ok(())
+}
+
+fn measure_events(profiler: &Path, rounds: u32) -> Result<Vec<Target>> {
     let mut figures = Figures::default();
-    for round in 1..=options.rounds {
-        step(&format!("Round {round} of {}", options.rounds));
+    for round in 1..=rounds {
+        step(&format!("Round {round} of {rounds}"));
         let mut cases = Case::SYSCALLS.into_iter().chain(Case::EVENTS.map(|(case, _)| case));
         cases.try_for_each(|case| figures.measure(profiler, case))?;
     }
     step("PostgreSQL");
-    figures.postgres = postgres::cpu_ratios(profiler, 3 * options.rounds)?;
+    figures.postgres = postgres::cpu_ratios(profiler, 3 * rounds)?;
     figures.print();
-    ensure!(figures.judge(), "a target was missed");
-    Ok(())
+    Ok(figures.targets())
 }

@@ -54,6 +54,8 @@ pub enum Tool {
     Profiler,
     /// The profiler with every collector on.
     Ledger,
+    /// The same, with stacks of all time.
+    Flame,
     Syscount,
     Runqlat,
     Softirqs,
@@ -67,6 +69,7 @@ impl Tool {
         match self {
             Self::Profiler => "profiler",
             Self::Ledger => "profiler time",
+            Self::Flame => "profiler flame --mode wall",
             Self::Syscount => "syscount -L",
             Self::Runqlat => "runqlat",
             Self::Softirqs => "softirqs -d",
@@ -77,7 +80,7 @@ impl Tool {
     }
 
     fn is_ours(self) -> bool {
-        matches!(self, Self::Profiler | Self::Ledger)
+        matches!(self, Self::Profiler | Self::Ledger | Self::Flame)
     }
 
     /// The command, and what its output holds if it has seen the workload's events.
@@ -89,6 +92,9 @@ impl Tool {
             (Self::Profiler, Job::Switch) => (&["softirqs", "-p", pid], "workload"),
             (Self::Profiler, Job::Softirq) => (&["softirqs"], "NET_RX"),
             (Self::Ledger, _) => (&["time", "-p", pid], "thread time"),
+            (Self::Flame, _) => {
+                (&["flame", "--mode", "wall", "-o", "out.svg", "-p", pid], "complete stacks")
+            }
             (Self::Syscount, _) => (&["syscount", "-L", "-p", pid], "getppid"),
             (Self::Runqlat, _) => (&["runqlat", "-p", pid], "*"),
             (Self::Softirqs, _) => (&["softirqs", "-d"], "net_rx"),
@@ -107,7 +113,9 @@ impl Tool {
     pub fn start(self, job: Job, profiler: &Path, pid: &str) -> Result<Running> {
         let log = tempfile::NamedTempFile::new()?;
         let (mut command, evidence) = self.command(job, profiler, pid);
+        let folder = tempfile::tempdir()?;
         command
+            .current_dir(&folder)
             .stdin(Stdio::null())
             .stdout(log.as_file().try_clone()?)
             .stderr(log.as_file().try_clone()?);
@@ -117,6 +125,7 @@ impl Tool {
             evidence,
             process: Owned::spawn(&mut command)?,
             log,
+            _folder: folder,
             start_up: Duration::ZERO,
         };
         while !running.is_ready()? {
@@ -137,6 +146,7 @@ pub struct Running {
     evidence: &'static str,
     process: Owned,
     log: tempfile::NamedTempFile,
+    _folder: tempfile::TempDir,
     pub start_up: Duration,
 }
 
@@ -150,7 +160,7 @@ impl Running {
             fs::read_dir(format!("/proc/{}/fd", self.process.id())).into_iter().flatten().flatten()
         };
         Ok(match self.tool {
-            Tool::Profiler | Tool::Ledger => self.output()?.contains("Tracing"),
+            tool if tool.is_ours() => self.output()?.contains("Tracing"),
             Tool::Strace => self.output()?.contains("attached"),
             _ => descriptors().any(|fd| {
                 fs::read_link(fd.path()).is_ok_and(|to| {
@@ -175,12 +185,18 @@ impl Running {
         Ok(maps.values().sum())
     }
 
+    pub fn interrupt(&mut self) -> Result<()> {
+        self.process.signal(Signal::SIGINT)
+    }
+
     /// Ends the tool, and returns whether it reported the workload's events.
     pub fn stop(mut self) -> Result<bool> {
-        self.process.signal(Signal::SIGINT)?;
+        self.interrupt()?;
         self.process.wait()?;
         let output = self.output()?;
-        ensure!(!output.contains("Lost:"), "the profiler lost events: {output}");
+        let lost =
+            output.lines().find(|line| line.starts_with("Lost:") && !line.contains("unaccounted"));
+        ensure!(lost.is_none(), "the profiler lost events: {output}");
         Ok(output.contains(self.evidence))
     }
 }

@@ -1,0 +1,28 @@
+//! Functions that the verifier checks once, and not again on every path that calls them.
+
+/// Declares a function with global linkage. The kernel takes its signature from BTF, and allows only
+/// integers and pointers to plain memory, which it treats as possibly null. It checks the body even
+/// if every call is switched off.
+macro_rules! global {
+    ($(#[$doc:meta])* $visibility:vis fn $name:ident($($pointer:ident: &mut $target:ty),* ; $($number:ident: $kind:ty),*) $body:block) => {
+        $(#[$doc])*
+        #[inline(always)]
+        $visibility fn $name($($pointer: &mut $target,)* $($number: $kind),*) {
+            #[inline(always)]
+            fn body($($pointer: &mut $target,)* $($number: $kind),*) $body
+
+            #[unsafe(no_mangle)]
+            #[inline(never)]
+            extern "C" fn $name($($pointer: *mut $target,)* $($number: $kind),*) -> i32 {
+                // SAFETY: they were references a moment ago.
+                $(let Some($pointer) = (unsafe { $pointer.as_mut() }) else { return 0 };)*
+                body($($pointer,)* $($number),*);
+                0
+            }
+
+            $name($($pointer,)* $($number),*);
+        }
+    };
+}
+
+pub(crate) use global;

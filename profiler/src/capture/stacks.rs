@@ -1,0 +1,189 @@
+//! The collectors of stacks, and the ring in which their records arrive.
+
+use std::{
+    fs,
+    mem::offset_of,
+    path::Path,
+    sync::atomic::Ordering::SeqCst,
+    time::{Duration, Instant},
+};
+
+use anyhow::Result;
+use aya::maps::{MapData, RingBuf};
+use profiler_common::{
+    config::Config,
+    layout::Field::*,
+    ledger::Line,
+    stack::{self, MAX_PERIOD_NS, Weight},
+    subject::irq,
+    table::{Control, Kind},
+};
+
+use super::{
+    collector::{
+        Collector, Hook,
+        Point::{Tick, Typed},
+    },
+    label::Labels,
+    probes::Probes,
+    scheduler,
+    shared::Words,
+    syscalls,
+};
+use crate::profile::{Activity, Mode, collector};
+
+/// The most samples a second, on the CPUs and again off them, before fewer and heavier are taken.
+pub const MAX_RATE: u32 = 2000;
+/// How often the rate is judged.
+const WINDOW: Duration = Duration::from_millis(200);
+
+pub(super) const PROGRAM: &str = "ticked";
+
+pub const COLLECTOR: Collector = Collector {
+    name: collector::STACKS,
+    is_refinement: false,
+    hooks: &[scheduler::HOOKS, syscalls::HOOKS, &[Hook::new(PROGRAM, Tick)]],
+    fields: &[TaskMemory, TaskFsBase, MmCodeStart, MmStackStart, RegsIp, RegsSp, RegsBp],
+    enable: |config| config.stack_lines = config.wanted_stack_lines,
+};
+
+pub const MAPPINGS: Collector = Collector {
+    name: collector::MAPPINGS,
+    is_refinement: true,
+    hooks: &[&[Hook::new("program_loaded", Typed("sched_process_exec", &["task_struct"]))]],
+    fields: &[
+        TaskFiles,
+        MmProgram,
+        MmVdso,
+        FilesTable,
+        TableFiles,
+        FileMount,
+        FileDentry,
+        FileInode,
+        InodeNumber,
+        InodeSuper,
+        SuperDevice,
+        DentryName,
+        DentryParent,
+        VfsmountRoot,
+        MountVfsmount,
+        MountParent,
+        MountPoint,
+        RegsDx,
+        RegsR8,
+        RegsR9,
+    ],
+    enable: |config| config.mappings = (config.stack_lines != 0).into(),
+};
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub mode: Mode,
+    pub frequency_hz: u32,
+}
+
+impl Options {
+    pub const DEFAULT_HZ: u32 = 499;
+
+    pub(super) fn configure(self, config: &mut Config) {
+        let lines = Activity::ALL.into_iter().filter(|&activity| self.mode.has(activity));
+        config.wanted_stack_lines = lines.fold(0, |lines, activity| lines | 1 << activity as u32);
+        config.tick_ns = 1_000_000_000 / self.frequency_hz.max(1);
+        config.samples_in_nmi = Path::new("/sys/bus/event_source/devices/cpu").exists().into();
+    }
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { mode: Mode::default(), frequency_hz: Self::DEFAULT_HZ }
+    }
+}
+
+/// About how many cycles a busy CPU runs in a tick. A fixed count stays fair to code that runs
+/// just after idle time, where a period that the kernel adjusts would have shrunk.
+pub(super) fn cycles_per_tick(tick_ns: u32) -> u64 {
+    const USUAL_KHZ: u64 = 2_500_000;
+    let limit = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
+    let khz = limit.ok().and_then(|khz| khz.trim().parse().ok()).unwrap_or(USUAL_KHZ);
+    khz * u64::from(tick_ns) / 1_000_000
+}
+
+/// The reader's end. It also keeps the rate of samples under [`MAX_RATE`].
+pub struct Ring {
+    records: RingBuf<MapData>,
+    control: Words,
+    least_period_ns: u64,
+    window_start: Instant,
+    /// In this window, by class.
+    samples: [u32; 2],
+}
+
+impl Ring {
+    /// It holds a quarter of a second of ordinary stacks at the highest rate.
+    pub const BYTES: u32 = 16 << 20;
+    pub(super) fn new(probes: &mut Probes, control: Words, tick_ns: u32) -> Result<Self> {
+        let this = Self {
+            records: probes.take_map("STACKS")?.try_into()?,
+            control,
+            least_period_ns: tick_ns.into(),
+            window_start: Instant::now(),
+            samples: [0; 2],
+        };
+        for class in [stack::ON_CPU, stack::OFF_CPU] {
+            this.control
+                .at(offset_of!(Control, stack_periods_ns), class)
+                .store(tick_ns.into(), SeqCst);
+        }
+        Ok(this)
+    }
+
+    /// Passes on the next record. Returns false if there is none.
+    pub fn next(&mut self, take: impl FnOnce(&[u8])) -> bool {
+        let Some(record) = self.records.next() else { return false };
+        let head = record.get(..size_of::<stack::Head>()).map(bytemuck::pod_read_unaligned);
+        match head.map(|head: stack::Head| head.kind) {
+            Some(stack::record::USER_AHEAD) => self.samples[stack::OFF_CPU] += 1,
+            Some(stack::record::WEIGHT) => {
+                let line = record.get(offset_of!(Weight, line));
+                self.samples[usize::from(line == Some(&(Line::Blocked as u8)))] += 1;
+            }
+            _ => {}
+        }
+        take(&record);
+        true
+    }
+
+    /// Call this often.
+    pub fn pace(&mut self) {
+        let elapsed = self.window_start.elapsed();
+        let allowed = f64::from(MAX_RATE) * elapsed.as_secs_f64();
+        let is_flooded = self.samples.iter().any(|&count| f64::from(count) > 2.0 * allowed + 50.0);
+        if elapsed < WINDOW && !is_flooded {
+            return;
+        }
+        for (class, count) in std::mem::take(&mut self.samples).into_iter().enumerate() {
+            let period = self.control.at(offset_of!(Control, stack_periods_ns), class);
+            let wanted_ns =
+                period.load(SeqCst) as f64 * (f64::from(count) / allowed).clamp(0.5, 16.0);
+            period.store((wanted_ns as u64).clamp(self.least_period_ns, MAX_PERIOD_NS), SeqCst);
+        }
+        self.window_start = Instant::now();
+    }
+}
+
+/// Names the interrupts that samples were taken in.
+pub struct Interrupts(Labels);
+
+impl Interrupts {
+    pub fn new() -> Self {
+        Self(Labels::new(false))
+    }
+
+    pub fn name(&mut self, subject: u64) -> String {
+        let (kind, word) = match subject & irq::HARD {
+            0 => (Kind::Softirq, "softirq"),
+            _ => (Kind::Hardirq, "hardirq"),
+        };
+        format!("[{word} {}]", self.0.of(kind, subject & !irq::HARD).operation.name)
+    }
+}

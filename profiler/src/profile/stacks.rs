@@ -1,0 +1,137 @@
+//! Sampled stacks, by who was sampled and what it was doing.
+
+use std::collections::BTreeMap;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::{Frame, GroupId, Node, Tree};
+
+/// Past this many nodes and entries together, further samples are counted and left out.
+pub const MAX_STACK_ENTRIES: usize = 1_000_000;
+
+/// The line of the ledger that a sample belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Activity {
+    User,
+    Syscall,
+    Fault,
+    Irq,
+    KernelOther,
+    RunQueue,
+    Blocked,
+    Unaccounted,
+    Entry,
+}
+
+impl Activity {
+    /// In the order in which the probes number them.
+    pub const ALL: [Self; 9] = [
+        Self::User,
+        Self::Syscall,
+        Self::Fault,
+        Self::Irq,
+        Self::KernelOther,
+        Self::RunQueue,
+        Self::Blocked,
+        Self::Unaccounted,
+        Self::Entry,
+    ];
+}
+
+/// Which time a flamegraph shows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Mode {
+    /// On a CPU in the kernel, with kernel entry and interrupts
+    #[default]
+    System,
+    /// On a CPU
+    Cpu,
+    /// Blocked, or waiting for a CPU
+    Offcpu,
+    /// All of it
+    Wall,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::Cpu => "cpu",
+            Self::Offcpu => "offcpu",
+            Self::Wall => "wall",
+        }
+    }
+
+    pub fn has(self, activity: Activity) -> bool {
+        match activity {
+            _ if self == Self::Wall => true,
+            Activity::User => self == Self::Cpu,
+            Activity::RunQueue | Activity::Blocked => self == Self::Offcpu,
+            Activity::Unaccounted => false,
+            _ => self != Self::Offcpu,
+        }
+    }
+}
+
+/// How stacks were sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    pub mode: Mode,
+    pub frequency_hz: u32,
+    /// Whether by hardware cycles. The CPU clock cannot see code that has interrupts off.
+    pub by_cycles: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Weight {
+    /// An estimate, which counts only against the others of its activity.
+    pub ns: u64,
+    pub samples: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stacks {
+    pub tree: Tree,
+    owners: IndexSet<GroupId>,
+    weights: IndexMap<(u32, Activity, Node), Weight>,
+    /// What would name the frames of each file that has unnamed ones.
+    pub cures: BTreeMap<String, String>,
+    /// Samples that [`MAX_STACK_ENTRIES`] kept out.
+    pub past_limit: u64,
+}
+
+impl Stacks {
+    pub fn iter(&self) -> impl Iterator<Item = (&GroupId, Activity, Node, Weight)> {
+        self.weights.iter().map(|(&(owner, activity, node), &weight)| {
+            (&self.owners[owner as usize], activity, node, weight)
+        })
+    }
+
+    /// Adds to a stack, whose outermost frame comes first.
+    pub fn add_stack<'a>(
+        &mut self,
+        owner: &GroupId,
+        activity: Activity,
+        frames: impl IntoIterator<Item = &'a Frame>,
+        weight: Weight,
+    ) {
+        if self.tree.size() + self.weights.len() >= MAX_STACK_ENTRIES {
+            self.past_limit += weight.samples;
+            return;
+        }
+        let node = self.tree.extend(Node::ROOT, frames);
+        let owner = self.owners.insert_full(owner.clone()).0 as u32;
+        let sum = self.weights.entry((owner, activity, node)).or_default();
+        sum.ns = sum.ns.saturating_add(weight.ns);
+        sum.samples += weight.samples;
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (owner, activity, node, weight) in other.iter() {
+            self.add_stack(owner, activity, other.tree.path(node), weight);
+        }
+        self.cures.extend(other.cures.clone());
+        self.past_limit += other.past_limit;
+    }
+}

@@ -1,0 +1,62 @@
+//! Folded stacks: a line for each, with its microseconds.
+
+use std::io::{self, Write};
+
+use super::text::inert;
+use crate::{
+    profile::{Frame, Origin},
+    report::flame::Flame,
+};
+
+/// A name that no reader takes for a separator, a comment or a weight.
+pub fn name(frame: &Frame) -> String {
+    let mut name = inert(&frame.name).replace(';', ":");
+    if name.is_empty() || name.starts_with(|c: char| c == '#' || c.is_whitespace()) {
+        name.insert(0, '_');
+    }
+    // Two numbers at the end of a line are the weights of a comparison.
+    if name
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+        .ends_with(char::is_whitespace)
+    {
+        name.push('_');
+    }
+    name
+}
+
+pub fn write(out: &mut impl Write, flame: &Flame) -> io::Result<()> {
+    let annotated = |frame: &Frame| match frame.origin {
+        Origin::Kernel | Origin::Interrupt
+            if !frame.name.starts_with('[') || &*frame.name == "[kernel]" =>
+        {
+            name(frame) + "_[k]"
+        }
+        _ => name(frame),
+    };
+    let names: Vec<_> = flame.tree.frames().map(annotated).collect();
+    // Rounding each line by itself would lose many short stacks' time.
+    let (mut sum_ns, mut written_us) = (0, 0);
+    for (&node, &ns) in &flame.stacks {
+        sum_ns += ns;
+        let us = (sum_ns + 500) / 1000 - written_us;
+        written_us += us;
+        if us != 0 {
+            let mut path: Vec<_> = flame.tree.ancestry(node).map(|frame| &*names[frame]).collect();
+            path.reverse();
+            writeln!(out, "{} {us}", path.join(";"))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_split_a_stack_or_pass_for_a_weight() {
+        let names =
+            ["a;b\n", "# c", "", "worker 12", "sha256"].map(|text| name(&Frame::label(text)));
+        assert_eq!(names, [r"a:b\n", "_# c", "_", "worker 12_", "sha256"]);
+    }
+}

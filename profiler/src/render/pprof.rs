@@ -1,0 +1,137 @@
+//! A profile in pprof's format: gzipped protocol buffers, as its `profile.proto` describes.
+
+use std::{
+    io::{self, Write},
+    time::UNIX_EPOCH,
+};
+
+use flate2::{Compression, write::GzEncoder};
+use indexmap::IndexSet;
+use prost::Message;
+
+use super::{flame, text::inert};
+use crate::{
+    profile::{Origin, Profile},
+    report::flame::Flame,
+};
+
+/// Every text is an index into `string_table`. Messages that follow each other are read as one.
+#[derive(Message)]
+struct Document {
+    #[prost(message, repeated, tag = "1")]
+    sample_type: Vec<ValueType>,
+    #[prost(message, repeated, tag = "2")]
+    sample: Vec<Sample>,
+    #[prost(message, repeated, tag = "3")]
+    mapping: Vec<Mapping>,
+    #[prost(message, repeated, tag = "4")]
+    location: Vec<Location>,
+    #[prost(message, repeated, tag = "5")]
+    function: Vec<Function>,
+    #[prost(string, repeated, tag = "6")]
+    string_table: Vec<String>,
+    #[prost(int64, tag = "9")]
+    time_nanos: i64,
+    #[prost(int64, tag = "10")]
+    duration_nanos: i64,
+    #[prost(message, optional, tag = "11")]
+    period_type: Option<ValueType>,
+    #[prost(int64, tag = "12")]
+    period: i64,
+    #[prost(int64, repeated, tag = "13")]
+    comment: Vec<i64>,
+}
+
+#[derive(Clone, Message)]
+struct ValueType {
+    #[prost(int64, tag = "1")]
+    name: i64,
+    #[prost(int64, tag = "2")]
+    unit: i64,
+}
+
+#[derive(Message)]
+struct Sample {
+    /// The innermost first.
+    #[prost(uint64, repeated, tag = "1")]
+    location_id: Vec<u64>,
+    #[prost(int64, repeated, tag = "2")]
+    value: Vec<i64>,
+}
+
+#[derive(Message)]
+struct Mapping {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    /// It keeps pprof from looking for binaries.
+    #[prost(bool, tag = "7")]
+    has_functions: bool,
+}
+
+#[derive(Message)]
+struct Location {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(uint64, tag = "2")]
+    mapping_id: u64,
+    #[prost(message, repeated, tag = "4")]
+    line: Vec<Line>,
+}
+
+#[derive(Message)]
+struct Line {
+    #[prost(uint64, tag = "1")]
+    function_id: u64,
+}
+
+#[derive(Message)]
+struct Function {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(int64, tag = "2")]
+    name: i64,
+    #[prost(int64, tag = "4")]
+    filename: i64,
+}
+
+pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Result<()> {
+    let mut strings = IndexSet::from([String::new()]);
+    let mut text = |text: &str| strings.insert_full(inert(text)).0 as i64;
+    let time = ValueType { name: text(flame.mode.name()), unit: text("nanoseconds") };
+    let function = |(frame, id): (&crate::profile::Frame, _)| {
+        let is_kernel = matches!(frame.origin, Origin::Kernel | Origin::Interrupt);
+        Function {
+            id,
+            name: text(&frame.name),
+            filename: text(if is_kernel { "[kernel]" } else { "" }),
+        }
+    };
+    let function: Vec<_> = flame.tree.frames().zip(1..).map(function).collect();
+    let location =
+        |&Function { id, .. }| Location { id, mapping_id: 1, line: vec![Line { function_id: id }] };
+    let document = Document {
+        sample_type: vec![time.clone()],
+        sample: Vec::new(),
+        mapping: vec![Mapping { id: 1, has_functions: true }],
+        location: function.iter().map(location).collect(),
+        function,
+        time_nanos: profile.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
+            as i64,
+        duration_nanos: profile.duration_ns as i64,
+        period_type: Some(time),
+        period: profile
+            .context
+            .sampling
+            .map_or(0, |sampling| 1_000_000_000 / i64::from(sampling.frequency_hz.max(1))),
+        comment: flame::notes(profile, flame.mode).iter().map(|note| text(note)).collect(),
+        string_table: strings.into_iter().collect(),
+    };
+    let mut out = GzEncoder::new(out, Compression::fast());
+    out.write_all(&document.encode_to_vec())?;
+    for (&node, &ns) in &flame.stacks {
+        let location_id = flame.tree.ancestry(node).map(|frame| frame as u64 + 1).collect();
+        let sample = vec![Sample { location_id, value: vec![ns as i64] }];
+        out.write_all(&Document { sample, ..<_>::default() }.encode_to_vec())?;
+    }
+    out.finish().map(drop)
+}

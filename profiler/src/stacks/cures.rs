@@ -1,0 +1,46 @@
+//! What would give names to the frames that have none.
+
+use std::{fs, path::Path};
+
+pub const KERNEL: &str =
+    "its addresses are hidden; run as root, with kernel.kptr_restrict at 1 or less";
+const DEBUGINFOD: &str = "set DEBUGINFOD_URLS";
+
+pub fn for_file(path: &Path) -> String {
+    match debian_package(Path::new("/var/lib/dpkg/info"), path).as_deref() {
+        Some("libc6") => format!("install libc6-dbg, or {DEBUGINFOD}"),
+        Some(package) => format!("install {package}-dbgsym, or {DEBUGINFOD}"),
+        None if Path::new("/usr/bin/dnf").exists() && path.starts_with("/usr") => {
+            format!("`dnf debuginfo-install` its package, or {DEBUGINFOD}")
+        }
+        None => format!("install its debug file under /usr/lib/debug, or {DEBUGINFOD}"),
+    }
+}
+
+/// dpkg keeps a list of each package's files.
+fn debian_package(lists: &Path, file: &Path) -> Option<String> {
+    let file = file.to_str()?;
+    // A package may list `/lib`, which is a link to `/usr/lib`.
+    let spellings =
+        [file, file.strip_prefix("/usr").unwrap_or(file)].map(|path| format!("\n{path}\n"));
+    fs::read_dir(lists).ok()?.flatten().find_map(|list| {
+        let name = list.file_name().into_string().ok()?;
+        let package = name.strip_suffix(".list")?.split(':').next()?;
+        let files = fs::read_to_string(list.path()).ok()?;
+        spellings.iter().any(|line| files.contains(line)).then(|| package.to_owned())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_is_traced_to_its_package_on_either_side_of_the_usr_merge() {
+        let lists = tempfile::tempdir().unwrap();
+        fs::write(lists.path().join("libc6:amd64.list"), "/.\n/lib/libc.so.6\n").unwrap();
+        let package = |path| debian_package(lists.path(), Path::new(path));
+        assert_eq!(package("/usr/lib/libc.so.6").as_deref(), Some("libc6"));
+        assert_eq!(package("/usr/lib/libc.so"), None);
+    }
+}

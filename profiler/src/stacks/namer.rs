@@ -1,0 +1,133 @@
+//! Names the frames of samples, and sums them.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    mem,
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
+
+use super::{
+    Sample,
+    binaries::Binary,
+    cures,
+    debuginfod::Servers,
+    kernel::{self, Kernel},
+    perf_map::PerfMaps,
+    symbols::Symbols,
+    unwind::Site,
+};
+use crate::profile::{Activity, Frame, GroupId, Origin, Stacks, Weight};
+
+/// How many files with unnamed frames get advice, and how many are counted to choose them.
+const CURES: usize = 3;
+const MAX_UNNAMED_FILES: usize = 1000;
+
+pub struct Named {
+    pub stacks: Stacks,
+    /// The time that the kernel worked on its way back to user mode.
+    pub returning_ns: BTreeMap<GroupId, u64>,
+}
+
+pub struct Namer {
+    kernel: Kernel,
+    /// By the address of each binary, which its weak pointer keeps from being used again.
+    files: HashMap<usize, (Weak<Binary>, Symbols)>,
+    perf_maps: PerfMaps,
+    servers: Servers,
+    /// How many frames of each file had no name.
+    unnamed: HashMap<String, (PathBuf, u64)>,
+    cures: HashMap<PathBuf, String>,
+    stacks: Stacks,
+    returning_ns: BTreeMap<GroupId, u64>,
+}
+
+impl Namer {
+    pub fn new() -> Self {
+        Self {
+            kernel: Kernel::new(),
+            files: HashMap::new(),
+            perf_maps: PerfMaps::new(),
+            servers: Servers::from_environment(),
+            unnamed: HashMap::new(),
+            cures: HashMap::new(),
+            stacks: Stacks::default(),
+            returning_ns: BTreeMap::new(),
+        }
+    }
+
+    /// `interrupt` names the one that the sample was taken in.
+    pub fn add(&mut self, owner: &GroupId, interrupt: Option<&str>, sample: &Sample) {
+        let mut frames = Vec::new();
+        if let Some(walk) = &sample.user {
+            frames.extend((!walk.is_complete).then(|| Frame::label(Frame::TRUNCATED)));
+            for site in walk.sites.iter().rev() {
+                self.name(site, sample.identity.pid, &mut frames);
+            }
+        }
+        let mut times_ns = sample.times_ns;
+        let (is_wait, user_frames) = (times_ns[0].0 == Activity::Blocked, frames.len());
+        match interrupt {
+            Some(name) => self.kernel.name_interrupt(name, &sample.kernel, &mut frames),
+            None => self.kernel.name(&sample.kernel, is_wait, &mut frames),
+        }
+        if times_ns[0].0 == Activity::User && !sample.kernel.is_empty() {
+            if !kernel::is_work_on_return(&frames[user_frames..]) {
+                return;
+            }
+            times_ns[0].0 = Activity::KernelOther;
+            *self.returning_ns.entry(owner.clone()).or_default() += times_ns[0].1;
+        }
+        for (activity, ns) in times_ns.into_iter().filter(|time| time.1 != 0) {
+            self.stacks.add_stack(owner, activity, &frames, Weight { ns, samples: 1 });
+        }
+    }
+
+    fn name(&mut self, site: &Site, pid: u32, frames: &mut Vec<Frame>) {
+        let user = |name: &str| Frame::new(name, Origin::User);
+        let (binary, address) = match site {
+            Site::File(binary, address) => (binary, *address),
+            Site::Signal => return frames.push(Frame::label("[signal]")),
+            Site::Unreadable(name) => return frames.push(user(&format!("{name}+?"))),
+            Site::Anonymous(address) => {
+                return frames
+                    .push(user(self.perf_maps.name(pid, *address).unwrap_or("[anonymous code]")));
+            }
+        };
+        let key = Arc::as_ptr(binary) as usize;
+        if !self.files.contains_key(&key) {
+            self.files.retain(|_, (binary, _)| binary.strong_count() != 0);
+        }
+        let open = || (Arc::downgrade(binary), Symbols::open(binary, &mut self.servers));
+        let (_, symbols) = self.files.entry(key).or_insert_with(open);
+        let (named, is_named) = symbols.frames(binary, address);
+        frames.extend_from_slice(named);
+        if is_named || binary.tid == 0 {
+        } else if let Some((_, count)) = self.unnamed.get_mut(&binary.name) {
+            *count += 1;
+        } else if self.unnamed.len() < MAX_UNNAMED_FILES {
+            self.unnamed.insert(binary.name.clone(), (binary.path.clone(), 1));
+        }
+    }
+
+    /// What has been added since the last time.
+    pub fn take(&mut self) -> Named {
+        let mut files: Vec<_> = self.unnamed.drain().collect();
+        files.sort_by_key(|(name, (_, count))| (Reverse(*count), name.clone()));
+        if self.cures.len() > MAX_UNNAMED_FILES {
+            self.cures.clear();
+        }
+        for (name, (path, _)) in files.into_iter().take(CURES) {
+            let cure = self.cures.entry(path).or_insert_with_key(|path| cures::for_file(path));
+            self.stacks.cures.insert(name, cure.clone());
+        }
+        if self.kernel.is_hidden() {
+            self.stacks.cures.insert("the kernel".to_owned(), cures::KERNEL.to_owned());
+        }
+        Named {
+            stacks: mem::take(&mut self.stacks),
+            returning_ns: mem::take(&mut self.returning_ns),
+        }
+    }
+}

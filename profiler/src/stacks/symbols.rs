@@ -1,0 +1,80 @@
+//! Names the code of one file: from its DWARF, its symbol tables, its MiniDebugInfo or its debug file.
+
+use std::{collections::HashMap, path::Path};
+
+use blazesym::symbolize::{
+    Input, Symbolizer,
+    source::{self, Source},
+};
+
+use super::{binaries::Binary, binary::Elf, debug_files, debuginfod::Servers};
+use crate::profile::{Frame, Origin};
+
+const MAX_CACHED: usize = 100_000;
+
+pub struct Symbols {
+    symbolizer: Symbolizer,
+    debug_file: Option<Elf>,
+    /// The frames at each address, and whether they have names.
+    sites: HashMap<u64, (Vec<Frame>, bool)>,
+}
+
+impl Symbols {
+    pub fn open(binary: &Binary, servers: &mut Servers) -> Self {
+        let symbolizer = Symbolizer::builder()
+            .enable_auto_reload(false)
+            .set_debug_dirs(Some([] as [&Path; 0]))
+            .build();
+        Self { symbolizer, debug_file: debug_files::find(binary, servers), sites: HashMap::new() }
+    }
+
+    /// A function, then those inlined into it; and whether it has a name. One that has none is known
+    /// by its start, so that it is one frame.
+    pub fn frames(&mut self, binary: &Binary, address: u64) -> (&[Frame], bool) {
+        if self.sites.len() > MAX_CACHED {
+            self.sites.clear();
+        }
+        let (frames, is_named) = self.sites.entry(address).or_insert_with(|| {
+            let start =
+                binary.tables().function_at(address).map(|function| function.addresses.start);
+            let files = self.debug_file.iter().chain([&binary.elf]);
+            // Corrupt DWARF must not hide a sound symbol table.
+            let mut ways = files.flat_map(|elf| {
+                elf.headers.has_dwarf.then_some((elf, true)).into_iter().chain([(elf, false)])
+            });
+            let look = |(elf, in_dwarf)| {
+                super::guarded(|| lookup(&self.symbolizer, elf, in_dwarf, address, start))?
+            };
+            ways.find_map(look).map(|frames| (frames, true)).unwrap_or_else(|| {
+                let place = start.map_or("?".to_owned(), |start| format!("{start:#x}"));
+                (vec![Frame::new(&format!("{}+{place}", binary.name), Origin::User)], false)
+            })
+        });
+        (frames, *is_named)
+    }
+}
+
+fn lookup(
+    symbolizer: &Symbolizer,
+    elf: &Elf,
+    in_dwarf: bool,
+    address: u64,
+    function_start: Option<u64>,
+) -> Option<Vec<Frame>> {
+    // The symbolizer maps the file, and reading past a new end would kill this process.
+    if elf.has_changed() {
+        return None;
+    }
+    let source = Source::Elf(source::Elf { debug_syms: in_dwarf, ..source::Elf::new(elf.path()) });
+    let symbol =
+        symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()?;
+    // A symbol without a size is taken to reach as far as the next one.
+    let is_neighbour = symbol.size.is_none()
+        && function_start.is_some_and(|start| symbol.addr != 0 && symbol.addr < start);
+    if is_neighbour || symbol.name.is_empty() {
+        return None;
+    }
+    let names =
+        [&symbol.name].into_iter().chain(symbol.inlined.iter().map(|inlined| &inlined.name));
+    Some(names.filter(|name| !name.is_empty()).map(|name| Frame::new(name, Origin::User)).collect())
+}

@@ -1,0 +1,81 @@
+//! Reads folded stacks.
+
+use std::{fs, process::Command};
+
+use tempfile::TempDir;
+
+use crate::harness::*;
+
+/// Each stack, and its microseconds.
+pub struct Graph(pub Vec<(String, u64)>);
+
+impl Graph {
+    pub fn parse(text: &str) -> Self {
+        let line = |line: &str| {
+            let (stack, us) = line.rsplit_once(' ').unwrap();
+            (stack.to_owned(), us.parse().unwrap())
+        };
+        Self(text.lines().map(line).collect())
+    }
+
+    /// The stacks that hold these pieces, in this order.
+    pub fn stacks<'a>(&'a self, pieces: &'a [&str]) -> impl Iterator<Item = &'a (String, u64)> {
+        self.0.iter().filter(|(stack, _)| {
+            pieces
+                .iter()
+                .try_fold(stack.as_str(), |rest, piece| Some(rest.split_once(piece)?.1))
+                .is_some()
+        })
+    }
+
+    pub fn us(&self, pieces: &[&str]) -> u64 {
+        self.stacks(pieces).map(|stack| stack.1).sum()
+    }
+
+    #[track_caller]
+    pub fn assert_share(&self, pieces: &[&str], least: f64) {
+        let share = self.us(pieces) as f64 / self.us(&[]) as f64;
+        let mut widest: Vec<_> =
+            self.0.iter().filter(|stack| !self.stacks(pieces).any(|its| its == *stack)).collect();
+        widest.sort_by_key(|stack| std::cmp::Reverse(stack.1));
+        assert!(
+            share >= least,
+            "{pieces:?} has {share}; the rest: {:#?}",
+            &widest[..widest.len().min(6)]
+        );
+    }
+}
+
+/// A folder for one `flame`'s files.
+pub struct Flame(pub TempDir);
+
+impl Flame {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn command(&self, options: &str) -> Command {
+        let mut command = profiler(&format!("flame --json -o out.folded {options}"));
+        command.current_dir(&self.0).env_remove("DEBUGINFOD_URLS");
+        command
+    }
+
+    pub fn graph(&self) -> Graph {
+        Graph::parse(&self.read("out.folded"))
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.0.path().join(name)).unwrap()
+    }
+
+    pub fn run(&self, options: &str, workload: &str) -> (Graph, Report) {
+        let report = stdout(self.command(options).args(["--", WORKLOAD]).args(workload.split(' ')));
+        (self.graph(), Report::parse(&report))
+    }
+
+    /// Runs a script in the folder, with `flame` as a command.
+    pub fn script(&self, wrapper: &str, script: &str) -> String {
+        let script = format!(r#"flame() {{ "$PROFILER" flame -o out.folded "$@"; }}; {script}"#);
+        stdout(shell(wrapper, &script).current_dir(&self.0).env_remove("DEBUGINFOD_URLS"))
+    }
+}

@@ -1,0 +1,132 @@
+//! The formats of a flamegraph, read by the programs that they are for.
+
+use std::{fs, path::Path, process::Command};
+
+use crate::{graph::*, harness::*};
+
+/// Opens a file in headless Chromium, and returns what a script makes of its window, `page`.
+pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
+    let folder = tempfile::tempdir().unwrap();
+    let driver = format!(
+        r#"<script>function drive(page) {{
+            let result; try {{ result = (() => {{ {script} }})(); }} catch (error) {{ result = String(error); }}
+            document.body.textContent = "RESULT" + encodeURIComponent(JSON.stringify(result));
+        }}</script><body><iframe width=1300 height=900 src="file://{}" onload="setTimeout(drive, 500, this.contentWindow)"></iframe>"#,
+        file.display()
+    );
+    fs::write(folder.path().join("driver.html"), driver).unwrap();
+    let mut browser = Command::new("chromium");
+    browser.args(
+        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
+            .split(' '),
+    );
+    browser.args(
+        "--disable-component-update --disable-sync --allow-file-access-from-files".split(' '),
+    );
+    browser.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
+    browser.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
+    let page = stdout(
+        browser
+            .args(["--virtual-time-budget=5000", "--dump-dom"])
+            .arg(folder.path().join("driver.html")),
+    );
+    let encoded = page.rsplit_once("RESULT").unwrap().1.split('<').next().unwrap();
+    let mut pieces = encoded.split('%');
+    let mut bytes = pieces.next().unwrap().as_bytes().to_vec();
+    for piece in pieces {
+        bytes.push(u8::from_str_radix(&piece[..2], 16).unwrap());
+        bytes.extend(piece[2..].bytes());
+    }
+    serde_json::from_slice(&bytes).unwrap()
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn with_no_output_it_writes_a_picture_and_prints_its_path_and_the_top_stacks() {
+    let flame = Flame::new();
+    let table = flame.script("", r#""$PROFILER" flame -- "$WORKLOAD" split 1 500"#);
+    assert!(table.contains("three_quarters") && table.contains("are complete stacks"), "{table}");
+    assert!(
+        flame.read(table.trim_end().rsplit_once("Wrote ").unwrap().1).contains("System time of ")
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn any_command_draws_a_flamegraph_and_keeps_its_own_table() {
+    let flame = Flame::new();
+    let table = flame
+        .script("", r#""$PROFILER" syscalls -e write -o out.folded -- "$WORKLOAD" split 1 500"#);
+    assert!(
+        !table.contains("getppid") && flame.graph().us(&["three_quarters", "[kernel entry]"]) > 0,
+        "{table}"
+    );
+}
+
+mod host_only {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn the_picture_has_colours_a_legend_and_times_and_can_be_searched_and_zoomed() {
+        let flame = Flame::new();
+        let work = r#""$WORKLOAD" split 1 300; "$WORKLOAD" share 2 3; "$WORKLOAD" flood 30000"#;
+        flame.script("", &format!("flame --mode wall -o out.svg -- sh -c '{work}'"));
+        let script = r#"
+            const frames = [...page.document.querySelectorAll('#frames > g')];
+            const widest = name => frames.filter(g => g.firstChild.textContent.includes(name)).sort((a, b) => width(b) - width(a))[0];
+            const width = g => parseFloat(g.querySelector('rect').getAttribute('width'));
+            const text = id => page.document.getElementById(id).textContent;
+            const names = ['one_quarter', 'do_syscall_64', '[kernel entry]', '[interrupts]', '[blocked]', '[run queue]'];
+            const fills = names.map(name => widest(name).querySelector('rect').getAttribute('fill'));
+            page.search('three_quarters');
+            const frame = widest('one_quarter'), before = width(frame);
+            frame.querySelector('rect').dispatchEvent(new page.MouseEvent('click', {bubbles: true}));
+            return {title: text('title'), legend: text('subtitle'), tip: frame.firstChild.textContent,
+                colours: new Set(fills).size, matched: text('matched'), before, after: width(frame)};"#;
+        let seen = in_browser(&flame.0.path().join("out.svg"), script);
+        let text = |name: &str| seen[name].as_str().unwrap_or_else(|| panic!("{seen}"));
+        assert!(
+            text("title").starts_with("Wall time of /usr/bin/sh") && text("title").contains(" in "),
+            "{seen}"
+        );
+        assert!(text("legend").contains("■ interrupt") && text("tip").contains(" ms, "), "{seen}");
+        assert!(seen["colours"] == 6 && text("matched").starts_with("Matched: "), "{seen}");
+        assert!(seen["before"].as_f64() < Some(25.0) && seen["after"] == 100, "{seen}");
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn hostile_names_from_a_perf_map_are_text_in_every_format() {
+        let flame = Flame::new();
+        let table = flame.script(
+            "",
+            r#"flame --mode cpu -o out.svg -o out.pb.gz -o out.json -- "$WORKLOAD" jit"#,
+        );
+        let report = Report::parse(&flame.read("out.json"));
+        fs::remove_file(format!("/tmp/perf-{}.map", report.processes()[0]["pid"])).unwrap();
+        let name = r#"jitted:<script>alert(1)</script>"\u{1b}[2J\xff\xe2\x82 1 2_"#;
+        flame.graph().assert_share(&[r"_# a:b\n<i>\xff;_start;", ";main;", name], 0.8);
+        let top = flame.script("", "go tool pprof -top out.pb.gz");
+        assert!([table, top].iter().all(|text| text.contains("jitted;") && !text.contains('\x1b')));
+        let script = "return [page.document.querySelectorAll('script, i, parsererror').length, page.document.documentElement.textContent];";
+        let seen = in_browser(&flame.0.path().join("out.svg"), script);
+        assert!(seen[0] == 1 && seen[1].as_str().unwrap().contains(name), "{}", seen[0]);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn go_reads_the_same_times_from_the_pprof_file() {
+        let flame = Flame::new();
+        let (graph, _) = flame.run("--mode offcpu -o out.pb.gz", "split 2 500");
+        let top = flame.script("", "go tool pprof -top -cum -unit us out.pb.gz");
+        let row = top
+            .lines()
+            .find(|line| line.ends_with("three_quarters"))
+            .unwrap_or_else(|| panic!("{top}"));
+        let us: f64 =
+            row.split_whitespace().nth(3).unwrap().trim_end_matches("us").parse().unwrap();
+        assert_near("three_quarters", us as u64, graph.us(&["three_quarters"]), 0.001);
+        assert!(top.contains("Type: offcpu"), "{top}");
+    }
+}
