@@ -49,7 +49,7 @@ fn widths_are_the_ledgers_lines() {
     // These were preempted in user mode, and have their stacks all the same.
     assert_near(
         "run queue",
-        graph.us(&["timing::share", "[run queue]"]),
+        graph.us(&["start_thread", "[run queue]"]),
         line_us(&report, &["runqueue"]),
         0.2,
     );
@@ -213,7 +213,7 @@ mod host_only {
             graph.assert_share(&["postgres;_start;", ";PostmasterMain;", ";PostgresMain"], 0.98);
             for [caller, call] in [
                 ["secure_write", "sendto"],
-                ["issue_xlog_fsync;", "fdatasync"],
+                ["XLogFlush;", "fdatasync"],
                 ["WaitEventSetWait;", "epoll_wait"],
             ] {
                 assert_near(call, graph.us(&[caller, call]), graph.us(&[call]), 0.03);

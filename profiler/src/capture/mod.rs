@@ -83,7 +83,7 @@ impl Options {
     /// Adds stacks, and the ledger that they are scaled to.
     pub fn with_stacks(mut self, mode: Mode) -> Self {
         self.stacks.mode = mode;
-        self.with(|name| name != names::FAULT_KINDS)
+        self.with(|name| ![names::FAULT_KINDS, names::COMPACTION_SPAN].contains(&name))
     }
 
     pub fn has(&self, name: &str) -> bool {

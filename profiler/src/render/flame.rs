@@ -92,7 +92,8 @@ fn summary(path: &[&Frame]) -> String {
     let rest = rest
         .iter()
         .filter(|frame| !is_code(frame) || way_in.is_some_and(|way| std::ptr::eq(*frame, way)));
-    let names: Vec<_> = callers.into_iter().chain(rest).map(|frame| &*frame.name).collect();
+    let mut names: Vec<_> = callers.into_iter().chain(rest).map(|frame| &*frame.name).collect();
+    names.dedup();
     inert(&format!("{}: {}", path.first().map_or("", |root| &root.name), names.join(" > ")))
 }
 

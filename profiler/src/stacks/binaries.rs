@@ -51,6 +51,11 @@ pub struct Binary {
 }
 
 impl Binary {
+    /// Whether an address is in a function that has a table.
+    pub(super) fn is_in_function(&self, address: u64) -> bool {
+        self.tables().function_at(address).is_some()
+    }
+
     pub(super) fn tables(&self) -> &Tables {
         self.tables.get_or_init(|| super::guarded(|| Tables::read(&self.elf)).unwrap_or_default())
     }

@@ -76,5 +76,7 @@ fn lookup(
     }
     let names =
         [&symbol.name].into_iter().chain(symbol.inlined.iter().map(|inlined| &inlined.name));
-    Some(names.filter(|name| !name.is_empty()).map(|name| Frame::new(name, Origin::User)).collect())
+    // glibc's DWARF names many functions by its internal alias for them.
+    let names = names.map(|name| name.trim_start_matches("__GI_")).filter(|name| !name.is_empty());
+    Some(names.map(|name| Frame::new(name, Origin::User)).collect())
 }

@@ -153,6 +153,26 @@ impl Unwinder {
                 continue;
             }
             let has_table = function.is_some();
+            // The compiler's own start-up and shutdown code has neither tables nor frame pointers.
+            if !has_table && !is_return && !is_entry && registers.bp() != registers.sp() {
+                let is_call = |&(_, word): &(u64, u64)| match locate(
+                    spaces,
+                    &space,
+                    head,
+                    word.wrapping_sub(1),
+                ) {
+                    Some(Site::File(binary, address)) => binary.is_in_function(address),
+                    _ => false,
+                };
+                let slots = [0, 8].map(|offset| registers.sp().wrapping_add(offset));
+                let mut words = slots.into_iter().filter_map(|slot| Some((slot, read(slot).ok()?)));
+                if let Some((slot, caller)) = words.find(is_call) {
+                    walk.sites.push(site);
+                    (ip, is_return) = (caller, true);
+                    registers = UnwindRegsX86_64::new(caller, slot.wrapping_add(8), registers.bp());
+                    continue;
+                }
+            }
             let frame = match FrameAddress::from_return_address(address.wrapping_add(1)) {
                 Some(frame) if is_return => frame,
                 _ => FrameAddress::from_instruction_pointer(address),
