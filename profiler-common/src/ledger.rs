@@ -51,7 +51,8 @@ pub struct Ledger {
     /// When it was woken, if it has been since it last blocked.
     pub woken_ns: u64,
     pub place: u32,
-    pub padding: u32,
+    /// Whether it last blocked uninterruptibly, as it does for a disk and not for work.
+    pub is_held: u32,
     pub totals: Totals,
 }
 

@@ -72,6 +72,16 @@ impl Tag {
         Self(self.0 & 0xff_ffff | (kind as u32) << 24)
     }
 
+    /// Marks operations whose sleep was mostly uninterruptible.
+    #[inline(always)]
+    pub const fn held_if(self, is_held: bool) -> Self {
+        Self(self.0 | (is_held as u32) << 22)
+    }
+
+    pub const fn is_held(self) -> bool {
+        self.0 >> 22 & 1 != 0
+    }
+
     /// An index into [`Kind::ALL`].
     #[inline(always)]
     pub const fn kind_index(self) -> usize {

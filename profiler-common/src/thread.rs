@@ -53,6 +53,8 @@ pub struct Thread {
     pub waker: u32,
     /// During the open call.
     pub waits: Waits,
+    /// The part of the blocked time that was uninterruptible.
+    pub held_ns: u64,
     pub fault: Open,
     pub ledger: Ledger,
     pub owner: Owner,

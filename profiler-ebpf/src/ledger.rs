@@ -145,6 +145,7 @@ pub fn arrive(task: Task, thread: &mut Thread, now_ns: u64) {
         Some(wait @ Split { first_ns, second_ns }) => {
             charge(&mut ledger.totals, Line::Blocked, first_ns);
             charge(&mut ledger.totals, Line::RunQueue, second_ns);
+            thread.held_ns += first_ns * u64::from(ledger.is_held);
             thread.waits.blocked_ns += first_ns;
             thread.waits.runqueue_ns += second_ns;
             stacks::waited(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));

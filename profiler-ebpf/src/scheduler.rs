@@ -9,7 +9,10 @@ use profiler_common::ledger::{Line, place};
 
 use crate::{atomic, control::now_ns, kernel::Task, ledger, stacks, threads};
 
+const TASK_UNINTERRUPTIBLE: u32 = 2;
 const TASK_DEAD: u32 = 0x80;
+/// An idle kernel thread sleeps uninterruptibly too, with this flag.
+const TASK_NOLOAD: u32 = 0x400;
 
 #[btf_tracepoint(function = "sched_switch")]
 fn switched(context: BtfTracePointContext) -> Option<()> {
@@ -26,6 +29,8 @@ fn switched(context: BtfTracePointContext) -> Option<()> {
             // A thread can be preempted just after it has set out to sleep.
             let state = if context.arg::<u8>(0) != 0 { 0 } else { previous.state() };
             thread.ledger.woken_ns = 0;
+            thread.ledger.is_held =
+                (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE).into();
             let place = match state {
                 0 => place::RUNNABLE,
                 TASK_DEAD => place::OUTSIDE,

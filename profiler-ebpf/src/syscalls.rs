@@ -39,7 +39,7 @@ fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
     let is_timed = is_traced && is_selected(call);
     if config!(scheduler) != 0 {
         thread.waits = Waits::NONE;
-        thread.waker = 0;
+        (thread.waker, thread.held_ns) = (0, 0);
     }
     let now_ns = if is_timed || (is_traced && config!(ledger) != 0) { now_ns() } else { 0 };
     if config!(ledger) != 0 {
@@ -147,7 +147,14 @@ const fn tag(outcome: Outcome, errno: u32) -> Tag {
 #[inline(always)]
 fn sample(thread: &Thread, tag: Tag, call: Call, elapsed_ns: u64) -> Sample {
     let sample = Sample::new(tag, call.0.into(), elapsed_ns);
-    if config!(scheduler) != 0 { Sample { waits: thread.waits, ..sample } } else { sample }
+    if config!(scheduler) == 0 {
+        return sample;
+    }
+    Sample {
+        tag: tag.held_if(thread.held_ns > thread.waits.blocked_ns / 2),
+        waits: thread.waits,
+        ..sample
+    }
 }
 
 #[inline(always)]

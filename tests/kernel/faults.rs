@@ -60,9 +60,7 @@ fn a_thread_that_hangs_in_a_fault_from_before_the_capture_shows_it() {
 
 mod guest {
     use super::*;
-    use crate::guest::{Setting, move_to_cgroup, require_guest};
-
-    const THP: &str = "/sys/kernel/mm/transparent_hugepage";
+    use crate::guest::{Setting, calm_compaction, move_to_cgroup, require_guest};
 
     fn vmstat(name: &str) -> u64 {
         let text = fs::read_to_string("/proc/vmstat").unwrap();
@@ -94,10 +92,7 @@ mod guest {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn compaction_stalls_equal_the_kernels_count_with_and_without_kprobes() {
-        let _quiet = [
-            Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
-            Setting::change(&format!("{THP}/khugepaged/defrag"), "0"),
-        ];
+        let _calm = calm_compaction();
         let stalls = || {
             let hidden = r#"mount -t tmpfs none /sys/bus/event_source/devices; exec "$PROFILER" faults --json"#;
             let captures =

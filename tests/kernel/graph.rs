@@ -46,10 +46,10 @@ impl Graph {
     }
 }
 
-/// A folder for one `flame`'s files.
-pub struct Flame(pub TempDir);
+/// A folder for one test's files.
+pub struct Folder(pub TempDir);
 
-impl Flame {
+impl Folder {
     pub fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }

@@ -14,7 +14,9 @@ impl Setting {
         require_guest();
         let old = fs::read_to_string(path).unwrap();
         fs::write(path, value).unwrap();
-        Self(path.into(), old)
+        // A list of choices has the one in force in brackets.
+        let old = old.split(['[', ']']).nth(1).unwrap_or(&old);
+        Self(path.into(), old.to_owned())
     }
 }
 
@@ -22,6 +24,16 @@ impl Drop for Setting {
     fn drop(&mut self) {
         let _ = fs::write(&self.0, &self.1);
     }
+}
+
+pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
+
+/// Keeps the kernel's own threads from undoing fragmentation.
+pub fn calm_compaction() -> [Setting; 2] {
+    [
+        Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
+        Setting::change(&format!("{THP}/khugepaged/defrag"), "0"),
+    ]
 }
 
 pub fn require_guest() {
@@ -154,7 +166,8 @@ fn the_verifier_accepts_every_option_at_once() {
     }
     let options = format!("-v --json --by thread -e getppid{patterns}");
     let script = format!(r#"exec "$PROFILER" syscalls {options} -- "$WORKLOAD" calls 100"#);
-    let ledger = format!(r#"exec "$PROFILER" time -v --json --by thread {patterns} -- true"#);
+    let ledger =
+        format!(r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- true"#);
     for wrapper in ["", "unshare --pid --fork --mount-proc"] {
         assert_eq!(Report::parse(&stdout(&mut shell(wrapper, &script))).exact().marks(), 100);
         let report = Report::parse(&stdout(&mut shell(wrapper, &ledger)));

@@ -17,6 +17,7 @@ mod obstacles;
 mod outputs;
 mod peers;
 mod pictures;
+mod recordings;
 mod stacks;
 mod symbols;
 mod targets;

@@ -43,22 +43,22 @@ pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn with_no_output_it_writes_a_picture_and_prints_its_path_and_the_top_stacks() {
-    let flame = Flame::new();
-    let table = flame.script("", r#""$PROFILER" flame -- "$WORKLOAD" split 1 500"#);
+    let folder = Folder::new();
+    let table = folder.script("", r#""$PROFILER" flame -- "$WORKLOAD" split 1 500"#);
     assert!(table.contains("three_quarters") && table.contains("are complete stacks"), "{table}");
     assert!(
-        flame.read(table.trim_end().rsplit_once("Wrote ").unwrap().1).contains("System time of ")
+        folder.read(table.trim_end().rsplit_once("Wrote ").unwrap().1).contains("System time of ")
     );
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn any_command_draws_a_flamegraph_and_keeps_its_own_table() {
-    let flame = Flame::new();
-    let table = flame
+    let folder = Folder::new();
+    let table = folder
         .script("", r#""$PROFILER" syscalls -e write -o out.folded -- "$WORKLOAD" split 1 500"#);
     assert!(
-        !table.contains("getppid") && flame.graph().us(&["three_quarters", "[kernel entry]"]) > 0,
+        !table.contains("getppid") && folder.graph().us(&["three_quarters", "[kernel entry]"]) > 0,
         "{table}"
     );
 }
@@ -69,9 +69,9 @@ mod host_only {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn the_picture_has_colours_a_legend_and_times_and_can_be_searched_and_zoomed() {
-        let flame = Flame::new();
+        let folder = Folder::new();
         let work = r#""$WORKLOAD" split 1 300; "$WORKLOAD" share 2 3; "$WORKLOAD" flood 30000"#;
-        flame.script("", &format!("flame --mode wall -o out.svg -- sh -c '{work}'"));
+        folder.script("", &format!("flame --mode wall -o out.svg -- sh -c '{work}'"));
         let script = r#"
             const frames = [...page.document.querySelectorAll('#frames > g')];
             const widest = name => frames.filter(g => g.firstChild.textContent.includes(name)).sort((a, b) => width(b) - width(a))[0];
@@ -84,7 +84,7 @@ mod host_only {
             frame.querySelector('rect').dispatchEvent(new page.MouseEvent('click', {bubbles: true}));
             return {title: text('title'), legend: text('subtitle'), tip: frame.firstChild.textContent,
                 colours: new Set(fills).size, matched: text('matched'), before, after: width(frame)};"#;
-        let seen = in_browser(&flame.0.path().join("out.svg"), script);
+        let seen = in_browser(&folder.0.path().join("out.svg"), script);
         let text = |name: &str| seen[name].as_str().unwrap_or_else(|| panic!("{seen}"));
         assert!(
             text("title").starts_with("Wall time of /usr/bin/sh") && text("title").contains(" in "),
@@ -98,28 +98,28 @@ mod host_only {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn hostile_names_from_a_perf_map_are_text_in_every_format() {
-        let flame = Flame::new();
-        let table = flame.script(
+        let folder = Folder::new();
+        let table = folder.script(
             "",
             r#"flame --mode cpu -o out.svg -o out.pb.gz -o out.json -- "$WORKLOAD" jit"#,
         );
-        let report = Report::parse(&flame.read("out.json"));
+        let report = Report::parse(&folder.read("out.json"));
         fs::remove_file(format!("/tmp/perf-{}.map", report.processes()[0]["pid"])).unwrap();
         let name = r#"jitted:<script>alert(1)</script>"\u{1b}[2J\xff\xe2\x82 1 2_"#;
-        flame.graph().assert_share(&[r"_# a:b\n<i>\xff;_start;", ";main;", name], 0.8);
-        let top = flame.script("", "go tool pprof -top out.pb.gz");
+        folder.graph().assert_share(&[r"_# a:b\n<i>\xff;_start;", ";main;", name], 0.8);
+        let top = folder.script("", "go tool pprof -top out.pb.gz");
         assert!([table, top].iter().all(|text| text.contains("jitted;") && !text.contains('\x1b')));
         let script = "return [page.document.querySelectorAll('script, i, parsererror').length, page.document.documentElement.textContent];";
-        let seen = in_browser(&flame.0.path().join("out.svg"), script);
+        let seen = in_browser(&folder.0.path().join("out.svg"), script);
         assert!(seen[0] == 1 && seen[1].as_str().unwrap().contains(name), "{}", seen[0]);
     }
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn go_reads_the_same_times_from_the_pprof_file() {
-        let flame = Flame::new();
-        let (graph, _) = flame.run("--mode offcpu -o out.pb.gz", "split 2 500");
-        let top = flame.script("", "go tool pprof -top -cum -unit us out.pb.gz");
+        let folder = Folder::new();
+        let (graph, _) = folder.run("--mode offcpu -o out.pb.gz", "split 2 500");
+        let top = folder.script("", "go tool pprof -top -cum -unit us out.pb.gz");
         let row = top
             .lines()
             .find(|line| line.ends_with("three_quarters"))

@@ -23,7 +23,7 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
         [("cpu", 0, ""), ("system", 1, "[kernel entry]"), ("offcpu", 2, "nanosleep_[k];[blocked]")]
     {
         let (graph, report) =
-            Flame::new().run(&format!("--mode {mode} -F 1000"), &format!("split {kind} 2500"));
+            Folder::new().run(&format!("--mode {mode} -F 1000"), &format!("split {kind} 2500"));
         let [large, small] = ["three_quarters", "one_quarter"]
             .map(|caller| graph.us(&["workload;", ";main;", caller, leaf]) as f64);
         // Four standard errors, of as many samples as that much time gets.
@@ -40,10 +40,10 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn widths_are_the_ledgers_lines() {
     let system = ["syscall", "entry", "fault", "irq", "kernel_other"];
-    let (graph, report) = Flame::new().run("", "split 1 500");
+    let (graph, report) = Folder::new().run("", "split 1 500");
     assert!(graph.us(&[]).abs_diff(line_us(&report, &system)) <= 1);
     assert_near("entry", graph.us(&["[kernel entry]"]), line_us(&report, &["entry"]), 0.001);
-    let (graph, report) = Flame::new().run("--mode wall", "share 2 5");
+    let (graph, report) = Folder::new().run("--mode wall", "share 2 5");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);
     assert_near("blocked", graph.us(&["[blocked]"]), line_us(&report, &["blocked"]), 0.001);
     // These were preempted in user mode, and have their stacks all the same.
@@ -58,19 +58,19 @@ fn widths_are_the_ledgers_lines() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_process_that_sleeps_through_the_capture_shows_where_in_every_interval() {
-    let (flame, sleeper) = (Flame::new(), gated("calls 1"));
+    let (folder, sleeper) = (Folder::new(), gated("calls 1"));
     wait_until_in_call(&sleeper.pid(), libc::SYS_read);
     let lines =
-        stdout(&mut flame.command(&format!("--mode offcpu -d 1 -i 300ms -p {}", sleeper.pid())));
+        stdout(&mut folder.command(&format!("--mode offcpu -d 1 -i 300ms -p {}", sleeper.pid())));
     let whole_ns: u64 = lines.lines().map(|line| Report::parse(line).duration_ns()).sum();
-    let us = flame.graph().us(&[";main;", "read", "pipe_read", "[blocked]"]);
+    let us = folder.graph().us(&[";main;", "read", "pipe_read", "[blocked]"]);
     assert_near("asleep", us, whole_ns / 1000, 0.001);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn interrupt_work_is_not_blamed_on_the_code_that_it_interrupted() {
-    let (graph, report) = Flame::new().run("-F 1000", &format!("flood {}", scaled(200_000)));
+    let (graph, report) = Folder::new().run("-F 1000", &format!("flood {}", scaled(200_000)));
     assert_near(
         "interrupts",
         graph.us(&["workload;[interrupts];"]),
@@ -84,7 +84,7 @@ fn interrupt_work_is_not_blamed_on_the_code_that_it_interrupted() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_fault_runs_from_main_down_the_kernel() {
-    let (graph, report) = Flame::new().run("-F 1000", &format!("fresh-pages {}", scaled(400_000)));
+    let (graph, report) = Folder::new().run("-F 1000", &format!("fresh-pages {}", scaled(400_000)));
     assert!(
         graph.us(&[";main;", "exc_page_fault_[k]", "handle_mm_fault_[k]"])
             > line_us(&report, &["fault"]) / 4
@@ -94,7 +94,7 @@ fn a_fault_runs_from_main_down_the_kernel() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn stacks_run_through_the_vdso_and_a_signals_frame() {
-    let (graph, _) = Flame::new().run("--mode cpu", "in-handler");
+    let (graph, _) = Folder::new().run("--mode cpu", "in-handler");
     graph.assert_share(
         &[";main;", "stacks::interrupted", ";[signal];", "handler", "clock_gettime"],
         0.4,
@@ -105,7 +105,7 @@ fn stacks_run_through_the_vdso_and_a_signals_frame() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
-    let (graph, _) = Flame::new().run("--mode offcpu -F 2000", "paths");
+    let (graph, _) = Folder::new().run("--mode offcpu -F 2000", "paths");
     let turns = |(stack, _): &(String, u64)| -> Vec<bool> {
         let turns = stack
             .split(';')
@@ -124,12 +124,12 @@ fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_stack_that_cannot_be_unwound_to_its_root_is_under_truncated() {
-    let (graph, report) = Flame::new().run("--mode offcpu", "deep 128");
+    let (graph, report) = Folder::new().run("--mode offcpu", "deep 128");
     graph.assert_share(&["workload;[truncated];", "stacks::deep", "nanosleep"], 0.5);
     assert!(
         number(&report.0["stacks"]["complete_samples"]) < number(&report.0["stacks"]["samples"])
     );
-    Flame::new()
+    Folder::new()
         .run("--mode offcpu", "deep 12")
         .0
         .assert_share(&[";main;", "stacks::deep", "nanosleep"], 0.5);
@@ -138,21 +138,21 @@ fn a_stack_that_cannot_be_unwound_to_its_root_is_under_truncated() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn frames_are_named_after_an_exec_a_deletion_and_an_exit_in_another_mount_namespace() {
-    let flame = Flame::new();
+    let folder = Folder::new();
     let script = r#"mkdir private; flame --mode wall -- unshare --mount sh -ec '
         mount -t tmpfs none private; cp "$WORKLOAD" private/copy
         (sleep 0.5; rm private/copy) & exec private/copy split 2 1500'"#;
-    flame.script("", script);
-    let graph = flame.graph();
+    folder.script("", script);
+    let graph = folder.graph();
     assert!(graph.us(&["copy;", ";main;", "three_quarters"]) > 700_000, "{:?}", graph.0);
 }
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn programs_that_live_for_milliseconds_are_named() {
-    let flame = Flame::new();
-    flame.script("", r#"flame --mode offcpu -F 2000 -- sh -c 'for _ in 1 2 3 4 5 6 7 8; do "$WORKLOAD" sleeps 2; done'"#);
-    let graph = flame.graph();
+    let folder = Folder::new();
+    folder.script("", r#"flame --mode offcpu -F 2000 -- sh -c 'for _ in 1 2 3 4 5 6 7 8; do "$WORKLOAD" sleeps 2; done'"#);
+    let graph = folder.graph();
     assert!(graph.us(&["workload;", "nanosleep"]) > 10_000);
     assert_eq!(
         graph.us(&["workload;", ";main;", "nanosleep"]),
@@ -168,7 +168,7 @@ mod guest {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn hidden_kernel_addresses_cost_only_the_kernels_names_and_the_cure_is_given() {
         let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
-        let (graph, report) = Flame::new().run("--mode offcpu", "split 2 500");
+        let (graph, report) = Folder::new().run("--mode offcpu", "split 2 500");
         graph.assert_share(&[";main;", "[kernel]_[k];[blocked]"], 0.2);
         assert!(
             report.0["stacks"]["unnamed"]["the kernel"].as_str().unwrap().contains("kptr_restrict")
@@ -179,9 +179,9 @@ mod guest {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn the_whole_machine_has_kernel_threads_with_their_stacks() {
         crate::guest::require_guest();
-        let flame = Flame::new();
-        stdout(&mut flame.command("--mode wall -d 1"));
-        assert!(flame.graph().us(&["kthreadd;ret_from_fork", "kthreadd_[k];[blocked]"]) > 900_000);
+        let folder = Folder::new();
+        stdout(&mut folder.command("--mode wall -d 1"));
+        assert!(folder.graph().us(&["kthreadd;ret_from_fork", "kthreadd_[k];[blocked]"]) > 900_000);
     }
 }
 
@@ -200,13 +200,13 @@ mod host_only {
         for programs in [postgres::programs(), postgres::newest_programs()] {
             let postgres =
                 Postgres::start_from(programs.unwrap(), 2, &["shared_buffers=1MB"]).unwrap();
-            let (flame, _load) = (Flame::new(), load(&postgres, "-N -c2"));
+            let (folder, _load) = (Folder::new(), load(&postgres, "-N -c2"));
             stdout(
-                &mut flame
+                &mut folder
                     .command(&format!("--mode wall -d 3 -p {}", postgres.busy_backend().unwrap())),
             );
             // Interrupts and the probes' own time have no stack, by design.
-            let mut graph = flame.graph();
+            let mut graph = folder.graph();
             graph.0.retain(|(stack, _)| {
                 !stack.starts_with("postgres;[interrupts]") && stack != "postgres;[probes]"
             });
@@ -226,9 +226,9 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn backends_that_live_for_one_transaction_are_named() {
         let postgres = Postgres::start(1, &[]).unwrap();
-        let (flame, _load) = (Flame::new(), load(&postgres, "-S -C -c2"));
+        let (folder, _load) = (Folder::new(), load(&postgres, "-S -C -c2"));
         let report = Report::parse(&stdout(
-            &mut flame.command(&format!("--mode cpu -d 2 -p {}", postgres.pid())),
+            &mut folder.command(&format!("--mode cpu -d 2 -p {}", postgres.pid())),
         ));
         let stacks = &report.0["stacks"];
         assert!(
@@ -236,20 +236,20 @@ mod host_only {
                 && number(&stacks["complete_samples"]) > number(&stacks["samples"]) * 97 / 100,
             "{stacks}"
         );
-        flame.graph().assert_share(&[";PostgresMain;InitPostgres"], 0.1);
+        folder.graph().assert_share(&[";PostgresMain;InitPostgres"], 0.1);
     }
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn work_on_the_way_back_to_user_mode_is_system_time() {
-        let (graph, _) = Flame::new().run("", "unmap-file 400");
+        let (graph, _) = Folder::new().run("", "unmap-file 400");
         assert!(graph.us(&[";main;", "munmap", "task_work_run_[k]"]) > 0);
     }
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn a_flood_of_waits_is_sampled_at_a_capped_rate() {
-        let (graph, report) = Flame::new().run("--mode offcpu", "nappers 200 3000");
+        let (graph, report) = Folder::new().run("--mode offcpu", "nappers 200 3000");
         assert!(number(&report.0["stacks"]["samples"]) < 30_000, "{}", report.0["stacks"]);
         graph.assert_share(&["stacks::", "nanosleep"], 0.9);
     }

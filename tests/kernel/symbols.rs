@@ -13,16 +13,16 @@ const CHAIN: &str = ";main;outer;space::method();";
 
 /// Builds `spin`, runs the commands on it, and returns its graph and the table.
 fn profile(flags: &str, commands: &str) -> (Graph, String) {
-    let flame = build(flags);
-    let table = flame.script("", &format!("{commands}\nflame --mode cpu -- ./spin"));
-    (flame.graph(), table)
+    let folder = build(flags);
+    let table = folder.script("", &format!("{commands}\nflame --mode cpu -- ./spin"));
+    (folder.graph(), table)
 }
 
-fn build(flags: &str) -> Flame {
-    let flame = Flame::new();
-    fs::write(flame.0.path().join("spin.c"), include_str!("../programs/spin.c")).unwrap();
-    flame.script("", &format!("cc -O1 -fomit-frame-pointer -fno-toplevel-reorder -Wl,--build-id {flags} -o spin spin.c"));
-    flame
+fn build(flags: &str) -> Folder {
+    let folder = Folder::new();
+    fs::write(folder.0.path().join("spin.c"), include_str!("../programs/spin.c")).unwrap();
+    folder.script("", &format!("cc -O1 -fomit-frame-pointer -fno-toplevel-reorder -Wl,--build-id {flags} -o spin spin.c"));
+    folder
 }
 
 mod host_only {
@@ -78,14 +78,14 @@ mod host_only {
                 r#"set -- $(objdump -h spin | grep ' {section} ' || echo x x 400 x x $(readelf -SW spin | sed -n 's/.*\.symtab *SYMTAB *[0-9a-f]* \([0-9a-f]*\).*/\1/p'))
                 head -c $((0x$3)) /usr/bin/objdump | tail -c +9 | dd of=spin bs=1 seek=$((0x$6 + 4)) conv=notrunc status=none"#
             );
-            let flame = build("-g");
-            flame.script(
+            let folder = build("-g");
+            folder.script(
                 "",
                 &format!(
                     r#"{damage}; flame --mode cpu -- sh -c './spin; "$WORKLOAD" split 0 300'"#
                 ),
             );
-            let graph = flame.graph();
+            let graph = folder.graph();
             assert!(
                 graph.us(&["spin;"]) > 200_000
                     && graph.us(&["workload;", ";main;", "three_quarters"]) > 50_000,
@@ -97,12 +97,12 @@ mod host_only {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn debuginfod_is_asked_only_when_its_variable_is_set() {
-        let flame = build("-g");
-        let id = flame
+        let folder = build("-g");
+        let id = folder
             .script("", "cp spin full; strip spin; readelf -n spin | sed -n 's/.*Build ID: //p'");
         let (listener, body) = (
             TcpListener::bind("127.0.0.1:0").unwrap(),
-            fs::read(flame.0.path().join("full")).unwrap(),
+            fs::read(folder.0.path().join("full")).unwrap(),
         );
         let url = format!("http://{}/", listener.local_addr().unwrap());
         thread::spawn(move || {
@@ -121,14 +121,14 @@ mod host_only {
             }
         });
         let named_us = |urls: &str| {
-            let mut command = flame.command("--mode cpu -- ./spin");
+            let mut command = folder.command("--mode cpu -- ./spin");
             stdout(
                 command
                     .env("DEBUGINFOD_URLS", urls)
                     .env("DEBUGINFOD_CACHE_PATH", "cache")
                     .env("NO_PROXY", "*"),
             );
-            flame.graph().us(&[";hidden;inlined"])
+            folder.graph().us(&[";hidden;inlined"])
         };
         assert!(named_us(&url) > 150_000);
         assert_eq!(named_us(""), 0);
@@ -137,11 +137,11 @@ mod host_only {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn endless_new_binaries_stay_within_a_small_limit_of_descriptors() {
-        let flame = Flame::new();
+        let folder = Folder::new();
         let script = r#"ulimit -n 256; flame --mode offcpu -- sh -ec '
             for n in $(seq 400); do cp /usr/bin/sleep nap$n; ./nap$n 0.003; done; "$WORKLOAD" split 2 300'"#;
-        flame.script("", script);
-        let graph = flame.graph();
+        folder.script("", script);
+        let graph = folder.graph();
         assert!(graph.us(&["workload;", ";main;", "three_quarters"]) > 100_000);
         assert!(graph.us(&["nap400;", "__libc_start_main", "nanosleep"]) > 0);
     }

@@ -1,6 +1,7 @@
 //! Everything that building, testing and measuring the profiler needs beyond cargo.
 
 mod bench;
+mod boots;
 mod demo;
 mod ebpf;
 mod guest;

@@ -2,11 +2,13 @@
 
 use std::{fs, path::Path, process::Command};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::{
-    ebpf, guest, packages,
+    boots, ebpf,
+    guest::{self, quoted},
+    packages,
     run::{self, Run, as_root, cargo, step, workspace},
 };
 
@@ -95,35 +97,10 @@ pub fn run(options: &Options) -> Result<()> {
             guest::run(kernel, preemption, &guest_script(&tests, &options.filter))?;
         }
     }
-    if wants(Place::Linux6_1) && "entry_price".contains(&options.filter) {
-        check_entry_price(&profilers[0])?;
+    if wants(Place::Linux6_1) && "mitigations".contains(&options.filter) {
+        boots::check_mitigations(&profilers[0])?;
     }
     Ok(())
-}
-
-/// This test needs two boots.
-fn check_entry_price(profiler: &Path) -> Result<()> {
-    let script = format!(
-        "{} time --json -- true | grep '\"entry_ns\"'",
-        quoted(&profiler.to_string_lossy())
-    );
-    let price = |boot_options| -> Result<u64> {
-        let printed = guest::run(guest::Series::Linux6_1, boot_options, &script)?;
-        let number = printed.lines().find_map(|line| {
-            line.split_once("\"entry_ns\": ")?.1.trim_end_matches(',').parse().ok()
-        });
-        number.context("the report has no entry price")
-    };
-    let (bare, isolated) = (price("mitigations=off")?, price("pti=on")?);
-    ensure!(
-        isolated > 3 * bare,
-        "kernel entry costs {isolated} ns under pti=on, and {bare} ns with no mitigations"
-    );
-    Ok(())
-}
-
-fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 /// Compiles the probes again. If that does not give the committed bytes, returns a profiler that
@@ -149,7 +126,7 @@ fn build_from_source() -> Result<Option<std::path::PathBuf>> {
 }
 
 fn guest_script(tests: &Path, filter: &str) -> String {
-    let tests = format!("{} {}", quoted(&tests.to_string_lossy()), KERNEL_TEST_OPTIONS.join(" "));
+    let tests = format!("{} {}", quoted(tests), KERNEL_TEST_OPTIONS.join(" "));
     let last = if "irreversible::".contains(filter) {
         format!("{tests} irreversible::")
     } else {

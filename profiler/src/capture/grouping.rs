@@ -16,7 +16,7 @@ impl Grouping {
     pub fn of(self, identity: &Identity) -> (GroupId, Names) {
         let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };
         let process = task(identity.pid, identity.process_started_ns);
-        let mut names = Names { process: name(identity.process_name), thread: None };
+        let mut names = Names { process: name(identity.process_name), ..Names::default() };
         let id = match self {
             Self::Process => GroupId::Process(process),
             Self::Name => GroupId::Name(names.process.clone()),

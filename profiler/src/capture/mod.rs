@@ -304,6 +304,7 @@ impl Capture {
                 }
             }
         }
+        profile.groups.estimate_entry(self.prices);
         let now = Readings {
             time_ns: end_ns,
             own_cpu_ns: read_clock_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID),

@@ -210,6 +210,7 @@ fn add_cell(row: &mut Row, cell: &Cell, part: Option<Cow<'static, str>>) -> u64 
                 cell.max_ns,
             );
             row.blocked_ns += cell.waits.blocked_ns;
+            row.uninterruptible_ns += if cell.tag.is_held() { cell.waits.blocked_ns } else { 0 };
             row.runqueue_ns += cell.waits.runqueue_ns;
             if let Some(part) = part {
                 row.parts.entry(part).or_default().add(count, cell.total_ns);

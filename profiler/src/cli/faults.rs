@@ -31,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let collectors = vec![&faults::COLLECTOR, &faults::KINDS, &stalls::COLLECTOR, &stalls::SPAN];
     let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
     let view = arguments.view.view(arguments.histograms);
-    session::run(&arguments.options, capture, &|mut out, profile| {
+    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::faults::write(&mut out, profile, view)
     })
 }

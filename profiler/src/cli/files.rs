@@ -9,17 +9,20 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use tempfile::NamedTempFile;
 
 use crate::{
     machine::user::User,
-    profile::Profile,
-    render::{folded, hlog, json, pprof, svg},
+    profile::{Mode, Profile, file},
+    render::{folded, hlog, html, json, pprof, svg},
     report::{Report, flame::Flame},
 };
 
 #[derive(Clone, Copy, PartialEq)]
-enum Format {
+pub enum Format {
+    Recording,
+    Html,
     Json,
     Hlog,
     Svg,
@@ -28,6 +31,8 @@ enum Format {
 }
 
 const ENDINGS: &[(&str, Format)] = &[
+    (".kprof", Format::Recording),
+    (".html", Format::Html),
     (".svg", Format::Svg),
     (".folded", Format::Folded),
     (".pb.gz", Format::Pprof),
@@ -38,14 +43,16 @@ const ENDINGS: &[(&str, Format)] = &[
 #[derive(Clone)]
 pub struct Destination {
     path: PathBuf,
-    format: Format,
+    pub format: Format,
+    /// Whether the user has yet to learn its name.
+    is_announced: bool,
 }
 
 impl Destination {
     pub fn new(path: PathBuf) -> Result<Self, String> {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase();
         match ENDINGS.iter().find(|(ending, _)| name.ends_with(ending.as_bytes())) {
-            Some(&(_, format)) => Ok(Self { path, format }),
+            Some(&(_, format)) => Ok(Self { path, format, is_announced: false }),
             None => {
                 let endings: Vec<_> = ENDINGS.iter().map(|ending| ending.0).collect();
                 Err(format!("the name must end in one of {}", endings.join(", ")))
@@ -53,8 +60,33 @@ impl Destination {
         }
     }
 
+    pub fn parser() -> impl TypedValueParser<Value = Self> {
+        PathBufValueParser::new().try_map(Self::new)
+    }
+
+    pub fn announced(self) -> Self {
+        Self { is_announced: true, ..self }
+    }
+
+    /// The file appears only once all of it is on the disk.
+    pub fn write(&self, content: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+        let write = || -> Result<()> {
+            // A kill while the content is being made then leaves nothing behind.
+            let mut draft = tempfile::tempfile_in(self.directory())?;
+            let mut out = BufWriter::new(&draft);
+            content(&mut out)?;
+            out.into_inner().map_err(|error| error.into_error())?.rewind()?;
+            let mut staged = self.stage()?;
+            io::copy(&mut draft, staged.as_file_mut())?;
+            staged.as_file().sync_all()?;
+            staged.persist(&self.path).map_err(|error| error.error)?;
+            Ok(())
+        };
+        write().with_context(|| self.cannot_write())
+    }
+
     pub fn needs_stacks(&self) -> bool {
-        !matches!(self.format, Format::Json | Format::Hlog)
+        !matches!(self.format, Format::Recording | Format::Json | Format::Hlog)
     }
 
     fn directory(&self) -> &Path {
@@ -121,7 +153,8 @@ impl Output {
     }
 
     pub fn add_interval(&mut self, profile: &Profile) -> Result<()> {
-        let start = *self.start.get_or_insert(profile.started_at);
+        let start = self.start;
+        self.start.get_or_insert(profile.started_at);
         match self.destination.format {
             Format::Hlog => hlog::write(&mut self.content, profile, start)
                 .with_context(|| self.destination.cannot_write()),
@@ -129,28 +162,26 @@ impl Output {
         }
     }
 
-    pub fn finish(mut self, sum: &Profile) -> Result<()> {
+    /// Returns its path, if that is news to the user.
+    pub fn finish(mut self, sum: &Profile, mode: Mode) -> Result<Option<PathBuf>> {
         let flame = || {
-            let sampling = sum.context.sampling.context("no stacks were sampled")?;
-            anyhow::Ok(Flame::new(sum, sampling.mode))
+            sum.context.sampling.map(|_| Flame::new(sum, mode)).context("no stacks were sampled")
         };
-        let mut write = || -> Result<()> {
-            let staged = self.destination.stage()?;
-            let mut out = BufWriter::new(staged.as_file());
+        self.destination.write(|out| {
             match self.destination.format {
-                Format::Svg => svg::write(&mut out, sum, &flame()?)?,
-                Format::Folded => folded::write(&mut out, &flame()?)?,
-                Format::Pprof => pprof::write(&mut out, sum, &flame()?)?,
-                Format::Json => json::write_document(&mut out, &Report::new(sum))?,
+                Format::Recording => file::save(out, sum)?,
+                Format::Html => html::write_report(out, sum, mode)?,
+                Format::Svg => svg::write(out, sum, &flame()?)?,
+                Format::Folded => folded::write(out, &flame()?)?,
+                Format::Pprof => pprof::write(out, sum, &flame()?)?,
+                Format::Json => json::write_document(out, &Report::new(sum))?,
                 Format::Hlog => {
                     self.content.rewind()?;
-                    io::copy(self.content.get_mut(), &mut out)?;
+                    io::copy(self.content.get_mut(), out)?;
                 }
             }
-            out.into_inner().map_err(|error| error.into_error())?.sync_all()?;
-            staged.persist(&self.destination.path).map_err(|error| error.error)?;
             Ok(())
-        };
-        write().with_context(|| self.destination.cannot_write())
+        })?;
+        Ok(self.destination.is_announced.then_some(self.destination.path))
     }
 }

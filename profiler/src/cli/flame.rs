@@ -1,11 +1,9 @@
 //! `profiler flame`
 
-use std::time::SystemTime;
-
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Args;
 
-use super::{console, files::Destination, options::Options, session, view};
+use super::{options::Options, session, view};
 use crate::{capture, profile::Mode, render, report::flame::Flame};
 
 const EXAMPLES: &str = "\
@@ -29,24 +27,12 @@ pub struct Arguments {
 
 pub fn run(mut arguments: Arguments) -> Result<u8> {
     let (mode, top) = (arguments.mode, arguments.view.view(false).top);
-    let mut default = None;
     if arguments.options.outputs.is_empty() && !arguments.options.json {
-        let now = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
-        let name = format!("flame-{}.svg", now.replace(['-', ':'], ""));
-        arguments
-            .options
-            .outputs
-            .push(Destination::new(name.clone().into()).map_err(|error| anyhow!(error))?);
-        default = Some(name);
+        arguments.options.add_default_output("flame", ".svg")?;
     }
     let capture =
         capture::Options { grouping: arguments.view.by, ..<_>::default() }.with_stacks(mode);
-    let status = session::run(&arguments.options, capture, &|mut out, profile| {
+    session::run(&arguments.options, capture, mode, &|mut out, profile| {
         render::flame::write(&mut out, profile, &Flame::new(profile, mode), top)
-    })?;
-    if let Some(name) = default.filter(|name| std::path::Path::new(name).exists()) {
-        use std::io::Write;
-        let _ = console::print(|out| writeln!(out, "\nWrote {name}"))?;
-    }
-    Ok(status)
+    })
 }

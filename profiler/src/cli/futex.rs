@@ -33,7 +33,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let capture =
         capture::Options { collectors, grouping: arguments.view.by, syscalls, ..<_>::default() };
     let view = arguments.view.view(arguments.histograms);
-    session::run(&arguments.options, capture, &|mut out, profile| {
+    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::futex::write(&mut out, profile, view)
     })
 }

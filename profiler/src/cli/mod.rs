@@ -2,11 +2,15 @@
 
 mod check;
 mod console;
+mod diff;
 mod faults;
 mod files;
 mod flame;
 mod futex;
 mod options;
+mod record;
+mod recordings;
+mod report;
 mod session;
 mod softirqs;
 mod syscalls;
@@ -19,6 +23,7 @@ use clap::{Parser, Subcommand, error::ErrorKind};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
+const REGRESSED: u8 = 3;
 
 /// Shows where a Linux server's system time goes
 #[derive(Parser)]
@@ -39,6 +44,9 @@ enum Command {
     Softirqs(softirqs::Arguments),
     Faults(faults::Arguments),
     Futex(futex::Arguments),
+    Record(record::Arguments),
+    Report(report::Arguments),
+    Diff(diff::Arguments),
     Check(check::Arguments),
 }
 
@@ -55,6 +63,9 @@ pub fn run() -> ExitCode {
         Command::Softirqs(arguments) => softirqs::run(&arguments),
         Command::Faults(arguments) => faults::run(&arguments),
         Command::Futex(arguments) => futex::run(&arguments),
+        Command::Record(arguments) => record::run(arguments),
+        Command::Report(arguments) => report::run(&arguments),
+        Command::Diff(arguments) => diff::run(&arguments),
         Command::Check(arguments) => check::run(&arguments),
     };
     let status = result.unwrap_or_else(|error| match error.downcast_ref() {

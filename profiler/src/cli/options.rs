@@ -1,11 +1,16 @@
 //! The options that every capturing command takes.
 
-use std::{ffi::OsString, os::unix::ffi::OsStringExt, path::PathBuf, time::Duration};
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use anyhow::Result;
 use clap::{
     Args,
-    builder::{OsStringValueParser, PathBufValueParser, TypedValueParser},
+    builder::{OsStringValueParser, TypedValueParser},
     error::ErrorKind,
     value_parser,
 };
@@ -64,12 +69,31 @@ pub struct Options {
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long, help_heading = OUTPUT)]
     pub json: bool,
-    /// Also write this file: .svg, .folded, .pb.gz (pprof), .json or .hlog (HdrHistogram); repeatable
-    #[arg(short, long = "output", value_name = "FILE", value_parser = PathBufValueParser::new().try_map(Destination::new), help_heading = OUTPUT)]
+    /// Also write this file: .kprof (a recording), .html, .svg, .folded, .pb.gz (pprof), .json or .hlog; repeatable
+    #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser(), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
 }
 
 impl Options {
+    /// Adds a file in the current folder, named after the time.
+    pub fn add_default_output(&mut self, stem: &str, ending: &str) -> Result<()> {
+        let now = humantime::format_rfc3339_seconds(SystemTime::now())
+            .to_string()
+            .replace(['-', ':'], "");
+        let names = (1..).map(|number| {
+            format!(
+                "{stem}-{now}{}{ending}",
+                if number == 1 { String::new() } else { format!("-{number}") }
+            )
+        });
+        let free = names
+            .map(PathBuf::from)
+            .find(|path| path.symlink_metadata().is_err())
+            .unwrap_or_default();
+        self.outputs.push(Destination::new(free).map_err(anyhow::Error::msg)?.announced());
+        Ok(())
+    }
+
     pub fn has_target(&self) -> bool {
         !(self.pids.is_empty()
             && self.names.is_empty()

@@ -12,22 +12,23 @@ use anyhow::{Context as _, Result};
 use super::{FAILED, console, files::Output, options::Options};
 use crate::{
     capture,
-    profile::{Context, Profile},
+    profile::{Context, Mode, Profile},
     recorder::{self, Observer, Plan, Signals},
-    render::{json, losses, text},
+    render::{json, losses, table::write_footer, text},
     report::Report,
 };
 
 /// Draws a command's table.
 pub type Table<'a> = &'a dyn Fn(&mut dyn Write, &Profile) -> io::Result<()>;
 
-/// Runs a capture and delivers its results. Returns the exit status.
-pub fn run(options: &Options, capture: capture::Options, table: Table) -> Result<u8> {
+/// Runs a capture and delivers its results, with any flamegraph in this mode. Returns the exit status.
+pub fn run(options: &Options, capture: capture::Options, mode: Mode, table: Table) -> Result<u8> {
     let plan = options.plan(capture)?;
     let outputs = options.outputs.iter().map(Output::open).collect::<Result<_>>()?;
     let mut session = Session {
         plan: &plan,
         json: options.json,
+        mode,
         table,
         outputs,
         sum: None,
@@ -55,6 +56,7 @@ pub fn run(options: &Options, capture: capture::Options, table: Table) -> Result
 struct Session<'a> {
     plan: &'a Plan,
     json: bool,
+    mode: Mode,
     table: Table<'a>,
     outputs: Vec<Output>,
     /// The intervals so far, if an output needs them.
@@ -85,8 +87,10 @@ impl Session<'_> {
         match (self.json, self.plan.interval) {
             (true, Some(_)) => json::write_line(out, &Report::new(profile)),
             (true, None) => json::write_document(out, &Report::new(profile)),
-            (false, Some(_)) => (self.table)(out, profile).and_then(|()| writeln!(out)),
-            (false, None) => (self.table)(out, profile),
+            (false, Some(_)) => (self.table)(out, profile)
+                .and_then(|()| write_footer(out, profile))
+                .and_then(|()| writeln!(out)),
+            (false, None) => (self.table)(out, profile).and_then(|()| write_footer(out, profile)),
         }
     }
 
@@ -101,12 +105,23 @@ impl Session<'_> {
     /// Returns whether any output failed. The files come first, because they cannot stall.
     fn finish(mut self, last: &Profile, signals: Signals) -> bool {
         self.keep(last);
+        let mut news = Vec::new();
         for output in self.outputs.drain(..) {
-            tolerate(output.finish(self.sum.as_ref().unwrap_or(last)), &mut self.failed);
+            let path = tolerate(
+                output.finish(self.sum.as_ref().unwrap_or(last), self.mode),
+                &mut self.failed,
+            );
+            news.extend(path.flatten().map(|path| format!("Wrote {}", path.display())));
+        }
+        if self.json {
+            news.drain(..).for_each(|line| console::say(&line));
         }
         drop(signals);
         if self.finish_printing().is_continue() {
-            let printed = console::print(|out| self.render(out, last));
+            let printed = console::print(|out| {
+                self.render(out, last)?;
+                news.iter().try_for_each(|line| writeln!(out, "\n{line}"))
+            });
             tolerate(printed, &mut self.failed);
         }
         self.failed

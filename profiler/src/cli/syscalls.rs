@@ -43,9 +43,9 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let collectors =
         [&syscalls::COLLECTOR].into_iter().chain(split.then_some(&scheduler::COLLECTOR)).collect();
     let capture = capture::Options { collectors, grouping: view.by, syscalls, ..<_>::default() };
-    let view = View { errors, ..view.view(histograms) };
-    session::run(&options, capture, &|mut out, profile| {
-        render::syscalls::write(&mut out, profile, view, split)
+    let view = View { errors, split, ..view.view(histograms) };
+    session::run(&options, capture, <_>::default(), &|mut out, profile| {
+        render::syscalls::write(&mut out, profile, view)
     })
 }
 

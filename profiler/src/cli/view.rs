@@ -10,13 +10,25 @@ pub struct Options {
     /// What to sum by
     #[arg(long, value_enum, default_value_t)]
     pub by: Grouping,
+    #[command(flatten)]
+    top: Top,
+}
+
+#[derive(Args)]
+pub struct Top {
     /// Show this many processes, and this many rows of each; 0 shows all
     #[arg(long, value_name = "N", default_value_t = 12)]
     top: usize,
 }
 
+impl Top {
+    pub fn count(&self) -> usize {
+        if self.top == 0 { usize::MAX } else { self.top }
+    }
+}
+
 impl Options {
     pub fn view(&self, histograms: bool) -> View {
-        View { top: if self.top == 0 { usize::MAX } else { self.top }, errors: false, histograms }
+        View { top: self.top.count(), errors: false, histograms, split: false }
     }
 }

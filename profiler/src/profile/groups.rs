@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use profiler_common::ledger::{Line, Totals};
+use profiler_common::ledger::Totals;
 
-use super::{OTHER, Operation, Row, Section};
+use super::{Activity, Ledger, OTHER, Operation, Prices, Row, Section};
 
 /// Past this many rows and groups together, new groups are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
@@ -30,10 +30,20 @@ pub enum GroupId {
 }
 
 /// The latest names of a group's process and, where it is one thread, of that.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Names {
     pub process: String,
     pub thread: Option<String>,
+    /// What it does for its server, where that is known.
+    pub role: Option<String>,
+}
+
+impl Names {
+    pub fn label(&self) -> String {
+        self.role
+            .as_ref()
+            .map_or_else(|| self.process.clone(), |role| format!("{} ({role})", self.process))
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -41,7 +51,7 @@ pub struct Group {
     pub names: Names,
     pub rows: Rows,
     /// The ledgers of its threads, summed.
-    pub time: Totals,
+    pub time: Ledger,
 }
 
 /// In order. Most groups have few rows, and a tree's first node would hold room for eleven.
@@ -77,7 +87,7 @@ impl Rows {
 impl Group {
     /// Takes in another's time and rows, but not its futexes, whose addresses are its own.
     pub fn add(&mut self, other: &Self) {
-        self.time.iter_mut().zip(other.time).for_each(|(sum, gain)| *sum += gain);
+        self.time.add(&other.time);
         for (operation, row) in
             other.rows.iter().filter(|(operation, _)| operation.section != Section::Futexes)
         {
@@ -116,7 +126,7 @@ impl Groups {
         let id = if is_refused { &GroupId::Other } else { id };
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group {
             names: match id {
-                GroupId::Other => Names { process: OTHER.to_owned(), thread: None },
+                GroupId::Other => Names { process: OTHER.to_owned(), ..Names::default() },
                 _ => names.clone(),
             },
             ..Group::default()
@@ -151,32 +161,41 @@ impl Groups {
         self.row_count += usize::from(is_new);
     }
 
+    /// Takes what the probes report.
     pub fn add_time(&mut self, id: &GroupId, names: &Names, time: &Totals) {
-        if time.iter().any(|&gain| gain != 0) {
-            self.group(id, names).0.time.iter_mut().zip(time).for_each(|(sum, gain)| *sum += gain);
+        self.add_ledger(id, names, &time.into());
+    }
+
+    pub fn add_ledger(&mut self, id: &GroupId, names: &Names, time: &Ledger) {
+        if *time != Ledger::default() {
+            self.group(id, names).0.time.add(time);
         }
+    }
+
+    /// Call this once, when all of an interval's time is in.
+    pub fn estimate_entry(&mut self, prices: Prices) {
+        self.groups.values_mut().for_each(|group| group.time.estimate_entry(prices));
     }
 
     /// From `user` to `kernel_other`, as far as there is any.
     pub(super) fn move_user_time(&mut self, id: &GroupId, ns: u64) {
-        if let Some(Group { time, .. }) = self.groups.get_mut(id) {
-            let ns = ns.min(time[Line::User as usize]);
-            time[Line::User as usize] -= ns;
-            time[Line::KernelOther as usize] += ns;
+        if let Some(group) = self.groups.get_mut(id) {
+            group.time.move_user_time(Activity::KernelOther, ns);
         }
     }
 
     /// Adds groups from a later time.
     pub fn add(&mut self, later: &Self) {
-        for (id, group) in later.iter() {
-            for (operation, row) in group.rows.iter().filter(|(_, row)| row.has_ended_operations())
-            {
-                self.update(id, &group.names, operation.clone(), |sum| sum.add(row));
-            }
-            self.add_time(id, &group.names, &group.time);
-            self.rename(id, &group.names);
-        }
+        later.iter().for_each(|(id, group)| self.add_group(id, &group.names, group));
         self.past_limit += later.past_limit;
+    }
+
+    pub(super) fn add_group(&mut self, id: &GroupId, names: &Names, group: &Group) {
+        for (operation, row) in group.rows.iter().filter(|(_, row)| row.has_ended_operations()) {
+            self.update(id, names, operation.clone(), |sum| sum.add(row));
+        }
+        self.add_ledger(id, names, &group.time);
+        self.rename(id, names);
     }
 }
 

@@ -37,13 +37,28 @@ impl Histogram {
 
     fn add_to_bucket(&mut self, index: u16, count: u64) {
         match self.buckets.binary_search_by_key(&index, |bucket| bucket.0) {
-            Ok(place) => self.buckets[place].1 += count,
+            Ok(place) => self.buckets[place].1 = self.buckets[place].1.saturating_add(count),
             Err(place) => self.buckets.insert(place, (index, count)),
         }
     }
 
     pub fn count(&self) -> u64 {
         self.buckets.iter().map(|bucket| bucket.1).sum()
+    }
+
+    /// Each one in use, and its count.
+    pub fn buckets(&self) -> impl Iterator<Item = (u16, u64)> {
+        self.buckets.iter().copied()
+    }
+
+    /// The standard deviation, over the mean.
+    pub fn relative_deviation(&self) -> f64 {
+        let moment = |power| {
+            self.values()
+                .map(|(value, count)| (value as f64).powi(power) * count as f64)
+                .sum::<f64>()
+        };
+        (moment(0) * moment(2) / moment(1).max(1.0).powi(2) - 1.0).max(0.0).sqrt()
     }
 
     /// The value that stands for each bucket, and its count, in ascending order.

@@ -1,18 +1,24 @@
 //! The value that a capture yields. Nothing here touches the kernel.
 
+#[cfg(test)]
+pub mod arbitrary;
+pub mod file;
 mod groups;
 mod histogram;
+mod ledger;
 mod row;
 mod stacks;
+mod sum;
 mod tree;
 
 use std::{collections::BTreeMap, path::PathBuf, time::SystemTime};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 pub use self::{
     groups::{Group, GroupId, Groups, MAX_GROUP_ROWS, MAX_ROWS, Names, Rows, TaskId},
     histogram::Histogram,
+    ledger::Ledger,
     row::{Abi, OTHER, Operation, Partial, Row, Section},
     stacks::{Activity, MAX_STACK_ENTRIES, Mode, Sampling, Stacks, Weight},
     tree::{Frame, Node, Origin, Tree},
@@ -30,6 +36,8 @@ pub struct Profile {
     /// The work of the kernel's memory threads: counters by name, for each.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
     pub lost: BTreeMap<Loss, u64>,
+    /// In a sum: the time in which each collector was not running.
+    pub uncovered_ns: BTreeMap<String, u64>,
     /// An estimate: the profiler's own CPU time, and that of the probes in the traced threads.
     pub overhead_ns: u64,
 }
@@ -57,6 +65,16 @@ pub mod setting {
     pub const PTI: &str = "cpu.pti";
     /// A prefix.
     pub const VULNERABILITY: &str = "vulnerability.";
+    pub const GOVERNOR: &str = "cpu.governor";
+    pub const HARDWARE_KHZ: &str = "cpu.hardware_max_khz";
+    /// The prefix of those that are numbers, and never quite the same twice.
+    pub const MEASURED: &str = "measured.";
+    pub const CPU_MHZ: &str = "measured.cpu_mhz";
+    pub const SYSCALL_NS: &str = "measured.syscall_ns";
+    pub const FAULT_NS: &str = "measured.fault_ns";
+    pub const SWITCH_NS: &str = "measured.switch_ns";
+    pub const LOOP_NS: &str = "measured.loop_ns";
+    pub const STEAL: &str = "measured.steal_percent";
 }
 
 /// The names of the collectors.
@@ -122,7 +140,7 @@ impl Target {
 }
 
 /// A way in which a profile falls short of exact.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
     /// Operations that found the kernel's table full.
@@ -158,6 +176,7 @@ impl Profile {
             cpus: BTreeMap::new(),
             daemons: BTreeMap::new(),
             lost: BTreeMap::new(),
+            uncovered_ns: BTreeMap::new(),
             overhead_ns: 0,
         }
     }
@@ -184,27 +203,21 @@ impl Profile {
         self.lost.clone().into_iter().chain(past_limit).collect()
     }
 
-    /// Extends this profile by the one that follows it.
-    pub fn add(&mut self, later: &Self) {
-        self.duration_ns += later.duration_ns;
-        self.overhead_ns += later.overhead_ns;
-        self.groups.add(&later.groups);
-        self.stacks.add(&later.stacks);
-        for (&number, cpu) in &later.cpus {
-            let sum = self.cpus.entry(number).or_default();
-            sum.idle_ns += cpu.idle_ns;
-            sum.steal_ns += cpu.steal_ns;
-            cpu.rows.iter().for_each(|(operation, row)| sum.rows.entry(operation.clone()).add(row));
+    pub fn covered_ns(&self, collector: &str) -> u64 {
+        let uncovered_ns = self.uncovered_ns.get(collector).copied().unwrap_or(0);
+        if self.context.has(collector) { self.duration_ns.saturating_sub(uncovered_ns) } else { 0 }
+    }
+
+    /// The machine's, and those that the capture itself measured.
+    pub fn settings(&self) -> BTreeMap<String, String> {
+        let mut settings = self.context.settings.clone();
+        settings.insert(setting::SYSCALL_NS.to_owned(), self.context.prices.entry_ns.to_string());
+        if !self.cpus.is_empty() {
+            let stolen_ns: u64 = self.cpus.values().map(|cpu| cpu.steal_ns).sum();
+            let share = stolen_ns as f64 / self.duration_ns.max(1) as f64 / self.cpus.len() as f64;
+            settings.insert(setting::STEAL.to_owned(), format!("{:.1}", 100.0 * share));
         }
-        for (daemon, counters) in &later.daemons {
-            let sums = self.daemons.entry(daemon.clone()).or_default();
-            counters
-                .iter()
-                .for_each(|(name, count)| *sums.entry(name.clone()).or_default() += count);
-        }
-        for (&loss, &count) in &later.lost {
-            self.lose(loss, count);
-        }
+        settings
     }
 }
 

@@ -42,7 +42,7 @@ pub struct Partial {
 
 impl Partial {
     pub fn add(&mut self, count: u64, time_ns: u64) {
-        self.count += count;
+        self.count = self.count.saturating_add(count);
         self.time_ns = self.time_ns.saturating_add(time_ns);
     }
 }
@@ -62,6 +62,8 @@ pub struct Row {
     /// The parts of the latency's total that were spent off the CPU, where those were followed.
     pub blocked_ns: u64,
     pub runqueue_ns: u64,
+    /// Of `blocked_ns`, that of the syscalls whose sleep was mostly uninterruptible.
+    pub uninterruptible_ns: u64,
     /// The finished operations again, by their kind or their outcome.
     pub parts: BTreeMap<Cow<'static, str>, Partial>,
     /// By thread id.
@@ -78,6 +80,30 @@ pub struct Waker {
 }
 
 impl Row {
+    pub(super) fn magnitude(&self) -> u128 {
+        let own = [
+            self.restarts,
+            self.blocked_ns,
+            self.uninterruptible_ns,
+            self.runqueue_ns,
+            self.latency.total_ns,
+            self.latency.max_ns,
+        ];
+        let partials = self
+            .parts
+            .values()
+            .chain([&self.unfinished])
+            .flat_map(|part| [part.count, part.time_ns]);
+        let counts =
+            self.errors.values().copied().chain(self.wakers.values().map(|waker| waker.lead));
+        own.into_iter()
+            .chain(partials)
+            .chain(counts)
+            .chain(self.latency.buckets().map(|bucket| bucket.1))
+            .map(u128::from)
+            .sum()
+    }
+
     pub fn add(&mut self, other: &Self) {
         self.latency.add(&other.latency);
         for (&errno, &count) in &other.errors {
@@ -85,6 +111,7 @@ impl Row {
         }
         self.restarts += other.restarts;
         self.blocked_ns += other.blocked_ns;
+        self.uninterruptible_ns += other.uninterruptible_ns;
         self.runqueue_ns += other.runqueue_ns;
         for (name, part) in &other.parts {
             self.parts.entry(name.clone()).or_default().add(part.count, part.time_ns);

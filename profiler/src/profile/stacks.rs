@@ -39,7 +39,17 @@ impl Activity {
 }
 
 /// Which time a flamegraph shows.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Serialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     /// On a CPU in the kernel, with kernel entry and interrupts
@@ -116,20 +126,44 @@ impl Stacks {
         frames: impl IntoIterator<Item = &'a Frame>,
         weight: Weight,
     ) {
-        if self.tree.size() + self.weights.len() >= MAX_STACK_ENTRIES {
+        if self.is_full() {
             self.past_limit += weight.samples;
             return;
         }
         let node = self.tree.extend(Node::ROOT, frames);
-        let owner = self.owners.insert_full(owner.clone()).0 as u32;
-        let sum = self.weights.entry((owner, activity, node)).or_default();
-        sum.ns = sum.ns.saturating_add(weight.ns);
-        sum.samples += weight.samples;
+        self.add_weight(owner, activity, node, weight);
     }
 
-    pub fn add(&mut self, other: &Self) {
+    fn is_full(&self) -> bool {
+        self.tree.size() + self.weights.len() >= MAX_STACK_ENTRIES
+    }
+
+    pub(super) fn add_weight(
+        &mut self,
+        owner: &GroupId,
+        activity: Activity,
+        node: Node,
+        weight: Weight,
+    ) {
+        let owner = self
+            .owners
+            .get_index_of(owner)
+            .unwrap_or_else(|| self.owners.insert_full(owner.clone()).0);
+        let sum = self.weights.entry((owner as u32, activity, node)).or_default();
+        sum.ns = sum.ns.saturating_add(weight.ns);
+        sum.samples = sum.samples.saturating_add(weight.samples);
+    }
+
+    /// Adds each of another's samples, under the owner that it is given.
+    pub(super) fn add(&mut self, other: &Self, new_owner: impl Fn(&GroupId) -> GroupId) {
+        let places = (!self.is_full()).then(|| self.tree.graft(&other.tree, Frame::clone));
         for (owner, activity, node, weight) in other.iter() {
-            self.add_stack(owner, activity, other.tree.path(node), weight);
+            match &places {
+                Some(places) => {
+                    self.add_weight(&new_owner(owner), activity, places[node.0 as usize], weight)
+                }
+                None => self.past_limit += weight.samples,
+            }
         }
         self.cures.extend(other.cures.clone());
         self.past_limit += other.past_limit;

@@ -76,6 +76,18 @@ impl Tree {
         })
     }
 
+    /// Copies another tree in, changing each frame. Returns what each of its nodes now is.
+    pub fn graft(&mut self, other: &Self, change: impl Fn(&Frame) -> Frame) -> Vec<Node> {
+        let frames: Vec<_> =
+            other.frames().map(|frame| self.frames.insert_full(change(frame)).0 as u32).collect();
+        let mut places = vec![Node::ROOT];
+        for &(parent, frame) in &other.steps {
+            let step = (places[parent.0 as usize], frames[frame as usize]);
+            places.push(Node(self.steps.insert_full(step).0 as u32 + 1));
+        }
+        places
+    }
+
     /// A node's parent, and its place among [`Self::frames`]. `None` for the root.
     pub fn step(&self, node: Node) -> Option<(Node, usize)> {
         let &(parent, frame) = self.steps.get_index((node.0 as usize).checked_sub(1)?)?;

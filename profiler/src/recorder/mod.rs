@@ -5,6 +5,7 @@ mod sampler;
 mod signals;
 
 use std::{
+    collections::BTreeMap,
     future::pending,
     mem,
     ops::ControlFlow,
@@ -65,12 +66,13 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
+    let settings = read_settings(&plan.capture);
     let mut capture = Capture::attach(&plan.capture)?;
     let status = |name: &str| (name.to_owned(), capture.missing.get(name).map(ToString::to_string));
     let context = Context {
         host: machine::host(),
         target: plan.capture.target.clone(),
-        settings: machine::settings(Path::new("/")),
+        settings,
         collectors: plan
             .capture
             .collectors
@@ -101,6 +103,29 @@ pub async fn record(
     closed?;
     sampler.map(|sampler| sampler.complete(&mut profile)).transpose()?;
     Ok(Ending { profile, status, terminated })
+}
+
+/// Before any probe is attached, because some are timings.
+fn read_settings(options: &capture::Options) -> BTreeMap<String, String> {
+    let target = &options.target;
+    let named =
+        || machine::processes_named(Path::new("/proc"), target.names.first()?).first().copied();
+    // A command starts in the profiler's own cgroup.
+    let process = target
+        .pids
+        .first()
+        .copied()
+        .or_else(named)
+        .or(target.command.as_ref().map(|_| std::process::id()));
+    let mut settings =
+        machine::settings::read(Path::new("/"), process, target.cgroups.first().map(AsRef::as_ref));
+    if options.has(collector::TIME) {
+        settings.extend(machine::prices::measure());
+    }
+    if !options.syscalls.is_empty() {
+        settings.insert("capture.syscalls".to_owned(), options.syscalls.join(","));
+    }
+    settings
 }
 
 struct Recorder<'a> {

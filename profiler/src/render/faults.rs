@@ -39,9 +39,10 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
             .map(|(name, &count)| format!("{} {}", text::count(count), name.replace('_', " ")));
         writeln!(
             out,
-            "{daemon:<12}{}",
-            cpu.into_iter().chain(counts).collect::<Vec<_>>().join(", ")
+            "{:<12}{}",
+            text::inert(daemon),
+            text::inert(&cpu.into_iter().chain(counts).collect::<Vec<_>>().join(", "))
         )?;
     }
-    write_footer(out, profile)
+    Ok(())
 }

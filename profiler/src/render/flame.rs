@@ -30,7 +30,7 @@ const PLUMBING: [&str; 9] = [
     "exit_to_user_mode",
 ];
 
-fn subject(mode: Mode) -> &'static str {
+pub fn subject(mode: Mode) -> &'static str {
     match mode {
         Mode::System => "System time",
         Mode::Cpu => "CPU time",
@@ -70,9 +70,7 @@ fn quality(profile: &Profile, mode: Mode) -> Vec<String> {
 
 /// For the formats that have no footer.
 pub fn notes(profile: &Profile, mode: Mode) -> Vec<String> {
-    let lost = losses::sentences(profile).map(|sentence| format!("Lost: {sentence}"));
-    let missing = losses::missing(&profile.context).map(|sentence| format!("Missing: {sentence}"));
-    quality(profile, mode).into_iter().chain(lost).chain(missing).collect()
+    quality(profile, mode).into_iter().chain(losses::footer(profile)).collect()
 }
 
 /// A stack in one line: its process, its last named callers, and how it entered the kernel.
@@ -114,6 +112,5 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame, top: usize)
         writeln!(out, "{:>8}  {:>6}  {stack}", duration(*ns), percent(*ns, total_ns))?;
     }
     writeln!(out)?;
-    quality(profile, flame.mode).iter().try_for_each(|note| writeln!(out, "{}", inert(note)))?;
-    table::write_footer(out, profile)
+    quality(profile, flame.mode).iter().try_for_each(|note| writeln!(out, "{}", inert(note)))
 }

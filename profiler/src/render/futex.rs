@@ -17,6 +17,5 @@ const LAYOUT: Layout = Layout {
 };
 
 pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<()> {
-    write_processes(out, profile, &LAYOUT, view)?;
-    write_footer(out, profile)
+    write_processes(out, profile, &LAYOUT, view)
 }

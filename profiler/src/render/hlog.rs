@@ -17,12 +17,13 @@ use crate::{
     report::{Process, ranked_rows},
 };
 
-/// Appends a profile to a log that began at `log_start`. The first profile brings the header.
-pub fn write(out: &mut impl Write, profile: &Profile, log_start: SystemTime) -> Result<()> {
+/// Appends a profile to a log that began at `log_start`, or begins one.
+pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTime>) -> Result<()> {
     let mut builder = IntervalLogWriterBuilder::new();
     // The usual tools expect the column of maxima in milliseconds.
     builder.with_max_value_divisor(1e6);
-    if profile.started_at == log_start {
+    let (is_first, log_start) = (log_start.is_none(), log_start.unwrap_or(profile.started_at));
+    if is_first {
         builder.add_comment("[Histogram log format version 1.3]");
         builder.add_comment("Latencies in nanoseconds, tagged PROCESS/PID[/TID]/NAME");
         builder.with_start_time(log_start).with_base_time(log_start);
@@ -111,7 +112,7 @@ mod tests {
         #[test]
         fn the_log_reads_back_whatever_the_process_is_called(name in vec(any::<u8>(), 0..16)) {
             let (profile, mut log) = (sample::profile(&name), Vec::new());
-            write(&mut log, &profile, profile.started_at).unwrap();
+            write(&mut log, &profile, None).unwrap();
             let entries: Vec<_> = IntervalLogIterator::new(&log).map(Result::unwrap).collect();
             let [LogEntry::StartTime(_), LogEntry::BaseTime(_), LogEntry::Interval(read)] = &entries[..] else {
                 panic!("{entries:?}");

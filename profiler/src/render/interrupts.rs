@@ -63,7 +63,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
     if cpus.len() > view.top {
         writeln!(out, "\n{} more CPUs (--top 0 shows all)", cpus.len() - view.top)?;
     }
-    write_footer(out, profile)
+    Ok(())
 }
 
 fn write_overview(out: &mut impl Write, profile: &Profile) -> io::Result<()> {

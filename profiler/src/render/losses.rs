@@ -40,6 +40,15 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
     })
 }
 
+/// Everything that a reader must know of what is not there.
+pub fn footer(profile: &Profile) -> impl Iterator<Item = String> {
+    let lost = sentences(profile).map(|sentence| format!("Lost: {sentence}"));
+    let gaps = profile.uncovered_ns.iter().filter(|(_, ns)| **ns != 0);
+    let gaps = gaps
+        .map(|(name, &ns)| format!("the {name} collector, for {} of the time", text::duration(ns)));
+    lost.chain(missing(&profile.context).chain(gaps).map(|sentence| format!("Missing: {sentence}")))
+}
+
 /// The collectors that were wanted and could not run.
 pub fn missing(context: &Context) -> impl Iterator<Item = String> {
     let meaning = |name: &str| match name {

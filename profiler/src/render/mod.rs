@@ -1,12 +1,16 @@
 //! One format per file, each a pure function of a profile.
 
+pub mod all;
 mod chart;
 pub mod check;
+pub mod diff;
+pub mod diff_svg;
 pub mod faults;
 pub mod flame;
 pub mod folded;
 pub mod futex;
 pub mod hlog;
+pub mod html;
 pub mod interrupts;
 pub mod json;
 pub mod losses;
@@ -29,7 +33,7 @@ mod sample {
             Profile::new(UNIX_EPOCH + Duration::from_secs(1_800_000_000), Context::default());
         profile.duration_ns = 2_000_000_000;
         let id = GroupId::Process(TaskId { id: Some(42), started_ns: 7 });
-        let names = Names { process: name_from_bytes(name), thread: None };
+        let names = Names { process: name_from_bytes(name), ..Names::default() };
         let call = |name: &'static str| Operation {
             section: Section::Syscalls(Abi::Native),
             name: name.into(),

@@ -48,12 +48,28 @@ fn shade(frame: &Frame) -> Shade {
 }
 
 pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Result<()> {
+    out.write_all(draw(profile, flame)?.as_bytes())
+}
+
+pub fn draw(profile: &Profile, flame: &Flame) -> io::Result<String> {
+    let names: Vec<_> = flame.tree.frames().map(annotated).collect();
+    let mut palette = PaletteMap::default();
+    palette.insert("", Color::from(LABEL.1));
+    for (frame, name) in flame.tree.frames().zip(&names) {
+        // Neighbours differ a little, so that their edges show.
+        let step =
+            name.bytes().fold(0_u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 24;
+        palette.insert(
+            name,
+            Color::from(shade(frame).1.map(|level| level.saturating_add(8).saturating_sub(step))),
+        );
+    }
     let picture = Picture {
         title: flame::title(profile, flame),
         legend: &[USER, KERNEL, KERNEL_ENTRY, INTERRUPT, ASLEEP, RUNNABLE, LABEL],
         notes: flame::notes(profile, flame.mode),
     };
-    out.write_all(picture.draw(flame)?.as_bytes())
+    picture.draw(&lines(flame, |_, frame| names[frame].clone()), &mut palette)
 }
 
 pub struct Picture<'a> {
@@ -64,7 +80,7 @@ pub struct Picture<'a> {
 }
 
 /// inferno hides these endings, and they keep apart frames that have one name and two colours.
-pub fn annotated(frame: &Frame) -> String {
+fn annotated(frame: &Frame) -> String {
     folded::name(frame)
         + match frame.origin {
             Origin::User => "_[j]",
@@ -74,49 +90,31 @@ pub fn annotated(frame: &Frame) -> String {
         }
 }
 
-/// Each node's widest ancestor that can be seen, or itself.
-fn visible(flame: &Flame) -> Vec<Node> {
+/// Folded stacks with nanoseconds, as far as they can be seen. `name` takes a node and its frame.
+pub fn lines(flame: &Flame, mut name: impl FnMut(Node, usize) -> String) -> Vec<String> {
     let widths = flame.widths();
-    let mut nodes = vec![Node::ROOT];
-    for index in 1..widths.len() {
-        let node = Node(index as u32);
-        let parent = flame.tree.step(node).map_or(Node::ROOT, |step| step.0);
-        let is_visible = widths[index] >= widths[0] / NARROWEST || parent == Node::ROOT;
-        nodes.push(if is_visible { node } else { nodes[parent.0 as usize] });
+    // For each node that can be seen: its parent, its name, and its time without that of any such child.
+    let mut visible: BTreeMap<Node, (Node, String, u64)> = BTreeMap::new();
+    for (node, &width) in (0..).map(Node).zip(&widths).filter(|(_, width)| **width != 0) {
+        let Some((parent, frame)) = flame.tree.step(node) else { continue };
+        if width >= widths[0] / NARROWEST || parent == Node::ROOT {
+            visible.entry(parent).and_modify(|parent| parent.2 -= width);
+            visible.insert(node, (parent, name(node, frame), width));
+        }
     }
-    nodes
+    let line = |own: &(Node, String, u64)| {
+        let mut path: Vec<_> = std::iter::successors(Some(own), |step| visible.get(&step.0))
+            .map(|step| &*step.1)
+            .collect();
+        path.reverse();
+        format!("{} {}", path.join(";"), own.2)
+    };
+    visible.values().filter(|own| own.2 != 0).map(line).collect()
 }
 
 impl Picture<'_> {
-    pub fn draw(&self, flame: &Flame) -> io::Result<String> {
-        let names: Vec<_> = flame.tree.frames().map(annotated).collect();
-        let mut palette = PaletteMap::default();
-        palette.insert("", Color::from(LABEL.1));
-        for (frame, name) in flame.tree.frames().zip(&names) {
-            // Neighbours differ a little, so that their edges show.
-            let step =
-                name.bytes().fold(0_u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 24;
-            palette.insert(
-                name,
-                Color::from(
-                    shade(frame).1.map(|level| level.saturating_add(8).saturating_sub(step)),
-                ),
-            );
-        }
-        let (visible, mut stacks) = (visible(flame), BTreeMap::<Node, u64>::new());
-        for (node, ns) in &flame.stacks {
-            *stacks.entry(visible[node.0 as usize]).or_default() += ns;
-        }
-        let line = |(node, ns)| {
-            let mut path: Vec<_> = flame.tree.ancestry(node).map(|frame| &*names[frame]).collect();
-            path.reverse();
-            format!("{} {ns}", path.join(";"))
-        };
-        self.draw_lines(&stacks.into_iter().map(line).collect::<Vec<_>>(), &mut palette)
-    }
-
     /// The lines are folded stacks, with nanoseconds.
-    pub fn draw_lines(&self, lines: &[String], palette: &mut PaletteMap) -> io::Result<String> {
+    pub fn draw(&self, lines: &[String], palette: &mut PaletteMap) -> io::Result<String> {
         if lines.is_empty() {
             let title = markup(&inert(&self.title));
             return Ok(format!(

@@ -26,14 +26,13 @@ const SPLIT: Layout = Layout {
     ..PLAIN
 };
 
-pub fn write(out: &mut impl Write, profile: &Profile, view: View, split: bool) -> io::Result<()> {
+pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<()> {
     write_processes(
         out,
         profile,
-        if split && profile.context.has(collector::SCHEDULER) { &SPLIT } else { &PLAIN },
+        if view.split && profile.context.has(collector::SCHEDULER) { &SPLIT } else { &PLAIN },
         view,
-    )?;
-    write_footer(out, profile)
+    )
 }
 
 #[cfg(test)]
@@ -45,7 +44,9 @@ mod tests {
     fn the_table_ranks_a_stuck_call_first_and_keeps_a_hostile_name_inert() {
         let (mut profile, mut out) = (sample::profile(b"a\n\x1b[2J\xff"), Vec::new());
         profile.lose(Loss::Unpaired, 3);
-        write(&mut out, &profile, View { top: 10, errors: true, histograms: true }, false).unwrap();
+        write(&mut out, &profile, View { top: 10, errors: true, histograms: true, split: false })
+            .unwrap();
+        write_footer(&mut out, &profile).unwrap();
         let expected = r"5 calls in 2.00 s, from 2027-01-15T08:00:00Z
 
 a\n\u{1b}[2J\xff (PID 42): 5 calls, 2.00 s

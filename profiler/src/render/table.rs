@@ -20,6 +20,8 @@ pub struct View {
     pub top: usize,
     pub errors: bool,
     pub histograms: bool,
+    /// Whether to divide each syscall's time.
+    pub split: bool,
 }
 
 /// A heading, a least width, and the cell of a row in a capture of some nanoseconds.
@@ -68,10 +70,8 @@ pub fn write_header(out: &mut impl Write, what: &str, profile: &Profile) -> io::
 
 /// Last lines that say what was not.
 pub fn write_footer(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
-    let lost = losses::sentences(profile).map(|sentence| format!("Lost: {sentence}"));
-    let missing = losses::missing(&profile.context).map(|sentence| format!("Missing: {sentence}"));
-    for (index, line) in lost.chain(missing).enumerate() {
-        writeln!(out, "{}{line}", if index == 0 { "\n" } else { "" })?;
+    for (index, line) in losses::footer(profile).enumerate() {
+        writeln!(out, "{}{}", if index == 0 { "\n" } else { "" }, inert(&line))?;
     }
     Ok(())
 }
@@ -209,7 +209,13 @@ fn write_notes(out: &mut impl Write, row: &Row, layout: &Layout, view: View) -> 
     let mut parts: Vec<_> = row.parts.iter().collect();
     parts.sort_by_key(|(_, part)| Reverse(part.time_ns));
     for (name, part) in parts.into_iter().filter(|_| layout.shows_parts) {
-        writeln!(out, "    {name}: {} in {}", text::count(part.count), duration(part.time_ns))?;
+        writeln!(
+            out,
+            "    {}: {} in {}",
+            inert(name),
+            text::count(part.count),
+            duration(part.time_ns)
+        )?;
     }
     if let Some((tid, name)) = row.main_waker() {
         writeln!(

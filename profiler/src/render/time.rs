@@ -49,8 +49,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
         rest,
         &format!("{} not blocked", duration(rest.iter().filter_map(active_ns).sum())),
     )?;
-    write_entry(out, &profile.context)?;
-    table::write_footer(out, profile)
+    write_entry(out, &profile.context)
 }
 
 fn write_lines(out: &mut impl Write, group: &Group, time: &Time) -> io::Result<()> {
@@ -132,5 +131,7 @@ fn write_entry(out: &mut impl Write, context: &Context) -> io::Result<()> {
         .map(|_| ("pti", "page-table isolation"));
     let mitigations: Vec<_> = isolation.into_iter().chain(mitigated).collect();
     writeln!(out, "Mitigations in force:{}", if mitigations.is_empty() { " none" } else { "" })?;
-    mitigations.into_iter().try_for_each(|(name, how)| writeln!(out, "    {name}: {how}"))
+    mitigations
+        .into_iter()
+        .try_for_each(|(name, how)| writeln!(out, "    {}", text::inert(&format!("{name}: {how}"))))
 }

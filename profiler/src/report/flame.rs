@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use super::Time;
-use crate::profile::{Activity, Frame, GroupId, Mode, Names, Node, OTHER, Origin, Profile, Tree};
+use crate::profile::{
+    Activity, Frame, Group, GroupId, Mode, Names, Node, OTHER, Origin, Profile, Tree,
+};
 
 pub const ENTRY: &str = "[kernel entry]";
 pub const BLOCKED: &str = "[blocked]";
@@ -20,24 +21,11 @@ pub struct Flame {
     pub stacks: BTreeMap<Node, u64>,
 }
 
-/// What the samples that share a root are scaled to, and their own sum.
+/// What the samples that share a root and an activity are scaled to.
 #[derive(Default)]
 struct Pool {
     ledger_ns: u64,
-    sampled_ns: u128,
-    /// Of the samples so far, so that rounding never adds up.
-    scaled: (u128, u64),
-}
-
-impl Pool {
-    fn share(&mut self, ns: u64) -> u64 {
-        let sum_ns = self.scaled.0 + u128::from(ns);
-        let until_ns =
-            (sum_ns as f64 / self.sampled_ns.max(1) as f64 * self.ledger_ns as f64) as u64;
-        let until_ns =
-            if sum_ns == self.sampled_ns { self.ledger_ns } else { until_ns.min(self.ledger_ns) };
-        until_ns - std::mem::replace(&mut self.scaled, (sum_ns, until_ns)).1
-    }
+    samples: BTreeMap<Node, u128>,
 }
 
 impl Flame {
@@ -45,51 +33,65 @@ impl Flame {
         let mut this = Self { mode, tree: Tree::default(), stacks: BTreeMap::new() };
         let mut roots: HashMap<&GroupId, Node> = HashMap::new();
         let mut pools: BTreeMap<(Node, Activity), Pool> = BTreeMap::new();
-        for (id, group) in profile.groups.iter() {
-            let (root, time) = (this.root(&group.names), Time::new(&group.time, &profile.context));
-            roots.insert(id, root);
+        for (id, Group { names, time, .. }) in profile.groups.iter() {
+            let root = *roots.entry(id).or_insert(this.root(names));
             for activity in Activity::ALL.into_iter().filter(|&activity| mode.has(activity)) {
-                let mut ns = time.of(activity);
-                if activity == Activity::KernelOther {
-                    ns -= time.probes_ns;
-                    this.add(root, &[&Frame::label("[probes]")], time.probes_ns);
-                }
-                pools.entry((root, activity)).or_default().ledger_ns += ns;
+                let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
+                this.add(root, [&Frame::label("[probes]")], probes_ns);
+                pools.entry((root, activity)).or_default().ledger_ns += time[activity] - probes_ns;
             }
         }
-        let other = this.root(&Names { process: OTHER.to_owned(), thread: None });
-        let samples = || {
-            let samples = profile.stacks.iter().filter(|sample| sample.3.ns != 0);
-            samples.map(|(owner, activity, node, weight)| {
-                ((*roots.get(owner).unwrap_or(&other), activity), node, weight.ns)
-            })
+        let other = this.root(&Names { process: OTHER.to_owned(), ..Names::default() });
+        for (owner, activity, node, weight) in
+            profile.stacks.iter().filter(|sample| sample.3.ns != 0)
+        {
+            if let Some(pool) = pools.get_mut(&(*roots.get(owner).unwrap_or(&other), activity)) {
+                *pool.samples.entry(node).or_default() += u128::from(weight.ns);
+            }
+        }
+        let mut copier = Copier {
+            from: &profile.stacks.tree,
+            frames: profile.stacks.tree.frames().collect(),
+            copies: HashMap::new(),
         };
-        for (key, _, ns) in samples() {
-            pools.entry(key).or_default().sampled_ns += u128::from(ns);
+        for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.ledger_ns != 0) {
+            this.add_pool(root, activity, pool, &mut copier);
         }
-        for (key @ (root, activity), node, ns) in samples() {
-            let ns = pools.get_mut(&key).map_or(0, |pool| pool.share(ns));
-            this.add_activity(root, activity, profile.stacks.tree.path(node), ns);
+        this
+    }
+
+    fn add_pool(&mut self, mut root: Node, activity: Activity, pool: Pool, copier: &mut Copier) {
+        let (line, is_always_shown) = match activity {
+            Activity::User => ("[user]", false),
+            Activity::Syscall => ("[syscalls]", false),
+            Activity::Fault => ("[page faults]", false),
+            Activity::KernelOther => ("[other kernel time]", false),
+            Activity::Unaccounted => ("[unaccounted]", false),
+            Activity::Irq => (INTERRUPTS, false),
+            Activity::Entry => (ENTRY, true),
+            Activity::Blocked => (BLOCKED, true),
+            Activity::RunQueue => (RUN_QUEUE, true),
+        };
+        if activity == Activity::Irq {
+            root = self.tree.extend(root, [&Frame::new(line, Origin::Interrupt)]);
         }
-        let unsampled = Frame::label("[unsampled]");
-        for (&(root, activity), pool) in pools.iter().filter(|(_, pool)| pool.sampled_ns == 0) {
-            let line = match activity {
-                Activity::User => Some("[user]"),
-                Activity::Syscall => Some("[syscalls]"),
-                Activity::Fault => Some("[page faults]"),
-                Activity::KernelOther => Some("[other kernel time]"),
-                Activity::Unaccounted => Some("[unaccounted]"),
-                _ => None,
-            };
-            let line = line.map(Frame::label);
-            this.add_activity(
+        let leaf = (is_always_shown || (pool.samples.is_empty() && activity != Activity::Irq))
+            .then(|| Frame::label(line));
+        if pool.samples.is_empty() {
+            return self.add(
                 root,
-                activity,
-                [&unsampled].into_iter().chain(&line).collect(),
+                [&Frame::label("[unsampled]")].into_iter().chain(&leaf),
                 pool.ledger_ns,
             );
         }
-        this
+        // Each takes the growth of a running total, so that rounding never adds up.
+        let (sampled_ns, mut sum_ns, mut given_ns) = (pool.samples.values().sum::<u128>(), 0, 0);
+        for (node, ns) in pool.samples {
+            sum_ns += ns;
+            let until_ns = (sum_ns.saturating_mul(pool.ledger_ns.into()) / sampled_ns) as u64;
+            let stack = copier.copy(node, &mut self.tree, root);
+            self.add(stack, &leaf, until_ns - std::mem::replace(&mut given_ns, until_ns));
+        }
     }
 
     fn root(&mut self, names: &Names) -> Node {
@@ -101,20 +103,9 @@ impl Flame {
         self.tree.extend(Node::ROOT, &frames)
     }
 
-    fn add_activity(&mut self, root: Node, activity: Activity, path: Vec<&Frame>, ns: u64) {
-        let (first, last) = match activity {
-            Activity::Irq => (Some(Frame::new(INTERRUPTS, Origin::Interrupt)), None),
-            Activity::Entry => (None, Some(Frame::label(ENTRY))),
-            Activity::Blocked => (None, Some(Frame::label(BLOCKED))),
-            Activity::RunQueue => (None, Some(Frame::label(RUN_QUEUE))),
-            _ => (None, None),
-        };
-        self.add(root, &first.iter().chain(path).chain(&last).collect::<Vec<_>>(), ns);
-    }
-
-    fn add(&mut self, root: Node, path: &[&Frame], ns: u64) {
+    fn add<'a>(&mut self, start: Node, frames: impl IntoIterator<Item = &'a Frame>, ns: u64) {
         if ns != 0 {
-            *self.stacks.entry(self.tree.extend(root, path.iter().copied())).or_default() += ns;
+            *self.stacks.entry(self.tree.extend(start, frames)).or_default() += ns;
         }
     }
 
@@ -133,6 +124,33 @@ impl Flame {
             }
         }
         widths
+    }
+}
+
+/// Copies paths from one tree to beneath nodes of another, taking each step once.
+struct Copier<'a> {
+    from: &'a Tree,
+    frames: Vec<&'a Frame>,
+    copies: HashMap<(Node, Node), Node>,
+}
+
+impl Copier<'_> {
+    fn copy(&mut self, node: Node, to: &mut Tree, root: Node) -> Node {
+        let (mut at, mut steps) = (node, Vec::new());
+        let mut copy = loop {
+            match (self.copies.get(&(root, at)), self.from.step(at)) {
+                (Some(&copy), _) => break copy,
+                (None, None) => break root,
+                (None, Some((parent, frame))) => {
+                    steps.push((std::mem::replace(&mut at, parent), frame))
+                }
+            }
+        };
+        for (node, frame) in steps.into_iter().rev() {
+            copy = to.extend(copy, [self.frames[frame]]);
+            self.copies.insert((root, node), copy);
+        }
+        copy
     }
 }
 
@@ -194,7 +212,8 @@ mod tests {
                 let (frame, weight) = (Frame::label(&name.to_string()), Weight { ns: ns.into(), samples: 1 });
                 profile.stacks.add_stack(&id, Activity::ALL[line], [&frame], weight);
             }
-            let time = Time::new(&totals, &profile.context);
+            profile.groups.estimate_entry(prices);
+            let time = crate::report::Time::new(&profile.groups.iter().next().unwrap().1.time, &profile.context);
             let total_ns = |mode| Flame::new(&profile, mode).widths()[0];
             prop_assert_eq!(total_ns(Mode::Wall), time.wall_ns);
             prop_assert_eq!(total_ns(Mode::Offcpu), time.lines.blocked + time.lines.runqueue);

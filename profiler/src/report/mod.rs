@@ -1,5 +1,7 @@
 //! The public JSON report. Fields are only ever added; `docs/json.md` describes each.
 
+pub mod cost;
+pub mod diff;
 pub mod flame;
 mod process;
 mod row;
@@ -26,7 +28,7 @@ pub struct Report<'a> {
     duration_ns: u64,
     host: &'a Host,
     target: Target<'a>,
-    settings: &'a BTreeMap<String, String>,
+    settings: BTreeMap<String, String>,
     collectors: BTreeMap<&'a str, Collector<'a>>,
     lost: BTreeMap<Loss, u64>,
     overhead_ns: u64,
@@ -71,10 +73,11 @@ struct Collector<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let profile::Context { host, target, settings, collectors, prices, sampling } =
-            &profile.context;
-        let status = |reason: &'a Option<String>| match reason {
-            None => Collector { status: "active", reason: None, covered_ns: profile.duration_ns },
+        let profile::Context { host, target, collectors, prices, sampling, .. } = &profile.context;
+        let status = |name, reason: &'a Option<String>| match reason {
+            None => {
+                Collector { status: "active", reason: None, covered_ns: profile.covered_ns(name) }
+            }
             Some(reason) => {
                 Collector { status: "unavailable", reason: Some(reason), covered_ns: 0 }
             }
@@ -97,10 +100,7 @@ impl<'a> Report<'a> {
         };
         Self {
             format: FORMAT,
-            started_at: humantime::format_rfc3339_micros(
-                profile.started_at.max(std::time::UNIX_EPOCH),
-            )
-            .to_string(),
+            started_at: timestamp(profile),
             duration_ns: profile.duration_ns,
             host,
             target: Target {
@@ -111,10 +111,10 @@ impl<'a> Report<'a> {
                 command: target.command.as_ref().map(|path| path.display().to_string()),
                 children: target.children,
             },
-            settings,
+            settings: profile.settings(),
             collectors: collectors
                 .iter()
-                .map(|(name, reason)| (name.as_str(), status(reason)))
+                .map(|(name, reason)| (name.as_str(), status(name, reason)))
                 .collect(),
             lost: profile.losses(),
             overhead_ns: profile.overhead_ns,
@@ -125,6 +125,10 @@ impl<'a> Report<'a> {
             daemons: &profile.daemons,
         }
     }
+}
+
+fn timestamp(profile: &Profile) -> String {
+    humantime::format_rfc3339_micros(profile.started_at.max(std::time::UNIX_EPOCH)).to_string()
 }
 
 /// What `profiler check` found.

@@ -2,11 +2,10 @@
 
 use std::cmp::Reverse;
 
-use profiler_common::ledger::Line;
 use serde::{Serialize, Serializer};
 
 use super::{Filter, SYSCALLS, Time, row::Rows};
-use crate::profile::{Context, Group, GroupId, Profile, Row, Section, collector};
+use crate::profile::{Activity, Context, Group, GroupId, Profile, Row, Section, collector};
 
 pub struct Process<'a> {
     pub pid: Option<u32>,
@@ -82,7 +81,7 @@ impl<'a> Process<'a> {
         let has = |name| self.context.has(name);
         let is_known =
             has(collector::SCHEDULER) && (has(collector::SOFTIRQS) || has(collector::HARDIRQS));
-        is_known.then_some(self.group.time[Line::Irq as usize])
+        is_known.then_some(self.group.time[Activity::Irq])
     }
 
     /// Whether it has anything to show.

@@ -72,6 +72,8 @@ struct Row<'a> {
 struct Split {
     on_cpu_ns: u64,
     blocked_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uninterruptible_ns: Option<u64>,
     runqueue_ns: u64,
 }
 
@@ -119,6 +121,7 @@ impl<'a> Row<'a> {
             split: is_split.then(|| Split {
                 on_cpu_ns: row.on_cpu_ns(),
                 blocked_ns: row.blocked_ns,
+                uninterruptible_ns: SYSCALLS(operation.section).then_some(row.uninterruptible_ns),
                 runqueue_ns: row.runqueue_ns,
             }),
             futex: (operation.section == Section::Futexes).then(|| Futex {

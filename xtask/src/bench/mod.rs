@@ -5,6 +5,7 @@
 
 mod flame;
 mod postgres;
+mod recordings;
 mod tools;
 
 use std::{
@@ -34,6 +35,7 @@ type Target = (&'static str, f64, f64);
 enum Part {
     Events,
     Flame,
+    Recordings,
 }
 
 #[derive(Args)]
@@ -260,6 +262,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::Flame) {
         step("Flamegraphs");
         targets.extend(flame::measure(profiler)?);
+    }
+    if wants(Part::Recordings) {
+        step("Recordings");
+        targets.extend(recordings::measure(profiler)?);
     }
     ensure!(judge(&targets), "a target was missed");
     Ok(())

@@ -22,7 +22,15 @@ use crate::{
 
 const TIME_LIMIT: &str = "20m";
 
-/// Shows what the script prints, and returns it.
+/// A line of output that starts with this is data for the caller.
+pub const DATA: &str = "guest-data ";
+
+/// As one word of a script.
+pub fn quoted(text: impl AsRef<Path>) -> String {
+    format!("'{}'", text.as_ref().to_string_lossy().replace('\'', r"'\''"))
+}
+
+/// Shows what the script prints, and returns its [`DATA`].
 pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     packages::provide(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
@@ -69,11 +77,11 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     let (mut status, mut printed) = (None, String::new());
     for line in BufReader::new(qemu.stdout.take().context("no pipe")?).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        match line.strip_prefix("guest-status ") {
-            Some(code) => status = Some(code.to_owned()),
-            None => println!("{line}"),
+        match (line.strip_prefix("guest-status "), line.strip_prefix(DATA)) {
+            (Some(code), _) => status = Some(code.to_owned()),
+            (_, Some(data)) => printed += data,
+            _ => println!("{line}"),
         }
-        printed += &(line + "\n");
     }
     let status = status
         .with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))?;

@@ -1,0 +1,112 @@
+//! `profiler diff`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, builder::TypedValueParser};
+
+use super::{
+    FAILED, REGRESSED, console,
+    files::{Destination, Format},
+    recordings, view,
+};
+use crate::{
+    profile::Mode,
+    render::{self, diff_svg, html, json},
+    report::diff::Diff,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  profiler diff before.kprof after.kprof
+  profiler diff before.kprof after.kprof --work 812000,590000 --max-regression 10%
+  profiler diff before.kprof after.kprof -o diff.html -o diff.svg";
+
+/// Say what got slower between two recordings, and which settings changed; this needs no root
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// The recording from before
+    old: PathBuf,
+    /// The recording from after
+    new: PathBuf,
+    /// How much each did, such as transactions; compare per unit of that, not per second
+    #[arg(long, value_name = "OLD,NEW", value_parser = parse_work, allow_hyphen_values = true)]
+    work: Option<[f64; 2]>,
+    /// Exit with 3 if the entry price, a mean latency, or system time per unit of work rose by more
+    #[arg(long, value_name = "PERCENT", value_parser = parse_limit, allow_hyphen_values = true)]
+    max_regression: Option<f64>,
+    #[command(flatten)]
+    top: view::Top,
+    /// Which time the flamegraph shows
+    #[arg(long, value_enum, default_value_t)]
+    mode: Mode,
+    /// Print JSON instead of tables
+    #[arg(long)]
+    json: bool,
+    /// Also write this file: .svg (a differential flamegraph), .html or .json; repeatable
+    #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser().try_map(for_diff))]
+    outputs: Vec<Destination>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let (old, new) = (recordings::open(&arguments.old)?, recordings::open(&arguments.new)?);
+    let diff = Diff::new(&old, &new, arguments.work, arguments.max_regression);
+    // A gate that passes for want of anything to judge would pass any update.
+    for (path, side) in
+        [(&arguments.old, &diff.comparison.old), (&arguments.new, &diff.comparison.new)]
+    {
+        ensure!(
+            arguments.max_regression.is_none() || side.busy_ns > 0.0,
+            "{} holds no work to judge",
+            path.display()
+        );
+    }
+    let mut status = 0;
+    for output in &arguments.outputs {
+        let written = output.write(|out| match output.format {
+            Format::Svg => {
+                ensure!(
+                    [&old, &new].iter().all(|profile| profile.context.sampling.is_some()),
+                    "a recording has no stacks"
+                );
+                Ok(diff_svg::write(out, &diff, arguments.mode)?)
+            }
+            Format::Html => Ok(html::write_diff(out, &diff, arguments.mode)?),
+            _ => Ok(json::write_document(out, &diff.document())?),
+        });
+        if let Err(error) = written {
+            log::error!("{error:#}");
+            status = FAILED;
+        }
+    }
+    let _ = console::print(|out| match arguments.json {
+        true => json::write_document(out, &diff.document()),
+        false => render::diff::write(out, &diff, arguments.top.count()),
+    })?;
+    Ok(if diff.has_regression() { REGRESSED } else { status })
+}
+
+fn for_diff(output: Destination) -> Result<Destination, &'static str> {
+    let is_known = [Format::Svg, Format::Html, Format::Json].contains(&output.format);
+    is_known.then_some(output).ok_or("a comparison is written as .svg, .html or .json")
+}
+
+fn parse_work(text: &str) -> Result<[f64; 2], &'static str> {
+    let amount =
+        |text: &str| text.trim().parse().ok().filter(|amount| (1e-6..1e18).contains(amount));
+    let both = text.split_once(',').and_then(|(old, new)| Some([amount(old)?, amount(new)?]));
+    both.ok_or("give two numbers above zero, as in 812000,590000")
+}
+
+/// As a fraction. A bare number is a percentage too.
+fn parse_limit(text: &str) -> Result<f64, &'static str> {
+    let percent = text
+        .trim()
+        .trim_end_matches('%')
+        .trim()
+        .parse()
+        .ok()
+        .filter(|percent| (0.0..1e9).contains(percent));
+    percent.map(|percent: f64| percent / 100.0).ok_or("write a percentage, such as 10%")
+}

@@ -1,0 +1,124 @@
+//! `profiler report`
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use super::{
+    FAILED, console,
+    files::{Destination, Output},
+    recordings::{self, Sum},
+    view,
+};
+use crate::{
+    capture::Grouping,
+    profile::{GroupId, Mode, Names, Profile},
+    render::{self, all::Table, json, table::View},
+    report::Report,
+};
+
+const EXAMPLES: &str = "\
+Examples:
+  profiler report before.kprof
+  profiler report before.kprof --show syscalls --by name --histograms
+  profiler report monday.kprof tuesday.kprof -o report.html";
+
+/// Show the sum of some recordings; this needs no root
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Recordings, from `profiler record`
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The tables to print [default: all that there are, unless -o is given]
+    #[arg(long, value_enum, value_name = "TABLE", value_delimiter = ',')]
+    show: Vec<Table>,
+    /// What to sum by [default: as recorded]
+    #[arg(long, value_enum)]
+    by: Option<Grouping>,
+    #[command(flatten)]
+    top: view::Top,
+    /// Which time the flamegraph shows [default: system, or as `flame` recorded it]
+    #[arg(long, value_enum)]
+    mode: Option<Mode>,
+    /// List each syscall's errors by errno
+    #[arg(long)]
+    errors: bool,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+    /// Split each syscall's time into on a CPU, blocked and waiting for a CPU
+    #[arg(long)]
+    split: bool,
+    /// Print JSON instead of tables
+    #[arg(long)]
+    json: bool,
+    /// Write this file: .html, .svg, .folded, .pb.gz (pprof), .json, .hlog or .kprof; repeatable
+    #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser())]
+    outputs: Vec<Destination>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let mut outputs: Vec<_> = arguments.outputs.iter().map(Output::open).collect::<Result<_>>()?;
+    let mut sum = Sum::default();
+    for path in &arguments.files {
+        let mut profile = recordings::open(path)?;
+        arguments.by.map(|grouping| regroup(&mut profile, grouping)).transpose()?;
+        outputs.iter_mut().try_for_each(|output| output.add_interval(&profile))?;
+        sum.add(profile)?;
+    }
+    let profile = sum.finish()?;
+    if let Some(table) = arguments.show.iter().find(|table| !table.is_in(&profile)) {
+        let name = table.to_possible_value().map(|value| value.get_name().to_owned());
+        anyhow::bail!(
+            "nothing was recorded for the {} table; `profiler record` collects everything",
+            name.unwrap_or_default()
+        );
+    }
+    let recorded =
+        profile.context.sampling.map(|sampling| sampling.mode).filter(|&mode| mode != Mode::Wall);
+    let (mode, mut status) = (arguments.mode.or(recorded).unwrap_or_default(), 0);
+    for output in outputs {
+        if let Err(error) = output.finish(&profile, mode) {
+            log::error!("{error:#}");
+            status = FAILED;
+        }
+    }
+    let all = Table::ALL
+        .iter()
+        .copied()
+        .filter(|table| table.is_in(&profile) && arguments.outputs.is_empty());
+    let tables = if arguments.show.is_empty() { all.collect() } else { arguments.show.clone() };
+    let Arguments { errors, histograms, split, .. } = *arguments;
+    let view = View { top: arguments.top.count(), errors, histograms, split };
+    let _ = console::print(|out| match arguments.json {
+        true => json::write_document(out, &Report::new(&profile)),
+        false if tables.is_empty() => Ok(()),
+        false => render::all::write(out, &profile, &tables, view, mode),
+    })?;
+    Ok(status)
+}
+
+/// What was summed when it was recorded cannot be taken apart.
+fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
+    let is_too_coarse = |id: &GroupId| match id {
+        GroupId::Name(_) => grouping != Grouping::Name,
+        GroupId::Process(_) => grouping == Grouping::Thread,
+        GroupId::Thread { .. } | GroupId::Other => false,
+    };
+    ensure!(
+        !profile.groups.iter().any(|(id, _)| is_too_coarse(id)),
+        "a recording is summed more coarsely than that; give the same --by to `profiler record`"
+    );
+    profile.regroup(|id, names| {
+        let whole = Names { thread: None, ..names.clone() };
+        match (grouping, id) {
+            (Grouping::Thread, _) | (_, GroupId::Other) => (id.clone(), names.clone()),
+            (Grouping::Name, _) => (GroupId::Name(names.process.clone()), whole),
+            (_, GroupId::Thread { process, .. }) => (GroupId::Process(*process), whole),
+            _ => (id.clone(), whole),
+        }
+    });
+    Ok(())
+}

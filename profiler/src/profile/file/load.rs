@@ -1,0 +1,237 @@
+//! From records to a profile, trusting none of them.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use profiler_common::buckets;
+
+use super::records::{self, ACTIVITIES, Id, ORIGINS, Record, SECTIONS};
+use crate::profile::*;
+
+/// Several times what a capture can hold, so that no sound file comes near them.
+const MAX_ITEMS: usize = 4 * (MAX_ROWS + MAX_STACK_ENTRIES);
+const MAX_OWNERS: usize = 4 * MAX_ROWS;
+const MAX_OWN_ROWS: usize = 4 * MAX_GROUP_ROWS;
+const MAX_DEPTH: u16 = 4096;
+/// No name of a process, a row or a part is longer.
+const MAX_NAME: usize = 1024;
+
+#[derive(Default)]
+pub struct Loader {
+    profile: Option<Profile>,
+    owner: Option<Owner>,
+    frames: Vec<Frame>,
+    /// What each of the file's nodes is in the tree, and how deep.
+    nodes: Vec<(Node, u16)>,
+    /// Owners and rows; and the rest of what takes memory.
+    owners: usize,
+    items: usize,
+    /// That of the rows so far, which may be summed as they come.
+    magnitude: u128,
+}
+
+/// With how many rows it has had.
+enum Owner {
+    Group(GroupId, Names, usize),
+    Cpu(u32, usize),
+    Sampled(GroupId),
+}
+
+impl Loader {
+    pub fn take(&mut self, record: Record) -> Result<()> {
+        let (profile, record) = match (&mut self.profile, record) {
+            (None, Record::Capture(capture)) => {
+                self.profile = Some(capture_from(*capture)?);
+                self.nodes.push((Node::ROOT, 0));
+                return Ok(());
+            }
+            (Some(profile), record) => (profile, record),
+            (None, _) => bail!("it does not start with a capture"),
+        };
+        let (owners, items) = match &record {
+            Record::Nodes(nodes) => (0, nodes.len().max(1)),
+            Record::Stacks(stacks) => (0, stacks.len().max(1)),
+            Record::Frame(..) => (0, 1),
+            Record::Row(row) => {
+                (1, row.errors.len() + row.parts.len() + row.wakers.len() + row.buckets.len() / 16)
+            }
+            _ => (1, 0),
+        };
+        (self.owners, self.items) = (self.owners + owners, self.items + items);
+        ensure!(
+            self.owners <= MAX_OWNERS && self.items <= MAX_ITEMS,
+            "it holds more than a capture can"
+        );
+        match (record, &mut self.owner) {
+            (Record::Group(group), _) => {
+                let thread = group.thread_name.map(name).transpose()?;
+                let (id, names) = (
+                    id_from(group.id)?,
+                    Names {
+                        process: name(group.name)?,
+                        thread,
+                        role: group.role.map(name).transpose()?,
+                    },
+                );
+                let mut time = Ledger::default();
+                ACTIVITIES
+                    .into_iter()
+                    .zip(group.time_ns)
+                    .for_each(|(activity, ns)| time[activity] = ns);
+                (time.crossings, time.probes_ns) = (group.crossings, group.probes_ns);
+                ensure!(
+                    time.probes_ns <= time[Activity::KernelOther],
+                    "a part of a ledger exceeds its line"
+                );
+                profile.groups.add_ledger(&id, &names, &time);
+                self.owner = Some(Owner::Group(id, names, 0));
+            }
+            (Record::Cpu(records::Cpu { cpu, idle_ns, steal_ns }), _) => {
+                profile.cpus.insert(cpu, Cpu { idle_ns, steal_ns, rows: Rows::default() });
+                self.owner = Some(Owner::Cpu(cpu, 0));
+            }
+            (Record::Row(row), Some(Owner::Group(id, names, count))) => {
+                let (operation, row) = row_from(*row, count, &mut self.magnitude)?;
+                profile.groups.update(id, names, operation, |sum| sum.add(&row));
+            }
+            (Record::Row(row), Some(Owner::Cpu(cpu, count))) => {
+                let (operation, row) = row_from(*row, count, &mut self.magnitude)?;
+                *profile.cpus.entry(*cpu).or_default().rows.entry(operation) = row;
+            }
+            (Record::Sampled(id), _) => self.owner = Some(Owner::Sampled(id_from(id)?)),
+            (Record::Frame(name, origin), _) => {
+                self.frames.push(Frame::new(&name, listed(ORIGINS, origin)?))
+            }
+            (Record::Nodes(nodes), _) => {
+                for (back, frame) in nodes {
+                    let parent = self
+                        .nodes
+                        .len()
+                        .checked_sub(back as usize)
+                        .and_then(|at| self.nodes.get(at));
+                    let (&(parent, depth), frame) = parent
+                        .zip(self.frames.get(frame as usize))
+                        .context("a node has no parent or no frame")?;
+                    ensure!(depth < MAX_DEPTH, "a stack is over {MAX_DEPTH} frames deep");
+                    self.nodes.push((profile.stacks.tree.extend(parent, [frame]), depth + 1));
+                }
+            }
+            (Record::Stacks(stacks), Some(Owner::Sampled(owner))) => {
+                for (node, activity, ns, samples) in stacks {
+                    let &(node, _) =
+                        self.nodes.get(node as usize).context("a stack has no node")?;
+                    profile.stacks.add_weight(
+                        owner,
+                        listed(&ACTIVITIES, activity)?,
+                        node,
+                        Weight { ns, samples },
+                    );
+                }
+            }
+            _ => bail!("it is out of place"),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Profile> {
+        let profile = self.profile.context("it holds no capture")?;
+        ensure!(
+            profile.magnitude() <= Profile::MAX_MAGNITUDE,
+            "its numbers are too large to be real"
+        );
+        Ok(profile)
+    }
+}
+
+fn listed<T: Copy>(list: &[T], index: u8) -> Result<T> {
+    list.get(usize::from(index)).copied().with_context(|| format!("{index} is no known code"))
+}
+
+fn name(text: String) -> Result<String> {
+    ensure!(text.len() <= MAX_NAME, "a name is over {MAX_NAME} bytes");
+    Ok(text)
+}
+
+fn id_from(id: Id) -> Result<GroupId> {
+    let task = |id, started_ns| TaskId { id, started_ns };
+    Ok(match id {
+        Id::Process(pid, started_ns) => GroupId::Process(task(pid, started_ns)),
+        Id::Thread(pid, process_ns, tid, thread_ns) => {
+            GroupId::Thread { process: task(pid, process_ns), thread: task(tid, thread_ns) }
+        }
+        Id::Name(text) => GroupId::Name(name(text)?),
+        Id::Other => GroupId::Other,
+    })
+}
+
+fn capture_from(capture: records::Capture) -> Result<Profile> {
+    let records::Capture { entry_ns, entry_spread_ns, probes_ns, .. } = capture;
+    let sampling = capture.sampling.map(|(mode, frequency_hz, by_cycles)| Sampling {
+        mode,
+        frequency_hz,
+        by_cycles,
+    });
+    let context = Context {
+        host: Host {
+            name: name(capture.host)?,
+            kernel: name(capture.kernel)?,
+            cpus: capture.cpus as usize,
+        },
+        target: Target {
+            pids: capture.pids,
+            names: capture.names.into_iter().map(String::into_bytes).collect(),
+            cgroups: capture.cgroups.into_iter().map(Into::into).collect(),
+            command: capture.command.map(Into::into),
+            children: capture.children,
+        },
+        settings: capture.settings,
+        collectors: capture.collectors,
+        prices: Prices { entry_ns, entry_spread_ns, probes_ns },
+        sampling,
+    };
+    let mut profile =
+        Profile::new(UNIX_EPOCH + Duration::from_nanos(capture.started_at_ns), context);
+    (profile.duration_ns, profile.overhead_ns) = (capture.duration_ns, capture.overhead_ns);
+    (profile.daemons, profile.lost, profile.uncovered_ns) =
+        (capture.daemons, capture.lost, capture.uncovered_ns);
+    profile.stacks.cures = capture.unnamed;
+    Ok(profile)
+}
+
+fn row_from(
+    record: records::Row,
+    count: &mut usize,
+    magnitude: &mut u128,
+) -> Result<(Operation, Row)> {
+    *count += 1;
+    ensure!(*count <= MAX_OWN_ROWS, "a process has over {MAX_OWN_ROWS} rows");
+    let partial = |(count, time_ns)| Partial { count, time_ns };
+    let mut row = Row {
+        errors: record.errors,
+        restarts: record.restarts,
+        unfinished: partial(record.unfinished),
+        blocked_ns: record.blocked_ns,
+        uninterruptible_ns: record.uninterruptible_ns,
+        runqueue_ns: record.runqueue_ns,
+        ..Row::default()
+    };
+    let mut index = 0;
+    for (step, count) in record.buckets {
+        index += usize::from(step);
+        ensure!(index < buckets::COUNT, "a histogram has no bucket {index}");
+        row.latency.add_buckets(index, [count], 0, 0);
+    }
+    row.latency.add_buckets(0, [], record.total_ns, record.max_ns);
+    for (part, sums) in record.parts {
+        row.parts.insert(name(part)?.into(), partial(sums));
+    }
+    for (tid, (waker, lead)) in record.wakers {
+        row.add_waker(tid, &name(waker)?, lead);
+    }
+    *magnitude += row.magnitude();
+    ensure!(*magnitude <= Profile::MAX_MAGNITUDE, "its numbers are too large to be real");
+    Ok((
+        Operation { section: listed(SECTIONS, record.list)?, name: name(record.name)?.into() },
+        row,
+    ))
+}

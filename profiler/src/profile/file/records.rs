@@ -1,0 +1,142 @@
+//! The records of format version 1. They are apart from the types in memory, so that those can change.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::profile::{Abi, Activity, Loss, Mode, Origin, Section};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    /// The first, and the only one.
+    Capture(Box<Capture>),
+    /// The rows that follow are its own.
+    Group(Group),
+    Cpu(Cpu),
+    Row(Box<Row>),
+    /// The stacks that follow are its own.
+    Sampled(Id),
+    /// A name, and an index into [`ORIGINS`]. These are numbered from 0.
+    Frame(String, u8),
+    /// How many nodes back its parent is, and its frame. These are numbered from 1, after the root.
+    Nodes(Vec<(u32, u32)>),
+    /// A node, an index into [`ACTIVITIES`], nanoseconds and samples.
+    Stacks(Vec<(u32, u8, u64, u64)>),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Capture {
+    pub started_at_ns: u64,
+    pub duration_ns: u64,
+    pub overhead_ns: u64,
+    pub host: String,
+    pub kernel: String,
+    pub cpus: u32,
+    pub pids: Vec<u32>,
+    pub names: Vec<String>,
+    pub cgroups: Vec<String>,
+    pub command: Option<String>,
+    pub children: bool,
+    pub settings: BTreeMap<String, String>,
+    pub collectors: BTreeMap<String, Option<String>>,
+    pub uncovered_ns: BTreeMap<String, u64>,
+    pub entry_ns: u64,
+    pub entry_spread_ns: u64,
+    pub probes_ns: u64,
+    /// The mode, the frequency, and whether by cycles.
+    pub sampling: Option<(Mode, u32, bool)>,
+    pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
+    pub lost: BTreeMap<Loss, u64>,
+    pub unnamed: BTreeMap<String, String>,
+}
+
+/// A task is its id, if it has one, and its start.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Id {
+    Process(Option<u32>, u64),
+    Thread(Option<u32>, u64, Option<u32>, u64),
+    Name(String),
+    Other,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Group {
+    pub id: Id,
+    pub name: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub thread_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub role: Option<String>,
+    /// By [`ACTIVITIES`].
+    pub time_ns: [u64; 9],
+    pub crossings: u64,
+    pub probes_ns: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Cpu {
+    pub cpu: u32,
+    pub idle_ns: u64,
+    pub steal_ns: u64,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Row {
+    /// An index into [`SECTIONS`].
+    pub list: u8,
+    pub name: String,
+    /// How far each bucket is past the one before, or past 0, and its count.
+    pub buckets: Vec<(u16, u64)>,
+    pub total_ns: u64,
+    pub max_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub errors: BTreeMap<u16, u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u64,
+    /// A count and nanoseconds, as are the parts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: (u64, u64),
+    #[serde(skip_serializing_if = "is_default")]
+    pub blocked_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uninterruptible_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub runqueue_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub parts: BTreeMap<String, (u64, u64)>,
+    /// A name and a lead, by thread id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wakers: BTreeMap<u32, (String, u64)>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+pub const SECTIONS: &[Section] = &[
+    Section::Syscalls(Abi::Native),
+    Section::Syscalls(Abi::Compat),
+    Section::Faults,
+    Section::Stalls,
+    Section::Futexes,
+    Section::Softirqs,
+    Section::Hardirqs,
+];
+
+pub const ORIGINS: &[Origin] = &[Origin::User, Origin::Kernel, Origin::Interrupt, Origin::Label];
+
+pub const ACTIVITIES: [Activity; 9] = [
+    Activity::User,
+    Activity::Syscall,
+    Activity::Fault,
+    Activity::Irq,
+    Activity::KernelOther,
+    Activity::RunQueue,
+    Activity::Blocked,
+    Activity::Unaccounted,
+    Activity::Entry,
+];

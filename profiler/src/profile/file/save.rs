@@ -1,0 +1,139 @@
+//! From a profile to records.
+
+use std::{collections::BTreeMap, time::UNIX_EPOCH};
+
+use anyhow::Result;
+
+use super::records::{self, ACTIVITIES, Id, ORIGINS, Record, SECTIONS};
+use crate::profile::{Context, GroupId, Node, Profile, Rows, Stacks};
+
+/// How many nodes or stacks share a record.
+const BATCH: usize = 4096;
+
+type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
+
+pub fn each_record(profile: &Profile, write: Sink) -> Result<()> {
+    write(Record::Capture(capture(profile).into()))?;
+    for (group_id, group) in profile.groups.iter() {
+        write(Record::Group(records::Group {
+            id: id(group_id),
+            name: group.names.process.clone(),
+            thread_name: group.names.thread.clone(),
+            role: group.names.role.clone(),
+            time_ns: ACTIVITIES.map(|activity| group.time[activity]),
+            crossings: group.time.crossings,
+            probes_ns: group.time.probes_ns,
+        }))?;
+        write_rows(&group.rows, write)?;
+    }
+    for (&number, cpu) in &profile.cpus {
+        write(Record::Cpu(records::Cpu {
+            cpu: number,
+            idle_ns: cpu.idle_ns,
+            steal_ns: cpu.steal_ns,
+        }))?;
+        write_rows(&cpu.rows, write)?;
+    }
+    write_stacks(&profile.stacks, write)
+}
+
+fn index<T: PartialEq>(list: &[T], item: T) -> u8 {
+    list.iter().position(|known| *known == item).map_or(u8::MAX, |index| index as u8)
+}
+
+fn id(id: &GroupId) -> Id {
+    match id {
+        GroupId::Process(process) => Id::Process(process.id, process.started_ns),
+        GroupId::Thread { process, thread } => {
+            Id::Thread(process.id, process.started_ns, thread.id, thread.started_ns)
+        }
+        GroupId::Name(name) => Id::Name(name.clone()),
+        GroupId::Other => Id::Other,
+    }
+}
+
+fn capture(profile: &Profile) -> records::Capture {
+    let Context { host, target, settings, collectors, prices, sampling } = profile.context.clone();
+    records::Capture {
+        started_at_ns: profile.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
+            as u64,
+        duration_ns: profile.duration_ns,
+        overhead_ns: profile.overhead_ns,
+        host: host.name,
+        kernel: host.kernel,
+        cpus: host.cpus as u32,
+        names: target.names.iter().map(|name| crate::profile::name_from_bytes(name)).collect(),
+        cgroups: target.cgroups.iter().map(|path| path.display().to_string()).collect(),
+        command: target.command.map(|path| path.display().to_string()),
+        pids: target.pids,
+        children: target.children,
+        settings,
+        collectors,
+        uncovered_ns: profile.uncovered_ns.clone(),
+        entry_ns: prices.entry_ns,
+        entry_spread_ns: prices.entry_spread_ns,
+        probes_ns: prices.probes_ns,
+        sampling: sampling
+            .map(|sampling| (sampling.mode, sampling.frequency_hz, sampling.by_cycles)),
+        daemons: profile.daemons.clone(),
+        lost: profile.losses(),
+        unnamed: profile.stacks.cures.clone(),
+    }
+}
+
+fn write_rows(rows: &Rows, write: Sink) -> Result<()> {
+    for (operation, row) in rows.iter() {
+        let mut last = 0;
+        let step = |(index, count)| (index - std::mem::replace(&mut last, index), count);
+        write(Record::Row(Box::new(records::Row {
+            list: index(SECTIONS, operation.section),
+            name: operation.name.to_string(),
+            buckets: row.latency.buckets().map(step).collect(),
+            total_ns: row.latency.total_ns,
+            max_ns: row.latency.max_ns,
+            errors: row.errors.clone(),
+            restarts: row.restarts,
+            unfinished: (row.unfinished.count, row.unfinished.time_ns),
+            blocked_ns: row.blocked_ns,
+            uninterruptible_ns: row.uninterruptible_ns,
+            runqueue_ns: row.runqueue_ns,
+            parts: row
+                .parts
+                .iter()
+                .map(|(name, part)| (name.to_string(), (part.count, part.time_ns)))
+                .collect(),
+            wakers: row
+                .wakers
+                .iter()
+                .map(|(&tid, waker)| (tid, (waker.name.clone(), waker.lead)))
+                .collect(),
+        })))?;
+    }
+    Ok(())
+}
+
+fn write_stacks(stacks: &Stacks, write: Sink) -> Result<()> {
+    for frame in stacks.tree.frames() {
+        write(Record::Frame(frame.name.to_string(), index(ORIGINS, frame.origin)))?;
+    }
+    let step = |number| {
+        stacks.tree.step(Node(number)).map(|(parent, frame)| (number - parent.0, frame as u32))
+    };
+    let nodes: Vec<_> = (1..stacks.tree.size() as u32).filter_map(step).collect();
+    nodes.chunks(BATCH).try_for_each(|nodes| write(Record::Nodes(nodes.to_vec())))?;
+    let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (owner, activity, node, weight) in stacks.iter() {
+        by_owner.entry(owner).or_default().push((
+            node.0,
+            index(&ACTIVITIES, activity),
+            weight.ns,
+            weight.samples,
+        ));
+    }
+    for (owner, mut stacks) in by_owner {
+        stacks.sort_unstable();
+        write(Record::Sampled(id(owner)))?;
+        stacks.chunks(BATCH).try_for_each(|stacks| write(Record::Stacks(stacks.to_vec())))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,113 @@
+//! The time of some threads, by the line that it belongs to.
+
+use std::ops::{Index, IndexMut};
+
+use profiler_common::ledger::{CROSSINGS, Totals};
+
+use super::{Activity, Prices};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    lines: [u64; Activity::ALL.len()],
+    /// Syscalls and faults from user mode.
+    pub crossings: u64,
+    /// The part of [`Activity::KernelOther`] that is an estimate of the probes' own time.
+    pub probes_ns: u64,
+}
+
+impl Index<Activity> for Ledger {
+    type Output = u64;
+
+    fn index(&self, activity: Activity) -> &u64 {
+        &self.lines[activity as usize]
+    }
+}
+
+impl IndexMut<Activity> for Ledger {
+    fn index_mut(&mut self, activity: Activity) -> &mut u64 {
+        &mut self.lines[activity as usize]
+    }
+}
+
+impl From<&Totals> for Ledger {
+    fn from(totals: &Totals) -> Self {
+        let mut this = Self { crossings: totals[CROSSINGS], ..Self::default() };
+        this.lines[..CROSSINGS].copy_from_slice(&totals[..CROSSINGS]);
+        this
+    }
+}
+
+impl Ledger {
+    pub fn add(&mut self, other: &Self) {
+        self.lines.iter_mut().zip(other.lines).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
+        self.crossings = self.crossings.saturating_add(other.crossings);
+        self.probes_ns = self.probes_ns.saturating_add(other.probes_ns);
+    }
+
+    pub fn wall_ns(&self) -> u64 {
+        self.lines.iter().sum()
+    }
+
+    /// On a CPU in the kernel, without the probes.
+    pub fn system_ns(&self) -> u64 {
+        let lines = Activity::ALL.into_iter().filter(|&activity| super::Mode::System.has(activity));
+        lines.map(|activity| self[activity]).sum::<u64>() - self.probes_ns
+    }
+
+    pub(super) fn magnitude(&self) -> u128 {
+        self.lines.iter().chain([&self.crossings]).map(|&number| u128::from(number)).sum()
+    }
+
+    /// Takes time from the user line, as far as there is any, and returns how much.
+    pub(super) fn move_user_time(&mut self, to: Activity, ns: u64) -> u64 {
+        let ns = ns.min(self[Activity::User]);
+        self[Activity::User] -= ns;
+        self[to] += ns;
+        ns
+    }
+
+    /// Moves what no probe can see out of user time. This is done once, where the prices hold, so
+    /// that ledgers from different times add up. Half of the probes' work lies outside their
+    /// readings of the clock, and looks like user time too.
+    pub(super) fn estimate_entry(&mut self, prices: Prices) {
+        let price_ns = prices.entry_ns + prices.probes_ns / 2;
+        let moved_ns = self.crossings.saturating_mul(price_ns).min(self[Activity::User]);
+        let entry_ns =
+            (u128::from(moved_ns) * u128::from(prices.entry_ns)).checked_div(price_ns.into());
+        let entry_ns = self.move_user_time(Activity::Entry, entry_ns.unwrap_or(0) as u64);
+        self.probes_ns += self.move_user_time(Activity::KernelOther, moved_ns - entry_ns);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    fn estimated(totals: Totals, entry_ns: u64, probes_ns: u64) -> Ledger {
+        let mut ledger = Ledger::from(&totals);
+        ledger.estimate_entry(Prices { entry_ns, probes_ns, entry_spread_ns: 0 });
+        ledger
+    }
+
+    #[test]
+    fn entry_is_crossings_times_the_price_and_never_more_than_user_time() {
+        let lines = |user_ns| {
+            let ledger = estimated([user_ns, 0, 0, 0, 0, 0, 0, 0, 10], 300, 200);
+            [Activity::User, Activity::Entry, Activity::KernelOther].map(|line| ledger[line])
+        };
+        assert_eq!([lines(10_000), lines(2000)], [[6000, 3000, 1000], [0, 1500, 500]]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn the_estimate_leaves_wall_time_as_it_was(totals: [u32; 9], crossings: u16, entry_ns in 0..30_000_u64, probes_ns in 0..3_u64) {
+            let mut totals = totals.map(u64::from);
+            totals[CROSSINGS] = crossings.into();
+            prop_assert_eq!(estimated(totals, entry_ns, probes_ns * 100).wall_ns(), totals[..CROSSINGS].iter().sum::<u64>());
+        }
+    }
+}

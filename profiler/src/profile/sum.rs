@@ -1,0 +1,174 @@
+//! Adding profiles up.
+
+use std::collections::BTreeMap;
+
+use super::{Context, GroupId, Groups, Mode, Names, Profile, Row, Stacks, Target};
+
+fn sum<'a>(numbers: impl IntoIterator<Item = &'a u64>) -> u128 {
+    numbers.into_iter().map(|&number| u128::from(number)).sum()
+}
+
+fn add_counts<K: Ord + Clone>(sums: &mut BTreeMap<K, u64>, more: &BTreeMap<K, u64>) {
+    more.iter().for_each(|(key, count)| *sums.entry(key.clone()).or_default() += count);
+}
+
+fn unite<T: Ord + Clone>(list: &mut Vec<T>, more: &[T]) {
+    if list != more {
+        list.extend_from_slice(more);
+        list.sort_unstable();
+        list.dedup();
+    }
+}
+
+impl Profile {
+    /// While [`Self::magnitude`] is under this, no sum of a profile's numbers can overflow.
+    pub const MAX_MAGNITUDE: u128 = 1 << 62;
+
+    /// The sum of every count and time in it.
+    pub fn magnitude(&self) -> u128 {
+        let prices = self.context.prices;
+        let own = sum([
+            &self.duration_ns,
+            &self.overhead_ns,
+            &prices.entry_ns,
+            &prices.entry_spread_ns,
+            &prices.probes_ns,
+        ]);
+        let counters = self.daemons.values().flat_map(BTreeMap::values).chain(self.lost.values());
+        let groups = self.groups.iter().map(|(_, group)| (group.time.magnitude(), &group.rows));
+        let cpus = self.cpus.values().map(|cpu| (sum([&cpu.idle_ns, &cpu.steal_ns]), &cpu.rows));
+        let rows = groups
+            .chain(cpus)
+            .map(|(own, rows)| own + rows.values().map(Row::magnitude).sum::<u128>());
+        let stacks = self.stacks.iter().map(|(.., weight)| sum([&weight.ns, &weight.samples]));
+        own + sum(counters.chain(self.uncovered_ns.values())) + rows.chain(stacks).sum::<u128>()
+    }
+
+    /// Extends this profile by a later one, whose settings take the place of its own.
+    pub fn add(&mut self, later: &Self) {
+        self.add_context(&later.context, later.duration_ns);
+        self.duration_ns += later.duration_ns;
+        self.overhead_ns += later.overhead_ns;
+        self.groups.add(&later.groups);
+        self.stacks.add(&later.stacks, GroupId::clone);
+        for (&number, cpu) in &later.cpus {
+            let sum = self.cpus.entry(number).or_default();
+            sum.idle_ns += cpu.idle_ns;
+            sum.steal_ns += cpu.steal_ns;
+            cpu.rows.iter().for_each(|(operation, row)| sum.rows.entry(operation.clone()).add(row));
+        }
+        for (daemon, counters) in &later.daemons {
+            add_counts(self.daemons.entry(daemon.clone()).or_default(), counters);
+        }
+        add_counts(&mut self.lost, &later.lost);
+        for (name, ns) in later.uncovered_ns.iter().filter(|(name, _)| later.context.has(name)) {
+            *self.uncovered_ns.entry(name.clone()).or_default() += ns;
+        }
+    }
+
+    fn add_context(&mut self, later: &Context, later_ns: u64) {
+        let (context, earlier_ns) = (&mut self.context, self.duration_ns);
+        for name in context.collectors.keys().filter(|name| context.has(name) && !later.has(name)) {
+            *self.uncovered_ns.entry(name.clone()).or_default() += later_ns;
+        }
+        for (name, reason) in later.collectors.iter() {
+            if !context.has(name) {
+                context.collectors.insert(name.clone(), reason.clone());
+                self.uncovered_ns.extend(reason.is_none().then(|| (name.clone(), earlier_ns)));
+            }
+        }
+        let mean = |earlier: u64, later: u64| {
+            let sum = u128::from(earlier) * u128::from(earlier_ns)
+                + u128::from(later) * u128::from(later_ns);
+            sum.checked_div((earlier_ns + later_ns).into()).map_or(later, |mean| mean as u64)
+        };
+        let prices = &mut context.prices;
+        prices.entry_ns = mean(prices.entry_ns, later.prices.entry_ns);
+        prices.entry_spread_ns = mean(prices.entry_spread_ns, later.prices.entry_spread_ns);
+        prices.probes_ns = mean(prices.probes_ns, later.prices.probes_ns);
+        context.sampling = match (context.sampling, later.sampling) {
+            (Some(earlier), Some(later)) if earlier.mode != later.mode => {
+                Some(super::Sampling { mode: Mode::Wall, ..later })
+            }
+            (earlier, later) => later.or(earlier),
+        };
+        context.host = later.host.clone();
+        context.settings.clone_from(&later.settings);
+        let target = &mut context.target;
+        if target.is_whole_machine() || later.target.is_whole_machine() {
+            *target = Target { children: target.children, ..Target::default() };
+            return;
+        }
+        unite(&mut target.pids, &later.target.pids);
+        unite(&mut target.names, &later.target.names);
+        unite(&mut target.cgroups, &later.target.cgroups);
+        target.command = later.target.command.clone().or(target.command.take());
+    }
+
+    /// Sums its groups anew, under the id and the names that each is given.
+    pub fn regroup(&mut self, place: impl Fn(&GroupId, &Names) -> (GroupId, Names)) {
+        let (old, mut stacks) = (std::mem::take(&mut self.groups), Stacks::default());
+        let places: BTreeMap<_, _> =
+            old.iter().map(|(id, group)| (id, place(id, &group.names))).collect();
+        self.groups = Groups::default();
+        self.groups.past_limit = old.past_limit;
+        for ((id, names), (_, group)) in places.values().zip(old.iter()) {
+            self.groups.add_group(id, names, group);
+        }
+        stacks
+            .add(&self.stacks, |id| places.get(id).map_or(GroupId::Other, |place| place.0.clone()));
+        self.stacks = stacks;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::{profile::arbitrary, report::flame::Flame};
+
+    fn added(first: &Profile, second: &Profile) -> Profile {
+        let mut sum = first.clone();
+        sum.add(second);
+        sum
+    }
+
+    /// Calls, their time, wall time, and the width of the flamegraph.
+    fn totals(profile: &Profile) -> [u64; 4] {
+        let groups = || profile.groups.iter().map(|(_, group)| group);
+        let rows = || groups().flat_map(|group| group.rows.values());
+        [
+            rows().map(|row| row.latency.count()).sum(),
+            rows().map(Row::time_ns).sum(),
+            groups().map(|group| group.time.wall_ns()).sum(),
+            Flame::new(profile, Mode::System).total_ns(),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
+
+        #[test]
+        fn a_sum_less_one_part_is_the_other_in_either_order(a in arbitrary::profile(), b in arbitrary::profile()) {
+            let sum = added(&a, &b);
+            prop_assert_eq!(std::array::from_fn(|index| totals(&sum)[index] - totals(&a)[index]), totals(&b));
+            prop_assert_eq!(sum.groups, added(&b, &a).groups);
+        }
+
+        #[test]
+        fn regrouping_keeps_every_total(mut profile in arbitrary::profile()) {
+            let before = totals(&profile);
+            profile.regroup(|_, _| (GroupId::Name("all".into()), Names::default()));
+            prop_assert_eq!(totals(&profile), before);
+        }
+
+        #[test]
+        fn a_collector_covers_only_the_recordings_that_had_it(mut a in arbitrary::profile(), b in arbitrary::profile()) {
+            a.context.collectors.remove("futex");
+            for sum in [added(&a, &b), added(&b, &a)] {
+                prop_assert_eq!([sum.covered_ns("futex"), sum.covered_ns("time")], [b.duration_ns, sum.duration_ns]);
+            }
+        }
+    }
+}

@@ -1,0 +1,313 @@
+//! One page that needs no network: of a profile, or of a comparison.
+
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+use super::{
+    chart, diff, diff_svg, losses, svg,
+    text::{self, duration, inert, markup, percent},
+};
+use crate::{
+    profile::{Activity, Cpu, Group, Histogram, Mode, Names, Profile, Row, Section, collector},
+    report::{cost, diff::Diff, flame::Flame},
+};
+
+const MAX_PROCESSES: usize = 20;
+const MAX_HISTOGRAMS: usize = 12;
+const LINES: [(Activity, &str, &str); 9] = [
+    (Activity::User, "user", "#96d08c"),
+    (Activity::Syscall, "syscalls", "#f8ac5a"),
+    (Activity::Entry, "kernel entry (estimate)", "#eb5f55"),
+    (Activity::Fault, "page faults", "#b5763c"),
+    (Activity::Irq, "interrupts", "#c8a0e4"),
+    (Activity::KernelOther, "other kernel time", "#8f8f8f"),
+    (Activity::RunQueue, "run queue", "#f5e455"),
+    (Activity::Blocked, "blocked", "#7dafee"),
+    (Activity::Unaccounted, "unaccounted", "#222222"),
+];
+
+/// Everything from a profile goes through this.
+fn safe(text: &str) -> String {
+    markup(&inert(text))
+}
+
+fn begin(out: &mut impl Write, title: &str, lines: &[String]) -> io::Result<()> {
+    let (title, style) = (safe(title), include_str!("page.css"));
+    let policy = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
+    write!(
+        out,
+        r#"<!DOCTYPE html><html lang="en"><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">"#
+    )?;
+    writeln!(
+        out,
+        r#"<meta name="viewport" content="width=device-width"><title>{title}</title><style>{style}</style><h1>{title}</h1>"#
+    )?;
+    paragraphs(out, lines)
+}
+
+fn paragraphs(out: &mut impl Write, lines: &[String]) -> io::Result<()> {
+    lines.iter().try_for_each(|line| writeln!(out, "<p>{}</p>", safe(line)))
+}
+
+/// Each column has a heading and a class. The cells are markup.
+fn table<const N: usize>(
+    out: &mut impl Write,
+    columns: [(&str, &str); N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    write!(out, "<table><tr>")?;
+    columns
+        .iter()
+        .try_for_each(|(heading, class)| write!(out, r#"<th class="{class}">{heading}"#))?;
+    for row in rows {
+        write!(out, "\n<tr>")?;
+        row.iter()
+            .zip(columns)
+            .try_for_each(|(cell, (_, class))| write!(out, r#"<td class="{class}">{cell}"#))?;
+    }
+    writeln!(out, "</table>")
+}
+
+/// The parts are a name, a colour and a time.
+fn bar<'a>(parts: impl Iterator<Item = (&'a str, &'a str, u64)>, whole_ns: u64) -> String {
+    let part = |(name, colour, ns)| {
+        let (share, name) = (percent(ns, whole_ns), safe(name));
+        format!(
+            r#"<div style="width:{share};background:{colour}" title="{name}: {} ({share})"></div>"#,
+            duration(ns)
+        )
+    };
+    format!(
+        r#"<div class="bar">{}</div>"#,
+        parts.filter(|part| part.2 != 0).map(part).collect::<String>()
+    )
+}
+
+fn legend<'a>(
+    out: &mut impl Write,
+    keys: impl Iterator<Item = (&'a str, &'a str)>,
+) -> io::Result<()> {
+    let keys = keys.map(|(name, colour)| {
+        format!(r#"<span class="key" style="background:{colour}"></span>{name}"#)
+    });
+    writeln!(out, r#"<p class="note">{}</p>"#, keys.collect::<String>())
+}
+
+fn ledgers(out: &mut impl Write, groups: &[(String, &Group)]) -> io::Result<()> {
+    writeln!(out, "<h2>Where the time goes</h2>")?;
+    legend(out, LINES.iter().map(|line| (line.1, line.2)))?;
+    let row = |(name, Group { time, .. }): &(String, &Group)| {
+        let parts = LINES.iter().map(|&(activity, name, colour)| (name, colour, time[activity]));
+        let [wall, user, system] =
+            [time.wall_ns(), time[Activity::User], time.system_ns()].map(duration);
+        [safe(name), wall, user, system, bar(parts, time.wall_ns())]
+    };
+    let columns = [
+        ("PROCESSES", "name"),
+        ("THREAD TIME", "number"),
+        ("USER", "number"),
+        ("SYSTEM", "number"),
+        ("", "wide"),
+    ];
+    table(out, columns, groups.iter().take(MAX_PROCESSES).map(row))?;
+    match groups.len().saturating_sub(MAX_PROCESSES) {
+        0 => Ok(()),
+        rest => writeln!(out, r#"<p class="note">{rest} less busy ones are left out.</p>"#),
+    }
+}
+
+/// The busiest first.
+fn ranked(profile: &Profile) -> Vec<(Names, Group)> {
+    let mut groups: Vec<_> = cost::by_name(profile).into_iter().collect();
+    groups.sort_by_key(|(_, group)| Reverse(group.time.wall_ns() - group.time[Activity::Blocked]));
+    groups
+}
+
+fn histogram(out: &mut impl Write, title: &str, latency: &Histogram) -> io::Result<()> {
+    let powers = chart::powers(latency);
+    let most = powers.iter().map(|power| power.2).max().unwrap_or(1);
+    write!(out, r#"<div><h3>{}</h3><div class="columns">"#, safe(title))?;
+    for (low, high, count) in &powers {
+        // A lone outlier stays visible.
+        let height = (*count as f64 * 100.0 / most as f64).max(if *count == 0 { 0.0 } else { 2.0 });
+        write!(
+            out,
+            r#"<div style="height:{height:.0}%" title="{low} to {high}: {}"></div>"#,
+            text::count(*count)
+        )?;
+    }
+    let (low, high) =
+        powers.first().zip(powers.last()).map_or(("", ""), |(first, last)| (&first.0, &last.1));
+    let [p50, p99, max] =
+        [500, 990, 1000].map(|rank| duration(latency.percentile(rank).unwrap_or(0)));
+    let (count, total) = (text::count(latency.count()), duration(latency.total_ns));
+    write!(out, r#"</div><div class="axis"><span>{low}</span><span>{high}</span></div>"#)?;
+    writeln!(
+        out,
+        r#"<p class="note">{count} in {total}<br>p50 {p50}, p99 {p99}, max {max}</p></div>"#
+    )
+}
+
+fn histograms(
+    out: &mut impl Write,
+    profile: &Profile,
+    groups: &[(Names, Group)],
+) -> io::Result<()> {
+    let mut rows: Vec<_> = groups
+        .iter()
+        .flat_map(|(names, group)| group.rows.iter().map(move |row| (names, row)))
+        .collect();
+    rows.retain(|(_, (_, row))| row.latency.count() != 0);
+    let is_split = profile.context.has(collector::SCHEDULER);
+    rows.sort_by_cached_key(|(_, (operation, row))| {
+        Reverse(cost::of_row(operation, row, is_split).ns)
+    });
+    if rows.is_empty() {
+        return Ok(());
+    }
+    writeln!(
+        out,
+        r#"<h2>Latencies</h2><p class="note">The costliest first; a column per power of two.</p><div class="cards">"#
+    )?;
+    for (names, (operation, row)) in rows.into_iter().take(MAX_HISTOGRAMS) {
+        let suffix = if operation.section == Section::Faults { " faults" } else { "" };
+        histogram(out, &format!("{}: {}{suffix}", names.label(), operation.name), &row.latency)?;
+    }
+    writeln!(out, "</div>")
+}
+
+fn interrupts(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+    const VECTORS: [(&str, &str); 6] = [
+        ("NET_RX", "#8e5cc4"),
+        ("NET_TX", "#c8a0e4"),
+        ("BLOCK", "#f8ac5a"),
+        ("TIMER", "#7dafee"),
+        ("RCU", "#96d08c"),
+        ("other", "#8f8f8f"),
+    ];
+    fn softirqs(cpu: &Cpu) -> impl Iterator<Item = (&str, &str, u64)> {
+        cpu.rows.iter().filter(|(operation, _)| operation.section == Section::Softirqs).map(
+            |(operation, row)| {
+                let vector =
+                    VECTORS.iter().find(|vector| vector.0 == operation.name).unwrap_or(&VECTORS[5]);
+                (&*operation.name, vector.1, row.time_ns())
+            },
+        )
+    }
+    let softirq_ns = |cpu| softirqs(cpu).map(|part| part.2).sum::<u64>();
+    let full_ns = profile.cpus.values().map(softirq_ns).fold(profile.duration_ns / 10, u64::max);
+    writeln!(out, "<h2>Softirq time per CPU</h2>")?;
+    legend(out, VECTORS.into_iter())?;
+    let rows = profile.cpus.iter().map(|(number, cpu)| {
+        let hardirq_ns = cpu.rows.values().map(Row::time_ns).sum::<u64>() - softirq_ns(cpu);
+        let [idle, steal, hard, soft] = [cpu.idle_ns, cpu.steal_ns, hardirq_ns, softirq_ns(cpu)]
+            .map(|ns| percent(ns.min(profile.duration_ns), profile.duration_ns));
+        [number.to_string(), idle, steal, hard, soft, bar(softirqs(cpu), full_ns)]
+    });
+    let full = format!("FULL WIDTH IS {}", percent(full_ns, profile.duration_ns));
+    table(
+        out,
+        [
+            ("CPU", "number"),
+            ("IDLE", "number"),
+            ("STEAL", "number"),
+            ("HARDIRQ", "number"),
+            ("SOFTIRQ", "number"),
+            (&full, ""),
+        ],
+        rows,
+    )
+}
+
+/// It must be the page's only picture: its script looks for the first.
+fn flamegraph(out: &mut impl Write, picture: &str) -> io::Result<()> {
+    writeln!(out, "<h2>Flamegraph</h2>{}", &picture[picture.find("<svg").unwrap_or(0)..])
+}
+
+pub fn write_report(out: &mut impl Write, profile: &Profile, mode: Mode) -> io::Result<()> {
+    let context = &profile.context;
+    let start = humantime::format_rfc3339_seconds(profile.started_at);
+    let about = format!(
+        "{} from {start}, on Linux {} with {} CPUs.",
+        duration(profile.duration_ns),
+        context.host.kernel,
+        context.host.cpus
+    );
+    let lines: Vec<_> = [about].into_iter().chain(losses::footer(profile)).collect();
+    begin(
+        out,
+        &format!("Profile of {} on {}", text::target(&context.target), context.host.name),
+        &lines,
+    )?;
+    let groups = ranked(profile);
+    if context.has(collector::TIME) {
+        ledgers(
+            out,
+            &groups.iter().map(|(names, group)| (names.label(), group)).collect::<Vec<_>>(),
+        )?;
+    }
+    histograms(out, profile, &groups)?;
+    if context.has(collector::SOFTIRQS) {
+        interrupts(out, profile)?;
+    }
+    if context.sampling.is_some() {
+        flamegraph(out, &svg::draw(profile, &Flame::new(profile, mode))?)?;
+    }
+    writeln!(out, "<h2>Settings</h2>")?;
+    table(
+        out,
+        [("SETTING", "name"), ("VALUE", "")],
+        profile.settings().iter().map(|(name, value)| [safe(name), safe(value)]),
+    )
+}
+
+pub fn write_diff(out: &mut impl Write, comparison: &Diff, mode: Mode) -> io::Result<()> {
+    begin(out, "What changed", &[diff::overview(comparison), diff::remarks(comparison)].concat())?;
+    for (title, differences) in
+        diff::slower_and_faster(comparison).into_iter().filter(|(_, list)| !list.is_empty())
+    {
+        writeln!(out, "<h2>{title}, {}</h2>", diff::per(comparison))?;
+        let columns = std::array::from_fn(|index| {
+            (diff::HEADINGS[index], if index < 3 { "number" } else { "" })
+        });
+        table(
+            out,
+            columns,
+            differences
+                .into_iter()
+                .map(|difference| diff::cells(difference).map(|cell| markup(&cell))),
+        )?;
+    }
+    writeln!(out, "<h2>Settings that changed</h2>")?;
+    let change = |change: &crate::report::diff::Change| {
+        let [old, new] = change.shortened();
+        [&change.setting, &old, &new].map(|text| safe(text))
+    };
+    match comparison.changes.is_empty() {
+        true => writeln!(out, "<p>None.</p>")?,
+        false => table(
+            out,
+            [("SETTING", "name"), ("BEFORE", ""), ("AFTER", "")],
+            comparison.changes.iter().map(change),
+        )?,
+    }
+    if comparison.profiles.iter().all(|profile| profile.context.has(collector::TIME)) {
+        let [old, new] = comparison.profiles.map(ranked);
+        let mut groups = Vec::new();
+        for (names, group) in new.iter().take(MAX_PROCESSES / 2) {
+            groups.extend(
+                old.iter()
+                    .find(|old| old.0 == *names)
+                    .map(|old| (format!("{}, before", names.label()), &old.1)),
+            );
+            groups.push((format!("{}, after", names.label()), group));
+        }
+        ledgers(out, &groups)?;
+    }
+    if comparison.profiles.iter().all(|profile| profile.context.sampling.is_some()) {
+        flamegraph(out, &diff_svg::draw(comparison, mode)?)?;
+    }
+    Ok(())
+}

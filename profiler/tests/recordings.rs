@@ -1,0 +1,109 @@
+//! Recordings, as anyone can open them: with no root, and no kernel.
+
+use std::{
+    fs,
+    path::Path,
+    process::{Command, Output},
+};
+
+use serde_json::Value;
+
+/// Never change or replace these: a released recording opens, whole, for ever.
+const VERSION_1: &[u8] = include_bytes!("recordings/version-1.kprof");
+const VERSION_1_REPORT: &str = include_str!("recordings/version-1.json");
+
+fn run(folder: &Path, arguments: &str) -> Output {
+    Command::new(env!("CARGO_BIN_EXE_profiler"))
+        .args(arguments.split(' '))
+        .current_dir(folder)
+        .output()
+        .unwrap()
+}
+
+fn folder_with(bytes: &[u8]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("given.kprof"), bytes).unwrap();
+    fs::write(folder.path().join("good.kprof"), VERSION_1).unwrap();
+    folder
+}
+
+/// Later releases may add fields.
+#[track_caller]
+fn assert_holds(found: &Value, expected: &Value) {
+    match (found, expected) {
+        (_, Value::Object(fields)) => {
+            fields.iter().for_each(|(name, field)| assert_holds(&found[name], field))
+        }
+        (Value::Array(found), Value::Array(expected)) if found.len() == expected.len() => {
+            found.iter().zip(expected).for_each(|(found, expected)| assert_holds(found, expected));
+        }
+        _ => assert_eq!(found, expected),
+    }
+}
+
+#[test]
+fn a_version_1_recording_gives_the_report_that_its_capture_gave() {
+    let folder = folder_with(VERSION_1);
+    let output = run(folder.path(), "report given.kprof --json -o out.folded");
+    assert_holds(
+        &serde_json::from_slice(&output.stdout).unwrap(),
+        &serde_json::from_str(VERSION_1_REPORT).unwrap(),
+    );
+    assert!(
+        fs::read_to_string(folder.path().join("out.folded")).unwrap().contains(";PostgresMain;")
+    );
+}
+
+#[test]
+fn a_bad_file_gets_one_line_with_its_name_and_the_cause() {
+    let changed = |at: usize, byte| [&VERSION_1[..at], &[byte], &VERSION_1[at + 1..]].concat();
+    for (bytes, cause) in [
+        (Vec::new(), "it is empty"),
+        (VERSION_1[..20].to_vec(), "it is truncated"),
+        (VERSION_1[..VERSION_1.len() - 1].to_vec(), "it is truncated"),
+        (changed(100, !VERSION_1[100]), "checksum"),
+        ([VERSION_1, b"\n"].concat(), "more after its end"),
+        (
+            String::from_utf8_lossy(VERSION_1)
+                .replace("\r\n", "\n")
+                .replacen('\u{fffd}', "?", 1)
+                .into(),
+            "copied as text",
+        ),
+        (VERSION_1_REPORT.into(), "it is not a recording"),
+        (changed(8, 2), "format version 2"),
+        (changed(26, 1), "past the limit"),
+    ] {
+        let folder = folder_with(&bytes);
+        for command in ["report good.kprof given.kprof -o out.html", "diff good.kprof given.kprof"]
+        {
+            let output = run(folder.path(), command);
+            let message = String::from_utf8(output.stderr).unwrap();
+            assert!(
+                message.starts_with("error: cannot read given.kprof: ") && message.contains(cause),
+                "{message}"
+            );
+            assert_eq!(
+                (output.status.code(), message.lines().count(), output.stdout.len()),
+                (Some(1), 1, 0)
+            );
+        }
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 2);
+    }
+}
+
+#[test]
+fn a_recording_passes_any_gate_against_itself_and_fails_one_on_half_the_work() {
+    let folder = folder_with(VERSION_1);
+    let status = |options| {
+        run(folder.path(), &format!("diff good.kprof given.kprof {options}")).status.code()
+    };
+    assert_eq!(status("--max-regression 0%"), Some(0));
+    assert_eq!(status("--max-regression 50% --work 1000,500"), Some(3));
+    assert_eq!(status("--max-regression 150 --work 1000,500"), Some(0));
+    for wrong in
+        ["--max-regression -5%", "--max-regression nan", "--work 5", "--work 0,1", "-o a.folded"]
+    {
+        assert_eq!(status(wrong), Some(2), "{wrong}");
+    }
+}

@@ -1,0 +1,50 @@
+//! The test that needs two boots: a recording from each side of an update that turns mitigations on.
+
+use std::{fs, path::Path, process::Command};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use crate::{
+    guest::{self, quoted},
+    run::{Run, step},
+};
+
+/// A guest has no disk to write to, so a recording leaves it as text.
+fn record(profiler: &Path, boot_options: &str, file: &Path) -> Result<()> {
+    let [profiler, workload] = [profiler, &profiler.with_file_name("workload")].map(quoted);
+    let script = format!(
+        "{profiler} record -o /run/a.kprof -- {workload} calls 100000; base64 /run/a.kprof | sed 's/^/{}/'",
+        guest::DATA
+    );
+    let text = file.with_extension("base64");
+    fs::write(&text, guest::run(guest::Series::Linux6_1, boot_options, &script)?)?;
+    Command::new("base64").arg("--decode").arg(text).stdout(fs::File::create(file)?).run()
+}
+
+pub fn check_mitigations(profiler: &Path) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let files = ["old.kprof", "new.kprof"].map(|name| folder.path().join(name));
+    record(profiler, "mitigations=off", &files[0])?;
+    record(profiler, "pti=on", &files[1])?;
+    step("Comparing the two");
+    Command::new(profiler).arg("diff").args(&files).args(["--top", "3"]).run()?;
+    let report: Value = serde_json::from_str(
+        &Command::new(profiler).args(["diff", "--json"]).args(&files).read()?,
+    )?;
+    let (diff, changes) = (&report["diff"], report["changes"].as_array().context("no changes")?);
+    let [bare, isolated] =
+        ["old", "new"].map(|side| diff[side]["entry_price_ns"].as_u64().unwrap_or(0));
+    ensure!(
+        isolated > 3 * bare,
+        "kernel entry costs {isolated} ns under pti=on, and {bare} ns without"
+    );
+    ensure!(diff["differences"][0]["kind"] == "entry", "kernel entry is not the first difference");
+    for setting in ["cpu.pti", "kernel.cmdline"] {
+        ensure!(
+            changes.iter().any(|change| change["setting"] == setting),
+            "{setting} is not named"
+        );
+    }
+    Ok(())
+}
