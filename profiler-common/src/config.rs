@@ -39,6 +39,8 @@ pub struct Config {
     /// A bit for each [`crate::stack::Weight::line`] to sample; and those to sample if stacks can be had.
     pub stack_lines: u32,
     pub wanted_stack_lines: u32,
+    /// The most pages of a user stack to copy.
+    pub stack_pages: u32,
     /// Whether to report the code that processes map.
     pub mappings: u32,
     /// The period of each CPU's samples, and whether hardware raises them.
@@ -46,6 +48,7 @@ pub struct Config {
     pub samples_in_nmi: u32,
     /// The price of a crossing into the kernel.
     pub entry_ns: u32,
+    pub padding: u32,
     /// Values of the kernel's `enum compact_result`.
     pub compact_skipped: u32,
     pub compact_deferred: u32,

@@ -126,6 +126,7 @@ global! {
         let (task, serial) = (Task::current(), atomic::add(&mut thread.sampling.serial, 1));
         let mut registers = Registers { ip: 0, sp: 0, bp: 0, pages: 0 };
         read_registers(task, &mut registers);
+registers.pages = registers.pages.min(config!(stack_pages).into());
         // The verifier needs a size that is a constant on each path, and the compiler must not see why.
         let mut room = 2;
         while atomic::load(&room) < registers.pages.min(MAX_PAGES as u64) as usize {

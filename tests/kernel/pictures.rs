@@ -45,7 +45,7 @@ pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
 fn with_no_output_it_writes_a_picture_and_prints_its_path_and_the_top_stacks() {
     let folder = Folder::new();
     let table = folder.script("", r#""$PROFILER" flame -- "$WORKLOAD" split 1 500"#);
-    assert!(table.contains("three_quarters") && table.contains("are complete stacks"), "{table}");
+    assert!(table.contains("three_quarters") && table.contains("in complete stacks"), "{table}");
     assert!(
         folder.read(table.trim_end().rsplit_once("Wrote ").unwrap().1).contains("System time of ")
     );

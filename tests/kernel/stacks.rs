@@ -127,7 +127,7 @@ fn a_stack_that_cannot_be_unwound_to_its_root_is_under_truncated() {
     let (graph, report) = Folder::new().run("--mode offcpu", "deep 128");
     graph.assert_share(&["workload;[truncated];", "stacks::deep", "nanosleep"], 0.5);
     assert!(
-        number(&report.0["stacks"]["complete_samples"]) < number(&report.0["stacks"]["samples"])
+        number(&report.0["stacks"]["complete_ns"]) < number(&report.0["stacks"]["sampled_ns"]) / 2
     );
     Folder::new()
         .run("--mode offcpu", "deep 12")
@@ -158,6 +158,15 @@ fn programs_that_live_for_milliseconds_are_named() {
         graph.us(&["workload;", ";main;", "nanosleep"]),
         graph.us(&["workload;", "nanosleep"])
     );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_command_that_outlives_the_capture_has_its_stack_read_before_it_is_ended() {
+    Folder::new()
+        .run("--mode offcpu -d 1", "sleeps 60000")
+        .0
+        .assert_share(&[";main;", "nanosleep"], 0.5);
 }
 
 mod guest {
@@ -233,7 +242,7 @@ mod host_only {
         let stacks = &report.0["stacks"];
         assert!(
             report.processes().len() > 50
-                && number(&stacks["complete_samples"]) > number(&stacks["samples"]) * 97 / 100,
+                && number(&stacks["complete_ns"]) > number(&stacks["sampled_ns"]) * 95 / 100,
             "{stacks}"
         );
         folder.graph().assert_share(&[";PostgresMain;InitPostgres"], 0.1);

@@ -96,6 +96,16 @@ mod host_only {
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
+    fn an_unwind_rule_that_loops_does_not_hang_the_profiler() {
+        let folder = build("");
+        let script = r#"sed -i 's/^    outer();/    __asm__(".cfi_escape 0x0f,3,0x2f,0xfd,0xff"); outer();/' spin.c
+            cc -O1 -o spin spin.c; flame --mode cpu -- ./spin"#;
+        folder.script("timeout 60", script);
+        folder.graph().assert_share(&["spin;", "hidden"], 0.8);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
     fn debuginfod_is_asked_only_when_its_variable_is_set() {
         let folder = build("-g");
         let id = folder

@@ -1,8 +1,8 @@
 //! The whole test suite, and the static checks.
 
-use std::{fs, path::Path, process::Command};
+use std::{fs, path::Path, process::Command, thread};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 
 use crate::{
@@ -89,18 +89,24 @@ pub fn run(options: &Options) -> Result<()> {
         }
     }
     // Between them, the guests cover both ends of the kernel's preemption models.
-    for (place, kernel, preemption) in [
+    let guests = [
         (Place::Linux6_1, guest::Series::Linux6_1, "preempt=voluntary"),
         (Place::Linux6_12, guest::Series::Linux6_12, "preempt=full"),
-    ] {
-        if wants(place) {
-            guest::run(kernel, preemption, &guest_script(&tests, &options.filter))?;
-        }
-    }
-    if wants(Place::Linux6_1) && "mitigations".contains(&options.filter) {
-        boots::check_mitigations(&profilers[0])?;
-    }
-    Ok(())
+    ];
+    let guests: Vec<_> = guests.into_iter().filter(|guest| wants(guest.0)).collect();
+    guests.iter().try_for_each(|guest| guest::set_up(guest.1).map(drop))?;
+    let script = guest_script(&tests, &options.filter);
+    let run = |(place, kernel, preemption)| {
+        guest::run(kernel, preemption, &script)?;
+        let is_wanted = place == Place::Linux6_1 && "mitigations".contains(&options.filter);
+        if is_wanted { boots::check_mitigations(&profilers[0]) } else { Ok(()) }
+    };
+    thread::scope(|scope| {
+        let running: Vec<_> = guests.iter().map(|&guest| scope.spawn(move || run(guest))).collect();
+        running
+            .into_iter()
+            .try_for_each(|guest| guest.join().map_err(|_| anyhow!("a guest's thread panicked"))?)
+    })
 }
 
 /// Compiles the probes again. If that does not give the committed bytes, returns a profiler that

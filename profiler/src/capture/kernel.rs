@@ -16,6 +16,7 @@ use super::{
     COLLECTORS, Obstacle,
     btf::Types,
     collector::{Collector, Hook, Point},
+    stacks,
 };
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -79,6 +80,13 @@ impl<'a> Kernel<'a> {
     }
 
     pub fn check(&self, collector: &Collector) -> Result<(), Obstacle> {
+        if collector.name == stacks::USER.name {
+            let version = aya::util::KernelVersion::current();
+            stacks::check_user_copies(
+                version
+                    .map_err(|_| Obstacle::new("the kernel's version is unknown", "mount /proc"))?,
+            )?;
+        }
         collector.hooks().try_for_each(|hook| self.has(hook).map(drop))?;
         self.require(collector.fields.iter().copied())
     }

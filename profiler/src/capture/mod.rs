@@ -58,6 +58,7 @@ pub const COLLECTORS: &[&Collector] = &[
     &stalls::COLLECTOR,
     &stalls::SPAN,
     &stacks::COLLECTOR,
+    &stacks::USER,
     &stacks::MAPPINGS,
 ];
 
@@ -77,7 +78,10 @@ impl Options {
     /// Adds every collector that the ledger draws on.
     pub fn with_ledger(self) -> Self {
         // The kinds of faults are no part of it, and their kprobes would add to its cost.
-        self.with(|name| ![names::FAULT_KINDS, names::STACKS, names::MAPPINGS].contains(&name))
+        self.with(|name| {
+            ![names::FAULT_KINDS, names::STACKS, names::USER_STACKS, names::MAPPINGS]
+                .contains(&name)
+        })
     }
 
     /// Adds stacks, and the ledger that they are scaled to.

@@ -90,6 +90,7 @@ pub mod collector {
     pub const SOFTIRQS: &str = "softirqs";
     pub const HARDIRQS: &str = "hardirqs";
     pub const STACKS: &str = "stacks";
+    pub const USER_STACKS: &str = "user_stacks";
     pub const MAPPINGS: &str = "mappings";
 }
 

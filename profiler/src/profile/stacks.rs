@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{Frame, GroupId, Node, Tree};
 
-/// Past this many nodes and entries together, further samples are counted and left out.
+/// Past this many nodes and entries together, new stacks are cut short to ones that are known.
 pub const MAX_STACK_ENTRIES: usize = 1_000_000;
 
 /// The line of the ledger that a sample belongs to.
@@ -107,7 +107,7 @@ pub struct Stacks {
     weights: IndexMap<(u32, Activity, Node), Weight>,
     /// What would name the frames of each file that has unnamed ones.
     pub cures: BTreeMap<String, String>,
-    /// Samples that [`MAX_STACK_ENTRIES`] kept out.
+    /// Samples that [`MAX_STACK_ENTRIES`] cut short.
     pub past_limit: u64,
 }
 
@@ -126,12 +126,15 @@ impl Stacks {
         frames: impl IntoIterator<Item = &'a Frame>,
         weight: Weight,
     ) {
-        if self.is_full() {
-            self.past_limit += weight.samples;
-            return;
+        if !self.is_full() {
+            let node = self.tree.extend(Node::ROOT, frames);
+            return self.add_weight(owner, activity, node, weight);
         }
-        let node = self.tree.extend(Node::ROOT, frames);
-        self.add_weight(owner, activity, node, weight);
+        // The time must still count, or the earlier samples would be scaled up to cover it.
+        let (node, is_whole) = self.tree.find(frames);
+        let has_room = self.weights.len() < MAX_STACK_ENTRIES;
+        self.past_limit += if is_whole && has_room { 0 } else { weight.samples };
+        self.add_weight(owner, activity, if has_room { node } else { Node::ROOT }, weight);
     }
 
     fn is_full(&self) -> bool {
@@ -162,7 +165,7 @@ impl Stacks {
                 Some(places) => {
                     self.add_weight(&new_owner(owner), activity, places[node.0 as usize], weight)
                 }
-                None => self.past_limit += weight.samples,
+                None => self.add_stack(&new_owner(owner), activity, other.tree.path(node), weight),
             }
         }
         self.cures.extend(other.cures.clone());

@@ -76,6 +76,18 @@ impl Tree {
         })
     }
 
+    /// The longest start of a path that the tree has, and whether that is all of it.
+    pub fn find<'a>(&self, frames: impl IntoIterator<Item = &'a Frame>) -> (Node, bool) {
+        let found = frames.into_iter().try_fold(Node::ROOT, |parent, frame| {
+            let index = self
+                .frames
+                .get_index_of(frame)
+                .and_then(|frame| self.steps.get_index_of(&(parent, frame as u32)));
+            index.map(|index| Node(index as u32 + 1)).ok_or(parent)
+        });
+        found.map_or_else(|node| (node, false), |node| (node, true))
+    }
+
     /// Copies another tree in, changing each frame. Returns what each of its nodes now is.
     pub fn graft(&mut self, other: &Self, change: impl Fn(&Frame) -> Frame) -> Vec<Node> {
         let frames: Vec<_> =

@@ -95,13 +95,16 @@ pub async fn record(
     let mut recorder =
         Recorder { plan, capture, profile, command, signals, counters, sampler, lifetime, start };
     let status = recorder.run(observer).await;
-    let Recorder { capture, mut profile, command, mut counters, sampler, .. } = recorder;
+    let Recorder { capture, mut profile, command, mut counters, sampler, signals, .. } = recorder;
     counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
+    // While the command is still there to have its stack read.
+    if let Some(mut sampler) = sampler {
+        sampler.complete(&mut profile, signals).await;
+    }
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
     let status = status?.unwrap_or(0);
     closed?;
-    sampler.map(|sampler| sampler.complete(&mut profile)).transpose()?;
     Ok(Ending { profile, status, terminated })
 }
 
@@ -177,10 +180,10 @@ impl Recorder<'_> {
             {
                 self.counters.add_changes(&mut self.profile);
                 self.capture.end_interval(&mut self.profile)?;
-                self.sampler
-                    .as_ref()
-                    .map(|sampler| sampler.complete(&mut self.profile))
-                    .transpose()?;
+                let is_signalled = match &mut self.sampler {
+                    Some(sampler) => sampler.complete(&mut self.profile, self.signals).await,
+                    None => false,
+                };
                 drained = now;
                 // After a delay, keep to the beat rather than catch up with short intervals.
                 while *end <= Instant::now() {
@@ -189,7 +192,9 @@ impl Recorder<'_> {
                 let next_start =
                     self.profile.started_at + Duration::from_nanos(self.profile.duration_ns);
                 let next = Profile::new(next_start, self.profile.context.clone());
-                if observer.interval_ended(mem::replace(&mut self.profile, next)).is_break() {
+                if observer.interval_ended(mem::replace(&mut self.profile, next)).is_break()
+                    || is_signalled
+                {
                     return Ok(None);
                 }
             } else if self.capture.is_crowded()

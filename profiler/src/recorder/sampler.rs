@@ -1,19 +1,20 @@
 //! The two threads that unwind and name stacks while a capture runs.
 
 use std::{
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender},
+    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
 
+use super::Signals;
 use crate::{
     capture::{
         Grouping,
         stacks::{Interrupts, Ring},
     },
-    profile::{Activity, Profile},
+    profile::{Activity, Loss, Profile},
     stacks::{Joiner, Named, Namer, Sample},
 };
 
@@ -22,6 +23,10 @@ const POLL_PERIOD: Duration = Duration::from_millis(20);
 const BATCH: usize = 64;
 /// How many batches may wait for their names. After that the ring fills, and the loss is counted.
 const BACKLOG: usize = 512;
+
+/// How long the end of an interval waits for names; and how long, once a signal has come.
+const PATIENCE: Duration = Duration::from_secs(120);
+const GRACE: Duration = Duration::from_secs(3);
 
 enum Work {
     Samples(Vec<Sample>),
@@ -32,6 +37,7 @@ enum Work {
 pub struct Sampler {
     requests: Sender<()>,
     results: Receiver<Named>,
+    unanswered: usize,
 }
 
 impl Sampler {
@@ -50,15 +56,35 @@ impl Sampler {
             .spawn(move || name(&to_name, &handed, grouping))
             .context("cannot start the namer")?;
         is_ready.recv().context("the unwinder has stopped")?;
-        Ok(Self { requests, results })
+        Ok(Self { requests, results, unanswered: 0 })
     }
 
-    /// Gives a profile all that the probes have sent since the last one.
-    pub fn complete(&self, profile: &mut Profile) -> Result<()> {
-        let result = self.requests.send(()).ok().and_then(|()| self.results.recv().ok());
-        let Named { stacks, returning_ns } = result.context("the unwinder has stopped")?;
-        profile.set_stacks(stacks, &returning_ns);
-        Ok(())
+    /// Gives a profile all that the probes have sent since the last one. A file or a server that does
+    /// not answer costs the stacks and nothing else. Returns whether a signal cut the wait short.
+    pub async fn complete(&mut self, profile: &mut Profile, signals: &mut Signals) -> bool {
+        let (start, mut is_signalled) = (Instant::now(), false);
+        self.unanswered += usize::from(self.requests.send(()).is_ok());
+        // One signal is the usual way to end a capture, and can come twice at once.
+        while start.elapsed() < if is_signalled { GRACE } else { PATIENCE } {
+            match self.results.try_recv() {
+                Ok(Named { stacks, returning_ns }) => {
+                    self.unanswered -= 1;
+                    if self.unanswered == 0 {
+                        profile.set_stacks(stacks, &returning_ns);
+                        return is_signalled;
+                    }
+                }
+                Err(TryRecvError::Disconnected) => break,
+                Err(TryRecvError::Empty) => {
+                    is_signalled |= tokio::time::timeout(Duration::from_millis(2), signals.next())
+                        .await
+                        .is_ok();
+                }
+            }
+        }
+        log::warn!("the stacks were not named in time, and are left out");
+        profile.lose(Loss::Stacks, 1);
+        is_signalled
     }
 }
 

@@ -39,7 +39,7 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
     let [old, new] = [0, 1].map(|side| {
         let (profile, units) = (diff.profiles[side], diff.units[side]);
         let own = Flame::new(profile, mode);
-        let samples = Quality::new(profile, mode).map_or(0, |quality| quality.samples);
+        let samples = Quality::new(profile, &own).map_or(0, |quality| quality.samples);
         sample_ns[side] = own.total_ns() as f64 / units / samples.max(1) as f64;
         let places = tree.graft(&own.tree, comparable);
         let mut stacks = std::collections::BTreeMap::new();

@@ -45,18 +45,18 @@ pub fn title(profile: &Profile, flame: &Flame) -> String {
     format!("{} of {target}: {total} in {span}", subject(flame.mode))
 }
 
-fn quality(profile: &Profile, mode: Mode) -> Vec<String> {
-    let Some(quality) = Quality::new(profile, mode) else { return Vec::new() };
+fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
+    let Some(quality) = Quality::new(profile, flame) else { return Vec::new() };
     let mut notes = vec![match quality.samples {
         0 => format!("No sample was taken, at up to {} Hz.", quality.frequency_hz),
         samples => format!(
-            "{} at up to {} Hz; {} are complete stacks.",
+            "{} at up to {} Hz; {} of their time is in complete stacks.",
             counted(samples, "sample", "samples"),
             quality.frequency_hz,
-            percent(quality.complete_samples, samples)
+            percent(quality.complete_ns, quality.sampled_ns)
         ),
     }];
-    if quality.clock != "cycles" && mode != Mode::Offcpu {
+    if quality.clock != "cycles" && flame.mode != Mode::Offcpu {
         notes.push(
             "No hardware cycles here: time with interrupts off shows where they come back on."
                 .to_owned(),
@@ -69,8 +69,8 @@ fn quality(profile: &Profile, mode: Mode) -> Vec<String> {
 }
 
 /// For the formats that have no footer.
-pub fn notes(profile: &Profile, mode: Mode) -> Vec<String> {
-    quality(profile, mode).into_iter().chain(losses::footer(profile)).collect()
+pub fn notes(profile: &Profile, flame: &Flame) -> Vec<String> {
+    quality(profile, flame).into_iter().chain(losses::footer(profile)).collect()
 }
 
 /// A stack in one line: its process, its last named callers, and how it entered the kernel.
@@ -112,5 +112,5 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame, top: usize)
         writeln!(out, "{:>8}  {:>6}  {stack}", duration(*ns), percent(*ns, total_ns))?;
     }
     writeln!(out)?;
-    quality(profile, flame.mode).iter().try_for_each(|note| writeln!(out, "{}", inert(note)))
+    quality(profile, flame).iter().try_for_each(|note| writeln!(out, "{}", inert(note)))
 }

@@ -31,8 +31,8 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
             Loss::LateCpus => format!(
                 "faults may be missing from the first moments of {count} CPUs that came online"
             ),
-            Loss::Stacks => format!("{count} stack records found no room; lower --frequency"),
-            Loss::StackLimit => format!("the last {count} samples are left out: over {} distinct stacks and frames", text::count(MAX_STACK_ENTRIES as u64)),
+            Loss::Stacks => format!("{count} stacks found no room, or no time to be named; lower --frequency"),
+            Loss::StackLimit => format!("{count} samples are cut short: over {} distinct stacks and frames", text::count(MAX_STACK_ENTRIES as u64)),
             Loss::SkippedProbes => {
                 format!("events may be missing: the kernel skipped a probe {count} times")
             }
@@ -54,6 +54,7 @@ pub fn missing(context: &Context) -> impl Iterator<Item = String> {
     let meaning = |name: &str| match name {
         collector::FAULT_KINDS => "the kind of each fault".to_owned(),
         collector::COMPACTION_SPAN => "the exact end of each compaction".to_owned(),
+        collector::USER_STACKS => "user stacks".to_owned(),
         collector::MAPPINGS => "names for the stacks of short-lived programs".to_owned(),
         name => format!("the {name} collector"),
     };

@@ -123,7 +123,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
             .context
             .sampling
             .map_or(0, |sampling| 1_000_000_000 / i64::from(sampling.frequency_hz.max(1))),
-        comment: flame::notes(profile, flame.mode).iter().map(|note| text(note)).collect(),
+        comment: flame::notes(profile, flame).iter().map(|note| text(note)).collect(),
         string_table: strings.into_iter().collect(),
     };
     let mut out = GzEncoder::new(out, Compression::fast());

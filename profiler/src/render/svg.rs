@@ -67,7 +67,7 @@ pub fn draw(profile: &Profile, flame: &Flame) -> io::Result<String> {
     let picture = Picture {
         title: flame::title(profile, flame),
         legend: &[USER, KERNEL, KERNEL_ENTRY, INTERRUPT, ASLEEP, RUNNABLE, LABEL],
-        notes: flame::notes(profile, flame.mode),
+        notes: flame::notes(profile, flame),
     };
     picture.draw(&lines(flame, |_, frame| names[frame].clone()), &mut palette)
 }

@@ -11,6 +11,8 @@ use crate::profile::{
 pub const ENTRY: &str = "[kernel entry]";
 pub const BLOCKED: &str = "[blocked]";
 pub const RUN_QUEUE: &str = "[run queue]";
+const PROBES: &str = "[probes]";
+const UNSAMPLED: &str = "[unsampled]";
 const INTERRUPTS: &str = "[interrupts]";
 
 /// The root frame of each stack is its process's name.
@@ -37,7 +39,7 @@ impl Flame {
             let root = *roots.entry(id).or_insert(this.root(names));
             for activity in Activity::ALL.into_iter().filter(|&activity| mode.has(activity)) {
                 let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
-                this.add(root, [&Frame::label("[probes]")], probes_ns);
+                this.add(root, [&Frame::label(PROBES)], probes_ns);
                 pools.entry((root, activity)).or_default().ledger_ns += time[activity] - probes_ns;
             }
         }
@@ -80,7 +82,7 @@ impl Flame {
         if pool.samples.is_empty() {
             return self.add(
                 root,
-                [&Frame::label("[unsampled]")].into_iter().chain(&leaf),
+                [&Frame::label(UNSAMPLED)].into_iter().chain(&leaf),
                 pool.ledger_ns,
             );
         }
@@ -161,28 +163,42 @@ pub struct Quality<'a> {
     pub frequency_hz: u32,
     pub clock: &'static str,
     pub samples: u64,
-    pub complete_samples: u64,
+    /// The width of the sampled stacks, without interrupts; and of those that reach their root.
+    pub sampled_ns: u64,
+    pub complete_ns: u64,
     pub unnamed: &'a BTreeMap<String, String>,
 }
 
 impl<'a> Quality<'a> {
-    /// Of the samples that belong to a mode. `None` if stacks were not collected.
-    pub fn new(profile: &'a Profile, mode: Mode) -> Option<Self> {
-        let (sampling, stacks) = (profile.context.sampling?, &profile.stacks);
-        let truncated = stacks.tree.frames().position(|frame| frame.is_label(Frame::TRUNCATED));
-        let (mut samples, mut complete_samples) = (0, 0);
-        for (_, _, node, weight) in stacks.iter().filter(|sample| mode.has(sample.1)) {
-            samples += weight.samples;
-            if truncated.is_none() || stacks.tree.ancestry(node).last() != truncated {
-                complete_samples += weight.samples;
+    /// `None` if stacks were not collected.
+    pub fn new(profile: &'a Profile, flame: &Flame) -> Option<Self> {
+        let (sampling, stacks, mode) = (profile.context.sampling?, &profile.stacks, flame.mode);
+        let (widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
+        let (mut sampled_ns, mut complete_ns) = (widths[0], widths[0]);
+        for (node, width) in (0..).map(Node).zip(widths) {
+            let mut path = flame.tree.ancestry(node).map(|frame| frames[frame]);
+            let (Some(own), Some(parent)) = (path.next(), path.next()) else { continue };
+            let is_first = own.origin != Origin::User && parent.origin == Origin::Label;
+            match &*own.name {
+                Frame::TRUNCATED if is_first => complete_ns = complete_ns.saturating_sub(width),
+                INTERRUPTS | PROBES | UNSAMPLED if is_first => {
+                    (sampled_ns, complete_ns) =
+                        (sampled_ns.saturating_sub(width), complete_ns.saturating_sub(width));
+                }
+                _ => {}
             }
         }
         Some(Self {
             mode,
             frequency_hz: sampling.frequency_hz,
             clock: if sampling.by_cycles { "cycles" } else { "cpu-clock" },
-            samples,
-            complete_samples,
+            samples: stacks
+                .iter()
+                .filter(|sample| mode.has(sample.1))
+                .map(|sample| sample.3.samples)
+                .sum(),
+            sampled_ns,
+            complete_ns,
             unnamed: &stacks.cures,
         })
     }

@@ -119,7 +119,9 @@ impl<'a> Report<'a> {
             lost: profile.losses(),
             overhead_ns: profile.overhead_ns,
             prices: profile.context.has(collector::TIME).then_some(*prices),
-            stacks: sampling.and_then(|sampling| flame::Quality::new(profile, sampling.mode)),
+            stacks: sampling.and_then(|sampling| {
+                flame::Quality::new(profile, &flame::Flame::new(profile, sampling.mode))
+            }),
             processes: Process::ranked_by(profile, Process::rank),
             cpus: profile.cpus.iter().map(cpu).collect(),
             daemons: &profile.daemons,

@@ -49,7 +49,7 @@ pub struct Headers {
     /// The name of its debug file, and that file's CRC-32.
     pub debug_link: Option<(PathBuf, u32)>,
     pub eh_frame: Option<Extent>,
-    pub eh_frame_hdr: Option<Extent>,
+
     pub has_symtab: bool,
     pub has_dwarf: bool,
 }
@@ -101,7 +101,15 @@ fn descriptor_path(file: &File) -> PathBuf {
 pub fn open_regular(path: &Path, flags: OFlag) -> Option<File> {
     let flags = (flags | OFlag::O_PATH).bits();
     let handle = File::options().read(true).custom_flags(flags).open(path).ok()?;
-    handle.metadata().ok()?.is_file().then(|| File::open(descriptor_path(&handle)).ok())?
+    // The program could also hold a lease, which a plain open would wait for.
+    let reopen = || {
+        File::options()
+            .read(true)
+            .custom_flags(OFlag::O_NONBLOCK.bits())
+            .open(descriptor_path(&handle))
+            .ok()
+    };
+    handle.metadata().ok()?.is_file().then(reopen)?
 }
 
 /// A path as a process sees it.
@@ -126,7 +134,7 @@ fn parse(data: &ReadCache<&File>, headers: &mut Headers) -> Option<()> {
         let extent = Some(Extent { address: section.sh_addr(LE), offset, size });
         match sections.section_name(LE, section).unwrap_or_default() {
             b".eh_frame" => headers.eh_frame = extent,
-            b".eh_frame_hdr" => headers.eh_frame_hdr = extent,
+
             b".symtab" => headers.has_symtab = true,
             b".debug_info" => headers.has_dwarf = true,
             b".gnu_debuglink" if size < 1024 => {

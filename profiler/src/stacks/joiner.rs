@@ -108,7 +108,9 @@ impl Joiner {
             user_half::IN_PLACE => {
                 let bytes = read_stack(head.tid, weight.registers);
                 let walk = walk(&Memory { bytes: &bytes, present: u64::MAX });
-                self.release(key, &walk);
+                if !bytes.is_empty() {
+                    self.release(key, &walk);
+                }
                 sample.user = Some(walk);
             }
             _ => match self.ahead.pop(&head.global_tid).filter(|ahead| ahead.0 == head.serial) {
@@ -158,11 +160,15 @@ fn read<T: Pod>(bytes: &[u8]) -> Option<T> {
     bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }
 
-/// As much as can be read of a sleeping thread's stack. This does not stop or wake it.
+/// As much as can be read of a sleeping thread's stack. This does not stop or wake it. Empty if the
+/// thread has moved on since its registers were taken.
 fn read_stack(tid: u32, registers: Registers) -> Vec<u8> {
     let mut bytes = vec![0; registers.pages as usize * PAGE];
     let length = File::open(format!("/proc/{tid}/mem"))
         .and_then(|memory| memory.read_at(&mut bytes, registers.sp & !(PAGE as u64 - 1)));
-    bytes.truncate(length.unwrap_or(0));
+    let place = format!(" {:#x} {:#x}\n", registers.sp, registers.ip);
+    let is_there = std::fs::read_to_string(format!("/proc/{tid}/syscall"))
+        .is_ok_and(|call| call.ends_with(&place));
+    bytes.truncate(length.ok().filter(|_| is_there).unwrap_or(0));
     bytes
 }

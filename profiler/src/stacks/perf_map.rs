@@ -17,9 +17,9 @@ use nix::fcntl::OFlag;
 use super::binary::{open_regular, under_root_of};
 use crate::profile::name_from_bytes;
 
-const MAX_PROCESSES: usize = 16;
-/// The rest of a longer file is not read.
-const MAX_BYTES: u64 = 64 << 20;
+const MAX_PROCESSES: usize = 32;
+/// Of all the files together, no more is read.
+const MAX_BYTES: u64 = 16 << 20;
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 pub struct PerfMaps(LruCache<u32, PerfMap>);
@@ -27,6 +27,7 @@ pub struct PerfMaps(LruCache<u32, PerfMap>);
 #[derive(Default)]
 struct PerfMap {
     file: Option<BufReader<std::io::Take<File>>>,
+    bytes_read: u64,
     /// A line that is still being written.
     line: Vec<u8>,
     tried_at: Option<Instant>,
@@ -40,15 +41,19 @@ impl PerfMaps {
     }
 
     pub fn name(&mut self, pid: u32, address: u64) -> Option<&str> {
+        let others = self.0.iter().filter(|(known, _)| **known != pid);
+        let room = MAX_BYTES.saturating_sub(others.map(|(_, map)| map.bytes_read).sum());
         let map = self.0.get_or_insert_mut(pid, PerfMap::default);
         if map.file.is_none() && map.tried_at.is_none_or(|then| then.elapsed() > RETRY_PERIOD) {
             map.file = open(pid).map(|file| BufReader::new(file.take(MAX_BYTES)));
             map.tried_at = Some(Instant::now());
         }
         while let Some(file) = &mut map.file
+            && map.bytes_read < room
             && file.read_until(b'\n', &mut map.line).is_ok()
             && map.line.ends_with(b"\n")
         {
+            map.bytes_read += map.line.len() as u64;
             map.functions.extend(parse(&std::mem::take(&mut map.line)));
         }
         let (_, (end, name)) = map.functions.range(..=address).next_back()?;

@@ -23,6 +23,7 @@ impl Symbols {
     pub fn open(binary: &Binary, servers: &mut Servers) -> Self {
         let symbolizer = Symbolizer::builder()
             .enable_auto_reload(false)
+            .enable_demangling(false)
             .set_debug_dirs(Some([] as [&Path; 0]))
             .build();
         Self { symbolizer, debug_file: debug_files::find(binary, servers), sites: HashMap::new() }
@@ -78,5 +79,32 @@ fn lookup(
         [&symbol.name].into_iter().chain(symbol.inlined.iter().map(|inlined| &inlined.name));
     // glibc's DWARF names many functions by its internal alias for them.
     let names = names.map(|name| name.trim_start_matches("__GI_")).filter(|name| !name.is_empty());
-    Some(names.map(|name| Frame::new(name, Origin::User)).collect())
+    Some(
+        names
+            .map(|name| {
+                Frame::new(&demangled(name).unwrap_or_else(|| name.to_owned()), Origin::User)
+            })
+            .collect(),
+    )
+}
+
+/// blazesym would also take a C function named `f` for the C++ type `float`.
+fn demangled(name: &str) -> Option<String> {
+    let name = Some(name).filter(|name| name.starts_with("_Z") || name.starts_with("_R"))?;
+    match rustc_demangle::try_demangle(name) {
+        Ok(rust) => Some(format!("{rust:#}")),
+        Err(_) => cpp_demangle::Symbol::new(name).ok()?.demangle().ok(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mangled_names_are_demangled() {
+        let names =
+            ["f", "_ZN5space6methodEv", "_ZN4core3fmt5write17h0123456789abcdefE"].map(demangled);
+        assert_eq!(names, [None, Some("space::method()".into()), Some("core::fmt::write".into())]);
+    }
 }

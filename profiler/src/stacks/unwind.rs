@@ -6,7 +6,10 @@ use framehop::{
     ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder as _,
     x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
 };
-use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection};
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CieOrFde, EhFrame, LittleEndian, Operation, UnwindSection,
+    X86_64,
+};
 use profiler_common::stack::{Head, PAGE, Registers};
 
 use super::{
@@ -32,6 +35,8 @@ pub struct Tables {
 pub struct Function {
     pub addresses: Range<u64>,
     is_signal_return: bool,
+    /// The dynamic linker finds its caller so, and framehop follows only `rsp` and `rbp`.
+    needs_rbx: bool,
 }
 
 impl Tables {
@@ -45,21 +50,44 @@ impl Tables {
         );
         let mut entries = section.entries(&bases);
         while let Ok(Some(entry)) = entries.next() {
-            if let CieOrFde::Fde(entry) = entry
-                && let Ok(entry) = entry.parse(EhFrame::cie_from_offset)
+            let CieOrFde::Fde(entry) = entry else { continue };
+            let Ok(entry) = entry.parse(EhFrame::cie_from_offset) else { continue };
+            let addresses = entry.initial_address()..entry.end_address();
+            let mut function = Function {
+                addresses,
+                is_signal_return: entry.is_signal_trampoline(),
+                needs_rbx: false,
+            };
+            for mut rules in
+                [entry.cie().instructions(&section, &bases), entry.instructions(&section, &bases)]
             {
-                let addresses = entry.initial_address()..entry.end_address();
-                this.functions
-                    .push(Function { addresses, is_signal_return: entry.is_signal_trampoline() });
+                while let Ok(Some(rule)) = rules.next() {
+                    use CallFrameInstruction::*;
+                    match rule {
+                        DefCfa { register, .. } | DefCfaRegister { register } => {
+                            function.needs_rbx |= register == X86_64::RBX
+                        }
+                        // framehop would follow it for ever.
+                        DefCfaExpression { expression }
+                        | Expression { expression, .. }
+                        | ValExpression { expression, .. }
+                            if expression
+                                .get(&section)
+                                .is_ok_and(|code| has_jump(code, entry.cie().encoding())) =>
+                        {
+                            return Self::default();
+                        }
+                        _ => {}
+                    }
+                }
             }
+            this.functions.push(function);
         }
         this.functions.sort_unstable_by_key(|function| function.addresses.start);
-        let index = elf.headers.eh_frame_hdr.as_ref();
+        // Without `.eh_frame_hdr`, which could point past the checks above, framehop makes its own index.
         let sections = ExplicitModuleSectionInfo {
             eh_frame_svma: Some(extent.addresses()),
             eh_frame: Some(bytes.into()),
-            eh_frame_hdr_svma: index.map(|index| index.addresses()),
-            eh_frame_hdr: index.and_then(|index| elf.read(index)).map(Arc::from),
             ..<_>::default()
         };
         this.unwinder.add_module(Module::new(String::new(), 0..u32::MAX.into(), 0, sections));
@@ -70,6 +98,13 @@ impl Tables {
         let count = self.functions.partition_point(|function| function.addresses.start <= address);
         self.functions[..count].last().filter(|function| function.addresses.contains(&address))
     }
+}
+
+/// Even a jump forward can land inside an operand, so any counts. Compilers emit none here.
+fn has_jump(code: gimli::Expression<impl gimli::Reader>, encoding: gimli::Encoding) -> bool {
+    let mut operations = code.operations(encoding);
+    std::iter::from_fn(|| operations.next().ok()?)
+        .any(|operation| matches!(operation, Operation::Skip { .. } | Operation::Bra { .. }))
 }
 
 /// A place in the code.
@@ -151,6 +186,10 @@ impl Unwinder {
                 (ip, is_return, registers) =
                     (interrupted, false, UnwindRegsX86_64::new(interrupted, sp, bp));
                 continue;
+            }
+            if function.is_some_and(|function| function.needs_rbx) {
+                walk.sites.push(site);
+                break;
             }
             let has_table = function.is_some();
             // The compiler's own start-up and shutdown code has neither tables nor frame pointers.

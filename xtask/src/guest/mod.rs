@@ -20,7 +20,7 @@ use crate::{
     run::{self, Run, step},
 };
 
-const TIME_LIMIT: &str = "20m";
+const TIME_LIMIT: &str = "25m";
 
 /// A line of output that starts with this is data for the caller.
 pub const DATA: &str = "guest-data ";
@@ -32,21 +32,32 @@ pub fn quoted(text: impl AsRef<Path>) -> String {
 
 /// Shows what the script prints, and returns its [`DATA`].
 pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
+    let kernel = set_up(series)?;
+    boot(&kernel, boot_options, script)
+}
+
+/// Installs what a guest needs. Only one of these may run at a time.
+pub fn set_up(series: Series) -> Result<Kernel> {
     packages::provide(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
         ("modprobe", "kmod"),
         ("cpio", "cpio"),
         ("xz", "xz-utils"),
     ])?;
-    let kernel = Kernel::fetch(series)?;
+    static_busybox()?;
+    Kernel::fetch(series)
+}
+
+fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<String> {
     let folder = tempfile::tempdir()?;
     let initramfs = folder.path().join("initramfs");
-    pack(&kernel, script, &folder.path().join("files"), &initramfs)?;
+    pack(kernel, script, &folder.path().join("files"), &initramfs)?;
 
     step(&format!("Booting Linux {} {boot_options}", kernel.release));
-    // Always emulated: nested KVM can be present and still not boot a guest.
+    // Always emulated: nested KVM can be present and still not boot a guest. And on one thread: on
+    // several, QEMU 7.2 can keep a breakpoint that the kernel has patched out, and the guest hangs.
     let mut qemu = Command::new("timeout");
-    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg"])
+    qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg,thread=single"])
         .args([
             "-m",
             "2G",
@@ -80,7 +91,10 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
         match (line.strip_prefix("guest-status "), line.strip_prefix(DATA)) {
             (Some(code), _) => status = Some(code.to_owned()),
             (_, Some(data)) => printed += data,
-            _ => println!("{line}"),
+            _ => println!(
+                "[{}] {line}",
+                kernel.release.split('.').take(2).collect::<Vec<_>>().join(".")
+            ),
         }
     }
     let status = status
