@@ -2,7 +2,11 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{layout::Field, syscall::Call};
+use crate::{
+    layout::Field,
+    postgres::{MAX_SERVERS, Server},
+    syscall::Call,
+};
 
 /// How many `--name` targets, and how many `--cgroup` targets, one capture may have.
 pub const MAX_PATTERNS: usize = 8;
@@ -15,6 +19,7 @@ pub const MAX_NAME: usize = 15;
 pub struct Config {
     pub names: [NamePattern; MAX_PATTERNS],
     pub cgroup_ids: [u64; MAX_PATTERNS],
+    pub servers: [Server; MAX_SERVERS],
     /// One byte per [`Call`]: whether to time it. Read only under `filter_calls`.
     pub selected_calls: [u8; Call::COUNT],
     /// Byte offsets, by [`Field`], padded to keep the struct free of holes.
@@ -48,6 +53,9 @@ pub struct Config {
     pub samples_in_nmi: u32,
     /// The price of a crossing into the kernel.
     pub entry_ns: u32,
+    /// How many of `servers` to look for; and how many if they can be read.
+    pub server_count: u32,
+    pub wanted_servers: u32,
     pub padding: u32,
     /// Values of the kernel's `enum compact_result`.
     pub compact_skipped: u32,

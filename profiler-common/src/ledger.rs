@@ -18,10 +18,12 @@ pub enum Line {
     Unaccounted,
 }
 
-/// Nanoseconds by [`Line`], and then the count of [`CROSSINGS`].
-pub type Totals = [u64; 9];
+/// Nanoseconds by [`Line`], and then the counts of [`CROSSINGS`] and [`TURNS`].
+pub type Totals = [u64; 10];
 /// The index in [`Totals`] of the syscalls and faults that came from user mode.
 pub const CROSSINGS: usize = 8;
+/// And that of the times that a thread got a CPU.
+pub const TURNS: usize = 9;
 
 /// Values of [`Ledger::place`].
 pub mod place {

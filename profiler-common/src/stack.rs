@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::table::Identity;
+use crate::{postgres::Status, table::Identity};
 
 pub const PAGE: usize = 4096;
 /// The most of a user stack that is copied.
@@ -116,6 +116,7 @@ pub struct Weight {
 pub struct UserStack {
     pub head: Head,
     pub registers: Registers,
+    pub status: Status,
     /// A bit for each page that could be read.
     pub present: u64,
 }

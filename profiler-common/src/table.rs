@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{buckets, ledger::Totals};
+use crate::{buckets, ledger::Totals, postgres::Member};
 
 /// What is being timed.
 #[repr(u8)]
@@ -19,13 +19,25 @@ pub enum Kind {
     /// For the subjects of the rest, see [`crate::subject`].
     Fault,
     Stall,
+    /// The subject is a [`crate::postgres::Status::wait`].
+    Wait,
+    /// The subject is a query id, and the errno a [`crate::postgres::part`]. It has no histogram.
+    Query,
     Softirq,
     Hardirq,
 }
 
 impl Kind {
-    pub const ALL: &[Self] =
-        &[Self::Syscall, Self::Futex, Self::Fault, Self::Stall, Self::Softirq, Self::Hardirq];
+    pub const ALL: &[Self] = &[
+        Self::Syscall,
+        Self::Futex,
+        Self::Fault,
+        Self::Stall,
+        Self::Wait,
+        Self::Query,
+        Self::Softirq,
+        Self::Hardirq,
+    ];
 
     /// Whether its cells belong to a CPU, and not to a thread.
     pub const fn is_per_cpu(self) -> bool {
@@ -70,6 +82,11 @@ impl Tag {
     #[inline(always)]
     pub const fn with_kind(self, kind: Kind) -> Self {
         Self(self.0 & 0xff_ffff | (kind as u32) << 24)
+    }
+
+    #[inline(always)]
+    pub const fn without_errno(self) -> Self {
+        Self(self.0 & !(0xfff << 8))
     }
 
     /// Marks operations whose sleep was mostly uninterruptible.
@@ -179,6 +196,7 @@ pub struct Identity {
     pub thread_started_ns: u64,
     pub process_name: [u64; 2],
     pub thread_name: [u64; 2],
+    pub member: Member,
     /// What its ledger has gained since that was last reported.
     pub time: Totals,
 }

@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     ledger::{Ledger, Totals},
+    postgres::Member,
     stack::Sampling,
     table::{Identity, Kind, Owner, Waits},
 };
@@ -51,6 +52,7 @@ pub struct Thread {
     pub role: u32,
     /// The thread that last woke it during the open call, or zero.
     pub waker: u32,
+    pub member: Member,
     /// During the open call.
     pub waits: Waits,
     /// The part of the blocked time that was uninterruptible.
@@ -69,6 +71,8 @@ pub struct Thread {
     /// How much of the ledger the reader has been given.
     pub reported: Totals,
     pub sampling: Sampling,
+    /// How much of its user time has been given to queries, or to none.
+    pub query_user_ns: u64,
 }
 
 /// An operation that has begun.

@@ -12,7 +12,7 @@ use crate::{
     config::config,
     control, faults,
     kernel::{Object, Task},
-    ledger, stalls, syscalls, targets, threads,
+    ledger, postgres, stalls, syscalls, targets, threads,
 };
 
 /// `struct bpf_iter__task`, whose layout is part of the kernel's interface to iterators.
@@ -72,6 +72,8 @@ fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
         sighting.flags |= u64::from(matches) * sighted::MATCHES;
     }
     syscalls::find(task, thread);
+    postgres::recognise(task, &mut thread.member);
+    sighting.identity.member = thread.member;
     let control = control::get()?;
     if atomic::load(&control.collecting) != 0 {
         let has_ended = atomic::load(&control.end_ns) != u64::MAX;

@@ -21,7 +21,7 @@ use crate::{
     config::config,
     control::{self, now_ns},
     kernel::Task,
-    ledger, stacks, stalls, table, targets, threads,
+    ledger, postgres, stacks, stalls, table, targets, threads,
 };
 
 const TASK_INTERRUPTIBLE: u32 = 1;
@@ -33,6 +33,10 @@ fn fault_began(_: PerfEventContext) -> Option<()> {
     let thread = targets::state(task)?;
     if !targets::is_traced(task, thread) {
         return None;
+    }
+    if config!(ledger) == 0 {
+        // Otherwise syscalls see to it, and there are fewer of them.
+        postgres::attend(thread);
     }
     let now_ns = now_ns();
     if config!(ledger) != 0 {

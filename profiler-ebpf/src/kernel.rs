@@ -168,6 +168,13 @@ impl Task {
             && self.0.read::<u32>(Field::TaskSeccomp) != 0
     }
 
+    /// Whether a kretprobe has replaced a return address on its kernel stack.
+    #[inline(always)]
+    pub fn has_hooked_return(self) -> bool {
+        offset(Field::TaskReturnHooks) != MISSING as usize
+            && self.0.follow(Field::TaskReturnHooks).is_some()
+    }
+
     /// False only if no map has task storage for it.
     #[inline(always)]
     pub fn may_have_storage(self) -> bool {

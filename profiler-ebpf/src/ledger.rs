@@ -5,7 +5,7 @@
 //! which it makes up next time, but never too much.
 
 use profiler_common::{
-    ledger::{CROSSINGS, Ledger, Line, Split, Totals, place},
+    ledger::{CROSSINGS, Ledger, Line, Split, TURNS, Totals, place},
     table::{Control, Loss},
     thread::{Thread, call_state},
 };
@@ -145,6 +145,7 @@ pub fn arrive(task: Task, thread: &mut Thread, now_ns: u64) {
         Some(wait @ Split { first_ns, second_ns }) => {
             charge(&mut ledger.totals, Line::Blocked, first_ns);
             charge(&mut ledger.totals, Line::RunQueue, second_ns);
+            ledger.totals[TURNS] += 1;
             thread.held_ns += first_ns * u64::from(ledger.is_held);
             thread.waits.blocked_ns += first_ns;
             thread.waits.runqueue_ns += second_ns;

@@ -15,6 +15,7 @@ mod interrupts;
 mod kernel;
 mod ledger;
 mod mappings;
+mod postgres;
 mod scheduler;
 mod stacks;
 mod stalls;

@@ -31,7 +31,7 @@ use crate::{
     global::global,
     interrupts,
     kernel::Task,
-    ledger, targets, threads,
+    ledger, postgres, targets, threads,
 };
 
 /// The loader sets the real size.
@@ -138,6 +138,7 @@ registers.pages = registers.pages.min(config!(stack_pages).into());
         let room = atomic::load(&room);
         let Some(stack) = reserve::<UserStack>(kind, task, room * PAGE) else { return };
         (stack.head.serial, stack.registers, stack.present) = (serial, registers, 0);
+        postgres::read_status(&mut thread.member, &mut stack.status);
         let bytes = (&raw mut *stack).wrapping_add(1).cast::<[u8; PAGE]>();
         for page in 0..room {
             if page as u64 >= atomic::load(&stack.registers.pages) {
@@ -160,6 +161,7 @@ registers.pages = registers.pages.min(config!(stack_pages).into());
 fn weigh(task: Task, thread: &Thread, line: u32, ns: u64) -> Option<&'static mut Weight> {
     let weight = reserve::<Weight>(record::WEIGHT, task, 0)?;
     task.identify(&mut weight.identity);
+    weight.identity.member = thread.member;
     weight.head.serial = atomic::load(&thread.sampling.serial);
     weight.user = if task.stays_in_kernel() { user_half::NONE } else { user_half::SENT };
     (weight.line, weight.ns, weight.runqueue_ns, weight.subject, weight.depth) =
@@ -191,6 +193,7 @@ fn ticked(context: PerfEventContext) -> Option<()> {
     if ns == 0 || !is_wanted(wanted_as as u32) || !is_open() {
         return None;
     }
+    postgres::attend(thread);
     let weight = weigh(task, thread, line as u32, ns)?;
     if is_in_kernel {
         // SAFETY: the size is that of the buffer.
@@ -342,10 +345,13 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
         span_ns => wait.ns * ((second_ns << 16) / span_ns.max(1)) >> 16,
     };
     weight.ns -= weight.runqueue_ns;
-    // SAFETY: the size is that of the buffer.
-    add_frames(weight, |to, size| unsafe {
-        bpf_get_task_stack(task.0.as_ptr().cast(), to, size, 0)
-    });
+    // Linux 6.1 raises a warning if it meets one in a task that is runnable.
+    if !task.has_hooked_return() {
+        // SAFETY: the size is that of the buffer.
+        add_frames(weight, |to, size| unsafe {
+            bpf_get_task_stack(task.0.as_ptr().cast(), to, size, 0)
+        });
+    }
     read_registers(task, &mut weight.registers);
     if weight.user == user_half::SENT {
         weight.user = wait.user;

@@ -18,7 +18,7 @@ use crate::{
     control::{self, now_ns},
     faults, futex,
     kernel::{Object, Task},
-    ledger, mappings, stacks,
+    ledger, mappings, postgres, stacks,
     table::{self, Sample},
     targets, threads,
 };
@@ -36,6 +36,9 @@ fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
     let call = Call::new(context.arg(1), task.is_in_compat_call());
     let is_traced =
         targets::is_traced(task, thread) || (thread.role == role::LAUNCHED && call.is_exec());
+    if is_traced {
+        postgres::attend(thread);
+    }
     let is_timed = is_traced && is_selected(call);
     if config!(scheduler) != 0 {
         thread.waits = Waits::NONE;
@@ -86,6 +89,9 @@ fn syscall_left(context: BtfTracePointContext) -> Option<()> {
         let sample = sample(thread, tag(Outcome::Finished, errno), call, now_ns - since_ns);
         if config!(syscall_rows) != 0 {
             table::record(control, &mut thread.owner, sample);
+        }
+        if config!(server_count) != 0 {
+            postgres::record(thread, &mut { sample });
         }
         if config!(futex_rows) != 0 {
             futex::record(thread, registers, &mut { sample });
@@ -244,6 +250,7 @@ fn leave_irregularly(
         if config!(syscall_rows) != 0 {
             table::record_rare(&mut thread.owner, &mut sample);
         }
+        postgres::record(thread, &mut sample);
         futex::record(thread, registers, &mut sample);
     }
 }

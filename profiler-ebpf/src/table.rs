@@ -18,6 +18,7 @@ use crate::{
     control::{self, SharedArray, entry},
     global::global,
     kernel::Task,
+    threads,
 };
 
 #[btf_map]
@@ -47,6 +48,15 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// A server can run thousands of queries, so each part of each gets one cell.
+    #[inline(always)]
+    fn bucket(&self) -> usize {
+        if self.tag.kind_index() == Kind::Query as usize {
+            0
+        } else {
+            buckets::index(self.elapsed_ns)
+        }
+    }
     #[inline(always)]
     pub const fn new(tag: Tag, subject: u64, elapsed_ns: u64) -> Self {
         Self { tag, waker: 0, subject, elapsed_ns, waits: Waits::NONE }
@@ -78,7 +88,7 @@ global! {
 /// Returns false if the owner has no cell for it yet.
 #[inline(always)]
 fn add_to_known(epoch: u64, owner: &mut Owner, sample: &Sample) -> bool {
-    let bucket = buckets::index(sample.elapsed_ns);
+    let bucket = sample.bucket();
     let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
     if owner.epoch == epoch {
         let mut index = *chain(owner, tag, sample.subject);
@@ -138,7 +148,7 @@ fn chain(owner: &mut Owner, tag: Tag, subject: u64) -> &mut u32 {
 
 global! {
     fn record_first(owner: &mut Owner, sample: &mut Sample; epoch: u64) {
-        let bucket = buckets::index(sample.elapsed_ns);
+        let bucket = sample.bucket();
         match new_cell(epoch, owner, sample.tag.with_octave(bucket / PER_OCTAVE), sample.subject) {
             Some(cell) => add(cell, bucket, sample),
             None => overflow(epoch, bucket, sample),
@@ -190,7 +200,9 @@ fn check_in(epoch: u64, owner: &mut Owner) -> bool {
     let used = &mut control.identities_used[(epoch & 1) as usize];
     let Some(index) = take(used, config!(identity_capacity)) else { return false };
     let Some(identity) = identity_at(epoch, index) else { return false };
-    Task::current().identify(identity);
+    let task = Task::current();
+    task.identify(identity);
+    identity.member = threads::peek(task).map_or_else(Default::default, |thread| thread.member);
     for total in &mut identity.time {
         atomic::store(total, 0);
     }

@@ -17,7 +17,7 @@ use crate::{
     atomic,
     config::config,
     kernel::{Object, Task},
-    ledger, mappings, threads,
+    ledger, mappings, postgres, threads,
 };
 
 /// How far below a target cgroup a task is still found.
@@ -106,6 +106,7 @@ fn task_forked(context: BtfTracePointContext) -> Option<()> {
     // The child leaves the fork without having entered it.
     thread.call_state = call_state::IGNORED;
     ledger::begin(thread);
+    postgres::forked(parent, &mut thread.member);
     if !is_thread {
         mappings::forked(parent, child);
     }
@@ -121,6 +122,8 @@ fn task_renamed(context: BtfTracePointContext) -> Option<()> {
     if thread.role == role::LAUNCHED {
         thread.role = role::MEMBER;
     }
+    // It may be in another program now.
+    thread.member = Default::default();
     if config!(thread_names) != 0 || task.global_tid() == task.global_pid() {
         // It will check in again, under its new name.
         atomic::store(&mut thread.owner.epoch, 0);

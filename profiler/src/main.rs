@@ -9,6 +9,7 @@
 mod capture;
 mod cli;
 mod machine;
+mod postgres;
 mod profile;
 mod recorder;
 mod render;

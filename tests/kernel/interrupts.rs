@@ -16,6 +16,15 @@ fn kernel_counts(file: &str) -> std::collections::BTreeMap<String, u64> {
     fs::read_to_string(file).unwrap().lines().filter_map(sum).collect()
 }
 
+/// Runs a command on a flood of packets, which RPS steers to this mask of CPUs.
+pub fn steered(command: &str, cpus: u32) -> Report {
+    let script = format!(
+        r#"mount -t sysfs none /mnt; ip link set lo up; echo {cpus} > /mnt/class/net/lo/queues/rx-0/rps_cpus
+        exec "$PROFILER" {command} --json -- "$WORKLOAD" blast 1500"#
+    );
+    Report::parse(&stdout(&mut shell("unshare --net --mount", &script)))
+}
+
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn softirq_counts_match_the_kernels_and_their_time_is_taken_from_the_target() {
@@ -41,11 +50,7 @@ fn softirq_counts_match_the_kernels_and_their_time_is_taken_from_the_target() {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn packets_steered_to_one_cpu_differ_plainly_from_packets_spread_over_two() {
     let receive = |cpus: u32| {
-        let script = format!(
-            r#"mount -t sysfs none /mnt; ip link set lo up; echo {cpus} > /mnt/class/net/lo/queues/rx-0/rps_cpus
-            exec "$PROFILER" softirqs --json -- "$WORKLOAD" blast 1500"#
-        );
-        let report = Report::parse(&stdout(&mut shell("unshare --net --mount", &script)));
+        let report = steered("softirqs", cpus);
         let on_first = report.0["cpus"][0]["softirqs"]
             .as_array()
             .unwrap()

@@ -1,6 +1,6 @@
 //! Every nanosecond of a thread lands on one line.
 
-use std::{fs, process::Stdio};
+use std::fs;
 
 use profiler_tests::{postgres::Postgres, process::Owned};
 use serde_json::Value;
@@ -187,10 +187,7 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn the_books_close_on_postgresql_under_pgbench() {
         let postgres = Postgres::start(1, &[]).unwrap();
-        let _load = Owned::spawn(
-            postgres.program("pgbench").args(["-nN", "-c4", "-T600"]).stdout(Stdio::null()),
-        )
-        .unwrap();
+        let _load = postgres.load("-N -c4").unwrap();
         let backend: u64 = postgres.busy_backend().unwrap().parse().unwrap();
         let report = Tracing::with(&format!("time -d 2 -p {}", postgres.pid())).report();
         assert_books_close(&report);

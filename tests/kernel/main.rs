@@ -4,6 +4,7 @@
 //! in a module `guest` or `irreversible` trace or change the whole machine, and run only inside QEMU.
 
 mod counting;
+mod diagnosis;
 mod edges;
 mod faults;
 mod futex;
@@ -17,6 +18,7 @@ mod obstacles;
 mod outputs;
 mod peers;
 mod pictures;
+mod postgres;
 mod recordings;
 mod stacks;
 mod symbols;

@@ -20,6 +20,8 @@ use crate::process::Owned;
 
 /// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
+/// `/tmp` is often in memory, where a sync takes no time.
+const ON_DISK: &str = "/var/tmp";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The folder of the installed server's programs, if there is one.
@@ -56,7 +58,7 @@ impl Postgres {
 
     /// The same, with the programs in this folder.
     pub fn start_from(programs: PathBuf, scale: u32, settings: &[&str]) -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("profiler-postgres-").tempdir()?;
+        let folder = tempfile::Builder::new().prefix("profiler-postgres-").tempdir_in(ON_DISK)?;
         if geteuid().is_root() {
             chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
         }
@@ -101,7 +103,28 @@ impl Postgres {
         self.wait_for("select pid from pg_stat_activity where application_name = 'pgbench' and query like '%abalance%' limit 1")
     }
 
-    fn wait_for(&self, sql: &str) -> Result<String> {
+    /// Runs pgbench with these options until the result is dropped.
+    pub fn load(&self, options: &str) -> Result<Owned> {
+        let mut pgbench = self.program("pgbench");
+        let load = Owned::spawn(
+            pgbench
+                .args(["--no-vacuum", "--time=3600"])
+                .args(options.split(' '))
+                .stdout(Stdio::null()),
+        );
+        // Its clients connect first.
+        thread::sleep(Duration::from_millis(300));
+        load
+    }
+
+    /// The same, with a script of its own.
+    pub fn repeat(&self, script: &str, options: &str) -> Result<Owned> {
+        fs::write(self.folder.path().join("script.sql"), format!("{script};\n"))?;
+        self.load(&format!("--file=script.sql {options}"))
+    }
+
+    /// The first answer that is not empty.
+    pub fn wait_for(&self, sql: &str) -> Result<String> {
         let start = Instant::now();
         loop {
             match self.query(sql) {

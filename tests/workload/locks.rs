@@ -1,6 +1,8 @@
 //! Waits on futexes.
 
 use std::{
+    fs::File,
+    io::Write,
     sync::{
         Condvar, Mutex,
         atomic::{AtomicU32, Ordering::SeqCst},
@@ -132,5 +134,20 @@ pub fn many_wakers() {
                 }
             });
         }
+    });
+}
+
+/// Threads take turns to write to `$FILE` and sync it, as a database does with its log.
+pub fn commits(threads: u64, count: u64) {
+    let file = File::options().write(true).open(std::env::var_os("FILE").expect("$FILE"));
+    let log = Mutex::new(file.expect("a writable file"));
+    let commit = |_| {
+        let mut log = log.lock().expect("a lock");
+        log.write_all(&[0; 4096]).and_then(|()| log.sync_data()).expect("a sync");
+        drop(log);
+        thread::sleep(HOLD / 10);
+    };
+    thread::scope(|scope| {
+        (0..threads).for_each(|_| spawn(scope, "committer", || (0..count).for_each(commit)))
     });
 }

@@ -40,6 +40,10 @@ pub fn check_mitigations(profiler: &Path) -> Result<()> {
         "kernel entry costs {isolated} ns under pti=on, and {bare} ns without"
     );
     ensure!(diff["differences"][0]["kind"] == "entry", "kernel entry is not the first difference");
+    ensure!(report["findings"][0]["id"] == "entry-cost", "entry-cost is not the first finding");
+    let healthy =
+        Command::new(profiler).args(["report", "--show", "findings"]).arg(&files[0]).read()?;
+    ensure!(!healthy.contains("entry-cost"), "entry-cost is found with no mitigations");
     for setting in ["cpu.pti", "kernel.cmdline"] {
         ensure!(
             changes.iter().any(|change| change["setting"] == setting),

@@ -1,9 +1,7 @@
 //! Shows the profiler at work on a real PostgreSQL.
 
-use std::process::Stdio;
-
 use anyhow::Result;
-use profiler_tests::{postgres::Postgres, process::Owned};
+use profiler_tests::postgres::Postgres;
 
 use crate::{
     packages,
@@ -17,12 +15,7 @@ pub fn run() -> Result<()> {
     step("Starting a throwaway PostgreSQL, starved of buffers");
     let postgres = Postgres::start(10, &["shared_buffers=1MB"])?;
     step("Starting pgbench with two clients");
-    let mut pgbench = postgres.program("pgbench");
-    let load = Owned::spawn(
-        pgbench
-            .args(["--no-vacuum", "--select-only", "--client=2", "--time=600"])
-            .stdout(Stdio::null()),
-    )?;
+    let load = postgres.load("--select-only --client=2")?;
     let backend = postgres.busy_backend()?;
 
     step(&format!("sudo profiler syscalls -p {backend} -d 5s"));
@@ -30,6 +23,9 @@ pub fn run() -> Result<()> {
     let picture = run::workspace().join("target/demo.svg");
     step(&format!("sudo profiler flame -p {backend} -d 10s -o {}", picture.display()));
     as_root(&profiler).args(["flame", "-p", &backend, "-d", "10s", "-o"]).arg(&picture).run()?;
+
+    step(&format!("sudo profiler diagnose -p {}", postgres.pid()));
+    as_root(&profiler).args(["diagnose", "-p", &postgres.pid().to_string()]).run()?;
 
     drop((load, postgres));
     step(&format!("Stopped PostgreSQL and removed its files; open {}", picture.display()));

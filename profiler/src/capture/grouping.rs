@@ -2,7 +2,10 @@
 
 use profiler_common::table::Identity;
 
-use crate::profile::{GroupId, Names, TaskId, name_from_bytes};
+use crate::{
+    postgres::Servers,
+    profile::{GroupId, Names, TaskId, name_from_bytes},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grouping {
@@ -10,16 +13,25 @@ pub enum Grouping {
     Process,
     Thread,
     Name,
+    /// By name, and a server's processes by what they do for it
+    Role,
 }
 
 impl Grouping {
-    pub fn of(self, identity: &Identity) -> (GroupId, Names) {
+    pub fn of(self, identity: &Identity, servers: &Servers) -> (GroupId, Names) {
         let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };
         let process = task(identity.pid, identity.process_started_ns);
-        let mut names = Names { process: name(identity.process_name), ..Names::default() };
+        let mut names = Names {
+            process: name(identity.process_name),
+            thread: None,
+            role: servers.role(identity.member),
+        };
         let id = match self {
             Self::Process => GroupId::Process(process),
-            Self::Name => GroupId::Name(names.process.clone()),
+            Self::Name | Self::Role => {
+                names.role = names.role.filter(|_| self == Self::Role);
+                GroupId::Name(names.label())
+            }
             Self::Thread => {
                 names.thread = Some(name(identity.thread_name));
                 GroupId::Thread { process, thread: task(identity.tid, identity.thread_started_ns) }

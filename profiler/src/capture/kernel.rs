@@ -102,7 +102,7 @@ impl<'a> Kernel<'a> {
             TaskPid | PidLevel | PidNumbers | UpidNumber | UpidNamespace | NamespaceInode => {
                 config.pid_namespace != 0
             }
-            TaskSeccomp | TaskStorage | TaskCpu => false,
+            TaskSeccomp | TaskStorage | TaskCpu | TaskReturnHooks => false,
             field => !COLLECTORS.iter().any(|collector| collector.fields.contains(field)),
         }))?;
         for &field in Field::ALL {

@@ -1,11 +1,14 @@
 //! The names of what the table's cells time.
 
-use std::{borrow::Cow, collections::HashMap};
+use std::{borrow::Cow, collections::HashMap, sync::Arc};
 
 use profiler_common::table::Kind;
 
-use super::{faults, futex, interrupts, stalls, syscalls};
-use crate::profile::{Abi, OTHER, Operation, Section};
+use super::{faults, futex, interrupts, postgres, stalls, syscalls};
+use crate::{
+    postgres::Servers,
+    profile::{Abi, OTHER, Operation, Section},
+};
 
 /// A row, and perhaps one of its parts.
 #[derive(Clone)]
@@ -30,6 +33,8 @@ impl Label {
             Kind::Futex => Section::Futexes,
             Kind::Fault => Section::Faults,
             Kind::Stall => Section::Stalls,
+            Kind::Wait => Section::Waits,
+            Kind::Query => Section::Queries,
             Kind::Softirq => Section::Softirqs,
             Kind::Hardirq => Section::Hardirqs,
         };
@@ -39,13 +44,14 @@ impl Label {
 
 pub struct Labels {
     has_fault_kinds: bool,
+    pub servers: Arc<Servers>,
     /// A device's name takes a file to read, and must not change within a capture.
     hardirqs: HashMap<u64, Label>,
 }
 
 impl Labels {
-    pub fn new(has_fault_kinds: bool) -> Self {
-        Self { has_fault_kinds, hardirqs: HashMap::new() }
+    pub fn new(has_fault_kinds: bool, servers: Arc<Servers>) -> Self {
+        Self { has_fault_kinds, servers, hardirqs: HashMap::new() }
     }
 
     pub fn of(&mut self, kind: Kind, subject: u64) -> Label {
@@ -54,6 +60,8 @@ impl Labels {
             Kind::Futex => futex::label(subject),
             Kind::Fault => faults::label(subject, self.has_fault_kinds),
             Kind::Stall => stalls::label(subject),
+            Kind::Wait => Label::new(Section::Waits, self.servers.wait(subject)),
+            Kind::Query => postgres::query_label(subject, 0),
             Kind::Softirq => interrupts::softirq_label(subject),
             Kind::Hardirq => self
                 .hardirqs

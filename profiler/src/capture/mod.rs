@@ -10,6 +10,7 @@ pub mod interrupts;
 mod kernel;
 mod label;
 mod obstacle;
+pub mod postgres;
 mod probes;
 pub mod scheduler;
 mod setup;
@@ -20,7 +21,7 @@ pub mod syscalls;
 mod table;
 mod targets;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use nix::{
@@ -30,7 +31,7 @@ use nix::{
 use profiler_common::{
     buckets,
     table::Kind,
-    thread::{Sighting, role, sighted},
+    thread::{Open, Sighting, role, sighted},
 };
 
 pub use self::{collector::Collector, grouping::Grouping, obstacle::Obstacle};
@@ -42,6 +43,7 @@ use self::{
     table::{Half, Table},
     targets::{Process, Roles},
 };
+use crate::postgres::Servers;
 use crate::profile::{
     Loss, Mode, Partial, Prices, Profile, Row, Sampling, Target, collector as names,
 };
@@ -60,6 +62,7 @@ pub const COLLECTORS: &[&Collector] = &[
     &stacks::COLLECTOR,
     &stacks::USER,
     &stacks::MAPPINGS,
+    &postgres::COLLECTOR,
 ];
 
 #[derive(Default)]
@@ -72,6 +75,7 @@ pub struct Options {
     /// Cells in each half of the table; by default it grows with the number of CPUs.
     pub map_entries: Option<u32>,
     pub stacks: stacks::Options,
+    pub servers: Arc<Servers>,
 }
 
 impl Options {
@@ -88,6 +92,14 @@ impl Options {
     pub fn with_stacks(mut self, mode: Mode) -> Self {
         self.stacks.mode = mode;
         self.with(|name| ![names::FAULT_KINDS, names::COMPACTION_SPAN].contains(&name))
+    }
+
+    /// Adds what can be read of the PostgreSQL servers among the targets.
+    pub fn with_servers(mut self) -> Self {
+        self.servers = Arc::new(Servers::find(&self.target));
+        self.collectors.retain(|collector| collector.name != names::POSTGRES);
+        self.collectors.extend((self.servers.layouts().len() != 0).then_some(&postgres::COLLECTOR));
+        self
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -124,6 +136,7 @@ pub struct Capture {
     grouping: Grouping,
     clock: Clock,
     labels: Labels,
+    has_waits: bool,
     pub prices: Prices,
     pub sampling: Option<Sampling>,
     /// The wanted collectors that could not be attached, by name.
@@ -177,7 +190,9 @@ impl Capture {
             roots,
             grouping: options.grouping,
             clock: Clock::new(),
-            labels: Labels::new(has(names::FAULT_KINDS)),
+            labels: Labels::new(has(names::FAULT_KINDS), Arc::clone(&options.servers)),
+            has_waits: has(names::POSTGRES)
+                && [names::SCHEDULER, names::FUTEX].into_iter().any(has),
             sampling: has(names::STACKS).then_some(Sampling {
                 mode,
                 frequency_hz,
@@ -279,12 +294,21 @@ impl Capture {
         part: fn(&mut Row) -> &mut Partial,
     ) {
         for sighting in sightings {
-            let (id, names) = self.grouping.of(&sighting.identity);
-            profile.groups.add_time(&id, &names, &sighting.identity.time);
+            let (servers, mut identity) = (Arc::clone(&self.labels.servers), sighting.identity);
+            servers.complete(identity.pid, &mut identity.member);
+            let (id, names) = self.grouping.of(&identity, &servers);
+            profile.groups.add_time(&id, &names, &identity.time);
+            profile.groups.rename(&id, &names);
+            let call = sighting.open[Kind::Syscall as usize];
+            let status =
+                || servers.status(identity.pid, identity.member).filter(|status| status.wait != 0);
+            let wait = (self.has_waits && call.since_ns != 0).then(status).flatten();
+            let wait = wait.map(|status| (Open { subject: status.wait, ..call }, &Kind::Wait));
             for (open, &kind) in sighting
                 .open
-                .iter()
+                .into_iter()
                 .zip(Kind::ALL)
+                .chain(wait)
                 .filter(|(open, _)| (1..=end_ns).contains(&open.since_ns))
             {
                 let label = self.labels.of(kind, open.subject);

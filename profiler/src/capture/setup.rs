@@ -29,6 +29,7 @@ pub fn configure(options: &Options) -> Result<Config> {
     targets::configure(&options.target, &mut config)?;
     syscalls::configure(&options.syscalls, &mut config);
     options.stacks.configure(&mut config);
+    super::postgres::configure(&options.servers, &mut config);
     config.thread_names = (options.grouping == Grouping::Thread).into();
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));

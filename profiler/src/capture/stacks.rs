@@ -204,7 +204,7 @@ pub struct Interrupts(Labels);
 
 impl Interrupts {
     pub fn new() -> Self {
-        Self(Labels::new(false))
+        Self(Labels::new(false, <_>::default()))
     }
 
     pub fn name(&mut self, subject: u64) -> String {

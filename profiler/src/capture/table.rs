@@ -111,7 +111,9 @@ impl Table {
         let (first, count) =
             (half * self.identity_capacity, identities_used.min(self.identity_capacity));
         shared::visit(&self.identities, first, count, |identity: &Identity| {
-            let (id, names) = grouping.of(identity);
+            let mut identity = *identity;
+            labels.servers.complete(identity.pid, &mut identity.member);
+            let (id, names) = grouping.of(&identity, &labels.servers);
             profile.groups.add_time(&id, &names, &identity.time);
             thread_names.insert(identity.tid, super::grouping::name(identity.thread_name));
             owners.push((id, names));
@@ -119,9 +121,19 @@ impl Table {
         let (first, count) = (half * self.cell_capacity, cells_used.min(self.cell_capacity));
         shared::visit(&self.cells, first, count, |cell: &Cell| {
             let Some(&kind) = Kind::ALL.get(cell.tag.kind_index()) else { return };
-            let Label { operation, part } = labels.of(kind, cell.subject);
+            let (Label { operation, part }, mut cell) = match kind {
+                Kind::Query => {
+                    (super::postgres::query_label(cell.subject, cell.tag.errno()), *cell)
+                }
+                _ => (labels.of(kind, cell.subject), *cell),
+            };
+            if kind == Kind::Query {
+                cell.tag = cell.tag.without_errno();
+            }
             let add = |row: &mut Row| {
-                operations += add_cell(row, cell, part);
+                let count = add_cell(row, &cell, part);
+                // These are syscalls again.
+                operations += if matches!(kind, Kind::Wait | Kind::Query) { 0 } else { count };
                 if cell.waker_votes != 0 {
                     let name = thread_names
                         .entry(cell.waker)

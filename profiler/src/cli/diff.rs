@@ -52,16 +52,6 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let (old, new) = (recordings::open(&arguments.old)?, recordings::open(&arguments.new)?);
     let diff = Diff::new(&old, &new, arguments.work, arguments.max_regression);
-    // A gate that passes for want of anything to judge would pass any update.
-    for (path, side) in
-        [(&arguments.old, &diff.comparison.old), (&arguments.new, &diff.comparison.new)]
-    {
-        ensure!(
-            arguments.max_regression.is_none() || side.busy_ns > 0.0,
-            "{} holds no work to judge",
-            path.display()
-        );
-    }
     let mut status = 0;
     for output in &arguments.outputs {
         let written = output.write(|out| match output.format {
@@ -84,7 +74,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         true => json::write_document(out, &diff.document()),
         false => render::diff::write(out, &diff, arguments.top.count()),
     })?;
-    Ok(if diff.has_regression() { REGRESSED } else { status })
+    match diff.doubt().filter(|_| diff.limit.is_some()) {
+        _ if diff.has_regression() => Ok(REGRESSED),
+        // A gate that passes for want of anything to judge would pass any update.
+        Some(doubt) => anyhow::bail!("cannot judge a regression: {doubt}"),
+        None => Ok(status),
+    }
 }
 
 fn for_diff(output: Destination) -> Result<Destination, &'static str> {

@@ -2,6 +2,7 @@
 
 mod check;
 mod console;
+mod diagnose;
 mod diff;
 mod faults;
 mod files;
@@ -38,6 +39,7 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    Diagnose(diagnose::Arguments),
     Time(time::Arguments),
     Flame(flame::Arguments),
     Syscalls(syscalls::Arguments),
@@ -57,6 +59,7 @@ pub fn run() -> ExitCode {
     };
     console::install_logger(arguments.verbose);
     let result = match arguments.command {
+        Command::Diagnose(arguments) => diagnose::run(arguments),
         Command::Time(arguments) => time::run(&arguments),
         Command::Flame(arguments) => flame::run(arguments),
         Command::Syscalls(arguments) => syscalls::run(arguments),

@@ -36,6 +36,9 @@ pub struct Options {
     /// These processes, with their threads and descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = parse_pid, help_heading = TARGETS)]
     pids: Vec<u32>,
+    /// The running PostgreSQL cluster; if there are several, they are listed
+    #[arg(long, help_heading = TARGETS)]
+    postgres: bool,
     /// Processes with exactly this name
     #[arg(long = "name", value_name = "NAME", value_parser = OsStringValueParser::new().try_map(parse_name), help_heading = TARGETS)]
     names: Vec<OsString>,
@@ -58,7 +61,7 @@ pub struct Options {
     /// Print a result for each interval of this length
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
     interval: Option<Duration>,
-    /// The size of the kernel's table; an entry takes 320 bytes [default: 65536, more above 32 CPUs]
+    /// The size of the kernel's table; an entry takes 330 bytes [default: 65536, more above 32 CPUs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
     map_entries: Option<u32>,
 
@@ -94,11 +97,17 @@ impl Options {
         Ok(())
     }
 
+    /// For when neither -d nor a command ends the capture.
+    pub fn last_at_most(&mut self, duration: Duration) {
+        self.duration = self.duration.or(self.command.is_empty().then_some(duration));
+    }
+
     pub fn has_target(&self) -> bool {
-        !(self.pids.is_empty()
-            && self.names.is_empty()
-            && self.cgroups.is_empty()
-            && self.command.is_empty())
+        self.postgres
+            || !(self.pids.is_empty()
+                && self.names.is_empty()
+                && self.cgroups.is_empty()
+                && self.command.is_empty())
     }
 
     /// Completes a command's own choice of what to capture.
@@ -115,6 +124,7 @@ impl Options {
             .map(|(name, arguments)| Launch::new(name, arguments, user, self.json));
         let command = command.transpose()?;
         let mut pids = self.pids.clone();
+        pids.extend(self.postgres.then(crate::postgres::clusters::only).transpose()?);
         pids.sort_unstable();
         pids.dedup();
         let target = Target {
@@ -129,7 +139,12 @@ impl Options {
         if !capture.has(collector::STACKS) && self.outputs.iter().any(Destination::needs_stacks) {
             capture = capture.with_stacks(Mode::default());
         }
-        Ok(Plan { capture, duration: self.duration, interval: self.interval, command })
+        Ok(Plan {
+            capture: capture.with_servers(),
+            duration: self.duration,
+            interval: self.interval,
+            command,
+        })
     }
 }
 

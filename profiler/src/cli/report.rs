@@ -103,7 +103,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 /// What was summed when it was recorded cannot be taken apart.
 fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
     let is_too_coarse = |id: &GroupId| match id {
-        GroupId::Name(_) => grouping != Grouping::Name,
+        GroupId::Name(_) => matches!(grouping, Grouping::Process | Grouping::Thread),
         GroupId::Process(_) => grouping == Grouping::Thread,
         GroupId::Thread { .. } | GroupId::Other => false,
     };
@@ -115,7 +115,10 @@ fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
         let whole = Names { thread: None, ..names.clone() };
         match (grouping, id) {
             (Grouping::Thread, _) | (_, GroupId::Other) => (id.clone(), names.clone()),
-            (Grouping::Name, _) => (GroupId::Name(names.process.clone()), whole),
+            (Grouping::Name, _) => {
+                (GroupId::Name(names.process.clone()), Names { role: None, ..whole })
+            }
+            (Grouping::Role, _) => (GroupId::Name(names.label()), whole),
             (_, GroupId::Thread { process, .. }) => (GroupId::Process(*process), whole),
             _ => (id.clone(), whole),
         }

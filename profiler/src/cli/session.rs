@@ -142,6 +142,7 @@ impl Observer for Session<'_> {
         };
         // A table ends with these.
         if self.json {
+            context.notes.iter().for_each(|note| log::warn!("{note}"));
             losses::missing(context).for_each(|sentence| log::warn!("missing {sentence}"));
         }
         console::say(&format!("Tracing {}{until}", text::target(&context.target)));

@@ -38,3 +38,19 @@ fn size(limit: &str) -> f64 {
     numbers.next().and_then(Result::ok).unwrap_or(f64::INFINITY)
         / numbers.next().and_then(Result::ok).unwrap_or(1.0)
 }
+
+/// For a cgroup and each above it: the periods of its quota, those in which it ran out, and for how long.
+pub fn throttling(folder: &Path) -> Vec<[u64; 3]> {
+    let read = |level: &Path| {
+        let text = std::fs::read_to_string(level.join("cpu.stat")).unwrap_or_default();
+        let field = |name| {
+            text.lines().find_map(|line| line.strip_prefix(name)?.parse::<u64>().ok()).unwrap_or(0)
+        };
+        [
+            field("nr_periods "),
+            field("nr_throttled "),
+            field("throttled_usec ").saturating_mul(1000),
+        ]
+    };
+    folder.ancestors().map(read).collect()
+}

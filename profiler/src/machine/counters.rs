@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::profile::Profile;
+use crate::profile::{Profile, counter::*};
 
 /// `/proc/stat` counts hundredths of a second on every x86 kernel.
 const TICK_NS: u64 = 10_000_000;
@@ -26,6 +26,7 @@ const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
 pub struct Counters {
     proc: PathBuf,
     has_cpus: bool,
+    cgroup: Option<PathBuf>,
     /// Each memory thread's name and folder; `None` if their work is not wanted.
     daemons: Option<Vec<(&'static str, PathBuf)>>,
     last: Reading,
@@ -35,17 +36,19 @@ pub struct Counters {
 struct Reading {
     /// Idle and stolen time.
     cpus: BTreeMap<u32, [u64; 2]>,
+    throttling: Vec<[u64; 3]>,
     daemons: BTreeMap<(&'static str, &'static str), u64>,
 }
 
 impl Counters {
     /// Takes the first reading.
-    pub fn start(root: &Path, has_cpus: bool, has_daemons: bool) -> Self {
+    pub fn start(root: &Path, has_cpus: bool, has_daemons: bool, cgroup: Option<String>) -> Self {
         let proc = root.join("proc");
         let mut this = Self {
             daemons: has_daemons.then(|| find_daemons(&proc)),
             proc,
             has_cpus,
+            cgroup: cgroup.map(|folder| root.join(folder)),
             last: Reading::default(),
         };
         this.last = this.read();
@@ -70,12 +73,24 @@ impl Counters {
                 .or_default()
                 .insert((*counter).to_owned(), change);
         }
+        let levels = now.throttling.iter().zip(&self.last.throttling);
+        let gains = levels
+            .map(|(now, before)| [0, 1, 2].map(|index| now[index].saturating_sub(before[index])));
+        if let Some(gains) = gains.max_by_key(|gains| gains[2]).filter(|gains| gains[2] != 0) {
+            profile.counters.extend(
+                [PERIODS, THROTTLED_PERIODS, THROTTLED_NS]
+                    .map(str::to_owned)
+                    .into_iter()
+                    .zip(gains),
+            );
+        }
         self.last = now;
     }
 
     fn read(&self) -> Reading {
         let text = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
-        let mut reading = Reading::default();
+        let throttling = self.cgroup.as_deref().map(super::cgroups::throttling).unwrap_or_default();
+        let mut reading = Reading { throttling, ..Reading::default() };
         if self.has_cpus {
             reading.cpus = text(self.proc.join("stat")).lines().filter_map(parse_cpu).collect();
         }
@@ -162,7 +177,7 @@ mod tests {
             }
         };
         fill(1);
-        let mut counters = Counters::start(root.path(), true, true);
+        let mut counters = Counters::start(root.path(), true, true, None);
         fill(2);
         let mut profile = Profile::new(std::time::UNIX_EPOCH, <_>::default());
         counters.add_changes(&mut profile);

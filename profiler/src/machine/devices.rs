@@ -89,7 +89,7 @@ pub fn network(reader: &mut Reader) {
         );
     }
     reader.copy("irq.default_affinity", "proc/irq/default_smp_affinity");
-    let is_running = || !super::processes_named(&reader.path("proc"), b"irqbalance").is_empty();
+    let is_running = || !super::processes_named(&reader.path("proc"), &[b"irqbalance"]).is_empty();
     if reader.path("proc/irq").exists() {
         reader.set("irqbalance", if is_running() { "running" } else { "not running" }.to_owned());
     }

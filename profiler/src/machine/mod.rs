@@ -1,6 +1,6 @@
 //! Facts about the machine and its users.
 
-mod cgroups;
+pub mod cgroups;
 pub mod counters;
 mod devices;
 pub mod prices;
@@ -26,11 +26,13 @@ pub fn host() -> Host {
     Host { name, kernel, cpus }
 }
 
-/// The PIDs of the processes with exactly this name, in order.
-pub fn processes_named(proc: &Path, name: &[u8]) -> Vec<u32> {
+/// The PIDs of the processes with exactly one of these names, in order.
+pub fn processes_named(proc: &Path, names: &[&[u8]]) -> Vec<u32> {
     let pid = |entry: fs::DirEntry| {
         let pid = entry.file_name().to_str()?.parse().ok()?;
-        (fs::read(entry.path().join("comm")).ok()?.strip_suffix(b"\n")? == name).then_some(pid)
+        names
+            .contains(&fs::read(entry.path().join("comm")).ok()?.strip_suffix(b"\n")?)
+            .then_some(pid)
     };
     let mut pids: Vec<_> =
         fs::read_dir(proc).into_iter().flatten().flatten().filter_map(pid).collect();

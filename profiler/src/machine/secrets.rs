@@ -1,15 +1,17 @@
 //! Keeps credentials out of the settings that can hold them. Only what is known to be harmless passes.
 
 const HIDDEN: &str = "[hidden]";
-/// The starts of the kernel's parameters that bear on speed.
-const PARAMETERS: &str = "mitigations pti nopti kpti nospec spec spectre retbleed mds tsx l1tf mmio_stale srbds \
-    ssbd gather_data reg_file indirect_target tsa vmscape noibrs noibpb nosmt smt preempt isolcpus nohz rcu \
-    irqaffinity threadirqs skew_tick idle processor. intel_idle. intel_pstate amd_pstate cpuidle. cpufreq. \
-    transparent_hugepage hugepage default_hugepagesz thp_ numa init_on_ slub_ slab_ page_ randomize_ hardened_ \
-    clocksource tsc hpet iommu intel_iommu amd_iommu pcie_aspm elevator scsi_mod. nvme nmi_watchdog nowatchdog \
-    audit selinux apparmor lsm security lockdown cgroup systemd.unified_cgroup swapaccount psi zswap. maxcpus \
-    nr_cpus mem nopcid noinvpcid nokaslr nosmap nosmep clearcpuid split_lock vsyscall delayacct schedstats kvm";
-const PLAIN_WORDS: [&str; 5] = ["ro", "rw", "quiet", "splash", "single"];
+/// The kernel's parameters that bear on speed, and whose values are more than a number or a switch.
+const PARAMETERS: &str = "mitigations spectre_v2 spectre_v2_user spectre_bhi spec_store_bypass_disable \
+    spec_rstack_overflow retbleed mds tsx tsx_async_abort l1tf mmio_stale_data gather_data_sampling \
+    indirect_target_selection tsa vmscape nosmt preempt isolcpus nohz_full rcu_nocbs irqaffinity idle intel_pstate \
+    amd_pstate cpuidle.governor cpufreq.default_governor transparent_hugepage hugepages hugepagesz \
+    default_hugepagesz thp_anon numa_balancing slub_debug clocksource tsc iommu intel_iommu amd_iommu swiotlb \
+    pcie_aspm elevator lsm security lockdown cgroup_disable cgroup_enable cgroup_no_v1 zswap.compressor mem \
+    clearcpuid split_lock_detect vsyscall schedstats";
+const SWITCHES: [&str; 8] = ["on", "off", "auto", "force", "y", "n", "Y", "N"];
+const SECRETIVE: [&str; 6] = ["pass", "key", "token", "secret", "pin", "cred"];
+const PLAIN_WORDS: [&str; 6] = ["ro", "rw", "quiet", "splash", "single", "threadirqs"];
 /// The mount options whose values bear on speed.
 const MOUNT_OPTIONS: &str = "data commit barrier stripe errors discard dax compress compress-force space_cache \
     logbufs logbsize allocsize sunit swidth size huge pagesize vers proto rsize wsize nconnect actimeo cache";
@@ -27,13 +29,17 @@ pub fn kernel_command_line(line: &str) -> String {
         c.is_whitespace() && !is_quoted
     });
     let filter = |word: &str| {
-        let name = word.split('=').next().unwrap_or_default();
-        let is_known = PARAMETERS.split_whitespace().any(|start| name.starts_with(start));
-        match word.contains('=') {
+        let (name, value) =
+            word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value)));
+        let is_small = |value: &str| SWITCHES.contains(&value) || value.parse::<u8>().is_ok();
+        let is_harmless = PARAMETERS.split_whitespace().any(|known| known == name)
+            || (value.map_or(name.starts_with("no") && name.len() < 32, is_small)
+                && !SECRETIVE.iter().any(|part| name.to_lowercase().contains(part)));
+        match value {
             _ if !is_name(name) => HIDDEN.to_owned(),
-            _ if is_known || PLAIN_WORDS.contains(&word) => word.to_owned(),
-            true => format!("{name}={HIDDEN}"),
-            false => HIDDEN.to_owned(),
+            _ if is_harmless || PLAIN_WORDS.contains(&word) => word.to_owned(),
+            Some(_) => format!("{name}={HIDDEN}"),
+            None => HIDDEN.to_owned(),
         }
     };
     words
@@ -58,8 +64,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_quoted_value_is_hidden_whole() {
-        let line = r#"ro token="a mitigations=secret b" nopti secret"#;
-        assert_eq!(kernel_command_line(line), "ro token=[hidden] nopti [hidden]");
+    fn only_known_parameters_and_small_values_are_shown() {
+        let line = r#"ro token="a mitigations=secret b" nopti secret memcached_password=x db.pin=12 pti=on"#;
+        assert_eq!(
+            kernel_command_line(line),
+            "ro token=[hidden] nopti [hidden] memcached_password=[hidden] db.pin=[hidden] pti=on"
+        );
     }
 }

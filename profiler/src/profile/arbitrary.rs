@@ -6,15 +6,26 @@ use proptest::{collection::vec, prelude::*, sample::select};
 
 use super::*;
 
-const NAMES: [&str; 5] = ["read", "fdatasync", "epoll_wait", "minor", "<a>;\n\"\u{1b}"];
-const SECTIONS: [Section; 5] = [
+const NAMES: [&str; 7] = [
+    "LWLock:WALWrite",
+    "IO:DataFileRead",
+    "read",
+    "fdatasync",
+    "epoll_wait",
+    "minor",
+    "<a>;\n\"\u{1b}",
+];
+const SECTIONS: [Section; 7] = [
+    Section::Waits,
+    Section::Queries,
     Section::Syscalls(Abi::Native),
     Section::Syscalls(Abi::Compat),
     Section::Faults,
     Section::Stalls,
     Section::Futexes,
 ];
-const COLLECTORS: [&str; 9] = [
+const COLLECTORS: [&str; 10] = [
+    "postgres",
     "syscalls",
     "scheduler",
     "time",
@@ -48,12 +59,12 @@ fn row() -> impl Strategy<Value = Row> {
 pub fn profile() -> impl Strategy<Value = Profile> {
     let rows = || vec((select(&SECTIONS), select(&NAMES), row()), 0..4);
     let stacks = vec((select(&Activity::ALL), vec(select(&NAMES), 0..4), any::<u32>()), 0..5);
-    let group = (0..5_usize, any::<[u32; 9]>(), rows(), stacks);
+    let group = (0..7_usize, any::<[u32; 10]>(), rows(), stacks);
     (vec(group, 0..4), rows(), any::<[u16; 3]>()).prop_map(
         |(groups, cpu_rows, [seconds, price, lost])| {
             let context = Context {
                 collectors: COLLECTORS.map(|name| (name.to_owned(), None)).into(),
-                settings: [(NAMES[4].to_owned(), price.to_string())].into(),
+                settings: [(NAMES[6].to_owned(), price.to_string())].into(),
                 prices: Prices { entry_ns: price.into(), entry_spread_ns: 3, probes_ns: 200 },
                 sampling: Some(Sampling { mode: Mode::Wall, frequency_hz: 99, by_cycles: false }),
                 ..Context::default()
@@ -64,7 +75,13 @@ pub fn profile() -> impl Strategy<Value = Profile> {
             profile.lose(Loss::Unpaired, (lost % 3).into());
             for (index, totals, rows, stacks) in groups {
                 let id = GroupId::Process(TaskId { id: Some(index as u32), started_ns: 7 });
-                let names = Names { process: NAMES[index].to_owned(), ..Names::default() };
+                let names = Names {
+                    process: NAMES[index].to_owned(),
+                    thread: None,
+                    role: ["client backend", "checkpointer"]
+                        .get(index)
+                        .map(|role| role.to_string()),
+                };
                 profile.groups.add_time(&id, &names, &totals.map(u64::from));
                 for (section, name, row) in rows {
                     profile.groups.update(

@@ -9,7 +9,7 @@ use super::{Activity, Ledger, OTHER, Operation, Prices, Row, Section};
 /// Past this many rows and groups together, new groups are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
 
-/// Past this many rows in one group, new futexes are summed in one.
+/// Past this many rows in one group, new futexes or queries are summed in one.
 pub const MAX_GROUP_ROWS: usize = 2_000;
 
 /// An id and a start time, which together outlast the reuse of the id.
@@ -42,7 +42,7 @@ impl Names {
     pub fn label(&self) -> String {
         self.role
             .as_ref()
-            .map_or_else(|| self.process.clone(), |role| format!("{} ({role})", self.process))
+            .map_or_else(|| self.process.clone(), |role| format!("{}: {role}", self.process))
     }
 }
 
@@ -112,7 +112,13 @@ impl Groups {
     /// Takes note of a group's latest names, if it has any rows.
     pub fn rename(&mut self, id: &GroupId, names: &Names) {
         if let Some(group) = self.groups.get_mut(id) {
-            group.names.clone_from(names);
+            // A process that has let go of its memory no longer shows its role.
+            let role = names.role.clone().or(group
+                .names
+                .role
+                .take()
+                .filter(|_| group.names.process == names.process));
+            group.names = Names { role, ..names.clone() };
         }
     }
 
@@ -144,9 +150,9 @@ impl Groups {
     ) {
         let is_full = self.is_full();
         let (group, mut is_refused) = self.group(id, names);
-        // Only futexes can give one group rows without end.
+        // Only futexes and queries can give one group rows without end.
         if (is_full || group.rows.0.len() >= MAX_GROUP_ROWS)
-            && operation.section == Section::Futexes
+            && matches!(operation.section, Section::Futexes | Section::Queries)
             && group.rows.find(&operation).is_err()
         {
             (operation.name, is_refused) = (OTHER.into(), true);

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use profiler_common::ledger::{CROSSINGS, Totals};
+use profiler_common::ledger::{CROSSINGS, TURNS, Totals};
 
 use super::{Activity, Prices};
 
@@ -11,6 +11,8 @@ pub struct Ledger {
     lines: [u64; Activity::ALL.len()],
     /// Syscalls and faults from user mode.
     pub crossings: u64,
+    /// How often a thread got a CPU.
+    pub turns: u64,
     /// The part of [`Activity::KernelOther`] that is an estimate of the probes' own time.
     pub probes_ns: u64,
 }
@@ -31,7 +33,8 @@ impl IndexMut<Activity> for Ledger {
 
 impl From<&Totals> for Ledger {
     fn from(totals: &Totals) -> Self {
-        let mut this = Self { crossings: totals[CROSSINGS], ..Self::default() };
+        let mut this =
+            Self { crossings: totals[CROSSINGS], turns: totals[TURNS], ..Self::default() };
         this.lines[..CROSSINGS].copy_from_slice(&totals[..CROSSINGS]);
         this
     }
@@ -41,6 +44,7 @@ impl Ledger {
     pub fn add(&mut self, other: &Self) {
         self.lines.iter_mut().zip(other.lines).for_each(|(sum, ns)| *sum = sum.saturating_add(ns));
         self.crossings = self.crossings.saturating_add(other.crossings);
+        self.turns = self.turns.saturating_add(other.turns);
         self.probes_ns = self.probes_ns.saturating_add(other.probes_ns);
     }
 
@@ -55,7 +59,11 @@ impl Ledger {
     }
 
     pub(super) fn magnitude(&self) -> u128 {
-        self.lines.iter().chain([&self.crossings]).map(|&number| u128::from(number)).sum()
+        self.lines
+            .iter()
+            .chain([&self.crossings, &self.turns])
+            .map(|&number| u128::from(number))
+            .sum()
     }
 
     /// Takes time from the user line, as far as there is any, and returns how much.
@@ -94,7 +102,7 @@ mod tests {
     #[test]
     fn entry_is_crossings_times_the_price_and_never_more_than_user_time() {
         let lines = |user_ns| {
-            let ledger = estimated([user_ns, 0, 0, 0, 0, 0, 0, 0, 10], 300, 200);
+            let ledger = estimated([user_ns, 0, 0, 0, 0, 0, 0, 0, 10, 0], 300, 200);
             [Activity::User, Activity::Entry, Activity::KernelOther].map(|line| ledger[line])
         };
         assert_eq!([lines(10_000), lines(2000)], [[6000, 3000, 1000], [0, 1500, 500]]);
@@ -104,7 +112,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
 
         #[test]
-        fn the_estimate_leaves_wall_time_as_it_was(totals: [u32; 9], crossings: u16, entry_ns in 0..30_000_u64, probes_ns in 0..3_u64) {
+        fn the_estimate_leaves_wall_time_as_it_was(totals: [u32; 10], crossings: u16, entry_ns in 0..30_000_u64, probes_ns in 0..3_u64) {
             let mut totals = totals.map(u64::from);
             totals[CROSSINGS] = crossings.into();
             prop_assert_eq!(estimated(totals, entry_ns, probes_ns * 100).wall_ns(), totals[..CROSSINGS].iter().sum::<u64>());

@@ -35,6 +35,8 @@ pub struct Profile {
     pub cpus: BTreeMap<u32, Cpu>,
     /// The work of the kernel's memory threads: counters by name, for each.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
+    /// What the kernel's own counters gained, by the names in [`counter`].
+    pub counters: BTreeMap<String, u64>,
     pub lost: BTreeMap<Loss, u64>,
     /// In a sum: the time in which each collector was not running.
     pub uncovered_ns: BTreeMap<String, u64>,
@@ -52,6 +54,8 @@ pub struct Context {
     pub collectors: BTreeMap<String, Option<String>>,
     pub prices: Prices,
     pub sampling: Option<Sampling>,
+    /// What a reader should know of the capture.
+    pub notes: Vec<String>,
 }
 
 impl Context {
@@ -77,6 +81,14 @@ pub mod setting {
     pub const STEAL: &str = "measured.steal_percent";
 }
 
+/// The names of the counters.
+pub mod counter {
+    /// Of the quota of the target's cgroup, or of the ancestor that is throttled most.
+    pub const PERIODS: &str = "cgroup.periods";
+    pub const THROTTLED_PERIODS: &str = "cgroup.throttled_periods";
+    pub const THROTTLED_NS: &str = "cgroup.throttled_ns";
+}
+
 /// The names of the collectors.
 pub mod collector {
     pub const SYSCALLS: &str = "syscalls";
@@ -89,6 +101,7 @@ pub mod collector {
     pub const COMPACTION_SPAN: &str = "compaction_span";
     pub const SOFTIRQS: &str = "softirqs";
     pub const HARDIRQS: &str = "hardirqs";
+    pub const POSTGRES: &str = "postgres";
     pub const STACKS: &str = "stacks";
     pub const USER_STACKS: &str = "user_stacks";
     pub const MAPPINGS: &str = "mappings";
@@ -164,6 +177,8 @@ pub enum Loss {
     Stacks,
     /// Samples that came after [`MAX_STACK_ENTRIES`] was reached.
     StackLimit,
+    /// In a recording from a later release: losses and records of kinds that this one does not know.
+    Unknown,
 }
 
 impl Profile {
@@ -176,6 +191,7 @@ impl Profile {
             stacks: Stacks::default(),
             cpus: BTreeMap::new(),
             daemons: BTreeMap::new(),
+            counters: BTreeMap::new(),
             lost: BTreeMap::new(),
             uncovered_ns: BTreeMap::new(),
             overhead_ns: 0,
@@ -184,7 +200,8 @@ impl Profile {
 
     pub fn lose(&mut self, loss: Loss, count: u64) {
         if count != 0 {
-            *self.lost.entry(loss).or_default() += count;
+            let sum = self.lost.entry(loss).or_default();
+            *sum = sum.saturating_add(count);
         }
     }
 

@@ -16,6 +16,9 @@ pub enum Section {
     Futexes,
     Softirqs,
     Hardirqs,
+    /// PostgreSQL's wait events, and its query ids.
+    Waits,
+    Queries,
 }
 
 /// The table that a syscall's number refers to.

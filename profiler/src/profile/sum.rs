@@ -34,7 +34,12 @@ impl Profile {
             &prices.entry_spread_ns,
             &prices.probes_ns,
         ]);
-        let counters = self.daemons.values().flat_map(BTreeMap::values).chain(self.lost.values());
+        let counters = self
+            .daemons
+            .values()
+            .flat_map(BTreeMap::values)
+            .chain(self.lost.values())
+            .chain(self.counters.values());
         let groups = self.groups.iter().map(|(_, group)| (group.time.magnitude(), &group.rows));
         let cpus = self.cpus.values().map(|cpu| (sum([&cpu.idle_ns, &cpu.steal_ns]), &cpu.rows));
         let rows = groups
@@ -60,6 +65,7 @@ impl Profile {
         for (daemon, counters) in &later.daemons {
             add_counts(self.daemons.entry(daemon.clone()).or_default(), counters);
         }
+        add_counts(&mut self.counters, &later.counters);
         add_counts(&mut self.lost, &later.lost);
         for (name, ns) in later.uncovered_ns.iter().filter(|(name, _)| later.context.has(name)) {
             *self.uncovered_ns.entry(name.clone()).or_default() += ns;
@@ -92,6 +98,7 @@ impl Profile {
             }
             (earlier, later) => later.or(earlier),
         };
+        unite(&mut context.notes, &later.notes);
         context.host = later.host.clone();
         context.settings.clone_from(&later.settings);
         let target = &mut context.target;

@@ -24,7 +24,7 @@ pub use self::{
 use crate::{
     capture::{self, Capture},
     machine::{self, counters::Counters},
-    profile::{Context, Profile, collector},
+    profile::{Context, Profile, Target, collector},
 };
 
 /// How often to see whether the table is filling up, and whether the targets still run.
@@ -66,10 +66,12 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let settings = read_settings(&plan.capture);
+    let (target, servers) = (&plan.capture.target, &plan.capture.servers);
+    let (process, cgroup) = (first_process(target), target.cgroups.first().map(AsRef::as_ref));
+    let settings = read_settings(&plan.capture, process, cgroup);
     let mut capture = Capture::attach(&plan.capture)?;
     let status = |name: &str| (name.to_owned(), capture.missing.get(name).map(ToString::to_string));
-    let context = Context {
+    let mut context = Context {
         host: machine::host(),
         target: plan.capture.target.clone(),
         settings,
@@ -81,12 +83,23 @@ pub async fn record(
             .collect(),
         prices: capture.prices,
         sampling: capture.sampling,
+        notes: servers.notes.clone(),
     };
+    if let Some(obstacle) = &servers.obstacle {
+        let reason = format!("{obstacle}; its processes are shown like any others");
+        match context.has(collector::POSTGRES) {
+            true => context.notes.push(reason),
+            false => _ = context.collectors.insert(collector::POSTGRES.to_owned(), Some(reason)),
+        }
+    }
     let lifetime = Lifetime::new(plan, &mut capture)?;
-    let start_sampler = |(ring, processes)| Sampler::start(ring, processes, plan.capture.grouping);
+    let start_sampler = |(ring, processes)| Sampler::start(ring, processes, &plan.capture);
     let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
     let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
-    let counters = Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS));
+    let cgroup = machine::cgroups::folder(Path::new("/"), process, cgroup)
+        .filter(|_| context.has(collector::TIME));
+    let counters =
+        Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS), cgroup);
     capture.open();
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&profile.context);
@@ -108,20 +121,26 @@ pub async fn record(
     Ok(Ending { profile, status, terminated })
 }
 
-/// Before any probe is attached, because some are timings.
-fn read_settings(options: &capture::Options) -> BTreeMap<String, String> {
-    let target = &options.target;
+/// One that is in the target's cgroup. A command starts in the profiler's own.
+fn first_process(target: &Target) -> Option<u32> {
     let named =
-        || machine::processes_named(Path::new("/proc"), target.names.first()?).first().copied();
-    // A command starts in the profiler's own cgroup.
-    let process = target
+        || machine::processes_named(Path::new("/proc"), &[target.names.first()?]).first().copied();
+    target
         .pids
         .first()
         .copied()
         .or_else(named)
-        .or(target.command.as_ref().map(|_| std::process::id()));
-    let mut settings =
-        machine::settings::read(Path::new("/"), process, target.cgroups.first().map(AsRef::as_ref));
+        .or(target.command.as_ref().map(|_| std::process::id()))
+}
+
+/// Before any probe is attached, because some are timings.
+fn read_settings(
+    options: &capture::Options,
+    process: Option<u32>,
+    cgroup: Option<&Path>,
+) -> BTreeMap<String, String> {
+    let mut settings = machine::settings::read(Path::new("/"), process, cgroup);
+    settings.extend(options.servers.settings.clone());
     if options.has(collector::TIME) {
         settings.extend(machine::prices::measure());
     }

@@ -1,21 +1,26 @@
 //! The two threads that unwind and name stacks while a capture runs.
 
 use std::{
-    sync::mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError},
+    sync::{
+        Arc,
+        mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError},
+    },
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
+use profiler_common::postgres::{Status, part_of};
 
 use super::Signals;
 use crate::{
     capture::{
-        Grouping,
+        Grouping, Options,
         stacks::{Interrupts, Ring},
     },
+    postgres::Servers,
     profile::{Activity, Loss, Profile},
-    stacks::{Joiner, Named, Namer, Sample},
+    stacks::{Joiner, Labels, Named, Namer, Sample},
 };
 
 const POLL_PERIOD: Duration = Duration::from_millis(20);
@@ -42,9 +47,10 @@ pub struct Sampler {
 
 impl Sampler {
     /// Returns once the processes that are traced already have been read.
-    pub fn start(ring: Ring, processes: Vec<(u32, u32)>, grouping: Grouping) -> Result<Self> {
+    pub fn start(ring: Ring, processes: Vec<(u32, u32)>, options: &Options) -> Result<Self> {
         let ((requests, requested), (handed, results)) = (mpsc::channel(), mpsc::channel());
         let ((work, to_name), (ready, is_ready)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
+        let (grouping, servers) = (options.grouping, Arc::clone(&options.servers));
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
         let unwinding = move || {
             let joiner = Joiner::new(&processes);
@@ -53,7 +59,7 @@ impl Sampler {
         };
         spawn("unwinder").spawn(unwinding).context("cannot start the unwinder")?;
         spawn("namer")
-            .spawn(move || name(&to_name, &handed, grouping))
+            .spawn(move || name(&to_name, &handed, grouping, &servers))
             .context("cannot start the namer")?;
         is_ready.recv().context("the unwinder has stopped")?;
         Ok(Self { requests, results, unanswered: 0 })
@@ -128,17 +134,35 @@ fn unwind(
     }
 }
 
-fn name(work: &Receiver<Work>, results: &Sender<Named>, grouping: Grouping) -> Option<()> {
+fn name(
+    work: &Receiver<Work>,
+    results: &Sender<Named>,
+    grouping: Grouping,
+    servers: &Servers,
+) -> Option<()> {
     let (mut namer, mut interrupts) = (Namer::new(), Interrupts::new());
     loop {
         let Work::Samples(samples) = work.recv().ok()? else {
             results.send(namer.take()).ok()?;
             continue;
         };
-        for sample in samples {
+        for mut sample in samples {
             let interrupt =
                 (sample.times_ns[0].0 == Activity::Irq).then(|| interrupts.name(sample.subject));
-            namer.add(&grouping.of(&sample.identity).0, interrupt.as_deref(), &sample);
+            let identity = &mut sample.identity;
+            servers.complete(identity.pid, &mut identity.member);
+            let Status { wait, query_id } = sample
+                .status
+                .or_else(|| servers.status(identity.pid, identity.member))
+                .unwrap_or_default();
+            let is_in_query = query_id != 0 && part_of(wait, 0).is_some();
+            let query = is_in_query.then(|| format!("[query {}]", query_id as i64));
+            let labels = Labels {
+                interrupt,
+                query,
+                wait: (wait != 0).then(|| format!("[{}]", servers.wait(wait))),
+            };
+            namer.add(&grouping.of(identity, servers).0, &labels, &sample);
         }
     }
 }

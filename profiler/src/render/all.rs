@@ -10,6 +10,7 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Table {
+    Findings,
     Time,
     Syscalls,
     Futex,
@@ -21,6 +22,7 @@ pub enum Table {
 
 impl Table {
     pub const ALL: &[Self] = &[
+        Self::Findings,
         Self::Time,
         Self::Syscalls,
         Self::Futex,
@@ -32,7 +34,7 @@ impl Table {
 
     pub fn is_in(self, profile: &Profile) -> bool {
         let collectors: &[&str] = match self {
-            Self::Time => &[collector::TIME],
+            Self::Findings | Self::Time => &[collector::TIME],
             Self::Syscalls => &[collector::SYSCALLS],
             Self::Futex => &[collector::FUTEX],
             Self::Faults => &[collector::FAULTS, collector::STALLS],
@@ -57,6 +59,7 @@ pub fn write(
             writeln!(out, "\n{}\n", "-".repeat(80))?;
         }
         match table {
+            Table::Findings => super::findings::write(out, profile)?,
             Table::Time => super::time::write(out, profile, view)?,
             Table::Syscalls => super::syscalls::write(out, profile, view)?,
             Table::Futex => super::futex::write(out, profile, view)?,

@@ -9,6 +9,7 @@ use super::{
 use crate::report::{
     cost::Kind,
     diff::{Diff, Difference, Regression},
+    findings::Diagnosis,
 };
 
 pub const HEADINGS: [&str; 5] = ["ADDED", "BEFORE", "AFTER", "WHAT", "WHY"];
@@ -111,7 +112,7 @@ pub fn remarks(diff: &Diff) -> Vec<String> {
     }];
     if !comparison.not_compared.is_empty() {
         remarks.push(format!(
-            "Not compared, because only one recording has them: {}.",
+            "Not compared, because the recordings do not both have them throughout: {}.",
             comparison.not_compared.join(", ")
         ));
     }
@@ -122,16 +123,24 @@ pub fn remarks(diff: &Diff) -> Vec<String> {
         );
     }
     let limit = format!("{}%", (diff.limit.unwrap_or(0.0) * 1e4).round() / 100.0);
-    let failure = |Regression { subject, old_ns, new_ns, .. }: &Regression| {
-        format!(
+    let failure = |Regression { subject, old_ns, new_ns, .. }: &Regression| match old_ns {
+        0.0 => format!("Regression: {subject} is a new wait, of {} each.", time(*new_ns)),
+        _ => format!(
             "Regression beyond {limit}: {subject} rose {:.0}%, from {} to {}.",
             (new_ns / old_ns - 1.0) * 100.0,
             time(*old_ns),
             time(*new_ns)
-        )
+        ),
     };
     match comparison.regressions.as_deref() {
         None => {}
+        Some([]) if diff.doubt().is_some() => {}
+        Some([]) if diff.limit < Some(comparison.noise_floor) => {
+            remarks.push(format!(
+                "No regression beyond {limit} and beyond noise, which is {:.0}% here.",
+                comparison.noise_floor * 100.0
+            ));
+        }
         Some([]) => remarks.push(format!("No regression beyond {limit}.")),
         Some(regressions) => remarks.extend(regressions.iter().map(failure)),
     }
@@ -167,6 +176,24 @@ pub fn write(out: &mut impl Write, diff: &Diff, top: usize) -> io::Result<()> {
     for change in &diff.changes {
         let [old, new] = change.shortened();
         writeln!(out, "    {}", inert(&format!("{}: {old} -> {new}", change.setting)))?;
+    }
+    let [old, new] = diff.profiles.map(|profile| {
+        Diagnosis::is_possible(profile)
+            .then(|| Diagnosis::new(profile).findings)
+            .unwrap_or_default()
+    });
+    if !new.is_empty() {
+        writeln!(out, "\nFindings in the new recording (`profiler report` has their evidence):")?;
+    }
+    for finding in &new {
+        let is_new = old.iter().all(|known| known.id != finding.id);
+        writeln!(
+            out,
+            "    {} {} ({})",
+            if is_new { "new: " } else { "both:" },
+            finding.title,
+            finding.id
+        )?;
     }
     writeln!(out)?;
     remarks(diff).iter().try_for_each(|line| writeln!(out, "{}", inert(line)))

@@ -92,7 +92,12 @@ fn summary(path: &[&Frame]) -> String {
         .filter(|frame| !is_code(frame) || way_in.is_some_and(|way| std::ptr::eq(*frame, way)));
     let mut names: Vec<_> = callers.into_iter().chain(rest).map(|frame| &*frame.name).collect();
     names.dedup();
-    inert(&format!("{}: {}", path.first().map_or("", |root| &root.name), names.join(" > ")))
+    let owner = path.iter().take(user_end).take_while(|frame| frame.origin == Origin::Label);
+    inert(&format!(
+        "{}: {}",
+        owner.map(|frame| &*frame.name).collect::<Vec<_>>().join(" "),
+        names.join(" > ")
+    ))
 }
 
 pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame, top: usize) -> io::Result<()> {

@@ -17,5 +17,6 @@ const LAYOUT: Layout = Layout {
 };
 
 pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<()> {
-    write_processes(out, profile, &LAYOUT, view)
+    write_processes(out, profile, &LAYOUT, view)?;
+    super::postgres::write(out, profile, view.top)
 }

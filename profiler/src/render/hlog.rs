@@ -39,7 +39,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTi
     for (owner, rows) in
         processes.iter().map(|process| (owner(process), &process.group.rows)).chain(cpus)
     {
-        for (operation, row) in ranked_rows(rows, |_| true) {
+        for (operation, row) in ranked_rows(rows, |section| section != Section::Queries) {
             let tag = format!("{owner}/{}", row_name(operation));
             if row.unfinished.count != 0 {
                 log.write_comment(&format!(
@@ -75,7 +75,8 @@ fn percent_encoded(name: &str) -> String {
 
 fn owner(process: &Process) -> String {
     let ids = process.pid.into_iter().chain(process.thread.as_ref().and_then(|thread| thread.tid));
-    ids.fold(percent_encoded(process.name), |owner, id| format!("{owner}/{id}"))
+    let name = if process.pid.is_some() { process.name } else { &process.group.names.label() };
+    ids.fold(percent_encoded(name), |owner, id| format!("{owner}/{id}"))
 }
 
 fn row_name(operation: &Operation) -> String {
@@ -87,6 +88,8 @@ fn row_name(operation: &Operation) -> String {
         Section::Futexes => ":futex",
         Section::Softirqs => ":softirq",
         Section::Hardirqs => ":hardirq",
+        Section::Waits => ":wait",
+        Section::Queries => ":query",
     };
     percent_encoded(&operation.name) + suffix
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     profile::{Activity, Cpu, Group, Histogram, Mode, Names, Profile, Row, Section, collector},
-    report::{cost, diff::Diff, flame::Flame},
+    report::{cost, diff::Diff, findings::Diagnosis, flame::Flame, postgres},
 };
 
 const MAX_PROCESSES: usize = 20;
@@ -118,6 +118,62 @@ fn ledgers(out: &mut impl Write, groups: &[(String, &Group)]) -> io::Result<()> 
     }
 }
 
+fn findings(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+    let Some(diagnosis) = Diagnosis::is_possible(profile).then(|| Diagnosis::new(profile)) else {
+        return Ok(());
+    };
+    writeln!(
+        out,
+        "<h2>Findings</h2>{}",
+        if diagnosis.findings.is_empty() { "<p>Nothing stands out.</p>" } else { "" }
+    )?;
+    for (finding, rank) in diagnosis.findings.iter().zip(1..) {
+        writeln!(
+            out,
+            "<h3>{rank}. {} ({}): {}</h3>",
+            safe(finding.title),
+            finding.id,
+            super::findings::cost(finding, &diagnosis)
+        )?;
+        paragraphs(out, &[finding.evidence.clone(), format!("Next: {}", finding.advice)])?;
+        writeln!(out, r#"<p class="note">{}</p>"#, safe(&finding.settings_text()))?;
+    }
+    let unchecked: Vec<_> = diagnosis.not_checked.keys().copied().collect();
+    let unchecked =
+        (!unchecked.is_empty()).then(|| format!("Not checked: {}.", unchecked.join(", ")));
+    diagnosis
+        .notes
+        .iter()
+        .chain(&unchecked)
+        .try_for_each(|note| writeln!(out, r#"<p class="note">{}</p>"#, safe(note)))
+}
+
+fn waits(out: &mut impl Write, groups: &[(Names, Group)]) -> io::Result<()> {
+    let mut waits: Vec<_> = groups
+        .iter()
+        .flat_map(|(names, group)| {
+            postgres::waits(&group.rows).into_iter().map(move |wait| (names, wait))
+        })
+        .collect();
+    waits.retain(|(_, wait)| !wait.idle);
+    waits.sort_by_key(|(_, wait)| Reverse(wait.total_ns));
+    let Some(most_ns) = waits.first().map(|(_, wait)| wait.total_ns) else { return Ok(()) };
+    writeln!(out, "<h2>Wait events</h2>")?;
+    let row = |(names, wait): &(&Names, postgres::Wait)| {
+        [
+            safe(wait.name),
+            safe(&names.label()),
+            duration(wait.total_ns),
+            bar([(wait.name, "#7dafee", wait.total_ns)].into_iter(), most_ns),
+        ]
+    };
+    table(
+        out,
+        [("EVENT", "name"), ("PROCESSES", "name"), ("TOTAL", "number"), ("", "wide")],
+        waits.iter().take(MAX_HISTOGRAMS).map(row),
+    )
+}
+
 /// The busiest first.
 fn ranked(profile: &Profile) -> Vec<(Names, Group)> {
     let mut groups: Vec<_> = cost::by_name(profile).into_iter().collect();
@@ -159,7 +215,9 @@ fn histograms(
         .iter()
         .flat_map(|(names, group)| group.rows.iter().map(move |row| (names, row)))
         .collect();
-    rows.retain(|(_, (_, row))| row.latency.count() != 0);
+    rows.retain(|(_, (operation, row))| {
+        row.latency.count() != 0 && !matches!(operation.section, Section::Waits | Section::Queries)
+    });
     let is_split = profile.context.has(collector::SCHEDULER);
     rows.sort_by_cached_key(|(_, (operation, row))| {
         Reverse(cost::of_row(operation, row, is_split).ns)
@@ -241,6 +299,7 @@ pub fn write_report(out: &mut impl Write, profile: &Profile, mode: Mode) -> io::
         &format!("Profile of {} on {}", text::target(&context.target), context.host.name),
         &lines,
     )?;
+    findings(out, profile)?;
     let groups = ranked(profile);
     if context.has(collector::TIME) {
         ledgers(
@@ -248,6 +307,7 @@ pub fn write_report(out: &mut impl Write, profile: &Profile, mode: Mode) -> io::
             &groups.iter().map(|(names, group)| (names.label(), group)).collect::<Vec<_>>(),
         )?;
     }
+    waits(out, &groups)?;
     histograms(out, profile, &groups)?;
     if context.has(collector::SOFTIRQS) {
         interrupts(out, profile)?;
@@ -280,6 +340,7 @@ pub fn write_diff(out: &mut impl Write, comparison: &Diff, mode: Mode) -> io::Re
                 .map(|difference| diff::cells(difference).map(|cell| markup(&cell))),
         )?;
     }
+    findings(out, comparison.profiles[1])?;
     writeln!(out, "<h2>Settings that changed</h2>")?;
     let change = |change: &crate::report::diff::Change| {
         let [old, new] = change.shortened();

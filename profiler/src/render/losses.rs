@@ -33,7 +33,8 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
             ),
             Loss::Stacks => format!("{count} stacks found no room, or no time to be named; lower --frequency"),
             Loss::StackLimit => format!("{count} samples are cut short: over {} distinct stacks and frames", text::count(MAX_STACK_ENTRIES as u64)),
-            Loss::SkippedProbes => {
+            Loss::Unknown => format!("{count} things in the recording need a newer profiler"),
+Loss::SkippedProbes => {
                 format!("events may be missing: the kernel skipped a probe {count} times")
             }
         }
@@ -46,7 +47,8 @@ pub fn footer(profile: &Profile) -> impl Iterator<Item = String> {
     let gaps = profile.uncovered_ns.iter().filter(|(_, ns)| **ns != 0);
     let gaps = gaps
         .map(|(name, &ns)| format!("the {name} collector, for {} of the time", text::duration(ns)));
-    lost.chain(missing(&profile.context).chain(gaps).map(|sentence| format!("Missing: {sentence}")))
+    lost.chain(profile.context.notes.iter().map(|note| format!("Note: {note}")))
+        .chain(missing(&profile.context).chain(gaps).map(|sentence| format!("Missing: {sentence}")))
 }
 
 /// The collectors that were wanted and could not run.
@@ -55,6 +57,7 @@ pub fn missing(context: &Context) -> impl Iterator<Item = String> {
         collector::FAULT_KINDS => "the kind of each fault".to_owned(),
         collector::COMPACTION_SPAN => "the exact end of each compaction".to_owned(),
         collector::USER_STACKS => "user stacks".to_owned(),
+        collector::POSTGRES => "PostgreSQL's roles and wait events".to_owned(),
         collector::MAPPINGS => "names for the stacks of short-lived programs".to_owned(),
         name => format!("the {name} collector"),
     };

@@ -21,6 +21,7 @@ use crate::{
 
 /// A frame narrower than this fraction of the whole is drawn as a part of its caller.
 const NARROWEST: u64 = 10_000;
+const MAX_LINE_BYTES: u64 = 32 << 20;
 /// No name can hold it, because inferno takes it for a separator.
 const LEGEND_PLACE: &str = ";legend;";
 const UNIT: &str = "ns;";
@@ -92,12 +93,19 @@ fn annotated(frame: &Frame) -> String {
 
 /// Folded stacks with nanoseconds, as far as they can be seen. `name` takes a node and its frame.
 pub fn lines(flame: &Flame, mut name: impl FnMut(Node, usize) -> String) -> Vec<String> {
-    let widths = flame.widths();
+    let (widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
+    // Each line repeats its callers' names, so very deep stacks allow fewer of them.
+    let mut lengths = vec![0];
+    for (parent, frame) in (1..widths.len() as u32).filter_map(|node| flame.tree.step(Node(node))) {
+        lengths.push(lengths[parent.0 as usize] + frames[frame].name.len() as u64 + 16);
+    }
+    let longest = lengths.into_iter().max().unwrap_or(0).max(1);
+    let least_ns = widths[0].div_ceil(NARROWEST.min(MAX_LINE_BYTES / longest).max(1));
     // For each node that can be seen: its parent, its name, and its time without that of any such child.
     let mut visible: BTreeMap<Node, (Node, String, u64)> = BTreeMap::new();
     for (node, &width) in (0..).map(Node).zip(&widths).filter(|(_, width)| **width != 0) {
         let Some((parent, frame)) = flame.tree.step(node) else { continue };
-        if width >= widths[0] / NARROWEST || parent == Node::ROOT {
+        if width >= least_ns || parent == Node::ROOT {
             visible.entry(parent).and_modify(|parent| parent.2 -= width);
             visible.insert(node, (parent, name(node, frame), width));
         }

@@ -118,7 +118,7 @@ pub fn write_rest(out: &mut impl Write, rest: &[Process], sums: &str) -> io::Res
 }
 
 pub fn title(process: &Process) -> String {
-    let name = inert(process.name);
+    let name = inert(&process.group.names.label());
     match (process.pid, &process.thread) {
         (Some(pid), Some(thread)) => {
             format!(

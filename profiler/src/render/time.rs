@@ -29,16 +29,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
     let (shown, rest) = processes.split_at(view.top.min(processes.len()));
     table::write_header(out, "Time", profile)?;
     if processes.len() > 1 {
-        let mut sum = Group::default();
-        processes.iter().for_each(|process| sum.add(process.group));
-        let time = Time::new(&sum.time, &profile.context);
-        writeln!(
-            out,
-            "\nAll {}: {} of thread time",
-            text::count(processes.len() as u64),
-            duration(time.wall_ns)
-        )?;
-        write_lines(out, &sum, &time)?;
+        write_sum(out, profile)?;
     }
     for (process, time) in shown.iter().filter_map(|process| Some((process, process.time()?))) {
         writeln!(out, "\n{}: {} of thread time", table::title(process), duration(time.wall_ns))?;
@@ -49,7 +40,17 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
         rest,
         &format!("{} not blocked", duration(rest.iter().filter_map(active_ns).sum())),
     )?;
+    super::postgres::write(out, profile, view.top)?;
     write_entry(out, &profile.context)
+}
+
+/// One ledger for all the targets.
+pub fn write_sum(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+    let mut sum = Group::default();
+    profile.groups.iter().for_each(|(_, group)| sum.add(group));
+    let time = Time::new(&sum.time, &profile.context);
+    writeln!(out, "\nAll together: {} of thread time", duration(time.wall_ns))?;
+    write_lines(out, &sum, &time)
 }
 
 fn write_lines(out: &mut impl Write, group: &Group, time: &Time) -> io::Result<()> {

@@ -97,8 +97,10 @@ impl Flame {
     }
 
     fn root(&mut self, names: &Names) -> Node {
+        let role = names.role.as_ref().map(|role| format!("[{role}]"));
         let frames: Vec<_> = [&names.process]
             .into_iter()
+            .chain(&role)
             .chain(&names.thread)
             .map(|name| Frame::label(name))
             .collect();
@@ -216,7 +218,7 @@ mod tests {
 
         #[test]
         fn widths_add_up_to_the_ledger_whatever_was_sampled(
-            totals: [u32; 9],
+            totals: [u32; 10],
             samples in vec((0..9_usize, 0..4_u8, any::<u32>()), 0..30),
         ) {
             let prices = Prices { entry_ns: 300, probes_ns: 200, entry_spread_ns: 0 };

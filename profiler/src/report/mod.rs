@@ -2,10 +2,13 @@
 
 pub mod cost;
 pub mod diff;
+pub mod findings;
 pub mod flame;
+pub mod postgres;
 mod process;
 mod row;
 mod time;
+pub mod words;
 
 use std::collections::BTreeMap;
 
@@ -31,11 +34,15 @@ pub struct Report<'a> {
     settings: BTreeMap<String, String>,
     collectors: BTreeMap<&'a str, Collector<'a>>,
     lost: BTreeMap<Loss, u64>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    caveats: &'a [String],
     overhead_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     prices: Option<Prices>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stacks: Option<flame::Quality<'a>>,
+    #[serde(flatten)]
+    diagnosis: Option<findings::Diagnosis>,
     processes: Vec<Process<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     cpus: Vec<Cpu<'a>>,
@@ -117,11 +124,14 @@ impl<'a> Report<'a> {
                 .map(|(name, reason)| (name.as_str(), status(name, reason)))
                 .collect(),
             lost: profile.losses(),
+            caveats: &profile.context.notes,
             overhead_ns: profile.overhead_ns,
             prices: profile.context.has(collector::TIME).then_some(*prices),
             stacks: sampling.and_then(|sampling| {
                 flame::Quality::new(profile, &flame::Flame::new(profile, sampling.mode))
             }),
+            diagnosis: findings::Diagnosis::is_possible(profile)
+                .then(|| findings::Diagnosis::new(profile)),
             processes: Process::ranked_by(profile, Process::rank),
             cpus: profile.cpus.iter().map(cpu).collect(),
             daemons: &profile.daemons,

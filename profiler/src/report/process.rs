@@ -1,10 +1,10 @@
 //! One entry of the report's `processes`.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::{Serialize, Serializer};
 
-use super::{Filter, SYSCALLS, Time, row::Rows};
+use super::{Filter, SYSCALLS, Time, postgres, row::Rows};
 use crate::profile::{Activity, Context, Group, GroupId, Profile, Row, Section, collector};
 
 pub struct Process<'a> {
@@ -86,7 +86,8 @@ impl<'a> Process<'a> {
 
     /// Whether it has anything to show.
     pub(super) fn rank(&self) -> Option<u64> {
-        let rows_ns = self.rows(|_| true).next().map(|_| self.time_ns(|_| true));
+        let filter: Filter = |section| !matches!(section, Section::Waits | Section::Queries);
+        let rows_ns = self.rows(filter).next().map(|_| self.time_ns(filter));
         self.time().map(|time| time.active_ns()).or(rows_ns).or(self.interrupted_ns())
     }
 }
@@ -96,6 +97,8 @@ struct Entry<'a> {
     pid: Option<u32>,
     started_ns: Option<u64>,
     name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<&'a str>,
     #[serde(flatten)]
     thread: &'a Option<Thread<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -110,6 +113,16 @@ struct Entry<'a> {
     stalls: Option<Rows<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     futexes: Option<Rows<'a>>,
+    #[serde(flatten)]
+    server: Option<Server<'a>>,
+}
+
+#[derive(Serialize)]
+struct Server<'a> {
+    waits: Vec<postgres::Wait<'a>>,
+    io: BTreeMap<&'static str, postgres::Amount>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    queries: Option<Vec<postgres::Query<'a>>>,
 }
 
 impl Serialize for Process<'_> {
@@ -117,7 +130,18 @@ impl Serialize for Process<'_> {
         let list = |name, filter, is_split| {
             self.context.has(name).then_some(Rows { rows: &self.group.rows, filter, is_split })
         };
+        let (rows, role, has) =
+            (&self.group.rows, self.group.names.role.as_deref(), |name| self.context.has(name));
+        let has_waits =
+            has(collector::FUTEX) || (has(collector::SCHEDULER) && has(collector::SYSCALLS));
+        let server = role.filter(|_| has_waits).map(|_| Server {
+            waits: postgres::waits(rows),
+            io: postgres::io(rows),
+            queries: has(collector::TIME).then(|| postgres::queries(rows)),
+        });
         let entry = Entry {
+            role,
+            server,
             pid: self.pid,
             started_ns: self.started_ns,
             name: self.name,

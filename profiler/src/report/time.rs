@@ -11,6 +11,8 @@ pub struct Time {
     pub lines: Lines,
     /// Syscalls and faults from user mode.
     pub crossings: u64,
+    /// How often a thread got a CPU.
+    turns: u64,
     /// The part of `kernel_other` that is an estimate of the probes' own time.
     pub probes_ns: u64,
 }
@@ -47,6 +49,7 @@ impl Time {
                 unaccounted: ledger[Activity::Unaccounted],
             },
             crossings: ledger.crossings,
+            turns: ledger.turns,
             probes_ns: ledger.probes_ns,
         }
     }

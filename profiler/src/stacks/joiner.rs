@@ -5,6 +5,7 @@ use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
 use bytemuck::Pod;
 use lru::LruCache;
 use profiler_common::{
+    postgres::Status,
     stack::{Fork, Head, Mapping, PAGE, Registers, UserStack, Weight, record, user_half},
     table::Identity,
 };
@@ -26,6 +27,8 @@ pub struct Sample {
     pub times_ns: [(Activity, u64); 2],
     /// Which interrupt, if it was in one.
     pub subject: u64,
+    /// `None` if it is still to be read from the process.
+    pub status: Option<Status>,
     /// The innermost first.
     pub(super) kernel: Vec<u64>,
     pub(super) user: Option<Arc<Walk>>,
@@ -38,7 +41,7 @@ pub struct Joiner {
     spaces: Spaces,
     unwinder: Unwinder,
     waiting: LruCache<Key, Vec<Sample>>,
-    ahead: LruCache<u32, (u64, Arc<Walk>)>,
+    ahead: LruCache<u32, (u64, Arc<Walk>, Status)>,
     /// For the owner to take.
     pub finished: Vec<Sample>,
 }
@@ -63,13 +66,13 @@ impl Joiner {
         match head.kind {
             record::WEIGHT => self.weigh(&read(bytes)?)?,
             record::USER | record::USER_AHEAD => {
-                let UserStack { registers, present, .. } = read(bytes)?;
+                let UserStack { registers, present, status, .. } = read(bytes)?;
                 let memory = Memory { bytes: &bytes[size_of::<UserStack>()..], present };
                 let walk =
                     Arc::new(self.unwinder.walk(&mut self.spaces, &head, registers, &memory));
-                self.release((head.global_tid, head.serial), &walk);
+                self.release((head.global_tid, head.serial), &walk, Some(status));
                 if head.kind == record::USER_AHEAD {
-                    self.ahead.push(head.global_tid, (head.serial, walk));
+                    self.ahead.push(head.global_tid, (head.serial, walk, status));
                 }
             }
             record::FORK => self.spaces.fork(&head, read::<Fork>(bytes)?.child_pid as u32),
@@ -96,6 +99,7 @@ impl Joiner {
             times_ns: [(activity, weight.ns), (Activity::RunQueue, weight.runqueue_ns)],
             subject: weight.subject,
             kernel: weight.frames.get(..weight.depth as usize)?.to_vec(),
+            status: (weight.user != user_half::IN_PLACE).then(Status::default),
             user: has_user_half.then(Arc::default),
         };
         let key = (head.global_tid, head.serial);
@@ -109,12 +113,14 @@ impl Joiner {
                 let bytes = read_stack(head.tid, weight.registers);
                 let walk = walk(&Memory { bytes: &bytes, present: u64::MAX });
                 if !bytes.is_empty() {
-                    self.release(key, &walk);
+                    self.release(key, &walk, None);
                 }
                 sample.user = Some(walk);
             }
             _ => match self.ahead.pop(&head.global_tid).filter(|ahead| ahead.0 == head.serial) {
-                Some((_, walk)) => sample.user = Some(walk),
+                Some((_, walk, status)) => {
+                    (sample.user, sample.status) = (Some(walk), Some(status))
+                }
                 None => {
                     self.hold(key, sample);
                     return None;
@@ -149,10 +155,13 @@ impl Joiner {
         }
     }
 
-    fn release(&mut self, key: Key, walk: &Arc<Walk>) {
+    fn release(&mut self, key: Key, walk: &Arc<Walk>, status: Option<Status>) {
         let samples = self.waiting.pop(&key).into_iter().flatten();
-        self.finished
-            .extend(samples.map(|sample| Sample { user: Some(Arc::clone(walk)), ..sample }));
+        self.finished.extend(samples.map(|sample| Sample {
+            user: Some(Arc::clone(walk)),
+            status,
+            ..sample
+        }));
     }
 }
 

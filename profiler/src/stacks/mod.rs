@@ -20,7 +20,7 @@ use std::{cell::Cell, num::NonZero, panic, sync::Once};
 
 pub use self::{
     joiner::{Joiner, Sample},
-    namer::{Named, Namer},
+    namer::{Labels, Named, Namer},
 };
 
 /// Runs a library's parser over a file that may be corrupt. `None` if it panics.

@@ -24,6 +24,13 @@ use crate::profile::{Activity, Frame, GroupId, Origin, Stacks, Weight};
 const CURES: usize = 3;
 const MAX_UNNAMED_FILES: usize = 1000;
 
+/// The frames for what a sample was taken in.
+pub struct Labels {
+    pub interrupt: Option<String>,
+    pub query: Option<String>,
+    pub wait: Option<String>,
+}
+
 pub struct Named {
     pub stacks: Stacks,
     /// The time that the kernel worked on its way back to user mode.
@@ -57,18 +64,18 @@ impl Namer {
         }
     }
 
-    /// `interrupt` names the one that the sample was taken in.
-    pub fn add(&mut self, owner: &GroupId, interrupt: Option<&str>, sample: &Sample) {
-        let mut frames = Vec::new();
+    pub fn add(&mut self, owner: &GroupId, labels: &Labels, sample: &Sample) {
+        let mut frames: Vec<_> = labels.query.iter().map(|query| Frame::label(query)).collect();
         if let Some(walk) = &sample.user {
             frames.extend((!walk.is_complete).then(|| Frame::label(Frame::TRUNCATED)));
             for site in walk.sites.iter().rev() {
                 self.name(site, sample.identity.pid, &mut frames);
             }
         }
+        frames.extend(labels.wait.iter().map(|wait| Frame::label(wait)));
         let mut times_ns = sample.times_ns;
         let (is_wait, user_frames) = (times_ns[0].0 == Activity::Blocked, frames.len());
-        match interrupt {
+        match &labels.interrupt {
             Some(name) => self.kernel.name_interrupt(name, &sample.kernel, &mut frames),
             None => self.kernel.name(&sample.kernel, is_wait, &mut frames),
         }

@@ -12,7 +12,7 @@ use nix::sys::{
     resource::{UsageWho, getrusage},
     time::TimeValLike,
 };
-use profiler_tests::{postgres::Postgres, process::Owned};
+use profiler_tests::postgres::Postgres;
 
 use super::{
     MEGABYTE, Target,
@@ -73,8 +73,7 @@ fn perf(pid: &str) -> Result<()> {
 
 pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
     let postgres = Postgres::start(10, &["shared_buffers=32MB"])?;
-    let mut pgbench = postgres.program("pgbench");
-    let _load = Owned::spawn(pgbench.args(["-nS", "--time=3600"]).stdout(Stdio::null()))?;
+    let _load = postgres.load("-S")?;
     let backend = postgres.busy_backend()?;
     let mut short = [0.0; 2];
     let our_cpu = cpu_seconds(|| ours(profiler, &backend, SECONDS).map(|figures| short = figures))?;

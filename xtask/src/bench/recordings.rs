@@ -1,14 +1,9 @@
 //! The size of a recording of PostgreSQL under load, and the time to read it.
 
-use std::{
-    fs,
-    path::Path,
-    process::{Command, Stdio},
-    time::Instant,
-};
+use std::{fs, path::Path, process::Command, time::Instant};
 
 use anyhow::Result;
-use profiler_tests::{postgres::Postgres, process::Owned};
+use profiler_tests::postgres::Postgres;
 
 use super::{MEGABYTE, Target};
 use crate::run::Run;
@@ -22,9 +17,7 @@ pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
     };
     {
         let postgres = Postgres::start(10, &["shared_buffers=32MB"])?;
-        let _load = Owned::spawn(
-            postgres.program("pgbench").args(["-n", "-c8", "-T3600"]).stdout(Stdio::null()),
-        )?;
+        let _load = postgres.load("-c8")?;
         postgres.busy_backend()?;
         run(&format!("record -p {} -d 1m -o minute.kprof", postgres.pid()))?;
     }

@@ -80,6 +80,19 @@ fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<String> {
         ])
         // Without MSI, the tests get a shared interrupt line: this device's and the file system's.
         .args(["-device", "virtio-rng-pci,addr=6"])
+        // Two disks that keep nothing; the second is slow.
+        .args([
+            "-drive",
+            "if=none,id=fast,format=raw,file=null-co://",
+            "-device",
+            "virtio-blk-pci,drive=fast,addr=9",
+        ])
+        .args([
+            "-drive",
+            "if=none,id=slow,format=raw,file=null-co://,throttling.iops-write=60",
+            "-device",
+            "virtio-blk-pci,drive=slow,addr=a",
+        ])
         .arg("-kernel")
         .arg(kernel.image())
         .arg("-initrd")
@@ -111,7 +124,7 @@ fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<(
     fs::write(files.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(files.join("init"), PermissionsExt::from_mode(0o755))?;
     for (index, module) in kernel
-        .modules(&["virtio_pci", "9pnet_virtio", "9p", "virtio_rng", "brd"])?
+        .modules(&["virtio_pci", "9pnet_virtio", "9p", "virtio_rng", "virtio_blk", "brd"])?
         .iter()
         .enumerate()
     {

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context as _, Result, bail, ensure};
 use profiler_common::buckets;
 
-use super::records::{self, ACTIVITIES, Id, ORIGINS, Record, SECTIONS};
+use super::records::{self, Id, LINES, ORIGINS, Record, SECTIONS};
 use crate::profile::*;
 
 /// Several times what a capture can hold, so that no sound file comes near them.
@@ -13,6 +13,7 @@ const MAX_ITEMS: usize = 4 * (MAX_ROWS + MAX_STACK_ENTRIES);
 const MAX_OWNERS: usize = 4 * MAX_ROWS;
 const MAX_OWN_ROWS: usize = 4 * MAX_GROUP_ROWS;
 const MAX_DEPTH: u16 = 4096;
+const MAX_STACK_FRAMES: u64 = 200 * MAX_STACK_ENTRIES as u64;
 /// No name of a process, a row or a part is longer.
 const MAX_NAME: usize = 1024;
 
@@ -28,6 +29,7 @@ pub struct Loader {
     items: usize,
     /// That of the rows so far, which may be summed as they come.
     magnitude: u128,
+    stack_frames: u64,
 }
 
 /// With how many rows it has had.
@@ -74,10 +76,14 @@ impl Loader {
                     },
                 );
                 let mut time = Ledger::default();
-                ACTIVITIES
-                    .into_iter()
-                    .zip(group.time_ns)
-                    .for_each(|(activity, ns)| time[activity] = ns);
+                for (line, ns) in group.time_ns {
+                    let line = LINES
+                        .iter()
+                        .find(|known| known.0 == line)
+                        .map_or(Activity::Unaccounted, |known| known.1);
+                    time[line] = time[line].saturating_add(ns);
+                }
+                time.turns = group.turns;
                 (time.crossings, time.probes_ns) = (group.crossings, group.probes_ns);
                 ensure!(
                     time.probes_ns <= time[Activity::KernelOther],
@@ -90,6 +96,7 @@ impl Loader {
                 profile.cpus.insert(cpu, Cpu { idle_ns, steal_ns, rows: Rows::default() });
                 self.owner = Some(Owner::Cpu(cpu, 0));
             }
+            (Record::Row(row), _) if section(&row.list).is_none() => profile.lose(Loss::Unknown, 1),
             (Record::Row(row), Some(Owner::Group(id, names, count))) => {
                 let (operation, row) = row_from(*row, count, &mut self.magnitude)?;
                 profile.groups.update(id, names, operation, |sum| sum.add(&row));
@@ -118,11 +125,16 @@ impl Loader {
             }
             (Record::Stacks(stacks), Some(Owner::Sampled(owner))) => {
                 for (node, activity, ns, samples) in stacks {
-                    let &(node, _) =
+                    let &(node, depth) =
                         self.nodes.get(node as usize).context("a stack has no node")?;
+                    self.stack_frames += u64::from(depth);
+                    ensure!(
+                        self.stack_frames <= MAX_STACK_FRAMES,
+                        "its stacks hold over {MAX_STACK_FRAMES} frames"
+                    );
                     profile.stacks.add_weight(
                         owner,
-                        listed(&ACTIVITIES, activity)?,
+                        listed(&LINES, activity)?.1,
                         node,
                         Weight { ns, samples },
                     );
@@ -130,6 +142,18 @@ impl Loader {
             }
             _ => bail!("it is out of place"),
         }
+        Ok(())
+    }
+
+    /// Takes note of a record that a later release has added.
+    pub fn pass_over(&mut self) -> Result<()> {
+        self.items += 1;
+        let profile = self
+            .profile
+            .as_mut()
+            .filter(|_| self.items <= MAX_ITEMS)
+            .context("it is of no known kind")?;
+        profile.lose(Loss::Unknown, 1);
         Ok(())
     }
 
@@ -141,6 +165,10 @@ impl Loader {
         );
         Ok(profile)
     }
+}
+
+fn section(list: &str) -> Option<Section> {
+    SECTIONS.iter().find(|known| known.0 == list).map(|known| known.1)
 }
 
 fn listed<T: Copy>(list: &[T], index: u8) -> Result<T> {
@@ -188,12 +216,16 @@ fn capture_from(capture: records::Capture) -> Result<Profile> {
         collectors: capture.collectors,
         prices: Prices { entry_ns, entry_spread_ns, probes_ns },
         sampling,
+        notes: capture.notes,
     };
     let mut profile =
         Profile::new(UNIX_EPOCH + Duration::from_nanos(capture.started_at_ns), context);
     (profile.duration_ns, profile.overhead_ns) = (capture.duration_ns, capture.overhead_ns);
-    (profile.daemons, profile.lost, profile.uncovered_ns) =
-        (capture.daemons, capture.lost, capture.uncovered_ns);
+    (profile.daemons, profile.counters, profile.uncovered_ns) =
+        (capture.daemons, capture.counters, capture.uncovered_ns);
+    for (loss, count) in capture.lost {
+        profile.lose(serde_json::from_value(loss.into()).unwrap_or(Loss::Unknown), count);
+    }
     profile.stacks.cures = capture.unnamed;
     Ok(profile)
 }
@@ -231,7 +263,10 @@ fn row_from(
     *magnitude += row.magnitude();
     ensure!(*magnitude <= Profile::MAX_MAGNITUDE, "its numbers are too large to be real");
     Ok((
-        Operation { section: listed(SECTIONS, record.list)?, name: name(record.name)?.into() },
+        Operation {
+            section: section(&record.list).context("no such list")?,
+            name: name(record.name)?.into(),
+        },
         row,
     ))
 }

@@ -106,7 +106,14 @@ fn read_records(records: impl BufRead, expanded: u64) -> Result<Profile> {
         }
         let mut take = || {
             ensure!(line.ends_with(b"\n"), "it is cut off, or over {} MiB", MAX_RECORD_BYTES >> 20);
-            loader.take(serde_json::from_slice(&line)?)
+            let kind =
+                line.strip_prefix(b"{\"").and_then(|rest| rest.split(|&byte| byte == b'"').next());
+            match kind
+                .is_some_and(|kind| records::KINDS.iter().all(|known| known.as_bytes() != kind))
+            {
+                true => loader.pass_over(),
+                false => loader.take(serde_json::from_slice(&line)?),
+            }
         };
         take().with_context(|| format!("record {number}"))?;
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Abi, Activity, Loss, Mode, Origin, Section};
+use crate::profile::{Abi, Activity, Mode, Origin, Section};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -21,7 +21,7 @@ pub enum Record {
     Frame(String, u8),
     /// How many nodes back its parent is, and its frame. These are numbered from 1, after the root.
     Nodes(Vec<(u32, u32)>),
-    /// A node, an index into [`ACTIVITIES`], nanoseconds and samples.
+    /// A node, an index into [`LINES`], nanoseconds and samples.
     Stacks(Vec<(u32, u8, u64, u64)>),
 }
 
@@ -48,7 +48,9 @@ pub struct Capture {
     /// The mode, the frequency, and whether by cycles.
     pub sampling: Option<(Mode, u32, bool)>,
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
-    pub lost: BTreeMap<Loss, u64>,
+    pub lost: BTreeMap<String, u64>,
+    pub counters: BTreeMap<String, u64>,
+    pub notes: Vec<String>,
     pub unnamed: BTreeMap<String, String>,
 }
 
@@ -70,8 +72,9 @@ pub struct Group {
     pub thread_name: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Option<String>,
-    /// By [`ACTIVITIES`].
-    pub time_ns: [u64; 9],
+    /// By the names in [`LINES`].
+    pub time_ns: BTreeMap<String, u64>,
+    pub turns: u64,
     pub crossings: u64,
     pub probes_ns: u64,
 }
@@ -86,8 +89,8 @@ pub struct Cpu {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Row {
-    /// An index into [`SECTIONS`].
-    pub list: u8,
+    /// A name from [`SECTIONS`].
+    pub list: String,
     pub name: String,
     /// How far each bucket is past the one before, or past 0, and its count.
     pub buckets: Vec<(u16, u64)>,
@@ -117,26 +120,32 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-pub const SECTIONS: &[Section] = &[
-    Section::Syscalls(Abi::Native),
-    Section::Syscalls(Abi::Compat),
-    Section::Faults,
-    Section::Stalls,
-    Section::Futexes,
-    Section::Softirqs,
-    Section::Hardirqs,
+/// A reader passes over a record of any other kind.
+pub const KINDS: [&str; 8] =
+    ["capture", "group", "cpu", "row", "sampled", "frame", "nodes", "stacks"];
+
+pub const SECTIONS: &[(&str, Section)] = &[
+    ("syscalls", Section::Syscalls(Abi::Native)),
+    ("compat", Section::Syscalls(Abi::Compat)),
+    ("faults", Section::Faults),
+    ("stalls", Section::Stalls),
+    ("futexes", Section::Futexes),
+    ("softirqs", Section::Softirqs),
+    ("hardirqs", Section::Hardirqs),
+    ("waits", Section::Waits),
+    ("queries", Section::Queries),
 ];
 
 pub const ORIGINS: &[Origin] = &[Origin::User, Origin::Kernel, Origin::Interrupt, Origin::Label];
 
-pub const ACTIVITIES: [Activity; 9] = [
-    Activity::User,
-    Activity::Syscall,
-    Activity::Fault,
-    Activity::Irq,
-    Activity::KernelOther,
-    Activity::RunQueue,
-    Activity::Blocked,
-    Activity::Unaccounted,
-    Activity::Entry,
+pub const LINES: [(&str, Activity); 9] = [
+    ("user", Activity::User),
+    ("syscall", Activity::Syscall),
+    ("fault", Activity::Fault),
+    ("irq", Activity::Irq),
+    ("kernel_other", Activity::KernelOther),
+    ("runqueue", Activity::RunQueue),
+    ("blocked", Activity::Blocked),
+    ("unaccounted", Activity::Unaccounted),
+    ("entry", Activity::Entry),
 ];

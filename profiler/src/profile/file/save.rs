@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
 use anyhow::Result;
 
-use super::records::{self, ACTIVITIES, Id, ORIGINS, Record, SECTIONS};
+use super::records::{self, Id, LINES, ORIGINS, Record, SECTIONS};
 use crate::profile::{Context, GroupId, Node, Profile, Rows, Stacks};
 
 /// How many nodes or stacks share a record.
@@ -20,7 +20,12 @@ pub fn each_record(profile: &Profile, write: Sink) -> Result<()> {
             name: group.names.process.clone(),
             thread_name: group.names.thread.clone(),
             role: group.names.role.clone(),
-            time_ns: ACTIVITIES.map(|activity| group.time[activity]),
+            time_ns: LINES
+                .into_iter()
+                .map(|(name, line)| (name.to_owned(), group.time[line]))
+                .filter(|line| line.1 != 0)
+                .collect(),
+            turns: group.time.turns,
             crossings: group.time.crossings,
             probes_ns: group.time.probes_ns,
         }))?;
@@ -53,7 +58,8 @@ fn id(id: &GroupId) -> Id {
 }
 
 fn capture(profile: &Profile) -> records::Capture {
-    let Context { host, target, settings, collectors, prices, sampling } = profile.context.clone();
+    let Context { host, target, settings, collectors, prices, sampling, notes } =
+        profile.context.clone();
     records::Capture {
         started_at_ns: profile.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
             as u64,
@@ -76,7 +82,15 @@ fn capture(profile: &Profile) -> records::Capture {
         sampling: sampling
             .map(|sampling| (sampling.mode, sampling.frequency_hz, sampling.by_cycles)),
         daemons: profile.daemons.clone(),
-        lost: profile.losses(),
+        lost: profile
+            .losses()
+            .into_iter()
+            .filter_map(|(loss, count)| {
+                Some((serde_json::to_value(loss).ok()?.as_str()?.to_owned(), count))
+            })
+            .collect(),
+        counters: profile.counters.clone(),
+        notes,
         unnamed: profile.stacks.cures.clone(),
     }
 }
@@ -86,7 +100,11 @@ fn write_rows(rows: &Rows, write: Sink) -> Result<()> {
         let mut last = 0;
         let step = |(index, count)| (index - std::mem::replace(&mut last, index), count);
         write(Record::Row(Box::new(records::Row {
-            list: index(SECTIONS, operation.section),
+            list: SECTIONS
+                .iter()
+                .find(|known| known.1 == operation.section)
+                .map_or("", |known| known.0)
+                .to_owned(),
             name: operation.name.to_string(),
             buckets: row.latency.buckets().map(step).collect(),
             total_ns: row.latency.total_ns,
@@ -125,7 +143,7 @@ fn write_stacks(stacks: &Stacks, write: Sink) -> Result<()> {
     for (owner, activity, node, weight) in stacks.iter() {
         by_owner.entry(owner).or_default().push((
             node.0,
-            index(&ACTIVITIES, activity),
+            index(&LINES.map(|line| line.1), activity),
             weight.ns,
             weight.samples,
         ));

@@ -41,6 +41,19 @@ fn views(profile: &Profile) -> String {
 }
 
 #[test]
+fn what_a_later_release_adds_is_counted_and_the_rest_is_read() {
+    let records = br#"{"capture":{"duration_ns":5,"new":1,"lost":{"new":2}}}
+{"new":[1]}
+{"row":{"list":"new"}}
+"#;
+    let profile = load(&sealed(records, records.len() as u64)[..]).unwrap();
+    assert_eq!(
+        (profile.duration_ns, profile.losses()),
+        (5, [(crate::profile::Loss::Unknown, 4)].into())
+    );
+}
+
+#[test]
 fn a_file_that_would_expand_past_a_limit_is_refused_for_it() {
     assert!(refusal(&sealed(b"", MAX_BYTES + 1)).contains("limit of 256 MiB"));
     assert!(refusal(&sealed(&[b' '; 3 << 20], 3 << 20)).contains("over 1 MiB"));

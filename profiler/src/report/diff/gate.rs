@@ -8,29 +8,32 @@ use super::{Comparison, Difference, Kind, noise};
 /// of all costs.
 const REAL_SHARE: f64 = 0.05;
 /// Fewer give no mean to go by.
-const LEAST_OPERATIONS: u64 = 10;
+pub const LEAST_OPERATIONS: u64 = 10;
+/// A few stalls widen the standard error as fast as they raise the mean. This much added time is no hiccup.
+const BEYOND_CHANCE_NS: f64 = 500e6;
 
 #[derive(Serialize)]
 pub struct Regression {
-    /// "entry_price", "mean_latency" or "system_time".
+    /// "entry_price", "mean_latency", "new_wait" or "system_time".
     pub measure: &'static str,
     pub subject: String,
     pub old_ns: f64,
     pub new_ns: f64,
 }
 
-pub fn regressions(comparison: &Comparison, limit: f64, wander: f64) -> Vec<Regression> {
-    let Comparison { old, new, differences, .. } = comparison;
-    let judge = |measure, subject: String, values @ [old_ns, new_ns]: [f64; 2], errors| {
+/// `entry_wander` is how far the two calibrations can differ by chance.
+pub fn regressions(comparison: &Comparison, limit: f64, entry_wander: f64) -> Vec<Regression> {
+    let Comparison { old, new, differences, noise_floor, .. } = comparison;
+    let judge = |measure, subject: &str, values @ [old_ns, new_ns]: [f64; 2], errors, wander| {
         let is_worse =
             old_ns > 0.0 && new_ns - old_ns > noise(values, errors, wander).max(limit * old_ns);
-        is_worse.then_some(Regression { measure, subject, old_ns, new_ns })
+        is_worse.then(|| Regression { measure, subject: subject.to_owned(), old_ns, new_ns })
     };
     let prices = [old, new].map(|side| side.entry_price_ns as f64);
-    let entry = judge("entry_price", "the price of kernel entry".to_owned(), prices, [0.0; 2]);
+    let entry = judge("entry_price", "the price of kernel entry", prices, [0.0; 2], entry_wander);
     let system = old.system_ns.zip(new.system_ns).filter(|_| comparison.per == "work");
     let system = system.and_then(|times| {
-        judge("system_time", "system time per unit of work".to_owned(), times.into(), [0.0; 2])
+        judge("system_time", "system time per unit of work", times.into(), [0.0; 2], *noise_floor)
     });
 
     let user_ns: f64 = differences
@@ -40,17 +43,38 @@ pub fn regressions(comparison: &Comparison, limit: f64, wander: f64) -> Vec<Regr
         .sum();
     let least_ns = REAL_SHARE * (new.busy_ns - user_ns).max(new.busy_ns / 5.0);
     let latency = |difference: &Difference| {
-        let Difference { old, new, kind, .. } = difference;
-        let counts = *kind != Kind::Entry
-            && new.time_ns >= least_ns
-            && old.operations.min(new.operations) >= LEAST_OPERATIONS;
-        let subject = format!(
-            "the mean of {} in {}",
-            difference.name,
-            difference.role.as_ref().unwrap_or(&difference.process)
-        );
-        judge("mean_latency", subject, [old.mean_ns?, new.mean_ns?], [old.errors[1], new.errors[1]])
-            .filter(|_| counts)
+        let Difference { old, new, kind, name, .. } = difference;
+        let (place, new_ns) =
+            (difference.role.as_ref().unwrap_or(&difference.process), new.mean_ns?);
+        let is_long =
+            (new_ns - old.mean_ns.unwrap_or(0.0)) * new.operations as f64 >= BEYOND_CHANCE_NS;
+        let Some(old_ns) = old.mean_ns else {
+            let moved_ns = difference.moved_from.as_ref().map_or(0.0, |moved| moved.time_ns);
+            let is_worse = (*kind == Kind::Stall || new.is_held)
+                && !difference.noise
+                && new.time_ns > moved_ns * (1.0 + limit.max(*noise_floor));
+            let counts = is_worse && (is_long || new.operations >= LEAST_OPERATIONS);
+            return counts.then(|| Regression {
+                measure: "new_wait",
+                subject: format!("{name} in {place}"),
+                old_ns: 0.0,
+                new_ns,
+            });
+        };
+        let errors = match old.operations.min(new.operations) {
+            _ if is_long => [0.0; 2],
+            LEAST_OPERATIONS.. => [old.errors[1], new.errors[1]],
+            _ => return None,
+        };
+        judge(
+            "mean_latency",
+            &format!("the mean of {name} in {place}"),
+            [old_ns, new_ns],
+            errors,
+            *noise_floor,
+        )
     };
-    entry.into_iter().chain(system).chain(differences.iter().filter_map(latency)).collect()
+    let real =
+        differences.iter().filter(|item| item.kind != Kind::Entry && item.new.time_ns >= least_ns);
+    entry.into_iter().chain(system).chain(real.filter_map(latency)).collect()
 }

@@ -18,6 +18,7 @@ use crate::profile::{Names, Profile, collector};
 
 /// How far a machine's speed wanders between two runs, at least.
 const WANDER: f64 = 0.15;
+const MAX_UNSTEADINESS: f64 = 0.4;
 /// How many standard errors a difference must exceed.
 const SIGMAS: f64 = 3.0;
 /// A difference under this share of all costs is noise, however sure.
@@ -43,6 +44,8 @@ pub struct Side {
     errors: [f64; 2],
     #[serde(skip)]
     operations: u64,
+    #[serde(skip)]
+    is_held: bool,
 }
 
 impl Side {
@@ -52,9 +55,10 @@ impl Side {
         Self {
             time_ns: cost.ns as f64 / units,
             count: (cost.count != 0).then_some(count / units),
-            mean_ns: (cost.count != 0).then(|| cost.finished_ns as f64 / count),
+            mean_ns: (cost.count != 0).then(|| cost.ns as f64 / count),
             errors: [error(spread * spread + 1.0), error(spread * spread)],
             operations: cost.count,
+            is_held: cost.held_ns > cost.ns / 2,
         }
     }
 }
@@ -100,6 +104,8 @@ pub struct Comparison {
     pub per: &'static str,
     pub old: Summary,
     pub new: Summary,
+    /// The fraction by which a mean can wander between these two.
+    pub noise_floor: f64,
     /// The most time added first.
     pub differences: Vec<Difference>,
     /// `None` if there was no limit.
@@ -142,7 +148,10 @@ impl<'a> Diff<'a> {
     ) -> Self {
         let profiles = [old, new];
         let units = work.unwrap_or(profiles.map(|profile| profile.duration_ns.max(1) as f64 / 1e9));
-        let has = |name: &str| old.context.has(name) && new.context.has(name);
+        let covers = |profile: &Profile, name: &str| {
+            profile.context.has(name) && profile.covered_ns(name) == profile.duration_ns
+        };
+        let has = |name: &str| covers(old, name) && covers(new, name);
         let costs = profiles.map(|profile| cost::all(profile, has));
         let summary = |side: usize| {
             let (profile, per_unit) = (profiles[side], |ns: u64| ns as f64 / units[side]);
@@ -162,28 +171,59 @@ impl<'a> Diff<'a> {
         // An unsteady calibration shows an unsteady machine.
         let unsteadiness = profiles.map(|profile| {
             let prices = profile.context.prices;
-            (prices.entry_spread_ns as f64 / prices.entry_ns.max(1) as f64).min(WANDER)
+            (prices.entry_spread_ns as f64 / prices.entry_ns.max(1) as f64).min(MAX_UNSTEADINESS)
         });
-        let wander = WANDER + unsteadiness[0].max(unsteadiness[1]);
+        let wander = WANDER + unsteadiness[0].max(unsteadiness[1]).min(WANDER);
         let names: BTreeSet<_> =
             profiles.iter().flat_map(|profile| profile.context.collectors.keys()).collect();
-        let is_on_one_side = |name: &&String| old.context.has(name) != new.context.has(name);
+        let is_on_one_side =
+            |name: &&String| (old.context.has(name) || new.context.has(name)) && !has(name);
         let mut comparison = Comparison {
             per: if work.is_some() { "work" } else { "second" },
             old: summary(0),
             new: summary(1),
+            noise_floor: wander,
             differences: Vec::new(),
             regressions: None,
             not_compared: names.into_iter().filter(is_on_one_side).cloned().collect(),
         };
         let least_ns = LEAST_SHARE * comparison.old.busy_ns.max(comparison.new.busy_ns);
         comparison.differences = differences(&costs, units, wander, least_ns);
-        comparison.regressions = limit.map(|limit| gate::regressions(&comparison, limit, wander));
+        comparison.regressions = limit.map(|limit| {
+            gate::regressions(&comparison, limit, WANDER + unsteadiness[0] + unsteadiness[1])
+        });
         Self { profiles, units, limit, comparison, changes: changes::between(old, new) }
     }
 
     pub fn has_regression(&self) -> bool {
         self.comparison.regressions.as_ref().is_some_and(|regressions| !regressions.is_empty())
+    }
+
+    /// Why the gate, having found no regression, must not pass.
+    pub fn doubt(&self) -> Option<&'static str> {
+        let Comparison { differences, not_compared, new, old, .. } = &self.comparison;
+        let known: BTreeSet<_> = differences
+            .iter()
+            .filter(|item| item.old.time_ns > 0.0)
+            .map(|item| &item.process)
+            .collect();
+        let matched_ns: f64 = differences
+            .iter()
+            .filter(|item| known.contains(&item.process))
+            .map(|item| item.new.time_ns)
+            .sum();
+        if not_compared
+            .iter()
+            .any(|name| [collector::SYSCALLS, collector::TIME].contains(&name.as_str()))
+        {
+            Some("only one recording has syscalls or the ledger throughout")
+        } else if old.busy_ns == 0.0 || new.busy_ns == 0.0 {
+            Some("a recording holds no work")
+        } else {
+            (matched_ns < new.busy_ns / 2.0).then_some(
+                "most of the new recording's work is in processes that the old one lacks",
+            )
+        }
     }
 
     pub fn document(&self) -> Document<'_> {
@@ -208,7 +248,9 @@ fn differences(costs: &[Costs; 2], units: [f64; 2], wander: f64, least_ns: f64) 
         let wander = if from_count_ns.is_some() { wander } else { 2.0 * wander };
         let noise_ns = noise([old.time_ns, new.time_ns], [old.errors[0], new.errors[0]], wander);
         // A few operations prove nothing by their number, but a few long ones can be most of the time.
-        let noise_ns = noise_ns.min(40.0 * least_ns + 2.0 * old.time_ns.min(new.time_ns));
+        let room =
+            if old.operations.max(new.operations) < gate::LEAST_OPERATIONS { 40.0 } else { 4.0 };
+        let noise_ns = noise_ns.min(room * least_ns + 2.0 * old.time_ns.min(new.time_ns));
         Difference {
             process: names.process.clone(),
             role: names.role.clone(),

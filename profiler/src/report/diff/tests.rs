@@ -19,7 +19,7 @@ fn profile(pid: u32, entry_ns: u64, calls: &[(&'static str, usize, u64, u64)]) -
             row.latency = Histogram::of(&vec![ns + idle_ns; count]);
             row.blocked_ns = idle_ns * count as u64;
         });
-        profile.groups.add_time(&id, &names, &[0, ns * count as u64, 0, 0, 0, 0, 0, 0, 0]);
+        profile.groups.add_time(&id, &names, &[0, ns * count as u64, 0, 0, 0, 0, 0, 0, 0, 0]);
     }
     profile
 }
@@ -85,6 +85,46 @@ fn the_gate_has_three_measures_and_passes_over_what_holds_no_real_share() {
 }
 
 #[test]
+fn a_few_long_stalls_a_hung_write_and_a_longer_lock_each_fail_the_gate() {
+    let worse = |name: &'static str, change: fn(&mut Row)| {
+        let old = profile(1, 100, &[(name, 1000, 1000, 20_000)]);
+        let (mut new, id) = (old.clone(), old.groups.iter().next().unwrap().0);
+        new.groups.update(
+            id,
+            &Names::default(),
+            Operation { section: Section::Syscalls(Abi::Native), name: name.into() },
+            change,
+        );
+        failures(&old, &new, None, 1.0)
+    };
+    assert_eq!(
+        worse("fdatasync", |row| row.latency.add(&Histogram::of(&[2_000_000_000; 2]))),
+        ["mean_latency"]
+    );
+    assert_eq!(worse("pwrite64", |row| row.unfinished.add(1, 900_000_000)), ["mean_latency"]);
+    assert_eq!(
+        worse("futex", |row| {
+            row.latency.add(&Histogram::of(&[450_000_000; 9]));
+            row.blocked_ns += 9 * 450_000_000
+        }),
+        ["mean_latency"]
+    );
+}
+
+#[test]
+fn the_gate_does_not_pass_what_it_could_not_compare() {
+    let old = profile(1, 100, &[("read", 1000, 1000, 0)]);
+    let [mut renamed, mut partial] = [old.clone(), old.clone()];
+    renamed.regroup(|id, _| (id.clone(), Names { process: "another".into(), ..Names::default() }));
+    partial.uncovered_ns.insert(collector::SYSCALLS.into(), 5);
+    assert_eq!(
+        [&old, &renamed, &partial]
+            .map(|new| Diff::new(&old, new, None, Some(0.1)).doubt().is_some()),
+        [false, true, true]
+    );
+}
+
+#[test]
 fn a_measurement_that_wobbles_is_no_change_and_a_setting_that_appears_is_one() {
     let [mut old, mut new] = [100, 130].map(|entry_ns| profile(1, entry_ns, &[]));
     old.context.settings.insert("kernel.cmdline".into(), "ro mitigations=off".into());
@@ -113,7 +153,7 @@ proptest! {
         let differences = Diff::new(&a, &sum, Some([1.0; 2]), None).comparison.differences;
         let costs = cost::all(&b, |_| true);
         for difference in differences {
-            let names = Names { process: difference.process, ..Names::default() };
+            let names = Names { process: difference.process, role: difference.role, ..Names::default() };
             let truth = costs.get(&(names, difference.kind, difference.name)).map_or(0, |cost| cost.ns);
             prop_assert_eq!(difference.added_ns, truth as f64);
         }

@@ -1,0 +1,154 @@
+//! Reads what a PostgreSQL process is and what it waits for, from its own variables.
+//!
+//! Hooks: none; those of syscalls, faults and stacks call in here.
+//! Yields: the role in each identity, and rows of [`Kind::Wait`] and [`Kind::Query`].
+
+use aya_ebpf::helpers::bpf_probe_read_user;
+use profiler_common::{
+    layout::Field,
+    ledger::Line,
+    postgres::{self, MAX_SERVERS, Member, Status, WORKER_TYPE_OFFSET, part, role},
+    table::{Kind, Outcome, Tag},
+    thread::Thread,
+};
+
+use crate::{
+    atomic,
+    config::config,
+    global::global,
+    kernel::Task,
+    table::{self, Sample},
+};
+
+/// `None` if the page is not in memory, as in a new child that has not touched it.
+#[inline(always)]
+fn read<T>(address: u64) -> Option<T> {
+    // SAFETY: the helper checks the address, and `T` is integers.
+    unsafe { bpf_probe_read_user(address as *const T).ok() }
+}
+
+#[inline(always)]
+fn index(member: Member) -> usize {
+    usize::from(atomic::load(&member.server)).wrapping_sub(1) % MAX_SERVERS
+}
+
+/// Finds out which server's program a task runs, if that is not known yet.
+#[inline(always)]
+pub fn recognise(task: Task, member: &mut Member) {
+    if config!(server_count) == 0 || member.server != 0 {
+        return;
+    }
+    let Some(memory) = task.memory() else { return };
+    let inode = memory.follow(Field::MmProgram).and_then(|file| file.follow(Field::FileInode));
+    let inode = inode.map_or(0, |inode| inode.read::<u64>(Field::InodeNumber));
+    let code_bytes =
+        memory.read::<u64>(Field::MmCodeEnd).wrapping_sub(memory.read(Field::MmCodeStart));
+    // An overlay can add high bits to an inode's number.
+    let is_it = |index: usize| {
+        config!(servers[index].inode) as u32 == inode as u32
+            && config!(servers[index].code_bytes) == code_bytes
+    };
+    // In the middle of an exec, there is no code yet.
+    if code_bytes != 0 {
+        match (0..MAX_SERVERS).find(|&index| is_it(index)) {
+            Some(index) => member.server = index as u16 + 1,
+            None => (member.server, member.is_settled) = (Member::STRANGER, 1),
+        }
+    }
+}
+
+/// The child of a server's process has its program, and no role yet.
+#[inline(always)]
+pub fn forked(parent: Task, child: &mut Member) {
+    recognise(parent, child);
+    if config!(server_count) != 0 && child.server != Member::STRANGER {
+        child.role = role::STARTING;
+    }
+}
+
+/// Keeps the current thread's role up to date, until it is final.
+#[inline(always)]
+pub fn attend(thread: &mut Thread) {
+    if config!(server_count) != 0 && thread.member.is_settled == 0 {
+        read_role(thread);
+    }
+}
+
+#[inline(always)]
+fn code_start(member: Member) -> Option<u64> {
+    let is_known =
+        config!(server_count) != 0 && member.server != 0 && member.server != Member::STRANGER;
+    Some(Task::current().memory().filter(|_| is_known)?.read(Field::MmCodeStart))
+}
+
+global! {
+    fn read_role(thread: &mut Thread;) {
+        let (before, member) = (thread.member, &mut thread.member);
+        recognise(Task::current(), member);
+        let Some(base) = code_start(*member) else { return };
+        member.is_read = 1;
+        let (server, pointer) = (index(*member), |address| read::<u64>(address).unwrap_or(0));
+        if let Some(kind @ 1..) = read::<u32>(base + config!(servers[server].backend_type)) {
+            let entry = pointer(base + config!(servers[server].worker_entry));
+            member.role = read(entry + WORKER_TYPE_OFFSET).and_then(postgres::worker_role).unwrap_or(kind);
+            // A backend can still turn into a WAL sender until it has a status.
+            member.is_settled = (pointer(base + config!(servers[server].status_pointer)) != 0).into();
+        }
+        if (member.server, member.role) != (before.server, before.role) {
+            // It will check in again, in its new role.
+            thread.owner.epoch = 0;
+        }
+    }
+}
+
+global! {
+    /// That of the current thread.
+    pub fn read_status(member: &mut Member, status: &mut Status;) {
+        *status = Status { wait: 0, query_id: 0 };
+        let Some(base) = code_start(*member) else { return };
+        let server = index(*member);
+        if let Some(wait @ 1..) = read(base + config!(servers[server].wait_pointer)).and_then(read::<u32>) {
+            status.wait = u64::from(member.server) << 32 | u64::from(wait);
+        }
+        if let Some(entry @ 1..) = read::<u64>(base + config!(servers[server].status_pointer)) {
+            status.query_id = read(entry + config!(servers[server].query_id_offset)).unwrap_or(0);
+        }
+    }
+}
+
+/// Records a syscall's sample again, under its wait event and its query. A process clears its wait
+/// event only after the call has returned.
+#[inline(always)]
+pub fn record(thread: &mut Thread, sample: &mut Sample) {
+    if config!(server_count) != 0
+        && config!(scheduler) != 0
+        && thread.member.server != Member::STRANGER
+    {
+        // A call that began before the capture has had no entry.
+        attend(thread);
+        record_status(thread, sample);
+    }
+}
+
+global! {
+    fn record_status(thread: &mut Thread, call: &mut Sample;) {
+        let mut status = Status { wait: 0, query_id: 0 };
+        read_status(&mut thread.member, &mut status);
+        let user_ns = thread.ledger.totals[Line::User as usize];
+        let user_ns = user_ns - core::mem::replace(&mut thread.query_user_ns, user_ns);
+        let (tag, number) = (call.tag, call.subject);
+        if status.wait != 0 {
+            (call.tag, call.subject) = (tag.without_errno().with_kind(Kind::Wait), status.wait);
+            table::record_rare(&mut thread.owner, call);
+        }
+        if status.query_id != 0 && config!(ledger) != 0 && let Some(part) = postgres::part_of(status.wait, number as u32) {
+            let elapsed_ns = call.elapsed_ns;
+            (call.tag, call.subject) = (Tag::new(Kind::Query, Outcome::Finished, part), status.query_id);
+            table::record_rare(&mut thread.owner, call);
+            (call.tag, call.elapsed_ns) = (Tag::new(Kind::Query, Outcome::Finished, part::USER), user_ns);
+            table::record_rare(&mut thread.owner, call);
+            call.elapsed_ns = elapsed_ns;
+        }
+        (call.tag, call.subject) = (tag, number);
+    }
+}

@@ -1,0 +1,33 @@
+//! The collector of PostgreSQL's roles, wait events and query ids. It has no hook of its own.
+
+use profiler_common::{config::Config, layout::Field::*, postgres::part};
+
+use super::{Label, collector::Collector};
+use crate::{
+    postgres::Servers,
+    profile::{Section, collector},
+};
+
+pub const COLLECTOR: Collector = Collector {
+    name: collector::POSTGRES,
+    is_refinement: true,
+    hooks: &[],
+    fields: &[TaskMemory, MmProgram, MmCodeStart, MmCodeEnd, FileInode, InodeNumber],
+    enable: |config| config.server_count = config.wanted_servers,
+};
+
+pub(super) fn configure(servers: &Servers, config: &mut Config) {
+    config.wanted_servers = servers.layouts().len() as u32;
+    config.servers.iter_mut().zip(servers.layouts()).for_each(|(place, layout)| *place = layout);
+}
+
+pub(super) fn query_label(id: u64, part: u32) -> Label {
+    let part = match part {
+        part::USER => "user",
+        part::READ => "read",
+        part::OTHER_IO => "other_io",
+        part::LOCK => "lock",
+        _ => "other",
+    };
+    Label::new(Section::Queries, (id as i64).to_string()).with_part(part)
+}

@@ -1,0 +1,33 @@
+//! `profiler diagnose`
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{options::Options, session};
+use crate::{capture, render};
+
+const DEFAULT_DURATION: Duration = Duration::from_secs(10);
+const EXAMPLES: &str = "\
+It watches for 10 s, or until a command ends, unless -d says otherwise.
+
+Examples:
+  sudo profiler diagnose --postgres
+  sudo profiler diagnose -p 1234 -d 30s -o ticket.html -o slow.kprof";
+
+/// Name the causes of slowness, with their cost, the evidence and a next step
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(mut arguments: Arguments) -> Result<u8> {
+    arguments.options.last_at_most(DEFAULT_DURATION);
+    let capture = capture::Options::default().with_ledger();
+    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
+        render::findings::write(&mut out, profile)
+    })
+}

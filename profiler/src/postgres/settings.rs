@@ -1,0 +1,130 @@
+//! The performance settings in force, read from the postmaster's own variables.
+//!
+//! Only what is listed here is read, and none of it is text.
+
+use super::{Process, program::Program};
+
+#[derive(Clone, Copy)]
+enum Form {
+    Flag,
+    Number,
+    Real,
+    /// In units of this many kilobytes.
+    Size(i64),
+    /// In units of this many milliseconds.
+    Time(i64),
+    Choice(&'static [&'static str]),
+}
+
+use Form::*;
+
+const BLOCKS: Form = Size(8);
+const SYNC_METHODS: Form =
+    Choice(&["fsync", "fdatasync", "open_sync", "fsync_writethrough", "open_datasync"]);
+
+/// A setting, its variable if that has another name, and its form. A version has only some.
+const SETTINGS: &[(&str, &str, Form)] = &[
+    ("autovacuum", "autovacuum_start_daemon", Flag),
+    ("autovacuum_analyze_scale_factor", "autovacuum_anl_scale", Real),
+    ("autovacuum_analyze_threshold", "autovacuum_anl_thresh", Number),
+    ("autovacuum_max_workers", "", Number),
+    ("autovacuum_naptime", "", Time(1000)),
+    ("autovacuum_vacuum_cost_limit", "autovacuum_vac_cost_limit", Number),
+    ("autovacuum_vacuum_scale_factor", "autovacuum_vac_scale", Real),
+    ("autovacuum_vacuum_threshold", "autovacuum_vac_thresh", Number),
+    ("backend_flush_after", "", BLOCKS),
+    ("bgwriter_delay", "BgWriterDelay", Time(1)),
+    ("bgwriter_lru_maxpages", "", Number),
+    ("checkpoint_completion_target", "CheckPointCompletionTarget", Real),
+    ("checkpoint_flush_after", "", BLOCKS),
+    ("checkpoint_timeout", "CheckPointTimeout", Time(1000)),
+    ("commit_delay", "CommitDelay", Number),
+    ("compute_query_id", "", Choice(&["off", "on", "auto", "regress"])),
+    ("cpu_index_tuple_cost", "", Real),
+    ("cpu_tuple_cost", "", Real),
+    ("effective_cache_size", "", BLOCKS),
+    ("effective_io_concurrency", "", Number),
+    ("enable_bitmapscan", "", Flag),
+    ("enable_hashjoin", "", Flag),
+    ("enable_indexonlyscan", "", Flag),
+    ("enable_indexscan", "", Flag),
+    ("enable_nestloop", "", Flag),
+    ("enable_seqscan", "", Flag),
+    ("fsync", "enableFsync", Flag),
+    ("full_page_writes", "fullPageWrites", Flag),
+    ("hash_mem_multiplier", "", Real),
+    ("huge_pages", "", Choice(&["off", "on", "try"])),
+    ("io_combine_limit", "io_combine_limit_guc", BLOCKS),
+    ("io_method", "", Choice(&["sync", "worker", "io_uring"])),
+    ("io_workers", "", Number),
+    ("jit", "jit_enabled", Flag),
+    ("maintenance_work_mem", "", Size(1)),
+    ("max_connections", "MaxConnections", Number),
+    ("max_parallel_workers", "", Number),
+    ("max_parallel_workers_per_gather", "", Number),
+    ("max_wal_size", "max_wal_size_mb", Size(1024)),
+    ("min_wal_size", "min_wal_size_mb", Size(1024)),
+    ("random_page_cost", "", Real),
+    ("seq_page_cost", "", Real),
+    ("shared_buffers", "NBuffers", BLOCKS),
+    ("synchronous_commit", "", Choice(&["off", "local", "remote_write", "on", "remote_apply"])),
+    ("temp_buffers", "num_temp_buffers", BLOCKS),
+    ("track_io_timing", "", Flag),
+    ("wal_buffers", "XLOGbuffers", BLOCKS),
+    ("wal_compression", "", Choice(&["off", "pglz", "lz4", "zstd"])),
+    ("wal_level", "", Choice(&["minimal", "replica", "logical"])),
+    ("wal_log_hints", "", Flag),
+    ("wal_sync_method", "", SYNC_METHODS),
+    ("wal_sync_method", "sync_method", SYNC_METHODS),
+    ("wal_writer_delay", "WalWriterDelay", Time(1)),
+    ("wal_writer_flush_after", "WalWriterFlushAfter", BLOCKS),
+    ("work_mem", "", Size(1)),
+];
+
+fn symbol(&(name, symbol, _): &(&'static str, &'static str, Form)) -> &'static str {
+    if symbol.is_empty() { name } else { symbol }
+}
+
+/// Each variable, and the size that it must have.
+pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
+    SETTINGS.iter().map(|setting| {
+        let size = match setting.2 {
+            Flag => 1,
+            Real => 8,
+            _ => 4,
+        };
+        (symbol(setting), size)
+    })
+}
+
+/// In the largest unit that divides it, as `SHOW` does.
+fn with_unit(number: i32, unit: i64, units: &[(i64, &str)]) -> String {
+    let amount = i64::from(number) * unit;
+    let fitting = units.iter().find(|(size, _)| number > 0 && amount % size == 0);
+    fitting.map_or(number.to_string(), |(size, name)| format!("{}{name}", amount / size))
+}
+
+pub fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, String)> {
+    let read = |setting: &(&'static str, &'static str, Form)| {
+        let place = *program.variables.get(symbol(setting))?;
+        let number = || postmaster.variable::<i32>(place);
+        let value = match setting.2 {
+            Flag => ["off", "on"].get(usize::from(postmaster.variable::<u8>(place)?))?.to_string(),
+            Number => number()?.to_string(),
+            Real => postmaster.variable::<f64>(place)?.to_string(),
+            Size(unit) => with_unit(
+                number()?,
+                unit,
+                &[(1 << 30, "TB"), (1 << 20, "GB"), (1 << 10, "MB"), (1, "kB")],
+            ),
+            Time(unit) => with_unit(
+                number()?,
+                unit,
+                &[(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")],
+            ),
+            Choice(names) => names.get(usize::try_from(number()?).ok()?)?.to_string(),
+        };
+        Some((setting.0, value))
+    };
+    SETTINGS.iter().filter_map(read).chain([("server_version", program.version.clone())]).collect()
+}

@@ -1,0 +1,27 @@
+//! Threads stop to move memory about, to make huge pages.
+
+use super::{Found, Rule, facts::*};
+use crate::{profile::collector, report::words::*};
+
+pub const RULE: Rule = Rule {
+    id: "compaction-stalls",
+    title: "Threads stall to compact memory",
+    needs: &[collector::STALLS],
+    settings: &["thp.enabled", "thp.defrag", "vm.nr_hugepages", "postgres.huge_pages"],
+    check,
+};
+
+fn check(facts: &Facts) -> Option<Found> {
+    let stalls = facts.stalls("compaction");
+    reaches(stalls.time_ns(), 5, facts.busy_ns).then(|| Found {
+        cost_ns: stalls.time_ns(),
+        evidence: format!(
+            "{}, the longest of {}: memory is too fragmented for the large pages that are asked for.",
+            counted(stalls.latency.count(), "stall", "stalls"),
+            duration(stalls.latency.max_ns)
+        ),
+        advice: "Set /sys/kernel/mm/transparent_hugepage/defrag to defer, so that no thread waits for a huge page, \
+                 or enabled to madvise or never. For PostgreSQL, reserve huge pages with vm.nr_hugepages instead."
+            .to_owned(),
+    })
+}

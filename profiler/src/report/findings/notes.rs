@@ -1,0 +1,43 @@
+//! What is worth knowing, and is no finding.
+
+use super::{facts::*, pg_wal_sync};
+use crate::{profile::setting, report::words::*};
+
+/// A setting, its value, the finding that it can lead to, and what to say while it does not.
+const SUSPECTS: [(&str, &str, &str, &str); 5] = [
+    ("thp.defrag", "always", "compaction-stalls", "it can stall threads once memory fragments"),
+    (setting::GOVERNOR, "powersave", "cpu-frequency", "with some drivers it keeps the CPUs slow"),
+    (
+        "vm.zone_reclaim_mode",
+        "1",
+        "reclaim-stalls",
+        "it drops cached pages rather than use another node's memory",
+    ),
+    ("postgres.fsync", "off", "", "a crash can corrupt the data"),
+    ("postgres.autovacuum", "off", "", "tables will bloat"),
+];
+
+pub fn all(facts: &Facts, has: impl Fn(&str) -> bool) -> Vec<String> {
+    let suspects = SUSPECTS
+        .iter()
+        .filter(|(name, value, finding, _)| facts.setting(name) == Some(value) && !has(finding));
+    let mut notes: Vec<_> = suspects
+        .map(|(name, value, _, risk)| {
+            format!("{name} is {value}. That cost nothing measurable here, but {risk}.")
+        })
+        .collect();
+    let syncs = waits(&facts.all, &["IO:WalSync"]);
+    let committing_ns = own_ns(&syncs) + pg_wal_sync::queue_ns(facts);
+    if reaches(committing_ns, 20, facts.busy_ns) && !has("slow-sync") && !has("pg-wal-sync") {
+        notes.push(format!(
+            "Commits wait for WAL for {} of the time that is not idle, at an ordinary {} a flush. Only fewer, larger commits would lessen that.",
+            percent(committing_ns, facts.busy_ns),
+            duration(mean_ns(&syncs))
+        ));
+    }
+    if !reaches(facts.busy_ns, 1, facts.profile.duration_ns) {
+        notes
+            .push("The targets were all but idle. Look again while the slowness lasts.".to_owned());
+    }
+    notes
+}

@@ -1,0 +1,30 @@
+//! Sorts and hashes spill to files.
+
+use super::{Found, Rule, facts::*};
+use crate::{profile::collector, report::words::*};
+
+pub const RULE: Rule = Rule {
+    id: "pg-temp-files",
+    title: "Queries spill to temporary files",
+    needs: &[collector::POSTGRES],
+    settings: &["postgres.work_mem", "postgres.hash_mem_multiplier", "postgres.maintenance_work_mem", "postgres.max_connections"],
+    check,
+};
+
+fn check(facts: &Facts) -> Option<Found> {
+    let backends = facts.roles(&[CLIENT, "parallel worker"]);
+    let (spills, removals) = (waits(&backends, &["IO:BufFile"]), syscalls(&backends, &["unlink"]));
+    let cost_ns = facts.with_queueing(spills.on_cpu_ns() + removals.on_cpu_ns()) + spills.blocked_ns + removals.blocked_ns;
+    reaches(own_ns(&spills), 3, facts.busy_ns).then(|| Found {
+        cost_ns,
+        evidence: format!(
+            "{} reads and writes of temporary files a second, and {} removed.{}",
+            facts.rate(spills.latency.count()),
+            counted(removals.latency.count(), "file", "files"),
+            facts.top_query("other_io", "writing")
+        ),
+        advice: "log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \
+                 each sort and hash of each connection can take that much."
+            .to_owned(),
+    })
+}

@@ -1,0 +1,48 @@
+//! The disk takes long to make a write durable.
+
+use super::{Found, Rule, facts::*};
+use crate::{profile::collector, report::words::*};
+
+pub const RULE: Rule = Rule {
+    id: "slow-sync",
+    title: "The disk is slow to make writes durable",
+    needs: &[collector::SYSCALLS],
+    settings: &["postgres.wal_sync_method", "postgres.synchronous_commit", "postgres.commit_delay", "mount."],
+    check,
+};
+
+/// Slower than any sound solid-state or network disk.
+const SLOW_NS: u64 = 5_000_000;
+
+pub fn check(facts: &Facts) -> Option<Found> {
+    // A checkpoint's syncs are large, and rightly take long.
+    let groups = facts.groups.iter().filter(|(names, _)| names.role.as_deref() != Some("checkpointer"));
+    let candidates = groups.flat_map(|(names, group)| {
+        // Under `O_DSYNC`, the write is the sync.
+        let writes = if names.role.is_some() { waits(group, &["IO:WalWrite"]) } else { syscalls(group, &["write", "pwrite64"]) };
+        let is_held = reaches(writes.uninterruptible_ns, 50, own_ns(&writes));
+        [("syncs", syscalls(group, &["fsync", "fdatasync", "msync"]))].into_iter().chain(is_held.then_some(("writes", writes))).map(move |(what, row)| (names, what, row))
+    });
+    let slow: Vec<_> = candidates.filter(|(.., row)| own_ns(row) / (row.latency.count() + row.unfinished.count).max(1) >= SLOW_NS).collect();
+    let (names, what, row) = slow.iter().max_by_key(|(.., row)| own_ns(row))?;
+    // Whoever syncs holds locks meanwhile.
+    let is_behind = |lock: &&(String, u64)| if names.role.is_some() { !lock.0.starts_with("futex") } else { lock.0.ends_with(&format!(" in {}", names.process)) };
+    let behind_ns: u64 = facts.locks.iter().filter(is_behind).map(|lock| lock.1).sum();
+    let syncing_ns: u64 = slow.iter().map(|(.., row)| own_ns(row)).sum();
+    // A rare sync explains little of them.
+    let behind_ns = if reaches(syncing_ns, 30, facts.profile.duration_ns) { behind_ns } else { 0 };
+    let queue = if behind_ns == 0 { String::new() } else { format!(" The cost takes in {} of lock waits behind them.", duration(behind_ns)) };
+    reaches(syncing_ns + behind_ns, 10, facts.busy_ns).then(|| Found {
+        cost_ns: syncing_ns + behind_ns,
+        evidence: format!(
+            "{} {what} a second in {}, with a median of {} and a longest of {}.{queue}",
+            facts.rate(row.latency.count()),
+            names.label(),
+            duration(row.latency.percentile(500).unwrap_or(row.unfinished.time_ns)),
+            duration(row.latency.max_ns.max(row.unfinished.time_ns / row.unfinished.count.max(1)))
+        ),
+        advice: "Check the device with `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
+                 faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data."
+            .to_owned(),
+    })
+}

@@ -1,0 +1,378 @@
+//! PostgreSQL in its own terms, against its own views; and the recipes for its findings.
+
+mod host_only {
+    use std::{collections::BTreeMap, fs, io::Write, path::PathBuf, process::Stdio};
+
+    use profiler_tests::{
+        postgres::{self, Postgres},
+        process::Owned,
+    };
+    use serde_json::Value;
+
+    use crate::{graph::Folder, harness::*};
+
+    const ROOMY: &str = "shared_buffers=256MB";
+    const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by filler, -aid offset 0) s";
+
+    /// The oldest and the newest; or the folders in `PROFILER_POSTGRESQL_OTHERS`, to check those.
+    fn versions() -> Vec<PathBuf> {
+        match std::env::var_os("PROFILER_POSTGRESQL_OTHERS") {
+            Some(others) => std::env::split_paths(&others).collect(),
+            None => vec![postgres::programs().unwrap(), postgres::newest_programs().unwrap()],
+        }
+    }
+
+    /// A session that stays open after its statements.
+    fn session(postgres: &Postgres, sql: &str) -> Owned {
+        let mut psql =
+            Owned::spawn(postgres.program("psql").stdin(Stdio::piped()).stdout(Stdio::null()))
+                .unwrap();
+        writeln!(psql.stdin.as_ref().unwrap(), "{sql}").unwrap();
+        psql.stdin.as_mut().unwrap().flush().unwrap();
+        psql
+    }
+
+    fn process<'a>(report: &'a Report, pid: &str) -> &'a Value {
+        let found =
+            report.processes().iter().find(|process| process["pid"].as_u64() == pid.parse().ok());
+        found.unwrap_or_else(|| panic!("no process {pid}"))
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn roles_waits_and_settings_are_those_that_the_server_shows() {
+        for programs in versions() {
+            let settings = [
+                "autovacuum_naptime=1h",
+                "bgwriter_delay=10s",
+                "work_mem=1234kB",
+                "wal_sync_method=open_datasync",
+                "primary_conninfo=password=hunter2",
+            ];
+            let postgres = Postgres::start_from(programs, 1, &settings).unwrap();
+            let _holder =
+                session(&postgres, "begin; update pgbench_branches set filler = 'hunter2';");
+            postgres.wait_for("select 1 from pg_stat_activity where state = 'idle in transaction' and backend_xid is not null").unwrap();
+            let _others = ["update pgbench_branches set bbalance = 0;", "select pg_sleep(600);"]
+                .map(|sql| session(&postgres, sql));
+            postgres.wait_for("select 1 from pg_stat_activity where wait_event in ('transactionid', 'PgSleep') having count(*) = 2").unwrap();
+            let report = Tracing::with(&format!("time -d 1 -p {}", postgres.pid())).report();
+            let activity = "select pid, backend_type, wait_event_type || ':' || wait_event from pg_stat_activity where pid <> pg_backend_pid()";
+            for line in postgres.query(activity).unwrap().lines() {
+                let [pid, role, wait] = line.split('|').collect::<Vec<_>>()[..] else {
+                    panic!("{line}")
+                };
+                let process = process(&report, pid);
+                assert_eq!(process["role"], role);
+                if role == "client backend" {
+                    assert_eq!(
+                        (&process["waits"][0]["name"], &process["waits"][0]["total_ns"]),
+                        (&wait.into(), &report.0["duration_ns"])
+                    );
+                } else {
+                    let mut waits = process["waits"].as_array().unwrap().iter();
+                    assert!(
+                        waits.any(|found| found["idle"] == true
+                            && found["name"].as_str().unwrap().starts_with("Activity:")),
+                        "{process}"
+                    );
+                }
+            }
+            assert_eq!(process(&report, &postgres.pid().to_string())["role"], "postmaster");
+            report.leads_with("lock-contention");
+
+            let shown =
+                postgres.query("select name, current_setting(name) from pg_settings").unwrap();
+            let shown: BTreeMap<_, _> =
+                shown.lines().filter_map(|line| line.split_once('|')).collect();
+            let ours = report.0["settings"].as_object().unwrap().iter();
+            let ours: Vec<_> = ours
+                .filter_map(|(name, value)| {
+                    Some((name.strip_prefix("postgres.")?, value.as_str()?))
+                })
+                .collect();
+            assert!(ours.len() >= 50 && !report.0.to_string().contains("hunter2"), "{ours:?}");
+            ours.iter().for_each(|(name, value)| {
+                assert_eq!(shown[name].split(' ').next(), Some(*value), "{name}")
+            });
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_scan_stands_out_by_its_reads_and_a_lock_wait_has_its_events_name() {
+        for programs in versions() {
+            let settings = [
+                "shared_buffers=1MB",
+                "compute_query_id=on",
+                "parallel_setup_cost=0",
+                "parallel_tuple_cost=0",
+            ];
+            let (postgres, folder) =
+                (Postgres::start_from(programs, 2, &settings).unwrap(), Folder::new());
+            let scan = "select sum(abalance) from pgbench_accounts";
+            let plan = postgres.query(&format!("explain (verbose) {scan}")).unwrap();
+            let id = plan.split_once("Query Identifier: ").unwrap().1.trim();
+            let _loads = [postgres.load("-N -c3").unwrap(), postgres.repeat(scan, "-c1").unwrap()];
+            let report = Report::parse(&stdout(
+                &mut folder.command(&format!("--mode wall --by role -d 3 -p {}", postgres.pid())),
+            ));
+            let role = |name: &str| {
+                report
+                    .processes()
+                    .iter()
+                    .find(|process| process["role"] == name)
+                    .unwrap_or_else(|| panic!("no {name}"))
+            };
+            let reading_ns = |query: &&Value| query["parts"]["read"]["total_ns"].as_u64();
+            assert_eq!(
+                role("parallel worker")["queries"]
+                    .as_array()
+                    .unwrap()
+                    .iter()
+                    .max_by_key(reading_ns)
+                    .unwrap()["id"],
+                id
+            );
+            assert!(
+                ["wal", "data", "socket"]
+                    .iter()
+                    .all(|kind| number(&role("client backend")["io"][kind]["total_ns"]) > 0)
+            );
+            let graph = folder.graph();
+            assert!(
+                graph.us(&[
+                    "postgres;[client backend];",
+                    ";[LWLock:WALWrite];",
+                    "futex",
+                    "[blocked]"
+                ]) > 0
+            );
+            assert!(graph.us(&[&format!("postgres;[parallel worker];[query {id}];_start;")]) > 0);
+            assert_eq!(graph.us(&["[query ", "[Client:ClientRead]"]), 0);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn backends_of_milliseconds_have_their_role_and_one_backend_gets_a_warning() {
+        let postgres = Postgres::start(1, &[]).unwrap();
+        let tracing = Tracing::start(&format!("-p {}", postgres.pid()));
+        stdout(postgres.program("pgbench").args(["-nSC", "-t100"]));
+        let report = tracing.stop();
+        assert!(
+            report.processes().iter().filter(|process| process["role"] == "client backend").count()
+                >= 100
+        );
+        let _load = postgres.load("-S").unwrap();
+        let table = stdout(&mut profiler(&format!(
+            "syscalls -d 0.2 -p {}",
+            postgres.busy_backend().unwrap()
+        )));
+        assert!(
+            table.contains("postgres: client backend (PID")
+                && table.contains("I/O workers are outside the capture"),
+            "{table}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn an_unknown_version_or_a_fork_is_said_to_be_so_and_gets_no_names() {
+        let (folder, original) =
+            (Folder::new(), fs::read(postgres::programs().unwrap().join("postgres")).unwrap());
+        let banner =
+            original.windows(22).position(|text| text == b"postgres (PostgreSQL) ").unwrap();
+        for (at, text, reason) in [(22, b"99", "PostgreSQL 99."), (10, b"Xx", "a fork")] {
+            fs::write(
+                folder.0.path().join("postgres"),
+                [&original[..banner + at], text, &original[banner + at + 2..]].concat(),
+            )
+            .unwrap();
+            let report = Report::parse(&folder.script(
+                "",
+                r#"chmod +x postgres; "$PROFILER" diagnose --json -- ./postgres --version"#,
+            ));
+            assert!(
+                report.0["collectors"]["postgres"]["reason"].as_str().unwrap().contains(reason)
+            );
+            assert!(
+                report.processes()[0].get("role").is_none()
+                    && report.0["not_checked"].get("pg-wal-sync").is_some()
+            );
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn the_postgres_option_finds_one_cluster_and_lists_several() {
+        // In a PID namespace, the only servers in sight are this test's.
+        let script = format!(
+            r#"chown {NOBODY} .; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"
+            start() {{ $as/initdb -N $1 >/dev/null; $as/pg_ctl -sw -D $1 -l $1.log -o "-k $PWD/$1 -h ''" start; }}
+            "$PROFILER" time --postgres 2>&1 || true
+            start one; "$PROFILER" time --postgres -d 0.1 | grep -o 'postgres: checkpointer'
+            start two; "$PROFILER" time --postgres 2>&1 || true"#,
+            postgres::programs().unwrap().display()
+        );
+        let said = Folder::new().script(
+            "unshare --pid --fork --mount-proc --ipc --mount",
+            &format!("mount -t tmpfs none /dev/shm; {script}"),
+        );
+        let [none, one, several] = said.lines().collect::<Vec<_>>()[..] else { panic!("{said}") };
+        assert!(
+            none.ends_with("no PostgreSQL server is running") && one == "postgres: checkpointer",
+            "{said}"
+        );
+        assert!(
+            several.contains("2 PostgreSQL clusters")
+                && several.contains("/one, or -p ")
+                && several.ends_with("/two"),
+            "{said}"
+        );
+    }
+
+    /// On a disk, with its tables in memory as far as they fit.
+    fn server(settings: &[&str]) -> Postgres {
+        let postgres = Postgres::start(10, settings).unwrap();
+        postgres.query("create extension pg_prewarm; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey'); checkpoint").unwrap();
+        postgres
+    }
+
+    fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
+        let _load = load.unwrap();
+        Tracing::with(&format!("diagnose -d 3 -p {}", postgres.pid())).report()
+    }
+
+    fn under(postgres: &Postgres, options: &str) -> Report {
+        diagnose(postgres, postgres.load(options))
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
+        let postgres = server(&[ROOMY, "work_mem=64MB"]);
+        for report in [
+            under(&postgres, "-S -c2"),
+            under(&postgres, "-N -c4"),
+            diagnose(&postgres, postgres.repeat(SORT, "-c1")),
+        ] {
+            assert!(
+                !report.findings().iter().any(|id| id.starts_with("pg-")),
+                "{:#}",
+                report.0["findings"]
+            );
+        }
+        under(&postgres, "-S -C -c2").leads_with("pg-connection-churn");
+        under(&postgres, "-N -C -c1").leads_with("pg-connection-churn");
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn small_buffers_lead_alone_and_are_named_beside_a_second_cause() {
+        let postgres = server(&["shared_buffers=1MB"]);
+        let report = under(&postgres, "-S -c2");
+        let finding = report.leads_with("pg-buffers-too-small").0["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["id"] == "pg-buffers-too-small");
+        assert_eq!(finding.unwrap()["settings"]["postgres.shared_buffers"], "1MB");
+        let _churn = postgres.load("-S -C -c1").unwrap();
+        let ranges = "\\set first random(1, 990000)\nselect sum(abalance) from pgbench_accounts where aid between :first and :first + 300";
+        diagnose(&postgres, postgres.repeat(ranges, "-c1"))
+            .has("pg-buffers-too-small")
+            .has("pg-connection-churn");
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
+        let checkpoints = [
+            "max_wal_size=32MB",
+            "min_wal_size=32MB",
+            "checkpoint_completion_target=0",
+            "checkpoint_flush_after=1",
+        ];
+        let postgres =
+            server(&[&[ROOMY, "wal_sync_method=open_datasync"], &checkpoints[..]].concat());
+        under(&postgres, "-N -c4").leads_with("pg-wal-sync").has("pg-checkpoints");
+        let bulk = "\\set first random(1, 990000)\nupdate pgbench_accounts set abalance = 1 where aid between :first and :first + 200";
+        diagnose(&postgres, postgres.repeat(bulk, "-c1")).has("pg-wal-sync").has("pg-checkpoints");
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn ceaseless_autovacuum_is_named() {
+        let zeroes = [
+            "vacuum_threshold",
+            "analyze_threshold",
+            "vacuum_scale_factor",
+            "analyze_scale_factor",
+            "vacuum_cost_delay",
+        ];
+        let zeroes = zeroes.map(|name| format!("autovacuum_{name}=0"));
+        let settings: Vec<_> =
+            zeroes.iter().map(String::as_str).chain([ROOMY, "autovacuum_naptime=1"]).collect();
+        let postgres = server(&settings);
+        under(&postgres, "-N -c2").leads_with("pg-autovacuum");
+        under(&postgres, "-c1 --rate=50").leads_with("pg-autovacuum");
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn spills_of_sorts_and_of_hashes_are_named() {
+        let postgres = server(&[
+            ROOMY,
+            "work_mem=64kB",
+            "enable_mergejoin=off",
+            "enable_nestloop=off",
+            "jit=off",
+            "max_parallel_workers_per_gather=0",
+        ]);
+        let join = "select count(*) from pgbench_accounts a join pgbench_accounts b using (aid, filler) where aid <= 50000";
+        for sql in [SORT, join] {
+            diagnose(&postgres, postgres.repeat(sql, "-c1")).leads_with("pg-temp-files");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn one_io_worker_is_too_few_and_many_are_enough() {
+        let settings = [
+            "debug_io_direct=data",
+            "shared_buffers=32MB",
+            "effective_io_concurrency=32",
+            "enable_indexscan=off",
+            "enable_seqscan=off",
+        ];
+        let postgres =
+            Postgres::start_from(postgres::newest_programs().unwrap(), 10, &settings).unwrap();
+        postgres.query("create index on pgbench_accounts ((aid % 5000))").unwrap();
+        let with = |workers: u32, clients| {
+            postgres.query(&format!("alter system set io_workers = {workers}")).unwrap();
+            postgres.query("select pg_reload_conf()").unwrap();
+            postgres.wait_for(&format!("select 1 from pg_stat_activity where backend_type = 'io worker' having count(*) = {workers}")).unwrap();
+            diagnose(&postgres, postgres.repeat("\\set key random(0, 4999)\nselect sum(abalance) from pgbench_accounts where aid % 5000 = :key", clients))
+        };
+        with(1, "-c4").leads_with("pg-io-workers");
+        with(1, "-c2").leads_with("pg-io-workers");
+        with(32, "-c1").lacks("pg-io-workers");
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_backend_beside_a_cpu_hog_waits_for_the_cpu_and_not_for_its_locks() {
+        let postgres = Postgres::start(1, &[]).unwrap();
+        let _load = postgres.load("-N -M prepared -c4").unwrap();
+        let backend = postgres.busy_backend().unwrap();
+        let diagnose = || Tracing::with(&format!("diagnose -d 2 -p {backend}")).report();
+        diagnose().lacks("runqueue-delay");
+        let _hog = Owned::spawn(&mut shell("taskset 1", "while :; do :; done")).unwrap();
+        stdout(&mut shell(
+            "",
+            &format!("taskset --pid 1 {backend}; chrt --batch --pid 0 {backend}"),
+        ));
+        diagnose().leads_with("runqueue-delay").lacks("lock-contention");
+    }
+}
