@@ -79,8 +79,8 @@ pub mod part {
 /// a query stays until the next one begins.
 #[inline(always)]
 pub const fn part_of(wait: u64, syscall: u32) -> Option<u32> {
-    // `read`, `pread64`, `preadv` and `preadv2`; and `epoll_wait`, for another process's reading.
-    let is_read = matches!(syscall, 0 | 17 | 295 | 327 | 232);
+    // `read`, `pread64`, `preadv` and `preadv2`; and `epoll_wait` and `io_uring_enter`, for reading by others.
+    let is_read = matches!(syscall, 0 | 17 | 295 | 327 | 232 | 426);
     match (wait >> 24) as u8 {
         class::ACTIVITY | class::CLIENT => None,
         class::IO if is_read => Some(part::READ),

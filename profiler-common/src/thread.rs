@@ -93,6 +93,8 @@ pub struct Sighting {
     pub open: [Open; Kind::Stall as usize + 1],
     /// If the stall is a compaction that is taken to be over: when it ended.
     pub stall_seen_ns: u64,
+    /// The user time that no query has been given yet.
+    pub query_user_ns: u64,
     /// Bits from [`sighted`].
     pub flags: u64,
 }

@@ -3,9 +3,12 @@
 //!
 //! Hook: the task iterator. Yields: a [`Sighting`] per traced thread.
 
-use aya_ebpf::helpers::bpf_seq_write;
+use aya_ebpf::{btf_maps::Array, helpers::bpf_seq_write, macros::btf_map};
 use aya_log_ebpf::debug;
-use profiler_common::thread::{Sighting, role, sighted};
+use profiler_common::{
+    ledger::Line,
+    thread::{Sighting, role, sighted},
+};
 
 use crate::{
     atomic,
@@ -14,6 +17,10 @@ use crate::{
     kernel::{Object, Task},
     ledger, postgres, stalls, syscalls, targets, threads,
 };
+
+/// A sighting would take half of the stack, and only one census runs at a time.
+#[btf_map]
+static SCRATCH: control::SharedArray<Sighting> = Array::new();
 
 /// `struct bpf_iter__task`, whose layout is part of the kernel's interface to iterators.
 #[repr(C)]
@@ -31,14 +38,17 @@ struct Meta {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn census(context: &Context) -> i32 {
-    // SAFETY: a sighting is plain integers.
-    let mut sighting: Sighting = unsafe { core::mem::zeroed() };
-    if Object::new(context.task).and_then(|task| visit(Task(task), &mut sighting)).is_some() {
+    let Some(sighting) = control::entry(&SCRATCH, 0) else { return 0 };
+    // SAFETY: a sighting is plain words.
+    for word in unsafe { &mut *(&raw mut *sighting).cast::<[u64; size_of::<Sighting>() / 8]>() } {
+        atomic::store(word, 0);
+    }
+    if Object::new(context.task).and_then(|task| visit(Task(task), sighting)).is_some() {
         // SAFETY: the kernel passes a valid `meta`, and the length is that of the data.
         unsafe {
             bpf_seq_write(
                 (*context.meta).seq.cast(),
-                (&raw const sighting).cast(),
+                (&raw const *sighting).cast(),
                 size_of::<Sighting>() as u32,
             );
         }
@@ -80,6 +90,8 @@ fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
         if config!(scheduler) != 0 {
             ledger::sight(task, thread, &mut sighting.identity.time);
         }
+        sighting.query_user_ns =
+            thread.reported[Line::User as usize].saturating_sub(thread.query_user_ns);
         faults::sight(task, thread, has_ended, sighting);
         stalls::sight(thread, has_ended, sighting);
         syscalls::sight(task, thread, has_ended, sighting);

@@ -342,7 +342,7 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
     // A wait that stands for more than itself is under a period, so the product fits.
     weight.runqueue_ns = match first_ns + second_ns {
         span_ns if span_ns == wait.ns => second_ns,
-        span_ns => wait.ns * ((second_ns << 16) / span_ns.max(1)) >> 16,
+        span_ns => (wait.ns * ((second_ns << 16) / span_ns.max(1))) >> 16,
     };
     weight.ns -= weight.runqueue_ns;
     // Linux 6.1 raises a warning if it meets one in a task that is runnable.

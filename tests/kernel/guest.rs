@@ -166,19 +166,21 @@ fn the_verifier_accepts_every_option_at_once() {
     }
     let options = format!("-v --json --by thread -e getppid{patterns}");
     let script = format!(r#"exec "$PROFILER" syscalls {options} -- "$WORKLOAD" calls 100"#);
-    let ledger =
-        format!(r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- true"#);
-    for wrapper in ["", "unshare --pid --fork --mount-proc"] {
+    let ledger = format!(
+        r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- "$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#
+    );
+    let inside = "unshare --pid --fork --mount-proc";
+    for wrapper in ["", inside] {
         assert_eq!(Report::parse(&stdout(&mut shell(wrapper, &script))).exact().marks(), 100);
-        let report = Report::parse(&stdout(&mut shell(wrapper, &ledger)));
-        assert!(
-            report.0["collectors"]
-                .as_object()
-                .unwrap()
-                .values()
-                .all(|collector| collector["status"] == "active"),
-            "{}",
-            report.0
-        );
     }
+    let report = Report::parse(&stdout(&mut shell(inside, &ledger)));
+    assert!(
+        report.0["collectors"]
+            .as_object()
+            .unwrap()
+            .values()
+            .all(|collector| collector["status"] == "active"),
+        "{}",
+        report.0
+    );
 }

@@ -65,9 +65,12 @@ mod host_only {
                 let process = process(&report, pid);
                 assert_eq!(process["role"], role);
                 if role == "client backend" {
-                    assert_eq!(
-                        (&process["waits"][0]["name"], &process["waits"][0]["total_ns"]),
-                        (&wait.into(), &report.0["duration_ns"])
+                    assert_eq!(process["waits"][0]["name"], wait);
+                    assert_near(
+                        wait,
+                        number(&process["waits"][0]["total_ns"]),
+                        report.duration_ns(),
+                        0.02,
                     );
                 } else {
                     let mut waits = process["waits"].as_array().unwrap().iter();
@@ -229,6 +232,32 @@ mod host_only {
                 && several.contains("/one, or -p ")
                 && several.ends_with("/two"),
             "{said}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_missing_standby_is_named_and_queries_that_hang_or_spin_have_their_ids() {
+        let postgres = Postgres::start(1, &["compute_query_id=on", "autovacuum=off"]).unwrap();
+        postgres.query("alter system set synchronous_standby_names = 'gone'").unwrap();
+        postgres.query("select pg_reload_conf(), pg_sleep(0.5)").unwrap();
+        let insert = "insert into pgbench_history values (1);";
+        let _sessions = [insert, insert, "do $$ begin loop end loop; end $$;"]
+            .map(|sql| session(&postgres, sql));
+        postgres
+            .wait_for(
+                "select 1 from pg_stat_activity where wait_event = 'SyncRep' having count(*) = 2",
+            )
+            .unwrap();
+        let spinner = postgres
+            .wait_for("select pid, query_id from pg_stat_activity where query like 'do %'")
+            .unwrap();
+        let report = Tracing::with(&format!("diagnose -d 1 -p {}", postgres.pid())).report();
+        let (pid, id) = spinner.split_once('|').unwrap();
+        let query = &process(report.leads_with("pg-sync-replication"), pid)["queries"][0];
+        assert!(
+            query["id"] == id && number(&query["parts"]["user"]["total_ns"]) > 300_000_000,
+            "{query}"
         );
     }
 

@@ -52,10 +52,10 @@ impl Region {
     }
 
     pub fn write_every(self, step: usize) -> Self {
-        // SAFETY: the offsets are inside a writable mapping.
-        (0..self.1)
-            .step_by(step)
-            .for_each(|offset| unsafe { self.0.add(offset).write_volatile(1) });
+        for offset in (0..self.1).step_by(step) {
+            // SAFETY: the offset is inside a writable mapping.
+            unsafe { self.0.add(offset).write_volatile(1) };
+        }
         self
     }
 }
@@ -64,10 +64,8 @@ impl Region {
 fn cold_file() -> File {
     let file = File::open(env::var_os("FILE").expect("$FILE")).expect("a readable file");
     // SAFETY: it only gives advice.
-    assert_eq!(
-        unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) },
-        0
-    );
+    let error = unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
+    assert_eq!(error, 0);
     file
 }
 

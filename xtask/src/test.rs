@@ -52,6 +52,7 @@ pub fn run(options: &Options) -> Result<()> {
         ("unshare", "util-linux"),
         ("ip", "iproute2"),
     ])?;
+    packages::provide_postgres()?;
     let rebuilt = build_from_source()?;
     let profiler = run::build_release()?;
     let mut build = cargo();
@@ -64,10 +65,8 @@ pub fn run(options: &Options) -> Result<()> {
         "--test",
         "kernel",
     ]))?("kernel")?;
-    let profilers: Vec<_> = [Some(profiler), rebuilt].into_iter().flatten().collect();
 
     if wants(Place::Host) {
-        packages::provide_postgres()?;
         packages::provide(&[
             ("chromium", "chromium"),
             ("go", "golang-go"),
@@ -75,18 +74,14 @@ pub fn run(options: &Options) -> Result<()> {
             ("xz", "xz-utils"),
         ])?;
         let newest = packages::conda_postgres(18)?;
-        for profiler in &profilers {
-            step(&format!("Kernel tests on the host, of {}", profiler.display()));
-            let mut command = as_root("env");
-            command
-                .arg(format!("PROFILER={}", profiler.display()))
-                .arg(format!("{}={}", profiler_tests::postgres::NEWEST, newest.display()))
-                .arg(&tests)
-                .args(KERNEL_TEST_OPTIONS);
-            command
-                .args([&options.filter, "--skip", "guest::", "--skip", "irreversible::"])
-                .run()?;
-        }
+        // The guests then test the committed probes.
+        let profiler = rebuilt.as_ref().unwrap_or(&profiler);
+        step(&format!("Kernel tests on the host, of {}", profiler.display()));
+        let mut command = as_root("env");
+        command.arg(format!("PROFILER={}", profiler.display()));
+        command.arg(format!("{}={}", profiler_tests::postgres::NEWEST, newest.display()));
+        command.arg(&tests).args(KERNEL_TEST_OPTIONS);
+        command.args([&options.filter, "--skip", "guest::", "--skip", "irreversible::"]).run()?;
     }
     // Between them, the guests cover both ends of the kernel's preemption models.
     let guests = [
@@ -99,7 +94,7 @@ pub fn run(options: &Options) -> Result<()> {
     let run = |(place, kernel, preemption)| {
         guest::run(kernel, preemption, &script)?;
         let is_wanted = place == Place::Linux6_1 && "mitigations".contains(&options.filter);
-        if is_wanted { boots::check_mitigations(&profilers[0]) } else { Ok(()) }
+        if is_wanted { boots::check_mitigations(&profiler) } else { Ok(()) }
     };
     thread::scope(|scope| {
         let running: Vec<_> = guests.iter().map(|&guest| scope.spawn(move || run(guest))).collect();
@@ -110,7 +105,7 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 /// Compiles the probes again. If that does not give the committed bytes, returns a profiler that
-/// embeds the new ones, so that both get tested.
+/// embeds the new ones, for the host to test.
 fn build_from_source() -> Result<Option<std::path::PathBuf>> {
     let object = ebpf::build(&["--locked"])?;
     if fs::read(&object)? == fs::read(workspace().join(ebpf::OBJECT))? {

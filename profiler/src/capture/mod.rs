@@ -29,7 +29,6 @@ use nix::{
     time::ClockId,
 };
 use profiler_common::{
-    buckets,
     table::Kind,
     thread::{Open, Sighting, role, sighted},
 };
@@ -44,9 +43,7 @@ use self::{
     targets::{Process, Roles},
 };
 use crate::postgres::Servers;
-use crate::profile::{
-    Loss, Mode, Partial, Prices, Profile, Row, Sampling, Target, collector as names,
-};
+use crate::profile::{Loss, Mode, Prices, Profile, Sampling, Target, collector as names};
 
 pub const COLLECTORS: &[&Collector] = &[
     &interrupts::SOFTIRQS,
@@ -207,7 +204,7 @@ impl Capture {
     }
 
     /// If stacks are sampled: their ring, and the PID and a thread of each process that is traced.
-    pub fn take_ring(&mut self) -> Result<Option<(stacks::Ring, Vec<(u32, u32)>)>> {
+    pub fn take_ring(&mut self) -> Result<Option<(stacks::Ring, BTreeMap<u32, u32>)>> {
         let Some(sampling) = self.sampling else { return Ok(None) };
         let ring = stacks::Ring::new(
             &mut self.probes,
@@ -218,7 +215,7 @@ impl Capture {
         let live = sightings.iter().filter(|sighting| sighting.flags != 0);
         let processes: BTreeMap<_, _> =
             live.map(|sighting| (sighting.identity.pid, sighting.identity.tid)).collect();
-        Ok(Some((ring, processes.into_iter().collect())))
+        Ok(Some((ring, processes)))
     }
 
     pub fn open(&mut self) {
@@ -270,7 +267,7 @@ impl Capture {
         let sightings = self.collect();
         self.drain_half(half, profile)?;
         let sightings = sightings?;
-        self.complete(profile, end_ns, &sightings, |row| &mut row.in_progress);
+        self.complete(profile, end_ns, &sightings, false);
         Ok(())
     }
 
@@ -281,7 +278,7 @@ impl Capture {
         // An open call is reported by the census or, if it ends first, through the table.
         let sightings = self.collect()?;
         self.drain(profile)?;
-        self.complete(profile, end_ns, &sightings, |row| &mut row.unfinished);
+        self.complete(profile, end_ns, &sightings, true);
         self.logger.flush();
         Ok(())
     }
@@ -291,7 +288,7 @@ impl Capture {
         profile: &mut Profile,
         end_ns: u64,
         sightings: &[Sighting],
-        part: fn(&mut Row) -> &mut Partial,
+        is_last: bool,
     ) {
         for sighting in sightings {
             let (servers, mut identity) = (Arc::clone(&self.labels.servers), sighting.identity);
@@ -300,10 +297,27 @@ impl Capture {
             profile.groups.add_time(&id, &names, &identity.time);
             profile.groups.rename(&id, &names);
             let call = sighting.open[Kind::Syscall as usize];
-            let status =
-                || servers.status(identity.pid, identity.member).filter(|status| status.wait != 0);
-            let wait = (self.has_waits && call.since_ns != 0).then(status).flatten();
-            let wait = wait.map(|status| (Open { subject: status.wait, ..call }, &Kind::Wait));
+            let status = self
+                .has_waits
+                .then(|| servers.status(identity.pid, identity.member))
+                .flatten()
+                .unwrap_or_default();
+            let wait =
+                (status.wait != 0).then_some((Open { subject: status.wait, ..call }, &Kind::Wait));
+            if is_last {
+                let call_ns = if call.since_ns == 0 {
+                    0
+                } else {
+                    end_ns.saturating_sub(call.since_ns.max(self.start_ns))
+                };
+                for (label, ns) in
+                    postgres::open_query(status, call.subject, call_ns, sighting.query_user_ns)
+                {
+                    profile
+                        .groups
+                        .update(&id, &names, label.operation, |row| row.add_one(label.part, ns));
+                }
+            }
             for (open, &kind) in sighting
                 .open
                 .into_iter()
@@ -319,15 +333,12 @@ impl Capture {
                     seen_ns @ 1.. if kind == Kind::Stall => {
                         let ns = seen_ns.min(end_ns).saturating_sub(since_ns);
                         profile.groups.update(&id, &names, label.operation, |row| {
-                            row.latency.add_buckets(buckets::index(ns), [1], ns, ns);
-                            label
-                                .part
-                                .into_iter()
-                                .for_each(|name| row.parts.entry(name).or_default().add(1, ns));
+                            row.add_one(label.part, ns)
                         });
                     }
                     _ => profile.groups.update(&id, &names, label.operation, |row| {
-                        part(row).add(1, end_ns - since_ns)
+                        let part = if is_last { &mut row.unfinished } else { &mut row.in_progress };
+                        part.add(1, end_ns - since_ns);
                     }),
                 }
             }

@@ -1,6 +1,10 @@
 //! The collector of PostgreSQL's roles, wait events and query ids. It has no hook of its own.
 
-use profiler_common::{config::Config, layout::Field::*, postgres::part};
+use profiler_common::{
+    config::Config,
+    layout::Field::*,
+    postgres::{Status, part, part_of},
+};
 
 use super::{Label, collector::Collector};
 use crate::{
@@ -19,6 +23,18 @@ pub const COLLECTOR: Collector = Collector {
 pub(super) fn configure(servers: &Servers, config: &mut Config) {
     config.wanted_servers = servers.layouts().len() as u32;
     config.servers.iter_mut().zip(servers.layouts()).for_each(|(place, layout)| *place = layout);
+}
+
+/// What the query that runs at the capture's end has still to be given: its open call, and its user time.
+pub(super) fn open_query(
+    status: Status,
+    call: u64,
+    call_ns: u64,
+    user_ns: u64,
+) -> impl Iterator<Item = (Label, u64)> {
+    let part = part_of(status.wait, call as u32).filter(|_| status.query_id != 0);
+    let parts = part.into_iter().flat_map(move |part| [(part, call_ns), (part::USER, user_ns)]);
+    parts.filter(|part| part.1 != 0).map(move |(part, ns)| (query_label(status.query_id, part), ns))
 }
 
 pub(super) fn query_label(id: u64, part: u32) -> Label {

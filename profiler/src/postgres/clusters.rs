@@ -48,7 +48,7 @@ fn folder(postmaster: u32) -> PathBuf {
     fs::read_link(format!("/proc/{postmaster}/cwd")).unwrap_or_else(|_| "(unknown)".into())
 }
 
-/// Those that have a process in the target.
+/// Those that have a process in the target, in the order of their folders.
 pub fn among(target: &Target) -> Vec<Cluster> {
     let is_traced = |pid: u32| {
         let line =
@@ -74,7 +74,9 @@ pub fn among(target: &Target) -> Vec<Cluster> {
             is_whole,
         })
     };
-    families().into_iter().filter_map(cluster).collect()
+    let mut clusters: Vec<_> = families().into_iter().filter_map(cluster).collect();
+    clusters.sort_by(|a, b| a.folder.cmp(&b.folder));
+    clusters
 }
 
 /// The postmaster of the only one.

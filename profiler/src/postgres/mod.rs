@@ -36,8 +36,8 @@ impl Servers {
             else {
                 continue;
             };
-            // Those of several clusters are told apart by their folders.
-            let prefix = if clusters.len() == 1 {
+            // The rules go by the first cluster. Any other is told apart by its folder.
+            let prefix = if this.settings.is_empty() {
                 String::new()
             } else {
                 format!("{}.", cluster.folder.display())

@@ -66,14 +66,15 @@ impl Memory for Image<'_> {
 }
 
 impl Image<'_> {
-    /// The name that a function returns for a number. What is no name, it calls unknown or `???`.
+    /// The name that a function returns for a number. What is no name, it calls unknown or `???`; and what
+    /// only a running server could name, `extension`.
     fn ask(&self, function: u64, number: u32) -> Option<String> {
         let address =
             emulator::call(self, function, number.into()).filter(|&address| address != 0)?;
         let text = self.bytes(address)?.split(|&byte| byte == 0).next()?;
         let is_name = (1..64).contains(&text.len())
             && text.iter().all(|&byte| byte.is_ascii_alphanumeric() || b" _-".contains(&byte));
-        (is_name && !text.starts_with(b"unknown"))
+        (is_name && !text.starts_with(b"unknown") && text != b"extension")
             .then(|| String::from_utf8_lossy(text).into_owned())
     }
 }

@@ -125,6 +125,12 @@ impl Row {
         self.unfinished.add(other.unfinished.count, other.unfinished.time_ns);
     }
 
+    /// Adds one finished operation.
+    pub fn add_one(&mut self, part: Option<Cow<'static, str>>, ns: u64) {
+        self.latency.add_buckets(profiler_common::buckets::index(ns), [1], ns, ns);
+        part.into_iter().for_each(|name| self.parts.entry(name).or_default().add(1, ns));
+    }
+
     pub fn add_waker(&mut self, tid: u32, name: &str, lead: u64) {
         const MAX_WAKERS: usize = 16;
         let waker = self.wakers.entry(tid).or_default();

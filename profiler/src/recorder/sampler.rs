@@ -1,6 +1,7 @@
 //! The two threads that unwind and name stacks while a capture runs.
 
 use std::{
+    collections::BTreeMap,
     sync::{
         Arc,
         mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError},
@@ -47,13 +48,13 @@ pub struct Sampler {
 
 impl Sampler {
     /// Returns once the processes that are traced already have been read.
-    pub fn start(ring: Ring, processes: Vec<(u32, u32)>, options: &Options) -> Result<Self> {
+    pub fn start(ring: Ring, processes: BTreeMap<u32, u32>, options: &Options) -> Result<Self> {
         let ((requests, requested), (handed, results)) = (mpsc::channel(), mpsc::channel());
         let ((work, to_name), (ready, is_ready)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
         let (grouping, servers) = (options.grouping, Arc::clone(&options.servers));
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
         let unwinding = move || {
-            let joiner = Joiner::new(&processes);
+            let joiner = Joiner::new(processes);
             ready.send(()).ok()?;
             unwind(ring, joiner, &requested, &work)
         };

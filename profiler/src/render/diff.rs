@@ -178,9 +178,7 @@ pub fn write(out: &mut impl Write, diff: &Diff, top: usize) -> io::Result<()> {
         writeln!(out, "    {}", inert(&format!("{}: {old} -> {new}", change.setting)))?;
     }
     let [old, new] = diff.profiles.map(|profile| {
-        Diagnosis::is_possible(profile)
-            .then(|| Diagnosis::new(profile).findings)
-            .unwrap_or_default()
+        if Diagnosis::is_possible(profile) { Diagnosis::new(profile).findings } else { Vec::new() }
     });
     if !new.is_empty() {
         writeln!(out, "\nFindings in the new recording (`profiler report` has their evidence):")?;

@@ -48,9 +48,9 @@ pub struct Joiner {
 
 impl Joiner {
     /// Takes the PID and one thread of each process that is traced already.
-    pub fn new(processes: &[(u32, u32)]) -> Self {
+    pub fn new(processes: impl IntoIterator<Item = (u32, u32)>) -> Self {
         let mut spaces = Spaces::new();
-        processes.iter().for_each(|&(pid, tid)| spaces.preload(pid, tid));
+        processes.into_iter().for_each(|(pid, tid)| spaces.preload(pid, tid));
         Self {
             spaces,
             unwinder: Unwinder::default(),

@@ -25,7 +25,7 @@ fn sealed(records: &[u8], expanded: u64) -> Vec<u8> {
 }
 
 fn refusal(bytes: &[u8]) -> String {
-    format!("{:#}", load(bytes).err().expect("a refusal"))
+    format!("{:#}", load(bytes).unwrap_err())
 }
 
 /// Every view that there is, end to end.

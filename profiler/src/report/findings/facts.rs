@@ -128,6 +128,11 @@ impl<'a> Facts<'a> {
         rows(&self.all, |section, own| section == Section::Stalls && own == name)
     }
 
+    /// The lock waits that a slow commit explains. One that outlasts the capture has another cause.
+    pub fn behind_commits_ns(&self) -> u64 {
+        waits(&self.all, &["LWLock:WAL", "Lock:transactionid", "Lock:tuple"]).blocked_ns
+    }
+
     /// Time on a CPU also makes others wait for one, in proportion.
     pub fn with_queueing(&self, cpu_ns: u64) -> u64 {
         cpu_ns + scaled(self.all.time[Activity::RunQueue], cpu_ns, self.cpu_ns)

@@ -31,6 +31,7 @@ rules!(
     pg_checkpoints,
     pg_connection_churn,
     pg_io_workers,
+    pg_sync_replication,
     pg_temp_files,
     pg_wal_sync,
     reclaim_stalls,
@@ -143,7 +144,9 @@ fn reason(need: &str) -> &'static str {
     match need {
         collector::POSTGRES => "no PostgreSQL server that can be read is among the targets",
         crate::profile::setting::HARDWARE_KHZ => "this machine does not show its CPUs' frequency",
-        "postgres.io_workers" => "only PostgreSQL 18 has I/O workers",
+        "postgres.io_workers" => {
+            "no io_workers setting was read; PostgreSQL has it from version 18"
+        }
         _ => "a collector was not running",
     }
 }

@@ -35,6 +35,18 @@ pub fn all(facts: &Facts, has: impl Fn(&str) -> bool) -> Vec<String> {
             duration(mean_ns(&syncs))
         ));
     }
+    let others = crate::report::postgres::waits(&facts.all.rows);
+    let other =
+        others.iter().find(|wait| wait.name.starts_with("IPC:") && wait.name != "IPC:SyncRep");
+    if let Some(wait) = other
+        .filter(|wait| reaches(wait.total_ns, 20, facts.busy_ns.max(facts.profile.duration_ns)))
+    {
+        notes.push(format!(
+            "Processes wait {} for each other on {}, which no rule judges.",
+            duration(wait.total_ns),
+            wait.name
+        ));
+    }
     if !reaches(facts.busy_ns, 1, facts.profile.duration_ns) {
         notes
             .push("The targets were all but idle. Look again while the slowness lasts.".to_owned());

@@ -14,18 +14,21 @@ pub const RULE: Rule = Rule {
 fn check(facts: &Facts) -> Option<Found> {
     let (checkpointer, span_ns) = (facts.roles(&["checkpointer"]), facts.profile.duration_ns);
     let (cost_ns, paced_ns) = (active_ns(&checkpointer), waits(&checkpointer, &["Timeout:CheckpointWriteDelay"]).time_ns());
-    // One that keeps to its schedule sleeps between its writes.
-    (reaches(cost_ns, 5, span_ns) && paced_ns < cost_ns).then(|| Found {
+    // One that keeps to its schedule sleeps between its writes, though not in the syncs after them.
+let writes = waits(&checkpointer, &["IO:DataFileWrite"]).latency.count();
+(reaches(cost_ns, 5, span_ns) && writes != 0 && paced_ns < cost_ns).then(|| Found {
         cost_ns,
         evidence: format!(
             "The checkpointer worked for {} of the time, and paused between writes for {}. It wrote {} pages a second, and made {}.",
             percent(cost_ns, span_ns),
             percent(paced_ns, span_ns),
-            facts.rate(waits(&checkpointer, &["IO:DataFileWrite"]).latency.count()),
+            facts.rate(writes),
             counted(syscalls(&checkpointer, &["fsync", "fdatasync", "sync_file_range"]).latency.count(), "flush", "flushes")
         ),
-        advice: "Raise max_wal_size until checkpoints come by time (see log_checkpoints), and set \
-                 checkpoint_completion_target to 0.9. That takes more disk, and lengthens recovery after a crash."
-            .to_owned(),
+        advice: match waits(&facts.all, &["IPC:Checkpoint"]).time_ns() {
+            1.. => "A session asked for it, with CHECKPOINT or a fast base backup. Move that to a quiet time.",
+            0 => "Raise max_wal_size until checkpoints come by time (see log_checkpoints), and keep checkpoint_completion_target near 0.9. That takes more disk, and lengthens recovery after a crash.",
+        }
+        .to_owned(),
     })
 }

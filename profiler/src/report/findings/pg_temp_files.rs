@@ -24,7 +24,7 @@ fn check(facts: &Facts) -> Option<Found> {
             facts.top_query("other_io", "writing")
         ),
         advice: "log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \
-                 each sort and hash of each connection can take that much."
+                 each sort and hash of each connection can take that much. Index builds and vacuums go by maintenance_work_mem."
             .to_owned(),
     })
 }

@@ -14,20 +14,28 @@ pub const RULE: Rule = Rule {
 /// Slower than any sound solid-state or network disk.
 const SLOW_NS: u64 = 5_000_000;
 
+const HUNG_NS: u64 = 1_000_000_000;
+
 pub fn check(facts: &Facts) -> Option<Found> {
-    // A checkpoint's syncs are large, and rightly take long.
-    let groups = facts.groups.iter().filter(|(names, _)| names.role.as_deref() != Some("checkpointer"));
-    let candidates = groups.flat_map(|(names, group)| {
+    let candidates = facts.groups.iter().flat_map(|(names, group)| {
+        // A server's other syncs are of whole files, and rightly take long.
+        let (syncs, writes) = match names.role {
+            Some(_) => (waits(group, &["IO:WalSync"]), waits(group, &["IO:WalWrite"])),
+            None => (syscalls(group, &["fsync", "fdatasync", "msync"]), syscalls(group, &["write", "pwrite64"])),
+        };
         // Under `O_DSYNC`, the write is the sync.
-        let writes = if names.role.is_some() { waits(group, &["IO:WalWrite"]) } else { syscalls(group, &["write", "pwrite64"]) };
         let is_held = reaches(writes.uninterruptible_ns, 50, own_ns(&writes));
-        [("syncs", syscalls(group, &["fsync", "fdatasync", "msync"]))].into_iter().chain(is_held.then_some(("writes", writes))).map(move |(what, row)| (names, what, row))
+        [("syncs", syncs)].into_iter().chain(is_held.then_some(("writes", writes))).map(move |(what, row)| (names, what, row))
     });
-    let slow: Vec<_> = candidates.filter(|(.., row)| own_ns(row) / (row.latency.count() + row.unfinished.count).max(1) >= SLOW_NS).collect();
+    let is_slow = |row: &crate::profile::Row| {
+        let is_usual = row.latency.percentile(500) >= Some(SLOW_NS) && mean_ns(row) >= SLOW_NS;
+        is_usual || row.unfinished.time_ns / row.unfinished.count.max(1) >= HUNG_NS
+    };
+    let slow: Vec<_> = candidates.filter(|(.., row)| is_slow(row)).collect();
     let (names, what, row) = slow.iter().max_by_key(|(.., row)| own_ns(row))?;
     // Whoever syncs holds locks meanwhile.
-    let is_behind = |lock: &&(String, u64)| if names.role.is_some() { !lock.0.starts_with("futex") } else { lock.0.ends_with(&format!(" in {}", names.process)) };
-    let behind_ns: u64 = facts.locks.iter().filter(is_behind).map(|lock| lock.1).sum();
+    let own_locks = facts.locks.iter().filter(|lock| lock.0.ends_with(&format!(" in {}", names.process)));
+    let behind_ns = if names.role.is_some() { facts.behind_commits_ns() } else { own_locks.map(|lock| lock.1).sum() };
     let syncing_ns: u64 = slow.iter().map(|(.., row)| own_ns(row)).sum();
     // A rare sync explains little of them.
     let behind_ns = if reaches(syncing_ns, 30, facts.profile.duration_ns) { behind_ns } else { 0 };
