@@ -20,6 +20,10 @@ use crate::{
     table::{self, Sample},
 };
 
+/// A server makes these under no wait event: its sockets never block.
+const SENDTO: u32 = 44;
+const RECVFROM: u32 = 45;
+
 /// `None` if the page is not in memory, as in a new child that has not touched it.
 #[inline(always)]
 fn read<T>(address: u64) -> Option<T> {
@@ -102,15 +106,20 @@ global! {
 }
 
 global! {
-    /// That of the current thread.
-    pub fn read_status(member: &mut Member, status: &mut Status;) {
-        *status = Status { wait: 0, query_id: 0 };
+    /// That of the current thread. Each read costs as much as the rest of a probe, so none is made
+    /// that the syscall with this number cannot need.
+    pub fn read_status(member: &mut Member, status: &mut Status; syscall: u32) {
+        (status.wait, status.query_id) = (0, 0);
         let Some(base) = code_start(*member) else { return };
         let server = index(*member);
-        if let Some(wait @ 1..) = read(base + config!(servers[server].wait_pointer)).and_then(read::<u32>) {
+        if syscall != SENDTO
+            && let Some(wait @ 1..) = read(base + config!(servers[server].wait_pointer)).and_then(read::<u32>)
+        {
             status.wait = u64::from(member.server) << 32 | u64::from(wait);
         }
-        if let Some(entry @ 1..) = read::<u64>(base + config!(servers[server].status_pointer)) {
+        if postgres::part_of(status.wait, syscall).is_some()
+            && let Some(entry @ 1..) = read::<u64>(base + config!(servers[server].status_pointer))
+        {
             status.query_id = read(entry + config!(servers[server].query_id_offset)).unwrap_or(0);
         }
     }
@@ -122,6 +131,7 @@ global! {
 pub fn record(thread: &mut Thread, sample: &mut Sample) {
     if config!(server_count) != 0
         && config!(scheduler) != 0
+        && sample.subject != RECVFROM.into()
         && thread.member.server != Member::STRANGER
     {
         // A call that began before the capture has had no entry.
@@ -133,9 +143,10 @@ pub fn record(thread: &mut Thread, sample: &mut Sample) {
 global! {
     fn record_status(thread: &mut Thread, call: &mut Sample;) {
         let mut status = Status { wait: 0, query_id: 0 };
-        read_status(&mut thread.member, &mut status);
+        read_status(&mut thread.member, &mut status, call.subject as u32);
         let user_ns = thread.ledger.totals[Line::User as usize];
         let user_ns = user_ns - core::mem::replace(&mut thread.query_user_ns, user_ns);
+        let user_ns = user_ns.saturating_sub(config!(entry_ns).into());
         let (tag, number) = (call.tag, call.subject);
         if status.wait != 0 {
             (call.tag, call.subject) = (tag.without_errno().with_kind(Kind::Wait), status.wait);

@@ -138,7 +138,7 @@ registers.pages = registers.pages.min(config!(stack_pages).into());
         let room = atomic::load(&room);
         let Some(stack) = reserve::<UserStack>(kind, task, room * PAGE) else { return };
         (stack.head.serial, stack.registers, stack.present) = (serial, registers, 0);
-        postgres::read_status(&mut thread.member, &mut stack.status);
+        postgres::read_status(&mut thread.member, &mut stack.status, u32::MAX);
         let bytes = (&raw mut *stack).wrapping_add(1).cast::<[u8; PAGE]>();
         for page in 0..room {
             if page as u64 >= atomic::load(&stack.registers.pages) {
