@@ -122,9 +122,9 @@ fn each_interval_has_its_own_share_of_a_long_sleep() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn split_tells_a_call_that_sleeps_from_one_that_works() {
-    let sleeping = trace("--split", "sleeps 100 100").exact();
+    let sleeping = trace("--split", "sleeps 100 100");
     assert_near("blocked", sleeping.sum("nanosleep", "blocked_ns"), 200_000_000, 0.1);
-    let working = trace("--split", "calls 10000").exact();
+    let working = trace("--split", "calls 10000");
     assert_eq!(working.sum("getppid", "blocked_ns"), 0);
     assert!(working.sum("getppid", "on_cpu_ns") > 0);
     assert!(trace("", "calls 1").row("getppid").get("blocked_ns").is_none());

@@ -19,6 +19,7 @@ mod outputs;
 mod peers;
 mod pictures;
 mod postgres;
+mod postgres_findings;
 mod recordings;
 mod stacks;
 mod symbols;

@@ -1,4 +1,4 @@
-//! PostgreSQL in its own terms, against its own views; and the recipes for its findings.
+//! PostgreSQL in its own terms, against its own views.
 
 mod host_only {
     use std::{collections::BTreeMap, fs, io::Write, path::PathBuf, process::Stdio};
@@ -10,9 +10,6 @@ mod host_only {
     use serde_json::Value;
 
     use crate::{graph::Folder, harness::*};
-
-    const ROOMY: &str = "shared_buffers=256MB";
-    const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by filler, -aid offset 0) s";
 
     /// The oldest and the newest; or the folders in `PROFILER_POSTGRESQL_OTHERS`, to check those.
     fn versions() -> Vec<PathBuf> {
@@ -259,149 +256,5 @@ mod host_only {
             query["id"] == id && number(&query["parts"]["user"]["total_ns"]) > 300_000_000,
             "{query}"
         );
-    }
-
-    /// On a disk, with its tables in memory as far as they fit.
-    fn server(settings: &[&str]) -> Postgres {
-        let postgres = Postgres::start(10, settings).unwrap();
-        postgres.query("create extension pg_prewarm; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey'); checkpoint").unwrap();
-        postgres
-    }
-
-    fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
-        let _load = load.unwrap();
-        Tracing::with(&format!("diagnose -d 3 -p {}", postgres.pid())).report()
-    }
-
-    fn under(postgres: &Postgres, options: &str) -> Report {
-        diagnose(postgres, postgres.load(options))
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
-        let postgres = server(&[ROOMY, "work_mem=64MB"]);
-        for report in [
-            under(&postgres, "-S -c2"),
-            under(&postgres, "-N -c4"),
-            diagnose(&postgres, postgres.repeat(SORT, "-c1")),
-        ] {
-            assert!(
-                !report.findings().iter().any(|id| id.starts_with("pg-")),
-                "{:#}",
-                report.0["findings"]
-            );
-        }
-        under(&postgres, "-S -C -c2").leads_with("pg-connection-churn");
-        under(&postgres, "-N -C -c1").leads_with("pg-connection-churn");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn small_buffers_lead_alone_and_are_named_beside_a_second_cause() {
-        let postgres = server(&["shared_buffers=1MB"]);
-        let report = under(&postgres, "-S -c2");
-        let finding = report.leads_with("pg-buffers-too-small").0["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["id"] == "pg-buffers-too-small");
-        assert_eq!(finding.unwrap()["settings"]["postgres.shared_buffers"], "1MB");
-        let _churn = postgres.load("-S -C -c1").unwrap();
-        let ranges = "\\set first random(1, 990000)\nselect sum(abalance) from pgbench_accounts where aid between :first and :first + 300";
-        diagnose(&postgres, postgres.repeat(ranges, "-c1"))
-            .has("pg-buffers-too-small")
-            .has("pg-connection-churn");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
-        let checkpoints = [
-            "max_wal_size=32MB",
-            "min_wal_size=32MB",
-            "checkpoint_completion_target=0",
-            "checkpoint_flush_after=1",
-        ];
-        let postgres =
-            server(&[&[ROOMY, "wal_sync_method=open_datasync"], &checkpoints[..]].concat());
-        under(&postgres, "-N -c4").leads_with("pg-wal-sync").has("pg-checkpoints");
-        let bulk = "\\set first random(1, 990000)\nupdate pgbench_accounts set abalance = 1 where aid between :first and :first + 200";
-        diagnose(&postgres, postgres.repeat(bulk, "-c1")).has("pg-wal-sync").has("pg-checkpoints");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn ceaseless_autovacuum_is_named() {
-        let zeroes = [
-            "vacuum_threshold",
-            "analyze_threshold",
-            "vacuum_scale_factor",
-            "analyze_scale_factor",
-            "vacuum_cost_delay",
-        ];
-        let zeroes = zeroes.map(|name| format!("autovacuum_{name}=0"));
-        let settings: Vec<_> =
-            zeroes.iter().map(String::as_str).chain([ROOMY, "autovacuum_naptime=1"]).collect();
-        let postgres = server(&settings);
-        under(&postgres, "-N -c2").leads_with("pg-autovacuum");
-        under(&postgres, "-c1 --rate=50").leads_with("pg-autovacuum");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn spills_of_sorts_and_of_hashes_are_named() {
-        let postgres = server(&[
-            ROOMY,
-            "work_mem=64kB",
-            "enable_mergejoin=off",
-            "enable_nestloop=off",
-            "jit=off",
-            "max_parallel_workers_per_gather=0",
-        ]);
-        let join = "select count(*) from pgbench_accounts a join pgbench_accounts b using (aid, filler) where aid <= 50000";
-        for sql in [SORT, join] {
-            diagnose(&postgres, postgres.repeat(sql, "-c1")).leads_with("pg-temp-files");
-        }
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn one_io_worker_is_too_few_and_many_are_enough() {
-        let settings = [
-            "debug_io_direct=data",
-            "shared_buffers=32MB",
-            "effective_io_concurrency=32",
-            "enable_indexscan=off",
-            "enable_seqscan=off",
-        ];
-        let postgres =
-            Postgres::start_from(postgres::newest_programs().unwrap(), 10, &settings).unwrap();
-        postgres.query("create index on pgbench_accounts ((aid % 5000))").unwrap();
-        let with = |workers: u32, clients| {
-            postgres.query(&format!("alter system set io_workers = {workers}")).unwrap();
-            postgres.query("select pg_reload_conf()").unwrap();
-            postgres.wait_for(&format!("select 1 from pg_stat_activity where backend_type = 'io worker' having count(*) = {workers}")).unwrap();
-            diagnose(&postgres, postgres.repeat("\\set key random(0, 4999)\nselect sum(abalance) from pgbench_accounts where aid % 5000 = :key", clients))
-        };
-        with(1, "-c4").leads_with("pg-io-workers");
-        with(1, "-c2").leads_with("pg-io-workers");
-        with(32, "-c1").lacks("pg-io-workers");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_backend_beside_a_cpu_hog_waits_for_the_cpu_and_not_for_its_locks() {
-        let postgres = Postgres::start(1, &[]).unwrap();
-        let _load = postgres.load("-N -M prepared -c4").unwrap();
-        let backend = postgres.busy_backend().unwrap();
-        let diagnose = || Tracing::with(&format!("diagnose -d 2 -p {backend}")).report();
-        diagnose().lacks("runqueue-delay");
-        let _hog = Owned::spawn(&mut shell("taskset 1", "while :; do :; done")).unwrap();
-        stdout(&mut shell(
-            "",
-            &format!("taskset --pid 1 {backend}; chrt --batch --pid 0 {backend}"),
-        ));
-        diagnose().leads_with("runqueue-delay").lacks("lock-contention");
     }
 }

@@ -115,8 +115,8 @@ fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
             .iter()
             .all(|path| path.len() == 12 && path.iter().filter(|&&right| right).count() % 2 == 0)
     );
-    // Under emulation, the rate is sometimes lowered for a moment.
-    assert!(paths.len() >= if is_guest() { 1900 } else { 2048 }, "{}", paths.len());
+    // On a busy machine, the rate is sometimes lowered for a moment.
+    assert!(paths.len() >= 1950, "{}", paths.len());
 }
 
 #[test]

@@ -10,6 +10,7 @@ pub mod interrupts;
 mod kernel;
 mod label;
 mod obstacle;
+mod options;
 pub mod postgres;
 mod probes;
 pub mod scheduler;
@@ -33,7 +34,7 @@ use profiler_common::{
     thread::{Open, Sighting, role, sighted},
 };
 
-pub use self::{collector::Collector, grouping::Grouping, obstacle::Obstacle};
+pub use self::{collector::Collector, grouping::Grouping, obstacle::Obstacle, options::Options};
 use self::{
     kernel::{Clock, read_clock_ns},
     label::{Label, Labels},
@@ -42,8 +43,8 @@ use self::{
     table::{Half, Table},
     targets::{Process, Roles},
 };
-use crate::postgres::Servers;
-use crate::profile::{Loss, Mode, Prices, Profile, Sampling, Target, collector as names};
+
+use crate::profile::{Loss, Prices, Profile, Sampling, collector as names};
 
 pub const COLLECTORS: &[&Collector] = &[
     &interrupts::SOFTIRQS,
@@ -61,55 +62,6 @@ pub const COLLECTORS: &[&Collector] = &[
     &stacks::MAPPINGS,
     &postgres::COLLECTOR,
 ];
-
-#[derive(Default)]
-pub struct Options {
-    pub collectors: Vec<&'static Collector>,
-    pub target: Target,
-    pub grouping: Grouping,
-    /// The syscalls to time; all, if empty.
-    pub syscalls: Vec<String>,
-    /// Cells in each half of the table; by default it grows with the number of CPUs.
-    pub map_entries: Option<u32>,
-    pub stacks: stacks::Options,
-    pub servers: Arc<Servers>,
-}
-
-impl Options {
-    /// Adds every collector that the ledger draws on.
-    pub fn with_ledger(self) -> Self {
-        // The kinds of faults are no part of it, and their kprobes would add to its cost.
-        self.with(|name| {
-            ![names::FAULT_KINDS, names::STACKS, names::USER_STACKS, names::MAPPINGS]
-                .contains(&name)
-        })
-    }
-
-    /// Adds stacks, and the ledger that they are scaled to.
-    pub fn with_stacks(mut self, mode: Mode) -> Self {
-        self.stacks.mode = mode;
-        self.with(|name| ![names::FAULT_KINDS, names::COMPACTION_SPAN].contains(&name))
-    }
-
-    /// Adds what can be read of the PostgreSQL servers among the targets.
-    pub fn with_servers(mut self) -> Self {
-        self.servers = Arc::new(Servers::find(&self.target));
-        self.collectors.retain(|collector| collector.name != names::POSTGRES);
-        self.collectors.extend((self.servers.layouts().len() != 0).then_some(&postgres::COLLECTOR));
-        self
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.collectors.iter().any(|collector| collector.name == name)
-    }
-
-    fn with(self, is_added: impl Fn(&str) -> bool) -> Self {
-        let wanted = COLLECTORS
-            .iter()
-            .filter(|collector| is_added(collector.name) || self.has(collector.name));
-        Self { collectors: wanted.copied().collect(), ..self }
-    }
-}
 
 /// Which kinds of target have a live thread.
 pub struct Survivors {

@@ -19,18 +19,16 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Options,
-    /// Draw each row's latency histogram
-    #[arg(long)]
-    histograms: bool,
+    view: view::Rows,
     #[command(flatten)]
     options: Options,
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let collectors = vec![&faults::COLLECTOR, &faults::KINDS, &stalls::COLLECTOR, &stalls::SPAN];
-    let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
-    let view = arguments.view.view(arguments.histograms);
+    let capture =
+        capture::Options { collectors, grouping: arguments.view.options.by, ..<_>::default() };
+    let view = arguments.view.view();
     session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::faults::write(&mut out, profile, view)
     })

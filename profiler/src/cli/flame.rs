@@ -26,7 +26,7 @@ pub struct Arguments {
 }
 
 pub fn run(mut arguments: Arguments) -> Result<u8> {
-    let (mode, top) = (arguments.mode, arguments.view.view(false).top);
+    let (mode, top) = (arguments.mode, arguments.view.view().top);
     if arguments.options.outputs.is_empty() && !arguments.options.json {
         arguments.options.add_default_output("flame", ".svg")?;
     }

@@ -19,10 +19,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Options,
-    /// Draw each row's latency histogram
-    #[arg(long)]
-    histograms: bool,
+    view: view::Rows,
     #[command(flatten)]
     options: Options,
 }
@@ -30,9 +27,13 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let (collectors, syscalls) =
         (vec![&futex::COLLECTOR], futex::SYSCALLS.map(str::to_owned).into());
-    let capture =
-        capture::Options { collectors, grouping: arguments.view.by, syscalls, ..<_>::default() };
-    let view = arguments.view.view(arguments.histograms);
+    let capture = capture::Options {
+        collectors,
+        grouping: arguments.view.options.by,
+        syscalls,
+        ..<_>::default()
+    };
+    let view = arguments.view.view();
     session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::futex::write(&mut out, profile, view)
     })

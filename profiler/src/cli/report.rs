@@ -14,7 +14,7 @@ use super::{
 use crate::{
     capture::Grouping,
     profile::{GroupId, Mode, Names, Profile},
-    render::{self, all::Table, json, table::View},
+    render::{self, all::Table, json},
     report::Report,
 };
 
@@ -42,15 +42,8 @@ pub struct Arguments {
     /// Which time the flamegraph shows [default: system, or as `flame` recorded it]
     #[arg(long, value_enum)]
     mode: Option<Mode>,
-    /// List each syscall's errors by errno
-    #[arg(long)]
-    errors: bool,
-    /// Draw each row's latency histogram
-    #[arg(long)]
-    histograms: bool,
-    /// Split each syscall's time into on a CPU, blocked and waiting for a CPU
-    #[arg(long)]
-    split: bool,
+    #[command(flatten)]
+    details: view::Details,
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
@@ -90,8 +83,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         .copied()
         .filter(|table| table.is_in(&profile) && arguments.outputs.is_empty());
     let tables = if arguments.show.is_empty() { all.collect() } else { arguments.show.clone() };
-    let Arguments { errors, histograms, split, .. } = *arguments;
-    let view = View { top: arguments.top.count(), errors, histograms, split };
+    let view = arguments.details.view(&arguments.top);
     let _ = console::print(|out| match arguments.json {
         true => json::write_document(out, &Report::new(&profile)),
         false if tables.is_empty() => Ok(()),

@@ -19,10 +19,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Options,
-    /// Draw each row's latency histogram
-    #[arg(long)]
-    histograms: bool,
+    view: view::Rows,
     #[command(flatten)]
     options: Options,
 }
@@ -32,8 +29,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     if arguments.options.has_target() {
         collectors.push(&scheduler::COLLECTOR);
     }
-    let capture = capture::Options { collectors, grouping: arguments.view.by, ..<_>::default() };
-    let view = arguments.view.view(arguments.histograms);
+    let capture =
+        capture::Options { collectors, grouping: arguments.view.options.by, ..<_>::default() };
+    let view = arguments.view.view();
     session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::interrupts::write(&mut out, profile, view)
     })

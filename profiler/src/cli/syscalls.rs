@@ -6,7 +6,7 @@ use clap::Args;
 use super::{options::Options, session, view};
 use crate::{
     capture::{self, scheduler, syscalls},
-    render::{self, table::View},
+    render,
 };
 
 const EXAMPLES: &str = "\
@@ -25,25 +25,20 @@ pub struct Arguments {
     /// Time only these syscalls
     #[arg(short = 'e', long = "syscall", value_name = "NAME", value_delimiter = ',', value_parser = parse_syscall)]
     syscalls: Vec<String>,
-    /// List each syscall's errors by errno
-    #[arg(long)]
-    errors: bool,
-    /// Draw each syscall's latency histogram
-    #[arg(long)]
-    histograms: bool,
-    /// Split each syscall's time into on a CPU, blocked and waiting for a CPU
-    #[arg(long)]
-    split: bool,
+    #[command(flatten)]
+    details: view::Details,
     #[command(flatten)]
     options: Options,
 }
 
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let Arguments { view, syscalls, errors, histograms, split, options } = arguments;
-    let collectors =
-        [&syscalls::COLLECTOR].into_iter().chain(split.then_some(&scheduler::COLLECTOR)).collect();
-    let capture = capture::Options { collectors, grouping: view.by, syscalls, ..<_>::default() };
-    let view = View { errors, split, ..view.view(histograms) };
+    let Arguments { view, syscalls, details, options } = arguments;
+    let (grouping, view) = (view.by, details.view(&view.top));
+    let collectors = [&syscalls::COLLECTOR]
+        .into_iter()
+        .chain(view.split.then_some(&scheduler::COLLECTOR))
+        .collect();
+    let capture = capture::Options { collectors, grouping, syscalls, ..<_>::default() };
     session::run(&options, capture, <_>::default(), &|mut out, profile| {
         render::syscalls::write(&mut out, profile, view)
     })

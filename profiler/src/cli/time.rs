@@ -23,7 +23,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let capture = capture::Options { grouping: arguments.view.by, ..<_>::default() }.with_ledger();
-    let view = arguments.view.view(false);
+    let view = arguments.view.view();
     session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::time::write(&mut out, profile, view)
     })

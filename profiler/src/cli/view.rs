@@ -11,7 +11,7 @@ pub struct Options {
     #[arg(long, value_enum, default_value_t)]
     pub by: Grouping,
     #[command(flatten)]
-    top: Top,
+    pub top: Top,
 }
 
 #[derive(Args)]
@@ -28,7 +28,48 @@ impl Top {
 }
 
 impl Options {
-    pub fn view(&self, histograms: bool) -> View {
-        View { top: self.top.count(), errors: false, histograms, split: false }
+    pub fn view(&self) -> View {
+        View { top: self.top.count(), errors: false, histograms: false, split: false }
+    }
+}
+
+/// For a command whose tables are rows.
+#[derive(Args)]
+pub struct Rows {
+    #[command(flatten)]
+    pub options: Options,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+}
+
+impl Rows {
+    pub fn view(&self) -> View {
+        View { histograms: self.histograms, ..self.options.view() }
+    }
+}
+
+/// What the table of syscalls can add.
+#[derive(Args)]
+pub struct Details {
+    /// List each syscall's errors by errno
+    #[arg(long)]
+    errors: bool,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+    /// Split each syscall's time into on a CPU, blocked and waiting for a CPU
+    #[arg(long)]
+    split: bool,
+}
+
+impl Details {
+    pub fn view(&self, top: &Top) -> View {
+        View {
+            top: top.count(),
+            errors: self.errors,
+            histograms: self.histograms,
+            split: self.split,
+        }
     }
 }

@@ -70,7 +70,7 @@ impl Case {
     const EVENTS: [(Self, &str); 4] = [
         (Self::Fault, "Page fault"),
         (Self::Switch, "Context switch"),
-        (Self::SampledSwitch, "The same, with its two syscalls"),
+        (Self::SampledSwitch, "The same, with its read and write"),
         (Self::Softirq, "Softirq"),
     ];
 

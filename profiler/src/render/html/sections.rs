@@ -1,20 +1,21 @@
-//! One page that needs no network: of a profile, or of a comparison.
+//! One function for each chart and table of a page.
 
 use std::{
     cmp::Reverse,
     io::{self, Write},
 };
 
-use super::{
-    chart, diff, diff_svg, losses, svg,
-    text::{self, duration, inert, markup, percent},
-};
+use super::elements::*;
 use crate::{
-    profile::{Activity, Cpu, Group, Histogram, Mode, Names, Profile, Row, Section, collector},
-    report::{cost, diff::Diff, findings::Diagnosis, flame::Flame, postgres},
+    profile::{Activity, Cpu, Group, Histogram, Names, Profile, Row, Section, collector},
+    render::{
+        self, chart,
+        text::{self, duration, percent},
+    },
+    report::{cost, findings::Diagnosis, postgres},
 };
 
-const MAX_PROCESSES: usize = 20;
+pub const MAX_PROCESSES: usize = 20;
 const MAX_HISTOGRAMS: usize = 12;
 const LINES: [(Activity, &str, &str); 9] = [
     (Activity::User, "user", "#96d08c"),
@@ -28,74 +29,7 @@ const LINES: [(Activity, &str, &str); 9] = [
     (Activity::Unaccounted, "unaccounted", "#222222"),
 ];
 
-/// Everything from a profile goes through this.
-fn safe(text: &str) -> String {
-    markup(&inert(text))
-}
-
-fn begin(out: &mut impl Write, title: &str, lines: &[String]) -> io::Result<()> {
-    let (title, style) = (safe(title), include_str!("page.css"));
-    let policy = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
-    write!(
-        out,
-        r#"<!DOCTYPE html><html lang="en"><meta charset="utf-8"><meta http-equiv="Content-Security-Policy" content="{policy}">"#
-    )?;
-    writeln!(
-        out,
-        r#"<meta name="viewport" content="width=device-width"><title>{title}</title><style>{style}</style><h1>{title}</h1>"#
-    )?;
-    paragraphs(out, lines)
-}
-
-fn paragraphs(out: &mut impl Write, lines: &[String]) -> io::Result<()> {
-    lines.iter().try_for_each(|line| writeln!(out, "<p>{}</p>", safe(line)))
-}
-
-/// Each column has a heading and a class. The cells are markup.
-fn table<const N: usize>(
-    out: &mut impl Write,
-    columns: [(&str, &str); N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    write!(out, "<table><tr>")?;
-    columns
-        .iter()
-        .try_for_each(|(heading, class)| write!(out, r#"<th class="{class}">{heading}"#))?;
-    for row in rows {
-        write!(out, "\n<tr>")?;
-        row.iter()
-            .zip(columns)
-            .try_for_each(|(cell, (_, class))| write!(out, r#"<td class="{class}">{cell}"#))?;
-    }
-    writeln!(out, "</table>")
-}
-
-/// The parts are a name, a colour and a time.
-fn bar<'a>(parts: impl Iterator<Item = (&'a str, &'a str, u64)>, whole_ns: u64) -> String {
-    let part = |(name, colour, ns)| {
-        let (share, name) = (percent(ns, whole_ns), safe(name));
-        format!(
-            r#"<div style="width:{share};background:{colour}" title="{name}: {} ({share})"></div>"#,
-            duration(ns)
-        )
-    };
-    format!(
-        r#"<div class="bar">{}</div>"#,
-        parts.filter(|part| part.2 != 0).map(part).collect::<String>()
-    )
-}
-
-fn legend<'a>(
-    out: &mut impl Write,
-    keys: impl Iterator<Item = (&'a str, &'a str)>,
-) -> io::Result<()> {
-    let keys = keys.map(|(name, colour)| {
-        format!(r#"<span class="key" style="background:{colour}"></span>{name}"#)
-    });
-    writeln!(out, r#"<p class="note">{}</p>"#, keys.collect::<String>())
-}
-
-fn ledgers(out: &mut impl Write, groups: &[(String, &Group)]) -> io::Result<()> {
+pub fn ledgers(out: &mut impl Write, groups: &[(String, &Group)]) -> io::Result<()> {
     writeln!(out, "<h2>Where the time goes</h2>")?;
     legend(out, LINES.iter().map(|line| (line.1, line.2)))?;
     let row = |(name, Group { time, .. }): &(String, &Group)| {
@@ -118,7 +52,7 @@ fn ledgers(out: &mut impl Write, groups: &[(String, &Group)]) -> io::Result<()> 
     }
 }
 
-fn findings(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+pub fn findings(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     let Some(diagnosis) = Diagnosis::is_possible(profile).then(|| Diagnosis::new(profile)) else {
         return Ok(());
     };
@@ -133,7 +67,7 @@ fn findings(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
             "<h3>{rank}. {} ({}): {}</h3>",
             safe(finding.title),
             finding.id,
-            super::findings::cost(finding, &diagnosis)
+            render::findings::cost(finding, &diagnosis)
         )?;
         paragraphs(out, &[finding.evidence.clone(), format!("Next: {}", finding.advice)])?;
         writeln!(out, r#"<p class="note">{}</p>"#, safe(&finding.settings_text()))?;
@@ -148,7 +82,7 @@ fn findings(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
         .try_for_each(|note| writeln!(out, r#"<p class="note">{}</p>"#, safe(note)))
 }
 
-fn waits(out: &mut impl Write, groups: &[(Names, Group)]) -> io::Result<()> {
+pub fn waits(out: &mut impl Write, groups: &[(Names, Group)]) -> io::Result<()> {
     let mut waits: Vec<_> = groups
         .iter()
         .flat_map(|(names, group)| {
@@ -175,7 +109,7 @@ fn waits(out: &mut impl Write, groups: &[(Names, Group)]) -> io::Result<()> {
 }
 
 /// The busiest first.
-fn ranked(profile: &Profile) -> Vec<(Names, Group)> {
+pub fn ranked(profile: &Profile) -> Vec<(Names, Group)> {
     let mut groups: Vec<_> = cost::by_name(profile).into_iter().collect();
     groups.sort_by_key(|(_, group)| Reverse(group.time.wall_ns() - group.time[Activity::Blocked]));
     groups
@@ -206,7 +140,7 @@ fn histogram(out: &mut impl Write, title: &str, latency: &Histogram) -> io::Resu
     )
 }
 
-fn histograms(
+pub fn histograms(
     out: &mut impl Write,
     profile: &Profile,
     groups: &[(Names, Group)],
@@ -236,7 +170,7 @@ fn histograms(
     writeln!(out, "</div>")
 }
 
-fn interrupts(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+pub fn interrupts(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     const VECTORS: [(&str, &str); 6] = [
         ("NET_RX", "#8e5cc4"),
         ("NET_TX", "#c8a0e4"),
@@ -280,95 +214,6 @@ fn interrupts(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
 }
 
 /// It must be the page's only picture: its script looks for the first.
-fn flamegraph(out: &mut impl Write, picture: &str) -> io::Result<()> {
+pub fn flamegraph(out: &mut impl Write, picture: &str) -> io::Result<()> {
     writeln!(out, "<h2>Flamegraph</h2>{}", &picture[picture.find("<svg").unwrap_or(0)..])
-}
-
-pub fn write_report(out: &mut impl Write, profile: &Profile, mode: Mode) -> io::Result<()> {
-    let context = &profile.context;
-    let start = humantime::format_rfc3339_seconds(profile.started_at);
-    let about = format!(
-        "{} from {start}, on Linux {} with {} CPUs.",
-        duration(profile.duration_ns),
-        context.host.kernel,
-        context.host.cpus
-    );
-    let lines: Vec<_> = [about].into_iter().chain(losses::footer(profile)).collect();
-    begin(
-        out,
-        &format!("Profile of {} on {}", text::target(&context.target), context.host.name),
-        &lines,
-    )?;
-    findings(out, profile)?;
-    let groups = ranked(profile);
-    if context.has(collector::TIME) {
-        ledgers(
-            out,
-            &groups.iter().map(|(names, group)| (names.label(), group)).collect::<Vec<_>>(),
-        )?;
-    }
-    waits(out, &groups)?;
-    histograms(out, profile, &groups)?;
-    if context.has(collector::SOFTIRQS) {
-        interrupts(out, profile)?;
-    }
-    if context.sampling.is_some() {
-        flamegraph(out, &svg::draw(profile, &Flame::new(profile, mode))?)?;
-    }
-    writeln!(out, "<h2>Settings</h2>")?;
-    table(
-        out,
-        [("SETTING", "name"), ("VALUE", "")],
-        profile.settings().iter().map(|(name, value)| [safe(name), safe(value)]),
-    )
-}
-
-pub fn write_diff(out: &mut impl Write, comparison: &Diff, mode: Mode) -> io::Result<()> {
-    begin(out, "What changed", &[diff::overview(comparison), diff::remarks(comparison)].concat())?;
-    for (title, differences) in
-        diff::slower_and_faster(comparison).into_iter().filter(|(_, list)| !list.is_empty())
-    {
-        writeln!(out, "<h2>{title}, {}</h2>", diff::per(comparison))?;
-        let columns = std::array::from_fn(|index| {
-            (diff::HEADINGS[index], if index < 3 { "number" } else { "" })
-        });
-        table(
-            out,
-            columns,
-            differences
-                .into_iter()
-                .map(|difference| diff::cells(difference).map(|cell| markup(&cell))),
-        )?;
-    }
-    findings(out, comparison.profiles[1])?;
-    writeln!(out, "<h2>Settings that changed</h2>")?;
-    let change = |change: &crate::report::diff::Change| {
-        let [old, new] = change.shortened();
-        [&change.setting, &old, &new].map(|text| safe(text))
-    };
-    match comparison.changes.is_empty() {
-        true => writeln!(out, "<p>None.</p>")?,
-        false => table(
-            out,
-            [("SETTING", "name"), ("BEFORE", ""), ("AFTER", "")],
-            comparison.changes.iter().map(change),
-        )?,
-    }
-    if comparison.profiles.iter().all(|profile| profile.context.has(collector::TIME)) {
-        let [old, new] = comparison.profiles.map(ranked);
-        let mut groups = Vec::new();
-        for (names, group) in new.iter().take(MAX_PROCESSES / 2) {
-            groups.extend(
-                old.iter()
-                    .find(|old| old.0 == *names)
-                    .map(|old| (format!("{}, before", names.label()), &old.1)),
-            );
-            groups.push((format!("{}, after", names.label()), group));
-        }
-        ledgers(out, &groups)?;
-    }
-    if comparison.profiles.iter().all(|profile| profile.context.sampling.is_some()) {
-        flamegraph(out, &diff_svg::draw(comparison, mode)?)?;
-    }
-    Ok(())
 }
