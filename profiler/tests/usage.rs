@@ -64,7 +64,7 @@ fn a_malformed_value_is_wrong_usage() {
         ("-d -1", "above zero"),
         ("-i 1ms", "the shortest interval is 50ms"),
         ("-e pread", "did you mean pread64"),
-        ("-o out.txt", "must end in .json or .hlog"),
+        ("-o out.txt", "must end in one of .kprof"),
         ("--name postgres_exporter", "use 'postgres_export'"),
         ("--map-entries 99999999", "not in 16..=4194304"),
         (&"--name x ".repeat(9), "at most 8 times"),
