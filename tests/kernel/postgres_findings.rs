@@ -143,15 +143,19 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn a_backend_beside_a_cpu_hog_waits_for_the_cpu_and_not_for_its_locks() {
         let postgres = Postgres::start(1, &[]).unwrap();
-        let _load = postgres.load("-N -M prepared -c4").unwrap();
+        let pin = |cpus, pid: &str| {
+            stdout(&mut shell("", &format!("taskset --all-tasks --pid {cpus} {pid}")))
+        };
+        pin(2, &postgres.pid().to_string());
+        let load = postgres.load("-N -M prepared -c4").unwrap();
         let backend = postgres.busy_backend().unwrap();
+        pin(2, &load.id().to_string());
+        pin(1, &backend);
+        stdout(&mut shell("", &format!("chrt --batch --pid 0 {backend}")));
         let diagnose = || Tracing::with(&format!("diagnose -d 2 -p {backend}")).report();
         diagnose().lacks("runqueue-delay");
-        let _hog = Owned::spawn(&mut shell("taskset 1", "while :; do :; done")).unwrap();
-        stdout(&mut shell(
-            "",
-            &format!("taskset --pid 1 {backend}; chrt --batch --pid 0 {backend}"),
-        ));
+        let _hogs =
+            [(); 2].map(|()| Owned::spawn(&mut shell("taskset 1", "while :; do :; done")).unwrap());
         diagnose().leads_with("runqueue-delay").lacks("lock-contention");
     }
 }
