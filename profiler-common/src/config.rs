@@ -48,8 +48,9 @@ pub struct Config {
     pub stack_pages: u32,
     /// Whether to report the code that processes map.
     pub mappings: u32,
-    /// The period of each CPU's samples, and whether hardware raises them.
-    pub tick_ns: u32,
+    /// Whether the capture is opened again and again, with only the ticks attached in between.
+    pub windows: u32,
+    /// Whether hardware raises the ticks.
     pub samples_in_nmi: u32,
     /// The price of a crossing into the kernel.
     pub entry_ns: u32,

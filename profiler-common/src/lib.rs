@@ -10,6 +10,7 @@ pub mod cpu;
 pub mod futex;
 pub mod layout;
 pub mod ledger;
+pub mod meter;
 pub mod postgres;
 pub mod stack;
 pub mod subject;

@@ -45,6 +45,10 @@ pub mod user_half {
 /// The value of [`Weight::line`] for kernel entry, which is no [`crate::ledger::Line`].
 pub const ENTRY: u32 = crate::ledger::CROSSINGS as u32;
 
+/// The value of [`Weight::subject`] for a tick in the kernel between windows. Only its frames can tell
+/// its line.
+pub const UNPLACED: u64 = u64::MAX;
+
 /// Indices of [`crate::table::Control::stack_periods_ns`].
 pub const ON_CPU: usize = 0;
 pub const OFF_CPU: usize = 1;

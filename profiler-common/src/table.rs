@@ -215,6 +215,16 @@ pub struct Overflow {
     pub counts: [u64; buckets::COUNT],
 }
 
+/// What a census is for.
+pub mod errand {
+    /// To find threads.
+    pub const LOOK: u64 = 0;
+    /// To hand over their ledgers and open operations too.
+    pub const COLLECT: u64 = 1;
+    /// To wipe what an earlier window left in them. No collector is attached meanwhile.
+    pub const FORGET: u64 = 2;
+}
+
 /// The words that the probes and the reader share while a capture runs.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -224,12 +234,16 @@ pub struct Control {
     pub end_ns: u64,
     /// Counts from 1. Its lowest bit picks the half.
     pub epoch: u64,
-    /// Whether a census is to hand over ledgers and open operations, or only to look for threads.
-    pub collecting: u64,
+    /// A value from [`errand`].
+    pub errand: u64,
+    /// Whether every collector is attached, so that none of a new thread's events will be missed.
+    pub is_attached: u64,
+    /// The period of each CPU's samples.
+    pub tick_ns: u64,
     /// How much time a stack stands for at least, on a CPU and off it.
     pub stack_periods_ns: [u64; 2],
     /// Every event reads the line above, so the words that probes write are kept off it.
-    pub padding: [u64; 10],
+    pub padding: [u64; 8],
     /// Per half. These can pass the capacity.
     pub cells_used: [u64; 2],
     pub identities_used: [u64; 2],

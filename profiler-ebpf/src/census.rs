@@ -3,11 +3,14 @@
 //!
 //! Hook: the task iterator. Yields: a [`Sighting`] per traced thread.
 
+use core::mem::offset_of;
+
 use aya_ebpf::{btf_maps::Array, helpers::bpf_seq_write, macros::btf_map};
 use aya_log_ebpf::debug;
 use profiler_common::{
     ledger::Line,
-    thread::{Sighting, role, sighted},
+    table::errand,
+    thread::{Sighting, Thread, role, sighted},
 };
 
 use crate::{
@@ -58,7 +61,11 @@ extern "C" fn census(context: &Context) -> i32 {
 
 #[inline(always)]
 fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
-    let known = threads::get(task);
+    let (known, control) = (threads::get(task), control::get()?);
+    if atomic::load(&control.errand) == errand::FORGET {
+        forget(known?);
+        return None;
+    }
     if task.is_exiting() && known.is_none() {
         return None;
     }
@@ -84,8 +91,7 @@ fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
     syscalls::find(task, thread);
     postgres::recognise(task, &mut thread.member);
     sighting.identity.member = thread.member;
-    let control = control::get()?;
-    if atomic::load(&control.collecting) != 0 {
+    if atomic::load(&control.errand) == errand::COLLECT {
         let has_ended = atomic::load(&control.end_ns) != u64::MAX;
         if config!(scheduler) != 0 {
             ledger::sight(task, thread, &mut sighting.identity.time);
@@ -98,4 +104,19 @@ fn visit(task: Task, sighting: &mut Sighting) -> Option<()> {
     }
     task.identify(&mut sighting.identity);
     Some(())
+}
+
+/// Leaves only what the probes that are still attached go by.
+#[inline(never)]
+fn forget(thread: &mut Thread) {
+    const KEPT: [usize; 3] =
+        [offset_of!(Thread, role), offset_of!(Thread, member), offset_of!(Thread, sampling.serial)];
+    const _: () = assert!(size_of::<profiler_common::postgres::Member>() == 8);
+    // SAFETY: a thread's state is plain words.
+    let words = unsafe { &mut *(&raw mut *thread).cast::<[u64; size_of::<Thread>() / 8]>() };
+    for (index, word) in words.iter_mut().enumerate() {
+        if index != KEPT[0] / 8 && index != KEPT[1] / 8 && index != KEPT[2] / 8 {
+            atomic::store(word, 0);
+        }
+    }
 }

@@ -21,7 +21,9 @@ use crate::{
     config::config,
     control::{self, now_ns},
     kernel::Task,
-    ledger, postgres, stacks, stalls, table, targets, threads,
+    ledger,
+    meter::metered,
+    postgres, stacks, stalls, table, targets, threads,
 };
 
 const TASK_INTERRUPTIBLE: u32 = 1;
@@ -29,6 +31,11 @@ const TASK_UNINTERRUPTIBLE: u32 = 2;
 
 #[perf_event]
 fn fault_began(_: PerfEventContext) -> Option<()> {
+    metered!(Fault, begin())
+}
+
+#[inline(always)]
+fn begin() -> Option<()> {
     let task = Task::current();
     let thread = targets::state(task)?;
     if !targets::is_traced(task, thread) {
@@ -55,12 +62,12 @@ fn fault_began(_: PerfEventContext) -> Option<()> {
 
 #[perf_event]
 fn minor_fault_ended(_: PerfEventContext) -> Option<()> {
-    end(0)
+    metered!(Fault, end(0))
 }
 
 #[perf_event]
 fn major_fault_ended(_: PerfEventContext) -> Option<()> {
-    end(fault::MAJOR)
+    metered!(Fault, end(fault::MAJOR))
 }
 
 #[inline(always)]

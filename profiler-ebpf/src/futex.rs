@@ -14,6 +14,7 @@ use profiler_common::{
 use crate::{
     config::config,
     kernel::{Object, Task},
+    meter::metered,
     table::{self, Sample},
     threads,
 };
@@ -60,7 +61,12 @@ pub fn record(thread: &mut Thread, registers: Object, sample: &mut Sample) {
 /// Unlike `sched_wakeup`, this always runs in the waker.
 #[btf_tracepoint(function = "sched_waking")]
 fn waking(context: BtfTracePointContext) -> Option<()> {
-    let thread = threads::get(Task::argument(&context, 0)?)?;
+    metered!(Scheduler, note_waker(&context))
+}
+
+#[inline(always)]
+fn note_waker(context: &BtfTracePointContext) -> Option<()> {
+    let thread = threads::get(Task::argument(context, 0)?)?;
     if Futex::concerns(original(thread, Call(thread.call))) {
         thread.waker = Task::current().visible_tid();
     }

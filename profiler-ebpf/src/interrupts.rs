@@ -21,6 +21,7 @@ use crate::{
     atomic,
     control::{self, SharedArray, entry, now_ns},
     kernel::{Object, Task},
+    meter::metered,
     stacks,
     table::{self, Sample},
 };
@@ -81,6 +82,11 @@ fn end(interrupt: &mut Interrupt, kind: Kind, nested_ns: u64) -> Option<()> {
 
 #[btf_tracepoint(function = "softirq_entry")]
 fn softirq_began(context: BtfTracePointContext) -> Option<()> {
+    metered!(Interrupt, begin_softirq(&context))
+}
+
+#[inline(always)]
+fn begin_softirq(context: &BtfTracePointContext) -> Option<()> {
     let (cpu, task) = (entry(&CPUS, current_cpu())?, Task::current());
     let is_threaded = task.is_kernel_thread() && task.name()[0] == u64::from_ne_bytes(*b"ksoftirq");
     cpu.soft.mark = atomic::load(&cpu.hard.total_ns);
@@ -93,6 +99,11 @@ fn softirq_began(context: BtfTracePointContext) -> Option<()> {
 
 #[btf_tracepoint(function = "softirq_exit")]
 fn softirq_ended(_: BtfTracePointContext) -> Option<()> {
+    metered!(Interrupt, end_softirq())
+}
+
+#[inline(always)]
+fn end_softirq() -> Option<()> {
     let cpu = entry(&CPUS, current_cpu())?;
     let nested_ns = atomic::load(&cpu.hard.total_ns) - cpu.soft.mark;
     end(&mut cpu.soft, Kind::Softirq, nested_ns)
@@ -101,6 +112,11 @@ fn softirq_ended(_: BtfTracePointContext) -> Option<()> {
 /// Every handler of a shared line runs for each interrupt, and together they count once.
 #[btf_tracepoint(function = "irq_handler_entry")]
 fn handler_began(context: BtfTracePointContext) -> Option<()> {
+    metered!(Interrupt, begin_handler(&context))
+}
+
+#[inline(always)]
+fn begin_handler(context: &BtfTracePointContext) -> Option<()> {
     let (hard, number) = (&mut entry(&CPUS, current_cpu())?.hard, context.arg::<u32>(0).into());
     if core::mem::take(&mut hard.mark) == 0 || hard.subject != number {
         begin(hard, number);
@@ -110,8 +126,13 @@ fn handler_began(context: BtfTracePointContext) -> Option<()> {
 
 #[btf_tracepoint(function = "irq_handler_exit")]
 fn handler_ended(context: BtfTracePointContext) -> Option<()> {
+    metered!(Interrupt, end_handler(&context))
+}
+
+#[inline(always)]
+fn end_handler(context: &BtfTracePointContext) -> Option<()> {
     let hard = &mut entry(&CPUS, current_cpu())?.hard;
-    if Object::argument(&context, 1)?.follow(Field::IrqNextHandler).is_some() {
+    if Object::argument(context, 1)?.follow(Field::IrqNextHandler).is_some() {
         hard.mark = 1;
         return None;
     }
@@ -121,6 +142,11 @@ fn handler_ended(context: BtfTracePointContext) -> Option<()> {
 /// A raw tracepoint's program can serve many tracepoints.
 #[raw_tracepoint]
 fn vector_began(context: RawTracePointContext) -> Option<()> {
+    metered!(Interrupt, begin_vector(&context))
+}
+
+#[inline(always)]
+fn begin_vector(context: &RawTracePointContext) -> Option<()> {
     begin(
         &mut entry(&CPUS, current_cpu())?.hard,
         u64::from(context.arg::<u32>(0)) | irq::SYSTEM_VECTOR,
@@ -130,5 +156,10 @@ fn vector_began(context: RawTracePointContext) -> Option<()> {
 
 #[raw_tracepoint]
 fn vector_ended(_: RawTracePointContext) -> Option<()> {
+    metered!(Interrupt, end_vector())
+}
+
+#[inline(always)]
+fn end_vector() -> Option<()> {
     end(&mut entry(&CPUS, current_cpu())?.hard, Kind::Hardirq, 0)
 }

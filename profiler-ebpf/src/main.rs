@@ -15,6 +15,7 @@ mod interrupts;
 mod kernel;
 mod ledger;
 mod mappings;
+mod meter;
 mod postgres;
 mod scheduler;
 mod stacks;

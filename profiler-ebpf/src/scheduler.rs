@@ -7,7 +7,7 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::ledger::{Line, place};
 
-use crate::{atomic, control::now_ns, kernel::Task, ledger, stacks, threads};
+use crate::{atomic, control::now_ns, kernel::Task, ledger, meter::metered, stacks, threads};
 
 const TASK_UNINTERRUPTIBLE: u32 = 2;
 const TASK_DEAD: u32 = 0x80;
@@ -16,7 +16,12 @@ const TASK_NOLOAD: u32 = 0x400;
 
 #[btf_tracepoint(function = "sched_switch")]
 fn switched(context: BtfTracePointContext) -> Option<()> {
-    let (previous, next) = (Task::argument(&context, 1)?, Task::argument(&context, 2)?);
+    metered!(Scheduler, switch(&context))
+}
+
+#[inline(always)]
+fn switch(context: &BtfTracePointContext) -> Option<()> {
+    let (previous, next) = (Task::argument(context, 1)?, Task::argument(context, 2)?);
     let (leaving, arriving) = (threads::get(previous), threads::get(next));
     if leaving.is_none() && arriving.is_none() {
         return None;
@@ -51,7 +56,12 @@ fn switched(context: BtfTracePointContext) -> Option<()> {
 /// This can run in an interrupt, and for a thread that has not left its CPU yet.
 #[btf_tracepoint(function = "sched_wakeup")]
 fn woken(context: BtfTracePointContext) -> Option<()> {
-    let ledger = &mut threads::get(Task::argument(&context, 0)?)?.ledger;
+    metered!(Scheduler, wake(&context))
+}
+
+#[inline(always)]
+fn wake(context: &BtfTracePointContext) -> Option<()> {
+    let ledger = &mut threads::get(Task::argument(context, 0)?)?.ledger;
     if ledger.place == place::BLOCKED || ledger.place == place::UNKNOWN {
         ledger.woken_ns = now_ns();
     }

@@ -31,7 +31,9 @@ use crate::{
     global::global,
     interrupts,
     kernel::Task,
-    ledger, postgres, targets, threads,
+    ledger,
+    meter::metered,
+    postgres, targets, threads,
 };
 
 /// The loader sets the real size.
@@ -177,20 +179,32 @@ fn add_frames(weight: &mut Weight, walk: impl FnOnce(*mut c_void, u32) -> i64) {
 
 #[perf_event]
 fn ticked(context: PerfEventContext) -> Option<()> {
+    metered!(Tick, tick(&context))
+}
+
+#[inline(always)]
+fn tick(context: &PerfEventContext) -> Option<()> {
     let task = Task::current();
     let thread = targets::state(task).filter(|thread| targets::is_traced(task, thread))?;
     // SAFETY: the context starts with the interrupted registers.
     let is_in_kernel = unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() } < 0;
-    let (is_in_hardirq, softirq) = interrupts::in_progress();
-    let line = if softirq.is_some() { Line::Irq } else { ledger::line_of(task, thread) };
+    // Between windows, nothing keeps the state of a thread or a CPU up to date.
+    let is_open = is_open();
+    let (is_in_hardirq, softirq) = if is_open { interrupts::in_progress() } else { (false, None) };
+    let line = match softirq {
+        Some(_) => Line::Irq,
+        None if is_open => ledger::line_of(task, thread),
+        None if is_in_kernel => Line::KernelOther,
+        None => Line::User,
+    };
     // Hardirqs are sampled as they end.
     if (is_in_hardirq && config!(samples_in_nmi) != 0) || !(is_in_kernel || line == Line::User) {
         return None;
     }
-    let ns = draw(ON_CPU, config!(tick_ns).into(), now_ns());
+    let ns = draw(ON_CPU, atomic::load(&control::get()?.tick_ns), now_ns());
     // Only the frames can tell kernel entry, which must not count twice, from work on the way out.
     let wanted_as = if is_in_kernel && line == Line::User { Line::KernelOther } else { line };
-    if ns == 0 || !is_wanted(wanted_as as u32) || !is_open() {
+    if ns == 0 || !is_wanted(wanted_as as u32) || !(is_open || config!(windows) != 0) {
         return None;
     }
     postgres::attend(thread);
@@ -201,6 +215,8 @@ fn ticked(context: PerfEventContext) -> Option<()> {
     }
     if let Some(subject) = softirq {
         (weight.subject, weight.user) = (subject, user_half::NONE);
+    } else if is_in_kernel && !is_open {
+        weight.subject = UNPLACED;
     }
     let has_user_half = weight.user == user_half::SENT;
     submit(weight);

@@ -18,7 +18,9 @@ use crate::{
     control::{self, now_ns},
     faults, futex,
     kernel::{Object, Task},
-    ledger, mappings, postgres, stacks,
+    ledger, mappings,
+    meter::metered,
+    postgres, stacks,
     table::{self, Sample},
     targets, threads,
 };
@@ -28,6 +30,11 @@ const FIRST_HANDLER_ADDRESS: u64 = 2;
 
 #[btf_tracepoint(function = "sys_enter")]
 fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
+    metered!(Syscall, enter(&context))
+}
+
+#[inline(always)]
+fn enter(context: &BtfTracePointContext) -> Option<()> {
     let task = Task::current();
     let thread = targets::state(task)?;
     if thread.call_state != IDLE {
@@ -57,6 +64,11 @@ fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
 
 #[btf_tracepoint(function = "sys_exit")]
 fn syscall_left(context: BtfTracePointContext) -> Option<()> {
+    metered!(Syscall, leave(&context))
+}
+
+#[inline(always)]
+fn leave(context: &BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
     let since_ns = atomic::load(&thread.call_state);
     if since_ns == IGNORED && config!(ledger) == 0 {
@@ -68,14 +80,14 @@ fn syscall_left(context: BtfTracePointContext) -> Option<()> {
         thread.fault.since_ns = 0;
         ledger::settle(thread, if since_ns == IDLE { Line::User } else { Line::Syscall }, now_ns);
         stacks::returning(thread);
-        mappings::syscall_left(thread, Object::argument(&context, 0)?, context.arg(1));
+        mappings::syscall_left(thread, Object::argument(context, 0)?, context.arg(1));
         if since_ns == IGNORED {
             thread.call_state = IDLE;
             return None;
         }
     }
     let control = control::get()?;
-    let registers = Object::argument(&context, 0)?;
+    let registers = Object::argument(context, 0)?;
     let call = Call(thread.call);
     let errno = syscall::errno(context.arg(1), call.is_compat());
     // Every state that is not a time is also less than the start.

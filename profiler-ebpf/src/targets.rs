@@ -16,8 +16,11 @@ use profiler_common::{
 use crate::{
     atomic,
     config::config,
+    control,
     kernel::{Object, Task},
-    ledger, mappings, postgres, threads,
+    ledger, mappings,
+    meter::metered,
+    postgres, threads,
 };
 
 /// How far below a target cgroup a task is still found.
@@ -26,9 +29,16 @@ const MAX_CGROUP_DEPTH: usize = 32;
 /// Whether the task is a target by its name or its cgroup, or because everything is.
 #[inline(always)]
 pub fn matches(task: Task) -> bool {
-    config!(whole_machine) != 0
+    let fits = config!(whole_machine) != 0
         || (config!(name_count) != 0 && has_target_name(task))
-        || (config!(cgroup_count) != 0 && is_in_target_cgroup(task))
+        || (config!(cgroup_count) != 0 && is_in_target_cgroup(task));
+    fits && (config!(windows) == 0 || config!(pid_namespace) == 0 || is_in_reach(task))
+}
+
+/// Whether a census visits it. Nothing could wipe the state of any other between windows.
+#[inline(never)]
+fn is_in_reach(task: Task) -> bool {
+    task.visible_tid() != 0
 }
 
 #[inline(always)]
@@ -92,7 +102,12 @@ pub fn is_kin_of_member(task: Task) -> bool {
 
 #[btf_tracepoint(function = "sched_process_fork")]
 fn task_forked(context: BtfTracePointContext) -> Option<()> {
-    let (parent, child) = (Task::argument(&context, 0)?, Task::argument(&context, 1)?);
+    metered!(Scheduler, fork(&context))
+}
+
+#[inline(always)]
+fn fork(context: &BtfTracePointContext) -> Option<()> {
+    let (parent, child) = (Task::argument(context, 0)?, Task::argument(context, 1)?);
     let is_thread = parent.global_pid() == child.global_pid();
     let role = match role_of(Some(parent)) {
         role::MEMBER if is_thread || config!(follow_children) != 0 => role::MEMBER,
@@ -103,14 +118,17 @@ fn task_forked(context: BtfTracePointContext) -> Option<()> {
     };
     let thread = threads::get_or_create(child)?;
     thread.role = role;
-    // The child leaves the fork without having entered it.
-    thread.call_state = call_state::IGNORED;
-    ledger::begin(thread);
+    // Otherwise a census will find it.
+    if atomic::load(&control::get()?.is_attached) != 0 {
+        // The child leaves the fork without having entered it.
+        thread.call_state = call_state::IGNORED;
+        ledger::begin(thread);
+    }
     postgres::forked(parent, &mut thread.member);
     if !is_thread {
         mappings::forked(parent, child);
     }
-    debug!(&context, "following new thread {}", child.global_tid());
+    debug!(context, "following new thread {}", child.global_tid());
     None
 }
 

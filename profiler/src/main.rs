@@ -15,6 +15,7 @@ mod recorder;
 mod render;
 mod report;
 mod stacks;
+mod watch;
 
 fn main() -> std::process::ExitCode {
     cli::run()

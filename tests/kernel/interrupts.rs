@@ -16,13 +16,20 @@ fn kernel_counts(file: &str) -> std::collections::BTreeMap<String, u64> {
     fs::read_to_string(file).unwrap().lines().filter_map(sum).collect()
 }
 
-/// Runs a command on a flood of packets, which RPS steers to this mask of CPUs.
-pub fn steered(command: &str, cpus: u32) -> Report {
+/// Runs a command in a network of its own, where RPS steers packets to this mask of CPUs.
+pub fn with_steering(cpus: u32, command: &str) -> std::process::Command {
     let script = format!(
-        r#"mount -t sysfs none /mnt; ip link set lo up; echo {cpus} > /mnt/class/net/lo/queues/rx-0/rps_cpus
-        exec "$PROFILER" {command} --json -- "$WORKLOAD" blast 1500"#
+        "mount -t sysfs none /mnt; ip link set lo up; echo {cpus} > /mnt/class/net/lo/queues/rx-0/rps_cpus; exec {command}"
     );
-    Report::parse(&stdout(&mut shell("unshare --net --mount", &script)))
+    shell("unshare --net --mount", &script)
+}
+
+/// Runs one of the profiler's commands on a flood of such packets.
+pub fn steered(command: &str, cpus: u32) -> Report {
+    Report::parse(&stdout(&mut with_steering(
+        cpus,
+        &format!(r#""$PROFILER" {command} --json -- "$WORKLOAD" blast 1500"#),
+    )))
 }
 
 #[test]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use crate::{harness::*, obstacles::with_btf};
 
-fn line(process: &Value, name: &str) -> u64 {
+pub fn line(process: &Value, name: &str) -> u64 {
     number(&process["time"]["lines"][name])
 }
 
@@ -16,7 +16,7 @@ fn wall_ns(process: &Value) -> u64 {
 }
 
 #[track_caller]
-fn assert_books_close(report: &Report) {
+pub fn assert_books_close(report: &Report) {
     for process in report.processes() {
         let lines = process["time"]["lines"].as_object().unwrap();
         assert_eq!(lines.values().map(number).sum::<u64>(), wall_ns(process));

@@ -24,3 +24,6 @@ mod recordings;
 mod stacks;
 mod symbols;
 mod targets;
+mod watch;
+mod watch_fleet;
+mod watch_history;

@@ -60,7 +60,8 @@ fn each_table_is_the_one_that_its_command_prints() {
 mod host_only {
     use super::*;
 
-    const DD: &str = "dd if=/dev/zero of=data bs=8k count=2000 status=none";
+    /// It writes over the same pages: in a virtual machine, new ones can cost several times as much.
+    const DD: &str = "dd if=/dev/zero of=data bs=8k count=2000 conv=notrunc status=none";
 
     /// On a disk, where a sync takes time.
     fn on_disk() -> Folder {
@@ -73,11 +74,9 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn the_same_work_passes_the_gate_ten_times_in_ten_and_dsync_fails_it() {
         let folder = on_disk();
-        let record = |name, flags| {
-            format!(r#"rm -f data; "$PROFILER" record -o {name}.kprof -- {DD} {flags}"#)
-        };
+        let record = |name, flags| format!(r#""$PROFILER" record -o {name}.kprof -- {DD} {flags}"#);
         let gate = r#""$PROFILER" diff old.kprof new.kprof --max-regression 100%"#;
-        folder.script("", &record("new", ""));
+        folder.script("", &format!("{DD}; {}", record("new", "")));
         for _ in 0..10 {
             folder.script(
                 "",

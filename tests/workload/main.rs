@@ -42,6 +42,7 @@ fn main() {
         ("named", &[count]) => tasks::named(count),
         ("on-cpu", &[cpu, count]) => tasks::on_cpu(cpu, count),
         ("sleeps", _) => timing::sleeps(&numbers),
+        ("paced", &[per_second]) => timing::paced(per_second),
         ("share", &[threads, rounds]) => timing::share(threads, rounds),
         ("touch", &[new_pages, file_pages]) => memory::touch(new_pages, file_pages),
         ("fault-kinds", []) => memory::kinds(),

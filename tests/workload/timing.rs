@@ -52,3 +52,13 @@ pub fn share(threads: u64, rounds: u64) {
         }
     });
 }
+
+/// Makes marker calls at this rate, by the clock, for ever.
+pub fn paced(per_second: u64) {
+    let (start, mut made) = (Instant::now(), 0);
+    loop {
+        let due = start.elapsed().as_micros() as u64 * per_second / 1_000_000;
+        sys::mark(due - std::mem::replace(&mut made, due));
+        thread::sleep(Duration::from_millis(2));
+    }
+}

@@ -62,6 +62,15 @@ pub fn conda_postgres(version: u32) -> Result<PathBuf> {
     Ok(prefix.join("bin"))
 }
 
+/// The folder of Debian's Prometheus. Installing the package would start a server.
+pub fn prometheus() -> Result<PathBuf> {
+    let root = cache()?.join("prometheus");
+    if !root.exists() {
+        unpack("prometheus", &root, |_| Ok(()))?;
+    }
+    Ok(root.join("usr/bin"))
+}
+
 fn install(packages: &[&str]) -> Result<()> {
     if packages.is_empty() {
         return Ok(());

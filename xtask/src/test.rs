@@ -80,6 +80,11 @@ pub fn run(options: &Options) -> Result<()> {
         let mut command = as_root("env");
         command.arg(format!("PROFILER={}", profiler.display()));
         command.arg(format!("{}={}", profiler_tests::postgres::NEWEST, newest.display()));
+        command.arg(format!(
+            "{}={}",
+            profiler_tests::watch::PROMETHEUS,
+            packages::prometheus()?.display()
+        ));
         command.arg(&tests).args(KERNEL_TEST_OPTIONS);
         command.args([&options.filter, "--skip", "guest::", "--skip", "irreversible::"]).run()?;
     }

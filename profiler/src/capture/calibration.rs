@@ -8,10 +8,10 @@ use std::{
 const BATCH: u32 = 50;
 
 /// A capture calibrates twice. A moment can be slow throughout, so each lasts a while.
-const TIME: Duration = Duration::from_millis(30);
+pub const TIME: Duration = Duration::from_millis(30);
 
 /// Nanoseconds per call in the fastest batch, and in the median one.
-pub fn null_call_ns() -> (u64, u64) {
+pub fn null_call_ns(time: Duration) -> (u64, u64) {
     let start = Instant::now();
     let batch = |_| {
         let start = Instant::now();
@@ -19,7 +19,7 @@ pub fn null_call_ns() -> (u64, u64) {
         (start.elapsed() / BATCH).as_nanos() as u64
     };
     let mut times: Vec<_> =
-        (0_u32..).take_while(|&index| index == 0 || start.elapsed() < TIME).map(batch).collect();
+        (0_u32..).take_while(|&index| index == 0 || start.elapsed() < time).map(batch).collect();
     times.sort_unstable();
     (times[0], times[times.len() / 2])
 }

@@ -67,6 +67,11 @@ impl PartialEq for Point {
 }
 
 impl Hook {
+    /// Whether it stays attached between windows.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.point, Point::Tick) || super::targets::HOOKS.contains(self)
+    }
+
     pub const fn new(program: &'static str, point: Point) -> Self {
         Self { program, point, is_optional: false }
     }

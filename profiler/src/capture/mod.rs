@@ -9,6 +9,8 @@ mod grouping;
 pub mod interrupts;
 mod kernel;
 mod label;
+mod link;
+mod meter;
 mod obstacle;
 mod options;
 pub mod postgres;
@@ -21,6 +23,7 @@ pub mod stalls;
 pub mod syscalls;
 mod table;
 mod targets;
+mod windows;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -30,18 +33,27 @@ use nix::{
     time::ClockId,
 };
 use profiler_common::{
-    table::Kind,
+    cpu::Cpu,
+    table::{Kind, errand},
     thread::{Open, Sighting, role, sighted},
 };
 
-pub use self::{collector::Collector, grouping::Grouping, obstacle::Obstacle, options::Options};
+pub use self::{
+    collector::Collector,
+    grouping::Grouping,
+    obstacle::Obstacle,
+    options::Options,
+    targets::{Process, cgroup_id},
+};
 use self::{
     kernel::{Clock, read_clock_ns},
     label::{Label, Labels},
+    meter::Meters,
     probes::Probes,
     setup::Attached,
+    shared::Words,
     table::{Half, Table},
-    targets::{Process, Roles},
+    targets::Roles,
 };
 
 use crate::profile::{Loss, Prices, Profile, Sampling, collector as names};
@@ -63,6 +75,11 @@ pub const COLLECTORS: &[&Collector] = &[
     &postgres::COLLECTOR,
 ];
 
+/// The CPU time of all this process's threads so far.
+pub fn own_cpu_ns() -> u64 {
+    read_clock_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)
+}
+
 /// Which kinds of target have a live thread.
 pub struct Survivors {
     pub of_pids: bool,
@@ -80,6 +97,9 @@ impl Survivors {
 pub struct Capture {
     probes: Probes,
     table: Table,
+    cpus: Words,
+    meters: Meters,
+    is_in_windows: bool,
     logger: aya_log::EbpfLogger<&'static dyn log::Log>,
     roots: Vec<Process>,
     grouping: Grouping,
@@ -115,16 +135,18 @@ impl Capture {
             .map(|&pid| Process::open(pid))
             .collect::<Result<Vec<_>>>()?;
         let mut config = setup::configure(options)?;
-        let (entry_ns, median_ns) = calibration::null_call_ns();
+        let (entry_ns, median_ns) = calibration::null_call_ns(calibration::TIME);
         config.entry_ns = entry_ns as u32;
         let Attached { mut probes, table, samples_in_nmi, missing } =
-            setup::attach(config, &options.collectors).context("cannot load probes")?;
+            setup::attach(config, options).context("cannot load probes")?;
         let has = |name| options.has(name) && !missing.contains_key(name);
         let stacks::Options { mode, frequency_hz } = options.stacks;
 
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
         roles.assign(&myself, role::MEMBER)?;
-        let probes_ns = calibration::null_call_ns().0.saturating_sub(entry_ns);
+        let mut meters = Meters::new(&mut probes)?;
+        let probes_ns = meters
+            .calibrate(|| calibration::null_call_ns(calibration::TIME).0.saturating_sub(entry_ns));
         for root in &roots {
             roles.assign(root, role::MEMBER)?;
         }
@@ -132,7 +154,11 @@ impl Capture {
         // A pass misses the children of a parent that it meets later.
         while probes.census()?.iter().any(|sighting| sighting.flags & sighted::ADOPTED != 0) {}
 
+        let cpus = probes.take_raw_map("CPUS")?;
         Ok(Self {
+            cpus: Words::map(&cpus, cpus.info()?.max_entries() as usize * size_of::<Cpu>())?,
+            meters,
+            is_in_windows: options.in_windows,
             logger: probes.take_logger()?,
             probes,
             table,
@@ -158,11 +184,9 @@ impl Capture {
     /// If stacks are sampled: their ring, and the PID and a thread of each process that is traced.
     pub fn take_ring(&mut self) -> Result<Option<(stacks::Ring, BTreeMap<u32, u32>)>> {
         let Some(sampling) = self.sampling else { return Ok(None) };
-        let ring = stacks::Ring::new(
-            &mut self.probes,
-            self.table.control.clone(),
-            1_000_000_000 / sampling.frequency_hz,
-        )?;
+        let (control, pace) =
+            (self.table.control.clone(), stacks::Pace::full(sampling.frequency_hz));
+        let ring = stacks::Ring::new(&mut self.probes, control, self.is_in_windows, pace)?;
         let sightings = self.probes.census()?;
         let live = sightings.iter().filter(|sighting| sighting.flags != 0);
         let processes: BTreeMap<_, _> =
@@ -184,11 +208,10 @@ impl Capture {
         profile.lose(Loss::LateCpus, self.probes.cover_cpus().unwrap_or(1));
     }
 
-    /// A census that takes over the threads' ledgers.
-    fn collect(&mut self) -> Result<Vec<Sighting>> {
-        self.table.set_collecting(true);
+    fn census(&mut self, errand: u64) -> Result<Vec<Sighting>> {
+        self.table.set_errand(errand);
         let sightings = self.probes.census();
-        self.table.set_collecting(false);
+        self.table.set_errand(errand::LOOK);
         sightings
     }
 
@@ -216,20 +239,24 @@ impl Capture {
     pub fn end_interval(&mut self, profile: &mut Profile) -> Result<()> {
         let (end_ns, half) = (self.clock.now_ns(), self.table.turn());
         // At once, because draining takes long enough for many an open call to end.
-        let sightings = self.collect();
+        let sightings = self.census(errand::COLLECT);
         self.drain_half(half, profile)?;
         let sightings = sightings?;
         self.complete(profile, end_ns, &sightings, false);
         Ok(())
     }
 
-    /// Completes the last profile.
-    pub fn close(mut self, profile: &mut Profile) -> Result<()> {
+    /// Completes the last profile, or that of a window.
+    pub fn close(&mut self, profile: &mut Profile) -> Result<()> {
         let end_ns = self.clock.now_ns();
         self.table.close(end_ns)?;
         // An open call is reported by the census or, if it ends first, through the table.
-        let sightings = self.collect()?;
+        let sightings = self.census(errand::COLLECT);
+        if self.is_in_windows {
+            self.pause();
+        }
         self.drain(profile)?;
+        let sightings = sightings?;
         self.complete(profile, end_ns, &sightings, true);
         self.logger.flush();
         Ok(())
@@ -298,7 +325,7 @@ impl Capture {
         profile.groups.estimate_entry(self.prices);
         let now = Readings {
             time_ns: end_ns,
-            own_cpu_ns: read_clock_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID),
+            own_cpu_ns: own_cpu_ns(),
             skipped_runs: self.probes.skipped_runs(),
         };
         profile.duration_ns = now.time_ns - self.reported.time_ns;

@@ -8,7 +8,7 @@ use crate::{
     profile::{Mode, Target, collector as names},
 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub collectors: Vec<&'static Collector>,
     pub target: Target,
@@ -19,6 +19,8 @@ pub struct Options {
     pub map_entries: Option<u32>,
     pub stacks: stacks::Options,
     pub servers: Arc<Servers>,
+    /// Whether it is to be paused and resumed, with stacks sampled throughout.
+    pub in_windows: bool,
 }
 
 impl Options {

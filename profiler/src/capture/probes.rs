@@ -1,9 +1,9 @@
 //! Loads the probes and attaches them. Nothing is pinned: all of it ends with this process.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     fs,
-    io::{self, BufReader, Read},
+    io::Read,
     os::fd::{AsFd, AsRawFd},
 };
 
@@ -13,10 +13,7 @@ use aya::{
     maps::{Map, MapData},
     programs::{
         BtfTracePoint, Iter, KProbe, PerfEvent, ProgramError, RawTracePoint,
-        perf_event::{
-            HardwareEvent, PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy,
-            SoftwareEvent,
-        },
+        perf_event::{HardwareEvent, PerfEventConfig, SoftwareEvent},
     },
 };
 use bytemuck::Pod;
@@ -25,7 +22,7 @@ use profiler_common::{config::Config, thread::Sighting};
 use super::{
     Obstacle,
     collector::{Hook, Point},
-    kernel,
+    link::{self, Link, program, refusal},
     stacks::{self, Ring},
 };
 
@@ -53,10 +50,12 @@ impl std::fmt::Display for Culprit {
 pub struct Probes {
     ebpf: Ebpf,
     hooks: Vec<&'static Hook>,
-    /// What samples stacks, and how often.
-    tick: (PerfEventConfig, u64),
-    /// The perf events of each CPU. They end when it goes offline.
-    events: BTreeMap<u32, Vec<PerfEventLink>>,
+    samples_in_nmi: bool,
+    tick_ns: u32,
+    /// Whether only the lasting hooks are wanted.
+    is_paused: bool,
+    /// By the index of each hook and, for a perf event, its CPU. Those end when it goes offline.
+    links: BTreeMap<(usize, Option<u32>), Vec<Link>>,
 }
 
 impl Probes {
@@ -73,7 +72,10 @@ impl Probes {
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 18 } else { 1 })
             .map_max_entries("CELLS", 2 * config.cell_capacity)
             .map_max_entries("IDENTITIES", 2 * config.identity_capacity)
-            .map_max_entries("STACKS", if config.stack_lines != 0 { Ring::BYTES } else { 1 })
+            .map_max_entries(
+                "STACKS",
+                if config.stack_lines != 0 { Ring::bytes(config.windows != 0) } else { 1 },
+            )
             .map_max_entries("CPUS", possible_cpus as u32)
             .load(OBJECT)
             .map_err(|error| Obstacle::refusal("create the maps", &error))?;
@@ -97,77 +99,78 @@ impl Probes {
                 loaded.map_err(|error| refusal("load", hook, &error))?;
             }
         }
-        let tick = match config.samples_in_nmi {
-            0 => (PerfEventConfig::Software(SoftwareEvent::CpuClock), config.tick_ns.into()),
-            _ => (
-                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
-                stacks::cycles_per_tick(config.tick_ns),
-            ),
+        let samples_in_nmi = config.samples_in_nmi != 0;
+        let this = Self {
+            ebpf,
+            hooks,
+            samples_in_nmi,
+            tick_ns: 0,
+            is_paused: false,
+            links: BTreeMap::new(),
         };
-        Ok(Self { ebpf, hooks, tick, events: BTreeMap::new() })
-    }
-
-    /// Attaches the hooks in the order in which they were given.
-    pub fn attach(&mut self) -> Result<()> {
         log::debug!(
             "instructions verified: {:?}",
-            self.counts("verified_insns:").collect::<BTreeMap<_, _>>()
+            this.counts("verified_insns:").collect::<BTreeMap<_, _>>()
         );
-        for hook in &self.hooks {
-            let attached = match hook.point {
-                Point::Typed(..) => {
-                    program::<BtfTracePoint>(&mut self.ebpf, hook.program)?.attach().map(drop)
-                }
-                Point::Raw(name) => {
-                    program::<RawTracePoint>(&mut self.ebpf, hook.program)?.attach(name).map(drop)
-                }
-                Point::Software(_) | Point::Tick => Ok(()),
-                Point::Function(names) => {
-                    match attach_kprobe(program(&mut self.ebpf, hook.program)?, names) {
-                        Ok(false) if !hook.is_optional => {
-                            let reason =
-                                format!("this kernel has no function {}", hook.point.name());
-                            return Err(Obstacle::unknown_kernel(reason))
-                                .context(Culprit(hook.program));
-                        }
-                        attached => attached.map(drop),
-                    }
-                }
-            };
-            attached.map_err(|error| refusal("attach", hook, &error))?;
+        Ok(this)
+    }
+
+    /// Attaches the hooks that are not attached, in the order in which they were given.
+    pub fn attach(&mut self) -> Result<()> {
+        self.is_paused = false;
+        for (index, &hook) in self.hooks.iter().enumerate() {
+            if !hook.point.is_per_cpu() && !self.links.contains_key(&(index, None)) {
+                self.links.insert((index, None), link::attach(&mut self.ebpf, hook)?);
+            }
         }
         self.cover_cpus().map(drop)
     }
 
+    /// Leaves only the lasting hooks attached.
+    pub fn pause(&mut self) {
+        self.is_paused = true;
+        self.links.retain(|&(index, _), _| self.hooks[index].is_lasting());
+    }
+
+    /// The ticks start again when the CPUs are next covered.
+    pub fn set_tick(&mut self, tick_ns: u32) {
+        self.tick_ns = tick_ns;
+        self.links.retain(|&(index, _), _| self.hooks[index].point != Point::Tick);
+    }
+
     /// Opens the perf events on each online CPU that lacks them, and returns how many CPUs did.
     pub fn cover_cpus(&mut self) -> Result<u64> {
-        if !self.hooks.iter().any(|hook| hook.point.is_per_cpu()) {
+        let is_wanted =
+            |hook: &Hook| hook.point.is_per_cpu() && (!self.is_paused || hook.is_lasting());
+        if !self.hooks.iter().any(|hook| is_wanted(hook)) {
             return Ok(0);
         }
         let online =
             aya::util::online_cpus().map_err(|(_, error)| error).context("cannot list the CPUs")?;
-        self.events.retain(|cpu, _| online.contains(cpu));
-        let uncovered: Vec<_> =
-            online.into_iter().filter(|cpu| !self.events.contains_key(cpu)).collect();
-        for &cpu in &uncovered {
-            let mut links = Vec::new();
-            for hook in &self.hooks {
-                let (event, period) = match hook.point {
-                    Point::Software(event) => (PerfEventConfig::Software(event), 1),
-                    Point::Tick => self.tick,
-                    _ => continue,
-                };
-                let program = program::<PerfEvent>(&mut self.ebpf, hook.program)?;
-                let scope = PerfEventScope::AllProcessesOneCpu { cpu };
-                let link = program.attach(event, scope, SamplePolicy::Period(period), false);
-                links.push(
-                    link.and_then(|link| program.take_link(link))
-                        .map_err(|error| refusal("attach", hook, &error))?,
-                );
+        self.links.retain(|(_, cpu), _| cpu.is_none_or(|cpu| online.contains(&cpu)));
+        let tick = match self.samples_in_nmi {
+            false => (PerfEventConfig::Software(SoftwareEvent::CpuClock), self.tick_ns.into()),
+            true => (
+                PerfEventConfig::Hardware(HardwareEvent::CpuCycles),
+                stacks::cycles_per_tick(self.tick_ns),
+            ),
+        };
+        let mut uncovered = 0;
+        for cpu in online {
+            let before = self.links.len();
+            for (index, &hook) in self.hooks.iter().enumerate().filter(|(_, hook)| is_wanted(hook))
+            {
+                if let Entry::Vacant(place) = self.links.entry((index, Some(cpu))) {
+                    let event = match hook.point {
+                        Point::Software(event) => (PerfEventConfig::Software(event), 1),
+                        _ => tick,
+                    };
+                    place.insert(vec![link::attach_on(&mut self.ebpf, hook, event, cpu)?]);
+                }
             }
-            self.events.insert(cpu, links);
+            uncovered += u64::from(self.links.len() != before);
         }
-        Ok(uncovered.len() as u64)
+        Ok(uncovered)
     }
 
     pub fn take_map(&mut self, name: &str) -> Result<Map> {
@@ -222,46 +225,4 @@ impl Probes {
             ))
         })
     }
-}
-
-fn refusal(verb: &str, hook: &Hook, error: &ProgramError) -> anyhow::Error {
-    let obstacle = Obstacle::refusal(&format!("{verb} the {} probe", hook.point.name()), error);
-    anyhow::Error::new(obstacle).context(Culprit(hook.program))
-}
-
-/// Returns whether the kernel has any of these functions.
-fn attach_kprobe(program: &mut KProbe, names: &[&str]) -> Result<bool, ProgramError> {
-    let mut attach = |name: &str| match program.attach(name, 0) {
-        Err(ProgramError::SyscallError(error))
-            if error.io_error.kind() == io::ErrorKind::NotFound =>
-        {
-            Ok(false)
-        }
-        attached => attached.map(|_| true),
-    };
-    for name in names {
-        if attach(name)? {
-            return Ok(true);
-        }
-    }
-    let mut found = false;
-    for name in names {
-        for clone in fs::File::open("/proc/kallsyms")
-            .iter()
-            .flat_map(|file| kernel::clones_of(name, BufReader::new(file)))
-        {
-            found |= attach(&clone)?;
-        }
-    }
-    Ok(found)
-}
-
-fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>
-where
-    &'a mut T: TryFrom<&'a mut aya::programs::Program, Error = ProgramError>,
-{
-    Ok(ebpf
-        .program_mut(name)
-        .with_context(|| format!("the probes have no {name} program"))?
-        .try_into()?)
 }

@@ -31,6 +31,7 @@ pub fn configure(options: &Options) -> Result<Config> {
     options.stacks.configure(&mut config);
     super::postgres::configure(&options.servers, &mut config);
     config.thread_names = (options.grouping == Grouping::Thread).into();
+    config.windows = options.in_windows.into();
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));
     config.identity_capacity = config.cell_capacity.div_ceil(4);
@@ -38,7 +39,8 @@ pub fn configure(options: &Options) -> Result<Config> {
 }
 
 /// Fails only if no collector but refinements is left.
-pub fn attach(mut config: Config, wanted: &[&'static Collector]) -> Result<Attached> {
+pub fn attach(mut config: Config, options: &Options) -> Result<Attached> {
+    let wanted = &options.collectors;
     obstacle::check_privileges()?;
     let btf = kernel::read_btf()?;
     let kernel = Kernel::parse(&btf)?;
@@ -61,7 +63,7 @@ pub fn attach(mut config: Config, wanted: &[&'static Collector]) -> Result<Attac
         {
             return Err(obstacle.into());
         }
-        let error = match attach_all(config, &left, &kernel, &btf) {
+        let error = match attach_all(config, &left, options.stacks.tick_ns(), &kernel, &btf) {
             Ok((probes, table)) => {
                 return Ok(Attached {
                     probes,
@@ -94,6 +96,7 @@ pub fn attach(mut config: Config, wanted: &[&'static Collector]) -> Result<Attac
 fn attach_all(
     mut config: Config,
     collectors: &[&Collector],
+    tick_ns: u32,
     kernel: &Kernel,
     btf: &[u8],
 ) -> Result<(Probes, Table)> {
@@ -108,6 +111,9 @@ fn attach_all(
     collectors.iter().for_each(|collector| (collector.enable)(&mut config));
     let mut probes = Probes::load(config, hooks, btf)?;
     let table = Table::new(&mut probes, &config).context("cannot map the probes' table")?;
+    probes.set_tick(tick_ns);
+    table.set_tick(tick_ns);
     probes.attach()?;
+    table.set_attached(true);
     Ok((probes, table))
 }

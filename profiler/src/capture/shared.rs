@@ -25,11 +25,12 @@ impl Words {
 
     /// Element `index` of the array of words that starts at byte `offset`.
     pub fn at(&self, offset: usize, index: usize) -> &AtomicU64 {
+        &self.all()[offset / 8 + index]
+    }
+
+    pub fn all(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is page-aligned, lives as long as `self`, and is only used atomically.
-        let words = unsafe {
-            std::slice::from_raw_parts(self.0.as_ptr().cast::<AtomicU64>(), self.0.len() / 8)
-        };
-        &words[offset / 8 + index]
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast::<AtomicU64>(), self.0.len() / 8) }
     }
 }
 

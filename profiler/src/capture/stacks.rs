@@ -113,10 +113,13 @@ pub struct Options {
 impl Options {
     pub const DEFAULT_HZ: u32 = 499;
 
+    pub(super) fn tick_ns(self) -> u32 {
+        1_000_000_000 / self.frequency_hz.max(1)
+    }
+
     pub(super) fn configure(self, config: &mut Config) {
         let lines = Activity::ALL.into_iter().filter(|&activity| self.mode.has(activity));
         config.wanted_stack_lines = lines.fold(0, |lines, activity| lines | 1 << activity as u32);
-        config.tick_ns = 1_000_000_000 / self.frequency_hz.max(1);
         config.samples_in_nmi = Path::new("/sys/bus/event_source/devices/cpu").exists().into();
     }
 }
@@ -136,33 +139,78 @@ pub(super) fn cycles_per_tick(tick_ns: u32) -> u64 {
     khz * u64::from(tick_ns) / 1_000_000
 }
 
-/// The reader's end. It also keeps the rate of samples under [`MAX_RATE`].
+/// How stacks are sampled and read.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub frequency_hz: u32,
+    /// Samples a second, as for [`MAX_RATE`].
+    pub max_rate: u32,
+    /// How often the ring is read.
+    pub poll: Duration,
+    /// Whether waits are being sampled. While they are not, their period stays as it last had to be.
+    pub has_waits: bool,
+}
+
+impl Pace {
+    pub fn full(frequency_hz: u32) -> Self {
+        Self { frequency_hz, max_rate: MAX_RATE, poll: Duration::from_millis(20), has_waits: true }
+    }
+
+    fn least_period_ns(self) -> u64 {
+        1_000_000_000 / u64::from(self.frequency_hz)
+    }
+}
+
+/// The reader's end. It also keeps the rate of samples under that of its [`Pace`].
 pub struct Ring {
     records: RingBuf<MapData>,
+    pub bytes: u32,
     control: Words,
-    least_period_ns: u64,
+    pub pace: Pace,
     window_start: Instant,
     /// In this window, by class.
     samples: [u32; 2],
 }
 
 impl Ring {
-    /// It holds a quarter of a second of ordinary stacks at the highest rate.
-    pub const BYTES: u32 = 16 << 20;
-    pub(super) fn new(probes: &mut Probes, control: Words, tick_ns: u32) -> Result<Self> {
+    /// It holds a quarter of a second of ordinary stacks at the highest rate, which windows never reach.
+    pub(super) fn bytes(is_in_windows: bool) -> u32 {
+        if is_in_windows { 4 << 20 } else { 16 << 20 }
+    }
+
+    pub(super) fn new(
+        probes: &mut Probes,
+        control: Words,
+        is_in_windows: bool,
+        pace: Pace,
+    ) -> Result<Self> {
         let this = Self {
             records: probes.take_map("STACKS")?.try_into()?,
+            bytes: Self::bytes(is_in_windows),
             control,
-            least_period_ns: tick_ns.into(),
+            pace,
             window_start: Instant::now(),
             samples: [0; 2],
         };
-        for class in [stack::ON_CPU, stack::OFF_CPU] {
-            this.control
-                .at(offset_of!(Control, stack_periods_ns), class)
-                .store(tick_ns.into(), SeqCst);
-        }
+        [stack::ON_CPU, stack::OFF_CPU].into_iter().for_each(|class| this.scale_period(class, 0.0));
         Ok(this)
+    }
+
+    fn scale_period(&self, class: usize, factor: f64) {
+        let period = self.control.at(offset_of!(Control, stack_periods_ns), class);
+        let wanted_ns = (period.load(SeqCst) as f64 * factor) as u64;
+        period.store(wanted_ns.clamp(self.pace.least_period_ns(), MAX_PERIOD_NS), SeqCst);
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        if self.pace.has_waits {
+            self.judge();
+        }
+        let factor = f64::from(self.pace.max_rate) / f64::from(pace.max_rate);
+        (self.pace, self.samples, self.window_start) = (pace, [0; 2], Instant::now());
+        [stack::ON_CPU, stack::OFF_CPU]
+            .into_iter()
+            .for_each(|class| self.scale_period(class, factor));
     }
 
     /// Passes on the next record. Returns false if there is none.
@@ -181,19 +229,25 @@ impl Ring {
         true
     }
 
+    fn allowed(&self) -> f64 {
+        f64::from(self.pace.max_rate) * self.window_start.elapsed().as_secs_f64()
+    }
+
     /// Call this often.
-    pub fn pace(&mut self) {
-        let elapsed = self.window_start.elapsed();
-        let allowed = f64::from(MAX_RATE) * elapsed.as_secs_f64();
+    pub fn regulate(&mut self) {
+        let allowed = self.allowed();
         let is_flooded = self.samples.iter().any(|&count| f64::from(count) > 2.0 * allowed + 50.0);
-        if elapsed < WINDOW && !is_flooded {
-            return;
+        if self.window_start.elapsed() >= WINDOW || is_flooded {
+            self.judge();
         }
-        for (class, count) in std::mem::take(&mut self.samples).into_iter().enumerate() {
-            let period = self.control.at(offset_of!(Control, stack_periods_ns), class);
-            let wanted_ns =
-                period.load(SeqCst) as f64 * (f64::from(count) / allowed).clamp(0.5, 16.0);
-            period.store((wanted_ns as u64).clamp(self.least_period_ns, MAX_PERIOD_NS), SeqCst);
+    }
+
+    fn judge(&mut self) {
+        let (allowed, classes) = (self.allowed().max(1.0), 1 + usize::from(self.pace.has_waits));
+        for (class, count) in
+            std::mem::take(&mut self.samples).into_iter().enumerate().take(classes)
+        {
+            self.scale_period(class, (f64::from(count) / allowed).clamp(0.5, 16.0));
         }
         self.window_start = Instant::now();
     }

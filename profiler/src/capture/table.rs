@@ -37,10 +37,8 @@ pub struct Table {
 impl Table {
     pub fn new(probes: &mut Probes, config: &Config) -> Result<Self> {
         let control = Words::map(&probes.take_raw_map("CONTROL")?, size_of::<Control>())?;
-        control.at(offset_of!(Control, start_ns), 0).store(u64::MAX, SeqCst);
-        control.at(offset_of!(Control, end_ns), 0).store(u64::MAX, SeqCst);
         control.at(offset_of!(Control, epoch), 0).store(1, SeqCst);
-        Ok(Self {
+        let this = Self {
             control,
             cells: probes.take_raw_map("CELLS")?,
             identities: probes.take_raw_map("IDENTITIES")?,
@@ -49,7 +47,9 @@ impl Table {
             barrier_value: Array::create(1, 0)?,
             cell_capacity: config.cell_capacity as usize,
             identity_capacity: config.identity_capacity as usize,
-        })
+        };
+        this.rewind();
+        Ok(this)
     }
 
     pub fn open(&self, start_ns: u64) {
@@ -62,8 +62,22 @@ impl Table {
         self.wait_for_running_probes()
     }
 
-    pub fn set_collecting(&self, is_collecting: bool) {
-        self.control.at(offset_of!(Control, collecting), 0).store(is_collecting.into(), SeqCst);
+    /// Makes it ready to be opened again.
+    pub fn rewind(&self) {
+        self.open(u64::MAX);
+        self.control.at(offset_of!(Control, end_ns), 0).store(u64::MAX, SeqCst);
+    }
+
+    pub fn set_errand(&self, errand: u64) {
+        self.control.at(offset_of!(Control, errand), 0).store(errand, SeqCst);
+    }
+
+    pub fn set_attached(&self, is_attached: bool) {
+        self.control.at(offset_of!(Control, is_attached), 0).store(is_attached.into(), SeqCst);
+    }
+
+    pub fn set_tick(&self, tick_ns: u32) {
+        self.control.at(offset_of!(Control, tick_ns), 0).store(tick_ns.into(), SeqCst);
     }
 
     fn wait_for_running_probes(&mut self) -> Result<()> {

@@ -112,7 +112,7 @@ pub fn configure(target: &Target, config: &mut Config) -> Result<()> {
 }
 
 /// The path may be a real one, or one from the root of the hierarchy, as in `/proc/PID/cgroup`.
-fn cgroup_id(path: &Path) -> Result<u64> {
+pub fn cgroup_id(path: &Path) -> Result<u64> {
     let is_cgroup =
         |path: &PathBuf| statfs(path).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC);
     let below_mounts =

@@ -73,6 +73,7 @@ impl Log for Logger {
             Level::Warn if record.target().starts_with("profiler::") => {
                 say(&format!("warning: {message}"))
             }
+            Level::Info if record.target().starts_with("profiler::") => say(&message),
             _ => message.lines().for_each(|line| say(&format!("[{}] {line}", record.target()))),
         }
     }
@@ -82,5 +83,5 @@ impl Log for Logger {
 
 pub fn install_logger(verbose: bool) {
     let _ = log::set_logger(&Logger);
-    log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Warn });
+    log::set_max_level(if verbose { LevelFilter::Debug } else { LevelFilter::Info });
 }

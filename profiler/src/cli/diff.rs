@@ -1,6 +1,6 @@
 //! `profiler diff`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use clap::{Args, builder::TypedValueParser};
@@ -8,10 +8,13 @@ use clap::{Args, builder::TypedValueParser};
 use super::{
     FAILED, REGRESSED, console,
     files::{Destination, Format},
-    recordings, view,
+    options::parse_percent,
+    recordings::{self, Sum},
+    spans::Span,
+    view,
 };
 use crate::{
-    profile::Mode,
+    profile::{Mode, Profile},
     render::{self, diff_svg, html, json},
     report::diff::Diff,
 };
@@ -20,21 +23,25 @@ const EXAMPLES: &str = "\
 Examples:
   profiler diff before.kprof after.kprof
   profiler diff before.kprof after.kprof --work 812000,590000 --max-regression 10%
-  profiler diff before.kprof after.kprof -o diff.html -o diff.svg";
+  profiler diff before.kprof after.kprof -o diff.html -o diff.svg
+  profiler diff --dir /var/lib/profiler 02:00..02:10 03:00..03:10";
 
 /// Say what got slower between two recordings, and which settings changed; this needs no root
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The recording from before
+    /// The recording from before; with --dir, a span such as 02:00..02:10
     old: PathBuf,
-    /// The recording from after
+    /// The recording or the span from after
     new: PathBuf,
+    /// Compare two spans of the history that `profiler watch` keeps in this folder
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
     /// How much each did, such as transactions; compare per unit of that, not per second
     #[arg(long, value_name = "OLD,NEW", value_parser = parse_work, allow_hyphen_values = true)]
     work: Option<[f64; 2]>,
     /// Exit with 3 if the entry price, a mean latency, or system time per unit of work rose by more
-    #[arg(long, value_name = "PERCENT", value_parser = parse_limit, allow_hyphen_values = true)]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     max_regression: Option<f64>,
     #[command(flatten)]
     top: view::Top,
@@ -50,7 +57,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let (old, new) = (recordings::open(&arguments.old)?, recordings::open(&arguments.new)?);
+    let open = |side: &PathBuf| match &arguments.dir {
+        Some(folder) => open_span(folder, &side.to_string_lossy()),
+        None => recordings::open(side),
+    };
+    let (old, new) = (open(&arguments.old)?, open(&arguments.new)?);
     let diff = Diff::new(&old, &new, arguments.work, arguments.max_regression);
     let mut status = 0;
     for output in &arguments.outputs {
@@ -82,6 +93,15 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
 }
 
+fn open_span(folder: &Path, span: &str) -> Result<Profile> {
+    let mut sum = Sum::default();
+    recordings::open_each(&Span::parse(span)?.recordings(folder)?)
+        .try_for_each(|profile| sum.add(profile))?;
+    let profile = sum.finish()?;
+    ensure!(profile.duration_ns != 0, "no window fell in {span}; take a longer span");
+    Ok(profile)
+}
+
 fn for_diff(output: Destination) -> Result<Destination, &'static str> {
     let is_known = [Format::Svg, Format::Html, Format::Json].contains(&output.format);
     is_known.then_some(output).ok_or("a comparison is written as .svg, .html or .json")
@@ -92,16 +112,4 @@ fn parse_work(text: &str) -> Result<[f64; 2], &'static str> {
         |text: &str| text.trim().parse().ok().filter(|amount| (1e-6..1e18).contains(amount));
     let both = text.split_once(',').and_then(|(old, new)| Some([amount(old)?, amount(new)?]));
     both.ok_or("give two numbers above zero, as in 812000,590000")
-}
-
-/// As a fraction. A bare number is a percentage too.
-fn parse_limit(text: &str) -> Result<f64, &'static str> {
-    let percent = text
-        .trim()
-        .trim_end_matches('%')
-        .trim()
-        .parse()
-        .ok()
-        .filter(|percent| (0.0..1e9).contains(percent));
-    percent.map(|percent: f64| percent / 100.0).ok_or("write a percentage, such as 10%")
 }

@@ -14,9 +14,11 @@ mod recordings;
 mod report;
 mod session;
 mod softirqs;
+mod spans;
 mod syscalls;
 mod time;
 mod view;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -49,6 +51,7 @@ enum Command {
     Record(record::Arguments),
     Report(report::Arguments),
     Diff(diff::Arguments),
+    Watch(watch::Arguments),
     Check(check::Arguments),
 }
 
@@ -69,6 +72,7 @@ pub fn run() -> ExitCode {
         Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),
+        Command::Watch(arguments) => watch::run(arguments),
         Command::Check(arguments) => check::run(&arguments),
     };
     let status = result.unwrap_or_else(|error| match error.downcast_ref() {
@@ -79,6 +83,11 @@ pub fn run() -> ExitCode {
         }
     });
     status.into()
+}
+
+/// A mistake in the arguments that only shows when they are taken together.
+fn wrong_usage(message: impl std::fmt::Display) -> anyhow::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, message).into()
 }
 
 /// Prints help, or a mistake in the arguments.

@@ -11,7 +11,6 @@ use anyhow::Result;
 use clap::{
     Args,
     builder::{OsStringValueParser, TypedValueParser},
-    error::ErrorKind,
     value_parser,
 };
 use profiler_common::config::{MAX_NAME, MAX_PATTERNS};
@@ -38,7 +37,7 @@ pub struct Options {
     pids: Vec<u32>,
     /// The running PostgreSQL cluster; if there are several, they are listed
     #[arg(long, help_heading = TARGETS)]
-    postgres: bool,
+    pub postgres: bool,
     /// Processes with exactly this name
     #[arg(long = "name", value_name = "NAME", value_parser = OsStringValueParser::new().try_map(parse_name), help_heading = TARGETS)]
     names: Vec<OsString>,
@@ -65,9 +64,9 @@ pub struct Options {
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
     map_entries: Option<u32>,
 
-    /// Stack samples a second, on each busy CPU and in each waiting thread
-    #[arg(short = 'F', long, value_name = "HZ", default_value_t = stacks::Options::DEFAULT_HZ, value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]
-    frequency: u32,
+    /// Stack samples a second, on each busy CPU and in each waiting thread [default: 499; 19 in `watch`]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]
+    pub frequency: Option<u32>,
 
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long, help_heading = OUTPUT)]
@@ -115,7 +114,7 @@ impl Options {
         if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {
             let message =
                 format!("--name and --cgroup can each be given at most {MAX_PATTERNS} times");
-            return Err(clap::Error::raw(ErrorKind::ValueValidation, message).into());
+            return Err(super::wrong_usage(message));
         }
         let user = self.user.as_deref().map(User::find).transpose()?.or_else(User::sudo_caller);
         let command = self
@@ -135,7 +134,7 @@ impl Options {
             children: !self.no_children,
         };
         let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
-        capture.stacks.frequency_hz = self.frequency;
+        capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
         if !capture.has(collector::STACKS) && self.outputs.iter().any(Destination::needs_stacks) {
             capture = capture.with_stacks(Mode::default());
         }
@@ -167,7 +166,7 @@ fn parse_name(name: OsString) -> Result<OsString, String> {
     }
 }
 
-fn parse_time(text: &str) -> Result<Duration, &'static str> {
+pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or_default(),
         Err(_) => {
@@ -177,6 +176,18 @@ fn parse_time(text: &str) -> Result<Duration, &'static str> {
     Some(time)
         .filter(|time| !time.is_zero() && *time <= MAX_DURATION)
         .ok_or("it must be above zero and at most a year")
+}
+
+/// As a fraction. A bare number is a percentage too.
+pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
+    let percent = text
+        .trim()
+        .trim_end_matches('%')
+        .trim()
+        .parse()
+        .ok()
+        .filter(|percent| (0.0..1e9).contains(percent));
+    percent.map(|percent: f64| percent / 100.0).ok_or("write a percentage, such as 10%")
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {

@@ -1,6 +1,10 @@
 //! Opens recordings, and sums them.
 
-use std::{fs::File, io::BufReader, path::Path};
+use std::{
+    fs::File,
+    io::BufReader,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,6 +13,13 @@ use crate::profile::{Profile, file};
 pub fn open(path: &Path) -> Result<Profile> {
     let open = || file::load(BufReader::new(File::open(path)?));
     open().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Opens those of a history. One that is damaged, or has just been pruned, costs only its own time.
+pub fn open_each(paths: &[PathBuf]) -> impl Iterator<Item = Profile> {
+    paths.iter().filter_map(|path| {
+        open(path).inspect_err(|error| log::warn!("{error:#}; it is left out")).ok()
+    })
 }
 
 /// Takes recordings one by one, in any order, so that only their sum is held.
@@ -53,6 +64,6 @@ impl Sum {
     }
 
     pub fn finish(self) -> Result<Profile> {
-        self.profile.context("there is no recording")
+        self.profile.context("no recording could be read")
     }
 }

@@ -9,6 +9,7 @@ use super::{
     FAILED, console,
     files::{Destination, Output},
     recordings::{self, Sum},
+    spans::{Moment, Span},
     view,
 };
 use crate::{
@@ -16,21 +17,32 @@ use crate::{
     profile::{GroupId, Mode, Names, Profile},
     render::{self, all::Table, json},
     report::Report,
+    watch::history,
 };
 
 const EXAMPLES: &str = "\
 Examples:
   profiler report before.kprof
   profiler report before.kprof --show syscalls --by name --histograms
-  profiler report monday.kprof tuesday.kprof -o report.html";
+  profiler report monday.kprof tuesday.kprof -o report.html
+  profiler report --dir /var/lib/profiler --since 03:00 --until 03:10";
 
 /// Show the sum of some recordings; this needs no root
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Recordings, from `profiler record`
-    #[arg(required = true, value_name = "FILE")]
+    #[arg(required_unless_present_any = ["dir", "since", "until"], conflicts_with_all = ["dir", "since", "until"], value_name = "FILE")]
     files: Vec<PathBuf>,
+    /// Read the history that `profiler watch` keeps in this folder [default: /var/lib/profiler]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+    /// From this time in the history: 03:00, 1h (ago), a date, or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
+    since: Option<Moment>,
+    /// Up to this time in the history
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
+    until: Option<Moment>,
     /// The tables to print [default: all that there are, unless -o is given]
     #[arg(long, value_enum, value_name = "TABLE", value_delimiter = ',')]
     show: Vec<Table>,
@@ -55,8 +67,16 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let mut outputs: Vec<_> = arguments.outputs.iter().map(Output::open).collect::<Result<_>>()?;
     let mut sum = Sum::default();
-    for path in &arguments.files {
-        let mut profile = recordings::open(path)?;
+    let folder = arguments.dir.clone().unwrap_or_else(|| history::DEFAULT_FOLDER.into());
+    let span = Span(arguments.since.clone(), arguments.until.clone());
+    let history = if arguments.files.is_empty() { span.recordings(&folder)? } else { Vec::new() };
+    for profile in arguments
+        .files
+        .iter()
+        .map(|path| recordings::open(path))
+        .chain(recordings::open_each(&history).map(Ok))
+    {
+        let mut profile = profile?;
         arguments.by.map(|grouping| regroup(&mut profile, grouping)).transpose()?;
         outputs.iter_mut().try_for_each(|output| output.add_interval(&profile))?;
         sum.add(profile)?;
@@ -95,7 +115,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 /// What was summed when it was recorded cannot be taken apart.
 fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
     let is_too_coarse = |id: &GroupId| match id {
-        GroupId::Name(_) => matches!(grouping, Grouping::Process | Grouping::Thread),
+        // A history sums only its least busy processes so.
+        GroupId::Name(_) => {
+            grouping == Grouping::Thread || (grouping == Grouping::Process && !profile.has_gaps())
+        }
         GroupId::Process(_) => grouping == Grouping::Thread,
         GroupId::Thread { .. } | GroupId::Other => false,
     };

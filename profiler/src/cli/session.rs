@@ -13,7 +13,7 @@ use super::{FAILED, console, files::Output, options::Options};
 use crate::{
     capture,
     profile::{Context, Mode, Profile},
-    recorder::{self, Observer, Plan, Signals},
+    recorder::{self, Ending, Observer, Plan, Signals},
     render::{json, losses, table::write_footer, text},
     report::Report,
 };
@@ -24,9 +24,22 @@ pub type Table<'a> = &'a dyn Fn(&mut dyn Write, &Profile) -> io::Result<()>;
 /// Runs a capture and delivers its results, with any flamegraph in this mode. Returns the exit status.
 pub fn run(options: &Options, capture: capture::Options, mode: Mode, table: Table) -> Result<u8> {
     let plan = options.plan(capture)?;
+    drive(options, &plan, mode, table, async |signals, session| {
+        recorder::record(&plan, signals, session).await
+    })
+}
+
+/// The same, with any way of capturing.
+pub fn drive(
+    options: &Options,
+    plan: &Plan,
+    mode: Mode,
+    table: Table,
+    capture: impl AsyncFnOnce(&mut Signals, &mut Session) -> Result<Ending>,
+) -> Result<u8> {
     let outputs = options.outputs.iter().map(Output::open).collect::<Result<_>>()?;
     let mut session = Session {
-        plan: &plan,
+        plan,
         json: options.json,
         mode,
         table,
@@ -42,7 +55,7 @@ pub fn run(options: &Options, capture: capture::Options, mode: Mode, table: Tabl
         .context("cannot start")?;
     runtime.block_on(async {
         let mut signals = Signals::catch()?;
-        let ending = recorder::record(&plan, &mut signals, &mut session).await;
+        let ending = capture(&mut signals, &mut session).await;
         console::clear_progress();
         let ending = ending?;
         let failed = session.finish(&ending.profile, signals);
@@ -53,7 +66,7 @@ pub fn run(options: &Options, capture: capture::Options, mode: Mode, table: Tabl
     })
 }
 
-struct Session<'a> {
+pub struct Session<'a> {
     plan: &'a Plan,
     json: bool,
     mode: Mode,

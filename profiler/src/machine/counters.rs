@@ -9,7 +9,7 @@ use std::{
 use crate::profile::{Profile, counter::*};
 
 /// `/proc/stat` counts hundredths of a second on every x86 kernel.
-const TICK_NS: u64 = 10_000_000;
+pub(super) const TICK_NS: u64 = 10_000_000;
 /// For each memory thread, its counters in `/proc/vmstat` and their names in a report.
 const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
     (
@@ -51,8 +51,13 @@ impl Counters {
             cgroup: cgroup.map(|folder| root.join(folder)),
             last: Reading::default(),
         };
-        this.last = this.read();
+        this.restart();
         this
+    }
+
+    /// Forgets what has changed since the last reading.
+    pub fn restart(&mut self) {
+        self.last = self.read();
     }
 
     /// Adds what has changed since the last reading.

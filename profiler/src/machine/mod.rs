@@ -3,6 +3,7 @@
 pub mod cgroups;
 pub mod counters;
 mod devices;
+pub mod load;
 pub mod prices;
 mod secrets;
 pub mod settings;
@@ -24,6 +25,15 @@ pub fn host() -> Host {
     });
     let [name, kernel] = names.unwrap_or_default();
     Host { name, kernel, cpus }
+}
+
+/// Gives the kernel back what the allocator holds and does not use.
+pub fn release_memory() {
+    // SAFETY: it takes no pointers, and locks what it touches.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0)
+    };
 }
 
 /// The PIDs of the processes with exactly one of these names, in order.

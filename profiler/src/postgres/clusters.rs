@@ -44,7 +44,7 @@ fn families() -> BTreeMap<u32, Vec<u32>> {
     families
 }
 
-fn folder(postmaster: u32) -> PathBuf {
+pub fn folder(postmaster: u32) -> PathBuf {
     fs::read_link(format!("/proc/{postmaster}/cwd")).unwrap_or_else(|_| "(unknown)".into())
 }
 
@@ -77,6 +77,11 @@ pub fn among(target: &Target) -> Vec<Cluster> {
     let mut clusters: Vec<_> = families().into_iter().filter_map(cluster).collect();
     clusters.sort_by(|a, b| a.folder.cmp(&b.folder));
     clusters
+}
+
+/// The postmaster of the one in this data directory.
+pub fn in_folder(wanted: &Path) -> Option<u32> {
+    families().into_keys().find(|&postmaster| folder(postmaster) == wanted)
 }
 
 /// The postmaster of the only one.

@@ -20,7 +20,8 @@ pub struct Servers {
     programs: Vec<Program>,
     /// Why there are processes of a server that cannot be read.
     pub obstacle: Option<String>,
-    pub settings: BTreeMap<String, String>,
+    /// Those that can be read, with the index of each one's program.
+    clusters: Vec<(Cluster, usize)>,
     /// What a reader should know of the capture.
     pub notes: Vec<String>,
 }
@@ -29,33 +30,34 @@ impl Servers {
     /// Those that are running now, or that the command is.
     pub fn find(target: &Target) -> Self {
         let (mut this, clusters) = (Self::default(), clusters::among(target));
-        for cluster in &clusters {
-            let index = this.load(Path::new(&format!("/proc/{}/exe", cluster.postmaster)));
-            let Some((program, process)) =
-                index.map(|index| &this.programs[index]).zip(Process::open(cluster.postmaster))
-            else {
-                continue;
-            };
-            // The rules go by the first cluster. Any other is told apart by its folder.
-            let prefix = if this.settings.is_empty() {
-                String::new()
-            } else {
-                format!("{}.", cluster.folder.display())
-            };
-            let settings = settings::read(program, &process).into_iter();
-            this.settings
-                .extend(settings.map(|(name, value)| (format!("postgres.{prefix}{name}"), value)));
-        }
         if let Some(Cluster { postmaster, .. }) = clusters.iter().find(|cluster| !cluster.is_whole)
         {
             this.notes.push(format!(
                 "only a part of the server is traced: a backend's parallel workers and I/O workers are outside the capture; -p {postmaster} traces all"
             ));
         }
+        for cluster in clusters {
+            let index = this.load(Path::new(&format!("/proc/{}/exe", cluster.postmaster)));
+            this.clusters.extend(index.map(|index| (cluster, index)));
+        }
         if let Some(command) = target.command.as_ref().filter(|path| path.ends_with("postgres")) {
             this.load(command);
         }
         this
+    }
+
+    /// As they are now.
+    pub fn settings(&self) -> BTreeMap<String, String> {
+        let mut all = BTreeMap::new();
+        for (Cluster { postmaster, folder, .. }, index) in &self.clusters {
+            let Some(process) = Process::open(*postmaster) else { continue };
+            // The rules go by the first cluster. Any other is told apart by its folder.
+            let prefix =
+                if all.is_empty() { String::new() } else { format!("{}.", folder.display()) };
+            let settings = settings::read(&self.programs[*index], &process).into_iter();
+            all.extend(settings.map(|(name, value)| (format!("postgres.{prefix}{name}"), value)));
+        }
+        all
     }
 
     fn load(&mut self, path: &Path) -> Option<usize> {

@@ -85,6 +85,10 @@ impl Rows {
 }
 
 impl Group {
+    pub fn is_empty(&self) -> bool {
+        self.rows.0.is_empty() && self.time == Ledger::default()
+    }
+
     /// Takes in another's time and rows, but not its futexes, whose addresses are its own.
     pub fn add(&mut self, other: &Self) {
         self.time.add(&other.time);
@@ -167,6 +171,11 @@ impl Groups {
         self.row_count += usize::from(is_new);
     }
 
+    /// Keeps the names of a group that may have nothing but stacks.
+    pub fn introduce(&mut self, id: &GroupId, names: &Names) {
+        self.group(id, names);
+    }
+
     /// Takes what the probes report.
     pub fn add_time(&mut self, id: &GroupId, names: &Names, time: &Totals) {
         self.add_ledger(id, names, &time.into());
@@ -201,6 +210,9 @@ impl Groups {
             self.update(id, names, operation.clone(), |sum| sum.add(row));
         }
         self.add_ledger(id, names, &group.time);
+        if group.is_empty() {
+            self.introduce(id, names);
+        }
         self.rename(id, names);
     }
 }

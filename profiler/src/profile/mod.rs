@@ -28,6 +28,7 @@ pub use self::{
 #[derive(Clone, Debug)]
 pub struct Profile {
     pub started_at: SystemTime,
+    /// The time in which the collectors ran. Rates are over this.
     pub duration_ns: u64,
     pub context: Context,
     pub groups: Groups,
@@ -87,6 +88,11 @@ pub mod counter {
     pub const PERIODS: &str = "cgroup.periods";
     pub const THROTTLED_PERIODS: &str = "cgroup.throttled_periods";
     pub const THROTTLED_NS: &str = "cgroup.throttled_ns";
+    /// In a profile that is made of windows: how many, and the time between them.
+    pub const WINDOWS: &str = "watch.windows";
+    pub const GAPS_NS: &str = "watch.gaps_ns";
+    /// The prefix of those that cover the gaps too. They are the whole machine's.
+    pub const MACHINE: &str = "machine.";
 }
 
 /// The names of the collectors.
@@ -181,6 +187,29 @@ pub enum Loss {
     Unknown,
 }
 
+impl Loss {
+    /// Those that a capture can have.
+    pub const ALL: [Self; 10] = [
+        Self::MapFull,
+        Self::RowLimit,
+        Self::ThreadState,
+        Self::Unpaired,
+        Self::SkippedProbes,
+        Self::Transitions,
+        Self::ThreadTime,
+        Self::LateCpus,
+        Self::Stacks,
+        Self::StackLimit,
+    ];
+
+    pub fn name(self) -> String {
+        serde_json::to_value(self)
+            .ok()
+            .and_then(|name| Some(name.as_str()?.to_owned()))
+            .unwrap_or_default()
+    }
+}
+
 impl Profile {
     pub fn new(started_at: SystemTime, context: Context) -> Self {
         Self {
@@ -205,10 +234,9 @@ impl Profile {
         }
     }
 
-    /// Takes the stacks of the same time. The ledger cannot see the kernel's work on the way back to
-    /// user mode, so what the samples show of it is moved out of user time.
-    pub fn set_stacks(&mut self, stacks: Stacks, returning_ns: &BTreeMap<GroupId, u64>) {
-        self.stacks = stacks;
+    /// The ledger cannot see the kernel's work on the way back to user mode, so what the samples
+    /// show of it is moved out of user time.
+    pub fn move_returning_time(&mut self, returning_ns: &BTreeMap<GroupId, u64>) {
         returning_ns.iter().for_each(|(id, &ns)| self.groups.move_user_time(id, ns));
     }
 
@@ -221,9 +249,25 @@ impl Profile {
         self.lost.clone().into_iter().chain(past_limit).collect()
     }
 
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or(0)
+    }
+
+    /// Whether the collectors ran only in windows. Stacks on a CPU then cover more than the ledger.
+    pub fn has_gaps(&self) -> bool {
+        self.counters.contains_key(counter::GAPS_NS)
+    }
+
+    /// From its start to its end.
+    pub fn span_ns(&self) -> u64 {
+        self.duration_ns + self.counter(counter::GAPS_NS)
+    }
+
     pub fn covered_ns(&self, collector: &str) -> u64 {
         let uncovered_ns = self.uncovered_ns.get(collector).copied().unwrap_or(0);
-        if self.context.has(collector) { self.duration_ns.saturating_sub(uncovered_ns) } else { 0 }
+        let is_lasting = [collector::STACKS, collector::USER_STACKS].contains(&collector);
+        let ns = if is_lasting { self.span_ns() } else { self.duration_ns };
+        if self.context.has(collector) { ns.saturating_sub(uncovered_ns) } else { 0 }
     }
 
     /// The machine's, and those that the capture itself measured.

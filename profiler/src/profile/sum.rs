@@ -1,8 +1,10 @@
 //! Adding profiles up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Context, GroupId, Groups, Mode, Names, Profile, Row, Stacks, Target};
+use super::{
+    Activity, Context, GroupId, Groups, Ledger, Mode, Names, Profile, Row, Stacks, Target,
+};
 
 fn sum<'a>(numbers: impl IntoIterator<Item = &'a u64>) -> u128 {
     numbers.into_iter().map(|&number| u128::from(number)).sum()
@@ -112,6 +114,38 @@ impl Profile {
         target.command = later.target.command.clone().or(target.command.take());
     }
 
+    /// Takes stacks, and the names of their owners, and nothing else.
+    pub fn add_stacks(&mut self, other: &Self) {
+        other.groups.iter().for_each(|(id, group)| self.groups.introduce(id, &group.names));
+        self.stacks.add(&other.stacks, GroupId::clone);
+    }
+
+    /// Keeps this many of the busiest processes apart, and sums the rest by name and role.
+    /// Returns whether there were more.
+    pub fn fold(&mut self, kept: usize) -> bool {
+        let mut sampled_ns: BTreeMap<_, u64> = BTreeMap::new();
+        for (owner, _, _, weight) in self.stacks.iter().filter(|stack| Mode::Cpu.has(stack.1)) {
+            *sampled_ns.entry(owner).or_default() += weight.ns;
+        }
+        let apart =
+            self.groups.iter().filter(|(id, _)| !matches!(id, GroupId::Name(_) | GroupId::Other));
+        let busy_ns = |id, time: &Ledger| {
+            time.wall_ns() - time[Activity::Blocked] + sampled_ns.get(id).unwrap_or(&0)
+        };
+        let mut ranked: Vec<_> =
+            apart.map(|(id, group)| (busy_ns(id, &group.time), id.clone())).collect();
+        if ranked.len() <= kept {
+            return false;
+        }
+        ranked.sort_unstable();
+        let rest: BTreeSet<_> = ranked.into_iter().rev().skip(kept).map(|(_, id)| id).collect();
+        self.regroup(|id, names| match rest.contains(id) {
+            true => (GroupId::Name(names.label()), Names { thread: None, ..names.clone() }),
+            false => (id.clone(), names.clone()),
+        });
+        true
+    }
+
     /// Sums its groups anew, under the id and the names that each is given.
     pub fn regroup(&mut self, place: impl Fn(&GroupId, &Names) -> (GroupId, Names)) {
         let (old, mut stacks) = (std::mem::take(&mut self.groups), Stacks::default());
@@ -166,6 +200,8 @@ mod tests {
         #[test]
         fn regrouping_keeps_every_total(mut profile in arbitrary::profile()) {
             let before = totals(&profile);
+            profile.fold(1);
+            prop_assert_eq!(totals(&profile), before);
             profile.regroup(|_, _| (GroupId::Name("all".into()), Names::default()));
             prop_assert_eq!(totals(&profile), before);
         }

@@ -62,7 +62,7 @@ impl Launch {
         &self.path
     }
 
-    pub(super) fn start(&self) -> Result<Running> {
+    pub fn start(&self) -> Result<Running> {
         let mut command = Command::new(&self.path);
         command.arg0(&self.name).args(&self.arguments);
         if self.stdout_to_stderr {
@@ -98,13 +98,18 @@ impl Launch {
 pub struct Running(Child);
 
 impl Running {
-    /// Waits for the end, and gives the status as a shell would.
-    pub(super) async fn status(&mut self) -> Result<u8> {
-        let status = self.0.wait().await.context("cannot wait for the command")?;
+    pub fn pid(&self) -> Option<u32> {
+        self.0.id()
+    }
+
+    /// Waits for the end, if there is a command, and gives the status as a shell would.
+    pub async fn end_of(command: &mut Option<Self>) -> Result<u8> {
+        let Some(Self(child)) = command else { return std::future::pending().await };
+        let status = child.wait().await.context("cannot wait for the command")?;
         Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
     }
 
-    pub(super) fn terminate(&self) {
+    pub fn terminate(&self) {
         // Until it has been waited for, its PID cannot be another's.
         if let Some(pid) = self.0.id() {
             let _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);

@@ -2,29 +2,28 @@
 
 mod command;
 mod sampler;
+mod setup;
 mod signals;
+pub mod windows;
 
 use std::{
-    collections::BTreeMap,
-    future::pending,
     mem,
     ops::ControlFlow,
-    path::Path,
     time::{Duration, SystemTime},
 };
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
-use self::sampler::Sampler;
 pub use self::{
     command::{Launch, Running},
     signals::Signals,
 };
+use self::{sampler::Sampler, setup::Setup};
 use crate::{
     capture::{self, Capture},
-    machine::{self, counters::Counters},
-    profile::{Context, Profile, Target, collector},
+    machine::counters::Counters,
+    profile::{Context, Profile},
 };
 
 /// How often to see whether the table is filling up, and whether the targets still run.
@@ -66,40 +65,9 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let (target, servers) = (&plan.capture.target, &plan.capture.servers);
-    let (process, cgroup) = (first_process(target), target.cgroups.first().map(AsRef::as_ref));
-    let settings = read_settings(&plan.capture, process, cgroup);
-    let mut capture = Capture::attach(&plan.capture)?;
-    let status = |name: &str| (name.to_owned(), capture.missing.get(name).map(ToString::to_string));
-    let mut context = Context {
-        host: machine::host(),
-        target: plan.capture.target.clone(),
-        settings,
-        collectors: plan
-            .capture
-            .collectors
-            .iter()
-            .map(|collector| status(collector.name))
-            .collect(),
-        prices: capture.prices,
-        sampling: capture.sampling,
-        notes: servers.notes.clone(),
-    };
-    if let Some(obstacle) = &servers.obstacle {
-        let reason = format!("{obstacle}; its processes are shown like any others");
-        match context.has(collector::POSTGRES) {
-            true => context.notes.push(reason),
-            false => _ = context.collectors.insert(collector::POSTGRES.to_owned(), Some(reason)),
-        }
-    }
+    let Setup { mut capture, context, sampler, mut counters } = Setup::new(&plan.capture)?;
     let lifetime = Lifetime::new(plan, &mut capture)?;
-    let start_sampler = |(ring, processes)| Sampler::start(ring, processes, &plan.capture);
-    let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
-    let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
-    let cgroup = machine::cgroups::folder(Path::new("/"), process, cgroup)
-        .filter(|_| context.has(collector::TIME));
-    let counters =
-        Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS), cgroup);
+    counters.restart();
     capture.open();
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&profile.context);
@@ -108,9 +76,11 @@ pub async fn record(
     let mut recorder =
         Recorder { plan, capture, profile, command, signals, counters, sampler, lifetime, start };
     let status = recorder.run(observer).await;
-    let Recorder { capture, mut profile, command, mut counters, sampler, signals, .. } = recorder;
+    let Recorder { mut capture, mut profile, command, mut counters, sampler, signals, .. } =
+        recorder;
     counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
+    drop(capture);
     // While the command is still there to have its stack read.
     if let Some(mut sampler) = sampler {
         sampler.complete(&mut profile, signals).await;
@@ -119,35 +89,6 @@ pub async fn record(
     let status = status?.unwrap_or(0);
     closed?;
     Ok(Ending { profile, status, terminated })
-}
-
-/// One that is in the target's cgroup. A command starts in the profiler's own.
-fn first_process(target: &Target) -> Option<u32> {
-    let named =
-        || machine::processes_named(Path::new("/proc"), &[target.names.first()?]).first().copied();
-    target
-        .pids
-        .first()
-        .copied()
-        .or_else(named)
-        .or(target.command.as_ref().map(|_| std::process::id()))
-}
-
-/// Before any probe is attached, because some are timings.
-fn read_settings(
-    options: &capture::Options,
-    process: Option<u32>,
-    cgroup: Option<&Path>,
-) -> BTreeMap<String, String> {
-    let mut settings = machine::settings::read(Path::new("/"), process, cgroup);
-    settings.extend(options.servers.settings.clone());
-    if options.has(collector::TIME) {
-        settings.extend(machine::prices::measure());
-    }
-    if !options.syscalls.is_empty() {
-        settings.insert("capture.syscalls".to_owned(), options.syscalls.join(","));
-    }
-    settings
 }
 
 struct Recorder<'a> {
@@ -174,17 +115,11 @@ impl Recorder<'_> {
                 .into_iter()
                 .flatten()
                 .fold(Instant::now() + TICK, Instant::min);
-            let command = async {
-                match &mut self.command {
-                    Some(command) => command.status().await,
-                    None => pending().await,
-                }
-            };
             tokio::select! {
                 // Ctrl-C reaches the command too, and is not its own failure.
                 biased;
                 () = self.signals.next() => return Ok(None),
-                status = command => return status.map(Some),
+                status = Running::end_of(&mut self.command) => return status.map(Some),
                 () = sleep_until(wake) => {}
             }
             let now = Instant::now();

@@ -17,14 +17,13 @@ use super::Signals;
 use crate::{
     capture::{
         Grouping, Options,
-        stacks::{Interrupts, Ring},
+        stacks::{Interrupts, Pace, Ring},
     },
     postgres::Servers,
     profile::{Activity, Loss, Profile},
     stacks::{Joiner, Labels, Named, Namer, Sample},
 };
 
-const POLL_PERIOD: Duration = Duration::from_millis(20);
 /// A flood of records must not keep the rate from being lowered.
 const BATCH: usize = 64;
 /// How many batches may wait for their names. After that the ring fills, and the loss is counted.
@@ -34,6 +33,11 @@ const BACKLOG: usize = 512;
 const PATIENCE: Duration = Duration::from_secs(120);
 const GRACE: Duration = Duration::from_secs(3);
 
+enum Request {
+    HandOver,
+    Pace(Pace),
+}
+
 enum Work {
     Samples(Vec<Sample>),
     HandOver,
@@ -41,7 +45,7 @@ enum Work {
 
 /// The threads end when this is dropped.
 pub struct Sampler {
-    requests: Sender<()>,
+    requests: Sender<Request>,
     results: Receiver<Named>,
     unanswered: usize,
 }
@@ -66,18 +70,32 @@ impl Sampler {
         Ok(Self { requests, results, unanswered: 0 })
     }
 
+    pub fn set_pace(&self, pace: Pace) {
+        let _ = self.requests.send(Request::Pace(pace));
+    }
+
+    /// What the probes have sent since the last time. What is not named by then comes with the next.
+    pub fn take(&mut self, patience: Duration) -> Option<Named> {
+        if self.unanswered == 0 {
+            self.requests.send(Request::HandOver).ok()?;
+            self.unanswered = 1;
+        }
+        self.results.recv_timeout(patience).ok().inspect(|_| self.unanswered = 0)
+    }
+
     /// Gives a profile all that the probes have sent since the last one. A file or a server that does
     /// not answer costs the stacks and nothing else. Returns whether a signal cut the wait short.
     pub async fn complete(&mut self, profile: &mut Profile, signals: &mut Signals) -> bool {
         let (start, mut is_signalled) = (Instant::now(), false);
-        self.unanswered += usize::from(self.requests.send(()).is_ok());
+        self.unanswered += usize::from(self.requests.send(Request::HandOver).is_ok());
         // One signal is the usual way to end a capture, and can come twice at once.
         while start.elapsed() < if is_signalled { GRACE } else { PATIENCE } {
             match self.results.try_recv() {
-                Ok(Named { stacks, returning_ns }) => {
+                Ok(Named { stacks, returning_ns, .. }) => {
                     self.unanswered -= 1;
                     if self.unanswered == 0 {
-                        profile.set_stacks(stacks, &returning_ns);
+                        profile.stacks = stacks;
+                        profile.move_returning_time(&returning_ns);
                         return is_signalled;
                     }
                 }
@@ -98,7 +116,7 @@ impl Sampler {
 fn unwind(
     mut ring: Ring,
     mut joiner: Joiner,
-    requests: &Receiver<()>,
+    requests: &Receiver<Request>,
     work: &SyncSender<Work>,
 ) -> Option<()> {
     let pass_on = |joiner: &mut Joiner| match std::mem::take(&mut joiner.finished) {
@@ -106,13 +124,13 @@ fn unwind(
         samples => work.send(Work::Samples(samples)).ok(),
     };
     loop {
-        let is_requested = match requests.recv_timeout(POLL_PERIOD) {
-            Ok(()) => true,
-            Err(RecvTimeoutError::Timeout) => false,
+        let request = match requests.recv_timeout(ring.pace.poll) {
+            Ok(request) => Some(request),
+            Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => return None,
         };
         // The ring holds no more than this, so that what was there at the request is all read.
-        let mut budget = Ring::BYTES as usize;
+        let mut budget = ring.bytes as usize;
         while budget != 0
             && ring.next(|record| {
                 budget = budget.saturating_sub(record.len());
@@ -120,11 +138,15 @@ fn unwind(
             })
         {
             if joiner.finished.len() >= BATCH {
-                ring.pace();
+                ring.regulate();
                 pass_on(&mut joiner)?;
             }
         }
-        ring.pace();
+        match request {
+            Some(Request::Pace(pace)) => ring.set_pace(pace),
+            _ => ring.regulate(),
+        }
+        let is_requested = matches!(request, Some(Request::HandOver));
         if is_requested {
             joiner.flush();
         }
@@ -163,7 +185,7 @@ fn name(
                 query,
                 wait: (wait != 0).then(|| format!("[{}]", servers.wait(wait))),
             };
-            namer.add(&grouping.of(identity, servers).0, &labels, &sample);
+            namer.add(grouping.of(identity, servers), labels, sample);
         }
     }
 }

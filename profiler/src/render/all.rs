@@ -17,6 +17,7 @@ pub enum Table {
     Faults,
     Softirqs,
     Flame,
+    Machine,
     Settings,
 }
 
@@ -29,6 +30,7 @@ impl Table {
         Self::Faults,
         Self::Softirqs,
         Self::Flame,
+        Self::Machine,
         Self::Settings,
     ];
 
@@ -40,6 +42,7 @@ impl Table {
             Self::Faults => &[collector::FAULTS, collector::STALLS],
             Self::Softirqs => &[collector::SOFTIRQS, collector::HARDIRQS],
             Self::Flame => &[collector::STACKS],
+            Self::Machine => return profile.has_gaps(),
             Self::Settings => return true,
         };
         collectors.iter().any(|name| profile.context.has(name))
@@ -68,6 +71,7 @@ pub fn write(
             Table::Flame => {
                 super::flame::write(out, profile, &Flame::new(profile, mode), view.top)?
             }
+            Table::Machine => super::machine::write(out, profile)?,
             Table::Settings => {
                 writeln!(out, "Settings of {}\n", inert(&profile.context.host.name))?;
                 for (name, value) in profile.settings() {

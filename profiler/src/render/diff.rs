@@ -82,7 +82,7 @@ pub fn overview(diff: &Diff) -> Vec<String> {
         let start = humantime::format_rfc3339_seconds(profile.started_at);
         format!(
             "{name}: {} on {}, from {start}",
-            text::duration(profile.duration_ns),
+            text::coverage(profile),
             profile.context.host.name
         )
     };

@@ -35,12 +35,15 @@ fn comparable(frame: &Frame) -> Frame {
 
 pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
     // Both on one tree, so that a node is the same stack in each.
-    let (mut tree, mut sample_ns) = (Tree::default(), [0.0; 2]);
+    let (mut tree, mut sample_ns, mut units, mut is_continuous) =
+        (Tree::default(), [0.0; 2], diff.units, false);
     let [old, new] = [0, 1].map(|side| {
-        let (profile, units) = (diff.profiles[side], diff.units[side]);
+        let profile = diff.profiles[side];
         let own = Flame::new(profile, mode);
+        units[side] *= own.covered_ns(profile).max(1) as f64 / profile.duration_ns.max(1) as f64;
+        is_continuous = own.is_continuous;
         let samples = Quality::new(profile, &own).map_or(0, |quality| quality.samples);
-        sample_ns[side] = own.total_ns() as f64 / units / samples.max(1) as f64;
+        sample_ns[side] = own.total_ns() as f64 / units[side] / samples.max(1) as f64;
         let places = tree.graft(&own.tree, comparable);
         let mut stacks = std::collections::BTreeMap::new();
         own.stacks
@@ -48,7 +51,7 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
             .for_each(|(node, ns)| *stacks.entry(places[node.0 as usize]).or_default() += ns);
         stacks
     });
-    let mut flame = Flame { mode, tree, stacks: old };
+    let mut flame = Flame { mode, is_continuous, tree, stacks: old };
     let old_widths = flame.widths();
     flame.stacks = new;
     let (new_widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
@@ -56,7 +59,7 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
     palette.insert("", Color::from(SAME.1));
     let lines = svg::lines(&flame, |node, frame| {
         let [old, new] = [(&old_widths, 0), (&new_widths, 1)]
-            .map(|(widths, side)| widths[node.0 as usize] as f64 / diff.units[side]);
+            .map(|(widths, side)| widths[node.0 as usize] as f64 / units[side]);
         let error = (old.max(new) * (sample_ns[0] + sample_ns[1])).sqrt();
         let (shade, note) = match new / old {
             _ if (new - old).abs() <= 3.0 * error + LEAST_CHANGE * old.min(new) => {
@@ -78,8 +81,7 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
         palette.insert(&name, Color::from(shade.1));
         name
     });
-    let [old_ns, new_ns] =
-        [old_widths[0] as f64 / diff.units[0], new_widths[0] as f64 / diff.units[1]];
+    let [old_ns, new_ns] = [old_widths[0] as f64 / units[0], new_widths[0] as f64 / units[1]];
     let picture = Picture {
         title: format!("{} {}: {} before, {} after", flame::subject(mode), per(diff), time(old_ns), time(new_ns)),
         legend: &[NEW, WIDER, SAME, NARROWER, HALVED],

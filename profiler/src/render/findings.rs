@@ -39,6 +39,16 @@ pub fn cost(finding: &Finding, diagnosis: &Diagnosis) -> String {
     }
 }
 
+/// One line for each finding.
+pub fn log_lines(diagnosis: &Diagnosis) -> Vec<String> {
+    let line = |(finding, rank): (&Finding, u32)| {
+        let Finding { title, id, evidence, advice, .. } = finding;
+        format!("{rank}. {title} ({id}): {}. {evidence} Next: {advice}", cost(finding, diagnosis))
+    };
+    let nothing = diagnosis.findings.is_empty().then(|| "Nothing stands out in it".to_owned());
+    diagnosis.findings.iter().zip(1..).map(line).chain(nothing).collect()
+}
+
 pub fn write(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     let diagnosis = Diagnosis::new(profile);
     table::write_header(

@@ -41,8 +41,13 @@ pub fn subject(mode: Mode) -> &'static str {
 
 pub fn title(profile: &Profile, flame: &Flame) -> String {
     let target = text::target(&profile.context.target);
-    let [total, span] = [flame.total_ns(), profile.duration_ns].map(duration);
-    format!("{} of {target}: {total} in {span}", subject(flame.mode))
+    format!("{} of {target}: {}", subject(flame.mode), extent(profile, flame))
+}
+
+fn extent(profile: &Profile, flame: &Flame) -> String {
+    let span =
+        if flame.is_continuous { duration(profile.span_ns()) } else { text::coverage(profile) };
+    format!("{} in {span}", duration(flame.total_ns()))
 }
 
 fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
@@ -56,6 +61,9 @@ fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
             percent(quality.complete_ns, quality.sampled_ns)
         ),
     }];
+    if flame.is_continuous {
+        notes.push("Widths are samples times their period, over all of the time. Kernel entry and hardirqs are not shown apart.".to_owned());
+    }
     if quality.clock != "cycles" && flame.mode != Mode::Offcpu {
         notes.push(
             "No hardware cycles here: time with interrupts off shows where they come back on."
@@ -108,7 +116,11 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame, top: usize)
     let mut sums: Vec<_> = sums.into_iter().map(|(stack, ns)| (Reverse(ns), stack)).collect();
     sums.sort_unstable();
     let total_ns = flame.total_ns();
-    table::write_header(out, &format!("{}: {}", subject(flame.mode), duration(total_ns)), profile)?;
+    table::write_dated(
+        out,
+        &format!("{}: {}", subject(flame.mode), extent(profile, flame)),
+        profile,
+    )?;
     writeln!(out, "\n    TIME   SHARE  STACK")?;
     let (shown, rest) = sums.split_at(top.min(sums.len()));
     let rest = (!rest.is_empty())

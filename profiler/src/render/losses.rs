@@ -2,7 +2,7 @@
 
 use super::text;
 use crate::profile::{
-    Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector,
+    Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector, counter,
 };
 
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
@@ -34,9 +34,7 @@ pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
             Loss::Stacks => format!("{count} stacks found no room, or no time to be named; lower --frequency"),
             Loss::StackLimit => format!("{count} samples are cut short: over {} distinct stacks and frames", text::count(MAX_STACK_ENTRIES as u64)),
             Loss::Unknown => format!("{count} things in the recording need a newer profiler"),
-Loss::SkippedProbes => {
-                format!("events may be missing: the kernel skipped a probe {count} times")
-            }
+            Loss::SkippedProbes => format!("events may be missing: the kernel skipped a probe {count} times"),
         }
     })
 }
@@ -47,7 +45,12 @@ pub fn footer(profile: &Profile) -> impl Iterator<Item = String> {
     let gaps = profile.uncovered_ns.iter().filter(|(_, ns)| **ns != 0);
     let gaps = gaps
         .map(|(name, &ns)| format!("the {name} collector, for {} of the time", text::duration(ns)));
-    lost.chain(profile.context.notes.iter().map(|note| format!("Note: {note}")))
+    let windows = profile.has_gaps().then(|| {
+        let windows = text::counted(profile.counter(counter::WINDOWS), "window", "windows");
+        format!("Note: counts are those of {windows}, and are not scaled up; a call that outlasts its window is unfinished")
+    });
+    lost.chain(windows)
+        .chain(profile.context.notes.iter().map(|note| format!("Note: {note}")))
         .chain(missing(&profile.context).chain(gaps).map(|sentence| format!("Missing: {sentence}")))
 }
 

@@ -15,6 +15,7 @@ pub mod html;
 pub mod interrupts;
 pub mod json;
 pub mod losses;
+mod machine;
 mod postgres;
 pub mod pprof;
 pub mod svg;

@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::{flame, text::inert};
 use crate::{
-    profile::{Origin, Profile},
+    profile::{Mode, Origin, Profile},
     report::flame::Flame,
 };
 
@@ -98,6 +98,13 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
     let mut strings = IndexSet::from([String::new()]);
     let mut text = |text: &str| strings.insert_full(inert(text)).0 as i64;
     let time = ValueType { name: text(flame.mode.name()), unit: text("nanoseconds") };
+    // Parca and Pyroscope know a CPU profile by having both of these, as Go's does.
+    let count =
+        (flame.mode == Mode::Cpu).then(|| ValueType { name: text("samples"), unit: text("count") });
+    let period = profile
+        .context
+        .sampling
+        .map_or(0, |sampling| 1_000_000_000 / i64::from(sampling.frequency_hz.max(1)));
     let function = |(frame, id): (&crate::profile::Frame, _)| {
         let is_kernel = matches!(frame.origin, Origin::Kernel | Origin::Interrupt);
         Function {
@@ -110,19 +117,16 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
     let location =
         |&Function { id, .. }| Location { id, mapping_id: 1, line: vec![Line { function_id: id }] };
     let document = Document {
-        sample_type: vec![time.clone()],
+        sample_type: count.iter().chain([&time]).cloned().collect(),
         sample: Vec::new(),
         mapping: vec![Mapping { id: 1, has_functions: true }],
         location: function.iter().map(location).collect(),
         function,
         time_nanos: profile.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
             as i64,
-        duration_nanos: profile.duration_ns as i64,
+        duration_nanos: flame.covered_ns(profile) as i64,
         period_type: Some(time),
-        period: profile
-            .context
-            .sampling
-            .map_or(0, |sampling| 1_000_000_000 / i64::from(sampling.frequency_hz.max(1))),
+        period,
         comment: flame::notes(profile, flame).iter().map(|note| text(note)).collect(),
         string_table: strings.into_iter().collect(),
     };
@@ -130,7 +134,9 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
     out.write_all(&document.encode_to_vec())?;
     for (&node, &ns) in &flame.stacks {
         let location_id = flame.tree.ancestry(node).map(|frame| frame as u64 + 1).collect();
-        let sample = vec![Sample { location_id, value: vec![ns as i64] }];
+        let periods = count.as_ref().map(|_| ((ns as i64 + period / 2) / period.max(1)).max(1));
+        let sample =
+            vec![Sample { location_id, value: periods.into_iter().chain([ns as i64]).collect() }];
         out.write_all(&Document { sample, ..<_>::default() }.encode_to_vec())?;
     }
     out.finish().map(drop)

@@ -63,9 +63,13 @@ pub struct Layout {
 
 /// A first line that says what was covered.
 pub fn write_header(out: &mut impl Write, what: &str, profile: &Profile) -> io::Result<()> {
+    write_dated(out, &format!("{what} in {}", text::coverage(profile)), profile)
+}
+
+pub fn write_dated(out: &mut impl Write, what: &str, profile: &Profile) -> io::Result<()> {
     let started_at =
         humantime::format_rfc3339_seconds(profile.started_at.max(std::time::UNIX_EPOCH));
-    writeln!(out, "{what} in {}, from {started_at}", duration(profile.duration_ns))
+    writeln!(out, "{what}, from {started_at}")
 }
 
 /// Last lines that say what was not.

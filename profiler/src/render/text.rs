@@ -1,7 +1,19 @@
 //! Names, for people.
 
-use crate::profile::{Target, name_from_bytes};
+use crate::profile::{Profile, Target, name_from_bytes};
 pub use crate::report::words::*;
+
+/// The time that a profile's counts are of.
+pub fn coverage(profile: &Profile) -> String {
+    match profile.has_gaps() {
+        true => format!(
+            "{} sampled out of {}",
+            duration(profile.duration_ns),
+            duration(profile.span_ns())
+        ),
+        false => duration(profile.duration_ns),
+    }
+}
 
 pub fn target(target: &Target) -> String {
     if target.is_whole_machine() {

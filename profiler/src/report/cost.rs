@@ -64,7 +64,7 @@ pub fn by_name(profile: &Profile) -> BTreeMap<Names, Group> {
 
 fn sum_by(profile: &Profile, with_roles: bool) -> BTreeMap<Names, Group> {
     let mut sums: BTreeMap<Names, Group> = BTreeMap::new();
-    for (_, group) in profile.groups.iter() {
+    for (_, group) in profile.groups.iter().filter(|(_, group)| !group.is_empty()) {
         sums.entry(Names {
             process: group.names.process.clone(),
             thread: None,

@@ -1,4 +1,5 @@
-//! Stacks, scaled so that their widths are the ledger's times.
+//! Stacks, scaled so that their widths are the ledger's times. Where the ledger has gaps and the stacks
+//! have none, each sample stands for its own period instead.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -18,6 +19,8 @@ const INTERRUPTS: &str = "[interrupts]";
 /// The root frame of each stack is its process's name.
 pub struct Flame {
     pub mode: Mode,
+    /// Whether it covers the gaps between windows too.
+    pub is_continuous: bool,
     pub tree: Tree,
     /// The time of each stack, without that of the longer ones that start with it.
     pub stacks: BTreeMap<Node, u64>,
@@ -32,12 +35,15 @@ struct Pool {
 
 impl Flame {
     pub fn new(profile: &Profile, mode: Mode) -> Self {
-        let mut this = Self { mode, tree: Tree::default(), stacks: BTreeMap::new() };
+        let is_continuous = profile.has_gaps() && matches!(mode, Mode::System | Mode::Cpu);
+        let mut this = Self { mode, is_continuous, tree: Tree::default(), stacks: BTreeMap::new() };
         let mut roots: HashMap<&GroupId, Node> = HashMap::new();
         let mut pools: BTreeMap<(Node, Activity), Pool> = BTreeMap::new();
         for (id, Group { names, time, .. }) in profile.groups.iter() {
             let root = *roots.entry(id).or_insert(this.root(names));
-            for activity in Activity::ALL.into_iter().filter(|&activity| mode.has(activity)) {
+            for activity in
+                Activity::ALL.into_iter().filter(|&activity| mode.has(activity) && !is_continuous)
+            {
                 let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
                 this.add(root, [&Frame::label(PROBES)], probes_ns);
                 pools.entry((root, activity)).or_default().ledger_ns += time[activity] - probes_ns;
@@ -47,7 +53,26 @@ impl Flame {
         for (owner, activity, node, weight) in
             profile.stacks.iter().filter(|sample| sample.3.ns != 0)
         {
-            if let Some(pool) = pools.get_mut(&(*roots.get(owner).unwrap_or(&other), activity)) {
+            let key = (*roots.get(owner).unwrap_or(&other), activity);
+            let is_hardirq = || {
+                profile
+                    .stacks
+                    .tree
+                    .path(node)
+                    .first()
+                    .is_some_and(|frame| frame.name.starts_with("[hardirq"))
+            };
+            // Kernel entry and hardirqs are sampled only in windows, and would not be to scale.
+            if is_continuous
+                && mode.has(activity)
+                && activity != Activity::Entry
+                && !(activity == Activity::Irq && is_hardirq())
+            {
+                pools.entry(key).or_default().ledger_ns += weight.ns;
+            } else if is_continuous || (profile.has_gaps() && activity == Activity::Irq) {
+                continue;
+            }
+            if let Some(pool) = pools.get_mut(&key) {
                 *pool.samples.entry(node).or_default() += u128::from(weight.ns);
             }
         }
@@ -111,6 +136,11 @@ impl Flame {
         if ns != 0 {
             *self.stacks.entry(self.tree.extend(start, frames)).or_default() += ns;
         }
+    }
+
+    /// The time that it covers.
+    pub fn covered_ns(&self, profile: &Profile) -> u64 {
+        if self.is_continuous { profile.span_ns() } else { profile.duration_ns }
     }
 
     pub fn total_ns(&self) -> u64 {

@@ -20,7 +20,9 @@ pub use self::{
     row::{Filter, SYSCALLS, errno_name, ranked_rows},
     time::Time,
 };
-use crate::profile::{self, Host, Loss, Prices, Profile, Section, collector, name_from_bytes};
+use crate::profile::{
+    self, Host, Loss, Prices, Profile, Section, collector, counter, name_from_bytes,
+};
 
 const FORMAT: u32 = 1;
 
@@ -38,6 +40,8 @@ pub struct Report<'a> {
     caveats: &'a [String],
     overhead_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
+    watch: Option<Watch<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     prices: Option<Prices>,
     #[serde(skip_serializing_if = "Option::is_none")]
     stacks: Option<flame::Quality<'a>>,
@@ -48,6 +52,28 @@ pub struct Report<'a> {
     cpus: Vec<Cpu<'a>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     daemons: &'a BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+/// What a profile that is made of windows adds.
+#[derive(Serialize)]
+pub struct Watch<'a> {
+    pub windows: u64,
+    covered_ns: u64,
+    /// The whole machine's counters, over all of the time.
+    pub machine: BTreeMap<&'a str, u64>,
+}
+
+impl<'a> Watch<'a> {
+    pub fn new(profile: &'a Profile) -> Option<Self> {
+        let counters = profile.counters.iter();
+        profile.has_gaps().then(|| Self {
+            windows: profile.counter(counter::WINDOWS),
+            covered_ns: profile.duration_ns,
+            machine: counters
+                .filter_map(|(name, &count)| Some((name.strip_prefix(counter::MACHINE)?, count)))
+                .collect(),
+        })
+    }
 }
 
 #[derive(Serialize)]
@@ -108,7 +134,8 @@ impl<'a> Report<'a> {
         Self {
             format: FORMAT,
             started_at: timestamp(profile),
-            duration_ns: profile.duration_ns,
+            duration_ns: profile.span_ns(),
+            watch: Watch::new(profile),
             host,
             target: Target {
                 whole_machine: target.is_whole_machine(),

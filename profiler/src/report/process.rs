@@ -88,7 +88,11 @@ impl<'a> Process<'a> {
     pub(super) fn rank(&self) -> Option<u64> {
         let filter: Filter = |section| !matches!(section, Section::Waits | Section::Queries);
         let rows_ns = self.rows(filter).next().map(|_| self.time_ns(filter));
-        self.time().map(|time| time.active_ns()).or(rows_ns).or(self.interrupted_ns())
+        self.time()
+            .map(|time| time.active_ns())
+            .or(rows_ns)
+            .or(self.interrupted_ns())
+            .filter(|_| !self.group.is_empty())
     }
 }
 

@@ -31,6 +31,24 @@ pub struct Lines {
     pub unaccounted: u64,
 }
 
+impl Lines {
+    /// Those that a collector fed, as the report names them.
+    pub fn named(&self) -> impl Iterator<Item = (&'static str, u64)> + use<> {
+        let lines = [
+            ("user", Some(self.user)),
+            ("syscall", Some(self.syscall)),
+            ("entry", Some(self.entry)),
+            ("fault", self.fault),
+            ("irq", self.irq),
+            ("kernel_other", Some(self.kernel_other)),
+            ("runqueue", Some(self.runqueue)),
+            ("blocked", Some(self.blocked)),
+            ("unaccounted", Some(self.unaccounted)),
+        ];
+        lines.into_iter().filter_map(|(name, ns)| Some((name, ns?)))
+    }
+}
+
 impl Time {
     pub fn new(ledger: &Ledger, context: &Context) -> Self {
         let has_irq = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);

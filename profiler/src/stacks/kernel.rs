@@ -10,7 +10,7 @@ use blazesym::{
     },
 };
 
-use crate::profile::{Frame, Origin};
+use crate::profile::{Activity, Frame, Origin};
 
 /// The list gives no sizes, and code that it lacks would take the name of what lies before it.
 const LARGEST_FUNCTION: usize = 1 << 17;
@@ -39,6 +39,39 @@ const WORK_ON_RETURN: [&str; 5] = [
 
 pub fn is_work_on_return(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| WORK_ON_RETURN.contains(&&*frame.name))
+}
+
+/// The function that serves each softirq, and its name in `/proc/softirqs`.
+const SOFTIRQ_HANDLERS: [(&str, &str); 11] = [
+    ("tasklet_hi_action", "HI"),
+    ("run_timer_softirq", "TIMER"),
+    ("net_tx_action", "NET_TX"),
+    ("net_rx_action", "NET_RX"),
+    ("blk_done_softirq", "BLOCK"),
+    ("irq_poll_softirq", "IRQ_POLL"),
+    ("tasklet_action", "TASKLET"),
+    ("run_rebalance_domains", "SCHED"),
+    ("sched_balance_softirq", "SCHED"),
+    ("hrtimer_run_softirq", "HRTIMER"),
+    ("rcu_core", "RCU"),
+];
+
+/// The line of a tick that no ledger has placed, and the label of its softirq if it is in one.
+pub fn place(frames: &[Frame]) -> (Activity, Option<String>) {
+    let has = |part: &str| frames.iter().any(|frame| frame.name.contains(part));
+    if SOFTIRQ_LOOPS.into_iter().any(has) {
+        let handler = SOFTIRQ_HANDLERS.iter().find(|(function, _)| has(function));
+        (
+            Activity::Irq,
+            Some(handler.map_or("[softirq]".to_owned(), |(_, name)| format!("[softirq {name}]"))),
+        )
+    } else if has("exc_page_fault") {
+        (Activity::Fault, None)
+    } else if has("_syscall_") || has("entry_SYS") {
+        (Activity::Syscall, None)
+    } else {
+        (Activity::KernelOther, None)
+    }
 }
 
 pub struct Kernel {

@@ -8,6 +8,8 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use profiler_common::stack::UNPLACED;
+
 use super::{
     Sample,
     binaries::Binary,
@@ -18,7 +20,7 @@ use super::{
     symbols::Symbols,
     unwind::Site,
 };
-use crate::profile::{Activity, Frame, GroupId, Origin, Stacks, Weight};
+use crate::profile::{Activity, Frame, GroupId, Names, Origin, Stacks, Weight};
 
 /// How many files with unnamed frames get advice, and how many are counted to choose them.
 const CURES: usize = 3;
@@ -33,6 +35,7 @@ pub struct Labels {
 
 pub struct Named {
     pub stacks: Stacks,
+    pub owners: BTreeMap<GroupId, Names>,
     /// The time that the kernel worked on its way back to user mode.
     pub returning_ns: BTreeMap<GroupId, u64>,
 }
@@ -47,6 +50,7 @@ pub struct Namer {
     unnamed: HashMap<String, (PathBuf, u64)>,
     cures: HashMap<PathBuf, String>,
     stacks: Stacks,
+    owners: BTreeMap<GroupId, Names>,
     returning_ns: BTreeMap<GroupId, u64>,
 }
 
@@ -60,11 +64,25 @@ impl Namer {
             unnamed: HashMap::new(),
             cures: HashMap::new(),
             stacks: Stacks::default(),
+            owners: BTreeMap::new(),
             returning_ns: BTreeMap::new(),
         }
     }
 
-    pub fn add(&mut self, owner: &GroupId, labels: &Labels, sample: &Sample) {
+    pub fn add(
+        &mut self,
+        (owner, names): (GroupId, Names),
+        mut labels: Labels,
+        mut sample: Sample,
+    ) {
+        if sample.subject == UNPLACED {
+            let mut frames = Vec::new();
+            self.kernel.name(&sample.kernel, false, &mut frames);
+            (sample.times_ns[0].0, labels.interrupt) = kernel::place(&frames);
+            if labels.interrupt.is_some() {
+                (sample.user, labels.query, labels.wait) = (None, None, None);
+            }
+        }
         let mut frames: Vec<_> = labels.query.iter().map(|query| Frame::label(query)).collect();
         if let Some(walk) = &sample.user {
             frames.extend((!walk.is_complete).then(|| Frame::label(Frame::TRUNCATED)));
@@ -87,8 +105,9 @@ impl Namer {
             *self.returning_ns.entry(owner.clone()).or_default() += times_ns[0].1;
         }
         for (activity, ns) in times_ns.into_iter().filter(|time| time.1 != 0) {
-            self.stacks.add_stack(owner, activity, &frames, Weight { ns, samples: 1 });
+            self.stacks.add_stack(&owner, activity, &frames, Weight { ns, samples: 1 });
         }
+        self.owners.insert(owner, names);
     }
 
     fn name(&mut self, site: &Site, pid: u32, frames: &mut Vec<Frame>) {
@@ -134,6 +153,7 @@ impl Namer {
         }
         Named {
             stacks: mem::take(&mut self.stacks),
+            owners: mem::take(&mut self.owners),
             returning_ns: mem::take(&mut self.returning_ns),
         }
     }

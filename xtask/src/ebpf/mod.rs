@@ -4,7 +4,8 @@ pub mod stamp;
 mod toolchain;
 
 use std::{
-    env, fs,
+    env, fs, io,
+    os::{fd::AsRawFd, unix::process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
 };
@@ -16,6 +17,10 @@ use crate::run::{Run, step, workspace};
 
 /// The object that `profiler` embeds.
 pub const OBJECT: &str = "profiler/ebpf/probes.o";
+/// Cargo hashes the path of `profiler-common` into its symbols, which decides their order. So every
+/// checkout goes by this one name, and gives the same bytes.
+const ALIAS: &str = "/proc/self/fd/200";
+const ALIAS_FD: i32 = 200;
 const TARGET: &str = "bpfel-unknown-none";
 const RUSTFLAGS: &[&str] =
     &["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"];
@@ -66,16 +71,24 @@ fn cargo(tools: &Toolchain, verb: &str) -> Result<Command> {
     let remap = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
     let mut flags: Vec<_> = RUSTFLAGS.iter().map(|flag| flag.to_string()).collect();
     flags.push(format!("-Clinker={}", tools.linker.display()));
-    flags.push(remap(workspace(), "."));
+    flags.push(remap(Path::new(ALIAS), "."));
     flags.push(remap(&tools.library, "library"));
     for registry in fs::read_dir(cargo_home.join("registry/src"))? {
         flags.push(remap(&registry?.path(), "crates"));
     }
-    let mut cargo = tools.cargo();
+    let (mut cargo, folder) = (tools.cargo(), fs::File::open(workspace())?);
+    // SAFETY: the closure makes one syscall, onto a descriptor that nothing here uses.
+    unsafe {
+        cargo.pre_exec(move || match nix::libc::dup2(folder.as_raw_fd(), ALIAS_FD) {
+            ..0 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        })
+    };
     cargo
         .current_dir(crate_dir())
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
         .env("CARGO_TARGET_DIR", target_dir())
-        .args([verb, "--quiet", "--release", "--target", TARGET, "-Zbuild-std=core"]);
+        .args([verb, "--quiet", "--release", "--target", TARGET, "-Zbuild-std=core"])
+        .arg(format!("--manifest-path={ALIAS}/profiler-ebpf/Cargo.toml"));
     Ok(cargo)
 }

@@ -89,6 +89,7 @@ impl Loader {
                     time.probes_ns <= time[Activity::KernelOther],
                     "a part of a ledger exceeds its line"
                 );
+                profile.groups.introduce(&id, &names);
                 profile.groups.add_ledger(&id, &names, &time);
                 self.owner = Some(Owner::Group(id, names, 0));
             }

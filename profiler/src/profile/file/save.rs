@@ -82,13 +82,7 @@ fn capture(profile: &Profile) -> records::Capture {
         sampling: sampling
             .map(|sampling| (sampling.mode, sampling.frequency_hz, sampling.by_cycles)),
         daemons: profile.daemons.clone(),
-        lost: profile
-            .losses()
-            .into_iter()
-            .filter_map(|(loss, count)| {
-                Some((serde_json::to_value(loss).ok()?.as_str()?.to_owned(), count))
-            })
-            .collect(),
+        lost: profile.losses().into_iter().map(|(loss, count)| (loss.name(), count)).collect(),
         counters: profile.counters.clone(),
         notes,
         unnamed: profile.stacks.cures.clone(),

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use self::{elements::*, sections::*};
 use super::{
     diff, diff_svg, losses, svg,
-    text::{self, duration, markup},
+    text::{self, markup},
 };
 use crate::{
     profile::{Mode, Profile, collector},
@@ -20,7 +20,7 @@ pub fn write_report(out: &mut impl Write, profile: &Profile, mode: Mode) -> io::
     let start = humantime::format_rfc3339_seconds(profile.started_at);
     let about = format!(
         "{} from {start}, on Linux {} with {} CPUs.",
-        duration(profile.duration_ns),
+        text::coverage(profile),
         context.host.kernel,
         context.host.cpus
     );

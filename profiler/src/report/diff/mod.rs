@@ -90,6 +90,7 @@ pub struct Move {
 pub struct Summary {
     started_at: String,
     duration_ns: u64,
+    covered_ns: u64,
     host: String,
     work: Option<f64>,
     /// Per unit: on a CPU in the kernel, and all that is not idle.
@@ -116,7 +117,7 @@ pub struct Comparison {
 
 pub struct Diff<'a> {
     pub profiles: [&'a Profile; 2],
-    /// The seconds or the work of each.
+    /// The seconds or the work that the collectors of each have seen.
     pub units: [f64; 2],
     pub limit: Option<f64>,
     pub comparison: Comparison,
@@ -147,9 +148,14 @@ impl<'a> Diff<'a> {
         limit: Option<f64>,
     ) -> Self {
         let profiles = [old, new];
-        let units = work.unwrap_or(profiles.map(|profile| profile.duration_ns.max(1) as f64 / 1e9));
+        let units = [0, 1].map(|side| {
+            let [covered_ns, span_ns] =
+                [profiles[side].duration_ns, profiles[side].span_ns()].map(|ns| ns.max(1) as f64);
+            // Windows have seen only their share of the work.
+            work.map_or(covered_ns / 1e9, |work| work[side] * (covered_ns / span_ns))
+        });
         let covers = |profile: &Profile, name: &str| {
-            profile.context.has(name) && profile.covered_ns(name) == profile.duration_ns
+            profile.context.has(name) && profile.covered_ns(name) >= profile.duration_ns
         };
         let has = |name: &str| covers(old, name) && covers(new, name);
         let costs = profiles.map(|profile| cost::all(profile, has));
@@ -158,7 +164,8 @@ impl<'a> Diff<'a> {
             let exclusive = costs[side].iter().filter(|(key, _)| key.1 != Kind::Stall);
             Summary {
                 started_at: super::timestamp(profile),
-                duration_ns: profile.duration_ns,
+                duration_ns: profile.span_ns(),
+                covered_ns: profile.duration_ns,
                 host: profile.context.host.name.clone(),
                 work: work.map(|work| work[side]),
                 system_ns: has(collector::TIME).then(|| {

@@ -94,6 +94,11 @@ const LEAST_COST: u64 = 100;
 const MAX_SETTINGS: usize = 12;
 
 impl Diagnosis {
+    /// That of every rule.
+    pub fn ids() -> impl Iterator<Item = &'static str> {
+        RULES.iter().map(|rule| rule.id)
+    }
+
     pub fn is_possible(profile: &Profile) -> bool {
         profile.context.has(collector::TIME)
     }
@@ -110,7 +115,9 @@ impl Diagnosis {
             let lacking = needs
                 .iter()
                 .find(|&&need| !context.has(need) && !context.settings.contains_key(need));
-            if let Some(&need) = lacking {
+            if profile.has_gaps() && profile.duration_ns == 0 {
+                this.not_checked.insert(id, "no window fell in this time");
+            } else if let Some(&need) = lacking {
                 this.not_checked.insert(id, reason(need));
             } else if let Some(Found { cost_ns, evidence, advice }) = check(&facts)
                 && cost_ns >= profile.duration_ns / LEAST_COST

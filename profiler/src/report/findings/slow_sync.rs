@@ -15,6 +15,8 @@ pub const RULE: Rule = Rule {
 const SLOW_NS: u64 = 5_000_000;
 
 const HUNG_NS: u64 = 1_000_000_000;
+/// Half of the shortest window.
+const CUT_NS: u64 = 50_000_000;
 
 pub fn check(facts: &Facts) -> Option<Found> {
     let candidates = facts.groups.iter().flat_map(|(names, group)| {
@@ -29,7 +31,9 @@ pub fn check(facts: &Facts) -> Option<Found> {
     });
     let is_slow = |row: &crate::profile::Row| {
         let is_usual = row.latency.percentile(500) >= Some(SLOW_NS) && mean_ns(row) >= SLOW_NS;
-        is_usual || row.unfinished.time_ns / row.unfinished.count.max(1) >= HUNG_NS
+        // Short windows see little but the parts of such calls.
+        let is_cut_short = facts.profile.has_gaps() && row.unfinished.time_ns > row.latency.total_ns;
+        is_usual || row.unfinished.time_ns / row.unfinished.count.max(1) >= if is_cut_short { CUT_NS } else { HUNG_NS }
     };
     let slow: Vec<_> = candidates.filter(|(.., row)| is_slow(row)).collect();
     let (names, what, row) = slow.iter().max_by_key(|(.., row)| own_ns(row))?;

@@ -1,0 +1,170 @@
+//! Times as people write them, and the recordings of a history that lie between two.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::{Context, Result, bail};
+use jiff::{Timestamp, ToSpan, ZonedDateTime, civil};
+
+use super::wrong_usage;
+use crate::watch::history::{self, Kind};
+
+const FORMS: &str =
+    "write 03:00, 2026-01-31, '2026-01-31 03:00', 2026-01-31T03:00:00Z, 1h (ago) or now";
+
+#[derive(Clone, Debug)]
+pub enum Moment {
+    Exact(Timestamp),
+    Local(civil::DateTime),
+    OfDay(civil::Time),
+    Ago(std::time::Duration),
+}
+
+impl Moment {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let text = text.trim();
+        let ago = text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(text);
+        // People leave the first zero out of 03:00.
+        let time = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
+        let is_plain_time =
+            time.contains(':') && time.chars().all(|c| c.is_ascii_digit() || ":.".contains(c));
+        match (text.parse(), text.parse(), time.parse()) {
+            _ if text == "now" => Ok(Self::Ago(<_>::default())),
+            (Ok(exact), ..) => Ok(Self::Exact(exact)),
+            (_, Ok(local), _) => Ok(Self::Local(local)),
+            (.., Ok(time)) if is_plain_time => Ok(Self::OfDay(time)),
+            _ => humantime::parse_duration(ago).map(Self::Ago).map_err(|_| FORMS),
+        }
+    }
+
+    /// A time of day is the first after `after`; or with none, the last that has passed.
+    fn resolve(
+        &self,
+        now: &ZonedDateTime,
+        after: Option<Timestamp>,
+    ) -> Result<Timestamp, jiff::Error> {
+        let local = |time: civil::DateTime| {
+            time.to_zoned_datetime(now.time_zone().clone()).map(|time| time.timestamp())
+        };
+        match *self {
+            Self::Exact(time) => Ok(time),
+            Self::Local(time) => local(time),
+            Self::Ago(ago) => now.timestamp().checked_sub(ago),
+            Self::OfDay(time) => {
+                let day = after.map_or(now.date(), |after| {
+                    after.to_zoned_datetime(now.time_zone().clone()).date()
+                });
+                let that_day = local(day.to_datetime(time))?;
+                let days = match after {
+                    Some(after) => i64::from(that_day <= after),
+                    None => -i64::from(that_day > now.timestamp()),
+                };
+                local(day.checked_add(days.days())?.to_datetime(time))
+            }
+        }
+    }
+}
+
+/// An end that is left out is that of the history.
+pub struct Span(pub Option<Moment>, pub Option<Moment>);
+
+impl Span {
+    /// `SINCE..UNTIL`
+    pub fn parse(text: &str) -> Result<Self> {
+        let end = |end: &str| (!end.trim().is_empty()).then(|| Moment::parse(end)).transpose();
+        let ends =
+            text.split_once("..").ok_or("with --dir, write a span such as 03:00..03:10 or 2h..1h");
+        ends.and_then(|(since, until)| Ok(Self(end(since)?, end(until)?)))
+            .map_err(|cure| wrong_usage(format!("invalid span '{text}': {cure}")))
+    }
+
+    fn resolve(&self, now: &ZonedDateTime) -> Result<[Timestamp; 2], jiff::Error> {
+        let since = self.0.as_ref().map(|since| since.resolve(now, None)).transpose()?;
+        let until = self.1.as_ref().map(|until| until.resolve(now, since)).transpose()?;
+        Ok([since.unwrap_or(Timestamp::UNIX_EPOCH), until.unwrap_or(Timestamp::MAX)])
+    }
+
+    /// The paths of its recordings, the oldest first. There is at least one.
+    pub fn recordings(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let now = ZonedDateTime::try_from(SystemTime::now())?;
+        let ends = self.resolve(&now).map_err(|_| wrong_usage("that time is out of range"))?;
+        let show = |time: SystemTime| {
+            let local = Timestamp::try_from(time)
+                .map(|time| time.to_zoned_datetime(now.time_zone().clone()));
+            local.map_or_else(|_| "?".to_owned(), |time| time.strftime("%F %T %Z").to_string())
+        };
+        let [since, until] =
+            ends.map(|end| SystemTime::try_from(end).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
+        if ends[0] >= ends[1] {
+            return Err(wrong_usage(format!(
+                "the span must start before it ends, and is from {} to {}",
+                show(since),
+                show(until)
+            )));
+        }
+        let mut names =
+            history::list(folder).with_context(|| format!("cannot read {}", folder.display()))?;
+        names.retain(|name| name.kind == Kind::Period);
+        let Some((first, last)) = names.first().zip(names.last()) else {
+            bail!(
+                "{} holds no history; `profiler watch` writes one, a minute at a time",
+                folder.display()
+            )
+        };
+        let chosen = names.iter().filter(|name| name.overlaps(since, until));
+        let paths: Vec<_> = chosen.map(|name| folder.join(name.to_string())).collect();
+        if paths.is_empty() {
+            let from = self.0.as_ref().map(|_| format!(" from {}", show(since)));
+            let to = self.1.as_ref().map(|_| format!(" until {}", show(until)));
+            let [from, to] = [from, to].map(Option::unwrap_or_default);
+            bail!(
+                "nothing was recorded{from}{to}; the history runs from {} to {}",
+                show(first.start),
+                show(last.end())
+            );
+        }
+        Ok(paths)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// At 09:30 in Berlin, on the morning after the clocks went forward.
+    fn span(text: &str) -> String {
+        let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let now = civil::date(2026, 3, 29).at(9, 30, 0, 0).to_zoned_datetime(zone).unwrap();
+        Span::parse(text)
+            .unwrap()
+            .resolve(&now)
+            .unwrap()
+            .map(|end| end.strftime("%d %R").to_string())
+            .join(" to ")
+    }
+
+    #[test]
+    fn each_form_means_what_a_person_would() {
+        for (text, utc) in [
+            ("03:00..3:10", "29 01:00 to 29 01:10"),
+            ("23:50..00:10", "28 22:50 to 28 23:10"),
+            ("09:00..10:00:00", "29 07:00 to 29 08:00"),
+            ("90m..now", "29 06:00 to 29 07:30"),
+            ("2h ago..-1h", "29 05:30 to 29 06:30"),
+            ("2026-03-20..2026-03-20 03:00", "19 23:00 to 20 02:00"),
+            ("2026-03-20 03:00..03:10", "20 02:00 to 20 02:10"),
+            ("2026-03-20T03:00:00Z..2026-03-20T03:00:00.5-05:00", "20 03:00 to 20 08:00"),
+        ] {
+            assert_eq!(span(text), utc, "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_no_time_is_refused() {
+        for text in ["", "3", "0300", "25:00", "03:00+02", "2026-02-30", "yesterday"] {
+            assert!(Moment::parse(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! `profiler watch`
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::Args;
+
+use super::{
+    options::{Options, parse_percent, parse_time},
+    session, wrong_usage,
+};
+use crate::{
+    capture::{self, Grouping},
+    postgres::clusters,
+    profile::Mode,
+    render::{findings, text::inert},
+    watch::{self, history},
+};
+
+const PERIODS: std::ops::RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(3600);
+const EXAMPLES: &str = "\
+It writes a recording a minute; -i sets another length, and also prints each one's findings.
+
+Examples:
+  sudo profiler watch --postgres
+  sudo profiler watch --dir /srv/profiler --budget 0.5% --max-age 30d --listen off
+  profiler report --since 03:00 --until 03:10";
+
+/// Profile continuously within a budget: keep a history, and serve Prometheus and pprof
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Arguments {
+    /// Keep the history in this folder
+    #[arg(long, value_name = "DIR", default_value = history::DEFAULT_FOLDER)]
+    dir: PathBuf,
+    /// The share of the machine that it may cost, from 0.01% to 100%
+    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget, allow_hyphen_values = true)]
+    budget: f64,
+    /// Delete recordings that are older than this
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_time)]
+    max_age: Duration,
+    /// Delete the oldest recordings when they all take more than this
+    #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
+    max_size: u64,
+    /// Serve /metrics, /debug/pprof/profile and /healthz here: IP:PORT, a port on loopback, or off
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9477", value_parser = parse_address)]
+    listen: Address,
+    /// The least time between the full captures that a jump sets off
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time)]
+    cooldown: Duration,
+    /// Take no full captures
+    #[arg(long)]
+    no_trigger: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Address(Option<SocketAddr>);
+
+pub fn run(
+    Arguments { dir, mut options, budget, max_age, max_size, listen, cooldown, no_trigger }: Arguments,
+) -> Result<u8> {
+    options.frequency.get_or_insert(watch::DEFAULT_HZ);
+    let plan = options.plan(
+        capture::Options { grouping: Grouping::Process, ..<_>::default() }.with_stacks(Mode::Wall),
+    )?;
+    if plan.interval.is_some_and(|interval| !PERIODS.contains(&interval)) {
+        return Err(wrong_usage("a recording of `watch` lasts from 1s to 1h"));
+    }
+    let is_summed = plan.duration.is_some()
+        || plan.command.is_some()
+        || options.json
+        || !options.outputs.is_empty();
+    let own = watch::Options {
+        budget,
+        folder: dir,
+        limits: history::Limits { age: max_age, bytes: max_size },
+        address: listen.0,
+        cooldown: (!no_trigger).then_some(cooldown),
+        postmaster: options.postgres.then(clusters::only).transpose()?,
+        is_summed,
+    };
+    let table: session::Table = &|mut out, profile| match is_summed || plan.interval.is_some() {
+        true => findings::write(&mut out, profile),
+        false => writeln!(
+            out,
+            "Stopped. `profiler report --dir {}` shows the history.",
+            inert(&own.folder.display().to_string())
+        ),
+    };
+    session::drive(&options, &plan, Mode::default(), table, async |signals, session| {
+        watch::watch(&plan, &own, signals, session).await
+    })
+}
+
+fn parse_budget(text: &str) -> Result<f64, &'static str> {
+    parse_percent(text)
+        .ok()
+        .filter(|share| (0.0001..=1.0).contains(share))
+        .ok_or("write a percentage from 0.01% to 100%")
+}
+
+/// A unit is needed, because `--max-size 500` would otherwise delete the whole history.
+fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let size = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
+    size.filter(|&bytes| bytes >= 1000).ok_or("write a size of 1kB or more, such as 500MB or 2GiB")
+}
+
+/// No name is looked up, and nothing but an explicit address leaves loopback.
+fn parse_address(text: &str) -> Result<Address, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text).parse();
+    match (text, port) {
+        ("off", _) => Ok(Address(None)),
+        (_, Ok(port)) => Ok(Address(Some((Ipv4Addr::LOCALHOST, port).into()))),
+        _ => text
+            .parse()
+            .map(Some)
+            .map(Address)
+            .map_err(|_| "write IP:PORT, as in 127.0.0.1:9477 or [::1]:9477; or a port; or off"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bare_port_stays_on_loopback() {
+        for text in ["9000", ":9000", "localhost:9000"] {
+            assert_eq!(parse_address(text), parse_address("127.0.0.1:9000"));
+        }
+        assert!(
+            ["", "0.0.0.0", "db:9000", ":99999"].iter().all(|text| parse_address(text).is_err())
+        );
+    }
+}

@@ -1,0 +1,164 @@
+//! The answer to each request.
+
+use std::{
+    cell::{Cell, RefCell},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use http_body_util::Full;
+use hyper::{
+    Method, Request, StatusCode as Status,
+    body::{Bytes, Incoming},
+    header::{self, HeaderValue},
+};
+use tokio::sync::{Semaphore, broadcast::error::RecvError};
+
+use super::Rate;
+use crate::{
+    profile::{Mode, Profile},
+    render::pprof,
+    report::flame::Flame,
+    watch::Published,
+};
+
+/// Of metrics and of profiles: a second, and at once.
+const METRICS_RATE: [f64; 2] = [5.0, 100.0];
+const PROFILE_RATE: [f64; 2] = [1.0, 10.0];
+/// How long the text of the metrics is used again.
+const FRESH: Duration = Duration::from_secs(1);
+const MAX_PROFILES: usize = 4;
+const MAX_SECONDS: u64 = 300;
+/// As in Go.
+const DEFAULT_SECONDS: u64 = 30;
+const TEXT: &str = "text/plain; charset=utf-8";
+
+type Response = hyper::Response<Full<Bytes>>;
+type Refusal = (Status, String);
+
+pub struct Routes {
+    published: Arc<Published>,
+    metrics: RefCell<Option<(Instant, Bytes)>>,
+    metrics_rate: Rate,
+    profile_rate: Rate,
+    profiles: Semaphore,
+}
+
+fn too_many(limit: &str) -> Refusal {
+    (Status::TOO_MANY_REQUESTS, format!("the limit is {limit}"))
+}
+
+fn failed(error: impl ToString) -> Refusal {
+    (Status::INTERNAL_SERVER_ERROR, error.to_string())
+}
+
+impl Routes {
+    pub fn new(published: Arc<Published>) -> Self {
+        Self {
+            published,
+            metrics: RefCell::default(),
+            metrics_rate: Rate::new(METRICS_RATE),
+            profile_rate: Rate::new(PROFILE_RATE),
+            profiles: Semaphore::new(MAX_PROFILES),
+        }
+    }
+
+    /// No body is ever read.
+    pub async fn answer(&self, request: Request<Incoming>, allowance: &Cell<Duration>) -> Response {
+        let answer = match request.uri().path() {
+            _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
+                Err((Status::METHOD_NOT_ALLOWED, "only GET is served".to_owned()))
+            }
+            "/" => Ok((TEXT, "/metrics\n/debug/pprof/profile?seconds=30\n/healthz\n".into())),
+            "/metrics" => {
+                self.metrics().map(|text| ("text/plain; version=0.0.4; charset=utf-8", text))
+            }
+            "/debug/pprof/profile" => self
+                .profile(request.uri().query(), allowance)
+                .await
+                .map(|bytes| ("application/octet-stream", bytes)),
+            "/healthz" => self.published.trouble().map_or(Ok((TEXT, "ok\n".into())), |trouble| {
+                Err((Status::SERVICE_UNAVAILABLE, trouble))
+            }),
+            _ => Err((
+                Status::NOT_FOUND,
+                "there are /metrics, /debug/pprof/profile and /healthz".to_owned(),
+            )),
+        };
+        let (status, (kind, body)) = match answer {
+            Ok(content) => (Status::OK, content),
+            Err((status, reason)) => (status, (TEXT, (reason + "\n").into())),
+        };
+        let mut response = Response::new(Full::new(body));
+        *response.status_mut() = status;
+        let mut set =
+            |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set(header::CONTENT_TYPE, kind);
+        set(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+        match status {
+            Status::METHOD_NOT_ALLOWED => set(header::ALLOW, "GET, HEAD"),
+            Status::TOO_MANY_REQUESTS => set(header::RETRY_AFTER, "1"),
+            _ => None,
+        };
+        response
+    }
+
+    fn metrics(&self) -> Result<Bytes, Refusal> {
+        if !self.metrics_rate.allows() {
+            return Err(too_many(&format!("{} scrapes a second", METRICS_RATE[0])));
+        }
+        let mut cached = self.metrics.borrow_mut();
+        if let Some((_, text)) = cached.as_ref().filter(|(made, _)| made.elapsed() < FRESH) {
+            return Ok(text.clone());
+        }
+        let text = Bytes::from(self.published.state().metrics.registry.text().map_err(failed)?);
+        Ok(cached.insert((Instant::now(), text)).1.clone())
+    }
+
+    /// It is cut from the stacks that are sampled anyway, so asking adds no sampling.
+    async fn profile(
+        &self,
+        query: Option<&str>,
+        allowance: &Cell<Duration>,
+    ) -> Result<Bytes, Refusal> {
+        let seconds = query
+            .into_iter()
+            .flat_map(|query| query.split('&'))
+            .find_map(|pair| pair.strip_prefix("seconds="));
+        let seconds = seconds
+            .map_or(Some(DEFAULT_SECONDS), |seconds| seconds.parse().ok())
+            .filter(|seconds| (1..=MAX_SECONDS).contains(seconds));
+        let seconds = seconds.ok_or_else(|| {
+            (Status::BAD_REQUEST, format!("seconds must be a whole number from 1 to {MAX_SECONDS}"))
+        })?;
+        let _permit = self
+            .profiles
+            .try_acquire()
+            .map_err(|_| too_many(&format!("{MAX_PROFILES} profiles at once")))?;
+        if !self.profile_rate.allows() {
+            return Err(too_many(&format!("{} profile a second", PROFILE_RATE[0])));
+        }
+        allowance.set(Duration::from_secs(seconds));
+        let (mut slices, mut sum) = (self.published.slices.subscribe(), None::<Profile>);
+        // A slice is about a second.
+        while sum.as_ref().map_or(0, Profile::span_ns) + 500_000_000 < seconds * 1_000_000_000 {
+            match slices.recv().await {
+                Ok(slice) => sum
+                    .get_or_insert_with(|| Profile::new(slice.started_at, slice.context.clone()))
+                    .add(&slice),
+                Err(RecvError::Lagged(_)) => {}
+                Err(RecvError::Closed) => break,
+            }
+        }
+        let unsampled = || {
+            (
+                Status::SERVICE_UNAVAILABLE,
+                "stacks cannot be sampled here; see `profiler check`".to_owned(),
+            )
+        };
+        let (sum, mut bytes) =
+            (sum.filter(|sum| sum.context.sampling.is_some()).ok_or_else(unsampled)?, Vec::new());
+        pprof::write(&mut bytes, &sum, &Flame::new(&sum, Mode::Cpu)).map_err(failed)?;
+        Ok(bytes.into())
+    }
+}

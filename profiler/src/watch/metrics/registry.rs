@@ -1,0 +1,152 @@
+//! Series, and their text in Prometheus's format.
+
+use std::collections::BTreeMap;
+
+use prometheus::{TextEncoder, proto};
+
+use crate::{profile::Histogram, render::text::inert};
+
+/// A bucket ends just under each of these powers of two of nanoseconds, as one of ours does.
+const POWERS: std::ops::RangeInclusive<u32> = 10..=30;
+pub const SERIES_PER_HISTOGRAM: usize = (*POWERS.end() - *POWERS.start()) as usize + 4;
+
+/// A name after `profiler_`, and a help text. The name's ending gives its type.
+pub type Family = (&'static str, &'static str);
+pub type Labels = Vec<(&'static str, String)>;
+
+enum Value {
+    Number(f64),
+    Histogram(Histogram),
+}
+
+#[derive(Default)]
+pub struct Registry(BTreeMap<Family, BTreeMap<Labels, Value>>);
+
+/// An empty value is the same as no label.
+pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
+    pairs
+        .iter()
+        .filter(|pair| !pair.1.is_empty())
+        .map(|&(name, value)| (name, inert(value)))
+        .collect()
+}
+
+impl Registry {
+    pub fn set(&mut self, family: Family, labels: Labels, value: f64) {
+        self.0.entry(family).or_default().insert(labels, Value::Number(value));
+    }
+
+    pub fn add(&mut self, family: Family, labels: Labels, amount: f64) {
+        if let Value::Number(sum) =
+            self.0.entry(family).or_default().entry(labels).or_insert(Value::Number(0.0))
+        {
+            *sum += amount;
+        }
+    }
+
+    pub fn observe(&mut self, family: Family, labels: Labels, more: &Histogram) {
+        let empty = || Value::Histogram(Histogram::default());
+        if let Value::Histogram(sum) =
+            self.0.entry(family).or_default().entry(labels).or_insert_with(empty)
+        {
+            sum.add(more);
+        }
+    }
+
+    pub fn remove(&mut self, family: Family, is_gone: impl Fn(&Labels) -> bool) {
+        self.0.entry(family).or_default().retain(|labels, _| !is_gone(labels));
+    }
+
+    pub fn text(&self) -> prometheus::Result<String> {
+        let families = self.0.iter().filter(|(_, series)| !series.is_empty());
+        let mut text = String::new();
+        for (&(name, help), series) in families {
+            let mut family = proto::MetricFamily::default();
+            family.set_name(format!("profiler_{name}"));
+            family.set_help(help.to_owned());
+            family.set_field_type(match series.values().next() {
+                Some(Value::Histogram(_)) => proto::MetricType::HISTOGRAM,
+                _ if name.ends_with("_total") => proto::MetricType::COUNTER,
+                _ => proto::MetricType::GAUGE,
+            });
+            family.set_metric(series.iter().map(|(labels, value)| metric(labels, value)).collect());
+            TextEncoder.encode_utf8(&[family], &mut text)?;
+        }
+        Ok(text)
+    }
+}
+
+fn metric(labels: &Labels, value: &Value) -> proto::Metric {
+    let pair = |(name, value): &(&str, String)| {
+        let mut pair = proto::LabelPair::default();
+        pair.set_name((*name).to_owned());
+        pair.set_value(value.clone());
+        pair
+    };
+    let mut metric = proto::Metric::from_label(labels.iter().map(pair).collect());
+    match value {
+        &Value::Number(number) => {
+            let (mut counter, mut gauge) = (proto::Counter::default(), proto::Gauge::default());
+            counter.set_value(number);
+            gauge.set_value(number);
+            metric.set_counter(counter);
+            metric.set_gauge(gauge);
+        }
+        Value::Histogram(latency) => metric.set_histogram(histogram(latency)),
+    }
+    metric
+}
+
+fn histogram(latency: &Histogram) -> proto::Histogram {
+    let (mut ours, mut count) = (latency.buckets().peekable(), 0);
+    let bucket = |power| {
+        let (mut bucket, bound_ns) = (proto::Bucket::default(), (1_u64 << power) - 1);
+        let last = profiler_common::buckets::index(bound_ns);
+        count += std::iter::from_fn(|| ours.next_if(|bucket| usize::from(bucket.0) <= last))
+            .map(|bucket| bucket.1)
+            .sum::<u64>();
+        bucket.set_upper_bound(bound_ns as f64 / 1e9);
+        bucket.set_cumulative_count(count);
+        bucket
+    };
+    let mut histogram = proto::Histogram::default();
+    histogram.set_bucket(POWERS.map(bucket).collect());
+    histogram.set_sample_count(latency.count());
+    histogram.set_sample_sum(latency.total_ns as f64 / 1e9);
+    histogram
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
+
+        #[test]
+        fn each_bound_is_inclusive_and_true(near in vec((8..33_u32, 0..4_u64), 1..50)) {
+            let values: Vec<_> = near.into_iter().map(|(power, step)| (1 << power) - 2 + step).collect();
+            let mut registry = Registry::default();
+            registry.observe(("a_seconds", "A."), Vec::new(), &Histogram::of(&values));
+            let text = registry.text().unwrap();
+            let series: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
+            prop_assert_eq!(series.len(), SERIES_PER_HISTOGRAM);
+            for (bound, count) in series.iter().filter_map(|line| line.split_once("le=\"")?.1.split_once("\"} ")) {
+                let truth = values.iter().filter(|&&ns| ns as f64 / 1e9 <= bound.parse().unwrap()).count();
+                prop_assert_eq!(count.parse(), Ok(truth), "{}", bound);
+            }
+        }
+    }
+
+    #[test]
+    fn a_hostile_name_stays_inside_its_label() {
+        let mut registry = Registry::default();
+        registry.add(("a_total", "A."), labels(&[("name", "\"} 9\nb\\"), ("role", "")]), 1.0);
+        assert_eq!(
+            registry.text().unwrap().lines().last(),
+            Some(r#"profiler_a_total{name="\"} 9\\nb\\"} 1"#)
+        );
+    }
+}

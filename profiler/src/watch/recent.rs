@@ -1,0 +1,34 @@
+//! The windows that the active findings are of: those of the last one to two minutes.
+
+use std::time::{Duration, Instant};
+
+use crate::{
+    profile::{Profile, counter},
+    report::findings::Diagnosis,
+};
+
+const TURN: Duration = Duration::from_secs(60);
+
+/// The sums of this minute and of the last, with when each began.
+#[derive(Default)]
+pub struct Recent(Vec<(Instant, Profile)>);
+
+impl Recent {
+    /// Takes a window that has no stacks.
+    pub fn diagnose(&mut self, window: &Profile) -> Diagnosis {
+        let empty = || Profile::new(window.started_at, window.context.clone());
+        self.0.retain(|(began, _)| began.elapsed() < 2 * TURN);
+        if self.0.last().is_none_or(|(began, _)| began.elapsed() >= TURN) {
+            self.0.push((Instant::now(), empty()));
+        }
+        if let Some((_, latest)) = self.0.last_mut() {
+            latest.add(window);
+            // Processes that come and go must not pile up. Many of those that stay are as good summed.
+            latest.fold(100);
+        }
+        let mut sum = empty();
+        self.0.iter().for_each(|(_, part)| sum.add(part));
+        sum.counters.insert(counter::GAPS_NS.to_owned(), 0);
+        Diagnosis::new(&sum)
+    }
+}

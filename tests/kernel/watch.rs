@@ -1,0 +1,246 @@
+//! What `watch` captures in its windows and between them.
+
+use std::{process::Command, thread, time::Duration};
+
+use profiler_tests::{process::Owned, watch::Watch};
+
+use crate::{
+    graph::Folder,
+    harness::*,
+    ledger::{assert_books_close, line},
+};
+
+/// A window about every second.
+pub const EAGER: &str = "--budget 100% --no-trigger";
+
+pub fn watch(options: &str) -> Watch {
+    Watch::start(&mut profiler(""), options).unwrap()
+}
+
+pub fn history(watch: &Watch) -> Report {
+    Report::parse(&stdout(profiler("report --json --dir").arg(watch.history())))
+}
+
+fn covered_ns(report: &Report) -> u64 {
+    number(&report.0["collectors"]["syscalls"]["covered_ns"])
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every_window() {
+    let (paced, stuck) = (Owned::spawn(&mut workload("paced 2000")).unwrap(), gated("calls 1"));
+    wait_until_in_call(&stuck.pid(), libc::SYS_read);
+    let mut watch = watch(&format!("{EAGER} -i 2 -p {},{}", paced.id(), stuck.pid()));
+    wait_until("only forks and renames are followed", || watch.links() == 2);
+    let metrics = watch.after_windows(3.0).unwrap();
+    let covered = metrics.sum("covered_seconds_total", &[]);
+    assert_near(
+        "the rate",
+        (metrics.sum("syscall_duration_seconds_count", &["getppid"]) / covered) as u64,
+        2000,
+        0.1,
+    );
+    assert!((metrics.sum("unfinished_seconds_total", &["\"read\""]) - covered).abs() < 1e-6);
+    watch.stop().unwrap();
+
+    let report = history(&watch);
+    assert_books_close(&report);
+    assert!(
+        covered_ns(&report) < report.duration_ns() && report.0["lost"]["unpaired"].is_null(),
+        "{}",
+        report.0["lost"]
+    );
+    assert_near("the rate", report.marks() * 1_000_000_000 / covered_ns(&report), 2000, 0.1);
+    let stuck =
+        report.processes().iter().find(|process| process["pid"] == stuck.process.id()).unwrap();
+    assert_eq!(
+        [line(stuck, "blocked"), report.sum("read", "unfinished_ns")],
+        [covered_ns(&report); 2]
+    );
+    assert_eq!(report.sum("read", "unfinished"), number(&report.0["watch"]["windows"]));
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn processes_that_are_born_between_windows_are_found_asleep_and_none_outside_is_traced() {
+    // The whole machine, from a PID namespace, is this script.
+    let script = format!(
+        r#"(while :; do sleep 99 & sleep {}; done) & "$PROFILER" watch {EAGER} --dir h --listen off -d 4 -o all.kprof >/dev/null
+        "$PROFILER" report all.kprof --by name --json"#,
+        if is_guest() { 0.5 } else { 0.02 }
+    );
+    let report = Report::parse(&Folder::new().script("unshare --pid --fork --mount-proc", &script));
+    assert!(report.processes().iter().all(|process| ["sh", "sleep", "profiler"].contains(&process["name"].as_str().unwrap())));
+    let sleep = report.processes().iter().find(|process| process["name"] == "sleep").unwrap();
+    let most_ns = line(sleep, "blocked") / if is_guest() { 2 } else { 50 };
+    assert!(line(sleep, "runqueue") + line(sleep, "unaccounted") < most_ns, "{}", sleep["time"]);
+}
+
+mod host_only {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn stacks_cover_the_time_between_windows_and_go_reads_them_over_http() {
+        let [computing, calling] = ["split 0 60000", "fresh-pages 100000000"]
+            .map(|work| Owned::spawn(&mut workload(work)).unwrap());
+        let mut watch = watch(&format!(
+            "--budget 5% -F 99 --no-trigger -p {},{}",
+            computing.id(),
+            calling.id()
+        ));
+        let folder = Folder::new();
+        let url = format!("http://{}/debug/pprof/profile?seconds=4", watch.address);
+        let fetch = format!(
+            "PPROF_TMPDIR=. NO_PROXY=* go tool pprof -proto -output cpu.pb.gz '{url}'; go tool pprof -raw cpu.pb.gz"
+        );
+        let raw = folder.script("", &fetch);
+        assert!(
+            raw.contains("PeriodType: cpu nanoseconds")
+                && raw.contains("samples/count cpu/nanoseconds"),
+            "{raw}"
+        );
+        let top = folder.script("", "go tool pprof -top -cum -unit ms cpu.pb.gz");
+        let row = top
+            .lines()
+            .find(|line| line.ends_with("three_quarters"))
+            .unwrap_or_else(|| panic!("{top}"));
+        let ms: f64 =
+            row.split_whitespace().nth(3).unwrap().trim_end_matches("ms").parse().unwrap();
+        assert_near("three quarters of four seconds", ms as u64, 3000, 0.3);
+        watch.stop().unwrap();
+
+        let report = history(&watch);
+        folder.script(
+            "",
+            &format!(r#""$PROFILER" report --dir {} -o out.folded"#, watch.history().display()),
+        );
+        folder.graph().assert_share(&["workload;", "main", "_[k]"], 0.8);
+        assert!(
+            folder.graph().us(&["exc_page_fault"]) * 1000 > covered_ns(&report),
+            "{}",
+            covered_ns(&report)
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn the_tax_on_an_untraced_process_is_counted_and_shortens_the_windows() {
+        let idle = gated("calls 1");
+        let measure = || {
+            let metrics = watch(&format!("--budget 5% --no-trigger -p {}", idle.pid()))
+                .after_windows(3.0)
+                .unwrap();
+            let covered = metrics.sum("covered_seconds_total", &[]);
+            (
+                metrics.sum("overhead_seconds_total", &["probes"]) / covered,
+                covered / metrics.sum("windows_total", &[]),
+            )
+        };
+        let (calm_tax, calm_length) = measure();
+        let _storm = Owned::spawn(&mut workload("split 1 60000")).unwrap();
+        let (tax, length) = measure();
+        assert!(
+            tax > 10.0 * calm_tax && tax < 1.0 && length < 0.85 * calm_length,
+            "{calm_tax} {calm_length}, then {tax} {length}"
+        );
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn it_ends_with_its_targets_and_passes_on_a_commands_status() {
+        let script = r#"watch() { "$PROFILER" watch --dir h --listen off "$@"; }
+            sleep 2 & watch -p $! | grep -c 'report --dir h'; watch --json -- sh -c 'exit 7' >a.json || echo $?"#;
+        let folder = Folder::new();
+        assert_eq!(folder.script("", script), "1\n7\n");
+        assert_eq!(Report::parse(&folder.read("a.json")).row("exit_group")["count"], 1);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_cluster_is_followed_across_a_restart_with_its_new_settings() {
+        let script = format!(
+            r#"chown {NOBODY} .; mount -t tmpfs none /dev/shm; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"
+            ctl() {{ $as/pg_ctl -sw -D db -l db.log -o "-k $PWD/db -h '' -c work_mem=$2" $1; }}
+            $as/initdb -N db >/dev/null; ctl start 4MB
+            "$PROFILER" watch {EAGER} --dir h --listen off --postgres -d 60 2>log >/dev/null &
+            until grep -q Tracing log; do sleep 0.1; kill -0 $!; done; ctl restart 9MB
+            until grep -q Following log; do sleep 0.1; kill -0 $!; done; sleep 1; kill $!; wait $!
+            "$PROFILER" report --json $(ls h/* | tail -1) >a.json; head -1 db/postmaster.pid"#,
+            profiler_tests::postgres::programs().unwrap().display()
+        );
+        let folder = Folder::new();
+        let postmaster = folder.script("unshare --pid --fork --mount-proc --ipc --mount", &script);
+        let report = Report::parse(&folder.read("a.json"));
+        assert_eq!(report.0["target"]["pids"].to_string(), format!("[{}]", postmaster.trim()));
+        assert_eq!(report.0["settings"]["postgres.work_mem"], "9MB");
+        assert!(report.processes().iter().any(|process| process["role"] == "checkpointer"));
+    }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_units_capabilities_are_enough_for_another_users_stacks() {
+    let unit = include_str!("../../deploy/profiler.service");
+    let kept = unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap();
+    let kept = kept.to_lowercase().replace("cap_", "+").replace(' ', ",");
+    let folder = Folder::new();
+    folder.script("", r#"chmod 755 .; cp "$WORKLOAD" ."#);
+    let as_nobody = format!(
+        "exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups ./workload split 1 600000"
+    );
+    let busy = Owned::spawn(shell("", &as_nobody).current_dir(&folder.0)).unwrap();
+    let mut limited = Command::new("setpriv");
+    limited
+        .args(["--no-new-privs", "--bounding-set", &format!("-all,{kept}")])
+        .arg(profiler_path());
+    let mut watch = Watch::start(&mut limited, &format!("{EAGER} -F 99 -p {}", busy.id())).unwrap();
+    let metrics = watch.after_windows(1.0).unwrap();
+    thread::sleep(Duration::from_secs(1));
+    watch.stop().unwrap();
+    assert!(
+        metrics.series().all(|line| !line.starts_with("collector_up") || line.ends_with(" 1")),
+        "{}",
+        history(&watch).0["collectors"]
+    );
+    folder.script(
+        "",
+        &format!(r#""$PROFILER" report --dir {} -o out.folded"#, watch.history().display()),
+    );
+    assert!(
+        folder.graph().us(&["_start;", "three_quarters", "do_syscall_64_[k]"]) > 0,
+        "{}",
+        folder.read("out.folded")
+    );
+}
+
+mod guest {
+    use super::*;
+    use crate::guest::{move_to_cgroup, require_guest};
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_cgroup_that_is_made_anew_and_a_name_that_comes_back_are_followed() {
+        require_guest();
+        let first = gated("paced 500");
+        move_to_cgroup(&first, "service");
+        let mut watch = watch(&format!("{EAGER} --cgroup service --name yes"));
+        drop(first);
+        std::fs::remove_dir("/sys/fs/cgroup/service").unwrap();
+        watch.scrape_until(|metrics| metrics.sum("target_up", &[]) == 0.0).unwrap();
+        let mut second = gated("paced 500");
+        move_to_cgroup(&second, "service");
+        watch.wait_for("Following a restart").unwrap();
+        second.go().unwrap();
+        let _named = Owned::spawn(&mut shell("", "exec yes >/dev/null")).unwrap();
+        let calls = |metrics: &profiler_tests::watch::Metrics, piece| {
+            metrics.sum("syscall_duration_seconds_count", &[piece])
+        };
+        let metrics = watch
+            .scrape_until(|metrics| {
+                calls(metrics, "getppid") > 0.0 && calls(metrics, "\"yes\"") > 0.0
+            })
+            .unwrap();
+        assert_eq!(metrics.sum("target_up", &[]), 1.0);
+    }
+}

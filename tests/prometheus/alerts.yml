@@ -1,0 +1,39 @@
+# Cases for `promtool test rules`. Each instance has one trouble, except `calm`, which comes near to all.
+# Windows cover 3 s of each minute.
+rule_files: [../../deploy/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'profiler_machine_cpus{instance="calm"}', values: 2x200}
+      - {series: 'profiler_covered_seconds_total{instance="calm"}', values: 0+3x200}
+      - {series: 'profiler_softirq_seconds_total{instance="calm", cpu="0"}', values: 0+2x200}
+      - {series: 'profiler_softirq_seconds_total{instance="calm", cpu="1"}', values: 0+1x200}
+      - {series: 'profiler_machine_cpu_seconds_total{instance="calm", mode="system"}', values: 0+30x200}
+      - {series: 'profiler_machine_cpu_seconds_total{instance="calm", mode="user"}', values: 0+90x200}
+      - {series: 'profiler_entry_price_seconds{instance="calm"}', values: 1e-7x120 9e-7x20 1.4e-7x60}
+      - {series: 'profiler_finding_active{instance="calm", id="slow-sync"}', values: 0x177 1 0x20}
+      - {series: 'profiler_stall_duration_seconds_sum{instance="calm", stall="compaction"}', values: 0+0.1x200}
+      - {series: 'profiler_unfinished_seconds_total{instance="calm", kind="stall", operation="compaction"}', values: 0x200}
+      - {series: 'profiler_machine_cpus{instance="network"}', values: 2x200}
+      - {series: 'profiler_covered_seconds_total{instance="network"}', values: 0+3x200}
+      - {series: 'profiler_softirq_seconds_total{instance="network", cpu="0"}', values: 0+2x200}
+      - {series: 'profiler_softirq_seconds_total{instance="network", cpu="1"}', values: 0+0.1x200}
+      - {series: 'profiler_machine_cpus{instance="kernel"}', values: 2x200}
+      - {series: 'profiler_machine_cpu_seconds_total{instance="kernel", mode="system"}', values: 0+50x200}
+      - {series: 'profiler_entry_price_seconds{instance="updated"}', values: 1e-7x100 _x5 4e-7x100}
+      - {series: 'profiler_finding_active{instance="disk", id="pg-wal-sync"}', values: 1x200}
+      - {series: 'profiler_covered_seconds_total{instance="memory"}', values: 0+3x200}
+      - {series: 'profiler_stall_duration_seconds_sum{instance="memory", stall="compaction"}', values: 0+0.1x200}
+      - {series: 'profiler_unfinished_seconds_total{instance="memory", kind="stall", operation="compaction"}', values: 0+0.1x200}
+      - {series: 'profiler_covered_seconds_total{instance="stuck"}', values: 5x200}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 180m
+        exp_samples:
+          - {labels: '{alertname="ProfilerSoftirqImbalance", instance="network"}', value: 1}
+          - {labels: '{alertname="ProfilerSystemTimeHigh", instance="kernel"}', value: 1}
+          - {labels: '{alertname="ProfilerEntryPriceJumped", instance="updated"}', value: 1}
+          - {labels: '{alertname="ProfilerSlowSync", instance="disk"}', value: 1}
+          - {labels: '{alertname="ProfilerCompactionStalls", instance="memory"}', value: 1}
+          - {labels: '{alertname="ProfilerNotRecording", instance="stuck"}', value: 1}

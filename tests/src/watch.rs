@@ -1,0 +1,142 @@
+//! A running `profiler watch`, with a history and a port of its own.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use nix::sys::signal::Signal;
+use tempfile::TempDir;
+
+use crate::process::Owned;
+
+/// Names the folder of Prometheus's programs.
+pub const PROMETHEUS: &str = "PROFILER_PROMETHEUS";
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Sends these bytes to a server that this test has started. Returns the status and the body.
+pub fn exchange(address: &str, request: &[u8]) -> Result<(u16, Vec<u8>)> {
+    let (mut stream, mut response) = (TcpStream::connect(address)?, Vec::new());
+    stream.set_read_timeout(Some(PATIENCE))?;
+    // A server that refuses a request need not read all of it, and then resets the connection.
+    let _ = stream.write_all(request).and_then(|()| stream.read_to_end(&mut response));
+    let end = response.windows(4).position(|bytes| bytes == b"\r\n\r\n").context("no response")?;
+    Ok((str::from_utf8(&response[9..12])?.parse()?, response.split_off(end + 4)))
+}
+
+pub fn get(address: &str, path: &str) -> Result<(u16, String)> {
+    let (status, body) = exchange(address, format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+    Ok((status, String::from_utf8_lossy(&body).into_owned()))
+}
+
+/// One scrape.
+pub struct Metrics(pub String);
+
+impl Metrics {
+    pub fn series(&self) -> impl Iterator<Item = &str> {
+        self.0.lines().filter_map(|line| line.strip_prefix("profiler_"))
+    }
+
+    /// The sum of the series that have this name, and these pieces in their labels.
+    pub fn sum(&self, name: &str, pieces: &[&str]) -> f64 {
+        let fits = |line: &&str| {
+            line.split(['{', ' ']).next() == Some(name)
+                && pieces.iter().all(|piece| line.contains(piece))
+        };
+        self.series()
+            .filter(fits)
+            .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+            .sum()
+    }
+}
+
+pub struct Watch {
+    pub process: Owned,
+    pub address: String,
+    folder: TempDir,
+}
+
+impl Watch {
+    /// Completes a command that ends in `profiler`, and returns once it is tracing.
+    pub fn start(command: &mut Command, options: &str) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        command
+            .args(["watch", "--listen=0", "--dir"])
+            .arg(folder.path().join("history"))
+            .args(options.split_whitespace());
+        let log = fs::File::create(folder.path().join("log"))?;
+        let process = Owned::spawn(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log))?;
+        let mut this = Self { process, address: String::new(), folder };
+        let log = this.wait_for("Tracing")?;
+        let address = log.split_once("http://").and_then(|(_, rest)| rest.split('/').next());
+        this.address = address.context("no address")?.to_owned();
+        Ok(this)
+    }
+
+    pub fn history(&self) -> PathBuf {
+        self.folder.path().join("history")
+    }
+
+    /// Returns the log, once it holds this.
+    pub fn wait_for(&mut self, text: &str) -> Result<String> {
+        let start = Instant::now();
+        loop {
+            let is_alive = self.process.try_wait()?.is_none();
+            let log = fs::read_to_string(self.folder.path().join("log"))?;
+            if log.contains(text) {
+                return Ok(log);
+            }
+            ensure!(is_alive && start.elapsed() < PATIENCE, "`{text}` is not in the log: {log}");
+            thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    pub fn metrics(&self) -> Result<Metrics> {
+        let (status, text) = get(&self.address, "/metrics")?;
+        ensure!(status == 200, "{status}: {text}");
+        Ok(Metrics(text))
+    }
+
+    /// Returns the first scrape that passes.
+    pub fn scrape_until(&self, passes: impl Fn(&Metrics) -> bool) -> Result<Metrics> {
+        let start = Instant::now();
+        loop {
+            match self.metrics()? {
+                metrics if passes(&metrics) => return Ok(metrics),
+                last => {
+                    ensure!(start.elapsed() < PATIENCE, "the metrics stayed like this: {}", last.0)
+                }
+            }
+            thread::sleep(Duration::from_millis(250));
+        }
+    }
+
+    pub fn after_windows(&self, count: f64) -> Result<Metrics> {
+        let wanted = self.metrics()?.sum("windows_total", &[]) + count;
+        self.scrape_until(|metrics| metrics.sum("windows_total", &[]) >= wanted)
+    }
+
+    /// How many of its descriptors are attached tracepoints, which shows whether a window is open.
+    pub fn links(&self) -> usize {
+        let descriptors =
+            fs::read_dir(format!("/proc/{}/fd", self.process.id())).into_iter().flatten().flatten();
+        descriptors
+            .filter(|fd| {
+                fs::read_link(fd.path()).is_ok_and(|to| to == Path::new("anon_inode:bpf_link"))
+            })
+            .count()
+    }
+
+    pub fn stop(&mut self) -> Result<()> {
+        self.process.signal(Signal::SIGTERM)?;
+        let status = self.process.wait()?;
+        ensure!(status.success(), "{status}: {}", self.wait_for("")?);
+        Ok(())
+    }
+}
