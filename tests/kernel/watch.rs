@@ -31,7 +31,7 @@ fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every
     let (paced, stuck) = (Owned::spawn(&mut workload("paced 2000")).unwrap(), gated("calls 1"));
     wait_until_in_call(&stuck.pid(), libc::SYS_read);
     let mut watch = watch(&format!("{EAGER} -i 2 -p {},{}", paced.id(), stuck.pid()));
-    wait_until("only forks and renames are followed", || watch.links() == 2);
+    wait_until("only forks and renames are followed", || watch.tracepoints() == 2);
     let metrics = watch.after_windows(3.0).unwrap();
     let covered = metrics.sum("covered_seconds_total", &[]);
     assert_near(

@@ -84,6 +84,11 @@ impl Postgres {
         command(&self.programs, self.folder.path(), name)
     }
 
+    /// Where its programs run.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     pub fn pid(&self) -> u32 {
         self.server.id()
     }
@@ -108,7 +113,7 @@ impl Postgres {
         let mut pgbench = self.program("pgbench");
         let load = Owned::spawn(
             pgbench
-                .args(["--no-vacuum", "--time=3600"])
+                .args(["--no-vacuum", "--time=86400"])
                 .args(options.split(' '))
                 .stdout(Stdio::null()),
         );

@@ -4,7 +4,7 @@ use std::{
     fs,
     io::{Read, Write},
     net::TcpStream,
-    path::{Path, PathBuf},
+    path::PathBuf,
     process::{Command, Stdio},
     thread,
     time::{Duration, Instant},
@@ -122,13 +122,14 @@ impl Watch {
         self.scrape_until(|metrics| metrics.sum("windows_total", &[]) >= wanted)
     }
 
-    /// How many of its descriptors are attached tracepoints, which shows whether a window is open.
-    pub fn links(&self) -> usize {
-        let descriptors =
-            fs::read_dir(format!("/proc/{}/fd", self.process.id())).into_iter().flatten().flatten();
-        descriptors
-            .filter(|fd| {
-                fs::read_link(fd.path()).is_ok_and(|to| to == Path::new("anon_inode:bpf_link"))
+    /// How many tracepoints it has attached, which shows whether a window is open.
+    pub fn tracepoints(&self) -> usize {
+        let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.process.id()));
+        let infos = descriptors.into_iter().flatten().flatten();
+        infos
+            .filter_map(|info| fs::read_to_string(info.path()).ok())
+            .filter(|info| {
+                info.contains("link_type:\ttracing") || info.contains("link_type:\traw_tracepoint")
             })
             .count()
     }

@@ -6,7 +6,9 @@
 mod flame;
 mod postgres;
 mod recordings;
+mod throughput;
 mod tools;
+mod watch;
 
 use std::{
     collections::BTreeMap,
@@ -36,6 +38,7 @@ enum Part {
     Events,
     Flame,
     Recordings,
+    Watch,
 }
 
 #[derive(Args)]
@@ -43,9 +46,12 @@ pub struct Options {
     /// How many times to measure each figure
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// Run only this part
-    #[arg(long)]
-    only: Option<Part>,
+    /// How long `watch` is measured and soaked
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(3..=1000))]
+    minutes: u64,
+    /// Run only these parts
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
     /// Measure this binary, being root with tracefs mounted already
     #[arg(long, hide = true)]
     prepared: Option<PathBuf>,
@@ -255,7 +261,8 @@ pub fn run(options: &Options) -> Result<()> {
         let status = again.args(std::env::args_os().skip(1)).arg("--prepared").arg(profiler).run();
         return status.map_err(|_| anyhow::anyhow!("the benchmark failed"));
     };
-    let (wants, mut targets) = (|part| options.only.is_none_or(|only| only == part), Vec::new());
+    let (wants, mut targets) =
+        (|part| options.only.is_empty() || options.only.contains(&part), Vec::new());
     if wants(Part::Events) {
         targets.extend(measure_events(profiler, options.rounds)?);
     }
@@ -266,6 +273,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::Recordings) {
         step("Recordings");
         targets.extend(recordings::measure(profiler)?);
+    }
+    if wants(Part::Watch) {
+        step("Continuous profiling");
+        targets.extend(watch::measure(profiler, options.minutes)?);
     }
     ensure!(judge(&targets), "a target was missed");
     Ok(())

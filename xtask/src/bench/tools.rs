@@ -171,18 +171,11 @@ impl Running {
     }
 
     pub fn peak_resident_bytes(&self) -> Result<u64> {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.process.id()))?;
-        Ok(field(&status, "VmHWM:").context("no VmHWM")? * 1024)
+        status_bytes(self.process.id(), "VmHWM:")
     }
 
-    /// What the kernel says the maps of the tool's programs hold.
     pub fn map_bytes(&self) -> Result<u64> {
-        let mut maps = std::collections::BTreeMap::new();
-        for entry in fs::read_dir(format!("/proc/{}/fdinfo", self.process.id()))? {
-            let info = fs::read_to_string(entry?.path()).unwrap_or_default();
-            maps.extend(field(&info, "map_id:").zip(field(&info, "memlock:")));
-        }
-        Ok(maps.values().sum())
+        map_bytes(self.process.id())
     }
 
     pub fn interrupt(&mut self) -> Result<()> {
@@ -199,6 +192,22 @@ impl Running {
         ensure!(lost.is_none(), "the profiler lost events: {output}");
         Ok(output.contains(self.evidence))
     }
+}
+
+/// A size in a process's `status` file.
+pub fn status_bytes(pid: u32, name: &str) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+    Ok(field(&status, name).with_context(|| format!("no {name}"))? * 1024)
+}
+
+/// What the kernel says the maps of a process hold.
+pub fn map_bytes(pid: u32) -> Result<u64> {
+    let mut maps = std::collections::BTreeMap::new();
+    for entry in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {
+        let info = fs::read_to_string(entry?.path()).unwrap_or_default();
+        maps.extend(field(&info, "map_id:").zip(field(&info, "memlock:")));
+    }
+    Ok(maps.values().sum())
 }
 
 fn field(text: &str, name: &str) -> Option<u64> {
