@@ -38,7 +38,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Entering the kernel costs {{ $value | humanize }} times what it did on {{ $labels.instance }}
-          description: "`profiler diff --dir /var/lib/profiler 1d..23h 30m..now` lists the mitigations and settings that changed."
+          description: "`profiler diff 1d..23h 30m..now` lists the mitigations and settings that changed."
 
       - alert: ProfilerSlowSync
         expr: max without (id) (avg_over_time(profiler_finding_active{id=~"slow-sync|pg-wal-sync"}[5m])) > 0.5
@@ -61,9 +61,14 @@ groups:
 
       # Without this one, the silence of the others would look like health.
       - alert: ProfilerNotRecording
-        expr: rate(profiler_covered_seconds_total[30m]) == 0 or profiler_history_waiting_recordings > 3 or profiler_target_up == 0
+        expr: |
+          up{job="profiler"} == 0
+          or rate(profiler_covered_seconds_total[30m]) == 0
+          or profiler_history_waiting_recordings > 3
+          or profiler_target_up == 0
+          or min without (collector) (profiler_collector_up{collector=~"time|faults|softirqs|stacks"}) == 0
         for: 5m
         labels: {severity: info}
         annotations:
-          summary: The profiler on {{ $labels.instance }} has no windows, no target, or no room for its history
+          summary: The profiler on {{ $labels.instance }} is down, or lacks windows, a collector, its target or room for its history
           description: Its log and `/healthz` give the cause.

@@ -60,7 +60,9 @@ global! {
         let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
             return;
         };
-        if atomic::add(count, 1) >= LOGGED_LOSSES {
+        // The reader counts these from the sums.
+        let is_spare = loss == Loss::TableFull as u32 && atomic::load(count) >= LOGGED_LOSSES;
+        if is_spare || atomic::add(count, 1) >= LOGGED_LOSSES {
             return;
         }
         let tid = bpf_get_current_pid_tgid() as u32;

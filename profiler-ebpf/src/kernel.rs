@@ -18,6 +18,8 @@ use crate::{config::config, global::global};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
+/// As vhost's threads are, from Linux 6.4.
+const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const TS_COMPAT: u32 = 0x2;
 const MAX_PID_NS_LEVEL: usize = 32;
@@ -136,7 +138,9 @@ impl Task {
     /// Whether it will never run user code, or never again.
     #[inline(always)]
     pub fn stays_in_kernel(self) -> bool {
-        self.0.read::<u32>(Field::TaskFlags) & (PF_KTHREAD | PF_IO_WORKER | PF_EXITING) != 0
+        self.0.read::<u32>(Field::TaskFlags)
+            & (PF_KTHREAD | PF_IO_WORKER | PF_USER_WORKER | PF_EXITING)
+            != 0
     }
 
     /// Zero while it is running or runnable.

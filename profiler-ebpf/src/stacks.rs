@@ -128,7 +128,7 @@ global! {
         let (task, serial) = (Task::current(), atomic::add(&mut thread.sampling.serial, 1));
         let mut registers = Registers { ip: 0, sp: 0, bp: 0, pages: 0 };
         read_registers(task, &mut registers);
-registers.pages = registers.pages.min(config!(stack_pages).into());
+        registers.pages = registers.pages.min(config!(stack_pages).into());
         // The verifier needs a size that is a constant on each path, and the compiler must not see why.
         let mut room = 2;
         while atomic::load(&room) < registers.pages.min(MAX_PAGES as u64) as usize {
@@ -179,13 +179,15 @@ fn add_frames(weight: &mut Weight, walk: impl FnOnce(*mut c_void, u32) -> i64) {
 
 #[perf_event]
 fn ticked(context: PerfEventContext) -> Option<()> {
-    metered!(Tick, tick(&context))
+    // The tick of an idle CPU takes nothing from anyone.
+    if Task::current().global_tid() == 0 { None } else { metered!(Tick, tick(&context)) }
 }
 
 #[inline(always)]
 fn tick(context: &PerfEventContext) -> Option<()> {
     let task = Task::current();
-    let thread = targets::state(task).filter(|thread| targets::is_traced(task, thread))?;
+    // No memory may be allocated here.
+    let thread = threads::peek(task).filter(|thread| targets::is_traced(task, thread))?;
     // SAFETY: the context starts with the interrupted registers.
     let is_in_kernel = unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() } < 0;
     // Between windows, nothing keeps the state of a thread or a CPU up to date.

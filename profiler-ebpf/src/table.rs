@@ -222,6 +222,10 @@ pub fn identity(control: &Control, thread: &mut Thread) -> Option<&'static mut I
 
 #[inline(always)]
 fn take(used: &mut u64, capacity: u32) -> Option<u32> {
+    // Once the table is full, all CPUs come here for every event, and must not fight over the count.
+    if atomic::load(used) > capacity.into() {
+        return None;
+    }
     let index = atomic::add(used, 1);
     (index < capacity.into()).then_some(index as u32)
 }

@@ -68,7 +68,7 @@ pub fn get(task: Task) -> Option<&'static mut Thread> {
     thread
 }
 
-/// For a hardirq, where a failed lookup loses nothing that is counted.
+/// For an interrupt, where a failed lookup loses nothing that is counted.
 #[inline(always)]
 pub fn peek(task: Task) -> Option<&'static mut Thread> {
     storage(task, 0)

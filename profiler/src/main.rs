@@ -8,6 +8,8 @@
 
 mod capture;
 mod cli;
+#[cfg(test)]
+mod fuzz;
 mod machine;
 mod postgres;
 mod profile;
@@ -18,5 +20,6 @@ mod stacks;
 mod watch;
 
 fn main() -> std::process::ExitCode {
+    machine::keep_to_built_in_name_services();
     cli::run()
 }

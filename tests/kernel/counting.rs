@@ -165,7 +165,7 @@ fn endless_threads_leave_memory_flat() {
         let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap()
     };
-    let maps_kb = || tracing.descriptor_values("memlock:").iter().sum::<u64>() / 1024;
+    let maps_kb = || descriptor_values(tracing.process.id(), "memlock:").iter().sum::<u64>() / 1024;
     workload.go().unwrap();
     let mut round = || {
         workload.go().unwrap();

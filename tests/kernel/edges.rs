@@ -141,25 +141,6 @@ fn a_time_namespace_does_not_shift_the_edges() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn a_killed_profiler_leaves_no_program_or_map_behind() {
-    let (_process, pid) = sleeper();
-    let mut tracing = Tracing::start(&format!("-p {pid}"));
-    let ids = [
-        ("prog", tracing.descriptor_values("prog_id:")),
-        ("map", tracing.descriptor_values("map_id:")),
-    ];
-    let ids: Vec<_> =
-        ids.iter().flat_map(|(kind, ids)| ids.iter().map(move |id| (kind, id))).collect();
-    let exists = |&(kind, id): &(_, _)| {
-        shell("", &format!("bpftool {kind} show id {id}")).output().unwrap().status.success()
-    };
-    assert!(ids.len() > 10 && exists(&ids[0]));
-    tracing.process.kill().unwrap();
-    wait_until("all are gone", || !ids.iter().any(exists));
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
 fn thousands_of_stuck_threads_are_each_shown_once() {
     let workload = Gated::start(&mut workload("stuck 3000")).unwrap();
     let tasks = fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap();

@@ -153,7 +153,7 @@ mod guest {
         let mut workload =
             Gated::start(workload("--gated touch 5000 1").env("FILE", "/usr/bin/strace")).unwrap();
         let tracing = Tracing::with(&format!("faults -p {}", workload.pid()));
-        let descriptors = || tracing.descriptor_values("flags:").len();
+        let descriptors = || descriptor_values(tracing.process.id(), "flags:").len();
         let before = descriptors();
         drop(offline);
         wait_until("the new CPU has its three events", || descriptors() >= before + 3);

@@ -154,15 +154,14 @@ impl Tracing {
         self.process.signal(Signal::SIGINT).unwrap();
         self.report()
     }
+}
 
-    /// A field of `/proc/PID/fdinfo`, from each of its descriptors that has it.
-    pub fn descriptor_values(&self, field: &str) -> Vec<u64> {
-        let infos = fs::read_dir(format!("/proc/{}/fdinfo", self.process.id())).unwrap();
-        let value = |info: String| {
-            info.lines().find_map(|line| line.strip_prefix(field)?.trim().parse().ok())
-        };
-        infos.filter_map(|entry| value(fs::read_to_string(entry.ok()?.path()).ok()?)).collect()
-    }
+/// A field of `/proc/PID/fdinfo`, from each descriptor that has it.
+pub fn descriptor_values(pid: u32, field: &str) -> Vec<u64> {
+    let infos = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
+    let value =
+        |info: String| info.lines().find_map(|line| line.strip_prefix(field)?.trim().parse().ok());
+    infos.filter_map(|entry| value(fs::read_to_string(entry.ok()?.path()).ok()?)).collect()
 }
 
 pub struct Report(pub Value);

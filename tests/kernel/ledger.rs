@@ -22,7 +22,16 @@ pub fn assert_books_close(report: &Report) {
         assert_eq!(lines.values().map(number).sum::<u64>(), wall_ns(process));
     }
     let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
-    assert!(sum(|process| line(process, "unaccounted")) < sum(wall_ns) / 100, "{}", report.0);
+    // A kernel can skip a probe, and one unseen wake-up leaves a whole sleep unaccounted.
+    let unseen = report.0["lost"]["transitions"].as_u64().unwrap_or(0);
+    let is_owned_up =
+        (1..=1 + sum(|process| number(&process["time"]["turns"])) / 2000).contains(&unseen);
+    assert!(
+        sum(|process| line(process, "unaccounted"))
+            < sum(wall_ns) / if is_owned_up { 10 } else { 100 },
+        "{}",
+        report.0
+    );
 }
 
 #[test]
@@ -168,8 +177,7 @@ fn a_collector_that_cannot_attach_is_named_and_the_others_go_on() {
 fn a_collector_that_is_off_has_no_program() {
     let workload = gated("calls 1");
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
-    let names: String = tracing
-        .descriptor_values("prog_id:")
+    let names: String = descriptor_values(tracing.process.id(), "prog_id:")
         .iter()
         .map(|id| stdout(&mut shell("", &format!("bpftool prog show id {id}"))))
         .collect();
@@ -212,11 +220,10 @@ mod guest {
         let report = Tracing::with("time --by thread -d 1").report();
         assert_books_close(&report);
         assert!(report.processes().iter().any(|thread| thread["name"] == "ksoftirqd/0"));
+        // The probes hear of the end a moment after it.
+        let most_ns = report.duration_ns() + report.duration_ns() / 100;
         for thread in report.processes() {
-            assert!(
-                number(&thread["tid"]) > 0 && wall_ns(thread) <= report.duration_ns(),
-                "{thread}"
-            );
+            assert!(number(&thread["tid"]) > 0 && wall_ns(thread) <= most_ns, "{thread}");
         }
     }
 }

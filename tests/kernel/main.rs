@@ -1,7 +1,7 @@
 //! Runs the real binary on a real kernel, against answers that come from outside it.
 //!
 //! All of these need root, so plain `cargo test` ignores them; `cargo xtask test` runs them. Those
-//! in a module `guest` or `irreversible` trace or change the whole machine, and run only inside QEMU.
+//! in a module `guest`, `stress` or `irreversible` trace or change the whole machine, and run only inside QEMU.
 
 mod counting;
 mod diagnosis;
@@ -20,8 +20,10 @@ mod peers;
 mod pictures;
 mod postgres;
 mod postgres_findings;
+mod production;
 mod recordings;
 mod stacks;
+mod stress;
 mod symbols;
 mod targets;
 mod watch;

@@ -102,7 +102,7 @@ fn stacks_run_through_the_vdso_and_a_signals_frame() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
-    let (graph, _) = Folder::new().run("--mode offcpu -F 2000", "paths");
+    let (graph, _) = Folder::new().run("--mode offcpu -F 2000", "paths 12 2048");
     let turns = |(stack, _): &(String, u64)| -> Vec<bool> {
         let turns = stack
             .split(';')

@@ -182,7 +182,12 @@ mod host_only {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn the_units_capabilities_are_enough_for_another_users_stacks() {
     let unit = include_str!("../../deploy/profiler.service");
-    let kept = unit.lines().find_map(|line| line.strip_prefix("CapabilityBoundingSet=")).unwrap();
+    let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
+    let sets = unit.lines().filter_map(|line| line.strip_prefix("CapabilityBoundingSet="));
+    let kept = sets
+        .take(if level.trim().parse::<i32>().unwrap() > 2 { 2 } else { 1 })
+        .collect::<Vec<_>>()
+        .join(" ");
     let kept = kept.to_lowercase().replace("cap_", "+").replace(' ', ",");
     let folder = Folder::new();
     folder.script("", r#"chmod 755 .; cp "$WORKLOAD" ."#);
@@ -217,6 +222,22 @@ fn the_units_capabilities_are_enough_for_another_users_stacks() {
 mod guest {
     use super::*;
     use crate::guest::{move_to_cgroup, require_guest};
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn idle_cpus_are_in_no_graph_of_the_whole_machine() {
+        require_guest();
+        let folder = Folder::new();
+        folder.script(
+            "",
+            r#""$PROFILER" watch --dir h --listen off --no-trigger -F 99 -d 3 -o out.folded"#,
+        );
+        assert!(
+            folder.graph().us(&["do_idle"]) == 0 && folder.graph().us(&[]) > 0,
+            "{}",
+            folder.read("out.folded")
+        );
+    }
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]

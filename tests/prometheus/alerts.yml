@@ -27,6 +27,7 @@ tests:
       - {series: 'profiler_stall_duration_seconds_sum{instance="memory", stall="compaction"}', values: 0+0.1x200}
       - {series: 'profiler_unfinished_seconds_total{instance="memory", kind="stall", operation="compaction"}', values: 0+0.1x200}
       - {series: 'profiler_covered_seconds_total{instance="stuck"}', values: 5x200}
+      - {series: 'up{instance="dead", job="profiler"}', values: 1x100 0x100}
     promql_expr_test:
       - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
         eval_time: 180m
@@ -37,3 +38,4 @@ tests:
           - {labels: '{alertname="ProfilerSlowSync", instance="disk"}', value: 1}
           - {labels: '{alertname="ProfilerCompactionStalls", instance="memory"}', value: 1}
           - {labels: '{alertname="ProfilerNotRecording", instance="stuck"}', value: 1}
+          - {labels: '{alertname="ProfilerNotRecording", instance="dead"}', value: 1}

@@ -61,7 +61,7 @@ fn main() {
         ("unmap-file", &[megabytes]) => memory::unmap_file(megabytes),
         ("split", &[kind, millis]) => stacks::split(kind, millis),
         ("in-handler", []) => stacks::in_handler(),
-        ("paths", []) => stacks::paths(),
+        ("paths", &[length, count]) => stacks::paths(length as u32, count as usize),
         ("deep", &[frames]) => stacks::deep(frames),
         ("jit", []) => stacks::jit(),
         ("nappers", &[threads, millis]) => stacks::nappers(threads, millis),

@@ -114,6 +114,8 @@ pub fn fragment() {
     for offset in (0..all.1 - PIECE).step_by(2 * PIECE) {
         Region(all.0.wrapping_add(offset), PIECE).advise(libc::MADV_DONTNEED);
     }
+    // What was left free is still whole.
+    Region::huge_pages(50).write_every(HUGE_PAGE);
     println!("ready");
     sys::wait_for_input();
 }

@@ -50,8 +50,8 @@ pub fn in_handler() {
     interrupted(&|| raise(Signal::SIGUSR1).expect("a signal"));
 }
 
-/// Sleeps once at the end of each path of twelve turns that has an even number to the right.
-pub fn paths() {
+/// Sleeps once at the end of each path of so many turns that has an even number to the right, up to a count.
+pub fn paths(length: u32, count: usize) {
     fn descend(turns: u32, left_to_go: u32) {
         let onward = || descend(turns >> 1, left_to_go - 1);
         match (left_to_go, turns & 1) {
@@ -60,9 +60,10 @@ pub fn paths() {
             _ => right(&onward),
         }
     }
-    (0..1_u32 << 12)
+    (0..1_u32 << length)
         .filter(|turns| turns.count_ones() % 2 == 0)
-        .for_each(|turns| descend(turns, 12));
+        .take(count)
+        .for_each(|turns| descend(turns, length));
 }
 
 /// Sleeps beneath this many frames of 8 kB.

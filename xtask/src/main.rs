@@ -3,6 +3,7 @@
 mod bench;
 mod boots;
 mod demo;
+mod dist;
 mod ebpf;
 mod guest;
 mod packages;
@@ -20,6 +21,10 @@ enum Task {
     Demo,
     /// Run the unit tests, then the kernel tests on the host and in QEMU guests
     Test(test::Options),
+    /// Capture whole guests under stress-ng and CPU hotplug, on four kernels
+    Stress,
+    /// Build a static tarball and a .deb in target/dist
+    Dist,
     /// Run a shell script as root in a QEMU guest that sees this machine's files
     Guest { kernel: guest::Series, script: String },
     /// Check formatting, lints and scripts
@@ -35,6 +40,8 @@ fn main() -> ExitCode {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
         Task::Guest { kernel, script } => guest::run(kernel, "", &script).map(drop),
+        Task::Stress => test::stress(),
+        Task::Dist => dist::build().map(drop),
         Task::Lint => test::lint(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(options) => bench::run(&options),

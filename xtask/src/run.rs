@@ -82,7 +82,16 @@ fn cannot_run(command: &Command) -> String {
 
 /// Runs a cargo build, and returns a way to look up the executables that it made.
 pub fn build(cargo: &mut Command) -> Result<impl Fn(&str) -> Result<PathBuf> + use<>> {
-    let messages = cargo.args(["--locked", "--message-format=json-render-diagnostics"]).read()?;
+    build_with(cargo, &[])
+}
+
+/// The same, with flags for `cargo rustc` to pass on.
+pub fn build_with(
+    cargo: &mut Command,
+    flags: &[&str],
+) -> Result<impl Fn(&str) -> Result<PathBuf> + use<>> {
+    cargo.args(["--locked", "--message-format=json-render-diagnostics"]);
+    let messages = cargo.args(flags.first().map(|_| "--")).args(flags).read()?;
     Ok(move |name: &str| {
         let artifacts = messages
             .lines()

@@ -1,12 +1,17 @@
 //! The whole test suite, and the static checks.
 
-use std::{fs, path::Path, process::Command, thread};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+    thread,
+};
 
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
 
 use crate::{
-    boots, ebpf,
+    boots, dist, ebpf,
     guest::{self, quoted},
     packages,
     run::{self, Run, as_root, cargo, step, workspace},
@@ -15,6 +20,7 @@ use crate::{
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Place {
     Unit,
+    Packages,
     Host,
     #[value(name = "6.1")]
     Linux6_1,
@@ -54,17 +60,9 @@ pub fn run(options: &Options) -> Result<()> {
     ])?;
     packages::provide_postgres()?;
     let rebuilt = build_from_source()?;
-    let profiler = run::build_release()?;
-    let mut build = cargo();
-    let tests = run::build(build.args([
-        "build",
-        "--release",
-        "--workspace",
-        "--exclude",
-        "xtask",
-        "--test",
-        "kernel",
-    ]))?("kernel")?;
+    let dist = wants(Place::Packages).then(dist::build).transpose()?;
+    let (profiler, tests) = (run::build_release()?, build_tests()?);
+    dist.iter().try_for_each(dist::check::deb)?;
 
     if wants(Place::Host) {
         packages::provide(&[
@@ -74,6 +72,12 @@ pub fn run(options: &Options) -> Result<()> {
             ("xz", "xz-utils"),
         ])?;
         let newest = packages::conda_postgres(18)?;
+        if options.filter.is_empty() {
+            let mut fuzz = cargo();
+            fuzz.env(profiler_tests::postgres::NEWEST, &newest);
+            fuzz.args(["test", "--quiet", "--workspace", "--locked", "--bins", "--", "--ignored"])
+                .run()?;
+        }
         // The guests then test the committed probes.
         let profiler = rebuilt.as_ref().unwrap_or(&profiler);
         step(&format!("Kernel tests on the host, of {}", profiler.display()));
@@ -86,7 +90,8 @@ pub fn run(options: &Options) -> Result<()> {
             packages::prometheus()?.display()
         ));
         command.arg(&tests).args(KERNEL_TEST_OPTIONS);
-        command.args([&options.filter, "--skip", "guest::", "--skip", "irreversible::"]).run()?;
+        command.args([&options.filter, "--skip", "guest::", "--skip", "irreversible::"]);
+        command.args(["--skip", "stress::"]).run()?;
     }
     // Between them, the guests cover both ends of the kernel's preemption models.
     let guests = [
@@ -95,7 +100,9 @@ pub fn run(options: &Options) -> Result<()> {
     ];
     let guests: Vec<_> = guests.into_iter().filter(|guest| wants(guest.0)).collect();
     guests.iter().try_for_each(|guest| guest::set_up(guest.1).map(drop))?;
-    let script = guest_script(&tests, &options.filter);
+    let from_tarball = dist.map(|dist| dist::check::tarball_script(&dist.tarball));
+    let script =
+        format!("{}\n{}", from_tarball.unwrap_or_default(), guest_script(&tests, &options.filter));
     let run = |(place, kernel, preemption)| {
         guest::run(kernel, preemption, &script)?;
         let is_wanted = place == Place::Linux6_1 && "mitigations".contains(&options.filter);
@@ -109,9 +116,37 @@ pub fn run(options: &Options) -> Result<()> {
     })
 }
 
+pub fn stress() -> Result<()> {
+    use guest::Series::*;
+    packages::provide(&[("stress-ng", "stress-ng")])?;
+    run::build_release()?;
+    let script = format!(
+        "{} {} --nocapture stress::",
+        quoted(build_tests()?),
+        KERNEL_TEST_OPTIONS.join(" ")
+    );
+    let guests =
+        [(Linux6_1, ""), (Linux6_12, "preempt=full"), (RealTime6_12, ""), (RealTime6_1, "")];
+    guests
+        .into_iter()
+        .try_for_each(|(kernel, options)| guest::run(kernel, options, &script).map(drop))
+}
+
+fn build_tests() -> Result<PathBuf> {
+    run::build(cargo().args([
+        "build",
+        "--release",
+        "--workspace",
+        "--exclude",
+        "xtask",
+        "--test",
+        "kernel",
+    ]))?("kernel")
+}
+
 /// Compiles the probes again. If that does not give the committed bytes, returns a profiler that
 /// embeds the new ones, for the host to test.
-fn build_from_source() -> Result<Option<std::path::PathBuf>> {
+fn build_from_source() -> Result<Option<PathBuf>> {
     let object = ebpf::build(&["--locked"])?;
     if fs::read(&object)? == fs::read(workspace().join(ebpf::OBJECT))? {
         step("The probes compile to exactly the committed object");
@@ -138,7 +173,10 @@ fn guest_script(tests: &Path, filter: &str) -> String {
     } else {
         String::new()
     };
-    format!("{tests} {} --skip host_only:: --skip irreversible::\n{last}\n", quoted(filter))
+    format!(
+        "{tests} {} --skip host_only:: --skip stress:: --skip irreversible::\n{last}\n",
+        quoted(filter)
+    )
 }
 
 pub fn lint() -> Result<()> {
@@ -152,5 +190,6 @@ pub fn lint() -> Result<()> {
     Command::new("shellcheck")
         .current_dir(workspace())
         .args([".ci/run", "xtask/src/guest/init.sh"])
+        .args(["postinst", "prerm", "postrm"].map(|name| format!("xtask/src/dist/{name}.sh")))
         .run()
 }

@@ -222,6 +222,17 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_the_kernels_types() {
+        crate::fuzz::run(&[sample(16)], 1, |bytes| {
+            Types::parse(bytes).is_some_and(|types| {
+                types.member("task.next").is_some()
+                    & types.tracepoint_arguments("wake").is_some()
+                    & types.enumerator("task", "pid").is_none()
+            })
+        });
+    }
+
+    #[test]
     fn a_member_is_found_wherever_it_has_moved() {
         for offset in [16, 40] {
             let bytes = sample(offset);

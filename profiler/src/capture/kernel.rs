@@ -80,6 +80,11 @@ impl<'a> Kernel<'a> {
     }
 
     pub fn check(&self, collector: &Collector) -> Result<(), Obstacle> {
+        if [stacks::COLLECTOR.name, stacks::USER.name, stacks::MAPPINGS.name]
+            .contains(&collector.name)
+        {
+            stacks::check_ring()?;
+        }
         if collector.name == stacks::USER.name {
             let version = aya::util::KernelVersion::current();
             stacks::check_user_copies(

@@ -186,8 +186,10 @@ impl Capture {
         let Some(sampling) = self.sampling else { return Ok(None) };
         let (control, pace) =
             (self.table.control.clone(), stacks::Pace::full(sampling.frequency_hz));
-        let ring = stacks::Ring::new(&mut self.probes, control, self.is_in_windows, pace)?;
         let sightings = self.probes.census()?;
+        let busy_cpus = sightings.len().min(crate::machine::host().cpus);
+        let ring =
+            stacks::Ring::new(&mut self.probes, control, self.is_in_windows, pace, busy_cpus)?;
         let live = sightings.iter().filter(|sighting| sighting.flags != 0);
         let processes: BTreeMap<_, _> =
             live.map(|sighting| (sighting.identity.pid, sighting.identity.tid)).collect();

@@ -25,10 +25,7 @@ impl Obstacle {
 
     /// The kernel lacks something that the probes rely on, or has it in a form that they do not know.
     pub fn unknown_kernel(reason: String) -> Self {
-        Self::new(
-            reason,
-            "use Linux 5.15 or later with CONFIG_FTRACE_SYSCALLS, or a newer profiler",
-        )
+        Self::new(reason, "use Linux 6.1 or later with CONFIG_FTRACE_SYSCALLS, or a newer profiler")
     }
 
     /// Explains a failure of the `bpf` syscall.
@@ -71,7 +68,7 @@ impl Obstacle {
     }
 }
 
-const DETAILS: &str = "run with -v for details; Linux 5.15 or later is needed";
+const DETAILS: &str = "run with -v for details; Linux 6.1 or later is known to work";
 
 fn is_locked_down() -> bool {
     fs::read_to_string("/sys/kernel/security/lockdown")

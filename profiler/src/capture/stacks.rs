@@ -75,6 +75,19 @@ pub(super) fn check_user_copies(version: KernelVersion) -> Result<(), Obstacle> 
     Ok(())
 }
 
+/// Before 6.12 a ring has a lock that sleeps on a real-time kernel, and probes run where nothing may.
+pub(super) fn check_ring() -> Result<(), Obstacle> {
+    let is_old =
+        || !KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 12, 0));
+    if crate::machine::is_real_time() && is_old() {
+        return Err(Obstacle::new(
+            "sending them can hang this real-time kernel",
+            "use Linux 6.12 or later",
+        ));
+    }
+    Ok(())
+}
+
 pub const MAPPINGS: Collector = Collector {
     name: collector::MAPPINGS,
     is_refinement: true,
@@ -183,6 +196,7 @@ impl Ring {
         control: Words,
         is_in_windows: bool,
         pace: Pace,
+        busy_cpus: usize,
     ) -> Result<Self> {
         let this = Self {
             records: probes.take_map("STACKS")?.try_into()?,
@@ -192,7 +206,12 @@ impl Ring {
             window_start: Instant::now(),
             samples: [0; 2],
         };
-        [stack::ON_CPU, stack::OFF_CPU].into_iter().for_each(|class| this.scale_period(class, 0.0));
+        // Hundreds of CPUs would fill the ring before the rate was first judged.
+        for class in [stack::ON_CPU, stack::OFF_CPU] {
+            let period = this.control.at(offset_of!(Control, stack_periods_ns), class);
+            period.store(busy_cpus as u64 * 1_000_000_000 / u64::from(pace.max_rate), SeqCst);
+            this.scale_period(class, 1.0);
+        }
         Ok(this)
     }
 

@@ -12,8 +12,14 @@ use crate::{
     report::{Availability, Check},
 };
 
+const EXAMPLES: &str = "\
+Examples:
+  sudo profiler check
+  sudo profiler check -v";
+
 /// List what this kernel and these privileges allow, and how to get the rest
 #[derive(Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
     /// Print JSON instead of a list
     #[arg(long)]

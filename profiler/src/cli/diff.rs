@@ -17,6 +17,7 @@ use crate::{
     profile::{Mode, Profile},
     render::{self, diff_svg, html, json},
     report::diff::Diff,
+    watch::history::DEFAULT_FOLDER,
 };
 
 const EXAMPLES: &str = "\
@@ -24,17 +25,17 @@ Examples:
   profiler diff before.kprof after.kprof
   profiler diff before.kprof after.kprof --work 812000,590000 --max-regression 10%
   profiler diff before.kprof after.kprof -o diff.html -o diff.svg
-  profiler diff --dir /var/lib/profiler 02:00..02:10 03:00..03:10";
+  sudo profiler diff 02:00..02:10 03:00..03:10";
 
 /// Say what got slower between two recordings, and which settings changed; this needs no root
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The recording from before; with --dir, a span such as 02:00..02:10
+    /// The recording from before, or a span of the history such as 02:00..02:10
     old: PathBuf,
     /// The recording or the span from after
     new: PathBuf,
-    /// Compare two spans of the history that `profiler watch` keeps in this folder
+    /// Where `profiler watch` keeps that history [default: /var/lib/profiler]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
     /// How much each did, such as transactions; compare per unit of that, not per second
@@ -57,11 +58,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let open = |side: &PathBuf| match &arguments.dir {
+    let is_span = |side: &PathBuf| !side.exists() && Span::parse(&side.to_string_lossy()).is_ok();
+    let usual =
+        (is_span(&arguments.old) && is_span(&arguments.new)).then_some(Path::new(DEFAULT_FOLDER));
+    let folder = arguments.dir.as_deref().or(usual);
+    let open = |side: &PathBuf| match folder {
         Some(folder) => open_span(folder, &side.to_string_lossy()),
         None => recordings::open(side),
     };
     let (old, new) = (open(&arguments.old)?, open(&arguments.new)?);
+    if folder.is_some() && new.started_at < old.started_at {
+        log::warn!("the new span is earlier than the old one");
+    }
     let diff = Diff::new(&old, &new, arguments.work, arguments.max_regression);
     let mut status = 0;
     for output in &arguments.outputs {

@@ -8,6 +8,7 @@ mod faults;
 mod files;
 mod flame;
 mod futex;
+mod manuals;
 mod options;
 mod record;
 mod recordings;
@@ -28,9 +29,16 @@ const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const REGRESSED: u8 = 3;
 
+const EXAMPLES: &str = "\
+Examples:
+  sudo profiler diagnose --postgres
+  sudo profiler flame -p 1234 -d 10s -o slow.svg
+  sudo profiler record --postgres -d 1m -o before.kprof
+  profiler diff before.kprof after.kprof";
+
 /// Shows where a Linux server's system time goes
 #[derive(Parser)]
-#[command(name = "profiler", version, max_term_width = 100)]
+#[command(name = "profiler", version, max_term_width = 100, after_help = EXAMPLES)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -53,6 +61,7 @@ enum Command {
     Diff(diff::Arguments),
     Watch(watch::Arguments),
     Check(check::Arguments),
+    Manuals(manuals::Arguments),
 }
 
 pub fn run() -> ExitCode {
@@ -74,6 +83,7 @@ pub fn run() -> ExitCode {
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Watch(arguments) => watch::run(arguments),
         Command::Check(arguments) => check::run(&arguments),
+        Command::Manuals(arguments) => manuals::run(&arguments),
     };
     let status = result.unwrap_or_else(|error| match error.downcast_ref() {
         Some(error) => usage(error),
@@ -99,4 +109,23 @@ fn usage(error: &clap::Error) -> u8 {
         let _ = error.print();
     }
     if error.use_stderr() { WRONG_USAGE } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_the_command_line() {
+        use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+        let seeds = [
+            "profiler syscalls -p 1,2 --name a -d 1.5 -i 500ms -e read,write --top 3 --map-entries 99",
+            "profiler watch --budget 0.5% --max-size 2.5GiB --max-age 7d --listen [::1]:80 -F 9",
+            "profiler diff a b --work 10,20.5 --max-regression 10%",
+        ];
+        crate::fuzz::run(&seeds, 4, |line| {
+            Arguments::try_parse_from(line.split(|&byte| byte == b' ').map(OsStr::from_bytes))
+                .is_ok()
+        });
+    }
 }

@@ -74,8 +74,7 @@ impl Span {
     /// `SINCE..UNTIL`
     pub fn parse(text: &str) -> Result<Self> {
         let end = |end: &str| (!end.trim().is_empty()).then(|| Moment::parse(end)).transpose();
-        let ends =
-            text.split_once("..").ok_or("with --dir, write a span such as 03:00..03:10 or 2h..1h");
+        let ends = text.split_once("..").ok_or("write a span such as 03:00..03:10 or 2h..1h");
         ends.and_then(|(since, until)| Ok(Self(end(since)?, end(until)?)))
             .map_err(|cure| wrong_usage(format!("invalid span '{text}': {cure}")))
     }
@@ -114,7 +113,7 @@ impl Span {
             )
         };
         let chosen = names.iter().filter(|name| name.overlaps(since, until));
-        let paths: Vec<_> = chosen.map(|name| folder.join(name.to_string())).collect();
+        let paths: Vec<_> = chosen.clone().map(|name| folder.join(name.to_string())).collect();
         if paths.is_empty() {
             let from = self.0.as_ref().map(|_| format!(" from {}", show(since)));
             let to = self.1.as_ref().map(|_| format!(" until {}", show(until)));
@@ -125,6 +124,13 @@ impl Span {
                 show(last.end())
             );
         }
+        let [from, to] = [
+            chosen.clone().next().map(|name| name.start),
+            chosen.clone().next_back().map(|name| name.end()),
+        ];
+        from.zip(to).into_iter().for_each(|(from, to)| {
+            log::info!("Reading the history from {} to {}", show(from), show(to))
+        });
         Ok(paths)
     }
 }
@@ -143,6 +149,21 @@ mod tests {
             .unwrap()
             .map(|end| end.strftime("%d %R").to_string())
             .join(" to ")
+    }
+
+    #[test]
+    fn fuzz_spans() {
+        let now = ZonedDateTime::try_from(UNIX_EPOCH).unwrap();
+        let seeds = [
+            "3:00..03:10:05",
+            "2h ago..now",
+            "2026-03-20 03:00..2026-03-21T03:00:00.5-05:00",
+            "9999-12-01..00:10",
+        ];
+        crate::fuzz::run(&seeds, 1, |bytes| {
+            Span::parse(&String::from_utf8_lossy(bytes))
+                .is_ok_and(|span| span.resolve(&now).is_ok())
+        });
     }
 
     #[test]

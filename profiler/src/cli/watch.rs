@@ -30,7 +30,7 @@ It writes a recording a minute; -i sets another length, and also prints each one
 Examples:
   sudo profiler watch --postgres
   sudo profiler watch --dir /srv/profiler --budget 0.5% --max-age 30d --listen off
-  profiler report --since 03:00 --until 03:10";
+  sudo profiler report --since 03:00 --until 03:10";
 
 /// Profile continuously within a budget: keep a history, and serve Prometheus and pprof
 #[derive(Args)]

@@ -127,7 +127,10 @@ fn parse_cpu(line: &str) -> Option<(u32, [u64; 2])> {
     let (number, ticks) = line.strip_prefix("cpu")?.split_once(' ')?;
     let ticks: Vec<u64> = ticks.split_whitespace().map_while(|count| count.parse().ok()).collect();
     let &[_, _, _, idle, io_wait, _, _, steal, ..] = &ticks[..] else { return None };
-    Some((number.parse().ok()?, [(idle + io_wait) * TICK_NS, steal * TICK_NS]))
+    Some((
+        number.parse().ok()?,
+        [idle.saturating_add(io_wait), steal].map(|ticks| ticks.saturating_mul(TICK_NS)),
+    ))
 }
 
 /// There is a kcompactd for each NUMA node. None is visible from inside a PID namespace.

@@ -28,8 +28,10 @@ pub fn disks(reader: &mut Reader) {
 }
 
 /// The source of a mount is left out: it can name a user.
-pub fn mounts(reader: &mut Reader) {
-    let table = fs::read(reader.path("proc/self/mounts")).unwrap_or_default();
+pub fn mounts(reader: &mut Reader, target: Option<u32>) {
+    // A service's own are those of its sandbox.
+    let table = fs::read(reader.path(&format!("proc/{}/mounts", target.unwrap_or(1))));
+    let table = table.or_else(|_| fs::read(reader.path("proc/self/mounts"))).unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
         [_, place, kind, options, ..]

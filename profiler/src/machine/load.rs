@@ -31,7 +31,10 @@ impl Load {
     pub fn read(proc: &Path) -> Self {
         let (mut this, text) =
             (Self::default(), |file| fs::read_to_string(proc.join(file)).unwrap_or_default());
-        let mut add = |name, amount: u64| *this.totals.entry(name).or_default() += amount;
+        let mut add = |name, amount: u64| {
+            let total = this.totals.entry(name).or_default();
+            *total = total.saturating_add(amount);
+        };
         let (stat, vmstat) = (text("stat"), text("vmstat"));
         for (key, rest) in
             stat.lines().chain(vmstat.lines()).filter_map(|line| line.split_once(' '))
@@ -43,7 +46,7 @@ impl Load {
                     MODES
                         .into_iter()
                         .zip(numbers)
-                        .for_each(|(name, ticks)| add(name, ticks * TICK_NS));
+                        .for_each(|(name, ticks)| add(name, ticks.saturating_mul(TICK_NS)));
                     continue;
                 }
                 "ctxt" => "switches",
@@ -53,8 +56,9 @@ impl Load {
                 _ if key == "compact_stall" || key.starts_with("allocstall") => STALLS,
                 _ => {
                     let cpu = key.strip_prefix("cpu").and_then(|number| number.parse().ok());
-                    this.softirq_ns
-                        .extend(cpu.and_then(|cpu| Some((cpu, numbers.nth(6)? * TICK_NS))));
+                    this.softirq_ns.extend(
+                        cpu.and_then(|cpu| Some((cpu, numbers.nth(6)?.saturating_mul(TICK_NS)))),
+                    );
                     continue;
                 }
             };
@@ -69,7 +73,7 @@ impl Load {
                 .lines()
                 .next()
                 .and_then(|some| some.split_once("total=")?.1.parse::<u64>().ok());
-            us.into_iter().for_each(|us| add(name, us * 1000));
+            us.into_iter().for_each(|us| add(name, us.saturating_mul(1000)));
         }
         this
     }

@@ -27,6 +27,31 @@ pub fn host() -> Host {
     Host { name, kernel, cpus }
 }
 
+pub fn is_real_time() -> bool {
+    uname().is_ok_and(|names| names.version().to_string_lossy().contains("PREEMPT_RT"))
+}
+
+/// A static binary cannot safely load another C library's modules, as it would to ask LDAP or systemd for
+/// a name. Call this before there are threads.
+pub fn keep_to_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        for (database, services) in [
+            (c"passwd", c"files"),
+            (c"group", c"files"),
+            (c"initgroups", c"files"),
+            (c"hosts", c"files dns"),
+        ] {
+            // SAFETY: both strings end in a zero, and last for ever.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
+    }
+}
+
 /// Gives the kernel back what the allocator holds and does not use.
 pub fn release_memory() {
     // SAFETY: it takes no pointers, and locks what it touches.
@@ -48,4 +73,42 @@ pub fn processes_named(proc: &Path, names: &[&[u8]]) -> Vec<u32> {
         fs::read_dir(proc).into_iter().flatten().flatten().filter_map(pid).collect();
     pids.sort_unstable();
     pids
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_the_kernels_files() {
+        // Each is a line of its own, so one text serves as every file.
+        const TEXT: &str = "some total=9\ncpu  1 2 3 4 5 6 7 8\ncpu0 1 2 3 4 5 6 7 8\nctxt 5\ncompact_stall 3\nallocstall_dma 1\n\
+     0::/a\nthrottled_usec 7\n/dev/a / ext4 rw,commit=5 0 0\n";
+        const FILES: &str = "proc/stat proc/vmstat proc/pressure/io proc/7/cgroup proc/7/stat proc/7/schedstat proc/self/mounts \
+     proc/cmdline proc/cpuinfo proc/meminfo proc/sys/kernel/version sys/fs/cgroup/a/cpu.max sys/fs/cgroup/a/cpu.stat";
+        let folder = tempfile::tempdir().unwrap();
+        let (root, proc) = (folder.path(), folder.path().join("proc"));
+        for file in FILES.split(' ').map(|file| root.join(file)) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            std::os::unix::fs::symlink(root.join("text"), file).unwrap();
+        }
+        let seeds = [
+            "flags : pti\ncpu MHz : 9.5\nMemTotal: 8 kB\n",
+            "ro a=\"b c\" [d] PREEMPT_DYNAMIC preempt=full\n",
+            "7 (kcompactd0) S 2 0\n",
+        ];
+        crate::fuzz::run(&seeds.map(|head| [head, TEXT].concat()), 4, |bytes| {
+            fs::write(root.join("text"), bytes).unwrap();
+            let mut counters =
+                counters::Counters::start(root, true, true, Some("sys/fs/cgroup/a".to_owned()));
+            counters.add_changes(&mut crate::profile::Profile::new(
+                std::time::UNIX_EPOCH,
+                <_>::default(),
+            ));
+            let load = load::Load::read(&proc);
+            assert_eq!(load.since(&load).busy_ns(), 0);
+            settings::read(root, Some(7), None).contains_key("mount./")
+                && load.get(load::STALLS) != 0
+        });
+    }
 }

@@ -202,7 +202,7 @@ pub fn read(root: &Path, target: Option<u32>, cgroup: Option<&Path>) -> BTreeMap
     reader.cpu();
     reader.memory();
     devices::disks(&mut reader);
-    devices::mounts(&mut reader);
+    devices::mounts(&mut reader, target);
     devices::network(&mut reader);
     cgroups::limits(&mut reader, target, cgroup);
     reader.found
@@ -225,7 +225,7 @@ mod tests {
         ("proc/irq/40/smp_affinity_list", "0\n"),
         ("proc/irq/41/smp_affinity_list", "0-1\n"),
         (
-            "proc/self/mounts",
+            "proc/7/mounts",
             "//me@h/s /mnt cifs rw,password=hunter2,username=me,vers=3 0 0\nproc /proc proc rw 0 0\n",
         ),
         ("sys/block/sda/device/x", ""),

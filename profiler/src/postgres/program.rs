@@ -205,3 +205,18 @@ fn version(text: &[u8]) -> Option<String> {
     let number = rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'.').next()?;
     Some(String::from_utf8_lossy(&number[..number.len().min(16)]).into_owned())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs PostgreSQL: run `cargo xtask test`"]
+    fn fuzz_a_servers_program() {
+        let program =
+            Path::new(&std::env::var_os("PROFILER_POSTGRESQL_18").unwrap()).join("postgres");
+        crate::fuzz::run(&[std::fs::read(program).unwrap()], 128, |bytes| {
+            Program::parse(bytes, 1).is_ok()
+        });
+    }
+}

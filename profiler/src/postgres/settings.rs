@@ -54,6 +54,8 @@ const SETTINGS: &[(&str, &str, Form)] = &[
     ("full_page_writes", "fullPageWrites", Flag),
     ("hash_mem_multiplier", "", Real),
     ("huge_pages", "", Choice(&["off", "on", "try"])),
+    // Version 18 has both, and the second is the setting.
+    ("io_combine_limit", "", BLOCKS),
     ("io_combine_limit", "io_combine_limit_guc", BLOCKS),
     ("io_method", "", Choice(&["sync", "worker", "io_uring"])),
     ("io_workers", "", Number),

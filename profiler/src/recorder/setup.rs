@@ -46,6 +46,12 @@ impl Setup {
                 }
             }
         }
+        if machine::is_real_time() && context.has(collector::SOFTIRQS) {
+            context.notes.push(
+                "on this real-time kernel, a softirq's time takes in whatever preempted it"
+                    .to_owned(),
+            );
+        }
         let start_sampler = |(ring, processes)| Sampler::start(ring, processes, options);
         let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
         let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);

@@ -18,7 +18,8 @@ pub fn starts_with(name: &str, start: &str) -> bool {
 /// Waiting for a client or for work, or sleeping on purpose.
 pub fn is_idle(wait: &str) -> bool {
     ["Client:", "Activity:", "Extension:"].iter().any(|class| wait.starts_with(class))
-        || (wait.starts_with("Timeout:") && wait != "Timeout:SpinDelay")
+        || (wait.starts_with("Timeout:")
+            && !["Timeout:SpinDelay", "Timeout:RegisterSyncRequest"].contains(&wait))
 }
 
 pub fn is_lock(wait: &str) -> bool {

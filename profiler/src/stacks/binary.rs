@@ -49,7 +49,6 @@ pub struct Headers {
     /// The name of its debug file, and that file's CRC-32.
     pub debug_link: Option<(PathBuf, u32)>,
     pub eh_frame: Option<Extent>,
-
     pub has_symtab: bool,
     pub has_dwarf: bool,
 }
@@ -134,7 +133,6 @@ fn parse(data: &ReadCache<&File>, headers: &mut Headers) -> Option<()> {
         let extent = Some(Extent { address: section.sh_addr(LE), offset, size });
         match sections.section_name(LE, section).unwrap_or_default() {
             b".eh_frame" => headers.eh_frame = extent,
-
             b".symtab" => headers.has_symtab = true,
             b".debug_info" => headers.has_dwarf = true,
             b".gnu_debuglink" if size < 1024 => {
@@ -159,4 +157,21 @@ fn parse_debug_link(bytes: &[u8]) -> Option<(PathBuf, u32)> {
     let (name, checksum) = bytes.split_last_chunk()?;
     let name = Path::new(OsStr::from_bytes(name.split(|&byte| byte == 0).next()?)).file_name()?;
     Some((name.into(), u32::from_le_bytes(*checksum)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_the_headers_of_a_program() {
+        let file = tempfile::tempfile().unwrap();
+        crate::fuzz::run(&[std::fs::read("/bin/true").unwrap()], 4, |bytes| {
+            let mut headers = Headers::default();
+            file.write_all_at(bytes, 0).unwrap();
+            parse(&ReadCache::new(&file), &mut headers);
+            assert!(headers.build_id.is_none_or(|id| id.len() > 2));
+            headers.eh_frame.is_some()
+        });
+    }
 }

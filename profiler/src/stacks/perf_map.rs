@@ -92,6 +92,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn fuzz_a_function_never_ends_before_it_starts() {
+        crate::fuzz::run(&["0x7f10 0x80 a b\n"], 1, |line| {
+            parse(line).inspect(|(start, (end, _))| assert!(start <= end)).is_some()
+        });
+    }
+
+    #[test]
     fn a_line_is_read_with_or_without_prefixes_and_a_bad_one_is_left_out() {
         assert_eq!(parse(b"0x10 0x8 a b\r\n"), Some((16, (24, "a b".to_owned()))));
         assert_eq!(parse(b"10 8 \xff\n"), Some((16, (24, r"\xff".to_owned()))));

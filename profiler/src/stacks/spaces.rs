@@ -214,6 +214,7 @@ fn parse_region(line: &[u8], tid: u32) -> Option<Region> {
         })),
     };
     Some(Region { start: hex(start)?, end: hex(end)?, offset, content })
+        .filter(|it| it.start < it.end)
 }
 
 #[cfg(test)]
@@ -221,6 +222,20 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    #[test]
+    fn fuzz_a_list_of_mappings() {
+        let seeds =
+            ["7000-8000 r-xp 00002000 fe:01 77   /a b.so", "1000-2000 r-xp 0 00:00 0 [vdso]"];
+        crate::fuzz::run(&seeds, 1, |line| {
+            let mut space = Space::default();
+            let regions =
+                [seeds[0].as_bytes(), line, seeds[1].as_bytes()].map(|line| parse_region(line, 1));
+            regions.iter().flatten().for_each(|region| space.insert(region.clone()));
+            assert!(space.regions.is_sorted_by(|a, b| a.end <= b.start));
+            regions[1].is_some()
+        });
+    }
 
     #[test]
     fn a_path_keeps_its_spaces_and_its_bytes() {

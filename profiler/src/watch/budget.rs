@@ -14,6 +14,7 @@ const FIRST_WINDOW: f64 = 0.5;
 /// From one window to the next at a budget of 1%, if they are cheap; and at any budget and cost.
 const USUAL_PERIOD: f64 = 8.0;
 const LONGEST_PERIOD: f64 = 600.0;
+const LIGHT_UPKEEP: f64 = 0.015;
 /// How long it takes to forget a level.
 const MEMORY: f64 = 60.0;
 
@@ -87,7 +88,8 @@ impl Budget {
         let weight = if self.probes.is_none() { 1.0 } else { 0.25 };
         let before = self.probes.unwrap_or(0.0);
         self.probes = Some(before + (now - before) * if now > 2.0 * before { 1.0 } else { weight });
-        self.upkeep += (own_cost - self.upkeep) * weight;
+        // A cost that comes once, as that of reading a program's symbols does, must not pass for the rule.
+        self.upkeep += (own_cost.min(2.0 * self.upkeep + LIGHT_UPKEEP) - self.upkeep) * weight;
     }
 
     /// The gap before the next window, and that window's length. `chance` lies between 0 and 1.
@@ -157,6 +159,13 @@ mod tests {
             [0.1, 0.4].map(|tax| simulate(0.01, 2, |_| tax, 0.01));
         assert!((3.5..4.5).contains(&(cheap / dear)), "{cheap} and {dear}");
         assert!(cheap_cost.min(dear_cost) > 0.006, "{cheap_cost} and {dear_cost}");
+    }
+
+    #[test]
+    fn one_dear_start_does_not_put_off_the_next_window() {
+        let mut budget = Budget::new(0.01, 2);
+        budget.note_window(0.5, 0.001, 0.1);
+        assert!(budget.plan(0.5).0 < Duration::from_secs(12));
     }
 
     #[test]

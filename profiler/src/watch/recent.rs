@@ -14,10 +14,16 @@ const TURN: Duration = Duration::from_secs(60);
 pub struct Recent(Vec<(Instant, Profile)>);
 
 impl Recent {
+    /// Forgets the old windows. Returns whether none is left.
+    pub fn expire(&mut self) -> bool {
+        self.0.retain(|(began, _)| began.elapsed() < 2 * TURN);
+        self.0.is_empty()
+    }
+
     /// Takes a window that has no stacks.
     pub fn diagnose(&mut self, window: &Profile) -> Diagnosis {
         let empty = || Profile::new(window.started_at, window.context.clone());
-        self.0.retain(|(began, _)| began.elapsed() < 2 * TURN);
+        self.expire();
         if self.0.last().is_none_or(|(began, _)| began.elapsed() >= TURN) {
             self.0.push((Instant::now(), empty()));
         }

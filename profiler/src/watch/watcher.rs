@@ -310,8 +310,15 @@ impl<'a> Watcher<'a> {
                     Phase::Capture { since: *self.captured_at.insert(Instant::now()), reason };
             }
         }
-        if matches!(self.phase, Phase::Gap { .. }) {
+        if self.recent.expire() {
+            self.published.state().metrics.clear_findings();
+        }
+        if let Phase::Gap { until, .. } = self.phase {
             self.settle_gap();
+            // Work that has come since the gap was planned earns a shorter one.
+            if until > Instant::now() + 2 * self.budget.plan(1.0).0.max(10 * BEAT) {
+                self.plan_gap();
+            }
             self.is_over =
                 self.follower.can_end() && self.windows.has_members().is_ok_and(|has| !has);
         }

@@ -6,6 +6,7 @@
 mod flame;
 mod postgres;
 mod recordings;
+mod scale;
 mod throughput;
 mod tools;
 mod watch;
@@ -38,6 +39,7 @@ enum Part {
     Events,
     Flame,
     Recordings,
+    Scale,
     Watch,
 }
 
@@ -273,6 +275,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::Recordings) {
         step("Recordings");
         targets.extend(recordings::measure(profiler)?);
+    }
+    if wants(Part::Scale) {
+        step("Ten times the job");
+        targets.extend(scale::measure(profiler)?);
     }
     if wants(Part::Watch) {
         step("Continuous profiling");

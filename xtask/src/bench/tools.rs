@@ -9,7 +9,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::Signal,
+    time::{clock_getcpuclockid, clock_gettime},
+    unistd::Pid,
+};
 use profiler_tests::process::Owned;
 
 /// What is being timed.
@@ -192,6 +196,12 @@ impl Running {
         ensure!(lost.is_none(), "the profiler lost events: {output}");
         Ok(output.contains(self.evidence))
     }
+}
+
+/// Of all a process's threads, and none of its children.
+pub fn cpu_seconds(pid: u32) -> Result<f64> {
+    Ok(Duration::from(clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32))?)?)
+        .as_secs_f64())
 }
 
 /// A size in a process's `status` file.

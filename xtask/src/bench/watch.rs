@@ -9,17 +9,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::{
-    time::{clock_getcpuclockid, clock_gettime},
-    unistd::Pid,
-};
+
 use profiler_tests::{postgres::Postgres, watch::Watch};
 use serde_json::Value;
 
 use super::{
     MEGABYTE, SAME, Target,
     throughput::{Stretch, Throughput, now},
-    tools::{Job, Tool, map_bytes, status_bytes},
+    tools::{Job, Tool, cpu_seconds, map_bytes, status_bytes},
 };
 use crate::run::Run;
 
@@ -40,11 +37,10 @@ struct Look {
 
 impl Look {
     fn take(pid: u32) -> Result<Self> {
-        let cpu = Duration::from(clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32))?)?);
         Ok(Self {
             at: now(),
             descriptors: fs::read_dir(format!("/proc/{pid}/fd"))?.count(),
-            cpu_seconds: cpu.as_secs_f64(),
+            cpu_seconds: cpu_seconds(pid)?,
         })
     }
 }

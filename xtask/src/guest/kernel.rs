@@ -19,13 +19,17 @@ pub enum Series {
     Linux6_1,
     #[value(name = "6.12")]
     Linux6_12,
+    #[value(name = "6.1-rt")]
+    RealTime6_1,
+    #[value(name = "6.12-rt")]
+    RealTime6_12,
 }
 
 impl Series {
     fn version(self) -> &'static str {
         match self {
-            Self::Linux6_1 => "6.1",
-            Self::Linux6_12 => "6.12",
+            Self::Linux6_1 | Self::RealTime6_1 => "6.1",
+            Self::Linux6_12 | Self::RealTime6_12 => "6.12",
         }
     }
 
@@ -34,6 +38,8 @@ impl Series {
         match self {
             Self::Linux6_1 => "linux-image-amd64",
             Self::Linux6_12 => "linux-image-6.12-amd64",
+            Self::RealTime6_1 => "linux-image-rt-amd64",
+            Self::RealTime6_12 => "linux-image-6.12-rt-amd64",
         }
     }
 }
@@ -45,7 +51,7 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn fetch(series: Series) -> Result<Self> {
-        let root = run::cache()?.join(format!("linux-{}", series.version()));
+        let root = run::cache()?.join(series.package());
         if !root.exists() {
             unpack(series, &root)?;
         }

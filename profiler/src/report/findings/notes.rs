@@ -47,7 +47,7 @@ pub fn all(facts: &Facts, has: impl Fn(&str) -> bool) -> Vec<String> {
             wait.name
         ));
     }
-    if !reaches(facts.busy_ns, 1, facts.profile.duration_ns) {
+    if facts.profile.duration_ns != 0 && !reaches(facts.busy_ns, 1, facts.profile.duration_ns) {
         notes
             .push("The targets were all but idle. Look again while the slowness lasts.".to_owned());
     }

@@ -25,7 +25,7 @@ let writes = waits(&checkpointer, &["IO:DataFileWrite"]).latency.count();
             facts.rate(writes),
             counted(syscalls(&checkpointer, &["fsync", "fdatasync", "sync_file_range"]).latency.count(), "flush", "flushes")
         ),
-        advice: match waits(&facts.all, &["IPC:Checkpoint"]).time_ns() {
+        advice: match waits(&facts.all, &["IPC:CheckpointStart", "IPC:CheckpointDone"]).time_ns() {
             1.. => "A session asked for it, with CHECKPOINT or a fast base backup. Move that to a quiet time.",
             0 => "Raise max_wal_size until checkpoints come by time (see log_checkpoints), and keep checkpoint_completion_target near 0.9. That takes more disk, and lengthens recovery after a crash.",
         }

@@ -44,15 +44,19 @@ pub fn check(facts: &Facts) -> Option<Found> {
     // A rare sync explains little of them.
     let behind_ns = if reaches(syncing_ns, 30, facts.profile.duration_ns) { behind_ns } else { 0 };
     let queue = if behind_ns == 0 { String::new() } else { format!(" The cost takes in {} of lock waits behind them.", duration(behind_ns)) };
+    let unfinished_ns = row.unfinished.time_ns / row.unfinished.count.max(1);
     reaches(syncing_ns + behind_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns: syncing_ns + behind_ns,
-        evidence: format!(
-            "{} {what} a second in {}, with a median of {} and a longest of {}.{queue}",
-            facts.rate(row.latency.count()),
-            names.label(),
-            duration(row.latency.percentile(500).unwrap_or(row.unfinished.time_ns)),
-            duration(row.latency.max_ns.max(row.unfinished.time_ns / row.unfinished.count.max(1)))
-        ),
+        evidence: match row.latency.percentile(500) {
+            Some(median_ns) => format!(
+                "{} {what} a second in {}, with a median of {} and a longest of {}.{queue}",
+                facts.rate(row.latency.count()),
+                names.label(),
+                duration(median_ns),
+                duration(row.latency.max_ns.max(unfinished_ns))
+            ),
+            None => format!("No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}", names.label(), duration(unfinished_ns)),
+        },
         advice: "Check the device with `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
                  faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data."
             .to_owned(),

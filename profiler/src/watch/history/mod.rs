@@ -107,6 +107,16 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_only_its_own_spelling_is_a_name() {
+        crate::fuzz::run(&["incident-20261225T030000.004Z-60s.kprof"], 1, |bytes| {
+            let text = String::from_utf8_lossy(bytes);
+            Name::parse(&text)
+                .inspect(|name| assert!(name.to_string() == text && name.end() >= name.start))
+                .is_some()
+        });
+    }
+
+    #[test]
     fn ten_minutes_are_ten_recordings_though_each_ends_late() {
         let minutes = (0..30).map(|minute| Name {
             start: at(minute * 60_000 + 900),

@@ -179,8 +179,11 @@ impl Folder {
     }
 
     fn flush(&mut self, shared: &Mutex<Shared>) {
-        self.prune(0);
         let next = || lock(shared).backlog.front().cloned();
+        // A start that fails has nothing to write, and so deletes nothing.
+        if next().is_some() {
+            self.prune(0);
+        }
         while let Some((name, bytes)) = next() {
             let written = self
                 .write(name, &bytes)
@@ -286,6 +289,17 @@ mod tests {
             assert_eq!(kept(folder.path(), limits), count);
             assert!(others.iter().all(|path| path.exists()));
         }
+    }
+
+    #[test]
+    fn a_start_that_records_nothing_deletes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(kept(folder.path(), Limits { age: Duration::MAX, bytes: u64::MAX }), 10);
+        Writer::start(folder.path(), Limits { age: Duration::ZERO, bytes: 1 })
+            .unwrap()
+            .finish()
+            .unwrap();
+        assert_eq!(list(folder.path()).unwrap().len(), 10);
     }
 
     #[test]

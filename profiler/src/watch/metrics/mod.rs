@@ -96,10 +96,14 @@ impl Metrics {
         }
     }
 
-    pub fn set_findings(&mut self, diagnosis: &Diagnosis) {
+    pub fn clear_findings(&mut self) {
         [FINDINGS, FINDING_COSTS]
             .into_iter()
             .for_each(|family| self.registry.remove(family, |_| true));
+    }
+
+    pub fn set_findings(&mut self, diagnosis: &Diagnosis) {
+        self.clear_findings();
         // A rule that could not be checked is not known to be clear.
         for id in Diagnosis::ids().filter(|id| !diagnosis.not_checked.contains_key(id)) {
             let cost_ns = diagnosis

@@ -1,0 +1,111 @@
+//! The whole machine under stress-ng while a CPU comes and goes. `cargo xtask stress` runs this.
+
+use std::{fs, thread, time::Duration};
+
+use profiler_tests::process::Owned;
+use serde_json::Value;
+
+use crate::{
+    graph::Folder,
+    guest::require_guest,
+    harness::*,
+    ledger::line,
+    watch::{EAGER, history, watch},
+};
+
+const MARKS: u64 = 20_000;
+const STRESSORS: &str = "--fork 1 --exec 1 --exec-max 4 --signal 1 --sigq 1 --futex 1 --mmap 1 --mmap-bytes 16M --sock 1";
+
+/// Also prints what was lost.
+fn assert_possible(what: &str, report: &Report) {
+    let covered_ns = number(&report.0["collectors"]["syscalls"]["covered_ns"]);
+    let cpus = report.0["cpus"].as_array().unwrap();
+    let rows = |owner: &Value, lists: &[&str]| -> Vec<Value> {
+        lists.iter().filter_map(|list| owner[list].as_array()).flatten().cloned().collect()
+    };
+    let mut events = 0;
+    for owner in report.processes().iter().chain(cpus) {
+        for row in rows(owner, &["syscalls", "faults", "stalls", "futexes", "softirqs", "hardirqs"])
+        {
+            let [count, most_ns] =
+                ["count", "max_ns"].map(|field| row[field].as_u64().unwrap_or(0));
+            assert!(most_ns <= covered_ns && number(&row["total_ns"]) <= count * most_ns, "{row}");
+            assert!(
+                number(&row["errors"]) <= count && row["p99_ns"].as_u64() <= Some(most_ns),
+                "{row}"
+            );
+            assert!(
+                number(&row["unfinished_ns"]) <= number(&row["unfinished"]) * covered_ns,
+                "{row}"
+            );
+            events += count;
+        }
+    }
+    for cpu in cpus {
+        let busy_ns: u64 =
+            rows(cpu, &["softirqs", "hardirqs"]).iter().map(|row| number(&row["total_ns"])).sum();
+        assert!(busy_ns <= covered_ns, "{cpu}");
+    }
+    let timed: Vec<_> =
+        report.processes().iter().filter(|process| process["time"].is_object()).collect();
+    let sum = |names: &str| -> u64 {
+        timed.iter().flat_map(|process| names.split(' ').map(|name| line(process, name))).sum()
+    };
+    let (on_cpu_ns, unaccounted_ns) =
+        (sum("user syscall entry fault irq kernel_other"), sum("unaccounted"));
+    let wall_ns: u64 = timed.iter().map(|process| number(&process["time"]["wall_ns"])).sum();
+    assert_eq!(on_cpu_ns + sum("runqueue blocked") + unaccounted_ns, wall_ns);
+    assert!(
+        on_cpu_ns <= 2 * covered_ns + covered_ns / 50,
+        "{on_cpu_ns} ns on two CPUs in {covered_ns}"
+    );
+    assert!(unaccounted_ns < wall_ns / 100, "{unaccounted_ns} of {wall_ns}");
+    let (processes, share) =
+        (report.processes().len(), 100.0 * unaccounted_ns as f64 / wall_ns as f64);
+    println!(
+        "{what}: {events} events of {processes} processes; {share:.3}% unaccounted; lost {}",
+        report.0["lost"]
+    );
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask stress`"]
+fn two_profilers_give_only_possible_figures_and_own_up_to_every_loss() {
+    require_guest();
+    let (folder, mut marker) = (Folder::new(), gated(&format!("calls {MARKS}")));
+    let mut watching = watch(&format!("{EAGER} -i 20"));
+    let recording = Tracing::of(profiler("record --json").current_dir(&folder.0));
+    // The exec stressor refuses to run as root.
+    let script = format!(
+        "mkdir -m 777 /run/stress; cd /run/stress; exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups stress-ng --quiet {STRESSORS} --timeout 60"
+    );
+    let mut stress = Owned::spawn(&mut shell("", &script)).unwrap();
+    for round in 0.. {
+        thread::sleep(Duration::from_secs(4));
+        fs::write("/sys/devices/system/cpu/cpu1/online", ["0", "1"][round % 2]).unwrap();
+        if round == 4 {
+            marker.go().unwrap();
+        }
+        if round % 2 == 1 && round > 4 && stress.try_wait().unwrap().is_some() {
+            break;
+        }
+    }
+    assert!(stress.wait().unwrap().success() && marker.process.wait().unwrap().success());
+    let report = recording.stop();
+    watching.stop().unwrap();
+    assert_possible("record", &report);
+    assert_possible("watch", &history(&watching));
+
+    let marks = report
+        .markers()
+        .iter()
+        .find(|(process, _)| process["pid"] == marker.process.id())
+        .unwrap()
+        .1;
+    let lost: u64 = ["map_full", "thread_state", "unpaired", "skipped_probes"]
+        .iter()
+        .filter_map(|kind| report.0["lost"][kind].as_u64())
+        .sum();
+    println!("{marks} of {MARKS} known calls");
+    assert!(marks <= MARKS && marks + lost >= MARKS);
+}
