@@ -59,7 +59,9 @@ fn assert_possible(what: &str, report: &Report) {
         on_cpu_ns <= 2 * covered_ns + covered_ns / 50,
         "{on_cpu_ns} ns on two CPUs in {covered_ns}"
     );
-    assert!(unaccounted_ns < wall_ns / 100, "{unaccounted_ns} of {wall_ns}");
+    // Tracepoints are silent on a CPU that is going or coming.
+    assert!(unaccounted_ns == 0 || report.0["lost"]["transitions"].is_u64());
+    assert!(unaccounted_ns < wall_ns / 20, "{unaccounted_ns} of {wall_ns}");
     let (processes, share) =
         (report.processes().len(), 100.0 * unaccounted_ns as f64 / wall_ns as f64);
     println!(

@@ -34,18 +34,25 @@ mod host_only {
             folder.script(
                 "TZ=XYZ-5:30",
                 &format!(
-                    r#""$PROFILER" {arguments} --dir {} 2>&1 || echo "status $?""#,
+                    r#""$PROFILER" 2>&1 {arguments} --dir {} || echo "status $?""#,
                     watch.history().display()
                 ),
             )
         };
-        assert_eq!(Report::parse(&run(&format!("report --json --until {calm}"))).marks(), 0);
-        assert!(Report::parse(&run("report --json --since 3s")).marks() > 0);
+        let marks =
+            |span: &str| Report::parse(&run(&format!("2>/dev/null report --json {span}"))).marks();
+        assert!(marks(&format!("--until {calm}")) == 0 && marks("--since 3s") > 0);
         let tables = run("report --since 1h");
         assert!(
-            ["sampled out of", "getppid", "The whole machine in", "not scaled up"]
-                .iter()
-                .all(|text| tables.contains(text)),
+            [
+                "Reading the history from",
+                "sampled out of",
+                "getppid",
+                "The whole machine in",
+                "not scaled up"
+            ]
+            .iter()
+            .all(|text| tables.contains(text)),
             "{tables}"
         );
         let diff = run(&format!("diff ..{calm} {calm}.. -o d.html -o d.svg"));
