@@ -19,6 +19,7 @@ use aya_ebpf::{
 use profiler_common::{
     layout::Field,
     ledger::{Line, Split, place},
+    postgres::{Member, role},
     stack::{self, *},
     table::Loss,
     thread::Thread,
@@ -211,6 +212,10 @@ fn tick(context: &PerfEventContext) -> Option<()> {
     }
     postgres::attend(thread);
     let weight = weigh(task, thread, line as u32, ns)?;
+    // It has lived between two windows, and its role went with its memory.
+    if task.is_exiting() && thread.member.role == role::STARTING {
+        weight.identity.member.server = Member::STRANGER;
+    }
     if is_in_kernel {
         // SAFETY: the size is that of the buffer.
         add_frames(weight, |to, size| unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) });

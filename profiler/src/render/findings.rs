@@ -45,7 +45,8 @@ pub fn log_lines(diagnosis: &Diagnosis) -> Vec<String> {
         let Finding { title, id, evidence, advice, .. } = finding;
         format!("{rank}. {title} ({id}): {}. {evidence} Next: {advice}", cost(finding, diagnosis))
     };
-    let nothing = diagnosis.findings.is_empty().then(|| "Nothing stands out in it".to_owned());
+    let nothing =
+        diagnosis.findings.is_empty().then(|| "Nothing stands out among the targets".to_owned());
     diagnosis.findings.iter().zip(1..).map(line).chain(nothing).collect()
 }
 

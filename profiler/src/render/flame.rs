@@ -50,6 +50,9 @@ fn extent(profile: &Profile, flame: &Flame) -> String {
     format!("{} in {span}", duration(flame.total_ns()))
 }
 
+/// Three files and the kernel.
+const MAX_CURES: usize = 4;
+
 fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
     let Some(quality) = Quality::new(profile, flame) else { return Vec::new() };
     let mut notes = vec![match quality.samples {
@@ -70,10 +73,28 @@ fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
                 .to_owned(),
         );
     }
-    notes.extend(
-        quality.unnamed.iter().map(|(file, cure)| format!("Unnamed frames in {file}: {cure}.")),
-    );
+    let mut cures: Vec<_> = quality.unnamed.iter().collect();
+    // A sum of recordings has those of each.
+    if cures.len() > MAX_CURES {
+        let widths = unnamed_widths(flame);
+        cures.sort_by_key(|(file, _)| Reverse(widths.get(file.trim_start_matches("the "))));
+        cures.truncate(MAX_CURES);
+    }
+    notes.extend(cures.iter().map(|(file, cure)| format!("Unnamed frames in {file}: {cure}.")));
     notes
+}
+
+/// By file.
+fn unnamed_widths(flame: &Flame) -> HashMap<&str, u64> {
+    let mut widths = HashMap::<_, u64>::new();
+    for (&node, &ns) in &flame.stacks {
+        for frame in flame.tree.path(node) {
+            let file = frame.name.rsplit_once('+').map_or(&*frame.name, |(file, _)| file);
+            let width = widths.entry(file.trim_matches(['[', ']'])).or_default();
+            *width = width.saturating_add(ns);
+        }
+    }
+    widths
 }
 
 /// For the formats that have no footer.

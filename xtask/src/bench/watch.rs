@@ -25,7 +25,9 @@ const SCRAPE: Duration = Duration::from_secs(15);
 /// The seconds before and after a window that still count as in it, for attaching and for reading.
 const EDGE: f64 = 0.1;
 /// A window holds at least this many more descriptors than a gap.
-const LINKS: usize = 8;
+const LINKS: usize = 16;
+/// More looks than the longest capture takes.
+const AROUND: usize = 240;
 const SOAKED: [&str; 4] = ["resident megabytes", "descriptors", "map megabytes", "series"];
 
 /// One look at the daemon.
@@ -85,11 +87,15 @@ impl Soak {
 
     /// The windows as seen from outside, with their edges.
     fn windows(&self) -> Vec<Stretch> {
-        let closed = self.looks.iter().map(|look| look.descriptors).min().unwrap_or(0);
-        let is_open = |look: &Look| look.descriptors >= closed + LINKS;
-        let runs = self.looks.chunk_by(|a, b| is_open(a) == is_open(b));
-        runs.filter(|run| is_open(&run[0]))
-            .map(|run| [run[0].at - EDGE, run[run.len() - 1].at + EDGE])
+        let is_open = |index: &usize| {
+            // Those that are open all the time can grow in number, as programs are met.
+            let around = self.looks[index.saturating_sub(AROUND)..].iter().take(2 * AROUND);
+            self.looks[*index].descriptors
+                >= around.map(|look| look.descriptors).min().unwrap_or(0) + LINKS
+        };
+        let open: Vec<_> = (0..self.looks.len()).filter(is_open).collect();
+        let runs = open.chunk_by(|a, b| a + 1 == *b);
+        runs.map(|run| [self.looks[run[0]].at - EDGE, self.looks[run[run.len() - 1]].at + EDGE])
             .collect()
     }
 
@@ -193,7 +199,7 @@ fn accuracy(profiler: &Path, postgres: &Postgres) -> Result<Vec<Target>> {
     let _load = postgres.load("-S -c4 --rate=5000")?;
     let target = format!("-p {}", postgres.pid());
     let run = |arguments: &str| {
-        Command::new(profiler).args(arguments.split(' ')).args(["--by", "name", "--json"]).read()
+        Command::new(profiler).args(arguments.split(' ')).args(["--by", "role", "--json"]).read()
     };
     let mut watch = Watch::start(&mut Command::new(profiler), &format!("--no-trigger {target}"))?;
     let full = figures(&run(&format!("syscalls -d 3m {target}"))?)?;
@@ -215,5 +221,5 @@ fn accuracy(profiler: &Path, postgres: &Postgres) -> Result<Vec<Target>> {
 pub fn measure(profiler: &Path, minutes: u64) -> Result<Vec<Target>> {
     let postgres = Postgres::start(10, &["shared_buffers=32MB", "autovacuum=off"])?;
     postgres.query("checkpoint")?;
-    Ok([cost_and_growth(profiler, &postgres, minutes)?, accuracy(profiler, &postgres)?].concat())
+    Ok([accuracy(profiler, &postgres)?, cost_and_growth(profiler, &postgres, minutes)?].concat())
 }

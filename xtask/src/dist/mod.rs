@@ -33,10 +33,7 @@ pub fn build() -> Result<Packages> {
     // Only the last link differs from an ordinary build.
     let mut build = cargo();
     build.args(["rustc", "--release", "--package", "profiler", "--bin", "profiler"]);
-    let binary = run::build_with(
-        &mut build,
-        &["-Ctarget-feature=+crt-static", "-Cstrip=symbols"],
-    )?("profiler")?;
+    let binary = run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")?;
 
     let (folder, staging) = (workspace().join("target/dist"), tempfile::tempdir()?);
     let (root, name) = (staging.path().join("root"), format!("profiler-{VERSION}-x86_64-linux"));
