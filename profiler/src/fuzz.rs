@@ -29,7 +29,7 @@ const TOKENS: [&[u8]; 18] = [
     "\u{e9}".as_bytes(),
 ];
 
-fn damage(bytes: &mut Vec<u8>, (place, how, value): (Index, u8, u8), keeps_length: bool) {
+fn damage(bytes: &mut Vec<u8>, (place, how, value): (Index, u8, u8), is_binary: bool) {
     // Files have their headers at the two ends.
     let near = place.index(bytes.len().clamp(1, 2048));
     let at = [place.index(bytes.len() + 1), near, bytes.len().saturating_sub(near + 1)]
@@ -39,7 +39,8 @@ fn damage(bytes: &mut Vec<u8>, (place, how, value): (Index, u8, u8), keeps_lengt
         TOKENS[usize::from(value) % TOKENS.len()],
         (at + 1 + usize::from(value % 8)).min(bytes.len()),
     );
-    match how % if keeps_length { 2 } else { 8 } {
+    match how % 8 {
+        2 | 4.. if is_binary => damage(bytes, (place, how & !6, value), true),
         0 => bytes[at..end].iter_mut().take(1).for_each(|byte| *byte = value),
         1 => bytes[at..end].fill([0, 0x7f, 0xff][usize::from(value % 3)]),
         2 => drop(bytes.drain(at..end)),
@@ -55,7 +56,7 @@ fn damage(bytes: &mut Vec<u8>, (place, how, value): (Index, u8, u8), keeps_lengt
 }
 
 /// `parse` returns whether it accepted the input, as it must each seed, and must never panic. An input of
-/// over a kilobyte is taken for a binary file, and keeps its length. The more it is `dear`, the fewer the cases.
+/// over a kilobyte is taken for a binary file, in which nothing moves. The more it is `dear`, the fewer the cases.
 #[track_caller]
 pub fn run(seeds: &[impl AsRef<[u8]>], dear: u32, parse: impl Fn(&[u8]) -> bool) {
     seeds
@@ -68,8 +69,8 @@ pub fn run(seeds: &[impl AsRef<[u8]>], dear: u32, parse: impl Fn(&[u8]) -> bool)
     let result =
         runner.run(&(0..seeds.len(), vec(any::<(Index, u8, u8)>(), 1..5)), |(seed, changes)| {
             let mut bytes = seeds[seed].as_ref().to_vec();
-            let keeps_length = bytes.len() > 1024;
-            changes.into_iter().for_each(|change| damage(&mut bytes, change, keeps_length));
+            let is_binary = bytes.len() > 1024;
+            changes.into_iter().for_each(|change| damage(&mut bytes, change, is_binary));
             parse(&bytes);
             Ok(())
         });

@@ -50,9 +50,17 @@ fn the_missing_capability_is_named() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn two_capabilities_are_enough_even_with_no_lockable_memory() {
-    // The third capability only lets the test reach the binaries in a user's home.
-    let wrapper = "prlimit --memlock=0:0 setpriv --bounding-set -all,+bpf,+perfmon,+dac_override";
-    assert_eq!(Report::parse(&stdout(&mut shell(wrapper, CAPTURE))).exact().marks(), 100);
+    let caps = "+bpf,+perfmon";
+    let script = format!(
+        r#"chmod 755 .; cp "$PROFILER" profiler; cp "$WORKLOAD" workload; prlimit --memlock=0:0 \
+        setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {caps} --ambient-caps {caps} \
+        ./profiler time --json -- ./workload calls 100"#
+    );
+    let report = Report::parse(&crate::graph::Folder::new().script("", &script));
+    assert_eq!(report.marks(), 100);
+    for collector in ["futex", "softirqs", "hardirqs", "stalls", "time"] {
+        assert_eq!(report.0["collectors"][collector]["status"], "active", "{collector}");
+    }
 }
 
 #[test]

@@ -90,6 +90,9 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn a_kill_at_any_moment_leaves_nothing_in_the_kernel() {
         let (folder, idle, mut objects) = (Folder::new(), gated("calls 1"), Vec::new());
+        let exists = |(kind, id): &(&str, u64)| {
+            shell("", &format!("bpftool {kind} show id {id}")).output().unwrap().status.success()
+        };
         for step in 0..16 {
             let command = ["record", "watch --budget 100% --dir h --listen off"][step % 2];
             let mut command = profiler(&format!("{command} -p {}", idle.pid()));
@@ -97,6 +100,7 @@ mod host_only {
                 Owned::spawn(command.current_dir(&folder.0).stderr(Stdio::null())).unwrap();
             thread::sleep(Duration::from_millis(7 * (step * step) as u64));
             process.signal(Signal::SIGSTOP).unwrap();
+            let known = objects.len();
             for kind in ["prog", "map", "link"] {
                 objects.extend(
                     descriptor_values(process.id(), &format!("{kind}_id:"))
@@ -104,15 +108,13 @@ mod host_only {
                         .map(|id| (kind, id)),
                 );
             }
+            assert!(step < 15 || exists(&objects[known]));
         }
         assert!(
             ["prog", "map", "link"]
                 .iter()
                 .all(|kind| objects.iter().any(|object| object.0 == *kind))
         );
-        let exists = |(kind, id): &(&str, u64)| {
-            shell("", &format!("bpftool {kind} show id {id}")).output().unwrap().status.success()
-        };
         objects.iter().for_each(|object| wait_until("it is gone", || !exists(object)));
     }
 }

@@ -46,7 +46,7 @@ fn widths_are_the_ledgers_lines() {
     // These were preempted in user mode, and have their stacks all the same.
     assert_near(
         "run queue",
-        graph.us(&["start_thread", "[run queue]"]),
+        graph.us(&["thread_start", "[run queue]"]),
         line_us(&report, &["runqueue"]),
         0.2,
     );

@@ -54,7 +54,12 @@ fn assert_possible(what: &str, report: &Report) {
     let (on_cpu_ns, unaccounted_ns) =
         (sum("user syscall entry fault irq kernel_other"), sum("unaccounted"));
     let wall_ns: u64 = timed.iter().map(|process| number(&process["time"]["wall_ns"])).sum();
-    assert_eq!(on_cpu_ns + sum("runqueue blocked") + unaccounted_ns, wall_ns);
+    for time in timed.iter().map(|process| &process["time"]) {
+        assert_eq!(
+            time["lines"].as_object().unwrap().values().map(number).sum::<u64>(),
+            number(&time["wall_ns"])
+        );
+    }
     assert!(
         on_cpu_ns <= 2 * covered_ns + covered_ns / 50,
         "{on_cpu_ns} ns on two CPUs in {covered_ns}"

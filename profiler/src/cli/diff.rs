@@ -27,7 +27,7 @@ Examples:
   profiler diff before.kprof after.kprof -o diff.html -o diff.svg
   sudo profiler diff 02:00..02:10 03:00..03:10";
 
-/// Say what got slower between two recordings, and which settings changed; this needs no root
+/// Say what got slower between two recordings, and which settings changed
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -58,9 +58,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let is_span = |side: &PathBuf| !side.exists() && Span::parse(&side.to_string_lossy()).is_ok();
+    let is_span = |side: &PathBuf| {
+        let text = side.to_string_lossy();
+        !side.exists() && text.contains("..") && !text.contains('/') && !text.ends_with(".kprof")
+    };
     let usual =
         (is_span(&arguments.old) && is_span(&arguments.new)).then_some(Path::new(DEFAULT_FOLDER));
+    if usual.is_none()
+        && arguments.dir.is_none()
+        && [&arguments.old, &arguments.new].into_iter().any(is_span)
+    {
+        return Err(super::wrong_usage("give two recordings, or two spans"));
+    }
     let folder = arguments.dir.as_deref().or(usual);
     let open = |side: &PathBuf| match folder {
         Some(folder) => open_span(folder, &side.to_string_lossy()),

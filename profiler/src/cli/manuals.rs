@@ -1,10 +1,17 @@
 //! `profiler manuals`, with which the packages are made.
 
-use std::{fs, path::PathBuf};
+use std::{fs, io, path::PathBuf};
 
 use anyhow::{Context, Result};
-use clap::{Args, CommandFactory};
+use clap::{Args, Command, CommandFactory};
 use clap_complete::Shell;
+use clap_mangen::{
+    Man,
+    roff::{Roff, roman},
+};
+
+const EXIT_STATUS: &str = "0 when done, 1 on a failure, 2 for wrong usage, and 3 if diff --max-regression finds one. \
+    A command that fails by itself passes its status on.";
 
 /// Write the man pages and the shells' completions into a folder
 #[derive(Args)]
@@ -13,13 +20,48 @@ pub struct Arguments {
     folder: PathBuf,
 }
 
+/// The synopsis and the examples are those of `--help`, line for line.
+fn page(command: &mut Command) -> io::Result<Vec<u8>> {
+    let section = |title: &str, text: &str, filling: &str| {
+        let mut roff = Roff::new();
+        roff.control("SH", [title]).control(filling, []);
+        text.lines().for_each(|line| _ = roff.text([roman(line.trim())]));
+        roff.control("fi", []).to_roff()
+    };
+    let (usage, after) = (
+        command.render_usage().to_string(),
+        command.get_after_help().cloned().unwrap_or_default().to_string(),
+    );
+    let (remarks, examples) = after.split_once("Examples:\n").unwrap_or_default();
+    let (man, mut out) = (
+        Man::new(command.clone()).source(concat!("profiler ", env!("CARGO_PKG_VERSION"))),
+        Vec::new(),
+    );
+    man.render_title(&mut out)?;
+    man.render_name_section(&mut out)?;
+    out.extend(section("SYNOPSIS", usage.trim_start_matches("Usage: "), "fi").bytes());
+    let about = command.get_about().cloned().unwrap_or_default();
+    out.extend(section("DESCRIPTION", format!("{about}.\n{remarks}").trim(), "fi").bytes());
+    man.render_options_section(&mut out)?;
+    if command.has_subcommands() {
+        man.render_subcommands_section(&mut out)?;
+    }
+    out.extend(
+        [section("EXAMPLES", examples, "nf"), section("EXIT STATUS", EXIT_STATUS, "fi")]
+            .concat()
+            .bytes(),
+    );
+    Ok(out)
+}
+
 pub fn run(Arguments { folder }: &Arguments) -> Result<u8> {
     let write = || {
         fs::create_dir_all(folder)?;
         let all = super::Arguments::command();
         let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
-        let mut command = clap::Command::new("profiler")
+        let mut command = Command::new("profiler")
             .about(all.get_about().cloned().unwrap_or_default())
+            .after_help(super::EXAMPLES)
             .version(env!("CARGO_PKG_VERSION"))
             .args(all.get_arguments().cloned())
             .subcommands(shown)
@@ -29,7 +71,10 @@ pub fn run(Arguments { folder }: &Arguments) -> Result<u8> {
             clap_complete::generate(shell, &mut command, "profiler", &mut script);
             fs::write(folder.join(format!("profiler.{shell}")), script)?;
         }
-        clap_mangen::generate_to(command, folder)
+        fs::write(folder.join("profiler.1"), page(&mut command)?)?;
+        command.get_subcommands_mut().try_for_each(|command| {
+            fs::write(folder.join(format!("profiler-{}.1", command.get_name())), page(command)?)
+        })
     };
     write().map(|()| 0).with_context(|| format!("cannot write into {}", folder.display()))
 }

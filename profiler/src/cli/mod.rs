@@ -42,7 +42,7 @@ Examples:
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Show the probes' own messages, and the details of a failure
+    /// Show the details of a failure, and the messages of any probes
     #[arg(short, long, global = true, display_order = 900)]
     verbose: bool,
 }

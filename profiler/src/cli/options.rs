@@ -32,10 +32,10 @@ const OUTPUT: &str = "Output";
 
 #[derive(Args)]
 pub struct Options {
-    /// These processes, with their threads and descendants
+    /// These processes, as in 12 or 12,34, with their threads and descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = parse_pid, help_heading = TARGETS)]
     pids: Vec<u32>,
-    /// The running PostgreSQL cluster; if there are several, they are listed
+    /// The running PostgreSQL cluster; of several, choose one with -p or --cgroup
     #[arg(long, help_heading = TARGETS)]
     pub postgres: bool,
     /// Processes with exactly this name
@@ -44,13 +44,13 @@ pub struct Options {
     /// Processes in this cgroup v2 subtree
     #[arg(long = "cgroup", value_name = "PATH", help_heading = TARGETS)]
     cgroups: Vec<PathBuf>,
-    /// Leave out the descendants of -p and COMMAND
+    /// Leave out the descendants of -p, --postgres and COMMAND
     #[arg(long, help_heading = TARGETS)]
     no_children: bool,
     /// Run COMMAND as this user [default: the one who ran sudo]
     #[arg(long, requires = "command", help_heading = TARGETS)]
     user: Option<String>,
-    /// Start this command, trace it from its exec, and stop when it ends
+    /// After --: start this command, trace it from its exec, and stop when it ends
     #[arg(last = true, help_heading = TARGETS)]
     command: Vec<OsString>,
 

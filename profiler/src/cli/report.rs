@@ -25,9 +25,9 @@ Examples:
   profiler report before.kprof
   profiler report before.kprof --show syscalls --by name --histograms
   profiler report monday.kprof tuesday.kprof -o report.html
-  profiler report --dir /var/lib/profiler --since 03:00 --until 03:10";
+  sudo profiler report --since 03:00 --until 03:10";
 
-/// Show the sum of some recordings; this needs no root
+/// Show the sum of some recordings, or a span of the history
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

@@ -16,8 +16,11 @@ pub struct User {
 impl User {
     /// By name or number.
     pub fn find(name: &str) -> Result<Self> {
-        let entry =
-            unistd::User::from_name(name).with_context(|| format!("cannot look up user {name}"))?;
+        let entry = match unistd::User::from_name(name) {
+            // A container may have no list of users at all.
+            Err(nix::Error::ENOENT) => None,
+            entry => entry.with_context(|| format!("cannot look up user {name}"))?,
+        };
         match (entry, name.parse()) {
             (Some(entry), _) => {
                 Ok(Self { uid: entry.uid, gid: entry.gid, account: Some((entry.name, entry.dir)) })

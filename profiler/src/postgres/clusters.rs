@@ -23,7 +23,10 @@ pub struct Cluster {
 
 /// A number in `/proc/PID/stat`, counted as its manual page does.
 pub(super) fn stat_field(pid: u32, number: usize) -> Option<u64> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    parse_stat(&fs::read(format!("/proc/{pid}/stat")).ok()?, number)
+}
+
+fn parse_stat(stat: &[u8], number: usize) -> Option<u64> {
     let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
     after_name.split_whitespace().nth(number - 3)?.parse().ok()
 }
@@ -100,5 +103,18 @@ pub fn only() -> Result<u32> {
                 choices.join(", or ")
             )
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_no_name_shifts_the_fields_after_it() {
+        crate::fuzz::run(&["7 (a) S 9 (b"], 1, |start| {
+            assert_eq!(parse_stat(&[start, b") S 42 1"].concat(), 4), Some(42));
+            parse_stat(start, 4) == Some(9)
+        });
     }
 }

@@ -168,7 +168,7 @@ mod tests {
         let file = tempfile::tempfile().unwrap();
         crate::fuzz::run(&[std::fs::read("/bin/true").unwrap()], 4, |bytes| {
             let mut headers = Headers::default();
-            file.write_all_at(bytes, 0).unwrap();
+            file.set_len(0).and_then(|()| file.write_all_at(bytes, 0)).unwrap();
             parse(&ReadCache::new(&file), &mut headers);
             assert!(headers.build_id.is_none_or(|id| id.len() > 2));
             headers.eh_frame.is_some()

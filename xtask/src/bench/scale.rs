@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use profiler_tests::process::Owned;
 
 use super::{
-    MEGABYTE, Target,
+    MEGABYTE, SAME, Target,
     tools::{cpu_seconds, status_bytes},
 };
 
@@ -36,7 +36,7 @@ fn record(profiler: &Path, workload: &str) -> Result<[f64; 2]> {
 }
 
 pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
-    let mut targets = Vec::new();
+    let (idle, mut targets) = (record(profiler, "split 0 50")?, Vec::new());
     for (name, [usual, tenfold]) in [
         (
             "Time or memory for ten times the processes",
@@ -50,7 +50,11 @@ pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
             "{name}: from {:.2} s and {:.0} MB to {:.2} s and {:.0} MB",
             before[0], before[1], after[0], after[1]
         );
-        targets.push((name, (after[0] / before[0]).max(after[1] / before[1]), 10.0));
+        // Without what any capture costs, which is known only to within a tenth.
+        let growth = |index: usize| {
+            (after[index] - idle[index]) / (before[index] - idle[index]).max(idle[index] / 10.0)
+        };
+        targets.push((name, growth(0).max(growth(1)), 10.0 * SAME));
     }
     Ok(targets)
 }

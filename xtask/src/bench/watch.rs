@@ -163,8 +163,8 @@ fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Result
         println!("{}: {:.1}, then {:.1}", SOAKED[index], early[index], late[index])
     });
     Ok(vec![
-        ("Percent of pgbench's throughput that `watch` costs", loss, 1.0),
-        ("Its own figure, larger against smaller", (own / loss).max(loss / own).abs(), 1.5),
+        ("Percent of pgbench's throughput that `watch` costs, at worst", loss + error * share, 1.0),
+        ("Points between that cost and its own figure", (own - loss).abs(), 0.25),
         ("Percent of a core for the daemon", 100.0 * soak.cpu_seconds(|_| true) / seconds, 0.5),
         ("Resident megabytes for the daemon", soak.peak_megabytes, 100.0),
         (

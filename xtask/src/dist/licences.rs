@@ -20,6 +20,7 @@ This binary is statically linked with the GNU C Library, which is under the LGPL
 it with another build of that library, build profiler from its source. The source of each crate below
 is published on crates.io under that name and version.
 ";
+const MIT: &str = include_str!("../../../LICENSE-MIT");
 /// Of the C library that is linked, and the licence that it refers to.
 const SYSTEM: [&str; 2] = ["/usr/share/doc/libc6/copyright", "/usr/share/common-licenses/LGPL-2.1"];
 
@@ -69,12 +70,32 @@ pub fn gather() -> Result<String> {
             "{name} has no licence that may be linked"
         );
         out += &format!("{name}: {} {}\n", field("license"), field("repository"));
-        for text in texts(Path::new(field("manifest_path")).parent().context("no folder")?) {
+        let mut texts = texts(Path::new(field("manifest_path")).parent().context("no folder")?);
+        if texts.is_empty() {
+            ensure!(
+                field("license").split(" OR ").any(|choice| choice == "MIT"),
+                "{name} ships no licence text"
+            );
+            let authors: Vec<_> = package["authors"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str)
+                .collect();
+            let terms = &MIT[MIT.find("Permission").unwrap_or(0)..];
+            texts.insert(format!(
+                "Copyright (c) the contributors to {}: {}\n\n{terms}",
+                field("name"),
+                authors.join(", ")
+            ));
+        }
+        for text in texts {
             users.entry(text).or_default().push(name.clone());
         }
     }
     for path in SYSTEM {
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {path}"))?;
+        let text = fs::read_to_string(path)
+            .with_context(|| format!("cannot read {path}; the packages are built on Debian"))?;
         users.insert(text, vec!["The GNU C Library".to_owned()]);
     }
     users

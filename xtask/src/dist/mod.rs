@@ -29,6 +29,7 @@ pub struct Packages {
 }
 
 pub fn build() -> Result<Packages> {
+    let licences = licences::gather()?;
     step("Building a static profiler");
     // Only the last link differs from an ordinary build.
     let mut build = cargo();
@@ -43,6 +44,7 @@ pub fn build() -> Result<Packages> {
         deb: folder.join(format!("profiler_{VERSION}_amd64.deb")),
     };
     lay_out(&binary, &root.join("usr"), staging.path())?;
+    put(&root.join("usr").join(DOCS).join("copyright"), licences, 0o644)?;
     let size = walkdir::WalkDir::new(&root)
         .into_iter()
         .flatten()
@@ -61,6 +63,8 @@ pub fn build() -> Result<Packages> {
 
     let mut tar = Command::new("tar");
     tar.args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"]);
+    // zsh looks elsewhere under /usr/local.
+    tar.arg("--transform=s,zsh/vendor-completions,zsh/site-functions,");
     tar.arg(format!("--transform=s,^usr,{name},")).arg("--file").arg(&packages.tarball);
     tar.arg("--directory").arg(&root).arg("usr").run()?;
     Command::new("dpkg-deb")
@@ -97,7 +101,6 @@ fn lay_out(binary: &Path, prefix: &Path, scratch: &Path) -> Result<()> {
             copy(&entry.path(), &format!("{DOCS}/{folder}/{}", entry.file_name().display()))?;
         }
     }
-    put(&prefix.join(DOCS).join("copyright"), licences::gather()?, 0o644)?;
 
     let manuals = scratch.join("manuals");
     Command::new(binary).arg("manuals").arg(&manuals).run()?;
