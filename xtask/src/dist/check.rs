@@ -52,7 +52,7 @@ pub fn tarball_script(tarball: &Path) -> String {
         r#"mkdir /run/bare; cd /run/bare; tar -xzf {} --strip-components=1; cp /run/busybox .; mkdir proc sys dev
         unshare --mount sh -ec 'for folder in proc sys dev; do mount --rbind /$folder $folder; done
             chroot . bin/profiler record --user 1 -o a.kprof -- /busybox dd if=/dev/zero of=/dev/null count=1234'
-        bin/profiler report a.kprof --show syscalls | grep -E ' read +1,234 '; cd /; rm -r /run/bare"#,
+        bin/profiler report a.kprof --show syscalls | grep -E '^read +1,234 '; cd /; rm -r /run/bare"#,
         quoted(tarball)
     )
 }
