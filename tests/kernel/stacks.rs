@@ -40,7 +40,7 @@ fn widths_are_the_ledgers_lines() {
     let (graph, report) = Folder::new().run("", "split 1 500");
     assert!(graph.us(&[]).abs_diff(line_us(&report, &system)) <= 1);
     assert_near("entry", graph.us(&["[kernel entry]"]), line_us(&report, &["entry"]), 0.001);
-    let (graph, report) = Folder::new().run("--mode wall", "share 2 5");
+    let (graph, report) = Folder::new().run("--mode wall", "share 2 30");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);
     assert_near("blocked", graph.us(&["[blocked]"]), line_us(&report, &["blocked"]), 0.001);
     // These were preempted in user mode, and have their stacks all the same.
