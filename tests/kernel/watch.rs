@@ -141,7 +141,7 @@ mod host_only {
         let _storm = Owned::spawn(&mut workload("split 1 60000")).unwrap();
         let (tax, length) = measure();
         assert!(
-            tax > 10.0 * calm_tax && tax < 1.0 && length < 0.85 * calm_length,
+            tax > 10.0 * calm_tax && tax < 2.0 && length < 0.85 * calm_length,
             "{calm_tax} {calm_length}, then {tax} {length}"
         );
     }

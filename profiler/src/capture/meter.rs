@@ -9,6 +9,10 @@ use super::probes::{Plain, Probes};
 /// A timer interrupt, which no probe can time. This is its price in a virtual machine.
 const TICK_NS: u64 = 5000;
 
+/// The probes also push a program's own code and data out of the caches, and attaching them interrupts every
+/// CPU. No probe can time that. By pgbench's throughput, it costs as much again as the probes do.
+const WITH_SIDE_EFFECTS: u64 = 2;
+
 pub struct Meters {
     map: PerCpuArray<MapData, Plain<Meter>>,
     /// What the kernel takes to reach a tracepoint's program and to come back.
@@ -52,6 +56,6 @@ impl Meters {
             };
             inside_ns + runs * outside_ns
         };
-        Class::ALL.into_iter().map(cost_ns).sum()
+        WITH_SIDE_EFFECTS * Class::ALL.into_iter().map(cost_ns).sum::<u64>()
     }
 }

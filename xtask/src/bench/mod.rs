@@ -40,6 +40,7 @@ enum Part {
     Flame,
     Recordings,
     Scale,
+    Sampling,
     Watch,
 }
 
@@ -280,9 +281,13 @@ pub fn run(options: &Options) -> Result<()> {
         step("Ten times the job");
         targets.extend(scale::measure(profiler)?);
     }
+    if wants(Part::Sampling) {
+        step("Windows against a full trace");
+        targets.extend(watch::accuracy(profiler, &watch::server()?)?);
+    }
     if wants(Part::Watch) {
         step("Continuous profiling");
-        targets.extend(watch::measure(profiler, options.minutes)?);
+        targets.extend(watch::cost_and_growth(profiler, &watch::server()?, options.minutes)?);
     }
     ensure!(judge(&targets), "a target was missed");
     Ok(())

@@ -130,7 +130,7 @@ fn run_syscount(profiler: &Path, backend: &str) -> Result<Vec<Stretch>> {
     (0..20).map(once).collect()
 }
 
-fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Result<Vec<Target>> {
+pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Result<Vec<Target>> {
     let cpus = thread::available_parallelism()?.get() as f64;
     let load = postgres.load(&format!("-S -c{} --log --sampling-rate=0.02", 2.0 * cpus))?;
     let backend = postgres.busy_backend()?;
@@ -195,7 +195,7 @@ fn figures(report: &str) -> Result<Vec<[f64; 2]>> {
         .context("a syscall is missing")
 }
 
-fn accuracy(profiler: &Path, postgres: &Postgres) -> Result<Vec<Target>> {
+pub fn accuracy(profiler: &Path, postgres: &Postgres) -> Result<Vec<Target>> {
     let _load = postgres.load("-S -c4 --rate=5000")?;
     let target = format!("-p {}", postgres.pid());
     let run = |arguments: &str| {
@@ -218,8 +218,8 @@ fn accuracy(profiler: &Path, postgres: &Postgres) -> Result<Vec<Target>> {
     ])
 }
 
-pub fn measure(profiler: &Path, minutes: u64) -> Result<Vec<Target>> {
+pub fn server() -> Result<Postgres> {
     let postgres = Postgres::start(10, &["shared_buffers=32MB", "autovacuum=off"])?;
     postgres.query("checkpoint")?;
-    Ok([accuracy(profiler, &postgres)?, cost_and_growth(profiler, &postgres, minutes)?].concat())
+    Ok(postgres)
 }
