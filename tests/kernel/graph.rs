@@ -73,6 +73,14 @@ impl Folder {
         (self.graph(), Report::parse(&report))
     }
 
+    /// A function's time with that of its callees, as `go tool pprof` reads it; and the whole table.
+    pub fn pprof_total(&self, file: &str, function: &str, unit: &str) -> (f64, String) {
+        let top = self.script("", &format!("go tool pprof -top -cum -unit {unit} {file}"));
+        let row =
+            top.lines().find(|line| line.ends_with(function)).unwrap_or_else(|| panic!("{top}"));
+        (row.split_whitespace().nth(3).unwrap().trim_end_matches(unit).parse().unwrap(), top)
+    }
+
     /// Runs a script in the folder, with `flame` as a command.
     pub fn script(&self, wrapper: &str, script: &str) -> String {
         let script = format!(r#"flame() {{ "$PROFILER" flame -o out.folded "$@"; }}; {script}"#);

@@ -119,13 +119,7 @@ mod host_only {
     fn go_reads_the_same_times_from_the_pprof_file() {
         let folder = Folder::new();
         let (graph, _) = folder.run("--mode offcpu -o out.pb.gz", "split 2 500");
-        let top = folder.script("", "go tool pprof -top -cum -unit us out.pb.gz");
-        let row = top
-            .lines()
-            .find(|line| line.ends_with("three_quarters"))
-            .unwrap_or_else(|| panic!("{top}"));
-        let us: f64 =
-            row.split_whitespace().nth(3).unwrap().trim_end_matches("us").parse().unwrap();
+        let (us, top) = folder.pprof_total("out.pb.gz", "three_quarters", "us");
         assert_near("three_quarters", us as u64, graph.us(&["three_quarters"]), 0.001);
         assert!(top.contains("Type: offcpu"), "{top}");
     }

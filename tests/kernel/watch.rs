@@ -100,13 +100,7 @@ mod host_only {
                 && raw.contains("samples/count cpu/nanoseconds"),
             "{raw}"
         );
-        let top = folder.script("", "go tool pprof -top -cum -unit ms cpu.pb.gz");
-        let row = top
-            .lines()
-            .find(|line| line.ends_with("three_quarters"))
-            .unwrap_or_else(|| panic!("{top}"));
-        let ms: f64 =
-            row.split_whitespace().nth(3).unwrap().trim_end_matches("ms").parse().unwrap();
+        let (ms, _) = folder.pprof_total("cpu.pb.gz", "three_quarters", "ms");
         assert_near("three quarters of four seconds", ms as u64, 3000, 0.3);
         watch.stop().unwrap();
 

@@ -62,15 +62,12 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         let text = side.to_string_lossy();
         !side.exists() && text.contains("..") && !text.contains('/') && !text.ends_with(".kprof")
     };
-    let usual =
-        (is_span(&arguments.old) && is_span(&arguments.new)).then_some(Path::new(DEFAULT_FOLDER));
-    if usual.is_none()
-        && arguments.dir.is_none()
-        && [&arguments.old, &arguments.new].into_iter().any(is_span)
-    {
-        return Err(super::wrong_usage("give two recordings, or two spans"));
-    }
-    let folder = arguments.dir.as_deref().or(usual);
+    let folder = match (&arguments.dir, is_span(&arguments.old), is_span(&arguments.new)) {
+        (Some(folder), ..) => Some(folder.as_path()),
+        (None, true, true) => Some(Path::new(DEFAULT_FOLDER)),
+        (None, false, false) => None,
+        _ => return Err(super::wrong_usage("give two recordings, or two spans")),
+    };
     let open = |side: &PathBuf| match folder {
         Some(folder) => open_span(folder, &side.to_string_lossy()),
         None => recordings::open(side),
