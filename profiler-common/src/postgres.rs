@@ -56,6 +56,14 @@ pub struct Status {
     pub query_id: u64,
 }
 
+/// Where a process keeps its [`Status`]. Zero is nowhere.
+#[repr(C)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+pub struct Places {
+    pub wait: u64,
+    pub query_id: u64,
+}
+
 /// The top byte of a wait event. These numbers are the same in every supported version.
 pub mod class {
     pub const LWLOCK: u8 = 1;

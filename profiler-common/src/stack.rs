@@ -49,6 +49,9 @@ pub const ENTRY: u32 = crate::ledger::CROSSINGS as u32;
 /// its line.
 pub const UNPLACED: u64 = u64::MAX;
 
+/// More than any ring holds. A change of mappings must be read while its process still runs.
+pub const URGENT: u64 = 1 << 32;
+
 /// Indices of [`crate::table::Control::stack_periods_ns`].
 pub const ON_CPU: usize = 0;
 pub const OFF_CPU: usize = 1;

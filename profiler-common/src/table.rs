@@ -247,6 +247,9 @@ pub struct Control {
     /// Per half. These can pass the capacity.
     pub cells_used: [u64; 2],
     pub identities_used: [u64; 2],
+    /// The bytes offered to the ring of stacks since it was last read, and [`crate::stack::URGENT`] for
+    /// each record that is no sample.
+    pub ring_pressure: u64,
     /// By [`Loss`], since the probes were loaded.
     pub lost: [u64; Loss::ALL.len()],
 }

@@ -4,7 +4,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{
     ledger::{Ledger, Totals},
-    postgres::Member,
+    postgres::{Member, Places},
     stack::Sampling,
     table::{Identity, Kind, Owner, Waits},
 };
@@ -59,6 +59,9 @@ pub struct Thread {
     pub held_ns: u64,
     pub fault: Open,
     pub ledger: Ledger,
+    /// How much of its user time has been given to queries, or to none.
+    pub query_user_ns: u64,
+    pub status_places: Places,
     pub owner: Owner,
     /// What `waits` was when the open fault began.
     pub waits_before_fault: Waits,
@@ -71,8 +74,6 @@ pub struct Thread {
     /// How much of the ledger the reader has been given.
     pub reported: Totals,
     pub sampling: Sampling,
-    /// How much of its user time has been given to queries, or to none.
-    pub query_user_ns: u64,
 }
 
 /// An operation that has begun.

@@ -2,6 +2,9 @@
 //!
 //! These are direct loads: the verifier checks each against the kernel's own types, and a load
 //! through a stale pointer gives zero. They cost far less than `bpf_probe_read_kernel`.
+//!
+//! To load a pointer out of a task, the verifier searches all the kernel's types, for about 2 ms. It
+//! does so on each path that it walks, so keep such loads few, or inside a `global!` function.
 
 use core::{ffi::c_void, ptr::NonNull};
 
@@ -204,6 +207,15 @@ impl Task {
                 find_in_namespace(&mut number, pid.unwrap_or(0));
                 number
             }
+        }
+    }
+
+    /// The same for its process.
+    #[inline(always)]
+    pub fn visible_pid(self) -> u32 {
+        match config!(pid_namespace) {
+            0 => self.global_pid(),
+            _ => self.leader().map_or(0, Self::visible_tid),
         }
     }
 

@@ -30,7 +30,7 @@ const MAP_ANONYMOUS: u64 = 0x20;
 #[inline(always)]
 pub fn forked(parent: Task, child: Task) {
     if config!(mappings) != 0
-        && let Some(fork) = reserve::<Fork>(record::FORK, parent, 0)
+        && let Some(fork) = reserve::<Fork>(record::FORK, Some(parent), 0)
     {
         fork.child_pid = child.visible_tid().into();
         submit(fork);
@@ -45,7 +45,7 @@ fn program_loaded(_: BtfTracePointContext) -> Option<()> {
     }
     targets::state(task).filter(|thread| targets::is_traced(task, thread))?;
     let (memory, registers) = (task.memory()?, task.registers()?);
-    let mapping = reserve::<Mapping>(record::EXEC, task, 0)?;
+    let mapping = reserve::<Mapping>(record::EXEC, None, 0)?;
     (mapping.start, mapping.length) = (registers.read(Field::RegsIp), memory.read(Field::MmVdso));
     mapping.offset = 0;
     describe(mapping, member(memory.as_ptr() as usize, Field::MmProgram));
@@ -69,13 +69,13 @@ fn mapped(thread: &Thread, registers: Object, start: u64) {
     {
         return;
     }
-    let Some(mapping) = reserve::<Mapping>(record::MAPPING, task, 0) else { return };
+    let Some(mapping) = reserve::<Mapping>(record::MAPPING, None, 0) else { return };
     (mapping.start, mapping.length) = (start, registers.read(Field::RegsSi));
     mapping.offset = registers.read(Field::RegsR9);
     let mut file = 0;
     if registers.read::<u64>(Field::RegsR10) & MAP_ANONYMOUS == 0 {
-        let table =
-            member(member(task.0.read(Field::TaskFiles), Field::FilesTable), Field::TableFiles);
+        let files = member(task.0.as_ptr() as usize, Field::TaskFiles);
+        let table = member(member(files, Field::FilesTable), Field::TableFiles);
         file = copy_from(table + 8 * registers.read::<u64>(Field::RegsR8) as u32 as usize)
             .unwrap_or(0);
     }
@@ -99,9 +99,10 @@ global! {
         mapping.inode = member(inode, Field::InodeNumber) as u64;
         mapping.device = member(member(inode, Field::InodeSuper), Field::SuperDevice) as u32;
         mapping.depth = 0;
-        let mut at = [member(file, Field::FileDentry), member(file, Field::FileMount)];
+        let mut at = Step { dentry: member(file, Field::FileDentry), mount: member(file, Field::FileMount), has_moved: 0 };
         for index in 0..PATH_DEPTH {
-            if !climb(&mut at, &mut mapping.path[index]) {
+            climb(&mut at, &mut mapping.path[index]);
+            if atomic::load(&at.has_moved) == 0 {
                 break;
             }
             mapping.depth = index as u32 + 1;
@@ -109,9 +110,25 @@ global! {
     }
 }
 
-/// Takes a dentry and its `vfsmount` one step up. The root of a mount has an empty name.
-#[inline(never)]
-fn climb([dentry, mount]: &mut [usize; 2], name: &mut [u8; PATH_COMPONENT]) -> bool {
+/// A dentry and its `vfsmount`.
+#[repr(C)]
+struct Step {
+    dentry: usize,
+    mount: usize,
+    has_moved: usize,
+}
+
+global! {
+    fn climb(at: &mut Step, name: &mut [u8; PATH_COMPONENT];) {
+        if config!(mappings) != 0 {
+            at.has_moved = step_up(&mut at.dentry, &mut at.mount, name).into();
+        }
+    }
+}
+
+/// The root of a mount has an empty name.
+#[inline(always)]
+fn step_up(dentry: &mut usize, mount: &mut usize, name: &mut [u8; PATH_COMPONENT]) -> bool {
     let before = [*dentry, *mount];
     name[0] = 0;
     if *dentry == member(*mount, Field::VfsmountRoot) {

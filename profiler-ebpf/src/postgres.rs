@@ -7,7 +7,7 @@ use aya_ebpf::helpers::bpf_probe_read_user;
 use profiler_common::{
     layout::Field,
     ledger::Line,
-    postgres::{self, MAX_SERVERS, Member, Status, WORKER_TYPE_OFFSET, part, role},
+    postgres::{self, MAX_SERVERS, Member, Places, Status, WORKER_TYPE_OFFSET, part, role},
     table::{Kind, Outcome, Tag},
     thread::Thread,
 };
@@ -23,6 +23,8 @@ use crate::{
 /// A server makes these under no wait event: its sockets never block.
 const SENDTO: u32 = 44;
 const RECVFROM: u32 = 45;
+const PREAD: u32 = 17;
+const EPOLL_WAIT: u32 = 232;
 
 /// `None` if the page is not in memory, as in a new child that has not touched it.
 #[inline(always)]
@@ -108,21 +110,30 @@ global! {
 global! {
     /// That of the current thread. Each read costs as much as the rest of a probe, so none is made
     /// that the syscall with this number cannot need.
-    pub fn read_status(member: &mut Member, status: &mut Status; syscall: u32) {
+    pub fn read_status(thread: &mut Thread, status: &mut Status; syscall: u32) {
         (status.wait, status.query_id) = (0, 0);
-        let Some(base) = code_start(*member) else { return };
-        let server = index(*member);
-        if syscall != SENDTO
-            && let Some(wait @ 1..) = read(base + config!(servers[server].wait_pointer)).and_then(read::<u32>)
-        {
-            status.wait = u64::from(member.server) << 32 | u64::from(wait);
+        // Once it has a status, the places change only as it exits, when it makes none of these calls.
+        if thread.status_places.query_id == 0 || !matches!(syscall, PREAD | SENDTO | EPOLL_WAIT) {
+            thread.status_places = find_status(thread.member).unwrap_or_default();
         }
-        if postgres::part_of(status.wait, syscall).is_some()
-            && let Some(entry @ 1..) = read::<u64>(base + config!(servers[server].status_pointer))
-        {
-            status.query_id = read(entry + config!(servers[server].query_id_offset)).unwrap_or(0);
+        let Places { wait, query_id } = thread.status_places;
+        if syscall != SENDTO && wait != 0 && let Some(wait @ 1..) = read::<u32>(wait) {
+            status.wait = u64::from(thread.member.server) << 32 | u64::from(wait);
+        }
+        if query_id != 0 && postgres::part_of(status.wait, syscall).is_some() {
+            status.query_id = read(query_id).unwrap_or(0);
         }
     }
+}
+
+#[inline(always)]
+fn find_status(member: Member) -> Option<Places> {
+    let (base, server) = (code_start(member)?, index(member));
+    let entry = read::<u64>(base + config!(servers[server].status_pointer)).unwrap_or(0);
+    Some(Places {
+        wait: read(base + config!(servers[server].wait_pointer)).unwrap_or(0),
+        query_id: if entry == 0 { 0 } else { entry + config!(servers[server].query_id_offset) },
+    })
 }
 
 /// Records a syscall's sample again, under its wait event and its query. A process clears its wait
@@ -143,7 +154,7 @@ pub fn record(thread: &mut Thread, sample: &mut Sample) {
 global! {
     fn record_status(thread: &mut Thread, call: &mut Sample;) {
         let mut status = Status { wait: 0, query_id: 0 };
-        read_status(&mut thread.member, &mut status, call.subject as u32);
+        read_status(thread, &mut status, call.subject as u32);
         let user_ns = thread.ledger.totals[Line::User as usize];
         let user_ns = user_ns - core::mem::replace(&mut thread.query_user_ns, user_ns);
         let user_ns = user_ns.saturating_sub(config!(entry_ns).into());

@@ -21,7 +21,7 @@ use profiler_common::{
     ledger::{Line, Split, place},
     postgres::{Member, role},
     stack::{self, *},
-    table::Loss,
+    table::{Identity, Loss},
     thread::Thread,
 };
 
@@ -48,10 +48,13 @@ const GUESSED_PAGES: u64 = 8;
 /// An address further than this above the stack pointer is not the end of that stack.
 const LARGEST_STACK: u64 = 8 << 20;
 
-/// Room for a record and `extra` bytes after it, with its head filled in.
+/// Room for a record and `extra` bytes after it, with its head filled in. It concerns the current
+/// thread, unless another is given.
 #[inline(always)]
-pub fn reserve<T>(kind: u32, task: Task, extra: usize) -> Option<&'static mut T> {
+pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
+    let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
+    atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
     // SAFETY: every record is plain integers, and starts with a head.
     let Some(head) = (unsafe { bpf_ringbuf_reserve(ring, size as u64, 0).cast::<Head>().as_mut() })
     else {
@@ -59,14 +62,25 @@ pub fn reserve<T>(kind: u32, task: Task, extra: usize) -> Option<&'static mut T>
         return None;
     };
     head.kind = kind;
-    introduce(task, head);
+    match other {
+        Some(task) => introduce(task, head),
+        None => introduce_current(head),
+    }
     // SAFETY: as above.
     Some(unsafe { &mut *(&raw mut *head).cast() })
 }
 
-#[inline(never)]
+global! {
+    fn introduce_current(head: &mut Head;) {
+        if config!(stack_lines) != 0 {
+            introduce(Task::current(), head);
+        }
+    }
+}
+
+#[inline(always)]
 fn introduce(task: Task, head: &mut Head) {
-    head.pid = task.leader().map_or(0, Task::visible_tid);
+    head.pid = task.visible_pid();
     head.tid = task.visible_tid();
     head.global_tid = task.global_tid();
     head.serial = 0;
@@ -139,9 +153,9 @@ global! {
             }
         }
         let room = atomic::load(&room);
-        let Some(stack) = reserve::<UserStack>(kind, task, room * PAGE) else { return };
+        let Some(stack) = reserve::<UserStack>(kind, None, room * PAGE) else { return };
         (stack.head.serial, stack.registers, stack.present) = (serial, registers, 0);
-        postgres::read_status(&mut thread.member, &mut stack.status, u32::MAX);
+        postgres::read_status(thread, &mut stack.status, u32::MAX);
         let bytes = (&raw mut *stack).wrapping_add(1).cast::<[u8; PAGE]>();
         for page in 0..room {
             if page as u64 >= atomic::load(&stack.registers.pages) {
@@ -159,17 +173,29 @@ global! {
     }
 }
 
-/// A weight with no frames.
+/// A weight with no frames, for the current thread or for another.
 #[inline(always)]
-fn weigh(task: Task, thread: &Thread, line: u32, ns: u64) -> Option<&'static mut Weight> {
-    let weight = reserve::<Weight>(record::WEIGHT, task, 0)?;
-    task.identify(&mut weight.identity);
+fn weigh(other: Option<Task>, thread: &Thread, line: u32, ns: u64) -> Option<&'static mut Weight> {
+    let weight = reserve::<Weight>(record::WEIGHT, other, 0)?;
+    match other {
+        Some(task) => task.identify(&mut weight.identity),
+        None => identify_current(&mut weight.identity),
+    }
+    let task = other.unwrap_or_else(Task::current);
     weight.identity.member = thread.member;
     weight.head.serial = atomic::load(&thread.sampling.serial);
     weight.user = if task.stays_in_kernel() { user_half::NONE } else { user_half::SENT };
     (weight.line, weight.ns, weight.runqueue_ns, weight.subject, weight.depth) =
         (line, ns, 0, 0, 0);
     Some(weight)
+}
+
+global! {
+    fn identify_current(identity: &mut Identity;) {
+        if config!(stack_lines) != 0 {
+            Task::current().identify(identity);
+        }
+    }
 }
 
 #[inline(always)]
@@ -211,7 +237,7 @@ fn tick(context: &PerfEventContext) -> Option<()> {
         return None;
     }
     postgres::attend(thread);
-    let weight = weigh(task, thread, line as u32, ns)?;
+    let weight = weigh(None, thread, line as u32, ns)?;
     // It has lived between two windows, and its role went with its memory.
     if task.is_exiting() && thread.member.role == role::STARTING {
         weight.identity.member.server = Member::STRANGER;
@@ -247,7 +273,7 @@ pub fn hardirq_ended(subject: u64, elapsed_ns: u64, now_ns: u64) {
 fn send_hardirq(subject: u64, ns: u64) {
     let task = Task::current();
     if let Some(thread) = threads::peek(task).filter(|thread| thread.ledger.place != place::OUTSIDE)
-        && let Some(weight) = weigh(task, thread, Line::Irq as u32, ns)
+        && let Some(weight) = weigh(None, thread, Line::Irq as u32, ns)
     {
         (weight.subject, weight.user) = (subject, user_half::NONE);
         submit(weight);
@@ -266,7 +292,7 @@ pub fn crossed(thread: &mut Thread, now_ns: u64) {
 
 #[inline(never)]
 fn send_crossing(thread: &mut Thread, ns: u64) {
-    if let Some(weight) = weigh(Task::current(), thread, ENTRY, ns) {
+    if let Some(weight) = weigh(None, thread, ENTRY, ns) {
         submit(weight);
         send_user(thread, record::USER);
     }
@@ -360,7 +386,7 @@ struct Wait {
 
 #[inline(never)]
 fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
-    let Some(weight) = weigh(task, thread, Line::Blocked as u32, wait.ns) else { return };
+    let Some(weight) = weigh(Some(task), thread, Line::Blocked as u32, wait.ns) else { return };
     let Split { first_ns, second_ns } = wait.split;
     // A wait that stands for more than itself is under a period, so the product fits.
     weight.runqueue_ns = match first_ns + second_ns {

@@ -146,7 +146,7 @@ fn signal_taken(context: BtfTracePointContext) -> Option<()> {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn call_died(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();
-    let thread = threads::get(task)?;
+    let thread = threads::get_rarely(task)?;
     if thread.call_state >= FOUND_INSIDE {
         let now_ns = now_ns();
         if config!(ledger) != 0 {

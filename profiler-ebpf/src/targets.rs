@@ -90,7 +90,7 @@ fn is_target_cgroup(cgroup: Object) -> bool {
 
 #[inline(always)]
 fn role_of(task: Option<Task>) -> u32 {
-    task.and_then(threads::get).map_or(role::NONE, |thread| thread.role)
+    task.and_then(threads::get_rarely).map_or(role::NONE, |thread| thread.role)
 }
 
 /// Whether a task that was there before the probes belongs to a traced tree.
@@ -136,12 +136,12 @@ fn fork(context: &BtfTracePointContext) -> Option<()> {
 #[btf_tracepoint(function = "task_rename")]
 fn task_renamed(context: BtfTracePointContext) -> Option<()> {
     let task = Task::argument(&context, 0)?;
-    let thread = threads::get(task)?;
+    let thread = threads::get_rarely(task)?;
     if thread.role == role::LAUNCHED {
         thread.role = role::MEMBER;
     }
     // It may be in another program now.
-    thread.member = Default::default();
+    (thread.member, thread.status_places) = Default::default();
     if config!(thread_names) != 0 || task.global_tid() == task.global_pid() {
         // It will check in again, under its new name.
         atomic::store(&mut thread.owner.epoch, 0);

@@ -21,6 +21,8 @@ pub struct Options {
     pub servers: Arc<Servers>,
     /// Whether it is to be paused and resumed, with stacks sampled throughout.
     pub in_windows: bool,
+    /// Whether its results will list the settings. Some of those take time to measure.
+    pub lists_settings: bool,
 }
 
 impl Options {

@@ -41,6 +41,10 @@ pub const MAX_RATE: u32 = 2000;
 /// How often the rate is judged.
 const WINDOW: Duration = Duration::from_millis(200);
 
+/// How long samples may lie in the ring, and how long they may not after a process has changed.
+const LONGEST_DELAY: Duration = Duration::from_millis(250);
+const ALERTNESS: Duration = Duration::from_secs(1);
+
 pub(super) const PROGRAM: &str = "ticked";
 
 pub const COLLECTOR: Collector = Collector {
@@ -158,7 +162,7 @@ pub struct Pace {
     pub frequency_hz: u32,
     /// Samples a second, as for [`MAX_RATE`].
     pub max_rate: u32,
-    /// How often the ring is read.
+    /// How often the ring is looked at.
     pub poll: Duration,
     /// Whether waits are being sampled. While they are not, their period stays as it last had to be.
     pub has_waits: bool,
@@ -180,6 +184,9 @@ pub struct Ring {
     pub bytes: u32,
     control: Words,
     pub pace: Pace,
+    read_at: Instant,
+    /// When a fork, an exec or a mapping was last reported.
+    alerted_at: Instant,
     window_start: Instant,
     /// In this window, by class.
     samples: [u32; 2],
@@ -203,6 +210,8 @@ impl Ring {
             bytes: Self::bytes(is_in_windows),
             control,
             pace,
+            read_at: Instant::now(),
+            alerted_at: Instant::now(),
             window_start: Instant::now(),
             samples: [0; 2],
         };
@@ -230,6 +239,23 @@ impl Ring {
         [stack::ON_CPU, stack::OFF_CPU]
             .into_iter()
             .for_each(|class| self.scale_period(class, factor));
+    }
+
+    /// Whether to read it now. Samples cost half as much in a batch, which keeps the caches warm.
+    pub fn is_due(&mut self) -> bool {
+        let word = self.control.at(offset_of!(Control, ring_pressure), 0);
+        let (pressure, now) = (word.load(SeqCst), Instant::now());
+        if pressure >= stack::URGENT {
+            self.alerted_at = now;
+        }
+        let is_due = pressure > u64::from(self.bytes / 8)
+            || now - self.alerted_at < ALERTNESS
+            || now - self.read_at >= LONGEST_DELAY;
+        if is_due {
+            word.fetch_sub(pressure, SeqCst);
+            self.read_at = now;
+        }
+        is_due
     }
 
     /// Passes on the next record. Returns false if there is none.

@@ -89,6 +89,10 @@ impl Destination {
         !matches!(self.format, Format::Recording | Format::Json | Format::Hlog)
     }
 
+    pub fn lists_settings(&self) -> bool {
+        matches!(self.format, Format::Recording | Format::Html | Format::Json)
+    }
+
     fn directory(&self) -> &Path {
         self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }

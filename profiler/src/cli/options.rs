@@ -134,6 +134,7 @@ impl Options {
             children: !self.no_children,
         };
         let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
+        capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
         capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
         if !capture.has(collector::STACKS) && self.outputs.iter().any(Destination::needs_stacks) {
             capture = capture.with_stacks(Mode::default());

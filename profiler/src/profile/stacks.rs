@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
 use super::{Frame, GroupId, Node, Tree};
@@ -103,8 +104,8 @@ pub struct Weight {
 #[derive(Clone, Debug, Default)]
 pub struct Stacks {
     pub tree: Tree,
-    owners: IndexSet<GroupId>,
-    weights: IndexMap<(u32, Activity, Node), Weight>,
+    owners: IndexSet<GroupId, RandomState>,
+    weights: IndexMap<(u32, Activity, Node), Weight, RandomState>,
     /// What would name the frames of each file that has unnamed ones.
     pub cures: BTreeMap<String, String>,
     /// Samples that [`MAX_STACK_ENTRIES`] cut short.

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,9 +51,9 @@ impl Node {
 
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
-    frames: IndexSet<Frame>,
+    frames: IndexSet<Frame, RandomState>,
     /// The parent and the frame of each node but the root.
-    steps: IndexSet<(Node, u32)>,
+    steps: IndexSet<(Node, u32), RandomState>,
 }
 
 impl Tree {

@@ -126,7 +126,8 @@ fn unwind(
     loop {
         let request = match requests.recv_timeout(ring.pace.poll) {
             Ok(request) => Some(request),
-            Err(RecvTimeoutError::Timeout) => None,
+            Err(RecvTimeoutError::Timeout) if ring.is_due() => None,
+            Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => return None,
         };
         // The ring holds no more than this, so that what was there at the request is all read.

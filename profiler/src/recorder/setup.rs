@@ -22,7 +22,7 @@ impl Setup {
     pub fn new(options: &Options) -> Result<Self> {
         // Before any probe is attached, because some are timings.
         let mut settings = read_settings(options);
-        if options.has(collector::TIME) {
+        if options.has(collector::TIME) && options.lists_settings {
             settings.extend(machine::prices::measure());
         }
         let mut capture = Capture::attach(options)?;

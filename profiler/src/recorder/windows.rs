@@ -37,7 +37,7 @@ struct Window {
 impl Windows {
     /// No window is open at first.
     pub fn load(options: Options, max_rate: u32) -> Result<Self> {
-        let options = Options { in_windows: true, ..options };
+        let options = Options { in_windows: true, lists_settings: true, ..options };
         let mut this = Self { setup: Setup::new(&options)?, options, max_rate, open: None };
         this.setup.capture.pause();
         this.set_pace(false, false);

@@ -1,6 +1,6 @@
 //! What would give names to the frames that have none.
 
-use std::{fs, path::Path};
+use std::{cmp::Reverse, fs, path::Path};
 
 pub const KERNEL: &str =
     "its addresses are hidden; run as root, with kernel.kptr_restrict at 1 or less";
@@ -23,7 +23,20 @@ fn debian_package(lists: &Path, file: &Path) -> Option<String> {
     // A package may list `/lib`, which is a link to `/usr/lib`.
     let spellings =
         [file, file.strip_prefix("/usr").unwrap_or(file)].map(|path| format!("\n{path}\n"));
-    fs::read_dir(lists).ok()?.flatten().find_map(|list| {
+    let mut lists: Vec<_> = fs::read_dir(lists).ok()?.flatten().collect();
+    // There are thousands, and most packages are named much as their files are.
+    let name = file.rsplit('/').next()?.as_bytes();
+    lists.sort_by_cached_key(|list| {
+        Reverse(
+            list.file_name()
+                .as_encoded_bytes()
+                .iter()
+                .zip(name)
+                .take_while(|(a, b)| a == b)
+                .count(),
+        )
+    });
+    lists.iter().find_map(|list| {
         let name = list.file_name().into_string().ok()?;
         let package = name.strip_suffix(".list")?.split(':').next()?;
         let files = fs::read_to_string(list.path()).ok()?;

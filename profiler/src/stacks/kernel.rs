@@ -1,6 +1,6 @@
 //! Names kernel frames from `/proc/kallsyms`, and leaves out those that are not the sample's own.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use blazesym::{
     MaybeDefault,
@@ -9,6 +9,7 @@ use blazesym::{
         source::{self, Source},
     },
 };
+use foldhash::HashMap;
 
 use crate::profile::{Activity, Frame, Origin};
 
@@ -90,7 +91,7 @@ impl Kernel {
                 .enable_code_info(false)
                 .build(),
             source: Source::Kernel(kernel),
-            names: HashMap::new(),
+            names: HashMap::default(),
         }
     }
 

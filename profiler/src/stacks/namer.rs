@@ -2,12 +2,13 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
     mem,
     path::PathBuf,
     sync::{Arc, Weak},
 };
 
+use foldhash::HashMap;
 use profiler_common::stack::UNPLACED;
 
 use super::{
@@ -58,11 +59,11 @@ impl Namer {
     pub fn new() -> Self {
         Self {
             kernel: Kernel::new(),
-            files: HashMap::new(),
+            files: HashMap::default(),
             perf_maps: PerfMaps::new(),
             servers: Servers::from_environment(),
-            unnamed: HashMap::new(),
-            cures: HashMap::new(),
+            unnamed: HashMap::default(),
+            cures: HashMap::default(),
             stacks: Stacks::default(),
             owners: BTreeMap::new(),
             returning_ns: BTreeMap::new(),

@@ -1,11 +1,12 @@
 //! Names the code of one file: from its DWARF, its symbol tables, its MiniDebugInfo or its debug file.
 
-use std::{collections::HashMap, path::Path};
+use std::path::Path;
 
 use blazesym::symbolize::{
     Input, Symbolizer,
     source::{self, Source},
 };
+use foldhash::HashMap;
 
 use super::{binaries::Binary, binary::Elf, debug_files, debuginfod::Servers};
 use crate::profile::{Frame, Origin};
@@ -26,7 +27,11 @@ impl Symbols {
             .enable_demangling(false)
             .set_debug_dirs(Some([] as [&Path; 0]))
             .build();
-        Self { symbolizer, debug_file: debug_files::find(binary, servers), sites: HashMap::new() }
+        Self {
+            symbolizer,
+            debug_file: debug_files::find(binary, servers),
+            sites: HashMap::default(),
+        }
     }
 
     /// A function, then those inlined into it; and whether it has a name. One that has none is known

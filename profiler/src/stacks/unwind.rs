@@ -146,7 +146,8 @@ impl Memory<'_> {
 
 #[derive(Default)]
 pub struct Unwinder {
-    cache: CacheX86_64,
+    /// By address. Each holds only 509 rules, and a server's stacks pass through thousands of places.
+    caches: [CacheX86_64; 32],
     /// Having no tables, it follows frame pointers.
     fallback: Tables,
 }
@@ -217,8 +218,8 @@ impl Unwinder {
                 _ => FrameAddress::from_instruction_pointer(address),
             };
             let tables = if has_table { tables } else { &self.fallback };
-            let step =
-                || tables.unwinder.unwind_frame(frame, &mut registers, &mut self.cache, &mut read);
+            let cache = &mut self.caches[address as usize % self.caches.len()];
+            let step = || tables.unwinder.unwind_frame(frame, &mut registers, cache, &mut read);
             let caller = (has_table || !is_entry).then(|| super::guarded(step));
             walk.sites.push(site);
             match caller {

@@ -22,8 +22,14 @@ pub const OBJECT: &str = "profiler/ebpf/probes.o";
 const ALIAS: &str = "/proc/self/fd/200";
 const ALIAS_FD: i32 = 200;
 const TARGET: &str = "bpfel-unknown-none";
-const RUSTFLAGS: &[&str] =
-    &["--cfg=bpf_target_arch=\"x86_64\"", "-Cdebuginfo=2", "-Clink-arg=--btf", "-Ctarget-cpu=v3"];
+const RUSTFLAGS: &[&str] = &[
+    "--cfg=bpf_target_arch=\"x86_64\"",
+    "-Cdebuginfo=2",
+    "-Clink-arg=--btf",
+    // Otherwise any two zeroed words become a call to a loop over their bytes.
+    "-Clink-arg=--disable-expand-memcpy-in-order",
+    "-Ctarget-cpu=v3",
+];
 
 /// Rebuilds the committed object and its stamp.
 pub fn update() -> Result<()> {

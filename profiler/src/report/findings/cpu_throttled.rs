@@ -16,10 +16,12 @@ pub const RULE: Rule = Rule {
 
 pub fn check(facts: &Facts) -> Option<Found> {
     let read = |name| facts.profile.counters.get(name).copied().unwrap_or(0);
-    let [periods, throttled, throttled_ns] = [counter::PERIODS, counter::THROTTLED_PERIODS, counter::THROTTLED_NS].map(read);
+    let [periods, throttled, throttled_ns] =
+        [counter::PERIODS, counter::THROTTLED_PERIODS, counter::THROTTLED_NS].map(read);
     // A throttled thread is runnable. The kernel counts each CPU once, however many threads wait on it.
     let waited_ns = facts.all.time[Activity::RunQueue];
-    let cost_ns = if reaches(throttled, 50, periods) { waited_ns } else { waited_ns.min(throttled_ns) };
+    let cost_ns =
+        if reaches(throttled, 50, periods) { waited_ns } else { waited_ns.min(throttled_ns) };
     reaches(cost_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns,
         evidence: format!("The quota ran out in {} of {} periods, and stopped CPUs for {}.", count(throttled), count(periods), duration(throttled_ns)),

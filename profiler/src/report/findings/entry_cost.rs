@@ -17,12 +17,20 @@ pub const RULE: Rule = Rule {
 fn check(facts: &Facts) -> Option<Found> {
     let (time, context) = (&facts.all.time, &facts.profile.context);
     let is_mitigated = facts.setting(setting::PTI) == Some("on")
-        || context.settings.iter().any(|(name, state)| name.starts_with(setting::VULNERABILITY) && state.starts_with("Mitigation"));
+        || context.settings.iter().any(|(name, state)| {
+            name.starts_with(setting::VULNERABILITY) && state.starts_with("Mitigation")
+        });
     let mut calls = ranked_rows(&facts.all.rows, SYSCALLS);
     calls.sort_by_key(|(_, row)| std::cmp::Reverse(row.latency.count()));
-    let calls: Vec<_> = calls.iter().take(3).map(|(call, row)| format!("{} {}", call.name, facts.rate(row.latency.count()))).collect();
+    let calls: Vec<_> = calls
+        .iter()
+        .take(3)
+        .map(|(call, row)| format!("{} {}", call.name, facts.rate(row.latency.count())))
+        .collect();
     let fewer = match context.has(crate::profile::collector::POSTGRES) {
-        true => "pool connections, batch or pipeline statements, and size shared_buffers to hold the working set",
+        true => {
+            "pool connections, batch or pipeline statements, and size shared_buffers to hold the working set"
+        }
         false => "batch the most frequent ones, and use larger buffers",
     };
     (is_mitigated && reaches(time[Activity::Entry], 5, facts.cpu_ns)).then(|| Found {

@@ -1,7 +1,26 @@
 //! The rules of the diagnosis, one to a file. `docs/findings.md` gives each threshold and its reason.
 
+mod compaction_stalls;
+mod cpu_frequency;
+mod cpu_throttled;
+mod entry_cost;
 mod facts;
+mod fault_storm;
+mod lock_contention;
 mod notes;
+mod pg_autovacuum;
+mod pg_buffers_too_small;
+mod pg_checkpoints;
+mod pg_connection_churn;
+mod pg_io_workers;
+mod pg_sync_replication;
+mod pg_temp_files;
+mod pg_wal_sync;
+mod reclaim_stalls;
+mod runqueue_delay;
+mod slow_sync;
+mod softirq_imbalance;
+mod steal_time;
 #[cfg(test)]
 mod tests;
 
@@ -12,34 +31,27 @@ use serde::Serialize;
 use self::facts::Facts;
 use crate::profile::{Profile, collector};
 
-macro_rules! rules {
-    ($($name:ident),*) => {
-        $(mod $name;)*
-        const RULES: &[Rule] = &[$($name::RULE),*];
-    };
-}
-
-rules!(
-    compaction_stalls,
-    cpu_frequency,
-    cpu_throttled,
-    entry_cost,
-    fault_storm,
-    lock_contention,
-    pg_autovacuum,
-    pg_buffers_too_small,
-    pg_checkpoints,
-    pg_connection_churn,
-    pg_io_workers,
-    pg_sync_replication,
-    pg_temp_files,
-    pg_wal_sync,
-    reclaim_stalls,
-    runqueue_delay,
-    slow_sync,
-    softirq_imbalance,
-    steal_time
-);
+const RULES: &[Rule] = &[
+    compaction_stalls::RULE,
+    cpu_frequency::RULE,
+    cpu_throttled::RULE,
+    entry_cost::RULE,
+    fault_storm::RULE,
+    lock_contention::RULE,
+    pg_autovacuum::RULE,
+    pg_buffers_too_small::RULE,
+    pg_checkpoints::RULE,
+    pg_connection_churn::RULE,
+    pg_io_workers::RULE,
+    pg_sync_replication::RULE,
+    pg_temp_files::RULE,
+    pg_wal_sync::RULE,
+    reclaim_stalls::RULE,
+    runqueue_delay::RULE,
+    slow_sync::RULE,
+    softirq_imbalance::RULE,
+    steal_time::RULE,
+];
 
 struct Rule {
     id: &'static str,

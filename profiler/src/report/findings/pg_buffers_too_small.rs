@@ -7,16 +7,31 @@ pub const RULE: Rule = Rule {
     id: "pg-buffers-too-small",
     title: "Much time goes on reading pages from outside shared_buffers",
     needs: &[collector::POSTGRES],
-    settings: &["postgres.shared_buffers", "postgres.random_page_cost", "postgres.enable_indexscan", "memory.total"],
+    settings: &[
+        "postgres.shared_buffers",
+        "postgres.random_page_cost",
+        "postgres.enable_indexscan",
+        "memory.total",
+    ],
     check,
 };
 
 fn check(facts: &Facts) -> Option<Found> {
-    let readers = facts.roles(&[CLIENT, "parallel worker", "io worker", "startup", "background worker"]);
-    let (reads, evictions) = (waits(&readers, &["IO:DataFileRead", "IO:AioIoUring"]), waits(&readers, &["IO:DataFileWrite"]));
-    let entry_ns = (reads.latency.count() + evictions.latency.count()).saturating_mul(facts.profile.context.prices.entry_ns);
-    let copying_ns = (reads.on_cpu_ns() + evictions.on_cpu_ns()).saturating_add(entry_ns).min(facts.cpu_ns);
-    let source = if reads.blocked_ns > reads.on_cpu_ns() { "most of their time waiting for the disk" } else { "mostly from the kernel's cache" };
+    let readers =
+        facts.roles(&[CLIENT, "parallel worker", "io worker", "startup", "background worker"]);
+    let (reads, evictions) = (
+        waits(&readers, &["IO:DataFileRead", "IO:AioIoUring"]),
+        waits(&readers, &["IO:DataFileWrite"]),
+    );
+    let entry_ns = (reads.latency.count() + evictions.latency.count())
+        .saturating_mul(facts.profile.context.prices.entry_ns);
+    let copying_ns =
+        (reads.on_cpu_ns() + evictions.on_cpu_ns()).saturating_add(entry_ns).min(facts.cpu_ns);
+    let source = if reads.blocked_ns > reads.on_cpu_ns() {
+        "most of their time waiting for the disk"
+    } else {
+        "mostly from the kernel's cache"
+    };
     (reaches(copying_ns, 5, facts.cpu_ns) || reaches(reads.blocked_ns, 20, facts.busy_ns)).then(|| Found {
         cost_ns: facts.with_queueing(copying_ns) + reads.blocked_ns + evictions.blocked_ns,
         evidence: format!(
@@ -39,9 +54,13 @@ fn is_roomy(facts: &Facts) -> bool {
     let bytes = |name| {
         let text: &str = facts.setting(name)?;
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let power = "kMGT".find(unit.chars().next().unwrap_or('B')).map_or(0, |place| place as i32 + 1);
+        let power =
+            "kMGT".find(unit.chars().next().unwrap_or('B')).map_or(0, |place| place as i32 + 1);
         Some(number.trim().parse::<f64>().ok()? * 1024_f64.powi(power))
     };
-    let memory = ["memory.total", "cgroup.memory.max"].into_iter().filter_map(bytes).reduce(f64::min);
-    bytes("postgres.shared_buffers").zip(memory).is_some_and(|(buffers, memory)| buffers >= memory / 6.0)
+    let memory =
+        ["memory.total", "cgroup.memory.max"].into_iter().filter_map(bytes).reduce(f64::min);
+    bytes("postgres.shared_buffers")
+        .zip(memory)
+        .is_some_and(|(buffers, memory)| buffers >= memory / 6.0)
 }

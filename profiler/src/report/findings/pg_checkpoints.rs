@@ -13,10 +13,13 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts) -> Option<Found> {
     let (checkpointer, span_ns) = (facts.roles(&["checkpointer"]), facts.profile.duration_ns);
-    let (cost_ns, paced_ns) = (active_ns(&checkpointer), waits(&checkpointer, &["Timeout:CheckpointWriteDelay"]).time_ns());
+    let (cost_ns, paced_ns) = (
+        active_ns(&checkpointer),
+        waits(&checkpointer, &["Timeout:CheckpointWriteDelay"]).time_ns(),
+    );
     // One that keeps to its schedule sleeps between its writes, though not in the syncs after them.
-let writes = waits(&checkpointer, &["IO:DataFileWrite"]).latency.count();
-(reaches(cost_ns, 5, span_ns) && writes != 0 && paced_ns < cost_ns).then(|| Found {
+    let writes = waits(&checkpointer, &["IO:DataFileWrite"]).latency.count();
+    (reaches(cost_ns, 5, span_ns) && writes != 0 && paced_ns < cost_ns).then(|| Found {
         cost_ns,
         evidence: format!(
             "The checkpointer worked for {} of the time, and paused between writes for {}. It wrote {} pages a second, and made {}.",

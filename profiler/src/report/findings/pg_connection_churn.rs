@@ -22,9 +22,11 @@ fn check(facts: &Facts) -> Option<Found> {
     let ended = syscalls(&backends, &["exit_group"]).latency.count();
     let faults = rows(&backends, |section, _| section == Section::Faults);
     // A floor: the filling of each new backend's caches looks like any user time.
-    let own_ns = on_cpu_ns(&postmaster) + own_ns(&faults) + backends.time[Activity::KernelOther] - backends.time.probes_ns;
+    let own_ns = on_cpu_ns(&postmaster) + own_ns(&faults) + backends.time[Activity::KernelOther]
+        - backends.time.probes_ns;
     let cost_ns = facts.with_queueing(own_ns);
-    let is_frequent = u128::from(ended) * 1_000_000_000 >= u128::from(LEAST_RATE) * u128::from(facts.profile.duration_ns);
+    let is_frequent = u128::from(ended) * 1_000_000_000
+        >= u128::from(LEAST_RATE) * u128::from(facts.profile.duration_ns);
     (ended != 0 && is_frequent && reaches(cost_ns, 10, facts.busy_ns)).then(|| Found {
         cost_ns,
         evidence: format!(

@@ -7,14 +7,21 @@ pub const RULE: Rule = Rule {
     id: "pg-temp-files",
     title: "Queries spill to temporary files",
     needs: &[collector::POSTGRES],
-    settings: &["postgres.work_mem", "postgres.hash_mem_multiplier", "postgres.maintenance_work_mem", "postgres.max_connections"],
+    settings: &[
+        "postgres.work_mem",
+        "postgres.hash_mem_multiplier",
+        "postgres.maintenance_work_mem",
+        "postgres.max_connections",
+    ],
     check,
 };
 
 fn check(facts: &Facts) -> Option<Found> {
     let backends = facts.roles(&[CLIENT, "parallel worker"]);
     let (spills, removals) = (waits(&backends, &["IO:BufFile"]), syscalls(&backends, &["unlink"]));
-    let cost_ns = facts.with_queueing(spills.on_cpu_ns() + removals.on_cpu_ns()) + spills.blocked_ns + removals.blocked_ns;
+    let cost_ns = facts.with_queueing(spills.on_cpu_ns() + removals.on_cpu_ns())
+        + spills.blocked_ns
+        + removals.blocked_ns;
     reaches(own_ns(&spills), 3, facts.busy_ns).then(|| Found {
         cost_ns,
         evidence: format!(

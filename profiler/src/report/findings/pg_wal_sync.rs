@@ -7,7 +7,12 @@ pub const RULE: Rule = Rule {
     id: "pg-wal-sync",
     title: "Each write of WAL waits for the disk",
     needs: &[collector::POSTGRES],
-    settings: &["postgres.wal_sync_method", "postgres.wal_buffers", "postgres.wal_writer", "postgres.synchronous_commit"],
+    settings: &[
+        "postgres.wal_sync_method",
+        "postgres.wal_buffers",
+        "postgres.wal_writer",
+        "postgres.synchronous_commit",
+    ],
     check,
 };
 
@@ -18,10 +23,12 @@ pub fn queue_ns(facts: &Facts) -> u64 {
 
 fn check(facts: &Facts) -> Option<Found> {
     let [writes, syncs] = ["IO:WalWrite", "IO:WalSync"].map(|event| waits(&facts.all, &[event]));
-    let is_synchronous = own_ns(&writes) > own_ns(&syncs) && reaches(writes.uninterruptible_ns, 20, own_ns(&writes));
+    let is_synchronous =
+        own_ns(&writes) > own_ns(&syncs) && reaches(writes.uninterruptible_ns, 20, own_ns(&writes));
     let cost_ns = own_ns(&writes) + queue_ns(facts);
     // A slow disk is the cause, whichever call waits for it.
-    let cost_ns = super::slow_sync::check(facts).map_or(cost_ns, |slow| cost_ns.min(slow.cost_ns - 1));
+    let cost_ns =
+        super::slow_sync::check(facts).map_or(cost_ns, |slow| cost_ns.min(slow.cost_ns - 1));
     (is_synchronous && reaches(cost_ns, 10, facts.busy_ns)).then(|| Found {
         cost_ns,
         evidence: format!(

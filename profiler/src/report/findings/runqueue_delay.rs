@@ -17,17 +17,30 @@ const LONG_WAIT_NS: u64 = 1_000_000;
 fn check(facts: &Facts) -> Option<Found> {
     let is_starved = |group: &&crate::profile::Group| {
         let waited_ns = group.time[Activity::RunQueue];
-        waited_ns / group.time.turns.max(1) >= LONG_WAIT_NS && reaches(waited_ns, 20, active_ns(group))
+        waited_ns / group.time.turns.max(1) >= LONG_WAIT_NS
+            && reaches(waited_ns, 20, active_ns(group))
     };
-    let starved: Vec<_> = facts.profile.groups.iter().map(|(_, group)| group).filter(is_starved).collect();
+    let starved: Vec<_> =
+        facts.profile.groups.iter().map(|(_, group)| group).filter(is_starved).collect();
     let worst = starved.iter().max_by_key(|group| group.time[Activity::RunQueue])?;
-    let (waited_ns, turns) = starved.iter().fold((0, 0), |(ns, turns), group| (ns + group.time[Activity::RunQueue], turns + group.time.turns));
-    let cost_ns = waited_ns.saturating_sub(super::cpu_throttled::check(facts).map_or(0, |throttled| throttled.cost_ns));
+    let (waited_ns, turns) = starved.iter().fold((0, 0), |(ns, turns), group| {
+        (ns + group.time[Activity::RunQueue], turns + group.time.turns)
+    });
+    let cost_ns = waited_ns.saturating_sub(
+        super::cpu_throttled::check(facts).map_or(0, |throttled| throttled.cost_ns),
+    );
     let cpus = &facts.profile.cpus;
-    let (idle_ns, all_ns) = (cpus.values().map(|cpu| cpu.idle_ns).sum(), facts.profile.duration_ns.saturating_mul(cpus.len() as u64));
+    let (idle_ns, all_ns) = (
+        cpus.values().map(|cpu| cpu.idle_ns).sum(),
+        facts.profile.duration_ns.saturating_mul(cpus.len() as u64),
+    );
     let advice = match reaches(idle_ns, 25, all_ns) {
-        true => "Other CPUs were free: look at affinity and cpusets, and for threads of a higher priority on the same CPU.",
-        false => "The CPUs are full. `profiler time` with no target shows who uses them. Run fewer things at once, or add CPUs.",
+        true => {
+            "Other CPUs were free: look at affinity and cpusets, and for threads of a higher priority on the same CPU."
+        }
+        false => {
+            "The CPUs are full. `profiler time` with no target shows who uses them. Run fewer things at once, or add CPUs."
+        }
     };
     reaches(cost_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns,

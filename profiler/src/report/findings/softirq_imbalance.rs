@@ -20,12 +20,15 @@ fn check<'a>(facts: &'a Facts) -> Option<Found> {
     let softirq_ns = |cpu| softirqs(cpu).iter().map(|(_, row)| row.time_ns()).sum::<u64>();
     let (number, hot) = cpus.iter().max_by_key(|(_, cpu)| softirq_ns(cpu))?;
     let hot_ns = softirq_ns(hot);
-    let usual_ns = (cpus.values().map(softirq_ns).sum::<u64>() - hot_ns).checked_div(cpus.len() as u64 - 1)?;
+    let usual_ns =
+        (cpus.values().map(softirq_ns).sum::<u64>() - hot_ns).checked_div(cpus.len() as u64 - 1)?;
     let (vector, row) = *softirqs(hot).first()?;
     let unused = facts.profile.context.settings.iter().find_map(|(name, most)| {
         let card = name.strip_prefix("net.")?.strip_suffix(".max_rx_queues")?;
         let used = facts.setting(&format!("net.{card}.rx_queues"))?;
-        (used.parse::<u32>().ok()? < most.parse().ok()?).then(|| format!("{card} uses {used} of its {most} queues: raise that with `ethtool -L`. "))
+        (used.parse::<u32>().ok()? < most.parse().ok()?).then(|| {
+            format!("{card} uses {used} of its {most} queues: raise that with `ethtool -L`. ")
+        })
     });
     let advice = match vector.name.starts_with("NET") {
         true => unused.unwrap_or_default() + "Spread the card's interrupts with irqbalance or smp_affinity, or its packets with RPS (rps_cpus).",
