@@ -68,8 +68,10 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
         let checkpoints = [
-            "max_wal_size=32MB",
-            "min_wal_size=32MB",
+            // With the usual 16 MB, a slow machine would take seconds to reach each checkpoint.
+            "--wal-segsize=1",
+            "max_wal_size=2MB",
+            "min_wal_size=2MB",
             "checkpoint_completion_target=0",
             "checkpoint_flush_after=1",
         ];

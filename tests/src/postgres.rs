@@ -51,7 +51,8 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Starts a server with these `name=value` settings, and pgbench's tables at this scale.
+    /// Starts a server with these `name=value` settings and `--options` of initdb, and pgbench's tables
+    /// at this scale.
     pub fn start(scale: u32, settings: &[&str]) -> Result<Self> {
         Self::start_from(programs().context("PostgreSQL is not installed")?, scale, settings)
     }
@@ -63,7 +64,13 @@ impl Postgres {
             chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
         }
         let program = |name| command(&programs, folder.path(), name);
-        output(program("initdb").args(["--no-sync", "--auth=trust", "--username=postgres"]))?;
+        let (for_initdb, settings): (Vec<&str>, Vec<_>) =
+            settings.iter().partition(|setting| setting.starts_with("--"));
+        output(
+            program("initdb")
+                .args(["--no-sync", "--auth=trust", "--username=postgres"])
+                .args(for_initdb),
+        )?;
         let mut server = program("postgres");
         server.args(["-c", "listen_addresses=", "-k"]).arg(folder.path());
         server.args(settings.iter().flat_map(|setting| ["-c", setting])).stderr(Stdio::null());

@@ -23,6 +23,15 @@ impl Owned {
     pub fn signal(&self, signal: Signal) -> Result<()> {
         Ok(kill(Pid::from_raw(self.id() as i32), signal)?)
     }
+
+    /// Passes on each line of its piped output, to the end.
+    pub fn read_lines(&mut self, mut see: impl FnMut(&str)) -> Result<()> {
+        let mut lines = BufReader::new(self.stdout.take().context("no pipe")?).split(b'\n');
+        lines.try_for_each(|line| {
+            see(String::from_utf8_lossy(&line?).trim_end());
+            Ok(())
+        })
+    }
 }
 
 impl Deref for Owned {

@@ -8,6 +8,7 @@ mod ebpf;
 mod guest;
 mod packages;
 mod run;
+mod steal;
 mod test;
 
 use std::process::ExitCode;

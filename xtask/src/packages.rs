@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::run::{Run, as_root, cache, find, step};
+use crate::run::{Run, as_root, cache, cargo, find, step};
 
 /// Installs the package of each program that is missing. The pairs are (program, package).
 pub fn provide(programs: &[(&str, &str)]) -> Result<()> {
@@ -69,6 +69,20 @@ pub fn prometheus() -> Result<PathBuf> {
         unpack("prometheus", &root, |_| Ok(()))?;
     }
     Ok(root.join("usr/bin"))
+}
+
+/// The folder of inferno's programs.
+pub fn inferno() -> Result<PathBuf> {
+    const VERSION: &str = "0.12.8";
+    let root = cache()?.join(format!("inferno-{VERSION}"));
+    if !root.join("bin/inferno-flamegraph").exists() {
+        step(&format!("Building inferno {VERSION} into {}", root.display()));
+        let mut install = cargo();
+        install.args(["install", "--quiet", "--locked", "inferno", "--version", VERSION]);
+        install.args(["--bin", "inferno-collapse-perf", "--bin", "inferno-flamegraph"]);
+        install.arg("--root").arg(&root).run()?;
+    }
+    Ok(root.join("bin"))
 }
 
 fn install(packages: &[&str]) -> Result<()> {

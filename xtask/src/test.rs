@@ -3,18 +3,20 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, Stdio},
     thread,
 };
 
 use anyhow::{Result, anyhow};
 use clap::{Args, ValueEnum};
+use profiler_tests::process::Owned;
 
 use crate::{
     boots, dist, ebpf,
     guest::{self, quoted},
     packages,
     run::{self, Run, as_root, cargo, step, workspace},
+    steal,
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -81,17 +83,23 @@ pub fn run(options: &Options) -> Result<()> {
         // The guests then test the committed probes.
         let profiler = rebuilt.as_ref().unwrap_or(&profiler);
         step(&format!("Kernel tests on the host, of {}", profiler.display()));
-        let mut command = as_root("env");
-        command.arg(format!("PROFILER={}", profiler.display()));
-        command.arg(format!("{}={}", profiler_tests::postgres::NEWEST, newest.display()));
-        command.arg(format!(
-            "{}={}",
-            profiler_tests::watch::PROMETHEUS,
-            packages::prometheus()?.display()
-        ));
-        command.arg(&tests).args(KERNEL_TEST_OPTIONS);
-        command.args([&options.filter, "--skip", "guest::", "--skip", "irreversible::"]);
-        command.args(["--skip", "stress::"]).run()?;
+        let variables = [
+            ("PROFILER", profiler),
+            (profiler_tests::postgres::NEWEST, &newest),
+            (profiler_tests::watch::PROMETHEUS, &packages::prometheus()?),
+        ];
+        steal::run_tests("the host", &options.filter, |choice, see| {
+            let mut command = as_root("env");
+            command.args(variables.map(|(name, path)| format!("{name}={}", path.display())));
+            command.arg(&tests).args(KERNEL_TEST_OPTIONS).args(choice);
+            command.args(["--skip", "guest::", "--skip", "irreversible::", "--skip", "stress::"]);
+            let mut running = Owned::spawn(command.stdout(Stdio::piped()))?;
+            running.read_lines(|line| {
+                see(line);
+                println!("{line}");
+            })?;
+            Ok(running.wait()?.code().unwrap_or(-1))
+        })?;
     }
     // Between them, the guests cover both ends of the kernel's preemption models.
     let guests = [
@@ -101,10 +109,14 @@ pub fn run(options: &Options) -> Result<()> {
     let guests: Vec<_> = guests.into_iter().filter(|guest| wants(guest.0)).collect();
     guests.iter().try_for_each(|guest| guest::set_up(guest.1).map(drop))?;
     let from_tarball = dist.map(|dist| dist::check::tarball_script(&dist.tarball));
-    let script =
-        format!("{}\n{}", from_tarball.unwrap_or_default(), guest_script(&tests, &options.filter));
-    let run = |(place, kernel, preemption)| {
-        guest::run(kernel, preemption, &script)?;
+    let from_tarball = from_tarball.unwrap_or_default();
+    let run = |(place, series, preemption)| {
+        let kernel = guest::set_up(series)?;
+        steal::run_tests(&format!("Linux {}", kernel.release), &options.filter, |choice, see| {
+            let script =
+                format!("{from_tarball}\n{}", guest_script(&tests, choice, &options.filter));
+            guest::boot(&kernel, preemption, &script, see)
+        })?;
         let is_wanted = place == Place::Linux6_1 && "mitigations".contains(&options.filter);
         if is_wanted { boots::check_mitigations(&profiler) } else { Ok(()) }
     };
@@ -166,7 +178,7 @@ fn build_from_source() -> Result<Option<PathBuf>> {
     Ok(Some(copy))
 }
 
-fn guest_script(tests: &Path, filter: &str) -> String {
+fn guest_script(tests: &Path, choice: &[String], filter: &str) -> String {
     let tests = format!("{} {}", quoted(tests), KERNEL_TEST_OPTIONS.join(" "));
     let last = if "irreversible::".contains(filter) {
         format!("{tests} irreversible::")
@@ -175,7 +187,7 @@ fn guest_script(tests: &Path, filter: &str) -> String {
     };
     format!(
         "{tests} {} --skip host_only:: --skip stress:: --skip irreversible::\n{last}\n",
-        quoted(filter)
+        choice.iter().map(quoted).collect::<Vec<_>>().join(" ")
     )
 }
 

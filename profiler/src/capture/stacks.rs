@@ -34,7 +34,7 @@ use super::{
     shared::Words,
     syscalls,
 };
-use crate::profile::{Activity, Mode, collector};
+use crate::profile::{Activity, Mode, Sampling, collector};
 
 /// The most samples a second, on the CPUs and again off them, before fewer and heavier are taken.
 pub const MAX_RATE: u32 = 2000;
@@ -131,7 +131,7 @@ impl Options {
     pub const DEFAULT_HZ: u32 = 499;
 
     pub(super) fn tick_ns(self) -> u32 {
-        1_000_000_000 / self.frequency_hz.max(1)
+        Sampling::period_ns(self.frequency_hz)
     }
 
     pub(super) fn configure(self, config: &mut Config) {
@@ -174,7 +174,7 @@ impl Pace {
     }
 
     fn least_period_ns(self) -> u64 {
-        1_000_000_000 / u64::from(self.frequency_hz)
+        Sampling::period_ns(self.frequency_hz).into()
     }
 }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use profiler_common::table::errand;
 
 use super::{Capture, calibration};
+use crate::profile::Sampling;
 
 /// Brief, because it is done every minute.
 const CALIBRATION: Duration = Duration::from_millis(4);
@@ -29,8 +30,9 @@ impl Capture {
 
     /// It also revives the ticks of a CPU that has been offline for a moment.
     pub fn set_frequency(&mut self, frequency_hz: u32) {
-        self.probes.set_tick(1_000_000_000 / frequency_hz);
-        self.table.set_tick(1_000_000_000 / frequency_hz);
+        let tick_ns = Sampling::period_ns(frequency_hz);
+        self.probes.set_tick(tick_ns);
+        self.table.set_tick(tick_ns);
         // A CPU that is left out is tried again with each window.
         let _ = self.probes.cover_cpus();
     }

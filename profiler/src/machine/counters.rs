@@ -6,10 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use super::stat;
 use crate::profile::{Profile, counter::*};
 
-/// `/proc/stat` counts hundredths of a second on every x86 kernel.
-pub(super) const TICK_NS: u64 = 10_000_000;
 /// For each memory thread, its counters in `/proc/vmstat` and their names in a report.
 const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
     (
@@ -124,23 +123,19 @@ impl Counters {
 
 /// Idle time includes that with I/O outstanding.
 fn parse_cpu(line: &str) -> Option<(u32, [u64; 2])> {
-    let (number, ticks) = line.strip_prefix("cpu")?.split_once(' ')?;
-    let ticks: Vec<u64> = ticks.split_whitespace().map_while(|count| count.parse().ok()).collect();
-    let &[_, _, _, idle, io_wait, _, _, steal, ..] = &ticks[..] else { return None };
-    Some((
-        number.parse().ok()?,
-        [idle.saturating_add(io_wait), steal].map(|ticks| ticks.saturating_mul(TICK_NS)),
-    ))
+    let (number, [_, _, _, idle_ns, io_wait_ns, _, _, steal_ns]) = stat::cpu_times(line)?;
+    Some((number?, [idle_ns.saturating_add(io_wait_ns), steal_ns]))
 }
 
 /// There is a kcompactd for each NUMA node. None is visible from inside a PID namespace.
 fn find_daemons(proc: &Path) -> Vec<(&'static str, PathBuf)> {
-    const KTHREADD: &str = "2";
+    const KTHREADD: u64 = 2;
     let identify = |folder: PathBuf| {
-        let stat = fs::read_to_string(folder.join("stat")).ok()?;
-        let (name, rest) = stat.split_once('(')?.1.rsplit_once(") ")?;
+        let line = fs::read_to_string(folder.join("stat")).ok()?;
+        let (_, name) = line.split_once('(')?;
         let (daemon, _) = DAEMONS.iter().find(|(daemon, _)| name.starts_with(daemon))?;
-        (rest.split(' ').nth(1) == Some(KTHREADD)).then_some((*daemon, folder))
+        (stat::parse(line.as_bytes(), stat::Field::Parent) == Some(KTHREADD))
+            .then_some((*daemon, folder))
     };
     fs::read_dir(proc)
         .into_iter()

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fs, path::Path};
 
-use super::counters::TICK_NS;
+use super::stat::cpu_times;
 
 /// The columns of a CPU in `/proc/stat`. Time in guests is counted under the first two as well.
 const MODES: [&str; 8] =
@@ -36,33 +36,25 @@ impl Load {
             *total = total.saturating_add(amount);
         };
         let (stat, vmstat) = (text("stat"), text("vmstat"));
-        for (key, rest) in
+        for (cpu, times) in stat.lines().filter_map(cpu_times) {
+            let [.., softirq_ns, _] = times;
+            match cpu {
+                Some(cpu) => _ = this.softirq_ns.insert(cpu, softirq_ns),
+                None => MODES.into_iter().zip(times).for_each(|(name, ns)| add(name, ns)),
+            }
+        }
+        for (key, count) in
             stat.lines().chain(vmstat.lines()).filter_map(|line| line.split_once(' '))
         {
-            let mut numbers =
-                rest.split_whitespace().map_while(|number| number.parse::<u64>().ok());
             let name = match key {
-                "cpu" => {
-                    MODES
-                        .into_iter()
-                        .zip(numbers)
-                        .for_each(|(name, ticks)| add(name, ticks.saturating_mul(TICK_NS)));
-                    continue;
-                }
                 "ctxt" => "switches",
                 "processes" => "forks",
                 "pgfault" => "faults",
                 "pgmajfault" => "major_faults",
                 _ if key == "compact_stall" || key.starts_with("allocstall") => STALLS,
-                _ => {
-                    let cpu = key.strip_prefix("cpu").and_then(|number| number.parse().ok());
-                    this.softirq_ns.extend(
-                        cpu.and_then(|cpu| Some((cpu, numbers.nth(6)?.saturating_mul(TICK_NS)))),
-                    );
-                    continue;
-                }
+                _ => continue,
             };
-            add(name, numbers.next().unwrap_or(0));
+            add(name, count.parse().unwrap_or(0));
         }
         for (name, file) in [
             ("pressure.cpu_ns", "pressure/cpu"),

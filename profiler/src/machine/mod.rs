@@ -7,6 +7,7 @@ pub mod load;
 pub mod prices;
 mod secrets;
 pub mod settings;
+pub mod stat;
 pub mod user;
 
 use std::{fs, path::Path};

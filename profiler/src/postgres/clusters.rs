@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Result, bail};
 
+use crate::machine::stat::{self, Field};
 use crate::{machine, profile::Target};
 
 /// Older packages start the server through a link with the second name.
@@ -21,18 +22,8 @@ pub struct Cluster {
     pub is_whole: bool,
 }
 
-/// A number in `/proc/PID/stat`, counted as its manual page does.
-pub(super) fn stat_field(pid: u32, number: usize) -> Option<u64> {
-    parse_stat(&fs::read(format!("/proc/{pid}/stat")).ok()?, number)
-}
-
-fn parse_stat(stat: &[u8], number: usize) -> Option<u64> {
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    after_name.split_whitespace().nth(number - 3)?.parse().ok()
-}
-
 fn parent(pid: u32) -> Option<u32> {
-    stat_field(pid, 4).map(|parent| parent as u32).filter(|&parent| parent != 0)
+    stat::read(pid, [Field::Parent]).map(|[parent]| parent as u32).filter(|&parent| parent != 0)
 }
 
 /// The processes of each cluster, by its postmaster.
@@ -40,7 +31,10 @@ fn families() -> BTreeMap<u32, Vec<u32>> {
     let all = machine::processes_named(Path::new("/proc"), &NAMES);
     let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
     // One that has exited has no code.
-    for &pid in all.iter().filter(|&&pid| stat_field(pid, 26).is_some_and(|start| start != 0)) {
+    for &pid in all
+        .iter()
+        .filter(|&&pid| stat::read(pid, [Field::CodeStart]).is_some_and(|[start]| start != 0))
+    {
         let postmaster = parent(pid).filter(|parent| all.binary_search(parent).is_ok());
         families.entry(postmaster.unwrap_or(pid)).or_default().push(pid);
     }
@@ -103,18 +97,5 @@ pub fn only() -> Result<u32> {
                 choices.join(", or ")
             )
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn fuzz_no_name_shifts_the_fields_after_it() {
-        crate::fuzz::run(&["7 (a) S 9 (b"], 1, |start| {
-            assert_eq!(parse_stat(&[start, b") S 42 1"].concat(), 4), Some(42));
-            parse_stat(start, 4) == Some(9)
-        });
     }
 }

@@ -12,6 +12,7 @@ use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::Path};
 use profiler_common::postgres::{self, MAX_SERVERS, Member, Status, WORKER_TYPE_OFFSET, role};
 
 use self::{clusters::Cluster, program::Program};
+use crate::machine::stat;
 use crate::profile::Target;
 
 /// The servers that a capture concerns.
@@ -147,7 +148,7 @@ struct Process {
 
 impl Process {
     fn open(pid: u32) -> Option<Self> {
-        let code_start = clusters::stat_field(pid, 26)?;
+        let [code_start] = stat::read(pid, [stat::Field::CodeStart])?;
         Some(Self { memory: File::open(format!("/proc/{pid}/mem")).ok()?, code_start })
     }
 

@@ -258,6 +258,11 @@ impl Profile {
         self.counters.contains_key(counter::GAPS_NS)
     }
 
+    /// Whether it is a span of history in which no window fell.
+    pub fn is_one_gap(&self) -> bool {
+        self.has_gaps() && self.duration_ns == 0
+    }
+
     /// From its start to its end.
     pub fn span_ns(&self) -> u64 {
         self.duration_ns + self.counter(counter::GAPS_NS)

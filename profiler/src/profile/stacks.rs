@@ -94,6 +94,12 @@ pub struct Sampling {
     pub by_cycles: bool,
 }
 
+impl Sampling {
+    pub fn period_ns(frequency_hz: u32) -> u32 {
+        1_000_000_000 / frequency_hz.max(1)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
     /// An estimate, which counts only against the others of its activity.

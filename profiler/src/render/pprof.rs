@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::{flame, text::inert};
 use crate::{
-    profile::{Mode, Origin, Profile},
+    profile::{Mode, Origin, Profile, Sampling},
     report::flame::Flame,
 };
 
@@ -104,7 +104,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
     let period = profile
         .context
         .sampling
-        .map_or(0, |sampling| 1_000_000_000 / i64::from(sampling.frequency_hz.max(1)));
+        .map_or(0, |sampling| Sampling::period_ns(sampling.frequency_hz).into());
     let function = |(frame, id): (&crate::profile::Frame, _)| {
         let is_kernel = matches!(frame.origin, Origin::Kernel | Origin::Interrupt);
         Function {

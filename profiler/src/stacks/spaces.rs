@@ -14,6 +14,7 @@ use nix::sys::stat::makedev;
 use profiler_common::stack::{Head, Mapping, PAGE};
 
 use super::binaries::{Binaries, Binary, Mapped};
+use crate::machine::stat::{self, Field};
 
 /// How many processes are remembered.
 const MAX_SPACES: usize = 16_384;
@@ -183,11 +184,7 @@ impl Spaces {
 }
 
 fn read_image(tid: u32) -> Option<[u64; 2]> {
-    let stat = fs::read(format!("/proc/{tid}/stat")).ok()?;
-    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    // They are fields 26 and 28, and the name is the second.
-    let field = |number: usize| after_name.split_whitespace().nth(number - 3)?.parse().ok();
-    Some([field(26)?, field(28)?])
+    stat::read(tid, [Field::CodeStart, Field::StackStart])
 }
 
 /// The executable ones.

@@ -1,13 +1,13 @@
 //! What a flamegraph of a busy PostgreSQL backend costs, beside perf with inferno.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     path::Path,
     process::{Command, Stdio},
     time::Instant,
 };
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::sys::{
     resource::{UsageWho, getrusage},
     time::TimeValLike,
@@ -22,6 +22,7 @@ use crate::run::Run;
 
 const HZ: &str = "499";
 const SECONDS: u64 = 30;
+const ROUNDS: usize = 3;
 
 /// The CPU time of the programs that `work` runs and waits for.
 fn cpu_seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
@@ -45,44 +46,56 @@ fn ours(profiler: &Path, pid: &str, seconds: u64) -> Result<[f64; 2]> {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
     let delay = end.elapsed().as_secs_f64();
-    anyhow::ensure!(running.stop()?, "the profiler took no stacks");
+    ensure!(running.stop()?, "the profiler took no stacks");
     Ok([delay, peak as f64 / MEGABYTE])
 }
 
-fn perf(pid: &str) -> Result<()> {
-    use inferno::collapse::{Collapse, perf::Folder};
+fn perf(inferno: &Path, pid: &str) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let path = |name| folder.path().join(name);
-    let perf = || {
-        let mut perf = Command::new("perf");
-        perf.current_dir(&folder).env("HOME", folder.path()).stderr(Stdio::null());
-        perf
+    let run = |program: &Path, arguments: &str, output: &str| {
+        let mut command = Command::new(program);
+        command.current_dir(&folder).env("HOME", folder.path()).stderr(Stdio::null());
+        command.args(arguments.split(' ')).stdout(File::create(folder.path().join(output))?).run()
     };
-    let record = ["record", "--no-buildid-cache", "--call-graph", "dwarf", "-F", HZ, "-p", pid];
-    perf().args(record).args(["sleep", &SECONDS.to_string()]).run()?;
+    let record =
+        format!("record --no-buildid-cache --call-graph dwarf -F {HZ} -p {pid} sleep {SECONDS}");
+    run("perf".as_ref(), &record, "log")?;
     // Its lookup of inlined frames is many times dearer, and a stripped binary has none.
-    perf().args(["script", "--no-inline"]).stdout(File::create(path("stacks"))?).run()?;
-    let mut folded = Vec::new();
-    Folder::default().collapse_file(Some(path("stacks")), &mut folded)?;
-    Ok(inferno::flamegraph::from_reader(
-        &mut <_>::default(),
-        &folded[..],
-        File::create(path("out.svg"))?,
-    )?)
+    run("perf".as_ref(), "script --no-inline", "stacks")?;
+    run(&inferno.join("inferno-collapse-perf"), "stacks", "folded")?;
+    run(&inferno.join("inferno-flamegraph"), "folded", "out.svg")?;
+    let picture = fs::read_to_string(folder.path().join("out.svg"))?;
+    ensure!(picture.contains("PostgresMain"), "perf unwound no stacks");
+    Ok(())
 }
 
-pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
+/// perf sees only time on a CPU, so this is the same job.
+fn on_cpu(profiler: &Path, pid: &str) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let arguments = format!("flame --mode cpu -F {HZ} -d {SECONDS}s -p {pid} -o out.svg");
+    let table = Command::new(profiler).current_dir(&folder).args(arguments.split(' ')).read()?;
+    ensure!(table.contains("PostgresMain"), "the profiler unwound no stacks");
+    Ok(())
+}
+
+pub fn measure(profiler: &Path, inferno: &Path) -> Result<Vec<Target>> {
     let postgres = Postgres::start(10, &["shared_buffers=32MB"])?;
     let _load = postgres.load("-S")?;
     let backend = postgres.busy_backend()?;
+    let round = |_| {
+        Ok([cpu_seconds(|| on_cpu(profiler, &backend))?, cpu_seconds(|| perf(inferno, &backend))?])
+    };
+    let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+    let [our_cpu, perf_cpu] =
+        [0, 1].map(|tool| rounds.iter().map(|round| round[tool]).sum::<f64>() / ROUNDS as f64);
     let mut short = [0.0; 2];
-    let our_cpu = cpu_seconds(|| ours(profiler, &backend, SECONDS).map(|figures| short = figures))?;
-    // inferno's part runs in this process, unoptimised, and is left out in perf's favour.
-    let perf_cpu = cpu_seconds(|| perf(&backend))?;
+    let wall_cpu =
+        cpu_seconds(|| ours(profiler, &backend, SECONDS).map(|figures| short = figures))?;
     let long = ours(profiler, &backend, 10 * SECONDS)?;
     println!(
-        "\nA flamegraph of {SECONDS} s takes {our_cpu:.2} s of CPU time, and with perf {perf_cpu:.2} s."
+        "\nA flamegraph of {SECONDS} s takes {our_cpu:.2} s of CPU time, and with perf {perf_cpu:.2} s: {rounds:.2?}."
     );
+    println!("With waits too, it takes {wall_cpu:.2} s.");
     Ok(vec![
         ("A flamegraph's CPU time, against perf's", our_cpu / perf_cpu, 0.5),
         ("Seconds from the end of a capture to its SVG", short[0], 1.0),

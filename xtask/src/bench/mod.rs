@@ -49,15 +49,15 @@ pub struct Options {
     /// How many times to measure each figure
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// How long `watch` is measured and soaked
+    /// How long `watch` is measured and soaked; its samples are checked for half as long
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(3..=1000))]
     minutes: u64,
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Measure this binary, being root with tracefs mounted already
-    #[arg(long, hide = true)]
-    prepared: Option<PathBuf>,
+    /// Measure this binary, with inferno from this folder, being root with tracefs mounted already
+    #[arg(long, hide = true, num_args = 2)]
+    prepared: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -248,7 +248,7 @@ fn judge(targets: &[Target]) -> bool {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let Some(profiler) = &options.prepared else {
+    let [profiler, inferno] = &options.prepared[..] else {
         packages::provide(&[
             ("syscount", "libbpf-tools"),
             ("bpftrace", "bpftrace"),
@@ -256,12 +256,12 @@ pub fn run(options: &Options) -> Result<()> {
             ("strace", "strace"),
         ])?;
         packages::provide_postgres()?;
-        let profiler = run::build_release()?;
+        let prepared = [run::build_release()?, packages::inferno()?];
         // The peers need tracefs. In a mount namespace of its own, that changes nothing outside.
         let script = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
         let mut again = as_root("unshare");
         again.args(["--mount", "sh", "-ec", script, "sh"]).arg(std::env::current_exe()?);
-        let status = again.args(std::env::args_os().skip(1)).arg("--prepared").arg(profiler).run();
+        let status = again.args(std::env::args_os().skip(1)).arg("--prepared").args(prepared).run();
         return status.map_err(|_| anyhow::anyhow!("the benchmark failed"));
     };
     let (wants, mut targets) =
@@ -271,7 +271,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if wants(Part::Flame) {
         step("Flamegraphs");
-        targets.extend(flame::measure(profiler)?);
+        targets.extend(flame::measure(profiler, inferno)?);
     }
     if wants(Part::Recordings) {
         step("Recordings");
@@ -283,7 +283,7 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if wants(Part::Sampling) {
         step("Windows against a full trace");
-        targets.extend(watch::accuracy(profiler, &watch::server()?)?);
+        targets.extend(watch::accuracy(profiler, &watch::server()?, options.minutes / 2)?);
     }
     if wants(Part::Watch) {
         step("Continuous profiling");

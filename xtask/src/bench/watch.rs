@@ -29,6 +29,7 @@ const LINKS: usize = 16;
 /// More looks than the longest capture takes.
 const AROUND: usize = 240;
 const SOAKED: [&str; 4] = ["resident megabytes", "descriptors", "map megabytes", "series"];
+const COMMONEST: [&str; 4] = ["recvfrom", "sendto", "epoll_wait", "pread64"];
 
 /// One look at the daemon.
 struct Look {
@@ -188,23 +189,22 @@ fn figures(report: &str) -> Result<Vec<[f64; 2]>> {
             row["p99_ns"].as_f64()?,
         ])
     };
-    ["recvfrom", "sendto", "epoll_wait", "pread64"]
-        .map(of)
-        .into_iter()
-        .collect::<Option<_>>()
-        .context("a syscall is missing")
+    COMMONEST.map(of).into_iter().collect::<Option<_>>().context("a syscall is missing")
 }
 
-pub fn accuracy(profiler: &Path, postgres: &Postgres) -> Result<Vec<Target>> {
+pub fn accuracy(profiler: &Path, postgres: &Postgres, minutes: u64) -> Result<Vec<Target>> {
     let _load = postgres.load("-S -c4 --rate=5000")?;
     let target = format!("-p {}", postgres.pid());
     let run = |arguments: &str| {
         Command::new(profiler).args(arguments.split(' ')).args(["--by", "role", "--json"]).read()
     };
     let mut watch = Watch::start(&mut Command::new(profiler), &format!("--no-trigger {target}"))?;
-    let full = figures(&run(&format!("syscalls -d 3m {target}"))?)?;
+    let full = figures(&run(&format!("syscalls -d {minutes}m {target}"))?)?;
     watch.stop()?;
     let sampled = figures(&run(&format!("report --dir {}", watch.history().display()))?)?;
+    for (name, (sampled, full)) in COMMONEST.iter().zip(sampled.iter().zip(&full)) {
+        println!("{name}: p99 is {} ns in windows, and {} ns in full", sampled[1], full[1]);
+    }
     let [rate, p99] = [0, 1].map(|index| {
         let errors = sampled
             .iter()

@@ -4,7 +4,6 @@ mod kernel;
 
 use std::{
     fs::{self, File},
-    io::{BufRead, BufReader},
     os::unix::fs::PermissionsExt,
     path::Path,
     process::{Command, Stdio},
@@ -32,8 +31,11 @@ pub fn quoted(text: impl AsRef<Path>) -> String {
 
 /// Shows what the script prints, and returns its [`DATA`].
 pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
-    let kernel = set_up(series)?;
-    boot(&kernel, boot_options, script)
+    let (kernel, mut data) = (set_up(series)?, String::new());
+    let status =
+        boot(&kernel, boot_options, script, &mut |line| data.extend(line.strip_prefix(DATA)))?;
+    ensure!(status == 0, "the script failed on Linux {} (status {status})", kernel.release);
+    Ok(data)
 }
 
 /// Installs what a guest needs. Only one of these may run at a time.
@@ -48,7 +50,13 @@ pub fn set_up(series: Series) -> Result<Kernel> {
     Kernel::fetch(series)
 }
 
-fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<String> {
+/// Passes on each line that the script prints, and returns its status.
+pub fn boot(
+    kernel: &Kernel,
+    boot_options: &str,
+    script: &str,
+    see: &mut dyn FnMut(&str),
+) -> Result<i32> {
     let folder = tempfile::tempdir()?;
     let initramfs = folder.path().join("initramfs");
     pack(kernel, script, &folder.path().join("files"), &initramfs)?;
@@ -98,22 +106,17 @@ fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<String> {
         .arg("-initrd")
         .arg(&initramfs);
     let mut qemu = Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()))?;
-    let (mut status, mut printed) = (None, String::new());
-    for line in BufReader::new(qemu.stdout.take().context("no pipe")?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
-        match (line.strip_prefix("guest-status "), line.strip_prefix(DATA)) {
-            (Some(code), _) => status = Some(code.to_owned()),
-            (_, Some(data)) => printed += data,
-            _ => println!(
-                "[{}] {line}",
-                kernel.release.split('.').take(2).collect::<Vec<_>>().join(".")
-            ),
+    let series = kernel.release.split('.').take(2).collect::<Vec<_>>().join(".");
+    let mut status = None;
+    qemu.read_lines(|line| {
+        see(line);
+        match line.strip_prefix("guest-status ") {
+            Some(code) => status = code.parse().ok(),
+            None if line.starts_with(DATA) => {}
+            None => println!("[{series}] {line}"),
         }
-    }
-    let status = status
-        .with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))?;
-    ensure!(status == "0", "the tests failed on Linux {} (status {status})", kernel.release);
-    Ok(printed)
+    })?;
+    status.with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))
 }
 
 /// Makes an initramfs that can mount the host's files.

@@ -127,7 +127,7 @@ impl Diagnosis {
             let lacking = needs
                 .iter()
                 .find(|&&need| !context.has(need) && !context.settings.contains_key(need));
-            if profile.has_gaps() && profile.duration_ns == 0 {
+            if profile.is_one_gap() {
                 this.not_checked.insert(id, "no window fell in this time");
             } else if let Some(&need) = lacking {
                 this.not_checked.insert(id, reason(need));

@@ -1,0 +1,51 @@
+//! The lines of `/proc/stat` and of `/proc/PID/stat`.
+
+use std::fs;
+
+/// `/proc/stat` counts hundredths of a second on every x86 kernel.
+const TICK_NS: u64 = 10_000_000;
+
+/// A CPU's number, or `None` for all together, and its time in nanoseconds: user, nice, system, idle,
+/// I/O wait, hardirq, softirq and steal.
+pub fn cpu_times(line: &str) -> Option<(Option<u32>, [u64; 8])> {
+    let (number, columns) = line.strip_prefix("cpu")?.split_once(' ')?;
+    let (mut times, mut columns) = ([0; 8], columns.split_whitespace());
+    for time in &mut times {
+        *time = columns.next()?.parse::<u64>().ok()?.saturating_mul(TICK_NS);
+    }
+    Some((if number.is_empty() { None } else { Some(number.parse().ok()?) }, times))
+}
+
+/// Fields of a process, by their numbers in proc(5).
+#[derive(Clone, Copy)]
+pub enum Field {
+    Parent = 4,
+    CodeStart = 26,
+    StackStart = 28,
+}
+
+/// All from one reading.
+pub fn read<const N: usize>(pid: u32, fields: [Field; N]) -> Option<[u64; N]> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let values = fields.into_iter().map(|field| parse(&stat, field));
+    values.collect::<Option<Vec<_>>>()?.try_into().ok()
+}
+
+/// The name is the second field, and can hold any bytes.
+pub fn parse(stat: &[u8], field: Field) -> Option<u64> {
+    let after_name = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    after_name.split_whitespace().nth(field as usize - 3)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_no_name_shifts_the_fields_after_it() {
+        crate::fuzz::run(&["7 (a) S 9 (b"], 1, |start| {
+            assert_eq!(parse(&[start, b") S 42 1"].concat(), Field::Parent), Some(42));
+            parse(start, Field::Parent) == Some(9)
+        });
+    }
+}
