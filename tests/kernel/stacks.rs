@@ -35,6 +35,15 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
+fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
+    let hz = if is_guest() { 100 } else { 1500 };
+    let (_, report) = Folder::new().run(&format!("--mode cpu -F {hz}"), "split 0 2500");
+    let expected = line_us(&report, &["user"]) * hz / 1_000_000;
+    assert_near("samples", number(&report.0["stacks"]["samples"]), expected, 0.2);
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
 fn widths_are_the_ledgers_lines() {
     let system = ["syscall", "entry", "fault", "irq", "kernel_other"];
     let (graph, report) = Folder::new().run("", "split 1 500");

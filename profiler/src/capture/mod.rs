@@ -15,6 +15,7 @@ mod obstacle;
 mod options;
 pub mod postgres;
 mod probes;
+mod regulator;
 pub mod scheduler;
 mod setup;
 mod shared;

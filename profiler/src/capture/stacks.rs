@@ -3,6 +3,7 @@
 use std::{
     fs,
     mem::offset_of,
+    ops::Range,
     path::Path,
     sync::atomic::Ordering::SeqCst,
     time::{Duration, Instant},
@@ -30,6 +31,7 @@ use super::{
     },
     label::Labels,
     probes::Probes,
+    regulator::Tally,
     scheduler,
     shared::Words,
     syscalls,
@@ -38,11 +40,9 @@ use crate::profile::{Activity, Mode, Sampling, collector};
 
 /// The most samples a second, on the CPUs and again off them, before fewer and heavier are taken.
 pub const MAX_RATE: u32 = 2000;
-/// How often the rate is judged.
-const WINDOW: Duration = Duration::from_millis(200);
-
-/// How long samples may lie in the ring, and how long they may not after a process has changed.
+/// How long samples may lie in the ring.
 const LONGEST_DELAY: Duration = Duration::from_millis(250);
+/// For how long it is read at every poll after a record that could not wait, since more will follow.
 const ALERTNESS: Duration = Duration::from_secs(1);
 
 pub(super) const PROGRAM: &str = "ticked";
@@ -185,11 +185,11 @@ pub struct Ring {
     control: Words,
     pub pace: Pace,
     read_at: Instant,
-    /// When a fork, an exec or a mapping was last reported.
+    /// When a record last had to be read at once: a fork, an exec, a mapping or a census's wait.
     alerted_at: Instant,
     window_start: Instant,
     /// In this window, by class.
-    samples: [u32; 2],
+    samples: [Tally; 2],
 }
 
 impl Ring {
@@ -213,7 +213,7 @@ impl Ring {
             read_at: Instant::now(),
             alerted_at: Instant::now(),
             window_start: Instant::now(),
-            samples: [0; 2],
+            samples: [Tally::EMPTY; 2],
         };
         // Hundreds of CPUs would fill the ring before the rate was first judged.
         for class in [stack::ON_CPU, stack::OFF_CPU] {
@@ -235,13 +235,13 @@ impl Ring {
             self.judge();
         }
         let factor = f64::from(self.pace.max_rate) / f64::from(pace.max_rate);
-        (self.pace, self.samples, self.window_start) = (pace, [0; 2], Instant::now());
+        (self.pace, self.samples, self.window_start) = (pace, [Tally::EMPTY; 2], Instant::now());
         [stack::ON_CPU, stack::OFF_CPU]
             .into_iter()
             .for_each(|class| self.scale_period(class, factor));
     }
 
-    /// Whether to read it now. Samples cost half as much in a batch, which keeps the caches warm.
+    /// Whether to read it now. Samples cost less in a batch, which keeps the caches warm.
     pub fn is_due(&mut self) -> bool {
         let word = self.control.at(offset_of!(Control, ring_pressure), 0);
         let (pressure, now) = (word.load(SeqCst), Instant::now());
@@ -263,10 +263,10 @@ impl Ring {
         let Some(record) = self.records.next() else { return false };
         let head = record.get(..size_of::<stack::Head>()).map(bytemuck::pod_read_unaligned);
         match head.map(|head: stack::Head| head.kind) {
-            Some(stack::record::USER_AHEAD) => self.samples[stack::OFF_CPU] += 1,
+            Some(stack::record::USER_AHEAD) => self.samples[stack::OFF_CPU].count(),
             Some(stack::record::WEIGHT) => {
                 let line = record.get(offset_of!(Weight, line));
-                self.samples[usize::from(line == Some(&(Line::Blocked as u8)))] += 1;
+                self.samples[usize::from(line == Some(&(Line::Blocked as u8)))].count();
             }
             _ => {}
         }
@@ -274,27 +274,32 @@ impl Ring {
         true
     }
 
-    fn allowed(&self) -> f64 {
-        f64::from(self.pace.max_rate) * self.window_start.elapsed().as_secs_f64()
+    fn classes(&self) -> Range<usize> {
+        0..1 + usize::from(self.pace.has_waits)
     }
 
-    /// Call this often.
+    /// Call this often while reading, so that a flood cannot keep itself from being slowed.
+    pub fn brake(&mut self) {
+        for class in self.classes() {
+            let factor = self.samples[class].brake(self.pace.max_rate, self.window_start.elapsed());
+            self.scale_period(class, factor);
+        }
+    }
+
+    /// Call this whenever all has been read.
     pub fn regulate(&mut self) {
-        let allowed = self.allowed();
-        let is_flooded = self.samples.iter().any(|&count| f64::from(count) > 2.0 * allowed + 50.0);
-        if self.window_start.elapsed() >= WINDOW || is_flooded {
+        let age = self.window_start.elapsed();
+        if self.samples.iter().any(|tally| tally.is_ripe(self.pace.max_rate, age)) {
             self.judge();
         }
     }
 
     fn judge(&mut self) {
-        let (allowed, classes) = (self.allowed().max(1.0), 1 + usize::from(self.pace.has_waits));
-        for (class, count) in
-            std::mem::take(&mut self.samples).into_iter().enumerate().take(classes)
-        {
-            self.scale_period(class, (f64::from(count) / allowed).clamp(0.5, 16.0));
+        let age = self.window_start.elapsed();
+        for class in self.classes() {
+            self.scale_period(class, self.samples[class].verdict(self.pace.max_rate, age));
         }
-        self.window_start = Instant::now();
+        (self.samples, self.window_start) = ([Tally::EMPTY; 2], Instant::now());
     }
 }
 

@@ -139,7 +139,7 @@ fn unwind(
             })
         {
             if joiner.finished.len() >= BATCH {
-                ring.regulate();
+                ring.brake();
                 pass_on(&mut joiner)?;
             }
         }
