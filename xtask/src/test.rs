@@ -180,7 +180,9 @@ fn build_from_source() -> Result<Option<PathBuf>> {
 
 fn guest_script(tests: &Path, choice: &[String], filter: &str) -> String {
     let tests = format!("{} {}", quoted(tests), KERNEL_TEST_OPTIONS.join(" "));
-    let last = if "irreversible::".contains(filter) {
+    // A second try names its tests, and runs them itself.
+    let is_named = choice.iter().skip(1).any(|name| name.contains("irreversible::"));
+    let last = if !is_named && "irreversible::".contains(filter) {
         format!("{tests} irreversible::")
     } else {
         String::new()

@@ -2,12 +2,13 @@
 
 use std::{
     fs::{self, File},
+    io::{BufRead, BufReader},
     path::Path,
     process::{Command, Stdio},
     time::Instant,
 };
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sys::{
     resource::{UsageWho, getrusage},
     time::TimeValLike,
@@ -24,15 +25,15 @@ const HZ: &str = "499";
 const SECONDS: u64 = 30;
 const ROUNDS: usize = 3;
 
-/// The CPU time of the programs that `work` runs and waits for.
-fn cpu_seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+/// The CPU time of the programs that `work` runs and waits for, and its result.
+fn cpu_seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     let read = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
         anyhow::Ok((usage.user_time() + usage.system_time()).num_microseconds() as f64 / 1e6)
     };
     let before = read()?;
-    work()?;
-    Ok(read()? - before)
+    let result = work()?;
+    Ok((read()? - before, result))
 }
 
 /// Returns the seconds from the end of the capture to the file, and the peak resident megabytes.
@@ -50,7 +51,8 @@ fn ours(profiler: &Path, pid: &str, seconds: u64) -> Result<[f64; 2]> {
     Ok([delay, peak as f64 / MEGABYTE])
 }
 
-fn perf(inferno: &Path, pid: &str) -> Result<()> {
+/// Returns the number of samples.
+fn perf(inferno: &Path, pid: &str) -> Result<usize> {
     let folder = tempfile::tempdir()?;
     let run = |program: &Path, arguments: &str, output: &str| {
         let mut command = Command::new(program);
@@ -66,16 +68,18 @@ fn perf(inferno: &Path, pid: &str) -> Result<()> {
     run(&inferno.join("inferno-flamegraph"), "folded", "out.svg")?;
     let picture = fs::read_to_string(folder.path().join("out.svg"))?;
     ensure!(picture.contains("PostgresMain"), "perf unwound no stacks");
-    Ok(())
+    let stacks = BufReader::new(File::open(folder.path().join("stacks"))?);
+    Ok(stacks.lines().map_while(Result::ok).filter(String::is_empty).count())
 }
 
 /// perf sees only time on a CPU, so this is the same job.
-fn on_cpu(profiler: &Path, pid: &str) -> Result<()> {
+fn on_cpu(profiler: &Path, pid: &str) -> Result<usize> {
     let folder = tempfile::tempdir()?;
     let arguments = format!("flame --mode cpu -F {HZ} -d {SECONDS}s -p {pid} -o out.svg");
     let table = Command::new(profiler).current_dir(&folder).args(arguments.split(' ')).read()?;
     ensure!(table.contains("PostgresMain"), "the profiler unwound no stacks");
-    Ok(())
+    let count = table.lines().find_map(|line| line.split_once(" samples at up to "));
+    Ok(count.context("the profiler gave no count of samples")?.0.trim().replace(',', "").parse()?)
 }
 
 pub fn measure(profiler: &Path, inferno: &Path) -> Result<Vec<Target>> {
@@ -83,18 +87,20 @@ pub fn measure(profiler: &Path, inferno: &Path) -> Result<Vec<Target>> {
     let _load = postgres.load("-S")?;
     let backend = postgres.busy_backend()?;
     let round = |_| {
-        Ok([cpu_seconds(|| on_cpu(profiler, &backend))?, cpu_seconds(|| perf(inferno, &backend))?])
+        let ours = cpu_seconds(|| on_cpu(profiler, &backend))?;
+        let theirs = cpu_seconds(|| perf(inferno, &backend))?;
+        ensure!(ours.1 >= theirs.1 * 3 / 4, "only {} samples, to perf's {}", ours.1, theirs.1);
+        Ok([ours, theirs])
     };
     let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
     let [our_cpu, perf_cpu] =
-        [0, 1].map(|tool| rounds.iter().map(|round| round[tool]).sum::<f64>() / ROUNDS as f64);
-    let mut short = [0.0; 2];
-    let wall_cpu =
-        cpu_seconds(|| ours(profiler, &backend, SECONDS).map(|figures| short = figures))?;
+        [0, 1].map(|tool| rounds.iter().map(|round| round[tool].0).sum::<f64>() / ROUNDS as f64);
+    let (wall_cpu, short) = cpu_seconds(|| ours(profiler, &backend, SECONDS))?;
     let long = ours(profiler, &backend, 10 * SECONDS)?;
     println!(
-        "\nA flamegraph of {SECONDS} s takes {our_cpu:.2} s of CPU time, and with perf {perf_cpu:.2} s: {rounds:.2?}."
+        "\nA flamegraph of {SECONDS} s takes {our_cpu:.2} s of CPU time, and with perf {perf_cpu:.2} s."
     );
+    println!("Seconds and samples, by round: {rounds:.2?}.");
     println!("With waits too, it takes {wall_cpu:.2} s.");
     Ok(vec![
         ("A flamegraph's CPU time, against perf's", our_cpu / perf_cpu, 0.5),
