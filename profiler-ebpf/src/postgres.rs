@@ -113,7 +113,8 @@ global! {
     pub fn read_status(thread: &mut Thread, status: &mut Status; syscall: u32) {
         (status.wait, status.query_id) = (0, 0);
         // Once it has a status, the places change only as it exits, when it makes none of these calls.
-        if thread.status_places.query_id == 0 || !matches!(syscall, PREAD | SENDTO | EPOLL_WAIT) {
+        let is_known = thread.status_places.wait.min(thread.status_places.query_id) != 0;
+        if !is_known || !matches!(syscall, PREAD | SENDTO | EPOLL_WAIT) {
             thread.status_places = find_status(thread.member).unwrap_or_default();
         }
         let Places { wait, query_id } = thread.status_places;

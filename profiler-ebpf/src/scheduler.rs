@@ -72,7 +72,7 @@ fn wake(context: &BtfTracePointContext) -> Option<()> {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn exiting(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();
-    let thread = threads::get_rarely(task)?;
+    let thread = threads::get(task)?;
     ledger::settle(thread, ledger::line_of(task, thread), now_ns());
     if thread.ledger.place == place::ON_CPU {
         ledger::hand_over(thread);

@@ -367,6 +367,10 @@ pub fn sight(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     atomic::store(&mut thread.sampling.reported_ns, now_ns);
     let ns = draw(OFF_CPU, wait.first_ns + wait.second_ns, now_ns ^ u64::from(task.global_tid()));
     if ns != 0 || thread.sampling.is_owed != 0 {
+        // The reader copies this stack itself, before the thread moves on.
+        if let Some(control) = control::get() {
+            atomic::add(&mut control.ring_pressure, URGENT);
+        }
         send_wait(
             task,
             thread,

@@ -69,7 +69,7 @@ fn cgroup_reclaim_began(_: RawTracePointContext) -> Option<()> {
 
 #[raw_tracepoint]
 fn reclaim_ended(_: RawTracePointContext) -> Option<()> {
-    let thread = threads::get_rarely(Task::current())?;
+    let thread = threads::get(Task::current())?;
     let (now_ns, since_ns) = (settle(thread), atomic::swap(&mut thread.reclaim.since_ns, 0));
     if since_ns != 0 {
         record(thread, thread.reclaim.subject, since_ns, now_ns);
@@ -109,7 +109,7 @@ fn compaction_ended(context: RetProbeContext) -> Option<()> {
 
 #[raw_tracepoint]
 fn staller_exiting(_: RawTracePointContext) -> Option<()> {
-    finish_compaction(threads::get_rarely(Task::current())?);
+    finish_compaction(threads::get(Task::current())?);
     None
 }
 
@@ -128,7 +128,7 @@ fn outcome_of(result: u32) -> u32 {
 #[inline(always)]
 fn note_outcome(outcome: u32) -> Option<&'static mut Thread> {
     let thread =
-        threads::get_rarely(Task::current()).filter(|thread| thread.compaction.since_ns != 0)?;
+        threads::get(Task::current()).filter(|thread| thread.compaction.since_ns != 0)?;
     let subject = thread.compaction.subject as u32;
     thread.compaction.subject =
         (subject & stall::ORDER_MASK | outcome.max(subject & stall::OUTCOME_MASK)).into();

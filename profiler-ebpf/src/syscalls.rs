@@ -146,7 +146,7 @@ fn signal_taken(context: BtfTracePointContext) -> Option<()> {
 #[btf_tracepoint(function = "sched_process_exit")]
 fn call_died(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();
-    let thread = threads::get_rarely(task)?;
+    let thread = threads::get(task)?;
     if thread.call_state >= FOUND_INSIDE {
         let now_ns = now_ns();
         if config!(ledger) != 0 {
@@ -210,6 +210,10 @@ fn leave_irregularly(
     result: u64,
     now_ns: u64,
 ) {
+    // Until entries are seen too, the next call may begin unseen, and only the census could find it.
+    if atomic::load(&thread.call_state) == UNSEEN && atomic::load(&control.is_attached) == 0 {
+        return;
+    }
     let number = registers.read(Field::RegsSyscall);
     // Once the capture has ended, the census may claim the same call.
     let state = atomic::swap(&mut thread.call_state, IDLE);

@@ -90,7 +90,7 @@ fn is_target_cgroup(cgroup: Object) -> bool {
 
 #[inline(always)]
 fn role_of(task: Option<Task>) -> u32 {
-    task.and_then(threads::get_rarely).map_or(role::NONE, |thread| thread.role)
+    task.and_then(threads::get).map_or(role::NONE, |thread| thread.role)
 }
 
 /// Whether a task that was there before the probes belongs to a traced tree.
@@ -136,7 +136,7 @@ fn fork(context: &BtfTracePointContext) -> Option<()> {
 #[btf_tracepoint(function = "task_rename")]
 fn task_renamed(context: BtfTracePointContext) -> Option<()> {
     let task = Task::argument(&context, 0)?;
-    let thread = threads::get_rarely(task)?;
+    let thread = threads::get(task)?;
     if thread.role == role::LAUNCHED {
         thread.role = role::MEMBER;
     }

@@ -58,12 +58,9 @@ fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
 #[inline(always)]
 pub fn get(task: Task) -> Option<&'static mut Thread> {
     // Most untraced tasks have no storage at all, and a load says so for less than a helper call.
-    if task.may_have_storage() { get_rarely(task) } else { None }
-}
-
-/// The same for less of the verifier's time, and more of an untraced task's.
-#[inline(always)]
-pub fn get_rarely(task: Task) -> Option<&'static mut Thread> {
+    if !task.may_have_storage() {
+        return None;
+    }
     let thread = storage(task, 0);
     if thread.is_none() {
         count_if_busy(task);
@@ -92,7 +89,7 @@ fn count_if_busy(task: Task) {
 #[inline(always)]
 pub fn get_or_create(task: Task) -> Option<&'static mut Thread> {
     // Creation fails when another CPU has just won the race to do the same.
-    let thread = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()).or_else(|| get_rarely(task));
+    let thread = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()).or_else(|| peek(task));
     if thread.is_none() {
         control::lose(Loss::ThreadState);
     }

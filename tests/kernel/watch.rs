@@ -81,6 +81,18 @@ mod host_only {
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
+    fn calls_that_begin_while_the_probes_are_being_attached_are_found() {
+        let pollers = Owned::spawn(&mut workload("pollers 400")).unwrap();
+        let mut watch = watch(&format!("{EAGER} -p {}", pollers.id()));
+        watch.after_windows(5.0).unwrap();
+        watch.stop().unwrap();
+        let report = history(&watch);
+        assert!(report.sum("clock_nanosleep", "unfinished") >= 5 * 400);
+        assert!(report.0["lost"]["unpaired"].is_null(), "{}", report.0["lost"]);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
     fn stacks_cover_the_time_between_windows_and_go_reads_them_over_http() {
         let [computing, calling] = ["split 0 60000", "fresh-pages 100000000"]
             .map(|work| Owned::spawn(&mut workload(work)).unwrap());

@@ -43,6 +43,7 @@ fn main() {
         ("on-cpu", &[cpu, count]) => tasks::on_cpu(cpu, count),
         ("sleeps", _) => timing::sleeps(&numbers),
         ("paced", &[per_second]) => timing::paced(per_second),
+        ("pollers", &[threads]) => timing::pollers(threads),
         ("share", &[threads, rounds]) => timing::share(threads, rounds),
         ("touch", &[new_pages, file_pages]) => memory::touch(new_pages, file_pages),
         ("fault-kinds", []) => memory::kinds(),

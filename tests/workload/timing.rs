@@ -62,3 +62,16 @@ pub fn paced(per_second: u64) {
         thread::sleep(Duration::from_millis(2));
     }
 }
+
+/// Threads that each sleep about 40 ms at a time, out of step, for ever.
+pub fn pollers(threads: u64) {
+    thread::scope(|scope| {
+        for index in 0..threads {
+            scope.spawn(move || {
+                loop {
+                    thread::sleep(Duration::from_micros(40_000 + 37 * index))
+                }
+            });
+        }
+    });
+}
