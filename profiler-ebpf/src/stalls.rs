@@ -127,8 +127,7 @@ fn outcome_of(result: u32) -> u32 {
 /// The best outcome of any zone is that of the whole.
 #[inline(always)]
 fn note_outcome(outcome: u32) -> Option<&'static mut Thread> {
-    let thread =
-        threads::get(Task::current()).filter(|thread| thread.compaction.since_ns != 0)?;
+    let thread = threads::get(Task::current()).filter(|thread| thread.compaction.since_ns != 0)?;
     let subject = thread.compaction.subject as u32;
     thread.compaction.subject =
         (subject & stall::ORDER_MASK | outcome.max(subject & stall::OUTCOME_MASK)).into();
