@@ -114,8 +114,9 @@ mod guest {
             report.total("stalls", "compaction", "/total_ns"),
             report.total("faults", "minor", "/total_ns"),
         );
+        // A stall scans or moves hundreds of pages, inside a fault.
         assert!(
-            count > 10 && stalled_ns > faults_ns / 10 && stalled_ns < faults_ns,
+            count > 10 && stalled_ns > count * 20_000 && stalled_ns < faults_ns,
             "{count}: {stalled_ns} of {faults_ns}"
         );
         assert!(

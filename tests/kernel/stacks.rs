@@ -101,10 +101,10 @@ fn a_fault_runs_from_main_down_the_kernel() {
 #[ignore = "needs root: run `cargo xtask test`"]
 fn stacks_run_through_the_vdso_and_a_signals_frame() {
     let (graph, _) = Folder::new().run("--mode cpu", "in-handler");
-    graph.assert_share(
-        &[";main;", "stacks::interrupted", ";[signal];", "handler", "clock_gettime"],
-        0.4,
-    );
+    let whole = [";main;", "stacks::interrupted", ";[signal];", "handler", "clock_gettime"];
+    // How much of the loop is in the vDSO depends on the machine.
+    graph.assert_share(&whole, 0.05);
+    assert_near("whole stacks", graph.us(&whole), graph.us(&["clock_gettime"]), 0.05);
     assert!(graph.us(&["[truncated]"]) < graph.us(&[]) / 20);
 }
 
