@@ -114,8 +114,6 @@ pub fn fragment() {
     for offset in (0..all.1 - PIECE).step_by(2 * PIECE) {
         Region(all.0.wrapping_add(offset), PIECE).advise(libc::MADV_DONTNEED);
     }
-    // A hypervisor can take far longer over a page's first use than any compaction does.
-    Region::huge_pages(50).write_every(HUGE_PAGE).advise(libc::MADV_DONTNEED);
     println!("ready");
     sys::wait_for_input();
 }

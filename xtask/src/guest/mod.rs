@@ -78,6 +78,8 @@ pub fn boot(
             "-serial",
             "stdio",
         ])
+        // Under a hypervisor, a page's first use can take longer than what a test is timing.
+        .arg("-mem-prealloc")
         .args([
             "-virtfs",
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
