@@ -46,13 +46,20 @@ impl Tally {
 
     /// The factor for the period at the window's end.
     pub fn verdict(self, max_rate: u32, age: Duration) -> f64 {
-        self.excess(max_rate, age) / self.applied
+        (self.excess(max_rate, age) / self.applied).max(STEPS.0)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_stall_of_the_reader_does_not_release_the_brake() {
+        let mut tally = Tally { samples: 4000, applied: 1.0 };
+        assert_eq!(tally.brake(2000, Duration::from_millis(100)), 20.0);
+        assert_eq!(tally.verdict(2000, Duration::from_secs(3)), STEPS.0);
+    }
 
     #[test]
     fn a_window_scales_the_period_alike_however_often_its_reading_pauses() {
