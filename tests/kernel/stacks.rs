@@ -39,7 +39,9 @@ fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
     let hz = if is_guest() { 100 } else { 1500 };
     let (_, report) = Folder::new().run(&format!("--mode cpu -F {hz}"), "split 0 2500");
     let expected = line_us(&report, &["user"]) * hz / 1_000_000;
-    assert_near("samples", number(&report.0["stacks"]["samples"]), expected, 0.2);
+    // A tick of cycles is as long as it should be at one clock speed only.
+    let tolerance = if report.0["stacks"]["clock"] == "cycles" { 0.7 } else { 0.2 };
+    assert_near("samples", number(&report.0["stacks"]["samples"]), expected, tolerance);
 }
 
 #[test]
