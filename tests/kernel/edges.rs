@@ -105,10 +105,22 @@ fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
 fn sigint_sigterm_and_sighup_still_give_the_result() {
     let (_process, pid) = sleeper();
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        let tracing = Tracing::start(&format!("-p {pid}"));
+        // The tests themselves may run under `nohup`.
+        let script = format!(r#"exec "$PROFILER" syscalls --json -p {pid}"#);
+        let tracing = Tracing::of(&mut shell("--default-signal=HUP", &script));
         tracing.process.signal(signal).unwrap();
         assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
     }
+}
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn under_nohup_a_capture_outlasts_its_terminal() {
+    let (_process, pid) = sleeper();
+    let script = format!(r#"exec "$PROFILER" syscalls --json -d 2s -p {pid}"#);
+    let tracing = Tracing::of(&mut shell("nohup", &script));
+    tracing.process.signal(Signal::SIGHUP).unwrap();
+    assert!(number(&tracing.report().0["duration_ns"]) > 1_900_000_000);
 }
 
 #[test]
