@@ -63,7 +63,7 @@ pub fn run(options: &Options) -> Result<()> {
     packages::provide_postgres()?;
     let rebuilt = build_from_source()?;
     let dist = wants(Place::Packages).then(dist::build).transpose()?;
-    let (profiler, tests) = (run::build_release()?, build_tests()?);
+    let (profiler, tests) = (dist::build_static()?, build_tests()?);
     dist.iter().try_for_each(dist::check::deb)?;
 
     if wants(Place::Host) {
@@ -131,7 +131,7 @@ pub fn run(options: &Options) -> Result<()> {
 pub fn stress() -> Result<()> {
     use guest::Series::*;
     packages::provide(&[("stress-ng", "stress-ng")])?;
-    run::build_release()?;
+    dist::build_static()?;
     let script = format!(
         "{} {} --nocapture stress::",
         quoted(build_tests()?),

@@ -28,14 +28,17 @@ pub struct Packages {
     pub deb: PathBuf,
 }
 
-pub fn build() -> Result<Packages> {
-    let licences = licences::gather()?;
+/// The binary that the packages hold, and that the kernel tests run.
+pub fn build_static() -> Result<PathBuf> {
     step("Building a static profiler");
     // Only the last link differs from an ordinary build.
     let mut build = cargo();
     build.args(["rustc", "--release", "--package", "profiler", "--bin", "profiler"]);
-    let binary = run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")?;
+    run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")
+}
 
+pub fn build() -> Result<Packages> {
+    let (licences, binary) = (licences::gather()?, build_static()?);
     let (folder, staging) = (workspace().join("target/dist"), tempfile::tempdir()?);
     let (root, name) = (staging.path().join("root"), format!("profiler-{VERSION}-x86_64-linux"));
     fs::create_dir_all(&folder)?;
