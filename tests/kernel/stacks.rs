@@ -54,10 +54,11 @@ fn widths_are_the_ledgers_lines() {
     let (graph, report) = Folder::new().run("--mode wall", "share 2 30");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);
     assert_near("blocked", graph.us(&["[blocked]"]), line_us(&report, &["blocked"]), 0.001);
-    // These were preempted in user mode, and have their stacks all the same.
+    // These were preempted in user mode, and have their stacks all the same. Under emulation the
+    // main thread waits much too, so its root counts beside the workers' `thread_start`.
     assert_near(
         "run queue",
-        graph.us(&["thread_start", "[run queue]"]),
+        graph.us(&["_start;", "[run queue]"]),
         line_us(&report, &["runqueue"]),
         0.2,
     );
@@ -172,8 +173,10 @@ fn programs_that_live_for_milliseconds_are_named() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_command_that_outlives_the_capture_has_its_stack_read_before_it_is_ended() {
+    // Emulated, it can take over a second to reach its sleep.
+    let seconds = if is_guest() { 8 } else { 1 };
     Folder::new()
-        .run("--mode offcpu -d 1", "sleeps 60000")
+        .run(&format!("--mode offcpu -d {seconds}"), "sleeps 60000")
         .0
         .assert_share(&[";main;", "nanosleep"], 0.5);
 }
