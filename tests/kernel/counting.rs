@@ -98,7 +98,7 @@ fn a_32_bit_entry_uses_the_32_bit_table() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn an_exec_by_a_thread_that_is_not_the_leader_stays_paired() {
-    let count = scaled(20_000) / if is_guest() { 5 } else { 1 };
+    let count = if is_guest() { 60 } else { 20_000 };
     let report = trace("", &format!("thread-exec {count}")).exact();
     assert_eq!((report.processes().len(), report.sum("execve", "count")), (1, count + 1));
     assert!(report.rows().all(|row| row["unfinished"] == 0));

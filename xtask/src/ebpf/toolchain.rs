@@ -127,7 +127,8 @@ fn linker(sysroot: &Path) -> Result<PathBuf> {
     cargo_in(sysroot)
         .env("LLVM_PREFIX", &root)
         .args(["install", "--quiet", "--force", "--locked", "bpf-linker", "--version", BPF_LINKER])
-        .args(["--no-default-features", "--features", LLVM_FEATURE, "--root"])
+        // Its work is done in LLVM, so optimising it gains nothing.
+        .args(["--debug", "--no-default-features", "--features", LLVM_FEATURE, "--root"])
         .arg(&root)
         .run()?;
     ensure!(works(), "{} was built but does not run", linker.display());
