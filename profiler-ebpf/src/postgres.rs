@@ -112,6 +112,10 @@ global! {
     /// that the syscall with this number cannot need.
     pub fn read_status(thread: &mut Thread, status: &mut Status; syscall: u32) {
         (status.wait, status.query_id) = (0, 0);
+        // This is verified apart from its callers' checks, and lockdown can withdraw the helper.
+        if config!(server_count) == 0 {
+            return;
+        }
         // Once it has a status, the places change only as it exits, when it makes none of these calls.
         let is_known = thread.status_places.wait.min(thread.status_places.query_id) != 0;
         if !is_known || !matches!(syscall, PREAD | SENDTO | EPOLL_WAIT) {

@@ -158,7 +158,8 @@ global! {
         postgres::read_status(thread, &mut stack.status, u32::MAX);
         let bytes = (&raw mut *stack).wrapping_add(1).cast::<[u8; PAGE]>();
         for page in 0..room {
-            if page as u64 >= atomic::load(&stack.registers.pages) {
+            // The verifier must see that a copy is off, since lockdown can withdraw the helper.
+            if config!(stack_pages) == 0 || page as u64 >= atomic::load(&stack.registers.pages) {
                 break;
             }
             let from = (atomic::load(&stack.registers.sp) & !(PAGE as u64 - 1)) + (page * PAGE) as u64;

@@ -9,6 +9,13 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         let _lockdown = Setting::change("/sys/kernel/security/lockdown", mode);
         assert_eq!(trace("", "calls 100").exact().marks(), 100, "{mode}");
     }
+    // What copies memory is left out, and takes nothing else with it, even if a server is the target.
+    let script = r#"exec "$PROFILER" record --json -o /run/locked.kprof -- "$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#;
+    let output = stdout(&mut shell("", script));
+    let report = Report::parse(&output[output.find('{').unwrap()..]);
+    assert_eq!(report.sum("execve", "count"), 1);
+    assert!(number(&report.processes()[0]["time"]["lines"]["user"]) > 0);
+    assert!(output.contains("lockdown is in confidentiality mode"), "{output}");
     // Translating PIDs needs the helper that confidentiality mode withdraws.
     let message = failure(&mut shell(
         "unshare --pid --fork --mount-proc",

@@ -85,6 +85,11 @@ impl<'a> Kernel<'a> {
         {
             stacks::check_ring()?;
         }
+        if [super::postgres::COLLECTOR.name, stacks::USER.name, stacks::MAPPINGS.name]
+            .contains(&collector.name)
+        {
+            super::obstacle::check_copies()?;
+        }
         if collector.name == stacks::USER.name {
             let version = aya::util::KernelVersion::current();
             stacks::check_user_copies(

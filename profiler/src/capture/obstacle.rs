@@ -28,6 +28,13 @@ impl Obstacle {
         Self::new(reason, "use Linux 6.1 or later with CONFIG_FTRACE_SYSCALLS, or a newer profiler")
     }
 
+    fn lockdown() -> Self {
+        Self::new(
+            "kernel lockdown is in confidentiality mode, which keeps probes from reading kernel memory",
+            "boot with lockdown=integrity",
+        )
+    }
+
     /// Explains a failure of the `bpf` syscall.
     pub fn refusal(action: &str, error: &(dyn Error + 'static)) -> Self {
         let causes = || std::iter::successors(Some(error), |&error| error.source());
@@ -41,10 +48,7 @@ impl Obstacle {
         };
         let reason = format!("the kernel refused to {action}: {cause}");
         match cause.raw_os_error().map(nix::errno::Errno::from_raw) {
-            _ if is_locked_down() => Self::new(
-                "kernel lockdown is in confidentiality mode, which keeps probes from reading kernel memory",
-                "boot with lockdown=integrity",
-            ),
+            _ if is_locked_down() => Self::lockdown(),
             Some(nix::Error::ENOSYS) => {
                 Self::new("this kernel has no bpf syscall", "use one with CONFIG_BPF_SYSCALL")
             }
@@ -73,6 +77,12 @@ const DETAILS: &str = "run with -v for details; Linux 6.1 or later is known to w
 fn is_locked_down() -> bool {
     fs::read_to_string("/sys/kernel/security/lockdown")
         .is_ok_and(|modes| modes.contains("[confidentiality]"))
+}
+
+/// For a collector that copies memory inside the programs of others, which would be refused with it.
+/// Under lockdown, aya turns even a copy of user memory into the helper that is withdrawn.
+pub fn check_copies() -> Result<(), Obstacle> {
+    if is_locked_down() { Err(Obstacle::lockdown()) } else { Ok(()) }
 }
 
 pub fn check_privileges() -> Result<(), Obstacle> {
