@@ -76,16 +76,19 @@ mod host_only {
         let folder = on_disk();
         let record = |name, flags| format!(r#""$PROFILER" record -o {name}.kprof -- {DD} {flags}"#);
         let gate = r#""$PROFILER" diff old.kprof new.kprof --max-regression 100%"#;
-        folder.script("", &format!("{DD}; {}", record("new", "")));
+        // The same bytes in more calls: for a few milliseconds, a shared CPU can run at half speed.
+        let long = "bs=128 count=128000";
+        folder.script("", &format!("{DD}; {}", record("new", long)));
         for _ in 0..10 {
             folder.script(
                 "",
                 &format!(
                     "mv new.kprof old.kprof; {}; {gate} >&2; {gate} --work 1,1 >&2",
-                    record("new", "")
+                    record("new", long)
                 ),
             );
         }
+        folder.script("", &record("old", ""));
         let table = folder.script(
             "",
             &format!("{}; {gate} -o d.json || echo status $?", record("new", "oflag=dsync")),

@@ -38,9 +38,15 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
 fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
     let hz = if is_guest() { 100 } else { 1500 };
     let (_, report) = Folder::new().run(&format!("--mode cpu -F {hz}"), "split 0 2500");
-    let expected = line_us(&report, &["user"]) * hz / 1_000_000;
+    let on_cpu = ["user", "syscall", "entry", "fault", "irq", "kernel_other"];
+    let expected = line_us(&report, &on_cpu) * hz / 1_000_000;
     // A tick of cycles is as long as it should be at one clock speed only.
-    let tolerance = if report.0["stacks"]["clock"] == "cycles" { 0.7 } else { 0.2 };
+    // An emulated timer is late at times.
+    let tolerance = match report.0["stacks"]["clock"].as_str() {
+        Some("cycles") => 0.7,
+        _ if is_guest() => 0.35,
+        _ => 0.2,
+    };
     assert_near("samples", number(&report.0["stacks"]["samples"]), expected, tolerance);
 }
 
