@@ -60,13 +60,13 @@ fn widths_are_the_ledgers_lines() {
     let (graph, report) = Folder::new().run("--mode wall", "share 2 30");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);
     assert_near("blocked", graph.us(&["[blocked]"]), line_us(&report, &["blocked"]), 0.001);
-    // These were preempted in user mode, and have their stacks all the same. Under emulation the
-    // main thread waits much too, so its root counts beside the workers' `thread_start`.
+    // These were preempted in user mode, and have their stacks all the same. A thread that is being
+    // born or is exiting has no such root, and under emulation it waits long then.
     assert_near(
         "run queue",
         graph.us(&["_start;", "[run queue]"]),
         line_us(&report, &["runqueue"]),
-        0.2,
+        if is_guest() { 0.5 } else { 0.2 },
     );
 }
 
