@@ -1,5 +1,7 @@
 //! Each sick recipe leads with its cause, and its healthy twin lacks that finding.
 
+use std::collections::BTreeMap;
+
 use crate::harness::*;
 
 /// What the machine adds by itself.
@@ -15,21 +17,38 @@ impl Report {
         ids.filter(|id| !AMBIENT.contains(id)).collect()
     }
 
+    /// The findings, and in brief the figures that they were drawn from.
+    fn grounds(&self) -> String {
+        let mut sums = BTreeMap::<String, u64>::new();
+        for process in self.processes() {
+            for (name, ns) in process["time"]["lines"].as_object().into_iter().flatten() {
+                *sums.entry(name.clone()).or_default() += number(ns);
+            }
+            let lists = ["syscalls", "waits"].map(|list| process[list].as_array());
+            for row in lists.into_iter().flatten().flatten() {
+                *sums.entry(row["name"].as_str().unwrap().to_owned()).or_default() +=
+                    number(&row["total_ns"]);
+            }
+        }
+        sums.retain(|_, ns| *ns > self.duration_ns() / 200);
+        format!("{:#}\nnanoseconds: {sums:?}\nlost: {}", self.0["findings"], self.0["lost"])
+    }
+
     #[track_caller]
     pub fn leads_with(&self, id: &str) -> &Self {
-        assert_eq!(self.findings().first(), Some(&id), "{:#}", self.0["findings"]);
+        assert_eq!(self.findings().first(), Some(&id), "{}", self.grounds());
         self
     }
 
     #[track_caller]
     pub fn has(&self, id: &str) -> &Self {
-        assert!(self.findings().contains(&id), "no {id} in {:#}", self.0["findings"]);
+        assert!(self.findings().contains(&id), "no {id} in {}", self.grounds());
         self
     }
 
     #[track_caller]
     pub fn lacks(&self, id: &str) -> &Self {
-        assert!(!self.findings().contains(&id), "{:#}", self.0["findings"]);
+        assert!(!self.findings().contains(&id), "{}", self.grounds());
         self
     }
 }

@@ -133,6 +133,12 @@ impl<'a> Facts<'a> {
         waits(&self.all, &["LWLock:WAL", "Lock:transactionid", "Lock:tuple"]).blocked_ns
     }
 
+    /// The CPU time of these calls, with the price of entering the kernel for each.
+    pub fn with_entry(&self, calls: &Row) -> u64 {
+        let entry_ns = calls.latency.count().saturating_mul(self.profile.context.prices.entry_ns);
+        calls.on_cpu_ns().saturating_add(entry_ns).min(self.cpu_ns)
+    }
+
     /// Time on a CPU also makes others wait for one, in proportion.
     pub fn with_queueing(&self, cpu_ns: u64) -> u64 {
         cpu_ns + scaled(self.all.time[Activity::RunQueue], cpu_ns, self.cpu_ns)

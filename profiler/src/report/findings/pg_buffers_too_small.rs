@@ -23,10 +23,7 @@ fn check(facts: &Facts) -> Option<Found> {
         waits(&readers, &["IO:DataFileRead", "IO:AioIoUring"]),
         waits(&readers, &["IO:DataFileWrite"]),
     );
-    let entry_ns = (reads.latency.count() + evictions.latency.count())
-        .saturating_mul(facts.profile.context.prices.entry_ns);
-    let copying_ns =
-        (reads.on_cpu_ns() + evictions.on_cpu_ns()).saturating_add(entry_ns).min(facts.cpu_ns);
+    let copying_ns = (facts.with_entry(&reads) + facts.with_entry(&evictions)).min(facts.cpu_ns);
     let source = if reads.blocked_ns > reads.on_cpu_ns() {
         "most of their time waiting for the disk"
     } else {
