@@ -3,11 +3,17 @@
 use aya::programs::perf_event::SoftwareEvent;
 use profiler_common::{config::Config, layout::Field};
 
+use super::Obstacle;
+
+pub(super) type Check = fn() -> Result<(), Obstacle>;
+
 /// A set of probes that answers one question. Several may share a hook.
 pub struct Collector {
     pub name: &'static str,
     /// Whether it only refines what another gives, so that its absence is no failure.
     pub is_refinement: bool,
+    /// What can rule it out, beyond a hook or a field that the kernel lacks.
+    pub(super) checks: &'static [Check],
     /// Attached in this order. Ends come before beginnings, so that none looks endless.
     pub(super) hooks: &'static [&'static [Hook]],
     /// What it reads, beyond what all probes do.

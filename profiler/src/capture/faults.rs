@@ -15,6 +15,7 @@ use crate::profile::{Section, collector};
 pub const COLLECTOR: Collector = Collector {
     name: collector::FAULTS,
     is_refinement: false,
+    checks: &[],
     hooks: &[&[
         Hook::new("minor_fault_ended", Software(SoftwareEvent::PageFaultsMin)),
         Hook::new("major_fault_ended", Software(SoftwareEvent::PageFaultsMaj)),
@@ -27,6 +28,7 @@ pub const COLLECTOR: Collector = Collector {
 pub const KINDS: Collector = Collector {
     name: collector::FAULT_KINDS,
     is_refinement: true,
+    checks: &[],
     hooks: &[&[
         // Clearing shows that a huge page was had; the attempt to get one can fall back.
         Hook::optional("fault_is_huge", Function(&["clear_huge_page", "folio_zero_user"])),

@@ -12,6 +12,7 @@ use crate::profile::{Section, collector};
 pub const COLLECTOR: Collector = Collector {
     name: collector::FUTEX,
     is_refinement: false,
+    checks: &[],
     hooks: &[
         scheduler::HOOKS,
         &[Hook::new("waking", Typed("sched_waking", &["task_struct"]))],

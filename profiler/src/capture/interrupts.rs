@@ -20,6 +20,7 @@ const SOFTIRQ_NAMES: [&str; 10] =
 pub const SOFTIRQS: Collector = Collector {
     name: collector::SOFTIRQS,
     is_refinement: false,
+    checks: &[],
     hooks: &[&[
         Hook::new("softirq_ended", Typed("softirq_exit", &[""])),
         Hook::new("softirq_began", Typed("softirq_entry", &[""])),
@@ -40,6 +41,7 @@ macro_rules! vector_hooks {
 pub const HARDIRQS: Collector = Collector {
     name: collector::HARDIRQS,
     is_refinement: false,
+    checks: &[],
     hooks: &[
         &[
             Hook::new("handler_ended", Typed("irq_handler_exit", &["", "irqaction"])),

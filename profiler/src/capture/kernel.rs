@@ -16,7 +16,6 @@ use super::{
     COLLECTORS, Obstacle,
     btf::Types,
     collector::{Collector, Hook, Point},
-    stacks,
 };
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -80,23 +79,7 @@ impl<'a> Kernel<'a> {
     }
 
     pub fn check(&self, collector: &Collector) -> Result<(), Obstacle> {
-        if [stacks::COLLECTOR.name, stacks::USER.name, stacks::MAPPINGS.name]
-            .contains(&collector.name)
-        {
-            stacks::check_ring()?;
-        }
-        if [super::postgres::COLLECTOR.name, stacks::USER.name, stacks::MAPPINGS.name]
-            .contains(&collector.name)
-        {
-            super::obstacle::check_copies()?;
-        }
-        if collector.name == stacks::USER.name {
-            let version = aya::util::KernelVersion::current();
-            stacks::check_user_copies(
-                version
-                    .map_err(|_| Obstacle::new("the kernel's version is unknown", "mount /proc"))?,
-            )?;
-        }
+        collector.checks.iter().try_for_each(|check| check())?;
         collector.hooks().try_for_each(|hook| self.has(hook).map(drop))?;
         self.require(collector.fields.iter().copied())
     }

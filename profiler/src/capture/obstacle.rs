@@ -81,7 +81,7 @@ fn is_locked_down() -> bool {
 
 /// For a collector that copies memory inside the programs of others, which would be refused with it.
 /// Under lockdown, aya turns even a copy of user memory into the helper that is withdrawn.
-pub fn check_copies() -> Result<(), Obstacle> {
+pub fn check_lockdown() -> Result<(), Obstacle> {
     if is_locked_down() { Err(Obstacle::lockdown()) } else { Ok(()) }
 }
 

@@ -15,6 +15,7 @@ use crate::{
 pub const COLLECTOR: Collector = Collector {
     name: collector::POSTGRES,
     is_refinement: true,
+    checks: &[super::obstacle::check_lockdown],
     hooks: &[],
     fields: &[TaskMemory, MmProgram, MmCodeStart, MmCodeEnd, FileInode, InodeNumber],
     enable: |config| config.server_count = config.wanted_servers,

@@ -19,6 +19,7 @@ const FIELDS: &[Field] = &[Field::TaskState, Field::TaskOnCpu];
 pub const COLLECTOR: Collector = Collector {
     name: collector::SCHEDULER,
     is_refinement: false,
+    checks: &[],
     hooks: &[HOOKS],
     fields: FIELDS,
     enable: |config| config.scheduler = 1,
@@ -27,6 +28,7 @@ pub const COLLECTOR: Collector = Collector {
 pub const LEDGER: Collector = Collector {
     name: collector::TIME,
     is_refinement: false,
+    checks: &[],
     hooks: &[HOOKS, syscalls::HOOKS],
     fields: FIELDS,
     enable: |config| (config.scheduler, config.ledger) = (1, 1),

@@ -30,6 +30,7 @@ use super::{
         Point::{Tick, Typed},
     },
     label::Labels,
+    obstacle::check_lockdown,
     probes::Probes,
     regulator::Tally,
     scheduler,
@@ -50,6 +51,7 @@ pub(super) const PROGRAM: &str = "ticked";
 pub const COLLECTOR: Collector = Collector {
     name: collector::STACKS,
     is_refinement: false,
+    checks: &[check_ring],
     hooks: &[scheduler::HOOKS, syscalls::HOOKS, &[Hook::new(PROGRAM, Tick)]],
     fields: &[TaskMemory, TaskFsBase, MmCodeStart, MmStackStart, RegsIp, RegsSp, RegsBp],
     enable: |config| config.stack_lines = config.wanted_stack_lines,
@@ -58,14 +60,20 @@ pub const COLLECTOR: Collector = Collector {
 pub const USER: Collector = Collector {
     name: collector::USER_STACKS,
     is_refinement: true,
+    checks: &[check_ring, check_lockdown, check_version],
     hooks: &[],
     fields: &[],
     enable: |config| config.stack_pages = stack::MAX_PAGES as u32,
 };
 
+fn check_version() -> Result<(), Obstacle> {
+    let unknown = |_| Obstacle::new("the kernel's version is unknown", "mount /proc");
+    check_user_copies(KernelVersion::current().map_err(unknown)?)
+}
+
 /// From 5.19, with `CONFIG_HARDENED_USERCOPY`, a probe's copy from user memory into a map took a lock
 /// that the interrupted code could hold, and so hung the machine. Commit d319f344561d ended that.
-pub(super) fn check_user_copies(version: KernelVersion) -> Result<(), Obstacle> {
+fn check_user_copies(version: KernelVersion) -> Result<(), Obstacle> {
     let is_in = |(major, minor, patch), end: (u8, u16)| {
         (KernelVersion::new(major, minor, patch)..KernelVersion::new(6, end.0, end.1))
             .contains(&version)
@@ -95,6 +103,7 @@ pub(super) fn check_ring() -> Result<(), Obstacle> {
 pub const MAPPINGS: Collector = Collector {
     name: collector::MAPPINGS,
     is_refinement: true,
+    checks: &[check_ring, check_lockdown],
     hooks: &[&[Hook::new("program_loaded", Typed("sched_process_exec", &["task_struct"]))]],
     fields: &[
         TaskFiles,

@@ -14,6 +14,7 @@ use crate::profile::{Section, collector};
 pub const COLLECTOR: Collector = Collector {
     name: collector::STALLS,
     is_refinement: false,
+    checks: &[],
     hooks: &[&[
         Hook::new("staller_exiting", Raw("sched_process_exit")),
         Hook::new("reclaim_ended", Raw("mm_vmscan_direct_reclaim_end")),
@@ -37,6 +38,7 @@ pub const COLLECTOR: Collector = Collector {
 pub const SPAN: Collector = Collector {
     name: collector::COMPACTION_SPAN,
     is_refinement: true,
+    checks: &[],
     hooks: &[&[Hook::new("compaction_ended", Function(&["try_to_compact_pages"]))]],
     fields: &[],
     enable: |config| config.sees_compaction_end = 1,

@@ -21,6 +21,7 @@ pub(super) const HOOKS: &[Hook] = &[
 pub const COLLECTOR: Collector = Collector {
     name: collector::SYSCALLS,
     is_refinement: false,
+    checks: &[],
     hooks: &[HOOKS],
     fields: &[],
     enable: |config| config.syscall_rows = 1,
