@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     net::TcpListener,
     thread,
 };
@@ -140,7 +140,18 @@ mod host_only {
             );
             folder.graph().us(&[";hidden;inlined"])
         };
-        assert!(named_us(&url) > 150_000);
+        let secure = TcpListener::bind("127.0.0.1:0").unwrap();
+        let secure_url = format!("https://{}/", secure.local_addr().unwrap());
+        let greeting = thread::spawn(move || {
+            let mut start = [0; 2];
+            secure.accept().unwrap().0.read_exact(&mut start).unwrap();
+            start
+        });
+        assert!(named_us(&format!("{secure_url} {url}")) > 150_000);
+        assert!(
+            greeting.is_finished() && greeting.join().unwrap() == [0x16, 3],
+            "no TLS handshake"
+        );
         assert_eq!(named_us(""), 0);
     }
 
