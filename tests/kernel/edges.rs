@@ -102,48 +102,6 @@ fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn sigint_sigterm_and_sighup_still_give_the_result() {
-    let (_process, pid) = sleeper();
-    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        // The tests themselves may run under `nohup`.
-        let script = format!(r#"exec "$PROFILER" syscalls --json -p {pid}"#);
-        let tracing = Tracing::of(&mut shell("--default-signal=HUP", &script));
-        tracing.process.signal(signal).unwrap();
-        assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
-    }
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn under_nohup_a_capture_outlasts_its_terminal() {
-    let (_process, pid) = sleeper();
-    let script = format!(r#"exec "$PROFILER" syscalls --json -d 2s -p {pid}"#);
-    let tracing = Tracing::of(&mut shell("nohup", &script));
-    tracing.process.signal(Signal::SIGHUP).unwrap();
-    assert!(number(&tracing.report().0["duration_ns"]) > 1_900_000_000);
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_closed_pipe_ends_the_capture_quietly_and_keeps_the_file() {
-    let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
-    let mut command = profiler(&format!("syscalls -p {pid} -i 100ms -o kept.json"));
-    let mut child =
-        command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    drop(child.stdout.take());
-    let output = child.wait_with_output().unwrap();
-    assert_eq!(
-        (output.status.code(), stderr(&output).lines().count()),
-        (Some(0), 1),
-        "{}",
-        stderr(&output)
-    );
-    let kept = Report::parse(&fs::read_to_string(folder.path().join("kept.json")).unwrap());
-    assert_eq!(kept.sum("nanosleep", "unfinished"), 1);
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
 fn a_time_namespace_does_not_shift_the_edges() {
     let script = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
     let report =
@@ -166,21 +124,71 @@ fn thousands_of_stuck_threads_are_each_shown_once() {
     assert_eq!(report.sum("pause", "unfinished"), 3000);
 }
 
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_stalled_reader_delays_neither_the_end_nor_the_file() {
-    let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
-    let (reader, writer) = std::io::pipe().unwrap();
-    nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
-    let mut command = profiler(&format!("syscalls -p {pid} -i 50ms -d 2 --json -o kept.json"));
-    let _profiler = Owned::spawn(command.current_dir(&folder).stdout(writer)).unwrap();
-    drop(command);
-    let file = folder.path().join("kept.json");
-    wait_until("the file is there", || file.exists());
-    let whole = Report::parse(&fs::read_to_string(file).unwrap());
-    let lines = std::io::read_to_string(reader).unwrap();
-    assert_eq!(
-        lines.lines().map(|line| Report::parse(line).duration_ns()).sum::<u64>(),
-        whole.duration_ns()
-    );
+mod host_only {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn sigint_sigterm_and_sighup_still_give_the_result() {
+        let (_process, pid) = sleeper();
+        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+            // The tests themselves may run under `nohup`.
+            let script = format!(r#"exec "$PROFILER" syscalls --json -p {pid}"#);
+            let tracing = Tracing::of(&mut shell("--default-signal=HUP", &script));
+            tracing.process.signal(signal).unwrap();
+            assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn under_nohup_a_capture_outlasts_its_terminal() {
+        let (_process, pid) = sleeper();
+        let script = format!(r#"exec "$PROFILER" syscalls --json -d 2s -p {pid}"#);
+        let tracing = Tracing::of(&mut shell("nohup", &script));
+        tracing.process.signal(Signal::SIGHUP).unwrap();
+        assert!(number(&tracing.report().0["duration_ns"]) > 1_900_000_000);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_closed_pipe_ends_the_capture_quietly_and_keeps_the_file() {
+        let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
+        let mut command = profiler(&format!("syscalls -p {pid} -i 100ms -o kept.json"));
+        let mut child = command
+            .current_dir(&folder)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        drop(child.stdout.take());
+        let output = child.wait_with_output().unwrap();
+        assert_eq!(
+            (output.status.code(), stderr(&output).lines().count()),
+            (Some(0), 1),
+            "{}",
+            stderr(&output)
+        );
+        let kept = Report::parse(&fs::read_to_string(folder.path().join("kept.json")).unwrap());
+        assert_eq!(kept.sum("nanosleep", "unfinished"), 1);
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn a_stalled_reader_delays_neither_the_end_nor_the_file() {
+        let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
+        let (reader, writer) = std::io::pipe().unwrap();
+        nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
+        let mut command = profiler(&format!("syscalls -p {pid} -i 50ms -d 2 --json -o kept.json"));
+        let _profiler = Owned::spawn(command.current_dir(&folder).stdout(writer)).unwrap();
+        drop(command);
+        let file = folder.path().join("kept.json");
+        wait_until("the file is there", || file.exists());
+        let whole = Report::parse(&fs::read_to_string(file).unwrap());
+        let lines = std::io::read_to_string(reader).unwrap();
+        assert_eq!(
+            lines.lines().map(|line| Report::parse(line).duration_ns()).sum::<u64>(),
+            whole.duration_ns()
+        );
+    }
 }

@@ -26,6 +26,9 @@ impl Drop for Setting {
     }
 }
 
+/// A server's program that ends at once, as words of a script.
+pub const BRIEF_SERVER: &str = r#""$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#;
+
 pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 
 /// Keeps the kernel's own threads from undoing fragmentation.
@@ -167,7 +170,7 @@ fn the_verifier_accepts_every_option_at_once() {
     let options = format!("-v --json --by thread -e getppid{patterns}");
     let script = format!(r#"exec "$PROFILER" syscalls {options} -- "$WORKLOAD" calls 100"#);
     let ledger = format!(
-        r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- "$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#
+        r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- {BRIEF_SERVER}"#
     );
     let inside = "unshare --pid --fork --mount-proc";
     for wrapper in ["", inside] {

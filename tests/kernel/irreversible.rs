@@ -1,6 +1,9 @@
 //! Changes that only a reboot undoes. These run last in a guest.
 
-use crate::{guest::Setting, harness::*};
+use crate::{
+    guest::{BRIEF_SERVER, Setting},
+    harness::*,
+};
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
@@ -10,8 +13,9 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         assert_eq!(trace("", "calls 100").exact().marks(), 100, "{mode}");
     }
     // What copies memory is left out, and takes nothing else with it, even if a server is the target.
-    let script = r#"exec "$PROFILER" record --json -o /run/locked.kprof -- "$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#;
-    let output = stdout(&mut shell("", script));
+    let script =
+        format!(r#"exec "$PROFILER" record --json -o /run/locked.kprof -- {BRIEF_SERVER}"#);
+    let output = stdout(&mut shell("", &script));
     let report = Report::parse(&output[output.find('{').unwrap()..]);
     assert_eq!(report.sum("execve", "count"), 1);
     assert!(number(&report.processes()[0]["time"]["lines"]["user"]) > 0);

@@ -3,6 +3,7 @@
 //! All of these need root, so plain `cargo test` ignores them; `cargo xtask test` runs them. Those
 //! in a module `guest`, `stress` or `irreversible` trace or change the whole machine, and run only inside QEMU.
 
+mod commands;
 mod counting;
 mod diagnosis;
 mod edges;

@@ -106,3 +106,12 @@ fn a_field_that_this_capture_does_not_need_may_be_missing() {
     let report = Report::parse(&stdout(&mut with_btf(Some(("dfl_cgrp", "dfl_CGRP")), CAPTURE)));
     assert_eq!(report.exact().marks(), 100);
 }
+
+#[test]
+#[ignore = "needs root: run `cargo xtask test`"]
+fn the_probes_messages_appear_only_under_v() {
+    let said =
+        |options: &str| stderr(&profiler(&format!("syscalls {options} -- true")).output().unwrap());
+    assert!(said("-v").contains("[probes::targets] following new thread"));
+    assert_eq!(said("").lines().count(), 1);
+}

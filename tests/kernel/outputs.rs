@@ -131,15 +131,6 @@ fn a_hostile_name_is_inert_in_every_output() {
 
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
-fn the_probes_messages_appear_only_under_v() {
-    let said =
-        |options: &str| stderr(&profiler(&format!("syscalls {options} -- true")).output().unwrap());
-    assert!(said("-v").contains("[probes::targets] following new thread"));
-    assert_eq!(said("").lines().count(), 1);
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
 fn a_long_capture_shows_progress_only_on_a_terminal() {
     let workload = gated("calls 1");
     let capture = || profiler(&format!("syscalls -d 3 --json -p {}", workload.pid()));

@@ -38,25 +38,6 @@ fn a_recording_gives_what_the_live_command_did_without_root_or_the_binaries() {
     );
 }
 
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn each_table_is_the_one_that_its_command_prints() {
-    let folder = Folder::new();
-    let commands = if is_guest() {
-        &["time"][..]
-    } else {
-        &["time", "syscalls", "futex", "faults", "softirqs", "flame"]
-    };
-    for command in commands {
-        let live = folder
-            .script("", &format!(r#""$PROFILER" {command} -o a.kprof -- "$WORKLOAD" held-lock 5"#));
-        assert_eq!(
-            folder.script("", &format!(r#""$PROFILER" report a.kprof --show {command}"#)),
-            live
-        );
-    }
-}
-
 mod host_only {
     use super::*;
 
@@ -130,6 +111,22 @@ mod host_only {
             (sum.duration_ns(), &sum.0["started_at"]),
             (first.duration_ns() + second.duration_ns(), &first.0["started_at"])
         );
+    }
+
+    #[test]
+    #[ignore = "needs root: run `cargo xtask test`"]
+    fn each_table_is_the_one_that_its_command_prints() {
+        let folder = Folder::new();
+        for command in ["time", "syscalls", "futex", "faults", "softirqs", "flame"] {
+            let live = folder.script(
+                "",
+                &format!(r#""$PROFILER" {command} -o a.kprof -- "$WORKLOAD" held-lock 5"#),
+            );
+            assert_eq!(
+                folder.script("", &format!(r#""$PROFILER" report a.kprof --show {command}"#)),
+                live
+            );
+        }
     }
 
     #[test]

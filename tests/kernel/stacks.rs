@@ -6,6 +6,8 @@ use profiler_tests::postgres::{self, Postgres};
 
 use crate::{graph::*, harness::*};
 
+const SYSTEM: [&str; 5] = ["syscall", "entry", "fault", "irq", "kernel_other"];
+
 fn line_us(report: &Report, names: &[&str]) -> u64 {
     let lines = |process: &serde_json::Value| {
         names.iter().map(|name| number(&process["time"]["lines"][name])).sum::<u64>()
@@ -38,8 +40,7 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
 fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
     let hz = if is_guest() { 100 } else { 1500 };
     let (_, report) = Folder::new().run(&format!("--mode cpu -F {hz}"), "split 0 2500");
-    let on_cpu = ["user", "syscall", "entry", "fault", "irq", "kernel_other"];
-    let expected = line_us(&report, &on_cpu) * hz / 1_000_000;
+    let expected = (line_us(&report, &["user"]) + line_us(&report, &SYSTEM)) * hz / 1_000_000;
     // A tick of cycles is as long as it should be at one clock speed only.
     // An emulated timer is late at times.
     let tolerance = match report.0["stacks"]["clock"].as_str() {
@@ -53,9 +54,8 @@ fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn widths_are_the_ledgers_lines() {
-    let system = ["syscall", "entry", "fault", "irq", "kernel_other"];
     let (graph, report) = Folder::new().run("", "split 1 500");
-    assert!(graph.us(&[]).abs_diff(line_us(&report, &system)) <= 1);
+    assert!(graph.us(&[]).abs_diff(line_us(&report, &SYSTEM)) <= 1);
     assert_near("entry", graph.us(&["[kernel entry]"]), line_us(&report, &["entry"]), 0.001);
     let (graph, report) = Folder::new().run("--mode wall", "share 2 30");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);

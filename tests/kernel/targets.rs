@@ -1,7 +1,5 @@
 //! Which processes are traced, and what they are called.
 
-use std::fs;
-
 use profiler_tests::process::Gated;
 use serde_json::json;
 
@@ -97,73 +95,4 @@ fn a_reused_pid_is_a_different_process() {
     markers.retain(|(process, _)| process["pid"] == 500);
     markers.sort_by_key(|(process, _)| number(&process["started_ns"]));
     assert_eq!(markers.iter().map(|(_, marks)| *marks).collect::<Vec<_>>(), [100, 2000]);
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_commands_own_failure_is_passed_on() {
-    for (script, status) in [("exit 7", 7), ("kill -KILL $$", 137)] {
-        let output = profiler("syscalls --json -- sh -c").arg(script).output().unwrap();
-        assert_eq!(output.status.code(), Some(status));
-        assert_eq!(
-            Report::parse(&String::from_utf8_lossy(&output.stdout)).sum("execve", "count"),
-            1
-        );
-    }
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_command_that_outlasts_the_capture_gets_sigterm_and_is_no_failure() {
-    let script = "trap 'echo terminated; exit 9' TERM; while :; do sleep 0.1; done";
-    let output = profiler("syscalls --json -d 2 -- sh -c").arg(script).output().unwrap();
-    assert_eq!(output.status.code(), Some(0));
-    assert!(stderr(&output).ends_with("terminated\n"), "{}", stderr(&output));
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_command_runs_as_the_caller_of_sudo_or_as_asked() {
-    let ids = |options: &str| {
-        let mut command = profiler(&format!("syscalls {options} -- sh -c"));
-        command
-            .arg("echo $(id -u) $(id -G)")
-            .env("SUDO_UID", NOBODY.to_string())
-            .env("SUDO_GID", NOBODY.to_string());
-        stdout(command.current_dir("/")).lines().next().unwrap().to_owned()
-    };
-    assert_eq!(ids(""), "65534 65534");
-    assert_eq!(ids("--user daemon"), "1 1");
-    assert!(ids("--user root").starts_with("0 0"));
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_commands_arguments_stay_out_of_the_report() {
-    let report = stdout(&mut profiler("syscalls --json -- true password=secret"));
-    assert!(report.contains("/true\"") && !report.contains("secret"));
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_command_that_cannot_be_executed_is_named() {
-    let folder = tempfile::tempdir().unwrap();
-    let script = folder.path().join("script");
-    fs::write(&script, "#!/no/such/interpreter\n").unwrap();
-    fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    let output = profiler("syscalls --").arg(&script).output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
-    assert!(
-        stderr(&output)
-            .contains(&format!("cannot run {}: its interpreter is missing", script.display()))
-    );
-}
-
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit() {
-    let workloads: Vec<_> = (0..70).map(|_| gated("calls 1")).collect();
-    let pids = workloads.iter().map(Gated::pid).collect::<Vec<_>>().join(",");
-    let script = format!(r#"exec "$PROFILER" syscalls -p {pids} -- sh -c 'ulimit -n'"#);
-    assert!(stdout(&mut shell("prlimit --nofile=64:1024", &script)).starts_with("64\n"));
 }

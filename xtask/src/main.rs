@@ -42,7 +42,7 @@ fn main() -> ExitCode {
         Task::Test(options) => test::run(&options),
         Task::Guest { kernel, script } => guest::run(kernel, "", &script).map(drop),
         Task::Stress => test::stress(),
-        Task::Dist => dist::build().map(drop),
+        Task::Dist => dist::build_static().and_then(|binary| dist::pack(&binary)).map(drop),
         Task::Lint => test::lint(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(options) => bench::run(&options),

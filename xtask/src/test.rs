@@ -43,6 +43,10 @@ pub struct Options {
 /// One at a time: the tests compare clocks, and those in guests see the whole machine.
 const KERNEL_TEST_OPTIONS: [&str; 3] = ["--ignored", "--color=never", "--test-threads=1"];
 
+/// What guests leave to the host: `host_only`, and what no kernel's version bears on.
+const NOT_IN_GUESTS: &str =
+    "--skip host_only:: --skip commands:: --skip outputs:: --skip pictures:: --skip stress::";
+
 pub fn run(options: &Options) -> Result<()> {
     let wants = |place| options.only.is_empty() || options.only.contains(&place);
     ebpf::stamp::check(workspace())?;
@@ -62,8 +66,8 @@ pub fn run(options: &Options) -> Result<()> {
     ])?;
     packages::provide_postgres()?;
     let rebuilt = build_from_source()?;
-    let dist = wants(Place::Packages).then(dist::build).transpose()?;
     let (profiler, tests) = (dist::build_static()?, build_tests()?);
+    let dist = wants(Place::Packages).then(|| dist::pack(&profiler)).transpose()?;
     dist.iter().try_for_each(dist::check::deb)?;
 
     if wants(Place::Host) {
@@ -188,7 +192,7 @@ fn guest_script(tests: &Path, choice: &[String], filter: &str) -> String {
         String::new()
     };
     format!(
-        "{tests} {} --skip host_only:: --skip stress:: --skip irreversible::\n{last}\n",
+        "{tests} {} {NOT_IN_GUESTS} --skip irreversible::\n{last}\n",
         choice.iter().map(quoted).collect::<Vec<_>>().join(" ")
     )
 }

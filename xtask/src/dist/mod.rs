@@ -37,8 +37,8 @@ pub fn build_static() -> Result<PathBuf> {
     run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")
 }
 
-pub fn build() -> Result<Packages> {
-    let (licences, binary) = (licences::gather()?, build_static()?);
+pub fn pack(binary: &Path) -> Result<Packages> {
+    let licences = licences::gather()?;
     let (folder, staging) = (workspace().join("target/dist"), tempfile::tempdir()?);
     let (root, name) = (staging.path().join("root"), format!("profiler-{VERSION}-x86_64-linux"));
     fs::create_dir_all(&folder)?;
@@ -46,7 +46,7 @@ pub fn build() -> Result<Packages> {
         tarball: folder.join(format!("{name}.tar.gz")),
         deb: folder.join(format!("profiler_{VERSION}_amd64.deb")),
     };
-    lay_out(&binary, &root.join("usr"), staging.path())?;
+    lay_out(binary, &root.join("usr"), staging.path())?;
     put(&root.join("usr").join(DOCS).join("copyright"), licences, 0o644)?;
     let size = walkdir::WalkDir::new(&root)
         .into_iter()

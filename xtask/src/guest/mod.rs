@@ -19,7 +19,11 @@ use crate::{
     run::{self, Run, step},
 };
 
-const TIME_LIMIT: &str = "25m";
+const TIME_LIMIT: &str = "35m";
+/// The last two are for speed. QEMU translates a program again at each new address, and the clock
+/// that Linux would choose is an emulated device.
+const BOOT_OPTIONS: &str =
+    "console=ttyS0 loglevel=3 panic=-1 pci=nomsi profiler.guest=1 norandmaps tsc=reliable";
 
 /// A line of output that starts with this is data for the caller.
 pub const DATA: &str = "guest-data ";
@@ -84,10 +88,7 @@ pub fn boot(
             "-virtfs",
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
         ])
-        .args([
-            "-append",
-            &format!("console=ttyS0 loglevel=3 panic=-1 pci=nomsi profiler.guest=1 {boot_options}"),
-        ])
+        .args(["-append", &format!("{BOOT_OPTIONS} {boot_options}")])
         // Without MSI, the tests get a shared interrupt line: this device's and the file system's.
         .args(["-device", "virtio-rng-pci,addr=6"])
         // Two disks that keep nothing; the second is slow.
