@@ -78,6 +78,8 @@ impl Writer {
                 folder.flush(&theirs);
             }
             folder.flush(&theirs);
+            // Before the end is announced, and whatever child shares the descriptor.
+            let _ = folder.lock.unlock();
         };
         thread::Builder::new()
             .name("history".to_owned())
