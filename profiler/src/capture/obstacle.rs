@@ -2,6 +2,10 @@
 
 use std::{error::Error, fmt, fs, io};
 
+use aya::{
+    programs::ProgramType,
+    sys::{BpfHelper, is_helper_supported},
+};
 use rustix::thread::{CapabilitySet, capabilities};
 
 #[derive(Clone, Debug)]
@@ -74,9 +78,11 @@ impl Obstacle {
 
 const DETAILS: &str = "run with -v for details; Linux 6.1 or later is known to work";
 
+/// Confidentiality mode withdraws one helper of a pair. A container rarely has the file that names the mode.
 fn is_locked_down() -> bool {
-    fs::read_to_string("/sys/kernel/security/lockdown")
-        .is_ok_and(|modes| modes.contains("[confidentiality]"))
+    let has = |helper| is_helper_supported(ProgramType::TracePoint, helper).ok();
+    has(BpfHelper::BPF_FUNC_probe_read_kernel) == Some(false)
+        && has(BpfHelper::BPF_FUNC_probe_read_user) == Some(true)
 }
 
 /// For a collector that copies memory inside the programs of others, which would be refused with it.
