@@ -27,7 +27,7 @@ impl Report {
             let lists = ["syscalls", "waits"].map(|list| process[list].as_array());
             for row in lists.into_iter().flatten().flatten() {
                 *sums.entry(row["name"].as_str().unwrap().to_owned()).or_default() +=
-                    number(&row["total_ns"]);
+                    number(&row["total_ns"]) + row["unfinished_ns"].as_u64().unwrap_or(0);
             }
         }
         sums.retain(|_, ns| *ns > self.duration_ns() / 200);

@@ -73,7 +73,7 @@ pub fn active_ns(group: &Group) -> u64 {
     on_cpu_ns(group) + group.time[Activity::RunQueue] + held_ns
 }
 
-fn asleep_ns(row: &Row) -> u64 {
+pub fn asleep_ns(row: &Row) -> u64 {
     row.blocked_ns + row.unfinished.time_ns
 }
 
@@ -107,7 +107,8 @@ impl<'a> Facts<'a> {
         groups.values().for_each(|group| all.add(group));
         // These sleep interruptibly, while another process or the kernel does the work.
         let delegated_ns = asleep_ns(&waits(&all, &["IO:Aio", "IPC:SyncRep", "IPC:BufferIO"]));
-        let hung_ns = syscalls(&all, &["fsync", "fdatasync"]).unfinished.time_ns;
+        let hung_ns = syscalls(&all, &["fsync", "fdatasync"]).unfinished.time_ns
+            + waits(&all, &["IO:BufFile"]).unfinished.time_ns;
         let busy_ns =
             active_ns(&all) + locks.iter().map(|lock| lock.1).sum::<u64>() + delegated_ns + hung_ns;
         Self { profile, cpu_ns: on_cpu_ns(&all), busy_ns, groups, all, locks }

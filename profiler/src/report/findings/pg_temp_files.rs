@@ -19,12 +19,13 @@ pub const RULE: Rule = Rule {
 fn check(facts: &Facts) -> Option<Found> {
     let backends = facts.roles(&[CLIENT, "parallel worker"]);
     let (spills, removals) = (waits(&backends, &["IO:BufFile"]), syscalls(&backends, &["unlink"]));
-    let copying_ns = facts.with_entry(&spills);
-    let cost_ns = facts.with_queueing(copying_ns + removals.on_cpu_ns())
-        + spills.blocked_ns
-        + removals.blocked_ns;
+    let (copying_ns, waiting_ns) = (facts.with_entry(&spills), asleep_ns(&spills));
+    let spilling_ns = facts.with_queueing(copying_ns) + waiting_ns;
+    // The removals can also be those of dropped tables, so they at most double the cost.
+    let cost_ns = spilling_ns
+        + (facts.with_queueing(removals.on_cpu_ns()) + removals.blocked_ns).min(spilling_ns);
     // Against the CPU time too, so that a wait for something else does not hide the copying.
-    (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + spills.blocked_ns, 3, facts.busy_ns)).then(|| Found {
+    (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + waiting_ns, 3, facts.busy_ns)).then(|| Found {
         cost_ns,
         evidence: format!(
             "{} reads and writes of temporary files a second, and {} removed.{}",

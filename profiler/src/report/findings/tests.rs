@@ -73,6 +73,39 @@ fn a_card_with_unused_queues_is_named_beside_its_hot_cpu() {
     assert!(with([5, 4, 4, 5]).is_empty());
 }
 
+/// The same, with a backend that made this many writes of temporary files at 1 us each.
+fn spilling(
+    writes: usize,
+    change: impl FnOnce(&mut Row),
+    unlink_ns: u64,
+) -> Vec<(&'static str, u64)> {
+    let mut profile = profile(&[]);
+    profile.context.collectors.insert(collector::POSTGRES.to_owned(), None);
+    profile.context.prices.entry_ns = 1000;
+    let id = GroupId::Name("postgres".to_owned());
+    let names = Names { role: Some(facts::CLIENT.to_owned()), ..Names::default() };
+    let write = Operation { section: Section::Waits, name: "IO:BufFileWrite".into() };
+    profile.groups.update(&id, &names, write, |row| {
+        row.latency = Histogram::of(&vec![1000; writes]);
+        change(row);
+    });
+    let unlink = Operation { section: Section::Syscalls(Abi::Native), name: "unlink".into() };
+    profile.groups.update(&id, &names, unlink, |row| {
+        row.latency = Histogram::of(&[unlink_ns]);
+        [row.blocked_ns, row.uninterruptible_ns] = [unlink_ns; 2];
+    });
+    found(&profile)
+}
+
+#[test]
+fn a_spill_counts_its_entries_and_its_hung_writes_and_few_of_anothers_removals() {
+    let ms = |count: u64| vec![("pg-temp-files", count * SECOND / 1000)];
+    assert_eq!(spilling(100_000, |_| {}, 0), []);
+    assert_eq!(spilling(150_000, |_| {}, 0), ms(300));
+    assert_eq!(spilling(150_000, |_| {}, 9 * SECOND), ms(600));
+    assert_eq!(spilling(0, |row| row.unfinished.add(1, 5 * SECOND), 0), ms(5000));
+}
+
 #[test]
 fn the_manual_has_every_rule() {
     let manual = include_str!("../../../../docs/findings.md");
