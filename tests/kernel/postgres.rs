@@ -235,10 +235,14 @@ mod host_only {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn a_missing_standby_is_named_and_queries_that_hang_or_spin_have_their_ids() {
-        let postgres = Postgres::start(1, &["compute_query_id=on", "autovacuum=off"]).unwrap();
-        postgres.query("alter system set synchronous_standby_names = 'gone'").unwrap();
-        postgres.query("select pg_reload_conf(), pg_sleep(0.5)").unwrap();
-        let insert = "insert into pgbench_history values (1);";
+        let settings = [
+            "compute_query_id=on",
+            "autovacuum=off",
+            "synchronous_standby_names=gone",
+            "synchronous_commit=local",
+        ];
+        let postgres = Postgres::start(1, &settings).unwrap();
+        let insert = "set synchronous_commit = on; insert into pgbench_history values (1);";
         let _sessions = [insert, insert, "do $$ begin loop end loop; end $$;"]
             .map(|sql| session(&postgres, sql));
         postgres
@@ -247,7 +251,7 @@ mod host_only {
             )
             .unwrap();
         let spinner = postgres
-            .wait_for("select pid, query_id from pg_stat_activity where query like 'do %'")
+            .wait_for("select pid, query_id from pg_stat_activity where query like 'do %' and query_id is not null")
             .unwrap();
         let report = Tracing::with(&format!("diagnose -d 1 -p {}", postgres.pid())).report();
         let (pid, id) = spinner.split_once('|').unwrap();

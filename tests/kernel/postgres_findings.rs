@@ -9,6 +9,8 @@ mod host_only {
     use crate::harness::*;
 
     const ROOMY: &str = "shared_buffers=256MB";
+    /// For a load whose commits would otherwise make a slow disk the first finding, rightly.
+    const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
     const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by filler, -aid offset 0) s";
 
     /// On a disk, with its tables in memory as far as they fit.
@@ -19,8 +21,10 @@ mod host_only {
     }
 
     fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
-        let _load = load.unwrap();
-        Tracing::with(&format!("diagnose -d 3 -p {}", postgres.pid())).report()
+        let mut load = load.unwrap();
+        let report = Tracing::with(&format!("diagnose -d 3 -p {}", postgres.pid())).report();
+        assert_eq!(load.try_wait().unwrap(), None, "pgbench has ended");
+        report
     }
 
     fn under(postgres: &Postgres, options: &str) -> Report {
@@ -43,6 +47,7 @@ mod host_only {
             );
         }
         under(&postgres, "-S -C -c2").leads_with("pg-connection-churn");
+        postgres.query(&format!("alter database postgres set {NO_WAIT_FOR_DISK}")).unwrap();
         under(&postgres, "-N -C -c1").leads_with("pg-connection-churn");
     }
 
@@ -93,8 +98,11 @@ mod host_only {
             "vacuum_cost_delay",
         ];
         let zeroes = zeroes.map(|name| format!("autovacuum_{name}=0"));
-        let settings: Vec<_> =
-            zeroes.iter().map(String::as_str).chain([ROOMY, "autovacuum_naptime=1"]).collect();
+        let settings: Vec<_> = zeroes
+            .iter()
+            .map(String::as_str)
+            .chain([ROOMY, "autovacuum_naptime=1", NO_WAIT_FOR_DISK])
+            .collect();
         let postgres = server(&settings);
         under(&postgres, "-N -c2").leads_with("pg-autovacuum");
         under(&postgres, "-c1 --rate=50").leads_with("pg-autovacuum");

@@ -99,6 +99,11 @@ mod host_only {
             let process =
                 Owned::spawn(command.current_dir(&folder.0).stderr(Stdio::null())).unwrap();
             thread::sleep(Duration::from_millis(7 * (step * step) as u64));
+            if step == 15 {
+                wait_until("it has attached", || {
+                    !descriptor_values(process.id(), "link_id:").is_empty()
+                });
+            }
             process.signal(Signal::SIGSTOP).unwrap();
             let known = objects.len();
             for kind in ["prog", "map", "link"] {

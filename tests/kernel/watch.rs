@@ -101,6 +101,8 @@ mod host_only {
             computing.id(),
             calling.id()
         ));
+        // It needs a whole CPU, whatever else runs.
+        stdout(&mut shell("", &format!("renice -n -20 -p {}", computing.id())));
         let folder = Folder::new();
         let url = format!("http://{}/debug/pprof/profile?seconds=4", watch.address);
         let fetch = format!(
@@ -156,7 +158,8 @@ mod host_only {
     #[ignore = "needs root: run `cargo xtask test`"]
     fn it_ends_with_its_targets_and_passes_on_a_commands_status() {
         let script = r#"watch() { "$PROFILER" watch --dir h --listen off "$@"; }
-            sleep 2 & watch -p $! | grep -c 'report --dir h'; watch --json -- sh -c 'exit 7' >a.json || echo $?"#;
+            timeout 60 sh -c 'until grep -qs Tracing log; do sleep 0.1; done' & watch -p $! 2>log | grep -c 'report --dir h'
+            watch --json -- sh -c 'exit 7' >a.json || echo $?"#;
         let folder = Folder::new();
         assert_eq!(folder.script("", script), "1\n7\n");
         assert_eq!(Report::parse(&folder.read("a.json")).row("exit_group")["count"], 1);

@@ -88,16 +88,24 @@ mod host_only {
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn a_flood_on_one_cpu_sets_off_one_full_capture_and_prometheuss_alert() {
-        let (folder, idle) = (Folder::new(), gated("calls 1"));
-        let mut watch = watch(&format!("--budget 100% -p {}", idle.pid()));
-        let prometheus = Prometheus::start(&folder, &watch.address);
-        wait_until("there is a calm level", || {
-            !prometheus.query("count_over_time(profiler_windows_total[1m]) > 8").is_empty()
-        });
-        assert!(!prometheus.is_firing("ProfilerSoftirqImbalance"));
-        let _flood = Owned::spawn(&mut with_steering(1, r#""$WORKLOAD" blast 60000"#)).unwrap();
-        let log = watch.wait_for("(softirq-imbalance)").unwrap();
-        assert!(log.contains("because softirq imbalance rose"), "{log}");
+        let idle = gated("calls 1");
+        let flood = |_| {
+            let folder = Folder::new();
+            let mut watch = watch(&format!("--budget 100% -p {}", idle.pid()));
+            let prometheus = Prometheus::start(&folder, &watch.address);
+            wait_until("there is a calm level", || {
+                !prometheus.query("count_over_time(profiler_windows_total[1m]) > 8").is_empty()
+            });
+            assert!(!prometheus.is_firing("ProfilerSoftirqImbalance"));
+            let flood = Owned::spawn(&mut with_steering(1, r#""$WORKLOAD" blast 60000"#)).unwrap();
+            let log = watch.wait_for("because").unwrap();
+            println!("{log}");
+            log.contains("because softirq imbalance rose")
+                .then_some((watch, prometheus, flood, folder))
+        };
+        // Another of the machine's signals can jump a second sooner, and take the one capture.
+        let (mut watch, prometheus, _flood, folder) = (0..3).find_map(flood).unwrap();
+        watch.wait_for("(softirq-imbalance)").unwrap();
         wait_until("the alert fires", || prometheus.is_firing("ProfilerSoftirqImbalance"));
         let metrics = watch.after_windows(1.0).unwrap();
         assert_eq!(
@@ -152,8 +160,8 @@ mod host_only {
             .map(|target| target["expr"].as_str().unwrap().replace("$instance", &watch.address))
         {
             // A healthy server has no stalls, and need have no losses.
-            let is_answered = !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
-            assert!(is_answered || query.contains("stall_duration"), "{query}");
+            let is_answered = || !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
+            wait_until(&query, || is_answered() || query.contains("stall_duration"));
         }
     }
 
@@ -170,9 +178,12 @@ mod host_only {
         let idle = gated("calls 1");
         let watch = watch(&format!("{EAGER} -p {}", idle.pid()));
         let status = |request: &str| exchange(&watch.address, request.as_bytes()).unwrap().0;
-        let descriptors =
-            || fs::read_dir(format!("/proc/{}/fd", watch.process.id())).unwrap().count();
-        let before = descriptors();
+        let sockets = || {
+            let all = fs::read_dir(format!("/proc/{}/fd", watch.process.id())).unwrap().flatten();
+            let targets = all.filter_map(|entry| fs::read_link(entry.path()).ok());
+            targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+        };
+        let before = sockets();
         let slow = |_| {
             let mut stream = TcpStream::connect(&watch.address).unwrap();
             let _ = stream.write_all(b"GET /metrics HT");
@@ -180,7 +191,7 @@ mod host_only {
         };
         let _slow: Vec<_> = (0..500).map(slow).collect();
         assert_eq!(get(&watch.address, "/healthz").unwrap(), (200, "ok\n".to_owned()));
-        assert!(descriptors() < before + 45, "{} after {before}", descriptors());
+        assert!(sockets() < before + 45, "{} after {before}", sockets());
         watch.after_windows(2.0).unwrap();
 
         assert_eq!(status(&format!("GET / HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(20_000))), 431);

@@ -1,7 +1,10 @@
 //! The history that `watch` keeps, and the views of it.
 
 mod host_only {
-    use std::{thread, time::Duration};
+    use std::{
+        thread,
+        time::{Duration, Instant},
+    };
 
     use profiler_tests::watch::get;
 
@@ -16,6 +19,7 @@ mod host_only {
     fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recording() {
         let mut paced = gated("paced 20000");
         let mut watch = watch(&format!("{EAGER} -i 1 -p {}", paced.pid()));
+        let started = Instant::now();
         let second =
             failure(profiler(&format!("watch -p {} --dir", paced.pid())).arg(watch.history()));
         assert!(second.contains("another `profiler watch` is writing"), "{second}");
@@ -23,11 +27,16 @@ mod host_only {
         thread::sleep(Duration::from_secs(3));
         let calm = now();
         thread::sleep(Duration::from_secs(1));
+        let went = Instant::now();
         paced.go().unwrap();
         thread::sleep(Duration::from_secs(4));
+        wait_until("the calls are saved", || history(&watch).marks() > 0);
         watch.process.kill().unwrap();
+        let watched = started.elapsed();
         watch.process.wait().unwrap();
-        assert!(history(&watch).duration_ns() > 6_500_000_000);
+        // A recording ends only between windows, so the open one can be two seconds old.
+        let lost = watched.saturating_sub(Duration::from_nanos(history(&watch).duration_ns()));
+        assert!(lost < Duration::from_secs(3), "{lost:?}");
 
         let folder = Folder::new();
         let run = |arguments: &str| {
@@ -41,7 +50,8 @@ mod host_only {
         };
         let marks =
             |span: &str| Report::parse(&run(&format!("2>/dev/null report --json {span}"))).marks();
-        assert!(marks(&format!("--until {calm}")) == 0 && marks("--since 3s") > 0);
+        assert_eq!(marks(&format!("--until {calm}")), 0);
+        assert!(marks(&format!("--since {}s", went.elapsed().as_secs())) > 0);
         let tables = run("report --since 1h");
         assert!(
             [
