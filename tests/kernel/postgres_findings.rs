@@ -11,7 +11,8 @@ mod host_only {
     const ROOMY: &str = "shared_buffers=256MB";
     /// For a load whose commits would otherwise make a slow disk the first finding, rightly.
     const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
-    const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by filler, -aid offset 0) s";
+    /// The number comes first: comparing the blanks of `filler` would take nearly all of the time.
+    const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by -aid, filler offset 0) s";
 
     /// On a disk, with its tables in memory as far as they fit.
     fn server(settings: &[&str]) -> Postgres {
