@@ -12,8 +12,8 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         let _lockdown = Setting::change("/sys/kernel/security/lockdown", mode);
         assert_eq!(trace("", "calls 100").exact().marks(), 100, "{mode}");
     }
-    // What copies memory is left out, and takes nothing else with it, even if a server is the target
-    // and the mode is hidden, as it is in a container.
+    // Kprobes and what copies memory are left out, and take nothing else with them, even if a server
+    // is the target and the mode is hidden, as it is in a container.
     let script = format!(
         r#"umount /sys/kernel/security; exec "$PROFILER" record --json -o /run/locked.kprof -- {BRIEF_SERVER}"#
     );
@@ -25,7 +25,7 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
     let missing: Vec<_> = collectors.iter().filter(|(_, it)| it["status"] != "active").collect();
     assert_eq!(
         missing.iter().map(|it| it.0).collect::<Vec<_>>(),
-        ["mappings", "postgres", "user_stacks"]
+        ["compaction_span", "fault_kinds", "mappings", "postgres", "user_stacks"]
     );
     assert!(
         missing.iter().all(|it| it.1.to_string().contains("confidentiality mode")),
