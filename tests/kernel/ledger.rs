@@ -57,8 +57,7 @@ fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     let [ran, waited, slept] = truth;
     let stolen = slept.saturating_sub(3 * 30 * 20_000_000);
     let (user, blocked) = (sum("user") + sum("irq"), sum("blocked"));
-    // Emulation makes the kernel's part of a thread's running time large.
-    let tolerance = if is_guest() { 0.1 } else { 0.05 };
+    let tolerance = 0.05;
     assert_near("user", user, user.clamp(ran, ran + stolen), tolerance);
     assert_near("run queue", sum("runqueue"), waited, tolerance);
     assert_near("blocked", blocked, blocked.clamp(slept - stolen, slept), tolerance);

@@ -42,12 +42,7 @@ fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
     let (_, report) = Folder::new().run(&format!("--mode cpu -F {hz}"), "split 0 2500");
     let expected = (line_us(&report, &["user"]) + line_us(&report, &SYSTEM)) * hz / 1_000_000;
     // A tick of cycles is as long as it should be at one clock speed only.
-    // An emulated timer is late at times.
-    let tolerance = match report.0["stacks"]["clock"].as_str() {
-        Some("cycles") => 0.7,
-        _ if is_guest() => 0.35,
-        _ => 0.2,
-    };
+    let tolerance = if report.0["stacks"]["clock"] == "cycles" { 0.7 } else { 0.2 };
     assert_near("samples", number(&report.0["stacks"]["samples"]), expected, tolerance);
 }
 
@@ -66,7 +61,7 @@ fn widths_are_the_ledgers_lines() {
         "run queue",
         graph.us(&["_start;", "[run queue]"]),
         line_us(&report, &["runqueue"]),
-        if is_guest() { 0.5 } else { 0.2 },
+        if is_guest() { 0.3 } else { 0.2 },
     );
 }
 
