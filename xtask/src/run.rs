@@ -5,9 +5,10 @@ use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 pub fn workspace() -> &'static Path {
     let xtask = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -53,6 +54,17 @@ pub fn find(program: &str) -> Option<PathBuf> {
 
 pub fn step(what: &str) {
     eprintln!("==> {what}");
+}
+
+/// Runs both at once, so that one's downloads and serial steps leave no CPU idle.
+pub fn together<A: Send, B>(
+    first: impl FnOnce() -> Result<A> + Send,
+    second: impl FnOnce() -> Result<B>,
+) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let (first, second) = (scope.spawn(first), second());
+        Ok((first.join().map_err(|_| anyhow!("a task's thread panicked"))??, second?))
+    })
 }
 
 pub trait Run {

@@ -15,7 +15,7 @@ use crate::{
     boots, dist, ebpf,
     guest::{self, quoted},
     packages,
-    run::{self, Run, as_root, cargo, step, workspace},
+    run::{self, Run, as_root, cargo, step, together, workspace},
     steal,
 };
 
@@ -58,26 +58,21 @@ pub fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
 
-    packages::provide(&[
-        ("strace", "strace"),
-        ("bpftool", "bpftool"),
-        ("unshare", "util-linux"),
-        ("ip", "iproute2"),
-    ])?;
-    packages::provide_postgres()?;
+    // Between them, the guests cover both ends of the kernel's preemption models.
+    let guests = [
+        (Place::Linux6_1, guest::Series::Linux6_1, "preempt=voluntary"),
+        (Place::Linux6_12, guest::Series::Linux6_12, "preempt=full"),
+    ];
+    let guests: Vec<_> = guests.into_iter().filter(|guest| wants(guest.0)).collect();
     let rebuilt = build_from_source()?;
-    let (profiler, tests) = (dist::build_static()?, build_tests()?);
+    let (for_host, (profiler, tests)) = together(
+        || install(wants(Place::Host), guests.iter().map(|guest| guest.1)),
+        || Ok((dist::build_static()?, build_tests()?)),
+    )?;
     let dist = wants(Place::Packages).then(|| dist::pack(&profiler)).transpose()?;
     dist.iter().try_for_each(dist::check::deb)?;
 
-    if wants(Place::Host) {
-        packages::provide(&[
-            ("chromium", "chromium"),
-            ("go", "golang-go"),
-            ("objcopy", "binutils"),
-            ("xz", "xz-utils"),
-        ])?;
-        let newest = packages::conda_postgres(18)?;
+    if let Some(HostPrograms { newest, prometheus }) = for_host {
         if options.filter.is_empty() {
             let mut fuzz = cargo();
             fuzz.env(profiler_tests::postgres::NEWEST, &newest);
@@ -90,7 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
         let variables = [
             ("PROFILER", profiler),
             (profiler_tests::postgres::NEWEST, &newest),
-            (profiler_tests::watch::PROMETHEUS, &packages::prometheus()?),
+            (profiler_tests::watch::PROMETHEUS, &prometheus),
         ];
         steal::run_tests("the host", &options.filter, |choice, see| {
             let mut command = as_root("env");
@@ -105,13 +100,6 @@ pub fn run(options: &Options) -> Result<()> {
             Ok(running.wait()?.code().unwrap_or(-1))
         })?;
     }
-    // Between them, the guests cover both ends of the kernel's preemption models.
-    let guests = [
-        (Place::Linux6_1, guest::Series::Linux6_1, "preempt=voluntary"),
-        (Place::Linux6_12, guest::Series::Linux6_12, "preempt=full"),
-    ];
-    let guests: Vec<_> = guests.into_iter().filter(|guest| wants(guest.0)).collect();
-    guests.iter().try_for_each(|guest| guest::set_up(guest.1).map(drop))?;
     let from_tarball = dist.map(|dist| dist::check::tarball_script(&dist.tarball));
     let from_tarball = from_tarball.unwrap_or_default();
     let run = |(place, series, preemption)| {
@@ -130,6 +118,39 @@ pub fn run(options: &Options) -> Result<()> {
             .into_iter()
             .try_for_each(|guest| guest.join().map_err(|_| anyhow!("a guest's thread panicked"))?)
     })
+}
+
+/// The folders of the programs that only the host's tests run.
+struct HostPrograms {
+    newest: PathBuf,
+    prometheus: PathBuf,
+}
+
+fn install(
+    has_host: bool,
+    mut guests: impl Iterator<Item = guest::Series>,
+) -> Result<Option<HostPrograms>> {
+    packages::provide(&[
+        ("strace", "strace"),
+        ("bpftool", "bpftool"),
+        ("unshare", "util-linux"),
+        ("ip", "iproute2"),
+    ])?;
+    packages::provide_postgres()?;
+    guests.try_for_each(|series| guest::set_up(series).map(drop))?;
+    if !has_host {
+        return Ok(None);
+    }
+    packages::provide(&[
+        ("chromium", "chromium"),
+        ("go", "golang-go"),
+        ("objcopy", "binutils"),
+        ("xz", "xz-utils"),
+    ])?;
+    Ok(Some(HostPrograms {
+        newest: packages::conda_postgres(18)?,
+        prometheus: packages::prometheus()?,
+    }))
 }
 
 pub fn stress() -> Result<()> {
@@ -201,10 +222,8 @@ pub fn lint() -> Result<()> {
     packages::provide(&[("shellcheck", "shellcheck")])?;
     step("rustfmt, clippy and shellcheck");
     cargo().args(["fmt", "--all", "--check"]).run()?;
-    cargo()
-        .args(["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"])
-        .run()?;
-    ebpf::lint()?;
+    let clippy = ["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"];
+    together(ebpf::lint, || cargo().args(clippy).run())?;
     Command::new("shellcheck")
         .current_dir(workspace())
         .args([".ci/run", "xtask/src/guest/init.sh"])
