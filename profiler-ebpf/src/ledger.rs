@@ -72,6 +72,16 @@ fn charge(totals: &mut Totals, line: Line, ns: u64) {
     atomic::store(total, *total + ns);
 }
 
+/// Charges time that a switch or a wake-up has ended unseen. That is a loss even if it comes to light
+/// after the end, but not once the probes are being detached, when the ledgers have been read.
+#[inline(always)]
+fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
+    charge(totals, Line::Unaccounted, ns);
+    if ns != 0 && atomic::load(&control.is_attached) != 0 {
+        control::lose(Loss::Transition);
+    }
+}
+
 /// Charges the current thread's time since its last event to `line`.
 #[inline(always)]
 pub fn settle(thread: &mut Thread, line: Line, now_ns: u64) {
@@ -122,8 +132,7 @@ fn resume(control: &Control, thread: &mut Thread, now_ns: u64) -> bool {
     }
     if place == place::RUNNABLE || place == place::BLOCKED {
         let open_ns = advance(control, ledger, now_ns);
-        charge(&mut ledger.totals, Line::Unaccounted, open_ns);
-        control::lose_if_open(Loss::Transition);
+        charge_gap(control, &mut ledger.totals, open_ns);
     }
     atomic::store(&mut ledger.place, place::ON_CPU);
     true
@@ -151,10 +160,7 @@ pub fn arrive(task: Task, thread: &mut Thread, now_ns: u64) {
             thread.waits.runqueue_ns += second_ns;
             stacks::waited(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));
         }
-        None => {
-            charge(&mut ledger.totals, Line::Unaccounted, open_ns);
-            control::lose_if_open(Loss::Transition);
-        }
+        None => charge_gap(control, &mut ledger.totals, open_ns),
     }
     thread.sampling.odds = 0;
     let ledger = &mut thread.ledger;
@@ -180,11 +186,11 @@ fn take_gains(reported: &mut Totals, totals: &mut Totals) {
 /// Hands the current thread's ledger over through the table, since no census may see it again.
 #[inline(never)]
 pub fn hand_over(thread: &mut Thread) {
-    let Some(control) =
-        control::get().filter(|control| atomic::load(&control.start_ns) != u64::MAX)
-    else {
+    let Some(control) = control::get() else { return };
+    // While the probes are being detached they miss events, and the census has had it all.
+    if atomic::load(&control.start_ns) == u64::MAX || atomic::load(&control.is_attached) == 0 {
         return;
-    };
+    }
     let Some(identity) = table::identity(control, thread) else {
         return control::lose(Loss::ThreadTime);
     };
