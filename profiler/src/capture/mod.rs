@@ -255,6 +255,8 @@ impl Capture {
         self.table.close(end_ns)?;
         // An open call is reported by the census or, if it ends first, through the table.
         let sightings = self.census(errand::COLLECT);
+        // The ledgers have been read, so nothing more is handed over or lost.
+        self.table.set_attached(false);
         if self.is_in_windows {
             self.pause();
         }
