@@ -52,7 +52,6 @@ impl Obstacle {
         };
         let reason = format!("the kernel refused to {action}: {cause}");
         match cause.raw_os_error().map(nix::errno::Errno::from_raw) {
-            _ if is_locked_down() => Self::lockdown(),
             Some(nix::Error::ENOSYS) => {
                 Self::new("this kernel has no bpf syscall", "use one with CONFIG_BPF_SYSCALL")
             }
@@ -67,6 +66,7 @@ impl Obstacle {
             Some(nix::Error::EMFILE) => {
                 Self::new(reason, "raise the limit of open files (ulimit -n)")
             }
+            _ if is_locked_down() => Self::lockdown(),
             Some(nix::Error::EPERM) => Self::new(
                 reason,
                 "allow the bpf syscall in the seccomp profile or security policy in force",
