@@ -24,11 +24,17 @@ fn check(facts: &Facts) -> Option<Found> {
     // The removals can also be those of dropped tables, so they at most double the cost.
     let cost_ns = spilling_ns
         + (facts.with_queueing(removals.on_cpu_ns()) + removals.blocked_ns).min(spilling_ns);
+    let hung = match spills.unfinished.time_ns {
+        ns if ns > spills.latency.total_ns => {
+            format!(" Those that outlast the capture took {}: check the disk.", duration(ns))
+        }
+        _ => String::new(),
+    };
     // Against the CPU time too, so that a wait for something else does not hide the copying.
     (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + waiting_ns, 3, facts.busy_ns)).then(|| Found {
         cost_ns,
         evidence: format!(
-            "{} reads and writes of temporary files a second, and {} removed.{}",
+            "{} reads and writes of temporary files a second, and {} removed.{hung}{}",
             facts.rate(spills.latency.count()),
             counted(removals.latency.count(), "file", "files"),
             facts.top_query("other_io", "writing")
