@@ -18,7 +18,10 @@ fn record(profiler: &Path, boot_options: &str, file: &Path) -> Result<()> {
         guest::DATA
     );
     let text = file.with_extension("base64");
-    fs::write(&text, guest::run(guest::Series::Linux6_1, boot_options, &script)?)?;
+    // Entry is priced at its fastest, and the rest of an emulated crossing reads as user time. The
+    // slow clock gives both sides enough user time that this rest does not rank first.
+    let boot_options = format!("clocksource=hpet {boot_options}");
+    fs::write(&text, guest::run(guest::Series::Linux6_1, &boot_options, &script)?)?;
     Command::new("base64").arg("--decode").arg(text).stdout(fs::File::create(file)?).run()
 }
 
