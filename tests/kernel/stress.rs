@@ -14,7 +14,8 @@ use crate::{
 };
 
 const MARKS: u64 = 20_000;
-const STRESSORS: &str = "--fork 1 --exec 1 --exec-max 4 --signal 1 --sigq 1 --futex 1 --mmap 1 --mmap-bytes 16M --sock 1";
+/// With fewer forks, a probe that allocates where it must not is rarely caught.
+const STRESSORS: &str = "--fork 4 --exec 2 --exec-max 4 --signal 1 --sigq 1 --futex 1 --mmap 1 --mmap-bytes 16M --sock 2";
 
 /// Also prints what was lost.
 fn assert_possible(what: &str, report: &Report) {

@@ -1,4 +1,5 @@
-//! The test that needs two boots: a recording from each side of an update that turns mitigations on.
+//! The tests that need boots of their own: each side of an update that turns mitigations on, and a
+//! kernel that must be refused.
 
 use std::{fs, path::Path, process::Command};
 
@@ -66,4 +67,24 @@ fn entry_ranks_first(profiler: &Path) -> Result<bool> {
         );
     }
     Ok(diff["differences"][0]["kind"] == "entry")
+}
+
+/// Debian 12's real-time kernel is one that the probes can harm.
+pub fn check_real_time(profiler: &Path) -> Result<()> {
+    let commands =
+        ["check", "syscalls -d 1", "softirqs -d 1", "watch -d 1 --dir /run/a --listen off"];
+    let script = commands.map(|command| {
+        format!(
+            "status=0; {} {command} >/run/said 2>&1 || status=$?
+            echo {}$status $(grep -m 1 -o 'real-time kernel before 6.12' /run/said),",
+            quoted(profiler),
+            guest::DATA
+        )
+    });
+    let said = guest::run(guest::Series::RealTime6_1, "", &script.join("\n"))?;
+    ensure!(
+        said == "1 real-time kernel before 6.12,".repeat(commands.len()),
+        "of {commands:?}, not all refuse a real-time 6.1: {said}"
+    );
+    Ok(())
 }

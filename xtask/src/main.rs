@@ -22,7 +22,7 @@ enum Task {
     Demo,
     /// Run the unit tests, then the kernel tests on the host and in QEMU guests
     Test(test::Options),
-    /// Capture whole guests under stress-ng and CPU hotplug, on four kernels
+    /// Capture whole guests under stress-ng and CPU hotplug, on three kernels
     Stress,
     /// Build a static tarball and a .deb in target/dist
     Dist,

@@ -64,9 +64,11 @@ pub fn run(options: &Options) -> Result<()> {
         (Place::Linux6_12, guest::Series::Linux6_12, "preempt=full"),
     ];
     let guests: Vec<_> = guests.into_iter().filter(|guest| wants(guest.0)).collect();
+    let has_real_time = wants(Place::Linux6_1) && "real_time".contains(&options.filter);
+    let real_time = has_real_time.then_some(guest::Series::RealTime6_1);
     let rebuilt = build_from_source()?;
     let (for_host, (profiler, tests)) = together(
-        || install(wants(Place::Host), guests.iter().map(|guest| guest.1)),
+        || install(wants(Place::Host), guests.iter().map(|guest| guest.1).chain(real_time)),
         || Ok((dist::build_static()?, build_tests()?)),
     )?;
     let dist = wants(Place::Packages).then(|| dist::pack(&profiler)).transpose()?;
@@ -109,8 +111,13 @@ pub fn run(options: &Options) -> Result<()> {
                 format!("{from_tarball}\n{}", guest_script(&tests, choice, &options.filter));
             guest::boot(&kernel, preemption, &script, see)
         })?;
-        let is_wanted = place == Place::Linux6_1 && "mitigations".contains(&options.filter);
-        if is_wanted { boots::check_mitigations(&profiler) } else { Ok(()) }
+        if place == Place::Linux6_1 && "mitigations".contains(&options.filter) {
+            boots::check_mitigations(&profiler)?;
+        }
+        if place == Place::Linux6_1 && has_real_time {
+            boots::check_real_time(&profiler)?;
+        }
+        Ok(())
     };
     thread::scope(|scope| {
         let running: Vec<_> = guests.iter().map(|&guest| scope.spawn(move || run(guest))).collect();
@@ -162,8 +169,7 @@ pub fn stress() -> Result<()> {
         quoted(build_tests()?),
         KERNEL_TEST_OPTIONS.join(" ")
     );
-    let guests =
-        [(Linux6_1, ""), (Linux6_12, "preempt=full"), (RealTime6_12, ""), (RealTime6_1, "")];
+    let guests = [(Linux6_1, ""), (Linux6_12, "preempt=full"), (RealTime6_12, "")];
     guests
         .into_iter()
         .try_for_each(|(kernel, options)| guest::run(kernel, options, &script).map(drop))

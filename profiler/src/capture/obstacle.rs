@@ -5,6 +5,7 @@ use std::{error::Error, fmt, fs, io};
 use aya::{
     programs::ProgramType,
     sys::{BpfHelper, is_helper_supported},
+    util::KernelVersion,
 };
 use rustix::thread::{CapabilitySet, capabilities};
 
@@ -89,6 +90,19 @@ fn is_locked_down() -> bool {
 /// Under lockdown, aya turns even a copy of user memory into the helper that is withdrawn.
 pub fn check_lockdown() -> Result<(), Obstacle> {
     if is_locked_down() { Err(Obstacle::lockdown()) } else { Ok(()) }
+}
+
+/// Probes run where nothing may sleep, and a real-time kernel's locks do. Allocating a thread's state
+/// takes one before 6.4, which can kill the traced process, and writing to a ring takes one before 6.12.
+pub fn check_real_time() -> Result<(), Obstacle> {
+    let is_safe = |version| version >= KernelVersion::new(6, 12, 0);
+    if crate::machine::is_real_time() && !KernelVersion::current().is_ok_and(is_safe) {
+        return Err(Obstacle::new(
+            "on a real-time kernel before 6.12, probes can kill a process or hang the machine",
+            "use Linux 6.12 or later, or a kernel without PREEMPT_RT",
+        ));
+    }
+    Ok(())
 }
 
 pub fn check_privileges() -> Result<(), Obstacle> {

@@ -60,7 +60,7 @@ pub struct Probes {
 
 impl Probes {
     pub(super) fn load(config: Config, hooks: Vec<&'static Hook>, btf: &[u8]) -> Result<Self> {
-        let is_verbose = log::log_enabled!(log::Level::Debug) && stacks::check_ring().is_ok();
+        let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose { aya_log::Level::Debug as u8 } else { 0 };
         let possible_cpus =
             aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;

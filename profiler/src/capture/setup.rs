@@ -41,6 +41,7 @@ pub fn configure(options: &Options) -> Result<Config> {
 /// Fails only if no collector but refinements is left.
 pub fn attach(mut config: Config, options: &Options) -> Result<Attached> {
     let wanted = &options.collectors;
+    obstacle::check_real_time()?;
     obstacle::check_privileges()?;
     let btf = kernel::read_btf()?;
     let kernel = Kernel::parse(&btf)?;

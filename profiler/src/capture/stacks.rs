@@ -51,7 +51,7 @@ pub(super) const PROGRAM: &str = "ticked";
 pub const COLLECTOR: Collector = Collector {
     name: collector::STACKS,
     is_refinement: false,
-    checks: &[check_ring],
+    checks: &[],
     hooks: &[scheduler::HOOKS, syscalls::HOOKS, &[Hook::new(PROGRAM, Tick)]],
     fields: &[TaskMemory, TaskFsBase, MmCodeStart, MmStackStart, RegsIp, RegsSp, RegsBp],
     enable: |config| config.stack_lines = config.wanted_stack_lines,
@@ -60,7 +60,7 @@ pub const COLLECTOR: Collector = Collector {
 pub const USER: Collector = Collector {
     name: collector::USER_STACKS,
     is_refinement: true,
-    checks: &[check_ring, check_lockdown, check_version],
+    checks: &[check_lockdown, check_version],
     hooks: &[],
     fields: &[],
     enable: |config| config.stack_pages = stack::MAX_PAGES as u32,
@@ -87,23 +87,10 @@ fn check_user_copies(version: KernelVersion) -> Result<(), Obstacle> {
     Ok(())
 }
 
-/// Before 6.12 a ring has a lock that sleeps on a real-time kernel, and probes run where nothing may.
-pub(super) fn check_ring() -> Result<(), Obstacle> {
-    let is_old =
-        || !KernelVersion::current().is_ok_and(|version| version >= KernelVersion::new(6, 12, 0));
-    if crate::machine::is_real_time() && is_old() {
-        return Err(Obstacle::new(
-            "sending them can hang this real-time kernel",
-            "use Linux 6.12 or later",
-        ));
-    }
-    Ok(())
-}
-
 pub const MAPPINGS: Collector = Collector {
     name: collector::MAPPINGS,
     is_refinement: true,
-    checks: &[check_ring, check_lockdown],
+    checks: &[check_lockdown],
     hooks: &[&[Hook::new("program_loaded", Typed("sched_process_exec", &["task_struct"]))]],
     fields: &[
         TaskFiles,

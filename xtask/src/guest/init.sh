@@ -31,6 +31,6 @@ prepare || /busybox poweroff -f
 exec switch_root /host /bin/sh -c '
     sh -e /run/script </dev/null
     status=$?
-    if /run/busybox dmesg | grep -E "WARNING: |BUG:|Oops|detected stall"; then status=99; fi
+    if /run/busybox dmesg | grep -A 30 -E "WARNING: |BUG:|Oops|detected stall"; then status=99; fi
     echo "guest-status $status"
     /run/busybox poweroff -f'
