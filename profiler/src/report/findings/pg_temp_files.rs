@@ -24,11 +24,12 @@ fn check(facts: &Facts) -> Option<Found> {
     // The removals can also be those of dropped tables, so they at most double the cost.
     let cost_ns = spilling_ns
         + (facts.with_queueing(removals.on_cpu_ns()) + removals.blocked_ns).min(spilling_ns);
-    let hung = match spills.unfinished.time_ns {
-        ns if ns > spills.latency.total_ns => {
-            format!(" Those that outlast the capture took {}: check the disk.", duration(ns))
-        }
-        _ => String::new(),
+    let (hung, first_step) = match spills.unfinished.time_ns {
+        ns if ns > spills.latency.total_ns => (
+            format!(" Those that outlast the capture took {}.", duration(ns)),
+            "First check the disk that holds the temporary files: calls to it hang. ",
+        ),
+        _ => (String::new(), ""),
     };
     // Against the CPU time too, so that a wait for something else does not hide the copying.
     (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + waiting_ns, 3, facts.busy_ns)).then(|| Found {
@@ -39,8 +40,9 @@ fn check(facts: &Facts) -> Option<Found> {
             counted(removals.latency.count(), "file", "files"),
             facts.top_query("other_io", "writing")
         ),
-        advice: "log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \
-                 each sort and hash of each connection can take that much. Index builds and vacuums go by maintenance_work_mem."
-            .to_owned(),
+        advice: format!(
+            "{first_step}log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \
+             each sort and hash of each connection can take that much. Index builds and vacuums go by maintenance_work_mem."
+        ),
     })
 }

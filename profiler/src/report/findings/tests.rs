@@ -74,11 +74,7 @@ fn a_card_with_unused_queues_is_named_beside_its_hot_cpu() {
 }
 
 /// The same, with a backend that made this many writes of temporary files at 1 us each.
-fn spilling(
-    writes: usize,
-    change: impl FnOnce(&mut Row),
-    unlink_ns: u64,
-) -> Vec<(&'static str, u64)> {
+fn spilling(writes: usize, change: impl FnOnce(&mut Row), unlink_ns: u64) -> Profile {
     let mut profile = profile(&[]);
     profile.context.collectors.insert(collector::POSTGRES.to_owned(), None);
     profile.context.prices.entry_ns = 1000;
@@ -94,16 +90,25 @@ fn spilling(
         row.latency = Histogram::of(&[unlink_ns]);
         [row.blocked_ns, row.uninterruptible_ns] = [unlink_ns; 2];
     });
-    found(&profile)
+    profile
 }
 
 #[test]
 fn a_spill_counts_its_entries_and_its_hung_writes_and_few_of_anothers_removals() {
     let ms = |count: u64| vec![("pg-temp-files", count * SECOND / 1000)];
-    assert_eq!(spilling(100_000, |_| {}, 0), []);
-    assert_eq!(spilling(150_000, |_| {}, 0), ms(300));
-    assert_eq!(spilling(150_000, |_| {}, 9 * SECOND), ms(600));
-    assert_eq!(spilling(0, |row| row.unfinished.add(1, 5 * SECOND), 0), ms(5000));
+    assert_eq!(found(&spilling(100_000, |_| {}, 0)), []);
+    assert_eq!(found(&spilling(150_000, |_| {}, 0)), ms(300));
+    assert_eq!(found(&spilling(150_000, |_| {}, 9 * SECOND)), ms(600));
+    assert_eq!(found(&spilling(0, |row| row.unfinished.add(1, 5 * SECOND), 0)), ms(5000));
+}
+
+#[test]
+fn a_spill_points_to_the_disk_only_when_its_calls_hang() {
+    let hung = Diagnosis::new(&spilling(0, |row| row.unfinished.add(1, 5 * SECOND), 0)).findings;
+    assert!(hung[0].evidence.contains("outlast the capture took 5.00 s"), "{}", hung[0].evidence);
+    assert!(hung[0].advice.starts_with("First check the disk"));
+    let busy = Diagnosis::new(&spilling(150_000, |_| {}, 0)).findings;
+    assert!(!busy[0].evidence.contains("outlast") && !busy[0].advice.contains("disk"));
 }
 
 #[test]
