@@ -92,11 +92,23 @@ pub fn check_lockdown() -> Result<(), Obstacle> {
     if is_locked_down() { Err(Obstacle::lockdown()) } else { Ok(()) }
 }
 
-/// Probes run where nothing may sleep, and a real-time kernel's locks do. Allocating a thread's state
-/// takes one before 6.4, which can kill the traced process, and writing to a ring takes one before 6.12.
+pub fn kernel_version() -> Result<KernelVersion, Obstacle> {
+    KernelVersion::current().map_err(|error| {
+        Obstacle::new(
+            format!("the kernel's version is unknown: {error}"),
+            "use a kernel with a plain version number",
+        )
+    })
+}
+
 pub fn check_real_time() -> Result<(), Obstacle> {
-    let is_safe = |version| version >= KernelVersion::new(6, 12, 0);
-    if crate::machine::is_real_time() && !KernelVersion::current().is_ok_and(is_safe) {
+    if crate::machine::is_real_time() { check_sleeping_locks(kernel_version()?) } else { Ok(()) }
+}
+
+/// Probes run where nothing may sleep, and a real-time kernel's locks do. Allocating a thread's state
+/// takes one before 6.4, which can kill the traced process, and writing to a ring may take one before 6.12.
+fn check_sleeping_locks(version: KernelVersion) -> Result<(), Obstacle> {
+    if version < KernelVersion::new(6, 12, 0) {
         return Err(Obstacle::new(
             "on a real-time kernel before 6.12, probes can kill a process or hang the machine",
             "use Linux 6.12 or later, or a kernel without PREEMPT_RT",
@@ -134,4 +146,18 @@ pub fn check_privileges() -> Result<(), Obstacle> {
 fn is_in_user_namespace() -> bool {
     fs::read_to_string("/proc/self/uid_map")
         .is_ok_and(|map| !map.split_whitespace().eq(["0", "0", "4294967295"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn real_time_kernels_are_refused_only_before_6_12() {
+        let is_safe = |(major, minor, patch)| {
+            check_sleeping_locks(KernelVersion::new(major, minor, patch)).is_ok()
+        };
+        assert!([(6, 12, 0), (6, 13, 1), (7, 0, 0)].into_iter().all(is_safe));
+        assert!(![(5, 14, 0), (6, 1, 150), (6, 11, 11)].into_iter().any(is_safe));
+    }
 }

@@ -30,7 +30,7 @@ use super::{
         Point::{Tick, Typed},
     },
     label::Labels,
-    obstacle::check_lockdown,
+    obstacle::{check_lockdown, kernel_version},
     probes::Probes,
     regulator::Tally,
     scheduler,
@@ -67,8 +67,7 @@ pub const USER: Collector = Collector {
 };
 
 fn check_version() -> Result<(), Obstacle> {
-    let unknown = |_| Obstacle::new("the kernel's version is unknown", "mount /proc");
-    check_user_copies(KernelVersion::current().map_err(unknown)?)
+    check_user_copies(kernel_version()?)
 }
 
 /// From 5.19, with `CONFIG_HARDENED_USERCOPY`, a probe's copy from user memory into a map took a lock
