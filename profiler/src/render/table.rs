@@ -14,6 +14,8 @@ use crate::{
     report::{Filter, Process, errno_name, ranked_rows},
 };
 
+const TERMINAL_WIDTH: usize = 80;
+
 #[derive(Clone, Copy)]
 pub struct View {
     /// How many processes, and how many rows of each, before one line for the rest.
@@ -24,7 +26,7 @@ pub struct View {
     pub split: bool,
 }
 
-/// A heading, a least width, and the cell of a row in a capture of some nanoseconds.
+/// A heading, a usual width, and the cell of a row in a capture of some nanoseconds.
 pub struct Column(pub &'static str, pub usize, pub fn(&Row, u64) -> String);
 
 pub const fn count(heading: &'static str) -> Column {
@@ -167,20 +169,30 @@ pub fn write_rows(
     let headings = line(layout.heading, &|column| column.0.to_owned());
     let lines: Vec<_> =
         rows.iter().map(|(name, row)| line(name, &|column| column.2(row, duration_ns))).collect();
-    let mut widths: Vec<_> =
+    let usual: Vec<_> =
         [16].into_iter().chain(layout.columns.iter().map(|column| column.1)).collect();
-    for line in &lines {
-        widths
-            .iter_mut()
-            .zip(line)
-            .for_each(|(width, cell)| *width = cell.chars().count().max(*width));
-    }
+    let widths = widths(&usual, lines.iter().chain([&headings]));
     write_line(out, &headings, &widths)?;
     for (line, (_, row)) in lines.iter().zip(rows) {
         write_line(out, line, &widths)?;
         write_notes(out, row, layout, view)?;
     }
     Ok(())
+}
+
+/// Each column is as wide as its cells, and padded to its usual width as far as a terminal has room.
+fn widths<'a>(usual: &[usize], lines: impl Iterator<Item = &'a Vec<String>>) -> Vec<usize> {
+    let mut widths = vec![0; usual.len()];
+    for (column, cell) in lines.flat_map(|line| line.iter().enumerate()) {
+        widths[column] = widths[column].max(cell.chars().count());
+    }
+    let used = widths.iter().sum::<usize>() + 2 * (widths.len() - 1);
+    let mut room = TERMINAL_WIDTH.saturating_sub(used);
+    for (width, usual) in widths.iter_mut().zip(usual).rev() {
+        let padding = usual.saturating_sub(*width).min(room);
+        (*width, room) = (*width + padding, room - padding);
+    }
+    widths
 }
 
 pub fn name(operation: &Operation) -> String {
@@ -244,4 +256,21 @@ fn write_notes(out: &mut impl Write, row: &Row, layout: &Layout, view: View) -> 
         chart::write(out, &row.latency)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_gives_way_to_wide_cells_and_no_cell_is_cut() {
+        let fit = |cells: [usize; 8]| {
+            let line = cells.map(|length| "x".repeat(length)).to_vec();
+            widths(&[16, 9, 7, 6, 7, 7, 7, 7], [&line].into_iter())
+        };
+        assert_eq!(fit([7, 5, 7, 6, 7, 6, 6, 7]), [16, 9, 7, 6, 7, 7, 7, 7]);
+        assert_eq!(fit([7, 5, 9, 6, 7, 6, 6, 7]), [14, 9, 9, 6, 7, 7, 7, 7]);
+        assert_eq!(fit([22, 5, 7, 6, 7, 6, 6, 7]), [22, 5, 7, 6, 7, 6, 6, 7]);
+        assert_eq!(fit([22, 13, 9, 6, 7, 6, 6, 7]), [22, 13, 9, 6, 7, 6, 6, 7]);
+    }
 }
