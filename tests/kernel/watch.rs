@@ -148,8 +148,9 @@ mod host_only {
         let (calm_tax, calm_length) = measure();
         let _storm = Owned::spawn(&mut workload("split 1 60000")).unwrap();
         let (tax, length) = measure();
+        // The storm has one CPU. The estimate is doubled, and a timed run also pays for reading the clock.
         assert!(
-            tax > 10.0 * calm_tax && tax < 2.0 && length < 0.85 * calm_length,
+            tax > 10.0 * calm_tax && tax < 3.0 && length < 0.85 * calm_length,
             "{calm_tax} {calm_length}, then {tax} {length}"
         );
     }

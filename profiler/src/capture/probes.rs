@@ -129,7 +129,13 @@ impl Probes {
     /// Leaves only the lasting hooks attached.
     pub fn pause(&mut self) {
         self.is_paused = true;
-        self.links.retain(|&(index, _), _| self.hooks[index].is_lasting());
+        let hooks = &self.hooks;
+        // The kernel takes some 50 ms to part programs that share a tracepoint. Those go last, so that
+        // the frequent probes do not tax the machine meanwhile.
+        let is_shared =
+            |hook: &Hook| hooks.iter().filter(|other| other.point == hook.point).count() > 1;
+        self.links.retain(|&(index, _), _| hooks[index].is_lasting() || is_shared(hooks[index]));
+        self.links.retain(|&(index, _), _| hooks[index].is_lasting());
     }
 
     /// The ticks start again when the CPUs are next covered.
