@@ -100,7 +100,10 @@ mod guest {
     use profiler_tests::process::Gated;
 
     use super::*;
-    use crate::guest::{calm_compaction, move_to_cgroup, require_guest};
+    use crate::{
+        compaction::{calm_compaction, over_fragmented_memory},
+        guest::{move_to_cgroup, require_guest},
+    };
 
     fn in_cgroup(arguments: &str, limit: &str, value: &str) -> Report {
         require_guest();
@@ -137,8 +140,7 @@ mod guest {
     fn compaction_ranks_above_the_faults_that_it_lies_in() {
         let _calm = calm_compaction();
         diagnose("huge 10").lacks("compaction-stalls");
-        let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
-        let report = diagnose("huge 100");
+        let report = over_fragmented_memory(|| diagnose("huge 100"));
         let stalled_ns = report.total("stalls", "compaction", "/total_ns");
         assert!(stalled_ns > 0, "{}", report.0);
         // It leads from a tenth of the faults' time. Emulated, clearing the pages can take the rest.

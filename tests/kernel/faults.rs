@@ -60,14 +60,10 @@ fn a_thread_that_hangs_in_a_fault_from_before_the_capture_shows_it() {
 
 mod guest {
     use super::*;
-    use crate::guest::{Setting, calm_compaction, move_to_cgroup, require_guest};
-
-    fn vmstat(name: &str) -> u64 {
-        let text = fs::read_to_string("/proc/vmstat").unwrap();
-        text.lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
-            .unwrap()
-    }
+    use crate::{
+        compaction::{calm_compaction, over_fragmented_memory, vmstat},
+        guest::{Setting, move_to_cgroup, require_guest},
+    };
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
@@ -108,8 +104,7 @@ mod guest {
             (truth, whole)
         };
         assert_eq!(stalls().0, 0);
-        let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
-        let (count, report) = stalls();
+        let (count, report) = over_fragmented_memory(stalls);
         let (stalled_ns, faults_ns) = (
             report.total("stalls", "compaction", "/total_ns"),
             report.total("faults", "minor", "/total_ns"),

@@ -29,16 +29,6 @@ impl Drop for Setting {
 /// A server's program that ends at once, as words of a script.
 pub const BRIEF_SERVER: &str = r#""$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#;
 
-pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
-
-/// Keeps the kernel's own threads from undoing fragmentation.
-pub fn calm_compaction() -> [Setting; 2] {
-    [
-        Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
-        Setting::change(&format!("{THP}/khugepaged/defrag"), "0"),
-    ]
-}
-
 pub fn require_guest() {
     assert!(is_guest(), "this test affects the whole machine, and runs only in a guest");
 }

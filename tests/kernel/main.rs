@@ -4,6 +4,7 @@
 //! in a module `guest`, `stress` or `irreversible` trace or change the whole machine, and run only inside QEMU.
 
 mod commands;
+mod compaction;
 mod counting;
 mod diagnosis;
 mod edges;

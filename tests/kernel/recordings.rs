@@ -201,23 +201,25 @@ mod host_only {
 }
 
 mod guest {
-    use profiler_tests::process::Gated;
-
     use super::*;
-    use crate::guest::{Setting, THP, calm_compaction};
+    use crate::{
+        compaction::{THP, calm_compaction, over_fragmented_memory},
+        guest::Setting,
+    };
 
     #[test]
     #[ignore = "needs root: run `cargo xtask test`"]
     fn turning_huge_pages_on_over_fragmented_memory_names_compaction_and_the_setting() {
         let (folder, _calm) = (Folder::new(), calm_compaction());
-        let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
-        for mode in ["never", "always"] {
-            let _mode = Setting::change(&format!("{THP}/enabled"), mode);
-            folder.script(
-                "",
-                &format!(r#""$PROFILER" record -o {mode}.kprof -- "$WORKLOAD" huge 60"#),
-            );
-        }
+        over_fragmented_memory(|| {
+            for mode in ["never", "always"] {
+                let _mode = Setting::change(&format!("{THP}/enabled"), mode);
+                folder.script(
+                    "",
+                    &format!(r#""$PROFILER" record -o {mode}.kprof -- "$WORKLOAD" huge 100"#),
+                );
+            }
+        });
         let table = folder.script("", r#""$PROFILER" diff never.kprof always.kprof --top 3"#);
         let slower = table.split("Less time").next().unwrap();
         assert!(

@@ -1,0 +1,49 @@
+//! The recipe that makes a guest's kernel compact memory.
+
+use std::fs;
+
+use profiler_tests::process::Gated;
+
+use crate::{
+    guest::{Setting, require_guest},
+    harness::workload,
+};
+
+pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
+
+/// How many of the hundred huge pages must come from compaction. Others are free already, or refused.
+const LEAST_COMPACTED: u64 = 30;
+const TRIES: u32 = 4;
+
+pub fn vmstat(name: &str) -> u64 {
+    let text = fs::read_to_string("/proc/vmstat").unwrap();
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
+}
+
+/// Keeps the kernel's own threads from undoing fragmentation.
+pub fn calm_compaction() -> [Setting; 2] {
+    [
+        Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
+        Setting::change(&format!("{THP}/khugepaged/defrag"), "0"),
+    ]
+}
+
+/// Fragments memory and calls `capture`, which must run `huge 100`, until the kernel's own count shows
+/// that it compacted.
+///
+/// The kernel skips the blocks that it scanned for an earlier test. With none left, it defers about 130
+/// attempts, at next to no cost, before it scans them all again. At three attempts each, that is 43 pages.
+pub fn over_fragmented_memory<T>(capture: impl Fn() -> T) -> T {
+    require_guest();
+    for _ in 0..TRIES {
+        let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
+        let before = vmstat("compact_success");
+        let captured = capture();
+        let compacted = vmstat("compact_success") - before;
+        if compacted >= LEAST_COMPACTED {
+            return captured;
+        }
+        eprintln!("the kernel compacted only {compacted} huge pages");
+    }
+    panic!("the kernel compacted {LEAST_COMPACTED} huge pages in none of {TRIES} tries");
+}
