@@ -111,10 +111,13 @@ pub fn run(options: &Options) -> Result<()> {
                 format!("{from_tarball}\n{}", guest_script(&tests, choice, &options.filter));
             guest::boot(&kernel, preemption, &script, see)
         })?;
-        if place == Place::Linux6_1 && "mitigations".contains(&options.filter) {
+        if place != Place::Linux6_1 {
+            return Ok(());
+        }
+        if "mitigations".contains(&options.filter) {
             boots::check_mitigations(&profiler)?;
         }
-        if place == Place::Linux6_1 && has_real_time {
+        if has_real_time {
             boots::check_real_time(&profiler)?;
         }
         Ok(())

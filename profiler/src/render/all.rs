@@ -59,7 +59,7 @@ pub fn write(
 ) -> io::Result<()> {
     for (index, table) in tables.iter().enumerate() {
         if index != 0 {
-            writeln!(out, "\n{}\n", "-".repeat(80))?;
+            writeln!(out, "\n{}\n", "-".repeat(super::table::TERMINAL_WIDTH))?;
         }
         match table {
             Table::Findings => super::findings::write(out, profile)?,

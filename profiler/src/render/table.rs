@@ -14,7 +14,7 @@ use crate::{
     report::{Filter, Process, errno_name, ranked_rows},
 };
 
-const TERMINAL_WIDTH: usize = 80;
+pub const TERMINAL_WIDTH: usize = 80;
 
 #[derive(Clone, Copy)]
 pub struct View {
