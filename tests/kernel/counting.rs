@@ -154,11 +154,12 @@ fn grouping_by_name_sums_processes_and_follows_a_rename() {
 fn endless_threads_leave_memory_flat() {
     let threads = scaled(20_000);
     let mut workload = gated(&format!("thread-churn {threads}"));
-    // Six rounds hold many times more threads than this table does.
+    // Six rounds hold many times more threads than this table does. At a dozen entries each, they take
+    // half a second to fill it, so the profiler can be late by some tenths and lose nothing.
     let tracing = Tracing::start(&format!(
         "-p {} --map-entries {}",
         workload.pid(),
-        if is_guest() { 4096 } else { 32_768 }
+        if is_guest() { 4096 } else { 65_536 }
     ));
     let own_kb = || {
         let status = fs::read_to_string(format!("/proc/{}/status", tracing.process.id())).unwrap();

@@ -1,8 +1,13 @@
 //! Threads and processes that come, go and change.
 
 use std::{
-    env, ffi::CStr, os::unix::process::CommandExt, process::Command, sync::Barrier, thread,
-    time::Duration,
+    env,
+    ffi::CStr,
+    os::unix::process::CommandExt,
+    process::Command,
+    sync::Barrier,
+    thread,
+    time::{Duration, Instant},
 };
 
 use nix::sys::{prctl, wait::waitpid};
@@ -29,10 +34,17 @@ pub fn threads(threads: u64, count: u64) {
 }
 
 /// For each byte of input: this many threads in turn, one marker call each; then it prints `done`.
+/// However fast the machine, it starts at most 10,000 a second.
 pub fn thread_churn(threads: u64) {
+    const BATCH: u64 = 100;
+    const BATCH_TIME: Duration = Duration::from_millis(10);
     while sys::wait_for_input() {
-        for _ in 0..threads {
-            thread::spawn(|| mark(1)).join().expect("a thread");
+        for first in (0..threads).step_by(BATCH as usize) {
+            let start = Instant::now();
+            for _ in first..threads.min(first + BATCH) {
+                thread::spawn(|| mark(1)).join().expect("a thread");
+            }
+            thread::sleep(BATCH_TIME.saturating_sub(start.elapsed()));
         }
         println!("done");
     }
