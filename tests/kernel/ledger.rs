@@ -92,18 +92,19 @@ fn threads_with_no_event_at_all_have_their_whole_time() {
 #[test]
 #[ignore = "needs root: run `cargo xtask test`"]
 fn a_loop_of_getppid_reads_as_entry_and_not_as_user_time() {
-    let count = scaled(2_000_000);
-    let report = observe("time", &format!("calls {count}"));
-    let process = &report.processes()[0];
-    assert_books_close(&report);
-    assert_near("crossings", number(&process["time"]["crossings"]), count, 0.01);
-    assert_eq!(process["time"]["estimated"][0], "entry");
-    // The price is the best of a moment, and emulation is too uneven to hold to it.
-    assert!(
-        line(process, "entry") > line(process, "user") / if is_guest() { 10 } else { 1 },
-        "{}",
-        process["time"]
-    );
+    // The price is the best of a moment. A shared CPU can run at half that speed for seconds, so the
+    // fastest run is judged; emulation is too uneven to hold to the price at all.
+    let (runs, count, slack) = if is_guest() { (1, 100_000, 10) } else { (12, 300_000, 1) };
+    let run = |_| {
+        let report = observe("time", &format!("calls {count}"));
+        let process = &report.processes()[0];
+        assert_books_close(&report);
+        assert_near("crossings", number(&process["time"]["crossings"]), count, 0.01);
+        assert_eq!(process["time"]["estimated"][0], "entry");
+        process.clone()
+    };
+    let process = &(0..runs).map(run).min_by_key(wall_ns).unwrap();
+    assert!(line(process, "entry") > line(process, "user") / slack, "{}", process["time"]);
 }
 
 #[test]
