@@ -155,7 +155,7 @@ fn endless_threads_leave_memory_flat() {
     let threads = scaled(20_000);
     let mut workload = gated(&format!("thread-churn {threads}"));
     // Six rounds hold many times more threads than this table does. At a dozen entries each, they take
-    // half a second to fill it, so the profiler can be late by some tenths and lose nothing.
+    // half a second to fill the host's, so the profiler can be late by some tenths and lose nothing.
     let tracing = Tracing::start(&format!(
         "-p {} --map-entries {}",
         workload.pid(),
