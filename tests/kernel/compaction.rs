@@ -11,7 +11,9 @@ use crate::{
 
 pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 
-/// How many of the hundred huge pages must come from compaction. Others are free already, or refused.
+/// The workload that stalls.
+pub const HUGE_PAGES: &str = "huge 100";
+/// How many of those pages must come from compaction. Others are free already.
 const LEAST_COMPACTED: u64 = 30;
 const TRIES: u32 = 4;
 
@@ -28,11 +30,8 @@ pub fn calm_compaction() -> [Setting; 2] {
     ]
 }
 
-/// Fragments memory and calls `capture`, which must run `huge 100`, until the kernel's own count shows
-/// that it compacted.
-///
-/// The kernel skips the blocks that it scanned for an earlier test. With none left, it defers about 130
-/// attempts, at next to no cost, before it scans them all again. At three attempts each, that is 43 pages.
+/// Fragments memory and calls `capture`, which must run [`HUGE_PAGES`], until the kernel's own count
+/// shows that it compacted.
 pub fn over_fragmented_memory<T>(capture: impl Fn() -> T) -> T {
     require_guest();
     for _ in 0..TRIES {

@@ -101,7 +101,7 @@ mod guest {
 
     use super::*;
     use crate::{
-        compaction::{calm_compaction, over_fragmented_memory},
+        compaction::{HUGE_PAGES, calm_compaction, over_fragmented_memory},
         guest::{move_to_cgroup, require_guest},
     };
 
@@ -140,22 +140,7 @@ mod guest {
     fn compaction_ranks_above_the_faults_that_it_lies_in() {
         let _calm = calm_compaction();
         diagnose("huge 10").lacks("compaction-stalls");
-        let report = over_fragmented_memory(|| diagnose("huge 100"));
-        let stalled_ns = report.total("stalls", "compaction", "/total_ns");
-        assert!(stalled_ns > 0, "{}", report.0);
-        // It leads from a tenth of the faults' time. Emulated, clearing the pages can take the rest.
-        if 8 * stalled_ns > report.total("faults", "minor", "/total_ns") {
-            report.leads_with("compaction-stalls");
-        } else {
-            assert!(
-                report
-                    .findings()
-                    .first()
-                    .is_some_and(|id| ["compaction-stalls", "fault-storm"].contains(id)),
-                "{}",
-                report.0
-            );
-        }
+        over_fragmented_memory(|| diagnose(HUGE_PAGES)).leads_with("compaction-stalls");
     }
 
     #[test]

@@ -61,7 +61,7 @@ fn a_thread_that_hangs_in_a_fault_from_before_the_capture_shows_it() {
 mod guest {
     use super::*;
     use crate::{
-        compaction::{calm_compaction, over_fragmented_memory, vmstat},
+        compaction::{HUGE_PAGES, calm_compaction, over_fragmented_memory, vmstat},
         guest::{Setting, move_to_cgroup, require_guest},
     };
 
@@ -94,7 +94,7 @@ mod guest {
             let captures =
                 [Tracing::with("faults"), Tracing::of(&mut shell("unshare --mount", hidden))];
             let before = vmstat("compact_stall");
-            stdout(&mut workload("huge 100"));
+            stdout(&mut workload(HUGE_PAGES));
             let truth = vmstat("compact_stall") - before;
             let [whole, inferred] = captures.map(Tracing::stop);
             assert_eq!(

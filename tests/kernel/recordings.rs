@@ -203,7 +203,7 @@ mod host_only {
 mod guest {
     use super::*;
     use crate::{
-        compaction::{THP, calm_compaction, over_fragmented_memory},
+        compaction::{HUGE_PAGES, THP, calm_compaction, over_fragmented_memory},
         guest::Setting,
     };
 
@@ -216,7 +216,7 @@ mod guest {
                 let _mode = Setting::change(&format!("{THP}/enabled"), mode);
                 folder.script(
                     "",
-                    &format!(r#""$PROFILER" record -o {mode}.kprof -- "$WORKLOAD" huge 100"#),
+                    &format!(r#""$PROFILER" record -o {mode}.kprof -- "$WORKLOAD" {HUGE_PAGES}"#),
                 );
             }
         });

@@ -58,6 +58,13 @@ impl Region {
         }
         self
     }
+
+    /// Whether its last page is in memory.
+    fn is_resident(self) -> bool {
+        let (last, mut state) = (self.0 as usize + self.1 - PAGE, 0_u8);
+        assert_eq!(sys::raw(libc::SYS_mincore, [last, PAGE, &raw mut state as usize]), 0);
+        state & 1 == 1
+    }
 }
 
 /// The file that `$FILE` names, with none of it in the page cache.
@@ -102,24 +109,45 @@ pub fn reread() {
     }
 }
 
-/// Fills nearly all free memory, frees alternate pieces of 16 kB, prints `ready` and waits.
+fn free_huge_pages() -> usize {
+    let zones = fs::read_to_string("/proc/buddyinfo").expect("buddyinfo");
+    // Four words name a zone, and its free blocks follow, from order 0. A huge page is of order 9.
+    let blocks = zones.lines().flat_map(|zone| zone.split_whitespace().skip(4 + 9).enumerate());
+    blocks.map(|(doublings, count)| count.parse::<usize>().expect("a count") << doublings).sum()
+}
+
+/// Fills nearly all free memory, frees 7 pages of every 15, prints `ready` and waits.
 pub fn fragment() {
-    const PIECE: usize = 4 * PAGE;
+    const HOLE: usize = 7 * PAGE;
+    /// Odd, because compaction looks for room at every 32nd page, and could otherwise miss every hole.
+    const PERIOD: usize = 15 * PAGE;
+    /// Huge pages that stay free, so that a profiler can start without a stall of its own.
+    const SPARE: usize = 20;
     let info = fs::read_to_string("/proc/meminfo").expect("meminfo");
     let free_kb = info.lines().find_map(|line| {
         line.strip_prefix("MemFree:")?.trim_end_matches("kB").trim().parse::<usize>().ok()
     });
     let all = Region::small_pages((free_kb.expect("MemFree") - 100_000) / 4)
         .advise(libc::MADV_POPULATE_WRITE);
-    for offset in (0..all.1 - PIECE).step_by(2 * PIECE) {
-        Region(all.0.wrapping_add(offset), PIECE).advise(libc::MADV_DONTNEED);
+    for offset in (0..all.1 - HOLE).step_by(PERIOD) {
+        Region(all.0.wrapping_add(offset), HOLE).advise(libc::MADV_DONTNEED);
+    }
+    // `MemFree` leaves out each CPU's own free pages. Since Linux 6.7 they can be over 100 MB, and
+    // come back as huge pages while these are taken.
+    for _ in 0..3 {
+        Region::huge_pages(free_huge_pages().saturating_sub(SPARE)).write_every(HUGE_PAGE);
     }
     println!("ready");
     sys::wait_for_input();
 }
 
+/// Asks for huge pages until it has this many, or has asked ten times as often.
+///
+/// The kernel skips the blocks that it scanned before. With none left, it refuses about 45 requests,
+/// at next to no cost, before it scans them all again.
 pub fn huge(pages: u64) {
-    Region::huge_pages(pages as usize).write_every(HUGE_PAGE);
+    let is_granted = |_: &u64| Region::huge_pages(1).write_every(HUGE_PAGE).is_resident();
+    (0..10 * pages).filter(is_granted).take(pages as usize).for_each(drop);
 }
 
 /// Has a fault fail inside a syscall, and then sleeps uninterruptibly for two seconds.
