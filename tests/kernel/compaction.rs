@@ -23,9 +23,10 @@ pub fn vmstat(name: &str) -> u64 {
 }
 
 /// Keeps the kernel's own threads from undoing fragmentation.
-pub fn calm_compaction() -> [Setting; 2] {
+pub fn calm_compaction() -> [Setting; 3] {
     [
         Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
+        Setting::change("/proc/sys/vm/watermark_boost_factor", "0"),
         Setting::change(&format!("{THP}/khugepaged/defrag"), "0"),
     ]
 }

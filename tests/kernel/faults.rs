@@ -96,7 +96,13 @@ mod guest {
             let before = vmstat("compact_stall");
             stdout(&mut workload(HUGE_PAGES));
             let truth = vmstat("compact_stall") - before;
-            let [whole, inferred] = captures.map(Tracing::stop);
+            let [whole, inferred] = captures.map(|capture| {
+                // One profiler can stall as it starts or stops, in the other's sight.
+                let mut report = capture.stop();
+                let processes = report.0["processes"].as_array_mut().unwrap();
+                processes.retain(|process| process["name"] == "workload");
+                report
+            });
             assert_eq!(
                 [&whole, &inferred].map(|report| report.total("stalls", "compaction", "/count")),
                 [truth; 2]
@@ -109,7 +115,7 @@ mod guest {
             report.total("stalls", "compaction", "/total_ns"),
             report.total("faults", "minor", "/total_ns"),
         );
-        // A stall scans or moves hundreds of pages, inside a fault.
+        // A stall that is not deferred scans or moves hundreds of pages, inside a fault.
         assert!(
             count > 10 && stalled_ns > count * 20_000 && stalled_ns < faults_ns,
             "{count}: {stalled_ns} of {faults_ns}"

@@ -212,6 +212,7 @@ mod guest {
     fn turning_huge_pages_on_over_fragmented_memory_names_compaction_and_the_setting() {
         let (folder, _calm) = (Folder::new(), calm_compaction());
         over_fragmented_memory(|| {
+            // Refused every time, the first asks ten times as often; that shows under "Less time".
             for mode in ["never", "always"] {
                 let _mode = Setting::change(&format!("{THP}/enabled"), mode);
                 folder.script(

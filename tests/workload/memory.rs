@@ -116,13 +116,14 @@ fn free_huge_pages() -> usize {
     blocks.map(|(doublings, count)| count.parse::<usize>().expect("a count") << doublings).sum()
 }
 
-/// Fills nearly all free memory, frees 7 pages of every 15, prints `ready` and waits.
+/// Fills nearly all free memory, frees 7 pages of every 15, and takes most of the huge pages that are
+/// left. Then prints `ready` and waits.
 pub fn fragment() {
     const HOLE: usize = 7 * PAGE;
-    /// Odd, because compaction looks for room at every 32nd page, and could otherwise miss every hole.
+    /// Odd, because a first attempt at compaction looks for room at every 32nd page, and could miss every hole.
     const PERIOD: usize = 15 * PAGE;
-    /// Huge pages that stay free, so that a profiler can start without a stall of its own.
-    const SPARE: usize = 20;
+    /// Huge pages that stay free, for a profiler to start with.
+    const SPARE: usize = 35;
     let info = fs::read_to_string("/proc/meminfo").expect("meminfo");
     let free_kb = info.lines().find_map(|line| {
         line.strip_prefix("MemFree:")?.trim_end_matches("kB").trim().parse::<usize>().ok()
@@ -132,8 +133,8 @@ pub fn fragment() {
     for offset in (0..all.1 - HOLE).step_by(PERIOD) {
         Region(all.0.wrapping_add(offset), HOLE).advise(libc::MADV_DONTNEED);
     }
-    // `MemFree` leaves out each CPU's own free pages. Since Linux 6.7 they can be over 100 MB, and
-    // come back as huge pages while these are taken.
+    // `MemFree` leaves out each CPU's own free pages. Since Linux 6.7 they can be over 100 MB. They can
+    // return as huge pages while the free ones are being taken, so take those three times.
     for _ in 0..3 {
         Region::huge_pages(free_huge_pages().saturating_sub(SPARE)).write_every(HUGE_PAGE);
     }
