@@ -1,25 +1,29 @@
-//! An eBPF profiler that shows where a Linux server's system time goes.
-//!
-//! `docs/architecture.md` describes the modules and the one direction in which they depend on each
-//! other.
-#![cfg_attr(not(test), warn(clippy::expect_used, clippy::panic, clippy::unwrap_used))]
-// `println!` panics when its reader has gone.
-#![cfg_attr(not(test), warn(clippy::print_stderr, clippy::print_stdout))]
-
-mod capture;
-mod cli;
-#[cfg(test)]
-mod fuzz;
-mod machine;
-mod postgres;
-mod profile;
-mod recorder;
-mod render;
-mod report;
-mod stacks;
-mod watch;
+//! The `profiler` command.
 
 fn main() -> std::process::ExitCode {
-    machine::keep_to_built_in_name_services();
-    cli::run()
+    keep_to_built_in_name_services();
+    profiler::run()
+}
+
+/// A static binary cannot safely load another C library's modules, as it would to ask LDAP or systemd for
+/// a name. Call this before there are threads.
+///
+/// This is not in the library, which is compiled once for both kinds of link.
+fn keep_to_built_in_name_services() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        use std::ffi::{c_char, c_int};
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const c_char, services: *const c_char) -> c_int;
+        }
+        for (database, services) in [
+            (c"passwd", c"files"),
+            (c"group", c"files"),
+            (c"initgroups", c"files"),
+            (c"hosts", c"files dns"),
+        ] {
+            // SAFETY: both strings end in a zero, and last for ever.
+            unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+        }
+    }
 }
