@@ -42,9 +42,9 @@ pub struct Arguments {
     /// The share of the machine that it may cost, from 0.01% to 100%
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget, allow_hyphen_values = true)]
     budget: f64,
-    /// Delete recordings that are older than this
-    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_time)]
-    max_age: Duration,
+    /// Delete recordings that are older than this, such as 30d or 12h; a bare number is seconds
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_age)]
+    max_age: MaxAge,
     /// Delete the oldest recordings when they all take more than this
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
     max_size: u64,
@@ -64,6 +64,26 @@ pub struct Arguments {
 #[derive(Clone, Debug, PartialEq)]
 struct Address(Option<SocketAddr>);
 
+#[derive(Clone, Copy)]
+struct MaxAge {
+    time: Duration,
+    /// Whether it is a bare number under an hour, whose writer has probably meant days.
+    is_doubtful: bool,
+}
+
+impl MaxAge {
+    fn warning(self) -> String {
+        let number = self.time.as_secs_f64();
+        let days = Some(format!("{number}d")).filter(|days| parse_time(days).is_ok());
+        format!(
+            "--max-age {number} means {number} seconds. In case you meant days, the recordings from before \
+             this start are kept, within --max-size; new ones are deleted at that age. Write {} for days, \
+             or {number}s for seconds",
+            days.as_deref().unwrap_or("up to 365d")
+        )
+    }
+}
+
 pub fn run(
     Arguments { dir, mut options, budget, max_age, max_size, listen, cooldown, no_trigger }: Arguments,
 ) -> Result<u8> {
@@ -81,12 +101,19 @@ pub fn run(
     let own = watch::Options {
         budget,
         folder: dir,
-        limits: history::Limits { age: max_age, bytes: max_size },
+        limits: history::Limits {
+            age: max_age.time,
+            spares_inherited: max_age.is_doubtful,
+            bytes: max_size,
+        },
         address: listen.0,
         cooldown: (!no_trigger).then_some(cooldown),
         postmaster: options.postgres.then(clusters::only).transpose()?,
         is_summed,
     };
+    if max_age.is_doubtful {
+        log::warn!("{}", max_age.warning());
+    }
     let table: session::Table = &|mut out, profile| match is_summed || plan.interval.is_some() {
         true => findings::write(&mut out, profile),
         false => writeln!(
@@ -98,6 +125,12 @@ pub fn run(
     session::drive(&options, &plan, Mode::default(), table, async |signals, session| {
         watch::watch(&plan, &own, signals, session).await
     })
+}
+
+fn parse_age(text: &str) -> Result<MaxAge, &'static str> {
+    let time = parse_time(text)?;
+    let is_bare = text.parse::<f64>().is_ok();
+    Ok(MaxAge { time, is_doubtful: is_bare && time < Duration::from_hours(1) })
 }
 
 fn parse_budget(text: &str) -> Result<f64, &'static str> {
@@ -130,6 +163,16 @@ fn parse_address(text: &str) -> Result<Address, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_bare_age_under_an_hour_is_in_doubt_and_it_is_still_seconds() {
+        let age = |text| parse_age(text).map(|age| (age.time.as_secs(), age.is_doubtful)).unwrap();
+        assert_eq!(["30", "3599", "7.5"].map(age), [(30, true), (3599, true), (7, true)]);
+        assert_eq!(["30s", "3600", "1d"].map(age), [(30, false), (3600, false), (86_400, false)]);
+        let warning = |text| parse_age(text).unwrap().warning();
+        assert!(warning("30").contains("Write 30d for days, or 30s for seconds"));
+        assert!(warning("900").contains("Write up to 365d for days"));
+    }
 
     #[test]
     fn a_bare_port_stays_on_loopback() {

@@ -1,5 +1,6 @@
 //! The folder of recordings. A file's name says when it starts and how long it lasts.
 
+mod retention;
 mod writer;
 
 use std::{
@@ -8,7 +9,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-pub use self::writer::{Limits, Writer};
+pub use self::{retention::Limits, writer::Writer};
 use crate::profile::Profile;
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/profiler";

@@ -1,7 +1,7 @@
 //! Writes and prunes the history on a thread of its own, so that a slow disk cannot hold up the capture.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     fs::{self, File, TryLockError},
     io::{self, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
@@ -15,10 +15,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use bytesize::ByteSize;
 use nix::fcntl::OFlag;
 
-use super::{Kind, Name, list};
-use crate::profile::{Profile, file};
+use super::{Kind, Limits, Name, list, retention::Excess};
+use crate::{
+    profile::{Profile, file},
+    report::words::counted,
+};
 
 /// Only the holder of the lock writes it, so one name serves, and a kill leaves at most one behind.
 const DRAFT: &str = ".watch-draft";
@@ -29,12 +33,6 @@ const RETRY: Duration = Duration::from_secs(5);
 const RELIST: Duration = Duration::from_secs(3600);
 /// How long the end waits for the disk.
 const PATIENCE: Duration = Duration::from_secs(30);
-
-#[derive(Clone, Copy)]
-pub struct Limits {
-    pub age: Duration,
-    pub bytes: u64,
-}
 
 #[derive(Clone, Default)]
 pub struct Health {
@@ -133,6 +131,10 @@ struct Folder {
     limits: Limits,
     sizes: BTreeMap<Name, u64>,
     listed: Instant,
+    /// The recordings from before the start, if the limit of age spares them.
+    inherited: BTreeSet<Name>,
+    /// Until the first recording is written, deletions are logged: new limits can make them large.
+    is_starting: bool,
 }
 
 impl Folder {
@@ -151,6 +153,8 @@ impl Folder {
             limits,
             sizes: BTreeMap::new(),
             listed: Instant::now(),
+            inherited: BTreeSet::new(),
+            is_starting: true,
         };
         match this.draft() {
             // There may be room later.
@@ -162,6 +166,9 @@ impl Folder {
             draft => draft.and_then(|_| fs::remove_file(path.join(DRAFT)))?,
         }
         this.relist()?;
+        if limits.spares_inherited {
+            this.inherited = this.sizes.keys().copied().collect();
+        }
         Ok(this)
     }
 
@@ -184,7 +191,7 @@ impl Folder {
         let next = || lock(shared).backlog.front().cloned();
         // A start that fails has nothing to write, and so deletes nothing.
         if next().is_some() {
-            self.prune(0);
+            self.prune(None);
         }
         while let Some((name, bytes)) = next() {
             let written = self
@@ -220,30 +227,44 @@ impl Folder {
             .and_then(|()| fs::rename(&draft, self.path.join(name.to_string())));
         written.inspect_err(|_| _ = fs::remove_file(&draft))?;
         self.sizes.insert(name, bytes.len() as u64);
-        self.prune(1);
+        self.prune(Some(name));
+        self.is_starting = false;
         Ok(self.lock.sync_all().or_else(|error| {
             if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) }
         })?)
     }
 
-    /// Deletes the oldest until the limits hold. The newest is never too large, and this many are never too old.
-    fn prune(&mut self, spared: usize) {
-        let (now, mut bytes) = (SystemTime::now(), self.sizes.values().sum::<u64>());
-        while let Some((&name, &size)) =
-            self.sizes.first_key_value().filter(|_| self.sizes.len() > spared)
-        {
-            let is_old = now.duration_since(name.end()).is_ok_and(|age| age > self.limits.age);
-            if !is_old && (bytes <= self.limits.bytes || self.sizes.len() == 1) {
-                break;
-            }
+    /// Deletes recordings until the limits hold. The one just written is never too old.
+    fn prune(&mut self, written: Option<Name>) {
+        let is_ageless = |name: &Name| Some(*name) == written || self.inherited.contains(name);
+        let Excess { too_old, too_large } =
+            self.limits.excess(&self.sizes, is_ageless, SystemTime::now());
+        let (age, size) =
+            (humantime::format_duration(self.limits.age), ByteSize(self.limits.bytes));
+        self.delete(too_old, &format!("older than --max-age {age}"));
+        self.delete(too_large, &format!("beyond --max-size {}", size.display().si()));
+    }
+
+    fn delete(&mut self, mut names: Vec<Name>, reason: &str) {
+        names.retain(|name| {
+            self.sizes.remove(name);
             match fs::remove_file(self.path.join(name.to_string())) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => {
-                    log::warn!("cannot delete {name}: {error}")
-                }
-                _ => {}
+                Ok(()) => return true,
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                Err(error) => log::warn!("cannot delete {name}: {error}"),
             }
-            self.sizes.remove(&name);
-            bytes -= size;
+            false
+        });
+        if self.is_starting
+            && let (Some(first), Some(last)) = (names.first(), names.last())
+        {
+            log::info!(
+                "Deleted {} {reason} from {}: {} to {}",
+                counted(names.len() as u64, "recording", "recordings"),
+                self.path.display(),
+                humantime::format_rfc3339_seconds(first.start),
+                humantime::format_rfc3339_seconds(last.end()),
+            );
         }
     }
 }
@@ -262,6 +283,10 @@ mod tests {
         }
     }
 
+    fn limits(age: Duration, bytes: u64) -> Limits {
+        Limits { age, spares_inherited: false, bytes }
+    }
+
     /// Saves the last ten minutes, and returns how many are kept.
     fn kept(folder: &Path, limits: Limits) -> usize {
         let writer = Writer::start(folder, limits).unwrap();
@@ -278,9 +303,9 @@ mod tests {
         file::save(&mut bytes, &minute(1)).unwrap();
         let size = bytes.len() as u64;
         for (limits, count) in [
-            (Limits { age: Duration::from_secs(150), bytes: u64::MAX }, 3),
-            (Limits { age: year, bytes: size * 9 / 2 }, 4),
-            (Limits { age: year, bytes: 1 }, 1),
+            (limits(Duration::from_secs(150), u64::MAX), 3),
+            (limits(year, size * 9 / 2), 4),
+            (limits(year, 1), 1),
         ] {
             let folder = tempfile::tempdir().unwrap();
             let others =
@@ -294,20 +319,36 @@ mod tests {
     }
 
     #[test]
+    fn inherited_recordings_can_be_spared_by_age_but_never_by_size() {
+        let folder = tempfile::tempdir().unwrap();
+        assert_eq!(kept(folder.path(), limits(Duration::MAX, u64::MAX)), 10);
+        let inherited = list(folder.path()).unwrap();
+        let size = fs::metadata(folder.path().join(inherited[0].to_string())).unwrap().len();
+        let restart = |bytes| {
+            let limits =
+                Limits { spares_inherited: true, ..limits(Duration::from_secs(30), bytes) };
+            let writer = Writer::start(folder.path(), limits).unwrap();
+            let [expired, new] = [20, 0].map(|ago| writer.save(&minute(ago), Kind::Period));
+            writer.finish().unwrap();
+            assert!(!expired.exists());
+            fs::remove_file(new).unwrap();
+            list(folder.path()).unwrap()
+        };
+        assert_eq!(restart(u64::MAX), inherited);
+        assert_eq!(restart(size * 9 / 2), inherited[7..]);
+    }
+
+    #[test]
     fn a_start_that_records_nothing_deletes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        assert_eq!(kept(folder.path(), Limits { age: Duration::MAX, bytes: u64::MAX }), 10);
-        Writer::start(folder.path(), Limits { age: Duration::ZERO, bytes: 1 })
-            .unwrap()
-            .finish()
-            .unwrap();
+        assert_eq!(kept(folder.path(), limits(Duration::MAX, u64::MAX)), 10);
+        Writer::start(folder.path(), limits(Duration::ZERO, 1)).unwrap().finish().unwrap();
         assert_eq!(list(folder.path()).unwrap().len(), 10);
     }
 
     #[test]
     fn a_folder_has_one_writer_and_is_made_again_if_it_is_deleted() {
-        let (parent, limits) =
-            (tempfile::tempdir().unwrap(), Limits { age: Duration::MAX, bytes: u64::MAX });
+        let (parent, limits) = (tempfile::tempdir().unwrap(), limits(Duration::MAX, u64::MAX));
         let folder = parent.path().join("history");
         let writer = Writer::start(&folder, limits).unwrap();
         assert!(
