@@ -5,10 +5,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use memmap2::Mmap;
 use object::{
-    LittleEndian as LE, Object, ObjectSection, ObjectSegment, ObjectSymbol, RelocationFlags,
-    SegmentFlags,
+    LittleEndian as LE, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef,
+    RelocationFlags, SegmentFlags,
     elf::{PF_X, R_X86_64_RELATIVE},
     read::elf::ElfFile64,
 };
@@ -82,14 +81,13 @@ impl Image<'_> {
 impl Program {
     pub fn read(path: &Path) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        // SAFETY: the kernel refuses writes to a program while it runs.
-        let bytes = unsafe { Mmap::map(&file) }?;
-        Self::parse(&bytes, file.metadata()?.ino())
+        // It is read and not mapped: a program that is not running yet can be cut short.
+        Self::parse(&ReadCache::new(&file), file.metadata()?.ino())
     }
 
-    fn parse(bytes: &[u8], inode: u64) -> Result<Self> {
+    fn parse<'a>(bytes: impl ReadRef<'a>, inode: u64) -> Result<Self> {
         const FOREIGN: &str = "the program is not PostgreSQL, or is a fork of it";
-        let elf = ElfFile64::<LE>::parse(bytes).ok().context(FOREIGN)?;
+        let elf = ElfFile64::<LE, _>::parse(bytes).ok().context(FOREIGN)?;
         let version = elf
             .section_by_name(".rodata")
             .and_then(|text| version(text.data().ok()?))

@@ -70,7 +70,7 @@ pub struct Binaries {
 
 impl Binaries {
     pub fn new() -> Self {
-        // With its debug file and the symbolizer's own descriptors, each can take four.
+        // With the copies of its symbols, which the symbolizer opens again, each takes three to nine descriptors.
         let limit = getrlimit(RLIMIT_NOFILE).map_or(256, |limits| limits.0);
         let open = super::cache((limit / 16).min(256) as usize);
         let mut this = Self { open, permits: Arc::new(()), vdso: None };

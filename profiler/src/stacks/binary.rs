@@ -92,7 +92,7 @@ impl Elf {
     }
 }
 
-fn descriptor_path(file: &File) -> PathBuf {
+pub fn descriptor_path(file: &File) -> PathBuf {
     format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 

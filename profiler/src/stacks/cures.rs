@@ -4,6 +4,8 @@ use std::{cmp::Reverse, fs, path::Path};
 
 pub const KERNEL: &str =
     "its addresses are hidden; run as root, with kernel.kptr_restrict at 1 or less";
+pub const NO_ROOM: &str = "its symbols do not fit in the profiler's limit of memory for them, or under `ulimit -f`; trace fewer programs";
+pub const OVERWRITTEN: &str = "it was overwritten before its symbols were read; capture again";
 const DEBUGINFOD: &str = "set DEBUGINFOD_URLS";
 
 pub fn for_file(path: &Path) -> String {

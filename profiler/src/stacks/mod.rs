@@ -8,11 +8,13 @@ mod binary;
 mod cures;
 mod debug_files;
 mod debuginfod;
+mod dwarf_depth;
 mod joiner;
 mod kernel;
 mod namer;
 mod perf_map;
 mod spaces;
+mod symbol_file;
 mod symbols;
 mod unwind;
 

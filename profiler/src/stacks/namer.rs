@@ -18,6 +18,7 @@ use super::{
     debuginfod::Servers,
     kernel::{self, Kernel},
     perf_map::PerfMaps,
+    symbol_file::Budget,
     symbols::Symbols,
     unwind::Site,
 };
@@ -41,14 +42,21 @@ pub struct Named {
     pub returning_ns: BTreeMap<GroupId, u64>,
 }
 
+struct Unnamed {
+    path: PathBuf,
+    frames: u64,
+    obstacle: Option<&'static str>,
+}
+
 pub struct Namer {
     kernel: Kernel,
     /// By the address of each binary, which its weak pointer keeps from being used again.
     files: HashMap<usize, (Weak<Binary>, Symbols)>,
+    budget: Budget,
     perf_maps: PerfMaps,
     servers: Servers,
-    /// How many frames of each file had no name.
-    unnamed: HashMap<String, (PathBuf, u64)>,
+    /// By the name of each file that has frames with no name.
+    unnamed: HashMap<String, Unnamed>,
     cures: HashMap<PathBuf, String>,
     stacks: Stacks,
     owners: BTreeMap<GroupId, Names>,
@@ -60,6 +68,7 @@ impl Namer {
         Self {
             kernel: Kernel::new(),
             files: HashMap::default(),
+            budget: Budget::default(),
             perf_maps: PerfMaps::new(),
             servers: Servers::from_environment(),
             unnamed: HashMap::default(),
@@ -126,28 +135,47 @@ impl Namer {
         if !self.files.contains_key(&key) {
             self.files.retain(|_, (binary, _)| binary.strong_count() != 0);
         }
-        let open = || (Arc::downgrade(binary), Symbols::open(binary, &mut self.servers));
+        let open =
+            || (Arc::downgrade(binary), Symbols::open(binary, &mut self.servers, &self.budget));
         let (_, symbols) = self.files.entry(key).or_insert_with(open);
         let (named, is_named) = symbols.frames(binary, address);
         frames.extend_from_slice(named);
         if is_named || binary.tid == 0 {
-        } else if let Some((_, count)) = self.unnamed.get_mut(&binary.name) {
-            *count += 1;
+        } else if let Some(unnamed) = self.unnamed.get_mut(&binary.name) {
+            unnamed.frames += 1;
         } else if self.unnamed.len() < MAX_UNNAMED_FILES {
-            self.unnamed.insert(binary.name.clone(), (binary.path.clone(), 1));
+            let unnamed = Unnamed {
+                path: binary.path.clone(),
+                frames: 1,
+                obstacle: symbols.obstacle(binary),
+            };
+            self.unnamed.insert(binary.name.clone(), unnamed);
         }
+    }
+
+    /// Gives the room of files that are no longer in use to those that found none.
+    fn reclaim_room(&mut self) {
+        let all = || self.files.values().map(|(_, symbols)| symbols);
+        if all().any(|it| it.lacks_room && it.is_in_use) && all().any(|it| !it.is_in_use) {
+            self.files.retain(|_, (_, symbols)| symbols.is_in_use && !symbols.lacks_room);
+        }
+        self.files.values_mut().for_each(|(_, symbols)| symbols.is_in_use = false);
     }
 
     /// What has been added since the last time.
     pub fn take(&mut self) -> Named {
+        self.reclaim_room();
         let mut files: Vec<_> = self.unnamed.drain().collect();
-        files.sort_by_key(|(name, (_, count))| (Reverse(*count), name.clone()));
+        files.sort_by_key(|(name, unnamed)| (Reverse(unnamed.frames), name.clone()));
         if self.cures.len() > MAX_UNNAMED_FILES {
             self.cures.clear();
         }
-        for (name, (path, _)) in files.into_iter().take(CURES) {
-            let cure = self.cures.entry(path).or_insert_with_key(|path| cures::for_file(path));
-            self.stacks.cures.insert(name, cure.clone());
+        for (name, Unnamed { path, obstacle, .. }) in files.into_iter().take(CURES) {
+            let cure = match obstacle {
+                Some(obstacle) => obstacle,
+                None => self.cures.entry(path).or_insert_with_key(|path| cures::for_file(path)),
+            };
+            self.stacks.cures.insert(name, cure.to_owned());
         }
         if self.kernel.is_hidden() {
             self.stacks.cures.insert("the kernel".to_owned(), cures::KERNEL.to_owned());

@@ -8,48 +8,71 @@ use blazesym::symbolize::{
 };
 use foldhash::HashMap;
 
-use super::{binaries::Binary, binary::Elf, debug_files, debuginfod::Servers};
+use super::{
+    binaries::Binary,
+    cures, debug_files,
+    debuginfod::Servers,
+    symbol_file::{Budget, SymbolFile},
+};
 use crate::profile::{Frame, Origin};
 
 const MAX_CACHED: usize = 100_000;
 
 pub struct Symbols {
     symbolizer: Symbolizer,
-    debug_file: Option<Elf>,
+    /// The copies of the debug file, of the binary and of its MiniDebugInfo, as far as there are any.
+    files: Vec<SymbolFile>,
+    /// Whether a part of them found no room.
+    pub lacks_room: bool,
+    /// Whether it has named a frame since this was last cleared.
+    pub is_in_use: bool,
     /// The frames at each address, and whether they have names.
     sites: HashMap<u64, (Vec<Frame>, bool)>,
 }
 
 impl Symbols {
-    pub fn open(binary: &Binary, servers: &mut Servers) -> Self {
+    pub fn open(binary: &Binary, servers: &mut Servers, budget: &Budget) -> Self {
         let symbolizer = Symbolizer::builder()
             .enable_auto_reload(false)
             .enable_demangling(false)
             .set_debug_dirs(Some([] as [&Path; 0]))
             .build();
-        Self {
-            symbolizer,
-            debug_file: debug_files::find(binary, servers),
-            sites: HashMap::default(),
+        let debug_file = debug_files::find(binary, servers);
+        let copy = |elf| super::guarded(|| SymbolFile::copy(elf, budget))?;
+        let refusals = budget.refusals();
+        let mut files: Vec<_> = debug_file.iter().chain([&binary.elf]).filter_map(copy).collect();
+        files.extend(
+            super::guarded(|| SymbolFile::copy_mini_debug_info(&binary.elf, budget)).flatten(),
+        );
+        let lacks_room = budget.refusals() != refusals;
+        Self { symbolizer, files, lacks_room, is_in_use: true, sites: HashMap::default() }
+    }
+
+    /// Why names are missing, if the cause is not that the file has none.
+    pub fn obstacle(&self, binary: &Binary) -> Option<&'static str> {
+        if self.lacks_room {
+            Some(cures::NO_ROOM)
+        } else {
+            (self.files.is_empty() && binary.elf.has_changed()).then_some(cures::OVERWRITTEN)
         }
     }
 
     /// A function, then those inlined into it; and whether it has a name. One that has none is known
     /// by its start, so that it is one frame.
     pub fn frames(&mut self, binary: &Binary, address: u64) -> (&[Frame], bool) {
+        self.is_in_use = true;
         if self.sites.len() > MAX_CACHED {
             self.sites.clear();
         }
         let (frames, is_named) = self.sites.entry(address).or_insert_with(|| {
             let start =
                 binary.tables().function_at(address).map(|function| function.addresses.start);
-            let files = self.debug_file.iter().chain([&binary.elf]);
             // Corrupt DWARF must not hide a sound symbol table.
-            let mut ways = files.flat_map(|elf| {
-                elf.headers.has_dwarf.then_some((elf, true)).into_iter().chain([(elf, false)])
+            let mut ways = self.files.iter().flat_map(|file| {
+                file.has_dwarf.then_some((file, true)).into_iter().chain([(file, false)])
             });
-            let look = |(elf, in_dwarf)| {
-                super::guarded(|| lookup(&self.symbolizer, elf, in_dwarf, address, start))?
+            let look = |(file, in_dwarf)| {
+                super::guarded(|| lookup(&self.symbolizer, file, in_dwarf, address, start))?
             };
             ways.find_map(look).map(|frames| (frames, true)).unwrap_or_else(|| {
                 let place = start.map_or("?".to_owned(), |start| format!("{start:#x}"));
@@ -62,16 +85,12 @@ impl Symbols {
 
 fn lookup(
     symbolizer: &Symbolizer,
-    elf: &Elf,
+    file: &SymbolFile,
     in_dwarf: bool,
     address: u64,
     function_start: Option<u64>,
 ) -> Option<Vec<Frame>> {
-    // The symbolizer maps the file, and reading past a new end would kill this process.
-    if elf.has_changed() {
-        return None;
-    }
-    let source = Source::Elf(source::Elf { debug_syms: in_dwarf, ..source::Elf::new(elf.path()) });
+    let source = Source::Elf(source::Elf { debug_syms: in_dwarf, ..source::Elf::new(file.path()) });
     let symbol =
         symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()?;
     // A symbol without a size is taken to reach as far as the next one.
