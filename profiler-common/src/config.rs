@@ -57,7 +57,8 @@ pub struct Config {
     /// How many of `servers` to look for; and how many if they can be read.
     pub server_count: u32,
     pub wanted_servers: u32,
-    pub padding: u32,
+    /// Whether it is safe, on this kernel, for a probe to read a traced process's memory.
+    pub reads_user_memory: u32,
     /// Values of the kernel's `enum compact_result`.
     pub compact_skipped: u32,
     pub compact_deferred: u32,

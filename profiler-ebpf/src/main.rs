@@ -24,6 +24,7 @@ mod syscalls;
 mod table;
 mod targets;
 mod threads;
+mod user_memory;
 
 #[unsafe(link_section = "license")]
 #[unsafe(no_mangle)]

@@ -3,7 +3,6 @@
 //! Hooks: none; those of syscalls, faults and stacks call in here.
 //! Yields: the role in each identity, and rows of [`Kind::Wait`] and [`Kind::Query`].
 
-use aya_ebpf::helpers::bpf_probe_read_user;
 use profiler_common::{
     layout::Field,
     ledger::Line,
@@ -18,6 +17,7 @@ use crate::{
     global::global,
     kernel::Task,
     table::{self, Sample},
+    user_memory::read,
 };
 
 /// A server makes these under no wait event: its sockets never block.
@@ -25,13 +25,6 @@ const SENDTO: u32 = 44;
 const RECVFROM: u32 = 45;
 const PREAD: u32 = 17;
 const EPOLL_WAIT: u32 = 232;
-
-/// `None` if the page is not in memory, as in a new child that has not touched it.
-#[inline(always)]
-fn read<T>(address: u64) -> Option<T> {
-    // SAFETY: the helper checks the address, and `T` is integers.
-    unsafe { bpf_probe_read_user(address as *const T).ok() }
-}
 
 #[inline(always)]
 fn index(member: Member) -> usize {
@@ -112,7 +105,7 @@ global! {
     /// that the syscall with this number cannot need.
     pub fn read_status(thread: &mut Thread, status: &mut Status; syscall: u32) {
         (status.wait, status.query_id) = (0, 0);
-        // This is verified apart from its callers' checks, and lockdown can withdraw the helper.
+        // This function is verified apart from its callers' checks.
         if config!(server_count) == 0 {
             return;
         }

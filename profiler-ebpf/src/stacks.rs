@@ -9,10 +9,7 @@ use aya_ebpf::{
     EbpfContext,
     bindings::BPF_RB_NO_WAKEUP,
     btf_maps::RingBuf,
-    helpers::{
-        bpf_get_stack, bpf_get_task_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit,
-        generated::bpf_probe_read_user,
-    },
+    helpers::{bpf_get_stack, bpf_get_task_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit},
     macros::{btf_map, perf_event},
     programs::PerfEventContext,
 };
@@ -34,7 +31,7 @@ use crate::{
     kernel::Task,
     ledger,
     meter::metered,
-    postgres, targets, threads,
+    postgres, targets, threads, user_memory,
 };
 
 /// The loader sets the real size.
@@ -158,16 +155,13 @@ global! {
         postgres::read_status(thread, &mut stack.status, u32::MAX);
         let bytes = (&raw mut *stack).wrapping_add(1).cast::<[u8; PAGE]>();
         for page in 0..room {
-            // The verifier must see that a copy is off, since lockdown can withdraw the helper.
-            if config!(stack_pages) == 0 || page as u64 >= atomic::load(&stack.registers.pages) {
+            if page as u64 >= atomic::load(&stack.registers.pages) {
                 break;
             }
             let from = (atomic::load(&stack.registers.sp) & !(PAGE as u64 - 1)) + (page * PAGE) as u64;
-            // SAFETY: the record has room for the page, and the helper checks the address.
-            let error =
-                unsafe { bpf_probe_read_user(bytes.add(page).cast(), PAGE as u32, from as *const _) };
-            // No branch, which would double the verifier's work with each page.
-            let present = atomic::load(&stack.present) | (!error as u64 >> 63) << page;
+            // SAFETY: the record has room for the page.
+            let copied = unsafe { user_memory::copy_page(bytes.add(page), from) };
+            let present = atomic::load(&stack.present) | copied << page;
             atomic::store(&mut stack.present, present);
         }
         submit(stack);

@@ -24,6 +24,7 @@ pub mod stalls;
 pub mod syscalls;
 mod table;
 mod targets;
+mod user_memory;
 mod windows;
 
 use std::{collections::BTreeMap, sync::Arc};

@@ -6,7 +6,7 @@ use profiler_common::{
     postgres::{Status, part, part_of},
 };
 
-use super::{Label, collector::Collector};
+use super::{Label, collector::Collector, user_memory};
 use crate::{
     postgres::Servers,
     profile::{Section, collector},
@@ -15,7 +15,7 @@ use crate::{
 pub const COLLECTOR: Collector = Collector {
     name: collector::POSTGRES,
     is_refinement: true,
-    checks: &[super::obstacle::check_lockdown],
+    checks: &[user_memory::check],
     hooks: &[],
     fields: &[TaskMemory, MmProgram, MmCodeStart, MmCodeEnd, FileInode, InodeNumber],
     enable: |config| config.server_count = config.wanted_servers,

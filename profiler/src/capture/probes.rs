@@ -26,7 +26,7 @@ use super::{
     stacks::{self, Ring},
 };
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!(env!("PROBES"));
+static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
 const CENSUS: &str = "census";
 
 /// A shared type, as aya wants it.

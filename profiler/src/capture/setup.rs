@@ -13,7 +13,7 @@ use super::{
     probes::{Culprit, Probes},
     stacks, syscalls,
     table::Table,
-    targets,
+    targets, user_memory,
 };
 
 pub struct Attached {
@@ -46,6 +46,7 @@ pub fn attach(mut config: Config, options: &Options) -> Result<Attached> {
     let btf = kernel::read_btf()?;
     let kernel = Kernel::parse(&btf)?;
     kernel.describe(&mut config)?;
+    config.reads_user_memory = user_memory::check().is_ok().into();
     targets::HOOKS.iter().try_for_each(|hook| kernel.has(hook).map(drop))?;
     let mut missing: BTreeMap<_, _> = wanted
         .iter()

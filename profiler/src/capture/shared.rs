@@ -48,6 +48,7 @@ pub fn visit<T: Pod>(
         options
             .offset((start * size_of::<T>()) as u64)
             .len(PIECE.min(first + count - start) * size_of::<T>());
+        #[expect(clippy::disallowed_methods, reason = "no process can shrink a BPF map")]
         // SAFETY: the probes write only the other half of the table until the next change of epoch.
         let piece = unsafe { options.map(array.fd().as_fd().as_raw_fd())? };
         bytemuck::cast_slice(&piece).iter().for_each(&mut each);

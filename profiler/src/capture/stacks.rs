@@ -10,10 +10,7 @@ use std::{
 };
 
 use anyhow::Result;
-use aya::{
-    maps::{MapData, RingBuf},
-    util::KernelVersion,
-};
+use aya::maps::{MapData, RingBuf};
 use profiler_common::{
     config::Config,
     layout::Field::*,
@@ -24,18 +21,17 @@ use profiler_common::{
 };
 
 use super::{
-    Obstacle,
     collector::{
         Collector, Hook,
         Point::{Tick, Typed},
     },
     label::Labels,
-    obstacle::{check_lockdown, kernel_version},
+    obstacle::check_lockdown,
     probes::Probes,
     regulator::Tally,
     scheduler,
     shared::Words,
-    syscalls,
+    syscalls, user_memory,
 };
 use crate::profile::{Activity, Mode, Sampling, collector};
 
@@ -60,31 +56,11 @@ pub const COLLECTOR: Collector = Collector {
 pub const USER: Collector = Collector {
     name: collector::USER_STACKS,
     is_refinement: true,
-    checks: &[check_lockdown, check_version],
+    checks: &[user_memory::check],
     hooks: &[],
     fields: &[],
     enable: |config| config.stack_pages = stack::MAX_PAGES as u32,
 };
-
-fn check_version() -> Result<(), Obstacle> {
-    check_user_copies(kernel_version()?)
-}
-
-/// From 5.19, with `CONFIG_HARDENED_USERCOPY`, a probe's copy from user memory into a map took a lock
-/// that the interrupted code could hold, and so hung the machine. Commit d319f344561d ended that.
-fn check_user_copies(version: KernelVersion) -> Result<(), Obstacle> {
-    let is_in = |(major, minor, patch), end: (u8, u16)| {
-        (KernelVersion::new(major, minor, patch)..KernelVersion::new(6, end.0, end.1))
-            .contains(&version)
-    };
-    if is_in((5, 19, 0), (1, 36)) || is_in((6, 2, 0), (3, 10)) {
-        return Err(Obstacle::new(
-            "copying them can hang this kernel",
-            "use Linux 6.1.36, 6.3.10 or later",
-        ));
-    }
-    Ok(())
-}
 
 pub const MAPPINGS: Collector = Collector {
     name: collector::MAPPINGS,
@@ -312,19 +288,5 @@ impl Interrupts {
             _ => (Kind::Hardirq, "hardirq"),
         };
         format!("[{word} {}]", self.0.of(kind, subject & !irq::HARD).operation.name)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn user_stacks_are_not_copied_on_the_kernels_that_it_can_hang() {
-        let is_safe = |(major, minor, patch)| {
-            check_user_copies(KernelVersion::new(major, minor, patch)).is_ok()
-        };
-        assert!([(5, 15, 0), (6, 1, 36), (6, 3, 10), (7, 0, 0)].into_iter().all(is_safe));
-        assert!(![(5, 19, 0), (6, 1, 35), (6, 2, 16), (6, 3, 9)].into_iter().any(is_safe));
     }
 }

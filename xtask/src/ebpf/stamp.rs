@@ -86,9 +86,9 @@ mod tests {
         let object = fs::read(workspace().join(OBJECT)).unwrap();
         assert!(object.len() < 400_000, "{} bytes", object.len());
         let text = String::from_utf8_lossy(&object);
-        for path in ["/home/", "/root/", "/.cargo/", "/.cache/", "/.rustup/"] {
-            assert!(!text.contains(path), "{path}");
-        }
+        let sources: Vec<_> = text.split('\0').filter(|name| name.ends_with(".rs")).collect();
+        assert!(sources.iter().any(|path| path.ends_with("src/syscalls.rs")), "{sources:?}");
+        assert!(!sources.iter().any(|path| path.starts_with('/')), "{sources:?}");
     }
 
     #[test]

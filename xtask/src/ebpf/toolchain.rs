@@ -34,8 +34,6 @@ impl Toolchain {
     pub fn cargo(&self) -> Command {
         let mut cargo = cargo_in(&self.sysroot);
         cargo.env("RUSTC_BOOTSTRAP", "1");
-        // The only way to name a library source outside the sysroot, which is not ours to change.
-        cargo.env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
         cargo
     }
 
