@@ -1,13 +1,11 @@
 //! A command that the profiler starts: its user, its limits and its end.
 
-use std::fs;
-
 use profiler_tests::process::Gated;
 
 use crate::harness::*;
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_commands_own_failure_is_passed_on() {
     for (script, status) in [("exit 7", 7), ("kill -KILL $$", 137)] {
         let output = profiler("syscalls --json -- sh -c").arg(script).output().unwrap();
@@ -20,7 +18,7 @@ fn a_commands_own_failure_is_passed_on() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_command_that_outlasts_the_capture_gets_sigterm_and_is_no_failure() {
     let script = "trap 'echo terminated; exit 9' TERM; while :; do sleep 0.1; done";
     let output = profiler("syscalls --json -d 2 -- sh -c").arg(script).output().unwrap();
@@ -29,7 +27,7 @@ fn a_command_that_outlasts_the_capture_gets_sigterm_and_is_no_failure() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_command_runs_as_the_caller_of_sudo_or_as_asked() {
     let ids = |options: &str| {
         let mut command = profiler(&format!("syscalls {options} -- sh -c"));
@@ -45,19 +43,21 @@ fn a_command_runs_as_the_caller_of_sudo_or_as_asked() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_commands_arguments_stay_out_of_the_report() {
     let report = stdout(&mut profiler("syscalls --json -- true password=secret"));
     assert!(report.contains("/true\"") && !report.contains("secret"));
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_command_that_cannot_be_executed_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let script = folder.path().join("script");
-    fs::write(&script, "#!/no/such/interpreter\n").unwrap();
-    fs::set_permissions(&script, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    // A file that this process wrote could still be open in another test's child, and then be "busy".
+    stdout(
+        shell("", "echo '#!/no/such/interpreter' >script; chmod +x script").current_dir(&folder),
+    );
     let output = profiler("syscalls --").arg(&script).output().unwrap();
     assert_eq!(output.status.code(), Some(1));
     assert!(
@@ -67,7 +67,7 @@ fn a_command_that_cannot_be_executed_is_named() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit() {
     let workloads: Vec<_> = (0..70).map(|_| gated("calls 1")).collect();
     let pids = workloads.iter().map(Gated::pid).collect::<Vec<_>>().join(",");

@@ -15,7 +15,6 @@ pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 pub const HUGE_PAGES: &str = "huge 100";
 /// How many of those pages must come from compaction. Others are free already.
 const LEAST_COMPACTED: u64 = 30;
-const TRIES: u32 = 4;
 
 pub fn vmstat(name: &str) -> u64 {
     let text = fs::read_to_string("/proc/vmstat").unwrap();
@@ -31,19 +30,13 @@ pub fn calm_compaction() -> [Setting; 3] {
     ]
 }
 
-/// Fragments memory and calls `capture`, which must run [`HUGE_PAGES`], until the kernel's own count
-/// shows that it compacted.
-pub fn over_fragmented_memory<T>(capture: impl Fn() -> T) -> T {
+/// Fragments memory and calls `capture`, which must run [`HUGE_PAGES`].
+pub fn over_fragmented_memory<T>(capture: impl FnOnce() -> T) -> T {
     require_guest();
-    for _ in 0..TRIES {
-        let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
-        let before = vmstat("compact_success");
-        let captured = capture();
-        let compacted = vmstat("compact_success") - before;
-        if compacted >= LEAST_COMPACTED {
-            return captured;
-        }
-        eprintln!("the kernel compacted only {compacted} huge pages");
-    }
-    panic!("the kernel compacted {LEAST_COMPACTED} huge pages in none of {TRIES} tries");
+    let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();
+    let before = vmstat("compact_success");
+    let captured = capture();
+    let compacted = vmstat("compact_success") - before;
+    assert!(compacted >= LEAST_COMPACTED, "the kernel compacted only {compacted} huge pages");
+    captured
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::harness::*;
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn counts_and_errors_are_exact() {
     let report = trace("", "errors 1000").exact();
     let row = report.row("chdir");
@@ -17,7 +17,7 @@ fn counts_and_errors_are_exact() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn percentiles_agree_with_the_workloads_own_clock() {
     let mut workload = gated(&format!("sleeps {}{}", "20 ".repeat(30), "70 ".repeat(10)));
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
@@ -40,7 +40,18 @@ fn percentiles_agree_with_the_workloads_own_clock() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
+fn a_sleep_takes_no_less_than_it_asked_and_no_more_than_its_own_clock_saw() {
+    let mut workload = gated("sleeps 20 70");
+    let tracing = Tracing::start(&format!("-p {}", workload.pid()));
+    workload.go().unwrap();
+    let [short_ns, long_ns] = numbers(&mut workload);
+    let total_ns = tracing.report().exact().sum("nanosleep", "total_ns");
+    assert_between("total", total_ns, 90_000_000, short_ns + long_ns);
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
 fn a_filter_keeps_only_the_named_calls() {
     let report = trace("-e chdir,exit_group", "errors 10").exact();
     let names: BTreeSet<_> = report.rows().map(|row| row["name"].as_str().unwrap()).collect();
@@ -48,7 +59,7 @@ fn a_filter_keeps_only_the_named_calls() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_signals_return_is_one_call_and_no_phantom() {
     let report = trace("", "signals 1000").exact();
     assert_eq!([report.sum("kill", "count"), report.sum("rt_sigreturn", "count")], [1000, 1000]);
@@ -56,7 +67,7 @@ fn a_signals_return_is_one_call_and_no_phantom() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn an_invalid_number_is_not_taken_for_the_call_before_it() {
     let report = trace("", "invalid 1000").exact();
     assert_eq!([report.marks(), report.sum("getppid", "errors")], [1000, 0]);
@@ -64,7 +75,7 @@ fn an_invalid_number_is_not_taken_for_the_call_before_it() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_call_that_seccomp_denies_is_an_error_that_takes_no_time() {
     let report = trace("", "denied 1000").exact();
     assert_eq!([report.marks(), report.sum("getppid", "errors")], [1000, 0]);
@@ -73,7 +84,7 @@ fn a_call_that_seccomp_denies_is_an_error_that_takes_no_time() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn an_interrupted_call_restarts_or_fails_as_the_program_sees_it() {
     for (restart, expected) in [(1, json!([2, 1, {}])), (0, json!([1, 0, {"EINTR": 1}]))] {
         let report = trace("", &format!("interrupted {restart}")).exact();
@@ -84,7 +95,7 @@ fn an_interrupted_call_restarts_or_fails_as_the_program_sees_it() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_32_bit_entry_uses_the_32_bit_table() {
     let report = trace("", "compat 100").exact();
     let row = report.row("chdir");
@@ -96,7 +107,7 @@ fn a_32_bit_entry_uses_the_32_bit_table() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn an_exec_by_a_thread_that_is_not_the_leader_stays_paired() {
     let count = if is_guest() { 60 } else { 20_000 };
     let report = trace("", &format!("thread-exec {count}")).exact();
@@ -105,14 +116,14 @@ fn an_exec_by_a_thread_that_is_not_the_leader_stays_paired() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn two_thousand_short_lived_processes_lose_nothing() {
     let report = trace("", "processes 2000 7").exact();
     assert_eq!(report.markers().iter().map(|(_, marks)| *marks).collect::<Vec<_>>(), [7; 2000]);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_thousand_threads_lose_nothing_and_are_told_apart() {
     let report = trace("--by thread", "threads 1000 100").exact();
     let markers = report.markers();
@@ -125,7 +136,7 @@ fn a_thousand_threads_lose_nothing_and_are_told_apart() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn more_busy_threads_than_cpus_keep_their_own_counts() {
     let count = scaled(400_000);
     let report = trace("--by thread", &format!("threads 16 {count}")).exact();
@@ -133,7 +144,7 @@ fn more_busy_threads_than_cpus_keep_their_own_counts() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn grouping_by_name_sums_processes_and_follows_a_rename() {
     let report = trace("--by name", "processes 20 5").exact();
     let (group, marks) = report.markers()[0];
@@ -150,7 +161,7 @@ fn grouping_by_name_sums_processes_and_follows_a_rename() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn endless_threads_leave_memory_flat() {
     let threads = scaled(20_000);
     let mut workload = gated(&format!("thread-churn {threads}"));
@@ -179,7 +190,7 @@ fn endless_threads_leave_memory_flat() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_full_table_keeps_the_totals_under_other_and_says_so() {
     let total = |report: &Report, field| report.rows().map(|row| number(&row[field])).sum::<u64>();
     let (roomy, cramped) =
@@ -193,7 +204,7 @@ fn a_full_table_keeps_the_totals_under_other_and_says_so() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_loopback_flood_is_counted_in_full_or_its_skipped_runs_are_lost() {
     let count = scaled(200_000);
     let report = trace("", &format!("flood {count}"));

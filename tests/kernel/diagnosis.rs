@@ -1,4 +1,6 @@
 //! Each sick recipe leads with its cause, and its healthy twin lacks that finding.
+//!
+//! `cargo xtask recordings` keeps the captures that have a name, for `profiler/tests/replay`.
 
 use std::collections::BTreeMap;
 
@@ -53,45 +55,45 @@ impl Report {
     }
 }
 
-fn diagnose(workload: &str) -> Report {
-    observe("diagnose", workload)
+fn diagnose(name: &str, workload: &str) -> Report {
+    observe(&format!("diagnose {}", keep_as(name)), workload)
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_held_lock_and_a_late_cpu_are_told_apart() {
-    diagnose("held-lock 150").leads_with("lock-contention").lacks("runqueue-delay");
-    diagnose("late-cpu 150").leads_with("runqueue-delay").lacks("lock-contention");
+    diagnose("held-lock", "held-lock 150").leads_with("lock-contention").lacks("runqueue-delay");
+    diagnose("late-cpu", "late-cpu 150").leads_with("runqueue-delay").lacks("lock-contention");
+    diagnose("free-lock", "free-lock 150").lacks("lock-contention");
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn packets_on_one_cpu_are_an_imbalance_and_packets_on_two_are_not() {
-    crate::interrupts::steered("diagnose", 1).leads_with("softirq-imbalance");
-    crate::interrupts::steered("diagnose", 3).lacks("softirq-imbalance");
+    let steered =
+        |name, cpus| crate::interrupts::steered(&format!("diagnose {}", keep_as(name)), cpus);
+    steered("packets-on-one-cpu", 1).leads_with("softirq-imbalance");
+    steered("packets-on-two-cpus", 3).lacks("softirq-imbalance");
 }
 
-mod host_only {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_healthy_process_gets_its_ledger_and_what_was_not_checked() {
-        let table = stdout(profiler("diagnose --").args([WORKLOAD, "sleeps", "1000"]));
-        for expected in
-            ["Nothing stands out.", "of thread time\nblocked", "Not checked:", "pg-wal-sync"]
-        {
-            assert!(table.contains(expected), "{expected} in {table}");
-        }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_healthy_process_gets_its_ledger_and_what_was_not_checked() {
+    let table = stdout(profiler("diagnose --").args([WORKLOAD, "sleeps", "1000"]));
+    for expected in
+        ["Nothing stands out.", "of thread time\nblocked", "Not checked:", "pg-wal-sync"]
+    {
+        assert!(table.contains(expected), "{expected} in {table}");
     }
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn faults_and_a_shared_cpu_are_named_and_plain_computing_is_not() {
-        diagnose("fresh-pages 300000").leads_with("fault-storm");
-        diagnose("share 3 10").leads_with("runqueue-delay");
-        diagnose("split 0 1000").lacks("fault-storm").lacks("lock-contention");
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn faults_and_a_shared_cpu_are_named_and_plain_computing_is_not() {
+    diagnose("fresh-pages", "fresh-pages 300000").leads_with("fault-storm");
+    diagnose("shared-cpu", "share 3 10").leads_with("runqueue-delay");
+    diagnose("own-cpu", "share 1 10").lacks("runqueue-delay");
+    diagnose("computing", "split 0 1000").lacks("fault-storm").lacks("lock-contention");
 }
 
 mod guest {
@@ -105,7 +107,7 @@ mod guest {
         guest::{move_to_cgroup, require_guest},
     };
 
-    fn in_cgroup(arguments: &str, limit: &str, value: &str) -> Report {
+    fn in_cgroup(name: &str, arguments: &str, limit: &str, value: &str) -> Report {
         require_guest();
         fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory +cpu").unwrap();
         let mut command = workload(&format!("--gated {arguments}"));
@@ -113,51 +115,58 @@ mod guest {
             Gated::start(command.env("FILE", "/usr/bin/qemu-system-x86_64")).unwrap();
         move_to_cgroup(&workload, limit.replace('.', "-").as_str());
         fs::write(format!("/sys/fs/cgroup/{}/{limit}", limit.replace('.', "-")), value).unwrap();
-        let tracing = Tracing::with(&format!("diagnose -d 100 -p {}", workload.pid()));
+        let tracing =
+            Tracing::with(&format!("diagnose -d 100 -p {} {}", workload.pid(), keep_as(name)));
         workload.run().unwrap();
         tracing.report()
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn a_cpu_quota_is_named_and_not_its_run_queue() {
-        in_cgroup("split 0 2000", "cpu.max", "20000 100000")
+        in_cgroup("cpu-quota", "split 0 400", "cpu.max", "20000 100000")
             .leads_with("cpu-throttled")
             .lacks("runqueue-delay");
-        in_cgroup("split 0 1000", "cpu.max", "max").lacks("cpu-throttled");
+        in_cgroup("no-cpu-quota", "split 0 1000", "cpu.max", "max").lacks("cpu-throttled");
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn a_memory_limit_is_named() {
-        let sick = in_cgroup("reread", "memory.max", "6M");
+        let sick = in_cgroup("memory-limit", "reread", "memory.max", "6M");
         assert_eq!(sick.leads_with("reclaim-stalls").0["settings"]["cgroup.memory.max"], "6291456");
-        in_cgroup("reread", "memory.max", "max").lacks("reclaim-stalls");
+        in_cgroup("no-memory-limit", "reread", "memory.max", "max").lacks("reclaim-stalls");
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn compaction_ranks_above_the_faults_that_it_lies_in() {
         let _calm = calm_compaction();
-        diagnose("huge 10").lacks("compaction-stalls");
-        over_fragmented_memory(|| diagnose(HUGE_PAGES)).leads_with("compaction-stalls");
+        diagnose("free-huge-pages", "huge 10").lacks("compaction-stalls");
+        over_fragmented_memory(|| diagnose("fragmented-memory", HUGE_PAGES))
+            .leads_with("compaction-stalls");
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn a_slow_disk_ranks_above_the_lock_waits_behind_it() {
         require_guest();
-        let on = |disk, command: &str| {
+        let on = |disk, name, command: &str| {
+            let keep = keep_as(name);
             Report::parse(&stdout(
-                shell("", &format!(r#"exec "$PROFILER" diagnose --json -- {command}"#))
+                shell("", &format!(r#"exec "$PROFILER" diagnose --json {keep} -- {command}"#))
                     .env("FILE", disk),
             ))
         };
-        on("/dev/vdb", r#""$WORKLOAD" commits 3 50"#)
+        on("/dev/vdb", "commits-on-slow-disk", r#""$WORKLOAD" commits 3 50"#)
             .leads_with("slow-sync")
             .has("lock-contention");
-        on("/dev/vdb", "dd if=/dev/zero of=$FILE bs=4k count=100 oflag=dsync")
-            .leads_with("slow-sync");
-        on("/dev/vda", r#""$WORKLOAD" commits 1 100"#).lacks("slow-sync");
+        on(
+            "/dev/vdb",
+            "dsync-on-slow-disk",
+            "dd if=/dev/zero of=$FILE bs=4k count=100 oflag=dsync",
+        )
+        .leads_with("slow-sync");
+        on("/dev/vda", "commits-on-fast-disk", r#""$WORKLOAD" commits 1 100"#).lacks("slow-sync");
     }
 }

@@ -16,7 +16,7 @@ fn sleeper() -> (Owned, String) {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_process_stuck_in_one_call_shows_that_call() {
     let (_process, pid) = sleeper();
     let report = Tracing::start(&format!("-p {pid} -d 0.5")).report().exact();
@@ -30,7 +30,7 @@ fn a_process_stuck_in_one_call_shows_that_call() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn calls_that_cross_an_edge_get_only_their_time_inside() {
     let mut workload = gated("sleeps 600000");
     wait_until_in_call(&workload.pid(), libc::SYS_read);
@@ -51,7 +51,7 @@ fn calls_that_cross_an_edge_get_only_their_time_inside() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_stopped_or_spinning_process_is_in_no_call() {
     let spinner = Owned::spawn(&mut shell("", "while :; do :; done")).unwrap();
     let (stopped, pid) = sleeper();
@@ -66,18 +66,28 @@ fn a_stopped_or_spinning_process_is_in_no_call() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn intervals_add_up_to_exactly_the_whole() {
-    let (folder, count) = (tempfile::tempdir().unwrap(), scaled(1_000_000));
+    let (folder, mut workload) = (tempfile::tempdir().unwrap(), gated("until-input 4"));
     let file = folder.path().join("whole.json");
-    let mut command = profiler("syscalls --json -i 100ms -o");
-    let lines =
-        stdout(command.arg(&file).args(["--", WORKLOAD, "threads", "4", &count.to_string()]));
-    let intervals: Vec<_> = lines.lines().map(Report::parse).collect();
-    assert!(intervals.len() > 2);
-    assert_eq!(intervals.iter().map(Report::marks).sum::<u64>(), 4 * count);
+    let mut command = profiler(&format!("syscalls --json -i 100ms -p {} -o", workload.pid()));
+    let mut capture = Owned::spawn(command.arg(&file).stdout(Stdio::piped())).unwrap();
+    let (mut intervals, mut is_ending) = (Vec::new(), false);
+    // The calls start after the first interval, and go on until three intervals have some.
+    let see = |line: &str| {
+        intervals.push(Report::parse(line));
+        let has_enough = intervals.iter().filter(|part| part.marks() > 0).count() >= 3;
+        if intervals.len() == 1 || (has_enough && !is_ending) {
+            workload.go().unwrap();
+        }
+        is_ending = has_enough;
+    };
+    capture.read_lines(see).unwrap();
+    assert!(capture.wait().unwrap().success());
+    let [calls] = numbers(&mut workload);
+    assert_eq!(intervals.iter().map(Report::marks).sum::<u64>(), calls);
     let whole = Report::parse(&fs::read_to_string(file).unwrap()).exact();
-    assert_eq!(whole.marks(), 4 * count);
+    assert_eq!(whole.marks(), calls);
     assert_eq!(whole.duration_ns(), intervals.iter().map(Report::duration_ns).sum::<u64>());
     assert_eq!(
         whole.sum("getppid", "total_ns"),
@@ -87,7 +97,7 @@ fn intervals_add_up_to_exactly_the_whole() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
     let lines = stdout(profiler("syscalls --json -i 300ms --").args([WORKLOAD, "sleeps", "1500"]));
     let intervals: Vec<_> = lines.lines().map(Report::parse).collect();
@@ -101,7 +111,7 @@ fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_time_namespace_does_not_shift_the_edges() {
     let script = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
     let report =
@@ -110,7 +120,7 @@ fn a_time_namespace_does_not_shift_the_edges() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn thousands_of_stuck_threads_are_each_shown_once() {
     let workload = Gated::start(&mut workload("stuck 3000")).unwrap();
     let tasks = fs::read_dir(format!("/proc/{}/task", workload.pid())).unwrap();
@@ -124,71 +134,63 @@ fn thousands_of_stuck_threads_are_each_shown_once() {
     assert_eq!(report.sum("pause", "unfinished"), 3000);
 }
 
-mod host_only {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn sigint_sigterm_and_sighup_still_give_the_result() {
-        let (_process, pid) = sleeper();
-        for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-            // The tests themselves may run under `nohup`.
-            let script = format!(r#"exec "$PROFILER" syscalls --json -p {pid}"#);
-            let tracing = Tracing::of(&mut shell("--default-signal=HUP", &script));
-            tracing.process.signal(signal).unwrap();
-            assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
-        }
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn sigint_sigterm_and_sighup_still_give_the_result() {
+    let (_process, pid) = sleeper();
+    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
+        // The tests themselves may run under `nohup`.
+        let script = format!(r#"exec "$PROFILER" syscalls --json -p {pid}"#);
+        let tracing = Tracing::of(&mut shell("--default-signal=HUP", &script));
+        tracing.process.signal(signal).unwrap();
+        assert_eq!(tracing.report().sum("nanosleep", "unfinished"), 1);
     }
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn under_nohup_a_capture_outlasts_its_terminal() {
-        let (_process, pid) = sleeper();
-        let script = format!(r#"exec "$PROFILER" syscalls --json -d 2s -p {pid}"#);
-        let tracing = Tracing::of(&mut shell("nohup", &script));
-        tracing.process.signal(Signal::SIGHUP).unwrap();
-        assert!(number(&tracing.report().0["duration_ns"]) > 1_900_000_000);
-    }
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn under_nohup_a_capture_outlasts_its_terminal() {
+    let (_process, pid) = sleeper();
+    let script = format!(r#"exec "$PROFILER" syscalls --json -d 2s -p {pid}"#);
+    let tracing = Tracing::of(&mut shell("nohup", &script));
+    tracing.process.signal(Signal::SIGHUP).unwrap();
+    assert!(number(&tracing.report().0["duration_ns"]) > 1_900_000_000);
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_closed_pipe_ends_the_capture_quietly_and_keeps_the_file() {
-        let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
-        let mut command = profiler(&format!("syscalls -p {pid} -i 100ms -o kept.json"));
-        let mut child = command
-            .current_dir(&folder)
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .unwrap();
-        drop(child.stdout.take());
-        let output = child.wait_with_output().unwrap();
-        assert_eq!(
-            (output.status.code(), stderr(&output).lines().count()),
-            (Some(0), 1),
-            "{}",
-            stderr(&output)
-        );
-        let kept = Report::parse(&fs::read_to_string(folder.path().join("kept.json")).unwrap());
-        assert_eq!(kept.sum("nanosleep", "unfinished"), 1);
-    }
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_closed_pipe_ends_the_capture_quietly_and_keeps_the_file() {
+    let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
+    let mut command = profiler(&format!("syscalls -p {pid} -i 100ms -o kept.json"));
+    let mut child =
+        command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    drop(child.stdout.take());
+    let output = child.wait_with_output().unwrap();
+    assert_eq!(
+        (output.status.code(), stderr(&output).lines().count()),
+        (Some(0), 1),
+        "{}",
+        stderr(&output)
+    );
+    let kept = Report::parse(&fs::read_to_string(folder.path().join("kept.json")).unwrap());
+    assert_eq!(kept.sum("nanosleep", "unfinished"), 1);
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_stalled_reader_delays_neither_the_end_nor_the_file() {
-        let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
-        let (reader, writer) = std::io::pipe().unwrap();
-        nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
-        let mut command = profiler(&format!("syscalls -p {pid} -i 50ms -d 2 --json -o kept.json"));
-        let _profiler = Owned::spawn(command.current_dir(&folder).stdout(writer)).unwrap();
-        drop(command);
-        let file = folder.path().join("kept.json");
-        wait_until("the file is there", || file.exists());
-        let whole = Report::parse(&fs::read_to_string(file).unwrap());
-        let lines = std::io::read_to_string(reader).unwrap();
-        assert_eq!(
-            lines.lines().map(|line| Report::parse(line).duration_ns()).sum::<u64>(),
-            whole.duration_ns()
-        );
-    }
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_stalled_reader_delays_neither_the_end_nor_the_file() {
+    let ((_process, pid), folder) = (sleeper(), tempfile::tempdir().unwrap());
+    let (reader, writer) = std::io::pipe().unwrap();
+    nix::fcntl::fcntl(&writer, nix::fcntl::FcntlArg::F_SETPIPE_SZ(4096)).unwrap();
+    let mut command = profiler(&format!("syscalls -p {pid} -i 50ms -d 2 --json -o kept.json"));
+    let _profiler = Owned::spawn(command.current_dir(&folder).stdout(writer)).unwrap();
+    drop(command);
+    let file = folder.path().join("kept.json");
+    wait_until("the file is there", || file.exists());
+    let whole = Report::parse(&fs::read_to_string(file).unwrap());
+    let lines = std::io::read_to_string(reader).unwrap();
+    assert_eq!(
+        lines.lines().map(|line| Report::parse(line).duration_ns()).sum::<u64>(),
+        whole.duration_ns()
+    );
 }

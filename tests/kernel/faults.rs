@@ -6,26 +6,43 @@ use profiler_tests::process::Gated;
 
 use crate::harness::*;
 
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn counts_match_getrusage_and_a_retry_is_no_second_fault() {
-    let mut workload =
-        Gated::start(workload("--gated touch 20000 200").env("FILE", "/usr/bin/strace")).unwrap();
+/// Touches new pages and those of a cold file. Returns the report, and the kernel's minor and major faults.
+fn touch() -> (Report, [u64; 2]) {
+    // On the host, another test could bring a shared file back into memory. A guest has no disk of its own.
+    let own_file = (!is_guest()).then(|| {
+        let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+        fs::write(&file, vec![1; 200 << 12]).unwrap();
+        file.as_file().sync_all().unwrap();
+        file
+    });
+    let file = own_file.as_ref().map_or("/usr/bin/strace".as_ref(), |file| file.path());
+    let mut workload = Gated::start(workload("--gated touch 20000 200").env("FILE", file)).unwrap();
     let tracing = Tracing::with(&format!("faults -p {}", workload.pid()));
     workload.go().unwrap();
-    let truth: Vec<u64> =
-        workload.read_line().unwrap().split(' ').map(|count| count.parse().unwrap()).collect();
-    let report = tracing.stop().exact();
-    assert!(truth[0] >= 20_000 && truth[1] >= 100, "{truth:?}");
-    assert_near("minor", report.total("faults", "minor", "/count"), truth[0], 0.002);
-    assert_near("major", report.total("faults", "major", "/count"), truth[1], 0.002);
+    let truth = numbers(&mut workload);
+    (tracing.stop().exact(), truth)
+}
+
+#[test]
+#[ignore = "cargo xtask test: host, guests"]
+fn counts_match_getrusage_and_a_retry_is_no_second_fault() {
+    let (report, [minor, major]) = touch();
+    assert!(minor >= 20_000 && major >= 100, "{minor} minor, {major} major");
+    assert_near("minor", report.total("faults", "minor", "/count"), minor, 0.002);
+    assert_near("major", report.total("faults", "major", "/count"), major, 0.002);
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host, guests"]
+fn a_major_fault_takes_longer_than_a_minor_one() {
+    let (report, _) = touch();
     assert!(
         report.total("faults", "major", "/p50_ns") > report.total("faults", "minor", "/p50_ns")
     );
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn without_kprobes_the_table_says_what_is_missing() {
     let script =
         r#"mount -t tmpfs none /sys/bus/event_source/devices; exec "$PROFILER" faults -- true"#;
@@ -41,16 +58,20 @@ fn without_kprobes_the_table_says_what_is_missing() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_fault_that_failed_is_not_taken_for_a_later_sleep() {
     let mut workload = Gated::start(&mut workload("failed-fault")).unwrap();
-    let tracing = Tracing::with(&format!("faults -d 1 --no-children -p {}", workload.pid()));
+    let tracing = Tracing::with(&format!("faults --no-children -p {}", workload.pid()));
     workload.go().unwrap();
-    assert_eq!(tracing.report().total("faults", "major", "/unfinished"), 0);
+    wait_until_in_call(&workload.pid(), libc::SYS_clone);
+    let report = tracing.stop();
+    wait_until_in_call(&workload.pid(), libc::SYS_clone);
+    assert_eq!(report.0["collectors"]["faults"]["status"], "active");
+    assert_eq!(report.total("faults", "major", "/unfinished"), 0);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_thread_that_hangs_in_a_fault_from_before_the_capture_shows_it() {
     let workload = Gated::start(&mut workload("hung-fault")).unwrap();
     wait_until_in_call(&workload.pid(), -1);
@@ -66,7 +87,7 @@ mod guest {
     };
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test: guests"]
     fn kprobes_give_the_kind_of_each_fault() {
         require_guest();
         stdout(&mut shell("", "mkswap /dev/ram0; swapon /dev/ram0"));
@@ -86,7 +107,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn compaction_stalls_equal_the_kernels_count_with_and_without_kprobes() {
         let _calm = calm_compaction();
         let stalls = || {
@@ -128,7 +149,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test: guests"]
     fn reading_under_a_small_memory_limit_shows_cgroup_reclaim() {
         require_guest();
         fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+memory").unwrap();
@@ -149,7 +170,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test: guests"]
     fn faults_on_a_cpu_that_comes_online_later_are_counted() {
         let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
         let mut workload =

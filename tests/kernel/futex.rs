@@ -10,7 +10,7 @@ fn wait<'a>(report: &'a Report, thread: &str) -> &'a Value {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_held_lock_and_a_late_cpu_give_opposite_splits() {
     for (recipe, large, small) in
         [("held-lock", "blocked_ns", "runqueue_ns"), ("late-cpu", "runqueue_ns", "blocked_ns")]
@@ -27,7 +27,7 @@ fn a_held_lock_and_a_late_cpu_give_opposite_splits() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn every_way_to_wait_is_a_wait_and_timeouts_are_counted_apart() {
     let report = observe("futex --by thread", "every-wait");
     for (thread, ending) in [
@@ -58,7 +58,7 @@ fn every_way_to_wait_is_a_wait_and_timeouts_are_counted_apart() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_wait_that_never_ends_shows_its_futex() {
     let workload =
         profiler_tests::process::Gated::start(&mut workload("syscall-cost 1 0")).unwrap();
@@ -77,7 +77,7 @@ fn a_wait_that_never_ends_shows_its_futex() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_wait_that_a_stop_interrupts_keeps_its_time_and_its_timeout() {
     let report = observe("futex", "stopped-wait");
     let row = &report.processes()[0]["futexes"][0];
@@ -85,7 +85,7 @@ fn a_wait_that_a_stop_interrupts_keeps_its_time_and_its_timeout() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn among_many_equal_wakers_none_is_the_main_one() {
     let report = observe("futex --by thread", "many-wakers");
     let row = wait(&report, "waiter");

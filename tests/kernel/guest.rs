@@ -39,7 +39,7 @@ pub fn move_to_cgroup(workload: &Gated, cgroup: &str) {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn the_whole_machine_includes_old_new_and_stuck_processes() {
     require_guest();
     let (mut old, stuck) = (gated("calls 30"), gated("calls 1"));
@@ -55,7 +55,7 @@ fn the_whole_machine_includes_old_new_and_stuck_processes() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn an_idle_machine_shows_no_kernel_thread_and_nothing_longer_than_the_capture() {
     require_guest();
     let report = Tracing::start("-d 1").report().exact();
@@ -68,7 +68,7 @@ fn an_idle_machine_shows_no_kernel_thread_and_nothing_longer_than_the_capture() 
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn a_name_matches_exactly_and_only_while_it_is_borne() {
     require_guest();
     let tracing = Tracing::start("--name wanted --name befor --name before-not");
@@ -78,7 +78,7 @@ fn a_name_matches_exactly_and_only_while_it_is_borne() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn a_name_covers_all_threads_and_its_capture_ends_with_its_processes() {
     require_guest();
     let mut workload = gated("threads 3 100");
@@ -88,7 +88,7 @@ fn a_name_covers_all_threads_and_its_capture_ends_with_its_processes() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn a_cgroup_covers_its_subtree_and_follows_moves() {
     require_guest();
     let [mut below, mut joining, mut leaving, mut beside] =
@@ -107,22 +107,22 @@ fn a_cgroup_covers_its_subtree_and_follows_moves() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn from_inside_a_pid_namespace_outsiders_have_no_pid() {
     require_guest();
     let mut outsider = gated("calls 77");
     let tracing = Tracing::of(&mut shell(
         "unshare --pid --fork --mount-proc",
-        r#"exec "$PROFILER" syscalls --json -d 3"#,
+        r#"exec "$PROFILER" syscalls --json"#,
     ));
     outsider.run().unwrap();
-    let report = tracing.report().exact();
+    let report = tracing.stop_child().exact();
     let (process, marks) = report.markers()[0];
     assert!(process["pid"].is_null() && process["name"] == "workload" && marks == 77, "{process}");
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn a_cpu_that_comes_online_later_is_covered() {
     let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     let mut workload = gated("on-cpu 1 500");
@@ -138,7 +138,7 @@ fn a_cpu_that_comes_online_later_is_covered() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn hardening_sysctls_do_not_stop_a_capture() {
     let _settings = [
         Setting::change("/proc/sys/kernel/kptr_restrict", "2"),
@@ -149,7 +149,7 @@ fn hardening_sysctls_do_not_stop_a_capture() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn the_verifier_accepts_every_option_at_once() {
     require_guest();
     let patterns: String =

@@ -9,7 +9,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nix::sys::signal::Signal;
+use nix::{
+    sys::signal::{Signal, kill},
+    unistd::Pid,
+};
 use profiler_tests::process::{Gated, Owned};
 use serde_json::Value;
 
@@ -94,6 +97,19 @@ pub fn observe(command: &str, workload: &str) -> Report {
     ))
 }
 
+/// The numbers in the next line that a workload prints.
+pub fn numbers<const COUNT: usize>(workload: &mut Gated) -> [u64; COUNT] {
+    let line = workload.read_line().unwrap();
+    let numbers: Vec<_> = line.split(' ').map(|number| number.parse().unwrap()).collect();
+    numbers.try_into().unwrap()
+}
+
+/// The option that saves a capture under this name, when `cargo xtask recordings` runs the test.
+pub fn keep_as(name: &str) -> String {
+    let option = |folder| format!("-o {folder}/{name}.kprof");
+    env::var(profiler_tests::RECORDINGS).map(option).unwrap_or_default()
+}
+
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
@@ -148,6 +164,14 @@ impl Tracing {
 
     pub fn report(self) -> Report {
         Report::parse(&self.output())
+    }
+
+    /// Stops a profiler that is the child of a wrapper, such as `unshare --fork`.
+    pub fn stop_child(self) -> Report {
+        let children = format!("/proc/{0}/task/{0}/children", self.process.id());
+        let child = fs::read_to_string(children).unwrap().trim().parse().unwrap();
+        kill(Pid::from_raw(child), Signal::SIGINT).unwrap();
+        self.report()
     }
 
     pub fn stop(self) -> Report {
@@ -257,4 +281,9 @@ pub fn assert_near(what: &str, found: u64, truth: u64, tolerance: f64) {
         found.abs_diff(truth) as f64 <= truth as f64 * tolerance,
         "{what}: {found}, against {truth}"
     );
+}
+
+#[track_caller]
+pub fn assert_between(what: &str, found: u64, least: u64, most: u64) {
+    assert!((least..=most).contains(&found), "{what}: {found}, and not {least} to {most}");
 }

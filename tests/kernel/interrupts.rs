@@ -33,7 +33,22 @@ pub fn steered(command: &str, cpus: u32) -> Report {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
+fn softirq_counts_lie_between_the_packets_sent_and_the_kernels_own_count() {
+    let (packets, received) = (scaled(50_000), || kernel_counts("/proc/softirqs")["NET_RX"]);
+    let mut workload = gated(&format!("flood {packets}"));
+    let before_start = received();
+    let tracing = Tracing::with(&format!("softirqs -d 600 -p {}", workload.pid()));
+    workload.run().unwrap();
+    let report = tracing.report();
+    // Each packet on loopback is one softirq. Other processes can only add to those.
+    let skipped = report.0["lost"]["skipped_probes"].as_u64().unwrap_or(0);
+    let count = report.total("softirqs", "NET_RX", "/count");
+    assert_between("NET_RX", count, packets - skipped, received() - before_start);
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn softirq_counts_match_the_kernels_and_their_time_is_taken_from_the_target() {
     let mut workload = gated(&format!("flood {}", scaled(200_000)));
     let tracing = Tracing::with(&format!("softirqs -p {}", workload.pid()));
@@ -54,7 +69,7 @@ fn softirq_counts_match_the_kernels_and_their_time_is_taken_from_the_target() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn packets_steered_to_one_cpu_differ_plainly_from_packets_spread_over_two() {
     let receive = |cpus: u32| {
         let report = steered("softirqs", cpus);
@@ -78,7 +93,7 @@ fn packets_steered_to_one_cpu_differ_plainly_from_packets_spread_over_two() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn the_table_has_a_bar_for_each_cpu_and_the_spread() {
     let table =
         stdout(profiler("softirqs --").args([WORKLOAD, "flood", &scaled(100_000).to_string()]));
@@ -93,7 +108,7 @@ mod guest {
     use super::*;
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test: guests"]
     fn an_interrupt_on_a_shared_line_counts_once() {
         crate::guest::require_guest();
         let mut reader = profiler_tests::process::Gated::start(

@@ -6,7 +6,7 @@ use crate::{
 };
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: guests"]
 fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
     for mode in ["integrity", "confidentiality"] {
         let _lockdown = Setting::change("/sys/kernel/security/lockdown", mode);

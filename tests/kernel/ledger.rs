@@ -11,16 +11,13 @@ pub fn line(process: &Value, name: &str) -> u64 {
     number(&process["time"]["lines"][name])
 }
 
-fn wall_ns(process: &Value) -> u64 {
-    number(&process["time"]["wall_ns"])
+/// The sum of a ledger's lines, which the report calls `wall_ns`. Only an outside clock can check it.
+pub fn wall_ns(process: &Value) -> u64 {
+    process["time"]["lines"].as_object().unwrap().values().map(number).sum()
 }
 
 #[track_caller]
-pub fn assert_books_close(report: &Report) {
-    for process in report.processes() {
-        let lines = process["time"]["lines"].as_object().unwrap();
-        assert_eq!(lines.values().map(number).sum::<u64>(), wall_ns(process));
-    }
+pub fn assert_little_is_unaccounted(report: &Report) {
     let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
     // A kernel can skip a probe, and one unseen wake-up leaves a whole sleep unaccounted.
     let unseen = report.0["lost"]["transitions"].as_u64().unwrap_or(0);
@@ -35,7 +32,42 @@ pub fn assert_books_close(report: &Report) {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
+fn the_lines_add_up_to_a_threads_life_by_its_own_clock_and_the_captures() {
+    let mut workload = gated("mixed 60");
+    let tracing = Tracing::with(&format!("time --by thread -p {}", workload.pid()));
+    workload.go().unwrap();
+    let [own_ns] = numbers(&mut workload);
+    let report = tracing.report();
+    let worker = report.thread("worker");
+    assert_between("the sum of the lines", wall_ns(worker), own_ns, report.duration_ns());
+    assert_eq!(worker["time"]["wall_ns"], wall_ns(worker));
+    for name in ["user", "syscall", "entry", "fault", "blocked"] {
+        assert!(line(worker, name) > 0, "no {name} in {worker}");
+    }
+    // A kernel can skip a probe now and then, but not at one sleep in ten.
+    let unseen = report.0["lost"]["transitions"].as_u64().unwrap_or(0);
+    assert!(
+        unseen < 6 && (unseen > 0 || line(worker, "unaccounted") == 0),
+        "{unseen} unseen: {worker}"
+    );
+}
+
+#[test]
+#[ignore = "cargo xtask test: host, guests"]
+fn a_thread_that_sleeps_through_the_capture_is_blocked_for_exactly_its_intervals() {
+    let sleeper = gated("calls 1");
+    wait_until_in_call(&sleeper.pid(), libc::SYS_read);
+    let lines = Tracing::with(&format!("time -d 0.6 -i 200ms -p {}", sleeper.pid())).output();
+    let parts: Vec<_> = lines.lines().map(Report::parse).collect();
+    let sum = |ns: fn(&Report) -> u64| parts.iter().map(ns).sum::<u64>();
+    assert!(sum(Report::duration_ns) >= 600_000_000);
+    assert_eq!(sum(|part| line(&part.processes()[0], "blocked")), sum(Report::duration_ns));
+    assert_eq!(sum(|part| wall_ns(&part.processes()[0])), sum(Report::duration_ns));
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     let mut workload = gated("share 3 30");
     let tracing = Tracing::with(&format!("time --by thread -p {}", workload.pid()));
@@ -49,7 +81,7 @@ fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
             .for_each(|(sum, ns)| *sum += ns.parse::<u64>().unwrap());
     }
     let report = tracing.report();
-    assert_books_close(&report);
+    assert_little_is_unaccounted(&report);
     let workers = || report.processes().iter().filter(|thread| thread["thread_name"] == "worker");
     let sum = |name| workers().map(|worker| line(worker, name)).sum::<u64>();
     // The scheduler charges interrupts to the thread that they land on. What a hypervisor steals
@@ -58,13 +90,14 @@ fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     let stolen = slept.saturating_sub(3 * 30 * 20_000_000);
     let (user, blocked) = (sum("user") + sum("irq"), sum("blocked"));
     let tolerance = 0.05;
+    assert_near("all lines", workers().map(wall_ns).sum(), ran + waited + slept, 0.01);
     assert_near("user", user, user.clamp(ran, ran + stolen), tolerance);
     assert_near("run queue", sum("runqueue"), waited, tolerance);
     assert_near("blocked", blocked, blocked.clamp(slept - stolen, slept), tolerance);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn threads_with_no_event_at_all_have_their_whole_time() {
     let (sleeper, spinner) =
         (gated("calls 1"), Owned::spawn(&mut shell("", "while :; do :; done")).unwrap());
@@ -77,8 +110,15 @@ fn threads_with_no_event_at_all_have_their_whole_time() {
             .parse::<u64>()
     };
     wait_until("it spins", || ticks().unwrap() > 50);
+    let queued_ns = || {
+        let clocks = fs::read_to_string(format!("/proc/{}/schedstat", spinner.id())).unwrap();
+        clocks.split(' ').nth(1).unwrap().parse::<u64>().unwrap()
+    };
+    let before_ns = queued_ns();
     let report =
         Tracing::with(&format!("time -d 1 -p {},{}", sleeper.pid(), spinner.id())).report();
+    // It computes whenever the scheduler does not keep it waiting.
+    let least_ns = report.duration_ns().saturating_sub(queued_ns() - before_ns);
     let [spinning, sleeping] = report.processes() else { panic!("{}", report.0) };
     assert_eq!([line(sleeping, "blocked"), wall_ns(sleeping)], [report.duration_ns(); 2]);
     assert_near("wall", wall_ns(spinning), report.duration_ns(), 0.001);
@@ -86,32 +126,37 @@ fn threads_with_no_event_at_all_have_their_whole_time() {
         line(spinning, "user") > report.duration_ns() / 2 && line(spinning, "irq") > 0,
         "{spinning}"
     );
+    let running_ns = line(spinning, "user") + line(spinning, "irq");
+    assert!(running_ns > least_ns / 100 * 98, "under {least_ns}: {spinning}");
     assert_eq!([line(spinning, "blocked"), line(spinning, "syscall")], [0, 0]);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_loop_of_getppid_reads_as_entry_and_not_as_user_time() {
-    // The price is the best of a moment. A shared CPU can run at half that speed for seconds, so the
-    // fastest run is judged; emulation is too uneven to hold to the price at all.
-    let (runs, count, slack) = if is_guest() { (1, 100_000, 10) } else { (12, 300_000, 1) };
-    let run = |_| {
-        let report = observe("time", &format!("calls {count}"));
-        let process = &report.processes()[0];
-        assert_books_close(&report);
-        assert_near("crossings", number(&process["time"]["crossings"]), count, 0.01);
-        assert_eq!(process["time"]["estimated"][0], "entry");
-        process.clone()
-    };
-    let process = &(0..runs).map(run).min_by_key(wall_ns).unwrap();
-    assert!(line(process, "entry") > line(process, "user") / slack, "{}", process["time"]);
+    let batches = if is_guest() { 300 } else { 10_000 };
+    let mut workload = gated(&format!("timed-calls {batches}"));
+    let tracing = Tracing::with(&format!("time -p {}", workload.pid()));
+    workload.go().unwrap();
+    let [uneven_ns] = numbers(&mut workload);
+    let report = tracing.report();
+    assert_little_is_unaccounted(&report);
+    let (process, time) = (&report.processes()[0], &report.processes()[0]["time"]);
+    assert_near("crossings", number(&time["crossings"]), 1000 * batches, 0.01);
+    assert_eq!(time["estimated"][0], "entry");
+    // Entry is priced at the machine's fastest, so what a slower spell adds to it reads as user time.
+    // That excuses up to half of it. Emulation is too uneven to hold to the price at all.
+    let slower_ns = uneven_ns.saturating_sub(line(process, "runqueue") + line(process, "irq"));
+    let user_ns = line(process, "user");
+    let user_ns = if is_guest() { user_ns / 10 } else { user_ns - slower_ns.min(user_ns / 2) };
+    assert!(line(process, "entry") > user_ns, "{uneven_ns} ns uneven: {time}");
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn short_lived_processes_keep_their_time() {
     let report = observe("time", "processes 300 1");
-    assert_books_close(&report);
+    assert_little_is_unaccounted(&report);
     assert_eq!(report.processes().len(), 301);
     for process in report.processes() {
         assert!(line(process, "kernel_other") > 0 && line(process, "fault") > 0, "{process}");
@@ -120,7 +165,7 @@ fn short_lived_processes_keep_their_time() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn each_interval_has_its_own_share_of_a_long_sleep() {
     let sleeper = gated("calls 1");
     let lines = Tracing::with(&format!("time -d 2 -i 500ms -p {}", sleeper.pid())).output();
@@ -131,7 +176,7 @@ fn each_interval_has_its_own_share_of_a_long_sleep() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn split_tells_a_call_that_sleeps_from_one_that_works() {
     let sleeping = trace("--split", "sleeps 100 100");
     assert_near("blocked", sleeping.sum("nanosleep", "blocked_ns"), 200_000_000, 0.1);
@@ -142,7 +187,7 @@ fn split_tells_a_call_that_sleeps_from_one_that_works() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn the_table_names_the_lines_their_items_and_the_mitigations() {
     let table = stdout(profiler("time --").args([WORKLOAD, "sleeps", "1000"]));
     for expected in [
@@ -156,14 +201,25 @@ fn the_table_names_the_lines_their_items_and_the_mitigations() {
     }
 }
 
-#[test]
-#[ignore = "needs root: run `cargo xtask test`"]
-fn a_collector_that_cannot_attach_is_named_and_the_others_go_on() {
+/// A ledger on a kernel that seems to lack a tracepoint of the futex collector.
+fn without_sched_waking() -> Report {
     let script = r#"exec "$PROFILER" time --json -- "$WORKLOAD" calls 100"#;
-    let report = Report::parse(&stdout(&mut with_btf(
+    Report::parse(&stdout(&mut with_btf(
         Some(("btf_trace_sched_waking", "btf_trace_sched_WAKING")),
         script,
-    )));
+    )))
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host, guests"]
+fn a_collector_that_cannot_attach_leaves_no_time_unaccounted() {
+    assert_little_is_unaccounted(&without_sched_waking());
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_collector_that_cannot_attach_is_named_and_the_others_go_on() {
+    let report = without_sched_waking();
     let futex = &report.0["collectors"]["futex"];
     assert!(
         futex["status"] == "unavailable"
@@ -171,11 +227,16 @@ fn a_collector_that_cannot_attach_is_named_and_the_others_go_on() {
         "{futex}"
     );
     assert!(report.marks() == 100 && report.processes()[0].get("futexes").is_none());
-    assert_books_close(&report);
+    let process = &report.processes()[0];
+    assert!(line(process, "syscall") > 0 && wall_ns(process) <= report.duration_ns(), "{process}");
+    assert!(
+        line(process, "unaccounted") == 0 || report.0["lost"]["transitions"].is_u64(),
+        "{process}"
+    );
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_collector_that_is_off_has_no_program() {
     let workload = gated("calls 1");
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
@@ -190,37 +251,33 @@ fn a_collector_that_is_off_has_no_program() {
     );
 }
 
-mod host_only {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn the_books_close_on_postgresql_under_pgbench() {
-        let postgres = Postgres::start(1, &[]).unwrap();
-        let _load = postgres.load("-N -c4").unwrap();
-        let backend: u64 = postgres.busy_backend().unwrap().parse().unwrap();
-        let report = Tracing::with(&format!("time -d 2 -p {}", postgres.pid())).report();
-        assert_books_close(&report);
-        let backend = report.processes().iter().find(|process| process["pid"] == backend).unwrap();
-        assert_near("wall", wall_ns(backend), report.duration_ns(), 0.01);
-        assert!(
-            ["user", "syscall", "entry", "runqueue", "blocked"]
-                .iter()
-                .all(|name| line(backend, name) > 0)
-        );
-        assert!(line(backend, "unaccounted") < wall_ns(backend) / 100);
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_backend_under_pgbench_has_all_its_time_accounted_for() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    let _load = postgres.load("-N -c4").unwrap();
+    let backend: u64 = postgres.busy_backend().unwrap().parse().unwrap();
+    let report = Tracing::with(&format!("time -d 2 -p {}", postgres.pid())).report();
+    assert_little_is_unaccounted(&report);
+    let backend = report.processes().iter().find(|process| process["pid"] == backend).unwrap();
+    assert_near("wall", wall_ns(backend), report.duration_ns(), 0.01);
+    assert!(
+        ["user", "syscall", "entry", "runqueue", "blocked"]
+            .iter()
+            .all(|name| line(backend, name) > 0)
+    );
+    assert!(line(backend, "unaccounted") < wall_ns(backend) / 100);
 }
 
 mod guest {
     use super::*;
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn on_an_idle_machine_no_thread_has_more_time_than_the_capture() {
         crate::guest::require_guest();
         let report = Tracing::with("time --by thread -d 1").report();
-        assert_books_close(&report);
+        assert_little_is_unaccounted(&report);
         assert!(report.processes().iter().any(|thread| thread["name"] == "ksoftirqd/0"));
         // The probes hear of the end a moment after it.
         let most_ns = report.duration_ns() + report.duration_ns() / 100;

@@ -1,7 +1,8 @@
 //! Runs the real binary on a real kernel, against answers that come from outside it.
 //!
-//! All of these need root, so plain `cargo test` ignores them; `cargo xtask test` runs them. Those
-//! in a module `guest`, `stress` or `irreversible` trace or change the whole machine, and run only inside QEMU.
+//! All of these need root, so plain `cargo test` ignores them. The reason in each `#[ignore]` is the
+//! command that runs the test, and where: on the host, in the QEMU guests, or in both.
+//! CONTRIBUTING.md says how to choose.
 
 mod commands;
 mod compaction;
@@ -18,6 +19,7 @@ mod irreversible;
 mod ledger;
 mod obstacles;
 mod outputs;
+mod overwrites;
 mod peers;
 mod pictures;
 mod postgres;
@@ -28,6 +30,7 @@ mod stacks;
 mod stress;
 mod symbols;
 mod targets;
+mod user_memory;
 mod watch;
 mod watch_fleet;
 mod watch_history;

@@ -22,7 +22,7 @@ pub fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Com
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn check_finds_the_collector_available() {
     assert!(stdout(&mut profiler("check")).contains("syscalls         available"));
     assert_eq!(
@@ -32,7 +32,7 @@ fn check_finds_the_collector_available() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn the_missing_capability_is_named() {
     for (held, missing) in [
         ("", "CAP_BPF and CAP_PERFMON are"),
@@ -48,7 +48,7 @@ fn the_missing_capability_is_named() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn two_capabilities_are_enough_even_with_no_lockable_memory() {
     let caps = "+bpf,+perfmon";
     let script = format!(
@@ -64,7 +64,7 @@ fn two_capabilities_are_enough_even_with_no_lockable_memory() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn root_in_a_user_namespace_is_told_why_that_is_not_enough() {
     let program = fs::File::open(profiler_path()).unwrap();
     let mut command =
@@ -73,7 +73,7 @@ fn root_in_a_user_namespace_is_told_why_that_is_not_enough() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_kernel_without_btf_is_named_with_its_cure() {
     let message = failure(&mut with_btf(None, CAPTURE));
     assert!(message.contains("no BTF") && message.contains("CONFIG_DEBUG_INFO_BTF"), "{message}");
@@ -88,7 +88,7 @@ fn a_kernel_without_btf_is_named_with_its_cure() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_renamed_field_or_a_changed_tracepoint_is_reported_and_not_guessed_at() {
     for (from, to, expected) in [
         ("start_boottime", "start_bootTIME", "no task_struct.start_boottime"),
@@ -101,14 +101,14 @@ fn a_renamed_field_or_a_changed_tracepoint_is_reported_and_not_guessed_at() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_field_that_this_capture_does_not_need_may_be_missing() {
     let report = Report::parse(&stdout(&mut with_btf(Some(("dfl_cgrp", "dfl_CGRP")), CAPTURE)));
     assert_eq!(report.exact().marks(), 100);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn the_probes_messages_appear_only_under_v() {
     let said =
         |options: &str| stderr(&profiler(&format!("syscalls {options} -- true")).output().unwrap());

@@ -14,12 +14,13 @@ use hdrhistogram::{
         interval_log::{IntervalLogIterator, LogEntry},
     },
 };
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use profiler_tests::process::Owned;
 
 use crate::harness::*;
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn the_table_shows_counts_errors_and_histograms_in_80_columns() {
     let table = stdout(
         profiler("syscalls --errors --histograms -e chdir --").args([WORKLOAD, "errors", "1000"]),
@@ -35,7 +36,7 @@ fn the_table_shows_counts_errors_and_histograms_in_80_columns() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn the_report_has_every_field_of_the_contract() {
     let report = trace("", "calls 1000");
     for field in ["started_at", "host", "target", "settings", "lost"] {
@@ -50,7 +51,7 @@ fn the_report_has_every_field_of_the_contract() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn files_hold_the_same_result_and_belong_to_the_caller_of_sudo() {
     let folder = tempfile::tempdir().unwrap();
     let mut command = profiler("syscalls -i 100ms -o out.json -o out.hlog --user root --");
@@ -81,7 +82,7 @@ fn files_hold_the_same_result_and_belong_to_the_caller_of_sudo() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_kill_leaves_an_existing_file_as_it_was_and_no_litter() {
     let (folder, workload) = (tempfile::tempdir().unwrap(), gated("calls 1"));
     fs::write(folder.path().join("old.hlog"), "earlier").unwrap();
@@ -94,7 +95,7 @@ fn a_kill_leaves_an_existing_file_as_it_was_and_no_litter() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_disk_that_fills_up_keeps_the_old_file_and_the_printed_result() {
     let folder = tempfile::tempdir().unwrap();
     let script = r#"mount -t tmpfs -o size=64k none "$PWD"; cd "$PWD"; echo earlier > out.json
@@ -110,7 +111,7 @@ fn a_disk_that_fills_up_keeps_the_old_file_and_the_printed_result() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_hostile_name_is_inert_in_every_output() {
     let folder = tempfile::tempdir().unwrap();
     let table = stdout(
@@ -130,7 +131,7 @@ fn a_hostile_name_is_inert_in_every_output() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_long_capture_shows_progress_only_on_a_terminal() {
     let workload = gated("calls 1");
     let capture = || profiler(&format!("syscalls -d 3 --json -p {}", workload.pid()));
@@ -138,6 +139,8 @@ fn a_long_capture_shows_progress_only_on_a_terminal() {
 
     let size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = nix::pty::openpty(&size, None).unwrap();
+    // Another test's child must not keep the terminal open.
+    fcntl(&terminal.slave, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
     let _profiler = Owned::spawn(
         capture().env("TERM", "xterm").stdout(std::process::Stdio::null()).stderr(terminal.slave),
     );
@@ -152,7 +155,7 @@ fn a_long_capture_shows_progress_only_on_a_terminal() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_replaced_file_keeps_its_owner_and_mode() {
     let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
     stdout(

@@ -7,7 +7,7 @@ use profiler_tests::{postgres::Postgres, process::Owned};
 use crate::harness::*;
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn counts_and_errors_equal_those_of_strace() {
     let folder = tempfile::tempdir().unwrap();
     for index in 0..200 {
@@ -43,42 +43,42 @@ fn counts_and_errors_equal_those_of_strace() {
     assert_eq!(ours, theirs);
 }
 
-/// Starting a server under emulation takes minutes.
-mod host_only {
-    use super::*;
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
+    let postgres = Postgres::start(1, &["autovacuum=off", "wal_writer_delay=10s"]).unwrap();
+    let tracing = Tracing::start(&format!("-p {}", postgres.pid()));
+    stdout(postgres.program("pgbench").args([
+        "--no-vacuum",
+        "--skip-some-updates",
+        "--transactions=300",
+    ]));
+    let report = tracing.stop().exact();
+    let syncs = report
+        .rows()
+        .filter(|row| row["name"] == "fdatasync")
+        .map(|row| number(&row["count"]))
+        .max();
+    // The WAL writer can get to a commit first.
+    assert!(matches!(syncs, Some(295..=300)), "{syncs:?}");
+    assert!(report.processes().iter().all(|process| process["name"] == "postgres"));
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
-        let postgres = Postgres::start(1, &["autovacuum=off", "wal_writer_delay=10s"]).unwrap();
-        let tracing = Tracing::start(&format!("-p {}", postgres.pid()));
-        stdout(postgres.program("pgbench").args([
-            "--no-vacuum",
-            "--skip-some-updates",
-            "--transactions=300",
-        ]));
-        let report = tracing.stop().exact();
-        let syncs = report
-            .rows()
-            .filter(|row| row["name"] == "fdatasync")
-            .map(|row| number(&row["count"]))
-            .max();
-        // The WAL writer can get to a commit first.
-        assert!(matches!(syncs, Some(295..=300)), "{syncs:?}");
-        assert!(report.processes().iter().all(|process| process["name"] == "postgres"));
-
-        let _load = Owned::spawn(
-            postgres.program("pgbench").args(["-nS", "-T", "600"]).stdout(Stdio::null()),
-        )
-        .unwrap();
-        let report = Tracing::start(&format!("-p {} -d 1", postgres.busy_backend().unwrap()))
-            .report()
-            .exact();
-        let queries = report.sum("recvfrom", "count") - report.sum("recvfrom", "errors");
-        assert!(
-            queries > 100 && queries.abs_diff(report.sum("sendto", "count")) <= 2,
-            "{}",
-            report.0
-        );
+    let _load =
+        Owned::spawn(postgres.program("pgbench").args(["-nS", "-T", "600"]).stdout(Stdio::null()))
+            .unwrap();
+    let backend = postgres.busy_backend().unwrap();
+    let tracing = Tracing::start(&format!("-p {backend}"));
+    // The server's own count of scans lags, so it is the difference of two later readings that counts.
+    let scans = "select idx_scan from pg_stat_user_tables where relname = 'pgbench_accounts'";
+    let mut seen: u64 = postgres.query(scans).unwrap().parse().unwrap();
+    for more in [1, 102] {
+        seen = postgres
+            .wait_for(&format!("{scans} and idx_scan >= {}", seen + more))
+            .unwrap()
+            .parse()
+            .unwrap();
     }
+    let report = tracing.stop().exact();
+    let queries = report.sum("recvfrom", "count") - report.sum("recvfrom", "errors");
+    assert!(queries > 100 && queries.abs_diff(report.sum("sendto", "count")) <= 2, "{}", report.0);
 }

@@ -41,7 +41,7 @@ pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn with_no_output_it_writes_a_picture_and_prints_its_path_and_the_top_stacks() {
     let folder = Folder::new();
     let table = folder.script("", r#""$PROFILER" flame -- "$WORKLOAD" split 1 500"#);
@@ -52,7 +52,7 @@ fn with_no_output_it_writes_a_picture_and_prints_its_path_and_the_top_stacks() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn any_command_draws_a_flamegraph_and_keeps_its_own_table() {
     let folder = Folder::new();
     let table = folder
@@ -64,7 +64,7 @@ fn any_command_draws_a_flamegraph_and_keeps_its_own_table() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host"]
 fn the_picture_has_colours_a_legend_and_times_and_can_be_searched_and_zoomed() {
     let folder = Folder::new();
     let work = r#""$WORKLOAD" split 1 300; "$WORKLOAD" share 2 3; "$WORKLOAD" flood 30000"#;
@@ -93,7 +93,7 @@ fn the_picture_has_colours_a_legend_and_times_and_can_be_searched_and_zoomed() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host"]
 fn hostile_names_from_a_perf_map_are_text_in_every_format() {
     let folder = Folder::new();
     let table = folder
@@ -110,7 +110,7 @@ fn hostile_names_from_a_perf_map_are_text_in_every_format() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host"]
 fn go_reads_the_same_times_from_the_pprof_file() {
     let folder = Folder::new();
     let (graph, _) = folder.run("--mode offcpu -o out.pb.gz", "split 2 500");

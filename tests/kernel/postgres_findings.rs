@@ -1,172 +1,201 @@
 //! The recipes for PostgreSQL's findings, each under two loads.
+//!
+//! `cargo xtask recordings` keeps the captures that have a name, for `profiler/tests/replay`.
 
-mod host_only {
-    use profiler_tests::{
-        postgres::{self, Postgres},
-        process::Owned,
+use profiler_tests::{
+    postgres::{self, Postgres},
+    process::Owned,
+};
+
+use crate::harness::*;
+
+const QUERY_IDS: &str = "compute_query_id=on";
+const ROOMY: &str = "shared_buffers=256MB";
+/// For a load whose commits would otherwise make a slow disk the first finding, rightly.
+const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
+/// The number comes first: comparing the blanks of `filler` would take nearly all of the time.
+const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by -aid, filler offset 0) s";
+
+/// On a disk, with its tables in memory as far as they fit.
+fn server(settings: &[&str]) -> Postgres {
+    let postgres = Postgres::start(10, settings).unwrap();
+    postgres.query("create extension pg_prewarm; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey'); checkpoint").unwrap();
+    postgres
+}
+
+fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
+    capture("diagnose", postgres, load)
+}
+
+/// The same, for a capture that is kept under a name.
+fn diagnose_as(name: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
+    capture(&format!("diagnose {}", keep_as(name)), postgres, load)
+}
+
+/// The same, with stacks.
+fn record_as(name: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a.kprof");
+    capture(&format!("record -F 19 -o {} {}", file.display(), keep_as(name)), postgres, load)
+}
+
+fn capture(command: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
+    let mut load = load.unwrap();
+    let report = Tracing::with(&format!("{command} -d 3 -p {}", postgres.pid())).report();
+    assert_eq!(load.try_wait().unwrap(), None, "pgbench has ended");
+    report
+}
+
+fn under(postgres: &Postgres, options: &str) -> Report {
+    diagnose(postgres, postgres.load(options))
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
+    let postgres = server(&[ROOMY, "work_mem=64MB", QUERY_IDS]);
+    for report in [
+        record_as("pg-reads", &postgres, postgres.load("-S -c2")),
+        diagnose_as("pg-writes", &postgres, postgres.load("-N -c4")),
+        diagnose_as("pg-sorts", &postgres, postgres.repeat(SORT, "-c1")),
+    ] {
+        assert!(
+            !report.findings().iter().any(|id| id.starts_with("pg-")),
+            "{:#}",
+            report.0["findings"]
+        );
+    }
+    diagnose_as("pg-reads-reconnecting", &postgres, postgres.load("-S -C -c2"))
+        .leads_with("pg-connection-churn");
+    postgres.query(&format!("alter database postgres set {NO_WAIT_FOR_DISK}")).unwrap();
+    under(&postgres, "-N -C -c1").leads_with("pg-connection-churn");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn small_buffers_lead_alone_and_are_named_beside_a_second_cause() {
+    let postgres = server(&["shared_buffers=1MB", QUERY_IDS]);
+    let report = record_as("pg-reads-small-buffers", &postgres, postgres.load("-S -c2"));
+    let finding = report.leads_with("pg-buffers-too-small").0["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["id"] == "pg-buffers-too-small");
+    assert_eq!(finding.unwrap()["settings"]["postgres.shared_buffers"], "1MB");
+    let _churn = postgres.load("-S -C -c1").unwrap();
+    let ranges = "\\set first random(1, 990000)\nselect sum(abalance) from pgbench_accounts where aid between :first and :first + 300";
+    diagnose(&postgres, postgres.repeat(ranges, "-c1"))
+        .has("pg-buffers-too-small")
+        .has("pg-connection-churn");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
+    let checkpoints = [
+        // With the usual 16 MB, a slow machine would take seconds to reach each checkpoint.
+        "--wal-segsize=1",
+        "max_wal_size=2MB",
+        "min_wal_size=2MB",
+        "checkpoint_completion_target=0",
+        "checkpoint_flush_after=1",
+    ];
+    let postgres = server(&[&[ROOMY, "wal_sync_method=open_datasync"], &checkpoints[..]].concat());
+    diagnose_as("pg-writes-small-wal", &postgres, postgres.load("-N -c4"))
+        .leads_with("pg-wal-sync")
+        .has("pg-checkpoints");
+    let bulk = "\\set first random(1, 990000)\nupdate pgbench_accounts set abalance = 1 where aid between :first and :first + 200";
+    diagnose(&postgres, postgres.repeat(bulk, "-c1")).has("pg-wal-sync").has("pg-checkpoints");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn ceaseless_autovacuum_is_named() {
+    let zeroes = [
+        "vacuum_threshold",
+        "analyze_threshold",
+        "vacuum_scale_factor",
+        "analyze_scale_factor",
+        "vacuum_cost_delay",
+    ];
+    let zeroes = zeroes.map(|name| format!("autovacuum_{name}=0"));
+    let settings: Vec<_> = zeroes
+        .iter()
+        .map(String::as_str)
+        .chain([ROOMY, "autovacuum_naptime=1", NO_WAIT_FOR_DISK])
+        .collect();
+    let postgres = server(&settings);
+    diagnose_as("pg-writes-eager-autovacuum", &postgres, postgres.load("-N -c2"))
+        .leads_with("pg-autovacuum");
+    under(&postgres, "-c1 --rate=50").leads_with("pg-autovacuum");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn spills_of_sorts_and_of_hashes_are_named() {
+    let postgres = server(&[
+        ROOMY,
+        "work_mem=64kB",
+        "enable_mergejoin=off",
+        "enable_nestloop=off",
+        "jit=off",
+        "max_parallel_workers_per_gather=0",
+    ]);
+    let join = "select count(*) from pgbench_accounts a join pgbench_accounts b using (aid, filler) where aid <= 50000";
+    diagnose_as("pg-sorts-small-work-mem", &postgres, postgres.repeat(SORT, "-c1"))
+        .leads_with("pg-temp-files");
+    diagnose(&postgres, postgres.repeat(join, "-c1")).leads_with("pg-temp-files");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn one_io_worker_is_too_few_and_many_are_enough() {
+    let settings = [
+        "debug_io_direct=data",
+        "shared_buffers=32MB",
+        "effective_io_concurrency=32",
+        "enable_indexscan=off",
+        "enable_seqscan=off",
+    ];
+    let postgres =
+        Postgres::start_from(postgres::newest_programs().unwrap(), 10, &settings).unwrap();
+    postgres.query("create index on pgbench_accounts ((aid % 5000))").unwrap();
+    let with = |workers: u32, clients| {
+        postgres.query(&format!("alter system set io_workers = {workers}")).unwrap();
+        postgres.query("select pg_reload_conf()").unwrap();
+        postgres.wait_for(&format!("select 1 from pg_stat_activity where backend_type = 'io worker' having count(*) = {workers}")).unwrap();
+        postgres.repeat("\\set key random(0, 4999)\nselect sum(abalance) from pgbench_accounts where aid % 5000 = :key", clients)
     };
+    diagnose_as("pg-scans-one-io-worker", &postgres, with(1, "-c4")).leads_with("pg-io-workers");
+    diagnose(&postgres, with(1, "-c2")).leads_with("pg-io-workers");
+    diagnose_as("pg-scans-many-io-workers", &postgres, with(32, "-c1")).lacks("pg-io-workers");
+}
 
-    use crate::harness::*;
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn commits_that_wait_for_a_missing_standby_are_named() {
+    let postgres = server(&[ROOMY, "synchronous_standby_names=gone", "synchronous_commit=local"]);
+    postgres.query("alter database postgres set synchronous_commit = on").unwrap();
+    diagnose_as("pg-writes-missing-standby", &postgres, postgres.load("-N -c4"))
+        .leads_with("pg-sync-replication");
+}
 
-    const ROOMY: &str = "shared_buffers=256MB";
-    /// For a load whose commits would otherwise make a slow disk the first finding, rightly.
-    const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
-    /// The number comes first: comparing the blanks of `filler` would take nearly all of the time.
-    const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by -aid, filler offset 0) s";
-
-    /// On a disk, with its tables in memory as far as they fit.
-    fn server(settings: &[&str]) -> Postgres {
-        let postgres = Postgres::start(10, settings).unwrap();
-        postgres.query("create extension pg_prewarm; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey'); checkpoint").unwrap();
-        postgres
-    }
-
-    fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
-        let mut load = load.unwrap();
-        let report = Tracing::with(&format!("diagnose -d 3 -p {}", postgres.pid())).report();
-        assert_eq!(load.try_wait().unwrap(), None, "pgbench has ended");
-        report
-    }
-
-    fn under(postgres: &Postgres, options: &str) -> Report {
-        diagnose(postgres, postgres.load(options))
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
-        let postgres = server(&[ROOMY, "work_mem=64MB"]);
-        for report in [
-            under(&postgres, "-S -c2"),
-            under(&postgres, "-N -c4"),
-            diagnose(&postgres, postgres.repeat(SORT, "-c1")),
-        ] {
-            assert!(
-                !report.findings().iter().any(|id| id.starts_with("pg-")),
-                "{:#}",
-                report.0["findings"]
-            );
-        }
-        under(&postgres, "-S -C -c2").leads_with("pg-connection-churn");
-        postgres.query(&format!("alter database postgres set {NO_WAIT_FOR_DISK}")).unwrap();
-        under(&postgres, "-N -C -c1").leads_with("pg-connection-churn");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn small_buffers_lead_alone_and_are_named_beside_a_second_cause() {
-        let postgres = server(&["shared_buffers=1MB"]);
-        let report = under(&postgres, "-S -c2");
-        let finding = report.leads_with("pg-buffers-too-small").0["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["id"] == "pg-buffers-too-small");
-        assert_eq!(finding.unwrap()["settings"]["postgres.shared_buffers"], "1MB");
-        let _churn = postgres.load("-S -C -c1").unwrap();
-        let ranges = "\\set first random(1, 990000)\nselect sum(abalance) from pgbench_accounts where aid between :first and :first + 300";
-        diagnose(&postgres, postgres.repeat(ranges, "-c1"))
-            .has("pg-buffers-too-small")
-            .has("pg-connection-churn");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
-        let checkpoints = [
-            // With the usual 16 MB, a slow machine would take seconds to reach each checkpoint.
-            "--wal-segsize=1",
-            "max_wal_size=2MB",
-            "min_wal_size=2MB",
-            "checkpoint_completion_target=0",
-            "checkpoint_flush_after=1",
-        ];
-        let postgres =
-            server(&[&[ROOMY, "wal_sync_method=open_datasync"], &checkpoints[..]].concat());
-        under(&postgres, "-N -c4").leads_with("pg-wal-sync").has("pg-checkpoints");
-        let bulk = "\\set first random(1, 990000)\nupdate pgbench_accounts set abalance = 1 where aid between :first and :first + 200";
-        diagnose(&postgres, postgres.repeat(bulk, "-c1")).has("pg-wal-sync").has("pg-checkpoints");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn ceaseless_autovacuum_is_named() {
-        let zeroes = [
-            "vacuum_threshold",
-            "analyze_threshold",
-            "vacuum_scale_factor",
-            "analyze_scale_factor",
-            "vacuum_cost_delay",
-        ];
-        let zeroes = zeroes.map(|name| format!("autovacuum_{name}=0"));
-        let settings: Vec<_> = zeroes
-            .iter()
-            .map(String::as_str)
-            .chain([ROOMY, "autovacuum_naptime=1", NO_WAIT_FOR_DISK])
-            .collect();
-        let postgres = server(&settings);
-        under(&postgres, "-N -c2").leads_with("pg-autovacuum");
-        under(&postgres, "-c1 --rate=50").leads_with("pg-autovacuum");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn spills_of_sorts_and_of_hashes_are_named() {
-        let postgres = server(&[
-            ROOMY,
-            "work_mem=64kB",
-            "enable_mergejoin=off",
-            "enable_nestloop=off",
-            "jit=off",
-            "max_parallel_workers_per_gather=0",
-        ]);
-        let join = "select count(*) from pgbench_accounts a join pgbench_accounts b using (aid, filler) where aid <= 50000";
-        for sql in [SORT, join] {
-            diagnose(&postgres, postgres.repeat(sql, "-c1")).leads_with("pg-temp-files");
-        }
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn one_io_worker_is_too_few_and_many_are_enough() {
-        let settings = [
-            "debug_io_direct=data",
-            "shared_buffers=32MB",
-            "effective_io_concurrency=32",
-            "enable_indexscan=off",
-            "enable_seqscan=off",
-        ];
-        let postgres =
-            Postgres::start_from(postgres::newest_programs().unwrap(), 10, &settings).unwrap();
-        postgres.query("create index on pgbench_accounts ((aid % 5000))").unwrap();
-        let with = |workers: u32, clients| {
-            postgres.query(&format!("alter system set io_workers = {workers}")).unwrap();
-            postgres.query("select pg_reload_conf()").unwrap();
-            postgres.wait_for(&format!("select 1 from pg_stat_activity where backend_type = 'io worker' having count(*) = {workers}")).unwrap();
-            diagnose(&postgres, postgres.repeat("\\set key random(0, 4999)\nselect sum(abalance) from pgbench_accounts where aid % 5000 = :key", clients))
-        };
-        with(1, "-c4").leads_with("pg-io-workers");
-        with(1, "-c2").leads_with("pg-io-workers");
-        with(32, "-c1").lacks("pg-io-workers");
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_backend_beside_a_cpu_hog_waits_for_the_cpu_and_not_for_its_locks() {
-        let postgres = Postgres::start(1, &[]).unwrap();
-        let pin = |cpus, pid: &str| {
-            stdout(&mut shell("", &format!("taskset --all-tasks --pid {cpus} {pid}")))
-        };
-        pin(2, &postgres.pid().to_string());
-        let load = postgres.load("-N -M prepared -c4").unwrap();
-        let backend = postgres.busy_backend().unwrap();
-        pin(2, &load.id().to_string());
-        pin(1, &backend);
-        stdout(&mut shell("", &format!("chrt --batch --pid 0 {backend}")));
-        let diagnose = || Tracing::with(&format!("diagnose -d 2 -p {backend}")).report();
-        diagnose().lacks("runqueue-delay");
-        let _hogs =
-            [(); 2].map(|()| Owned::spawn(&mut shell("taskset 1", "while :; do :; done")).unwrap());
-        diagnose().leads_with("runqueue-delay").lacks("lock-contention");
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_backend_beside_a_cpu_hog_waits_for_the_cpu_and_not_for_its_locks() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    let pin = |cpus, pid: &str| {
+        stdout(&mut shell("", &format!("taskset --all-tasks --pid {cpus} {pid}")))
+    };
+    pin(2, &postgres.pid().to_string());
+    let load = postgres.load("-N -M prepared -c4").unwrap();
+    let backend = postgres.busy_backend().unwrap();
+    pin(2, &load.id().to_string());
+    pin(1, &backend);
+    stdout(&mut shell("", &format!("chrt --batch --pid 0 {backend}")));
+    let diagnose = || Tracing::with(&format!("diagnose -d 2 -p {backend}")).report();
+    diagnose().lacks("runqueue-delay");
+    let _hogs =
+        [(); 2].map(|()| Owned::spawn(&mut shell("taskset 1", "while :; do :; done")).unwrap());
+    diagnose().leads_with("runqueue-delay").lacks("lock-contention");
 }

@@ -11,7 +11,7 @@ fn json(folder: &Folder, script: &str) -> Value {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_recording_gives_what_the_live_command_did_without_root_or_the_binaries() {
     let folder = Folder::new();
     let formats = ["json", "svg", "folded", "pb.gz", "html", "hlog"];
@@ -38,165 +38,149 @@ fn a_recording_gives_what_the_live_command_did_without_root_or_the_binaries() {
     );
 }
 
-mod host_only {
-    use super::*;
+/// It writes over the same pages: in a virtual machine, new ones can cost several times as much.
+const DD: &str = "dd if=/dev/zero of=data bs=8k count=2000 conv=notrunc status=none";
 
-    /// It writes over the same pages: in a virtual machine, new ones can cost several times as much.
-    const DD: &str = "dd if=/dev/zero of=data bs=8k count=2000 conv=notrunc status=none";
+/// On a disk, where a sync takes time.
+fn on_disk() -> Folder {
+    let folder = tempfile::tempdir_in("/var/tmp").unwrap();
+    fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
+    Folder(folder)
+}
 
-    /// On a disk, where a sync takes time.
-    fn on_disk() -> Folder {
-        let folder = tempfile::tempdir_in("/var/tmp").unwrap();
-        fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
-        Folder(folder)
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn the_same_work_passes_the_gate_ten_times_in_ten_and_dsync_fails_it() {
-        let folder = on_disk();
-        let record = |name, flags| format!(r#""$PROFILER" record -o {name}.kprof -- {DD} {flags}"#);
-        let gate = r#""$PROFILER" diff old.kprof new.kprof --max-regression 100%"#;
-        // The same bytes in more calls: for a few milliseconds, a shared CPU can run at half speed.
-        let long = "bs=128 count=128000";
-        folder.script("", &format!("{DD}; {}", record("new", long)));
-        for _ in 0..10 {
-            folder.script(
-                "",
-                &format!(
-                    "mv new.kprof old.kprof; {}; {gate} >&2; {gate} --work 1,1 >&2",
-                    record("new", long)
-                ),
-            );
-        }
-        folder.script("", &record("old", ""));
-        let table = folder.script(
-            "",
-            &format!("{}; {gate} -o d.json || echo status $?", record("new", "oflag=dsync")),
-        );
-        assert!(
-            table.contains("the mean of write in dd rose") && table.ends_with("status 3\n"),
-            "{table}"
-        );
-        let differences = &json(
-            &folder,
-            r#""$PROFILER" diff old.kprof new.kprof --work 1,1 --json"#,
-        )["diff"]["differences"];
-        let write = differences
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|difference| difference["kind"] == "syscall")
-            .unwrap();
-        assert!(
-            write["name"] == "write" && write["from_count_ns"] == 0.0 && write["noise"] == false,
-            "{write}"
-        );
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn several_recordings_add_up_and_can_be_summed_by_name() {
-        let folder = Folder::new();
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn the_same_work_passes_the_gate_ten_times_in_ten_and_dsync_fails_it() {
+    let folder = on_disk();
+    let record = |name, flags| format!(r#""$PROFILER" record -o {name}.kprof -- {DD} {flags}"#);
+    let gate = r#""$PROFILER" diff old.kprof new.kprof --max-regression 100%"#;
+    // The same bytes in more calls: for a few milliseconds, a shared CPU can run at half speed.
+    let long = "bs=128 count=128000";
+    folder.script("", &format!("{DD}; {}", record("new", long)));
+    for _ in 0..10 {
         folder.script(
             "",
-            r#"for n in 100 2000; do "$PROFILER" record -o $n.kprof -- "$WORKLOAD" calls $n; done"#,
-        );
-        let [first, second, sum] = ["100.kprof", "2000.kprof", "2000.kprof 100.kprof --by name"]
-            .map(|files| Report(json(&folder, &format!(r#""$PROFILER" report --json {files}"#))));
-        let entry_ns = |report: &Report| number(&report.processes()[0]["time"]["lines"]["entry"]);
-        assert_eq!((sum.processes().len(), sum.marks()), (1, 2100));
-        assert_eq!(entry_ns(&sum), entry_ns(&first) + entry_ns(&second));
-        assert_eq!(
-            (sum.duration_ns(), &sum.0["started_at"]),
-            (first.duration_ns() + second.duration_ns(), &first.0["started_at"])
+            &format!(
+                "mv new.kprof old.kprof; {}; {gate} >&2; {gate} --work 1,1 >&2",
+                record("new", long)
+            ),
         );
     }
+    folder.script("", &record("old", ""));
+    let table = folder.script(
+        "",
+        &format!("{}; {gate} -o d.json || echo status $?", record("new", "oflag=dsync")),
+    );
+    assert!(
+        table.contains("the mean of write in dd rose") && table.ends_with("status 3\n"),
+        "{table}"
+    );
+    let differences = &json(&folder, r#""$PROFILER" diff old.kprof new.kprof --work 1,1 --json"#)["diff"]
+        ["differences"];
+    let write = differences
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|difference| difference["kind"] == "syscall")
+        .unwrap();
+    assert!(
+        write["name"] == "write" && write["from_count_ns"] == 0.0 && write["noise"] == false,
+        "{write}"
+    );
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn each_table_is_the_one_that_its_command_prints() {
-        let folder = Folder::new();
-        for command in ["time", "syscalls", "futex", "faults", "softirqs", "flame"] {
-            let live = folder.script(
-                "",
-                &format!(r#""$PROFILER" {command} -o a.kprof -- "$WORKLOAD" held-lock 5"#),
-            );
-            assert_eq!(
-                folder.script("", &format!(r#""$PROFILER" report a.kprof --show {command}"#)),
-                live
-            );
-        }
-    }
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn several_recordings_add_up_and_can_be_summed_by_name() {
+    let folder = Folder::new();
+    folder.script(
+        "",
+        r#"for n in 100 2000; do "$PROFILER" record -o $n.kprof -- "$WORKLOAD" calls $n; done"#,
+    );
+    let [first, second, sum] = ["100.kprof", "2000.kprof", "2000.kprof 100.kprof --by name"]
+        .map(|files| Report(json(&folder, &format!(r#""$PROFILER" report --json {files}"#))));
+    let entry_ns = |report: &Report| number(&report.processes()[0]["time"]["lines"]["entry"]);
+    assert_eq!((sum.processes().len(), sum.marks()), (1, 2100));
+    assert_eq!(entry_ns(&sum), entry_ns(&first) + entry_ns(&second));
+    assert_eq!(
+        (sum.duration_ns(), &sum.0["started_at"]),
+        (first.duration_ns() + second.duration_ns(), &first.0["started_at"])
+    );
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn the_settings_are_this_machines() {
-        let settings = &json(&Folder::new(), r#""$PROFILER" record --json -- true"#)["settings"];
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn each_table_is_the_one_that_its_command_prints() {
+    let folder = Folder::new();
+    for command in ["time", "syscalls", "futex", "faults", "softirqs", "flame"] {
+        let live = folder
+            .script("", &format!(r#""$PROFILER" {command} -o a.kprof -- "$WORKLOAD" held-lock 5"#));
         assert_eq!(
-            settings["vm.swappiness"],
-            fs::read_to_string("/proc/sys/vm/swappiness").unwrap().trim()
+            folder.script("", &format!(r#""$PROFILER" report a.kprof --show {command}"#)),
+            live
         );
-        let ns = |name: &str| {
-            settings[format!("measured.{name}_ns")].as_str().unwrap().parse::<u64>().unwrap()
-        };
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn the_settings_are_this_machines() {
+    let settings = &json(&Folder::new(), r#""$PROFILER" record --json -- true"#)["settings"];
+    assert_eq!(
+        settings["vm.swappiness"],
+        fs::read_to_string("/proc/sys/vm/swappiness").unwrap().trim()
+    );
+    let ns = |name: &str| {
+        settings[format!("measured.{name}_ns")].as_str().unwrap().parse::<u64>().unwrap()
+    };
+    assert!(
+        ns("syscall") > 10
+            && ns("switch") > ns("syscall")
+            && ns("fault") > ns("syscall")
+            && ns("loop") > 500,
+        "{settings}"
+    );
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_full_disk_or_a_kill_leaves_the_old_recording_as_it_was() {
+    let script = r#"mkdir small; mount -t tmpfs -o size=1m none small; "$PROFILER" record -o small/a.kprof -- true; cp small/a.kprof copy
+        "$PROFILER" record -o small/a.kprof -- sh -c 'cat /dev/zero > small/fill; true' 2>&1 | grep 'cannot write small/a.kprof: No space'
+        rm small/fill; "$PROFILER" record -o small/a.kprof -- sh -c 'kill -9 $PPID' || true
+        cmp copy small/a.kprof; ls -A small"#;
+    assert!(Folder::new().script("unshare --mount", script).ends_with(")\na.kprof\n"));
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn the_pages_draw_their_charts_offline_and_their_flamegraphs_zoom() {
+    let folder = Folder::new();
+    let script = r#"cp "$WORKLOAD" '<b>x'; "$PROFILER" record -o old.kprof -- './<b>x' split 0 300
+        "$PROFILER" record -o new.kprof -o report.html -- './<b>x' split 1 500; "$PROFILER" diff old.kprof new.kprof -o diff.html"#;
+    folder.script("", script);
+    let script = r#"
+        const all = selector => [...page.document.querySelectorAll(selector)];
+        const frame = all('#frames > g').find(g => g.firstChild.textContent.includes('one_quarter')).querySelector('rect');
+        frame.dispatchEvent(new page.MouseEvent('click', {bubbles: true}));
+        return {headings: all('h2').map(h => h.textContent).join(), zoomed: frame.getAttribute('width'), text: page.document.body.innerText,
+            bars: all('.bar div').filter(bar => bar.offsetWidth > 20).length, injected: all('b').length,
+            fetched: page.performance.getEntriesByType('resource').length + all('[src], link').length};"#;
+    for (file, headings, text) in [
+        (
+            "report.html",
+            "Where the time goes,Latencies,Softirq time per CPU,Flamegraph,Settings",
+            "vm.swappiness",
+        ),
+        ("diff.html", "Settings that changed,Where the time goes,Flamegraph", "<b>x: kernel entry"),
+    ] {
+        let seen = in_browser(&folder.0.path().join(file), script);
+        let has = |field: &str, part| seen[field].as_str().is_some_and(|text| text.contains(part));
+        assert!(has("headings", headings) && has("text", text) && has("zoomed", "100"), "{seen}");
         assert!(
-            ns("syscall") > 10
-                && ns("switch") > ns("syscall")
-                && ns("fault") > ns("syscall")
-                && ns("loop") > 500,
-            "{settings}"
+            number(&seen["bars"]) >= 3 && seen["injected"] == 0 && seen["fetched"] == 0,
+            "{seen}"
         );
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_full_disk_or_a_kill_leaves_the_old_recording_as_it_was() {
-        let script = r#"mkdir small; mount -t tmpfs -o size=1m none small; "$PROFILER" record -o small/a.kprof -- true; cp small/a.kprof copy
-            "$PROFILER" record -o small/a.kprof -- sh -c 'cat /dev/zero > small/fill; true' 2>&1 | grep 'cannot write small/a.kprof: No space'
-            rm small/fill; "$PROFILER" record -o small/a.kprof -- sh -c 'kill -9 $PPID' || true
-            cmp copy small/a.kprof; ls -A small"#;
-        assert!(Folder::new().script("unshare --mount", script).ends_with(")\na.kprof\n"));
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn the_pages_draw_their_charts_offline_and_their_flamegraphs_zoom() {
-        let folder = Folder::new();
-        let script = r#"cp "$WORKLOAD" '<b>x'; "$PROFILER" record -o old.kprof -- './<b>x' split 0 300
-            "$PROFILER" record -o new.kprof -o report.html -- './<b>x' split 1 500; "$PROFILER" diff old.kprof new.kprof -o diff.html"#;
-        folder.script("", script);
-        let script = r#"
-            const all = selector => [...page.document.querySelectorAll(selector)];
-            const frame = all('#frames > g').find(g => g.firstChild.textContent.includes('one_quarter')).querySelector('rect');
-            frame.dispatchEvent(new page.MouseEvent('click', {bubbles: true}));
-            return {headings: all('h2').map(h => h.textContent).join(), zoomed: frame.getAttribute('width'), text: page.document.body.innerText,
-                bars: all('.bar div').filter(bar => bar.offsetWidth > 20).length, injected: all('b').length,
-                fetched: page.performance.getEntriesByType('resource').length + all('[src], link').length};"#;
-        for (file, headings, text) in [
-            (
-                "report.html",
-                "Where the time goes,Latencies,Softirq time per CPU,Flamegraph,Settings",
-                "vm.swappiness",
-            ),
-            (
-                "diff.html",
-                "Settings that changed,Where the time goes,Flamegraph",
-                "<b>x: kernel entry",
-            ),
-        ] {
-            let seen = in_browser(&folder.0.path().join(file), script);
-            let has =
-                |field: &str, part| seen[field].as_str().is_some_and(|text| text.contains(part));
-            assert!(
-                has("headings", headings) && has("text", text) && has("zoomed", "100"),
-                "{seen}"
-            );
-            assert!(
-                number(&seen["bars"]) >= 3 && seen["injected"] == 0 && seen["fetched"] == 0,
-                "{seen}"
-            );
-        }
     }
 }
 
@@ -208,7 +192,7 @@ mod guest {
     };
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn turning_huge_pages_on_over_fragmented_memory_names_compaction_and_the_setting() {
         let (folder, _calm) = (Folder::new(), calm_compaction());
         over_fragmented_memory(|| {

@@ -1,7 +1,8 @@
 //! Flamegraphs have the right stacks, at the right widths.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, hint::black_box, time::Duration};
 
+use nix::time::ClockId;
 use profiler_tests::postgres::{self, Postgres};
 
 use crate::{graph::*, harness::*};
@@ -16,7 +17,7 @@ fn line_us(report: &Report, names: &[&str]) -> u64 {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
     for (mode, kind, leaf) in
         [("cpu", 0, ""), ("system", 1, "[kernel entry]"), ("offcpu", 2, "nanosleep_[k];[blocked]")]
@@ -35,19 +36,40 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
     }
 }
 
+/// How fast this CPU runs, against the speed that a tick of cycles is sized for.
+fn relative_clock_speed() -> f64 {
+    const STEPS: u32 = 400_000_000;
+    /// Each step waits for the one before: three cycles for its multiplication, and one for its xor.
+    const CYCLES_PER_STEP: f64 = 4.0;
+    let limit = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
+    let nominal_hz = 1e3 * limit.map_or(2_500_000.0, |khz| khz.trim().parse().unwrap());
+    let cpu_time = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
+    let (start, factor) = (cpu_time(), black_box(3_u64));
+    black_box(
+        (0..STEPS).fold(1_u64, |product, step| product.wrapping_mul(factor) ^ u64::from(step)),
+    );
+    f64::from(STEPS) * CYCLES_PER_STEP / (cpu_time() - start).as_secs_f64() / nominal_hz
+}
+
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
+    // The workload ends when its own clock shows this much CPU time.
+    const CPU_MS: u64 = 2500;
     let hz = if is_guest() { 100 } else { 1500 };
-    let (_, report) = Folder::new().run(&format!("--mode cpu -F {hz}"), "split 0 2500");
-    let expected = (line_us(&report, &["user"]) + line_us(&report, &SYSTEM)) * hz / 1_000_000;
+    let (graph, report) =
+        Folder::new().run(&format!("--mode cpu -F {hz}"), &format!("split 0 {CPU_MS}"));
+    assert_near("the graph's width", graph.us(&[]), 1000 * CPU_MS, 0.1);
     // A tick of cycles is as long as it should be at one clock speed only.
-    let tolerance = if report.0["stacks"]["clock"] == "cycles" { 0.7 } else { 0.2 };
+    let speed = if report.0["stacks"]["clock"] == "cycles" { relative_clock_speed() } else { 1.0 };
+    let expected = (speed * (CPU_MS * hz / 1000) as f64) as u64;
+    // A guest's two CPUs take turns on one thread. The ticks of the one that waits merge, while its clock runs on.
+    let tolerance = if is_guest() { 0.2 } else { 0.1 };
     assert_near("samples", number(&report.0["stacks"]["samples"]), expected, tolerance);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn widths_are_the_ledgers_lines() {
     let (graph, report) = Folder::new().run("", "split 1 500");
     assert!(graph.us(&[]).abs_diff(line_us(&report, &SYSTEM)) <= 1);
@@ -66,7 +88,7 @@ fn widths_are_the_ledgers_lines() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_process_that_sleeps_through_the_capture_shows_where_in_every_interval() {
     let (folder, sleeper) = (Folder::new(), gated("calls 1"));
     wait_until_in_call(&sleeper.pid(), libc::SYS_read);
@@ -78,7 +100,7 @@ fn a_process_that_sleeps_through_the_capture_shows_where_in_every_interval() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn interrupt_work_is_not_blamed_on_the_code_that_it_interrupted() {
     let (graph, report) = Folder::new().run("-F 1000", &format!("flood {}", scaled(200_000)));
     assert_near(
@@ -88,11 +110,12 @@ fn interrupt_work_is_not_blamed_on_the_code_that_it_interrupted() {
         0.001,
     );
     assert!(graph.us(&["workload;[interrupts];[softirq NET_RX];net_rx_action_[k]"]) > 0);
+    assert!(graph.us(&["main", "sendto"]) > 0);
     assert_eq!(graph.us(&["main", "net_rx_action"]), 0);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_fault_runs_from_main_down_the_kernel() {
     let (graph, report) = Folder::new().run("-F 1000", &format!("fresh-pages {}", scaled(400_000)));
     assert!(
@@ -102,7 +125,7 @@ fn a_fault_runs_from_main_down_the_kernel() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn stacks_run_through_the_vdso_and_a_signals_frame() {
     let (graph, _) = Folder::new().run("--mode cpu", "in-handler");
     let whole = [";main;", "stacks::interrupted", ";[signal];", "handler", "clock_gettime"];
@@ -113,7 +136,7 @@ fn stacks_run_through_the_vdso_and_a_signals_frame() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
     let (graph, _) = Folder::new().run("--mode offcpu -F 2000", "paths 12 2048");
     let turns = |(stack, _): &(String, u64)| -> Vec<bool> {
@@ -133,7 +156,7 @@ fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_stack_that_cannot_be_unwound_to_its_root_is_under_truncated() {
     let (graph, report) = Folder::new().run("--mode offcpu", "deep 128");
     graph.assert_share(&["workload;[truncated];", "stacks::deep", "nanosleep"], 0.5);
@@ -147,7 +170,7 @@ fn a_stack_that_cannot_be_unwound_to_its_root_is_under_truncated() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn frames_are_named_after_an_exec_a_deletion_and_an_exit_in_another_mount_namespace() {
     let folder = Folder::new();
     let script = r#"mkdir private; flame --mode wall -- unshare --mount sh -ec '
@@ -159,7 +182,7 @@ fn frames_are_named_after_an_exec_a_deletion_and_an_exit_in_another_mount_namesp
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn programs_that_live_for_milliseconds_are_named() {
     let folder = Folder::new();
     folder.script("", r#"flame --mode offcpu -F 2000 -- sh -c 'for _ in 1 2 3 4 5 6 7 8; do "$WORKLOAD" sleeps 2; done'"#);
@@ -172,7 +195,7 @@ fn programs_that_live_for_milliseconds_are_named() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_command_that_outlives_the_capture_has_its_stack_read_before_it_is_ended() {
     // Emulated, it can take over a second to reach its sleep.
     let seconds = if is_guest() { 8 } else { 1 };
@@ -187,7 +210,7 @@ mod guest {
     use crate::guest::Setting;
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn hidden_kernel_addresses_cost_only_the_kernels_names_and_the_cure_is_given() {
         let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
         let (graph, report) = Folder::new().run("--mode offcpu", "split 2 500");
@@ -198,7 +221,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test: guests"]
     fn the_whole_machine_has_kernel_threads_with_their_stacks() {
         crate::guest::require_guest();
         let folder = Folder::new();
@@ -207,69 +230,64 @@ mod guest {
     }
 }
 
-mod host_only {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_busy_backend_unwinds_to_postgresmain_with_the_callers_of_libc() {
-        for programs in [postgres::programs(), postgres::newest_programs()] {
-            let postgres =
-                Postgres::start_from(programs.unwrap(), 2, &["shared_buffers=1MB"]).unwrap();
-            let (folder, _load) = (Folder::new(), postgres.load("-N -c2").unwrap());
-            stdout(
-                &mut folder
-                    .command(&format!("--mode wall -d 3 -p {}", postgres.busy_backend().unwrap())),
-            );
-            // Interrupts and the probes' own time have no stack, by design.
-            let mut graph = folder.graph();
-            graph.0.retain(|(stack, _)| {
-                !stack.contains(";[interrupts]") && !stack.ends_with("backend];[probes]")
-            });
-            graph.assert_share(
-                &["postgres;[client backend];_start;", ";PostmasterMain;", ";PostgresMain"],
-                0.98,
-            );
-            for [caller, call] in [
-                ["secure_write", "sendto"],
-                ["XLogFlush;", "fdatasync"],
-                ["WaitEventSetWait;", "epoll_wait"],
-            ] {
-                assert_near(call, graph.us(&[caller, call]), graph.us(&[call]), 0.03);
-                assert!(graph.us(&[call]) > 0);
-            }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_busy_backend_unwinds_to_postgresmain_with_the_callers_of_libc() {
+    for programs in [postgres::programs(), postgres::newest_programs()] {
+        let postgres = Postgres::start_from(programs.unwrap(), 2, &["shared_buffers=1MB"]).unwrap();
+        let (folder, _load) = (Folder::new(), postgres.load("-N -c2").unwrap());
+        stdout(
+            &mut folder
+                .command(&format!("--mode wall -d 3 -p {}", postgres.busy_backend().unwrap())),
+        );
+        // Interrupts and the probes' own time have no stack, by design.
+        let mut graph = folder.graph();
+        graph.0.retain(|(stack, _)| {
+            !stack.contains(";[interrupts]") && !stack.ends_with("backend];[probes]")
+        });
+        graph.assert_share(
+            &["postgres;[client backend];_start;", ";PostmasterMain;", ";PostgresMain"],
+            0.98,
+        );
+        for [caller, call] in [
+            ["secure_write", "sendto"],
+            ["XLogFlush;", "fdatasync"],
+            ["WaitEventSetWait;", "epoll_wait"],
+        ] {
+            assert_near(call, graph.us(&[caller, call]), graph.us(&[call]), 0.03);
+            assert!(graph.us(&[call]) > 0);
         }
     }
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn backends_that_live_for_one_transaction_are_named() {
-        let postgres = Postgres::start(1, &[]).unwrap();
-        let (folder, _load) = (Folder::new(), postgres.load("-S -C -c2").unwrap());
-        let report = Report::parse(&stdout(
-            &mut folder.command(&format!("--mode cpu -d 2 -p {}", postgres.pid())),
-        ));
-        let stacks = &report.0["stacks"];
-        assert!(
-            report.processes().len() > 50
-                && number(&stacks["complete_ns"]) > number(&stacks["sampled_ns"]) * 95 / 100,
-            "{stacks}"
-        );
-        folder.graph().assert_share(&[";PostgresMain;InitPostgres"], 0.1);
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn backends_that_live_for_one_transaction_are_named() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    let (folder, _load) = (Folder::new(), postgres.load("-S -C -c2").unwrap());
+    let report = Report::parse(&stdout(
+        &mut folder.command(&format!("--mode cpu -d 2 -p {}", postgres.pid())),
+    ));
+    let stacks = &report.0["stacks"];
+    assert!(
+        report.processes().len() > 50
+            && number(&stacks["complete_ns"]) > number(&stacks["sampled_ns"]) * 95 / 100,
+        "{stacks}"
+    );
+    folder.graph().assert_share(&[";PostgresMain;InitPostgres"], 0.1);
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn work_on_the_way_back_to_user_mode_is_system_time() {
-        let (graph, _) = Folder::new().run("", "unmap-file 400");
-        assert!(graph.us(&[";main;", "munmap", "task_work_run_[k]"]) > 0);
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn work_on_the_way_back_to_user_mode_is_system_time() {
+    let (graph, _) = Folder::new().run("", "unmap-file 400");
+    assert!(graph.us(&[";main;", "munmap", "task_work_run_[k]"]) > 0);
+}
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_flood_of_waits_is_sampled_at_a_capped_rate() {
-        let (graph, report) = Folder::new().run("--mode offcpu", "nappers 200 3000");
-        assert!(number(&report.0["stacks"]["samples"]) < 30_000, "{}", report.0["stacks"]);
-        graph.assert_share(&["stacks::", "nanosleep"], 0.9);
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_flood_of_waits_is_sampled_at_a_capped_rate() {
+    let (graph, report) = Folder::new().run("--mode offcpu", "nappers 200 3000");
+    assert!(number(&report.0["stacks"]["samples"]) < 30_000, "{}", report.0["stacks"]);
+    graph.assert_share(&["stacks::", "nanosleep"], 0.9);
 }

@@ -55,12 +55,9 @@ fn assert_possible(what: &str, report: &Report) {
     let (on_cpu_ns, unaccounted_ns) =
         (sum("user syscall entry fault irq kernel_other"), sum("unaccounted"));
     let wall_ns: u64 = timed.iter().map(|process| number(&process["time"]["wall_ns"])).sum();
-    for time in timed.iter().map(|process| &process["time"]) {
-        assert_eq!(
-            time["lines"].as_object().unwrap().values().map(number).sum::<u64>(),
-            number(&time["wall_ns"])
-        );
-    }
+    // The process with the known calls has one thread, so its lines cannot exceed the capture.
+    let marker = timed.iter().find(|process| process["name"] == "workload").unwrap();
+    assert!(crate::ledger::wall_ns(marker) <= covered_ns + covered_ns / 100, "{marker}");
     assert!(
         on_cpu_ns <= 2 * covered_ns + covered_ns / 50,
         "{on_cpu_ns} ns on two CPUs in {covered_ns}"
@@ -77,7 +74,7 @@ fn assert_possible(what: &str, report: &Report) {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask stress`"]
+#[ignore = "cargo xtask stress: guests"]
 fn two_profilers_give_only_possible_figures_and_own_up_to_every_loss() {
     require_guest();
     let (folder, mut marker) = (Folder::new(), gated(&format!("calls {MARKS}")));

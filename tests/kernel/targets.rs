@@ -10,7 +10,7 @@ fn marks_of_each(report: &Report) -> Vec<u64> {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn targets_are_a_union_and_a_bystander_is_left_out() {
     let mut workloads = ["calls 1", "calls 20", "calls 300"].map(gated);
     let tracing = Tracing::start(&format!("-p {},{}", workloads[1].pid(), workloads[2].pid()));
@@ -25,7 +25,7 @@ fn targets_are_a_union_and_a_bystander_is_left_out() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn descendants_from_before_the_attach_are_traced_unless_refused() {
     for (option, expected) in [("", &[50, 50, 50][..]), ("--no-children", &[50])] {
         let mut family = Gated::start(&mut workload("family 50")).unwrap();
@@ -36,14 +36,14 @@ fn descendants_from_before_the_attach_are_traced_unless_refused() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn no_children_still_follows_threads() {
     assert_eq!(trace("--no-children", "processes 5 10").exact().marks(), 0);
     assert_eq!(trace("--no-children", "threads 5 10").exact().marks(), 50);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn tracing_goes_on_after_the_main_thread_and_then_the_process_have_exited() {
     let mut workload = gated("outlive-main 40");
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
@@ -52,7 +52,7 @@ fn tracing_goes_on_after_the_main_thread_and_then_the_process_have_exited() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn pids_are_those_of_the_profilers_namespace() {
     let script = r#"echo $$; exec "$WORKLOAD" calls 9"#;
     let traced = |outer: &str, inner: &str| {
@@ -71,7 +71,7 @@ fn pids_are_those_of_the_profilers_namespace() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host"]
 fn a_pid_is_found_inside_a_namespace() {
     let script = r#""$WORKLOAD" sleeps 600000 &
         until grep -q '^35 ' /proc/2/syscall; do :; done
@@ -85,7 +85,7 @@ fn a_pid_is_found_inside_a_namespace() {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test: host, guests"]
 fn a_reused_pid_is_a_different_process() {
     let script = r#"exec "$PROFILER" syscalls --json -- sh -c '
         for calls in 100 2000; do echo 499 > /proc/sys/kernel/ns_last_pid; "$WORKLOAD" calls $calls; done; :'"#;

@@ -7,7 +7,7 @@ use profiler_tests::{process::Owned, watch::Watch};
 use crate::{
     graph::Folder,
     harness::*,
-    ledger::{assert_books_close, line},
+    ledger::{assert_little_is_unaccounted, line},
 };
 
 /// A window about every second.
@@ -26,7 +26,7 @@ fn covered_ns(report: &Report) -> u64 {
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every_window() {
     let (paced, stuck) = (Owned::spawn(&mut workload("paced 2000")).unwrap(), gated("calls 1"));
     wait_until_in_call(&stuck.pid(), libc::SYS_read);
@@ -44,7 +44,7 @@ fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every
     watch.stop().unwrap();
 
     let report = history(&watch);
-    assert_books_close(&report);
+    assert_little_is_unaccounted(&report);
     assert!(
         covered_ns(&report) < report.duration_ns() && report.0["lost"]["unpaired"].is_null(),
         "{}",
@@ -61,7 +61,7 @@ fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn processes_that_are_born_between_windows_are_found_asleep_and_none_outside_is_traced() {
     // The whole machine, from a PID namespace, is this script.
     let script = format!(
@@ -76,120 +76,113 @@ fn processes_that_are_born_between_windows_are_found_asleep_and_none_outside_is_
     assert!(line(sleep, "runqueue") + line(sleep, "unaccounted") < most_ns, "{}", sleep["time"]);
 }
 
-mod host_only {
-    use super::*;
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn calls_that_begin_while_the_probes_are_being_attached_are_found() {
-        let pollers = Owned::spawn(&mut workload("pollers 400")).unwrap();
-        let mut watch = watch(&format!("{EAGER} -p {}", pollers.id()));
-        watch.after_windows(5.0).unwrap();
-        watch.stop().unwrap();
-        let report = history(&watch);
-        assert!(report.sum("clock_nanosleep", "unfinished") >= 5 * 400);
-        assert!(report.0["lost"]["unpaired"].is_null(), "{}", report.0["lost"]);
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn stacks_cover_the_time_between_windows_and_go_reads_them_over_http() {
-        let [computing, calling] = ["split 0 60000", "fresh-pages 100000000"]
-            .map(|work| Owned::spawn(&mut workload(work)).unwrap());
-        let mut watch = watch(&format!(
-            "--budget 5% -F 99 --no-trigger -p {},{}",
-            computing.id(),
-            calling.id()
-        ));
-        // It needs a whole CPU, whatever else runs.
-        stdout(&mut shell("", &format!("renice -n -20 -p {}", computing.id())));
-        let folder = Folder::new();
-        let url = format!("http://{}/debug/pprof/profile?seconds=4", watch.address);
-        let fetch = format!(
-            "PPROF_TMPDIR=. NO_PROXY=* go tool pprof -proto -output cpu.pb.gz '{url}'; go tool pprof -raw cpu.pb.gz"
-        );
-        let raw = folder.script("", &fetch);
-        assert!(
-            raw.contains("PeriodType: cpu nanoseconds")
-                && raw.contains("samples/count cpu/nanoseconds"),
-            "{raw}"
-        );
-        let (ms, _) = folder.pprof_total("cpu.pb.gz", "three_quarters", "ms");
-        assert_near("three quarters of four seconds", ms as u64, 3000, 0.3);
-        watch.stop().unwrap();
-
-        let report = history(&watch);
-        folder.script(
-            "",
-            &format!(r#""$PROFILER" report --dir {} -o out.folded"#, watch.history().display()),
-        );
-        folder.graph().assert_share(&["workload;", "main", "_[k]"], 0.8);
-        assert!(
-            folder.graph().us(&["exc_page_fault"]) * 1000 > covered_ns(&report),
-            "{}",
-            covered_ns(&report)
-        );
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn the_tax_on_an_untraced_process_is_counted_and_shortens_the_windows() {
-        let idle = gated("calls 1");
-        let measure = || {
-            let metrics = watch(&format!("--budget 5% --no-trigger -p {}", idle.pid()))
-                .after_windows(3.0)
-                .unwrap();
-            let covered = metrics.sum("covered_seconds_total", &[]);
-            (
-                metrics.sum("overhead_seconds_total", &["probes"]) / covered,
-                covered / metrics.sum("windows_total", &[]),
-            )
-        };
-        let (calm_tax, calm_length) = measure();
-        let _storm = Owned::spawn(&mut workload("split 1 60000")).unwrap();
-        let (tax, length) = measure();
-        // The storm has one CPU. The estimate is doubled, and a timed run also pays for reading the clock.
-        assert!(
-            tax > 10.0 * calm_tax && tax < 3.0 && length < 0.85 * calm_length,
-            "{calm_tax} {calm_length}, then {tax} {length}"
-        );
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn it_ends_with_its_targets_and_passes_on_a_commands_status() {
-        let script = r#"watch() { "$PROFILER" watch --dir h --listen off "$@"; }
-            timeout 60 sh -c 'until grep -qs Tracing log; do sleep 0.1; done' & watch -p $! 2>log | grep -c 'report --dir h'
-            watch --json -- sh -c 'exit 7' >a.json || echo $?"#;
-        let folder = Folder::new();
-        assert_eq!(folder.script("", script), "1\n7\n");
-        assert_eq!(Report::parse(&folder.read("a.json")).row("exit_group")["count"], 1);
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_cluster_is_followed_across_a_restart_with_its_new_settings() {
-        let script = format!(
-            r#"chown {NOBODY} .; mount -t tmpfs none /dev/shm; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"
-            ctl() {{ $as/pg_ctl -sw -D db -l db.log -o "-k $PWD/db -h '' -c work_mem=$2" $1; }}
-            $as/initdb -N db >/dev/null; ctl start 4MB
-            "$PROFILER" watch {EAGER} --dir h --listen off --postgres -d 60 2>log >/dev/null &
-            until grep -q Tracing log; do sleep 0.1; kill -0 $!; done; ctl restart 9MB
-            until grep -q Following log; do sleep 0.1; kill -0 $!; done; sleep 1; kill $!; wait $!
-            "$PROFILER" report --json $(ls h/* | tail -1) >a.json; head -1 db/postmaster.pid"#,
-            profiler_tests::postgres::programs().unwrap().display()
-        );
-        let folder = Folder::new();
-        let postmaster = folder.script("unshare --pid --fork --mount-proc --ipc --mount", &script);
-        let report = Report::parse(&folder.read("a.json"));
-        assert_eq!(report.0["target"]["pids"].to_string(), format!("[{}]", postmaster.trim()));
-        assert_eq!(report.0["settings"]["postgres.work_mem"], "9MB");
-        assert!(report.processes().iter().any(|process| process["role"] == "checkpointer"));
-    }
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn calls_that_begin_while_the_probes_are_being_attached_are_found() {
+    let pollers = Owned::spawn(&mut workload("pollers 400")).unwrap();
+    let mut watch = watch(&format!("{EAGER} -p {}", pollers.id()));
+    watch.after_windows(5.0).unwrap();
+    watch.stop().unwrap();
+    let report = history(&watch);
+    assert!(report.sum("clock_nanosleep", "unfinished") >= 5 * 400);
+    assert!(report.0["lost"]["unpaired"].is_null(), "{}", report.0["lost"]);
 }
 
 #[test]
-#[ignore = "needs root: run `cargo xtask test`"]
+#[ignore = "cargo xtask test --full: host"]
+fn stacks_cover_the_time_between_windows_and_go_reads_them_over_http() {
+    let [computing, calling] = ["split 0 60000", "fresh-pages 100000000"]
+        .map(|work| Owned::spawn(&mut workload(work)).unwrap());
+    let mut watch =
+        watch(&format!("--budget 5% -F 99 --no-trigger -p {},{}", computing.id(), calling.id()));
+    // It needs a whole CPU, whatever else runs.
+    stdout(&mut shell("", &format!("renice -n -20 -p {}", computing.id())));
+    let folder = Folder::new();
+    let url = format!("http://{}/debug/pprof/profile?seconds=4", watch.address);
+    let fetch = format!(
+        "PPROF_TMPDIR=. NO_PROXY=* go tool pprof -proto -output cpu.pb.gz '{url}'; go tool pprof -raw cpu.pb.gz"
+    );
+    let raw = folder.script("", &fetch);
+    assert!(
+        raw.contains("PeriodType: cpu nanoseconds")
+            && raw.contains("samples/count cpu/nanoseconds"),
+        "{raw}"
+    );
+    let (ms, _) = folder.pprof_total("cpu.pb.gz", "three_quarters", "ms");
+    assert_near("three quarters of four seconds", ms as u64, 3000, 0.3);
+    watch.stop().unwrap();
+
+    let report = history(&watch);
+    folder.script(
+        "",
+        &format!(r#""$PROFILER" report --dir {} -o out.folded"#, watch.history().display()),
+    );
+    folder.graph().assert_share(&["workload;", "main", "_[k]"], 0.8);
+    assert!(
+        folder.graph().us(&["exc_page_fault"]) * 1000 > covered_ns(&report),
+        "{}",
+        covered_ns(&report)
+    );
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn the_tax_on_an_untraced_process_is_counted_and_shortens_the_windows() {
+    let idle = gated("calls 1");
+    let measure = || {
+        let metrics = watch(&format!("--budget 5% --no-trigger -p {}", idle.pid()))
+            .after_windows(3.0)
+            .unwrap();
+        let covered = metrics.sum("covered_seconds_total", &[]);
+        (
+            metrics.sum("overhead_seconds_total", &["probes"]) / covered,
+            covered / metrics.sum("windows_total", &[]),
+        )
+    };
+    let (calm_tax, calm_length) = measure();
+    let _storm = Owned::spawn(&mut workload("split 1 60000")).unwrap();
+    let (tax, length) = measure();
+    // The storm has one CPU. The estimate is doubled, and a timed run also pays for reading the clock.
+    assert!(
+        tax > 10.0 * calm_tax && tax < 3.0 && length < 0.85 * calm_length,
+        "{calm_tax} {calm_length}, then {tax} {length}"
+    );
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn it_ends_with_its_targets_and_passes_on_a_commands_status() {
+    let script = r#"watch() { "$PROFILER" watch --dir h --listen off "$@"; }
+        timeout 60 sh -c 'until grep -qs Tracing log; do sleep 0.1; done' & watch -p $! 2>log | grep -c 'report --dir h'
+        watch --json -- sh -c 'exit 7' >a.json || echo $?"#;
+    let folder = Folder::new();
+    assert_eq!(folder.script("", script), "1\n7\n");
+    assert_eq!(Report::parse(&folder.read("a.json")).row("exit_group")["count"], 1);
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_cluster_is_followed_across_a_restart_with_its_new_settings() {
+    let script = format!(
+        r#"chown {NOBODY} .; mount -t tmpfs none /dev/shm; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"
+        ctl() {{ $as/pg_ctl -sw -D db -l db.log -o "-k $PWD/db -h '' -c work_mem=$2" $1; }}
+        $as/initdb -N db >/dev/null; ctl start 4MB
+        "$PROFILER" watch {EAGER} --dir h --listen off --postgres -d 60 2>log >/dev/null &
+        until grep -q Tracing log; do sleep 0.1; kill -0 $!; done; ctl restart 9MB
+        until grep -q Following log; do sleep 0.1; kill -0 $!; done; sleep 1; kill $!; wait $!
+        "$PROFILER" report --json $(ls h/* | tail -1) >a.json; head -1 db/postmaster.pid"#,
+        profiler_tests::postgres::programs().unwrap().display()
+    );
+    let folder = Folder::new();
+    let postmaster = folder.script("unshare --pid --fork --mount-proc --ipc --mount", &script);
+    let report = Report::parse(&folder.read("a.json"));
+    assert_eq!(report.0["target"]["pids"].to_string(), format!("[{}]", postmaster.trim()));
+    assert_eq!(report.0["settings"]["postgres.work_mem"], "9MB");
+    assert!(report.processes().iter().any(|process| process["role"] == "checkpointer"));
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host, guests"]
 fn the_units_capabilities_are_enough_for_another_users_stacks() {
     let unit = include_str!("../../deploy/profiler.service");
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
@@ -234,7 +227,7 @@ mod guest {
     use crate::guest::{move_to_cgroup, require_guest};
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn idle_cpus_are_in_no_graph_of_the_whole_machine() {
         require_guest();
         let folder = Folder::new();
@@ -250,7 +243,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
+    #[ignore = "cargo xtask test: guests"]
     fn a_cgroup_that_is_made_anew_and_a_name_that_comes_back_are_followed() {
         require_guest();
         let first = gated("paced 500");

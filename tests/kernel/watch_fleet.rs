@@ -1,214 +1,201 @@
 //! `watch` as Prometheus and other clients meet it.
 
-mod host_only {
-    use std::{
-        env, fs,
-        io::Write,
-        net::{TcpListener, TcpStream},
-        path::Path,
-        process::{Command, Stdio},
-        thread,
-    };
+use std::{
+    env, fs,
+    io::Write,
+    net::{TcpListener, TcpStream},
+    path::Path,
+    process::{Command, Stdio},
+    thread,
+};
 
-    use profiler_tests::{
-        postgres::Postgres,
-        process::Owned,
-        watch::{self as client, exchange, get},
-    };
-    use serde_json::Value;
+use profiler_tests::{
+    postgres::Postgres,
+    process::Owned,
+    watch::{self as client, exchange, get},
+};
+use serde_json::Value;
 
-    use crate::{
-        graph::Folder,
-        harness::*,
-        interrupts::with_steering,
-        watch::{EAGER, history, watch},
-    };
+use crate::{
+    graph::Folder,
+    harness::*,
+    interrupts::with_steering,
+    watch::{EAGER, history, watch},
+};
 
-    const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
+const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
 
-    fn program(name: &str) -> Command {
-        Command::new(
-            Path::new(&env::var_os(client::PROMETHEUS).expect(client::PROMETHEUS)).join(name),
+fn program(name: &str) -> Command {
+    Command::new(Path::new(&env::var_os(client::PROMETHEUS).expect(client::PROMETHEUS)).join(name))
+}
+
+struct Prometheus {
+    _server: Owned,
+    address: String,
+}
+
+impl Prometheus {
+    /// With the shipped rules, in which minutes have become seconds.
+    fn start(folder: &Folder, target: &str) -> Self {
+        let rules = fs::read_to_string(format!("{DEPLOY}/alerts.yml")).unwrap();
+        fs::write(
+            folder.0.path().join("alerts.yml"),
+            rules.replace("[5m]", "[5s]").replace("for: 5m", "for: 1s"),
         )
-    }
-
-    struct Prometheus {
-        _server: Owned,
-        address: String,
-    }
-
-    impl Prometheus {
-        /// With the shipped rules, in which minutes have become seconds.
-        fn start(folder: &Folder, target: &str) -> Self {
-            let rules = fs::read_to_string(format!("{DEPLOY}/alerts.yml")).unwrap();
-            fs::write(
-                folder.0.path().join("alerts.yml"),
-                rules.replace("[5m]", "[5s]").replace("for: 5m", "for: 1s"),
-            )
-            .unwrap();
-            let config = format!(
-                "global: {{scrape_interval: 500ms, evaluation_interval: 500ms}}\nrule_files: [alerts.yml]\n\
-                 scrape_configs: [{{job_name: profiler, static_configs: [{{targets: ['{target}']}}]}}]"
-            );
-            fs::write(folder.0.path().join("config.yml"), config).unwrap();
-            let address =
-                TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-            let mut server = program("prometheus");
-            server.args([
-                "--config.file=config.yml",
-                "--storage.tsdb.path=data",
-                "--web.listen-address",
-                &address,
-            ]);
-            let this = Self {
-                _server: Owned::spawn(server.current_dir(&folder.0).stderr(Stdio::null())).unwrap(),
-                address,
-            };
-            wait_until("Prometheus is ready", || {
-                get(&this.address, "/-/ready").is_ok_and(|(status, _)| status == 200)
-            });
-            this
-        }
-
-        fn query(&self, query: &str) -> Vec<Value> {
-            let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
-            let (status, answer) =
-                get(&self.address, &format!("/api/v1/query?query={encoded}")).unwrap();
-            assert_eq!(status, 200, "{query}: {answer}");
-            Report::parse(&answer).0["data"]["result"].as_array().unwrap().clone()
-        }
-
-        fn is_firing(&self, alert: &str) -> bool {
-            !self
-                .query(&format!(r#"ALERTS{{alertname="{alert}", alertstate="firing"}}"#))
-                .is_empty()
-        }
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_flood_on_one_cpu_sets_off_one_full_capture_and_prometheuss_alert() {
-        let idle = gated("calls 1");
-        let flood = |_| {
-            let folder = Folder::new();
-            let mut watch = watch(&format!("--budget 100% -p {}", idle.pid()));
-            let prometheus = Prometheus::start(&folder, &watch.address);
-            wait_until("there is a calm level", || {
-                !prometheus.query("count_over_time(profiler_windows_total[1m]) > 8").is_empty()
-            });
-            assert!(!prometheus.is_firing("ProfilerSoftirqImbalance"));
-            let flood = Owned::spawn(&mut with_steering(1, r#""$WORKLOAD" blast 60000"#)).unwrap();
-            let log = watch.wait_for("because").unwrap();
-            println!("{log}");
-            log.contains("because softirq imbalance rose")
-                .then_some((watch, prometheus, flood, folder))
+        .unwrap();
+        let config = format!(
+            "global: {{scrape_interval: 500ms, evaluation_interval: 500ms}}\nrule_files: [alerts.yml]\n\
+             scrape_configs: [{{job_name: profiler, static_configs: [{{targets: ['{target}']}}]}}]"
+        );
+        fs::write(folder.0.path().join("config.yml"), config).unwrap();
+        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
+        let mut server = program("prometheus");
+        server.args([
+            "--config.file=config.yml",
+            "--storage.tsdb.path=data",
+            "--web.listen-address",
+            &address,
+        ]);
+        let this = Self {
+            _server: Owned::spawn(server.current_dir(&folder.0).stderr(Stdio::null())).unwrap(),
+            address,
         };
-        // Another of the machine's signals can jump a second sooner, and take the one capture.
-        let (mut watch, prometheus, _flood, folder) = (0..3).find_map(flood).unwrap();
-        watch.wait_for("(softirq-imbalance)").unwrap();
-        wait_until("the alert fires", || prometheus.is_firing("ProfilerSoftirqImbalance"));
-        let metrics = watch.after_windows(1.0).unwrap();
-        assert_eq!(
-            [
-                metrics.sum("incidents_total", &[]),
-                metrics.sum("finding_active", &["softirq-imbalance"])
-            ],
-            [1.0; 2]
-        );
-        watch.stop().unwrap();
-        let saved = folder.script(
-            "",
-            &format!(r#""$PROFILER" report --json {}/incident-*"#, watch.history().display()),
-        );
-        Report::parse(&saved).leads_with("softirq-imbalance");
-        assert!(history(&watch).0["caveats"].to_string().contains("incident-"));
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer() {
-        let (folder, postgres) =
-            (Folder::new(), Postgres::start(1, &["shared_buffers=1MB"]).unwrap());
-        let _load = postgres.load("-S -C -c2").unwrap();
-        let watch = watch(&format!("{EAGER} -p {}", postgres.pid()));
-        let prometheus = Prometheus::start(&folder, &watch.address);
-        wait_until("there are rates", || {
-            !prometheus.query("rate(profiler_windows_total[1m]) > 0").is_empty()
+        wait_until("Prometheus is ready", || {
+            get(&this.address, "/-/ready").is_ok_and(|(status, _)| status == 200)
         });
-        let metrics = watch.after_windows(1.0).unwrap();
-        assert!(
-            metrics
-                .sum("postgres_wait_duration_seconds_count", &["client backend", "DataFileRead"])
-                > 0.0
-                && !metrics.0.contains("pid=")
-        );
-        fs::write(folder.0.path().join("metrics"), metrics.0).unwrap();
-        stdout(
-            program("promtool")
-                .args(["check", "metrics"])
-                .stdin(fs::File::open(folder.0.path().join("metrics")).unwrap()),
-        );
-
-        let dashboard =
-            Report::parse(&fs::read_to_string(format!("{DEPLOY}/dashboard.json")).unwrap()).0;
-        let targets = dashboard["panels"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .flat_map(|panel| panel["targets"].as_array().unwrap());
-        for query in targets
-            .map(|target| target["expr"].as_str().unwrap().replace("$instance", &watch.address))
-        {
-            // A healthy server has no stalls, and need have no losses.
-            let is_answered = || !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
-            wait_until(&query, || is_answered() || query.contains("stall_duration"));
-        }
+        this
     }
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn each_alert_fires_on_its_own_trouble_and_on_no_other() {
-        let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/prometheus/alerts.yml");
-        assert!(stdout(program("promtool").args(["test", "rules", cases])).contains("SUCCESS"));
+    fn query(&self, query: &str) -> Vec<Value> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02x}")).collect();
+        let (status, answer) =
+            get(&self.address, &format!("/api/v1/query?query={encoded}")).unwrap();
+        assert_eq!(status, 200, "{query}: {answer}");
+        Report::parse(&answer).0["data"]["result"].as_array().unwrap().clone()
     }
 
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn slow_huge_and_many_requests_are_refused_and_hold_up_nothing() {
-        let idle = gated("calls 1");
-        let watch = watch(&format!("{EAGER} -p {}", idle.pid()));
-        let status = |request: &str| exchange(&watch.address, request.as_bytes()).unwrap().0;
-        let sockets = || {
-            let all = fs::read_dir(format!("/proc/{}/fd", watch.process.id())).unwrap().flatten();
-            let targets = all.filter_map(|entry| fs::read_link(entry.path()).ok());
-            targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
-        };
-        let before = sockets();
-        let slow = |_| {
-            let mut stream = TcpStream::connect(&watch.address).unwrap();
-            let _ = stream.write_all(b"GET /metrics HT");
-            stream
-        };
-        let _slow: Vec<_> = (0..500).map(slow).collect();
-        assert_eq!(get(&watch.address, "/healthz").unwrap(), (200, "ok\n".to_owned()));
-        assert!(sockets() < before + 45, "{} after {before}", sockets());
-        watch.after_windows(2.0).unwrap();
-
-        assert_eq!(status(&format!("GET / HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(20_000))), 431);
-        assert_eq!(status("POST /metrics HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n"), 405);
-        assert_eq!(
-            [status("\0\x01 nonsense\r\n\r\n"), status("GET /a HTTP/1.0\r\n\r\n")],
-            [400, 404]
-        );
-        let profile = |seconds: &str| {
-            get(&watch.address, &format!("/debug/pprof/profile?seconds={seconds}")).unwrap().0
-        };
-        assert_eq!(["0", "301", "-1", "1e9", ""].map(profile), [400; 5]);
-        let mut statuses = thread::scope(|scope| {
-            [(); 8].map(|()| scope.spawn(|| profile("2"))).map(|client| client.join().unwrap())
-        });
-        statuses.sort_unstable();
-        assert_eq!(statuses, [200, 200, 200, 200, 429, 429, 429, 429]);
-        assert!((0..300).any(|_| get(&watch.address, "/metrics").unwrap().0 == 429));
+    fn is_firing(&self, alert: &str) -> bool {
+        !self.query(&format!(r#"ALERTS{{alertname="{alert}", alertstate="firing"}}"#)).is_empty()
     }
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_flood_on_one_cpu_sets_off_one_full_capture_and_prometheuss_alert() {
+    let idle = gated("calls 1");
+    // The flood takes its CPUs from these. System time then stays level, and cannot set off the capture.
+    let _fillers = [0, 1].map(|cpu| {
+        let wrapper = format!("taskset --cpu-list {cpu} chrt --idle 0");
+        Owned::spawn(&mut shell(&wrapper, "exec dd if=/dev/zero of=/dev/null bs=1M")).unwrap()
+    });
+    let folder = Folder::new();
+    let mut watch = watch(&format!("--budget 100% -p {}", idle.pid()));
+    let prometheus = Prometheus::start(&folder, &watch.address);
+    wait_until("there is a calm level", || {
+        !prometheus.query("count_over_time(profiler_windows_total[1m]) > 8").is_empty()
+    });
+    assert!(!prometheus.is_firing("ProfilerSoftirqImbalance"));
+    let _flood = Owned::spawn(&mut with_steering(1, r#""$WORKLOAD" blast 60000"#)).unwrap();
+    let log = watch.wait_for("because").unwrap();
+    assert!(log.contains("because softirq imbalance rose"), "{log}");
+    watch.wait_for("(softirq-imbalance)").unwrap();
+    wait_until("the alert fires", || prometheus.is_firing("ProfilerSoftirqImbalance"));
+    let metrics = watch.after_windows(1.0).unwrap();
+    assert_eq!(
+        [
+            metrics.sum("incidents_total", &[]),
+            metrics.sum("finding_active", &["softirq-imbalance"])
+        ],
+        [1.0; 2]
+    );
+    watch.stop().unwrap();
+    let saved = folder.script(
+        "",
+        &format!(r#""$PROFILER" report --json {}/incident-*"#, watch.history().display()),
+    );
+    Report::parse(&saved).leads_with("softirq-imbalance");
+    assert!(history(&watch).0["caveats"].to_string().contains("incident-"));
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer() {
+    let (folder, postgres) = (Folder::new(), Postgres::start(1, &["shared_buffers=1MB"]).unwrap());
+    let _load = postgres.load("-S -C -c2").unwrap();
+    let watch = watch(&format!("{EAGER} -p {}", postgres.pid()));
+    let prometheus = Prometheus::start(&folder, &watch.address);
+    wait_until("there are rates", || {
+        !prometheus.query("rate(profiler_windows_total[1m]) > 0").is_empty()
+    });
+    let metrics = watch.after_windows(1.0).unwrap();
+    assert!(
+        metrics.sum("postgres_wait_duration_seconds_count", &["client backend", "DataFileRead"])
+            > 0.0
+            && !metrics.0.contains("pid=")
+    );
+    fs::write(folder.0.path().join("metrics"), metrics.0).unwrap();
+    stdout(
+        program("promtool")
+            .args(["check", "metrics"])
+            .stdin(fs::File::open(folder.0.path().join("metrics")).unwrap()),
+    );
+
+    let dashboard =
+        Report::parse(&fs::read_to_string(format!("{DEPLOY}/dashboard.json")).unwrap()).0;
+    let targets = dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .flat_map(|panel| panel["targets"].as_array().unwrap());
+    for query in
+        targets.map(|target| target["expr"].as_str().unwrap().replace("$instance", &watch.address))
+    {
+        // A healthy server has no stalls, and need have no losses.
+        let is_answered = || !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
+        wait_until(&query, || is_answered() || query.contains("stall_duration"));
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn each_alert_fires_on_its_own_trouble_and_on_no_other() {
+    let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/prometheus/alerts.yml");
+    assert!(stdout(program("promtool").args(["test", "rules", cases])).contains("SUCCESS"));
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn slow_huge_and_many_requests_are_refused_and_hold_up_nothing() {
+    let idle = gated("calls 1");
+    let watch = watch(&format!("{EAGER} -p {}", idle.pid()));
+    let status = |request: &str| exchange(&watch.address, request.as_bytes()).unwrap().0;
+    let sockets = || {
+        let all = fs::read_dir(format!("/proc/{}/fd", watch.process.id())).unwrap().flatten();
+        let targets = all.filter_map(|entry| fs::read_link(entry.path()).ok());
+        targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+    };
+    let before = sockets();
+    let slow = |_| {
+        let mut stream = TcpStream::connect(&watch.address).unwrap();
+        let _ = stream.write_all(b"GET /metrics HT");
+        stream
+    };
+    let _slow: Vec<_> = (0..500).map(slow).collect();
+    assert_eq!(get(&watch.address, "/healthz").unwrap(), (200, "ok\n".to_owned()));
+    assert!(sockets() < before + 45, "{} after {before}", sockets());
+    watch.after_windows(2.0).unwrap();
+
+    assert_eq!(status(&format!("GET / HTTP/1.1\r\nA: {}\r\n\r\n", "a".repeat(20_000))), 431);
+    assert_eq!(status("POST /metrics HTTP/1.1\r\nContent-Length: 99999999999\r\n\r\n"), 405);
+    assert_eq!([status("\0\x01 nonsense\r\n\r\n"), status("GET /a HTTP/1.0\r\n\r\n")], [400, 404]);
+    let profile = |seconds: &str| {
+        get(&watch.address, &format!("/debug/pprof/profile?seconds={seconds}")).unwrap().0
+    };
+    assert_eq!(["0", "301", "-1", "1e9", ""].map(profile), [400; 5]);
+    let mut statuses = thread::scope(|scope| {
+        [(); 8].map(|()| scope.spawn(|| profile("2"))).map(|client| client.join().unwrap())
+    });
+    statuses.sort_unstable();
+    assert_eq!(statuses, [200, 200, 200, 200, 429, 429, 429, 429]);
+    assert!((0..300).any(|_| get(&watch.address, "/metrics").unwrap().0 == 429));
 }

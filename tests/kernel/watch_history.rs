@@ -1,109 +1,127 @@
 //! The history that `watch` keeps, and the views of it.
 
-mod host_only {
-    use std::{
-        thread,
-        time::{Duration, Instant},
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use profiler_tests::watch::get;
+
+use crate::{
+    graph::Folder,
+    harness::*,
+    watch::{EAGER, history, watch},
+};
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recording() {
+    let mut paced = gated("paced 20000");
+    let mut watch = watch(&format!("{EAGER} -i 1 -p {}", paced.pid()));
+    let started = Instant::now();
+    let second = failure(profiler(&format!("watch -p {} --dir", paced.pid())).arg(watch.history()));
+    assert!(second.contains("another `profiler watch` is writing"), "{second}");
+    let now = || stdout(&mut shell("TZ=XYZ-5:30", "date +%T")).trim().to_owned();
+    thread::sleep(Duration::from_secs(3));
+    let calm = now();
+    thread::sleep(Duration::from_secs(1));
+    let went = Instant::now();
+    paced.go().unwrap();
+    thread::sleep(Duration::from_secs(4));
+    wait_until("the calls are saved", || history(&watch).marks() > 0);
+    watch.process.kill().unwrap();
+    let watched = started.elapsed();
+    watch.process.wait().unwrap();
+    // A recording ends only between windows, so the open one can be two seconds old.
+    let lost = watched.saturating_sub(Duration::from_nanos(history(&watch).duration_ns()));
+    assert!(lost < Duration::from_secs(3), "{lost:?}");
+
+    let folder = Folder::new();
+    let run = |arguments: &str| {
+        folder.script(
+            "TZ=XYZ-5:30",
+            &format!(
+                r#""$PROFILER" 2>&1 {arguments} --dir {} || echo "status $?""#,
+                watch.history().display()
+            ),
+        )
     };
+    let marks =
+        |span: &str| Report::parse(&run(&format!("2>/dev/null report --json {span}"))).marks();
+    assert_eq!(marks(&format!("--until {calm}")), 0);
+    assert!(marks(&format!("--since {}s", went.elapsed().as_secs())) > 0);
+    let tables = run("report --since 1h");
+    assert!(
+        [
+            "Reading the history from",
+            "sampled out of",
+            "getppid",
+            "The whole machine in",
+            "not scaled up"
+        ]
+        .iter()
+        .all(|text| tables.contains(text)),
+        "{tables}"
+    );
+    let diff = run(&format!("diff ..{calm} {calm}.. -o d.html -o d.svg"));
+    assert!(
+        diff.split("Less time").next().unwrap().contains("workload: getppid")
+            && !diff.contains("status"),
+        "{diff}"
+    );
+    let nothing = run("report --since 2020-01-01 --until 2020-01-02");
+    assert!(
+        nothing.contains("the history runs from") && nothing.ends_with("status 1\n"),
+        "{nothing}"
+    );
 
-    use profiler_tests::watch::get;
+    // The next one carries on beside a damaged file.
+    std::fs::write(watch.history().join("watch-20990101T000000.000Z-60s.kprof"), "").unwrap();
+    run(&format!("watch --listen off -d 0.2 -p {}", paced.pid()));
+    assert!(run("report --since 2s --show time").contains("it is empty; it is left out"));
+}
 
-    use crate::{
-        graph::Folder,
-        harness::*,
-        watch::{EAGER, history, watch},
-    };
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recording() {
-        let mut paced = gated("paced 20000");
-        let mut watch = watch(&format!("{EAGER} -i 1 -p {}", paced.pid()));
-        let started = Instant::now();
-        let second =
-            failure(profiler(&format!("watch -p {} --dir", paced.pid())).arg(watch.history()));
-        assert!(second.contains("another `profiler watch` is writing"), "{second}");
-        let now = || stdout(&mut shell("TZ=XYZ-5:30", "date +%T")).trim().to_owned();
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn nothing_is_lost_to_a_disk_that_is_full_for_a_while() {
+    let (folder, idle) = (Folder::new(), gated("calls 1"));
+    let script = format!(
+        r#"mkdir h; mount -t tmpfs -o size=1m none h; cat /dev/zero >h/fill 2>/dev/null || true
+        "$PROFILER" watch --dir h --listen 0 -i 1 -d 60 -p {} 2>log >/dev/null & until [ -e go ]; do sleep 0.1; kill -0 $!; done
+        rm h/fill; until grep -q again log; do sleep 0.1; kill -0 $!; done; kill $!; wait $!; "$PROFILER" report --dir h --json"#,
+        idle.pid()
+    );
+    thread::scope(|scope| {
+        let running = scope.spawn(|| folder.script("unshare --mount", &script));
+        let log = || std::fs::read_to_string(folder.0.path().join("log")).unwrap_or_default();
+        wait_until("the disk is found full", || log().contains("No space left"));
         thread::sleep(Duration::from_secs(3));
-        let calm = now();
-        thread::sleep(Duration::from_secs(1));
-        let went = Instant::now();
-        paced.go().unwrap();
-        thread::sleep(Duration::from_secs(4));
-        wait_until("the calls are saved", || history(&watch).marks() > 0);
-        watch.process.kill().unwrap();
-        let watched = started.elapsed();
-        watch.process.wait().unwrap();
-        // A recording ends only between windows, so the open one can be two seconds old.
-        let lost = watched.saturating_sub(Duration::from_nanos(history(&watch).duration_ns()));
-        assert!(lost < Duration::from_secs(3), "{lost:?}");
+        let health =
+            get(log().split("http://").nth(1).unwrap().split('/').next().unwrap(), "/healthz")
+                .unwrap();
+        folder.script("", "touch go");
+        assert!(health.0 == 503 && health.1.contains("No space left"), "{health:?}");
+        assert!(Report::parse(&running.join().unwrap()).duration_ns() > 3_000_000_000);
+    });
+}
 
-        let folder = Folder::new();
-        let run = |arguments: &str| {
-            folder.script(
-                "TZ=XYZ-5:30",
-                &format!(
-                    r#""$PROFILER" 2>&1 {arguments} --dir {} || echo "status $?""#,
-                    watch.history().display()
-                ),
-            )
-        };
-        let marks =
-            |span: &str| Report::parse(&run(&format!("2>/dev/null report --json {span}"))).marks();
-        assert_eq!(marks(&format!("--until {calm}")), 0);
-        assert!(marks(&format!("--since {}s", went.elapsed().as_secs())) > 0);
-        let tables = run("report --since 1h");
-        assert!(
-            [
-                "Reading the history from",
-                "sampled out of",
-                "getppid",
-                "The whole machine in",
-                "not scaled up"
-            ]
-            .iter()
-            .all(|text| tables.contains(text)),
-            "{tables}"
-        );
-        let diff = run(&format!("diff ..{calm} {calm}.. -o d.html -o d.svg"));
-        assert!(
-            diff.split("Less time").next().unwrap().contains("workload: getppid")
-                && !diff.contains("status"),
-            "{diff}"
-        );
-        let nothing = run("report --since 2020-01-01 --until 2020-01-02");
-        assert!(
-            nothing.contains("the history runs from") && nothing.ends_with("status 1\n"),
-            "{nothing}"
-        );
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_bare_max_age_spares_the_recordings_at_the_start_and_whatever_is_deleted_is_logged() {
+    let folder = Folder::new();
+    let old_ones = r#"mkdir h; "$PROFILER" record -o a.kprof -- true
+        for day in 1 2 3; do cp a.kprof h/watch-2020010${day}T000000.000Z-60s.kprof; done"#;
+    folder.script("", old_ones);
+    let start = |options: &str| {
+        let watch = format!(r#""$PROFILER" watch --dir h --listen off {options} -- true 2>&1"#);
+        (folder.script("", &watch), folder.script("", "ls h").matches("watch-2020").count())
+    };
 
-        // The next one carries on beside a damaged file.
-        std::fs::write(watch.history().join("watch-20990101T000000.000Z-60s.kprof"), "").unwrap();
-        run(&format!("watch --listen off -d 0.2 -p {}", paced.pid()));
-        assert!(run("report --since 2s --show time").contains("it is empty; it is left out"));
-    }
-
-    #[test]
-    #[ignore = "needs root: run `cargo xtask test`"]
-    fn nothing_is_lost_to_a_disk_that_is_full_for_a_while() {
-        let (folder, idle) = (Folder::new(), gated("calls 1"));
-        let script = format!(
-            r#"mkdir h; mount -t tmpfs -o size=1m none h; cat /dev/zero >h/fill 2>/dev/null || true
-            "$PROFILER" watch --dir h --listen 0 -i 1 -d 60 -p {} 2>log >/dev/null & until [ -e go ]; do sleep 0.1; kill -0 $!; done
-            rm h/fill; until grep -q again log; do sleep 0.1; kill -0 $!; done; kill $!; wait $!; "$PROFILER" report --dir h --json"#,
-            idle.pid()
-        );
-        thread::scope(|scope| {
-            let running = scope.spawn(|| folder.script("unshare --mount", &script));
-            let log = || std::fs::read_to_string(folder.0.path().join("log")).unwrap_or_default();
-            wait_until("the disk is found full", || log().contains("No space left"));
-            thread::sleep(Duration::from_secs(3));
-            let health =
-                get(log().split("http://").nth(1).unwrap().split('/').next().unwrap(), "/healthz")
-                    .unwrap();
-            folder.script("", "touch go");
-            assert!(health.0 == 503 && health.1.contains("No space left"), "{health:?}");
-            assert!(Report::parse(&running.join().unwrap()).duration_ns() > 3_000_000_000);
-        });
-    }
+    let (log, kept) = start("--max-age 30");
+    assert!(kept == 3 && log.contains("30d") && !log.contains("Deleted"), "{kept} kept: {log}");
+    let (log, kept) = start("--max-age 30s");
+    assert!(
+        kept == 0 && log.contains("Deleted ") && log.contains("2020-01-01"),
+        "{kept} kept: {log}"
+    );
 }

@@ -1,11 +1,16 @@
-/* Spins for a moment under main, outer, a C++ name and a static function with an inlined one. */
+/* Spins for a moment under main, outer, a C++ name and a static function with an inlined one.
+   With ASLEEP defined, it sleeps there for ever. */
 #include <time.h>
+#include <unistd.h>
 
 #define KEPT __attribute__((noinline, noclone))
 
 static volatile int sink;
 
 static inline __attribute__((always_inline)) void inlined(void) {
+#ifdef ASLEEP
+    pause();
+#endif
     for (int step = 0; step < 3000000; step++)
         sink = step;
 }

@@ -1,7 +1,7 @@
 //! Waits on futexes.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::Write,
     sync::{
         Condvar, Mutex,
@@ -64,7 +64,33 @@ pub fn handoff(is_cpu_late: bool, rounds: u64) {
     });
 }
 
-/// One thread for each way to wait, named after it. The main thread ends them all after a second.
+/// The threads of [`handoff`], but each holds the lock only for a moment of its 10 ms.
+pub fn free_lock(rounds: u64) {
+    let turns = Mutex::new(0);
+    let take_turn = |_| {
+        thread::sleep(HOLD);
+        *turns.lock().expect("a lock") += 1;
+    };
+    sys::pin(0);
+    thread::scope(|scope| {
+        for name in ["waiter", "holder"] {
+            spawn(scope, name, || (0..rounds).for_each(take_turn));
+        }
+    });
+}
+
+/// How many of this process's threads are in `futex` or `futex_waitv`.
+fn waiting_threads() -> usize {
+    let is_waiting = |task: &fs::DirEntry| {
+        let call = fs::read_to_string(task.path().join("syscall")).expect("a thread's call");
+        [libc::SYS_futex, libc::SYS_futex_waitv]
+            .iter()
+            .any(|number| call.starts_with(&format!("{number} ")))
+    };
+    fs::read_dir("/proc/self/task").expect("/proc").flatten().filter(is_waiting).count()
+}
+
+/// One thread for each way to wait, named after it. The main thread ends them all a second after they began to wait.
 pub fn every_wait() {
     let (mutex, signalled, condition) = (Mutex::new(()), Mutex::new(false), Condvar::new());
     let [pi, vectored, never] = [nix::unistd::gettid().as_raw() as u32, 0, 0].map(AtomicU32::new);
@@ -81,14 +107,17 @@ pub fn every_wait() {
         spawn(scope, "condition", || {
             drop(condition.wait_while(signalled.lock().expect("a lock"), |is_set| !*is_set))
         });
-        spawn(scope, "timeout", || {
-            futex(&never, libc::FUTEX_WAIT, 0, Some(&libc::timespec { tv_sec: 1, tv_nsec: 0 }))
-        });
         spawn(scope, "pi", || futex(&pi, libc::FUTEX_LOCK_PI, 0, None));
         spawn(scope, "vector", || {
             // The value, the address, and the flag for a 32-bit word.
             let waiter = [0, vectored.as_ptr() as u64, 2];
             sys::raw(libc::SYS_futex_waitv, [waiter.as_ptr() as usize, 1, 0]);
+        });
+        while waiting_threads() < 5 {
+            thread::sleep(HOLD);
+        }
+        spawn(scope, "timeout", || {
+            futex(&never, libc::FUTEX_WAIT, 0, Some(&libc::timespec { tv_sec: 1, tv_nsec: 0 }))
         });
         thread::sleep(Duration::from_secs(1));
         drop(guard);

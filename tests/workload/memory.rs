@@ -151,7 +151,7 @@ pub fn huge(pages: u64) {
     (0..10 * pages).filter(is_granted).take(pages as usize).for_each(drop);
 }
 
-/// Has a fault fail inside a syscall, and then sleeps uninterruptibly for two seconds.
+/// Has a fault fail inside a syscall, and then sleeps uninterruptibly until its input ends.
 pub fn failed_fault() {
     let (_reader, writer) = io::pipe().expect("a pipe");
     println!("ready");
@@ -161,7 +161,7 @@ pub fn failed_fault() {
         assert_eq!(sys::raw(libc::SYS_write, [writer.as_raw_fd() as usize, PAGE, 1]), -1);
     }
     if sys::raw(libc::SYS_clone, [libc::CLONE_VFORK as usize, 0, 0]) == 0 {
-        std::thread::sleep(std::time::Duration::from_secs(2));
+        sys::wait_for_input();
     }
 }
 

@@ -24,17 +24,23 @@ macro_rules! callers {
 
 callers!(three_quarters = 1, one_quarter = 2, left = 3, right = 4, interrupted = 5);
 
-/// Two callers share the same work, 3:1: spinning (0), syscalls (1) or sleep (2).
+/// Two callers share the same work, 3:1: spinning (0), syscalls (1) or sleep (2). The first two go on
+/// until the process has had this much CPU time, however busy the machine is.
 pub fn split(kind: u64, millis: u64) {
     let work = || match kind {
         0 => (0..50_000).for_each(|step| _ = black_box(step)),
         1 => sys::mark(100),
         _ => thread::sleep(Duration::from_micros(200)),
     };
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_millis(millis) {
-        (0..3).for_each(|_| three_quarters(&work));
-        one_quarter(&work);
+    let (wanted, start) = (Duration::from_millis(millis), Instant::now());
+    let spent = || if kind < 2 { sys::cpu_time() } else { start.elapsed() };
+    // Reading the CPU time is a syscall, so the loop itself goes by the wall clock.
+    while let Some(left) = wanted.checked_sub(spent()) {
+        let start = Instant::now();
+        while start.elapsed() <= left {
+            (0..3).for_each(|_| three_quarters(&work));
+            one_quarter(&work);
+        }
     }
 }
 

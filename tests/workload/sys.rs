@@ -1,7 +1,10 @@
 //! Raw calls, so that a workload makes exactly the syscalls that it says.
 
+use std::time::Duration;
+
 use nix::{
     sched::{CpuSet, sched_setaffinity},
+    time::ClockId,
     unistd::{self, ForkResult, Pid},
 };
 
@@ -38,4 +41,9 @@ pub fn pin(cpu: u64) {
     let mut cpus = CpuSet::new();
     cpus.set(cpu as usize).expect("a CPU number");
     sched_setaffinity(Pid::from_raw(0), &cpus).expect("the CPU is online");
+}
+
+/// The CPU time that this process has had.
+pub fn cpu_time() -> Duration {
+    ClockId::CLOCK_PROCESS_CPUTIME_ID.now().expect("a clock").into()
 }

@@ -5,7 +5,10 @@ use std::{
     ffi::CStr,
     os::unix::process::CommandExt,
     process::Command,
-    sync::Barrier,
+    sync::{
+        Barrier,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
     thread,
     time::{Duration, Instant},
 };
@@ -115,4 +118,23 @@ pub fn stuck(threads: u64) {
     }
     println!("ready");
     sys::wait_for_input();
+}
+
+/// This many threads make marker calls until there is input. Then it prints how many they made.
+pub fn until_input(threads: u64) {
+    const BATCH: u64 = 1000;
+    let (is_over, calls) = (AtomicBool::new(false), AtomicU64::new(0));
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                while !is_over.load(SeqCst) {
+                    mark(BATCH);
+                    calls.fetch_add(BATCH, SeqCst);
+                }
+            });
+        }
+        sys::wait_for_input();
+        is_over.store(true, SeqCst);
+    });
+    println!("{}", calls.into_inner());
 }

@@ -75,3 +75,33 @@ pub fn pollers(threads: u64) {
         }
     });
 }
+
+/// Makes batches of 1,000 marker calls. Prints the nanoseconds that the machine's uneven speed added:
+/// how much longer they took than if each had been as fast as the fastest.
+pub fn timed_calls(batches: u64) {
+    let time = |_| {
+        let start = Instant::now();
+        sys::mark(1000);
+        start.elapsed()
+    };
+    let times: Vec<_> = (0..batches).map(time).collect();
+    let fastest = *times.iter().min().expect("a batch");
+    println!("{}", times.iter().map(|&time| time - fastest).sum::<Duration>().as_nanos());
+}
+
+/// A thread named `worker` computes, makes calls, takes faults and sleeps in turn. It prints the
+/// nanoseconds that it lived, by its own clock.
+pub fn mixed(rounds: u64) {
+    let work = move || {
+        let start = Instant::now();
+        for _ in 0..rounds {
+            (0..1_000_000).for_each(|step| _ = std::hint::black_box(step));
+            sys::mark(1000);
+            crate::memory::fresh_pages(1000);
+            thread::sleep(Duration::from_millis(5));
+        }
+        println!("{}", start.elapsed().as_nanos());
+    };
+    let worker = thread::Builder::new().name("worker".to_owned()).spawn(work).expect("a thread");
+    worker.join().expect("a thread");
+}

@@ -1,9 +1,13 @@
 //! The tests that need boots of their own: each side of an update that turns mitigations on, and a
 //! kernel that must be refused.
 
-use std::{fs, path::Path, process::Command};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use crate::{
@@ -11,38 +15,30 @@ use crate::{
     run::{Run, step},
 };
 
-/// A guest has no disk to write to, so a recording leaves it as text.
-fn record(profiler: &Path, boot_options: &str, file: &Path) -> Result<()> {
+/// Records the same calls in a guest, as `NAME.kprof`. Returns the file, and the nanoseconds that the
+/// emulator's uneven speed added to the calls, by the workload's own clock.
+fn record(
+    profiler: &Path,
+    boot_options: &str,
+    folder: &Path,
+    name: &str,
+) -> Result<(PathBuf, f64)> {
     let [profiler, workload] = [profiler, &profiler.with_file_name("workload")].map(quoted);
     let script = format!(
-        "{profiler} record -o /run/a.kprof -- {workload} calls 100000; base64 /run/a.kprof | sed 's/^/{}/'",
-        guest::DATA
+        "{profiler} record -o $OUT/{name}.kprof -- sh -c 'exec \"$0\" timed-calls 100 >$OUT/uneven' {workload}"
     );
-    let text = file.with_extension("base64");
     // The ranking is steadier on this clock.
     let boot_options = format!("clocksource=hpet {boot_options}");
-    fs::write(&text, guest::run(guest::Series::Linux6_1, &boot_options, &script)?)?;
-    Command::new("base64").arg("--decode").arg(text).stdout(fs::File::create(file)?).run()
+    guest::run_for_files(guest::Series::Linux6_1, &boot_options, &script, folder)?;
+    let uneven_ns = fs::read_to_string(folder.join("uneven"))?.trim().parse()?;
+    Ok((folder.join(format!("{name}.kprof")), uneven_ns))
 }
 
-/// Entry is priced at the emulator's fastest. If that then slows down, the rest of each crossing reads as
-/// user time and can rank first, so the ranking alone gets three pairs of boots.
-pub fn check_mitigations(profiler: &Path) -> Result<()> {
-    for _ in 0..3 {
-        if entry_ranks_first(profiler)? {
-            return Ok(());
-        }
-        step("Kernel entry was not the first difference");
-    }
-    bail!("kernel entry was the first difference in none of three pairs of boots")
-}
-
-/// Fails if anything but the ranking is wrong.
-fn entry_ranks_first(profiler: &Path) -> Result<bool> {
-    let folder = tempfile::tempdir()?;
-    let files = ["old.kprof", "new.kprof"].map(|name| folder.path().join(name));
-    record(profiler, "mitigations=off", &files[0])?;
-    record(profiler, "pti=on", &files[1])?;
+/// Leaves the two recordings in `folder`.
+pub fn check_mitigations(profiler: &Path, folder: &Path) -> Result<()> {
+    let (old, _) = record(profiler, "mitigations=off", folder, "calls-unmitigated")?;
+    let (new, uneven_ns) = record(profiler, "pti=on", folder, "calls-under-pti")?;
+    let files = [old, new];
     step("Comparing the two");
     Command::new(profiler).arg("diff").args(&files).args(["--top", "3"]).run()?;
     let report: Value = serde_json::from_str(
@@ -66,7 +62,22 @@ fn entry_ranks_first(profiler: &Path) -> Result<bool> {
             "{setting} is not named"
         );
     }
-    Ok(diff["differences"][0]["kind"] == "entry")
+
+    // Entry is priced at the emulator's fastest. What a slower spell adds lands on other lines, so
+    // another line may lead by that much, but never by as much as entry has added.
+    let differences = diff["differences"].as_array().context("no differences")?;
+    let entry = differences
+        .iter()
+        .find(|it| it["kind"] == "entry")
+        .context("kernel entry is no difference")?;
+    let added_ns = |it: &Value| it["added_ns"].as_f64().context("a difference has no size");
+    let seconds = diff["new"]["covered_ns"].as_f64().context("no duration")? / 1e9;
+    let lead_ns = (added_ns(&differences[0])? - added_ns(entry)?) * seconds;
+    ensure!(
+        lead_ns <= uneven_ns.min(added_ns(entry)? * seconds),
+        "kernel entry is {lead_ns} ns behind the first difference, of which {uneven_ns} are the emulator's"
+    );
+    Ok(())
 }
 
 /// Debian 12's real-time kernel is one that the probes can harm.

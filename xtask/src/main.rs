@@ -6,9 +6,11 @@ mod demo;
 mod dist;
 mod ebpf;
 mod guest;
+mod kernel_tests;
+mod lint;
 mod packages;
+mod recordings;
 mod run;
-mod steal;
 mod test;
 
 use std::process::ExitCode;
@@ -20,8 +22,10 @@ use clap::Parser;
 enum Task {
     /// Profile a backend of a throwaway PostgreSQL under pgbench
     Demo,
-    /// Run the unit tests, then the kernel tests on the host and in QEMU guests
+    /// Run the gate: the tests that need no kernel, then counts and invariants on the host and in QEMU guests
     Test(test::Options),
+    /// Stage each finding again, and replace the recordings that the tests replay
+    Recordings,
     /// Capture whole guests under stress-ng and CPU hotplug, on three kernels
     Stress,
     /// Build a static tarball and a .deb in target/dist
@@ -40,10 +44,11 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Demo => demo::run(),
         Task::Test(options) => test::run(&options),
+        Task::Recordings => recordings::update(),
         Task::Guest { kernel, script } => guest::run(kernel, "", &script).map(drop),
         Task::Stress => test::stress(),
         Task::Dist => dist::build_static().and_then(|binary| dist::pack(&binary)).map(drop),
-        Task::Lint => test::lint(),
+        Task::Lint => lint::run(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(options) => bench::run(&options),
     };

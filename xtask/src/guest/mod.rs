@@ -35,11 +35,27 @@ pub fn quoted(text: impl AsRef<Path>) -> String {
 
 /// Shows what the script prints, and returns its [`DATA`].
 pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
-    let (kernel, mut data) = (set_up(series)?, String::new());
-    let status =
-        boot(&kernel, boot_options, script, &mut |line| data.extend(line.strip_prefix(DATA)))?;
+    let kernel = set_up(series)?;
+    let (status, data) = boot(&kernel, boot_options, script)?;
     ensure!(status == 0, "the script failed on Linux {} (status {status})", kernel.release);
     Ok(data)
+}
+
+/// The same, for a script that makes files: those that it leaves in `$OUT` arrive in `folder`.
+pub fn run_for_files(
+    series: Series,
+    boot_options: &str,
+    script: &str,
+    folder: &Path,
+) -> Result<()> {
+    // A guest has no disk to write to, so the files leave it as text.
+    let script = format!(
+        "export OUT=/run/out; mkdir $OUT\n{script}\ntar -cC $OUT . | base64 | sed 's/^/{DATA}/'"
+    );
+    let text = tempfile::NamedTempFile::new()?;
+    fs::write(&text, run(series, boot_options, &script)?)?;
+    let unpack = r#"base64 --decode "$0" | tar -x --no-same-owner --no-overwrite-dir -C "$1""#;
+    Command::new("sh").args(["-c", unpack]).args([text.path(), folder]).run()
 }
 
 /// Installs what a guest needs. Only one of these may run at a time.
@@ -54,13 +70,8 @@ pub fn set_up(series: Series) -> Result<Kernel> {
     Kernel::fetch(series)
 }
 
-/// Passes on each line that the script prints, and returns its status.
-pub fn boot(
-    kernel: &Kernel,
-    boot_options: &str,
-    script: &str,
-    see: &mut dyn FnMut(&str),
-) -> Result<i32> {
+/// Returns the script's status and its [`DATA`].
+fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<(i32, String)> {
     let folder = tempfile::tempdir()?;
     let initramfs = folder.path().join("initramfs");
     pack(kernel, script, &folder.path().join("files"), &initramfs)?;
@@ -110,16 +121,15 @@ pub fn boot(
         .arg(&initramfs);
     let mut qemu = Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()))?;
     let series = kernel.release.split('.').take(2).collect::<Vec<_>>().join(".");
-    let mut status = None;
-    qemu.read_lines(|line| {
-        see(line);
-        match line.strip_prefix("guest-status ") {
-            Some(code) => status = code.parse().ok(),
-            None if line.starts_with(DATA) => {}
-            None => println!("[{series}] {line}"),
-        }
+    let (mut status, mut data) = (None, String::new());
+    qemu.read_lines(|line| match (line.strip_prefix("guest-status "), line.strip_prefix(DATA)) {
+        (Some(code), _) => status = code.parse().ok(),
+        (None, Some(piece)) => data += piece,
+        (None, None) => println!("[{series}] {line}"),
     })?;
-    status.with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))
+    let status = status
+        .with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))?;
+    Ok((status, data))
 }
 
 /// Makes an initramfs that can mount the host's files.

@@ -1,0 +1,124 @@
+//! No file that another process can change under the profiler ends it.
+
+use std::{
+    fs,
+    os::unix::fs::FileExt,
+    path::Path,
+    process::Stdio,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    thread,
+    time::Duration,
+};
+
+use profiler_tests::process::Owned;
+
+use crate::{
+    graph::Folder,
+    harness::*,
+    symbols::{SPLIT, build},
+};
+
+/// The commands that draw stacks, each into `out.folded`.
+const COMMANDS: [&str; 2] = [
+    "flame --mode cpu -F 999 -o out.folded",
+    "watch --dir h --listen off --budget 100% -F 999 -i 1 -o out.folded",
+];
+
+/// Gives `spin` megabytes of DWARF in the unit of its own code, which take a while to read.
+fn large_program() -> Folder {
+    let folder = Folder::new();
+    let members: String = (0..1000).map(|n| format!("int m{n};")).collect();
+    let types: String = (0..500).map(|n| format!("struct s{n} {{ {members} }};\n")).collect();
+    fs::write(folder.0.path().join("spin.c"), types + include_str!("../programs/spin.c")).unwrap();
+    folder.script("", "cc -g -O1 -fno-eliminate-unused-debug-types -o spin spin.c");
+    folder
+}
+
+/// Empties a file and fills it again, in place and over and over, while `work` runs.
+fn while_overwriting(path: &Path, work: impl FnOnce()) {
+    let (bytes, is_over) = (fs::read(path).unwrap(), AtomicBool::new(false));
+    let file = fs::File::options().write(true).open(path).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_over.load(SeqCst) {
+                file.set_len(0).unwrap();
+                file.write_all_at(&bytes, 0).unwrap();
+                thread::sleep(Duration::from_millis(20));
+            }
+        });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        is_over.store(true, SeqCst);
+        outcome.unwrap();
+    });
+}
+
+/// The other tests here can miss the moment in which a mapped file is read. This one does not need that
+/// moment: a mapping would last until the capture ends.
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn names_are_read_without_mapping_a_program_or_its_debug_file() {
+    for (command, preparation) in COMMANDS.into_iter().zip(["", SPLIT]) {
+        let folder = build("-g");
+        folder.script("", preparation);
+        let mut command = profiler(&format!("{command} -- sh -c"));
+        command
+            .arg("./spin; ./spin")
+            .current_dir(&folder.0)
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        let mut capture = Owned::spawn(&mut command).unwrap();
+        let maps = format!("/proc/{}/maps", capture.id());
+        wait_until("the capture ends", || {
+            let maps = fs::read_to_string(&maps).unwrap();
+            assert!(!maps.contains(folder.0.path().to_str().unwrap()), "{maps}");
+            capture.try_wait().unwrap().is_some()
+        });
+        assert!(folder.graph().us(&[";hidden;inlined"]) > 0);
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_program_that_is_overwritten_after_its_run_costs_at_most_its_names() {
+    let folder = large_program();
+    // The kernel refuses the copy for as long as anything holds the memory of the ended process.
+    let runs = "for time in 0.02 0.04 0.06 0.08 0.1 0.12 0.14 0.16 0.18 0.2 60; do
+        cp spin copy$time; timeout $time ./copy$time || true
+        until cp /bin/true copy$time; do sleep 0.01; done; done";
+    for command in COMMANDS {
+        folder.script("", &format!(r#""$PROFILER" {command} -- sh -ec '{runs}'"#));
+        assert!(folder.graph().us(&["copy60;"]) > 0, "{command}");
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_debug_file_that_is_overwritten_costs_at_most_its_names() {
+    let folder = large_program();
+    folder.script("", SPLIT);
+    for command in COMMANDS {
+        let script = format!(r#""$PROFILER" {command} -- sh -ec './spin; ./spin'"#);
+        while_overwriting(&folder.0.path().join("spin.debug"), || drop(folder.script("", &script)));
+        assert!(folder.graph().us(&["spin;"]) > 0, "{command}");
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_perf_map_that_is_overwritten_costs_at_most_its_names() {
+    for command in COMMANDS {
+        let (folder, mut jit) = (Folder::new(), gated("jit"));
+        let map =
+            tempfile::TempPath::try_from_path(format!("/tmp/perf-{}.map", jit.pid())).unwrap();
+        let lines: String =
+            (1..200_000).map(|n| format!("{:x} 10 function_{n}\n", 16 * n)).collect();
+        fs::write(&map, lines).unwrap();
+        while_overwriting(&map, || {
+            let mut capture = profiler(&format!("{command} -p {}", jit.pid()));
+            let tracing = Tracing::of(capture.current_dir(&folder.0));
+            jit.run().unwrap();
+            tracing.output();
+        });
+        assert!(folder.graph().us(&[]) > 0, "{command}");
+    }
+}

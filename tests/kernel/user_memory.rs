@@ -1,0 +1,49 @@
+//! On a kernel that such a read can hang, no probe reads a process's memory.
+
+use profiler_tests::postgres::Postgres;
+
+use crate::{graph::Folder, harness::*};
+
+/// Records a server while the kernel seems to have this version. Returns the report, and how many
+/// calls that read user memory the kernel has kept in the loaded programs.
+fn record_on(version: &str, postgres: &Postgres) -> (Report, usize) {
+    // Ubuntu's kernels give their version in a file, which is believed before `uname`. To add that
+    // file, `/proc` is replaced by links to the real one.
+    let script = format!(
+        r#"mkdir proc; mount --rbind /proc proc; mount -t tmpfs none /proc; ln -s "$PWD"/proc/* /proc
+        rm -f /proc/version_signature; echo "Ubuntu 0 {version}" >/proc/version_signature
+        exec "$PROFILER" record --json -d 600 -p {}"#,
+        postgres.pid()
+    );
+    let folder = Folder::new();
+    let tracing = Tracing::of(shell("unshare --mount", &script).current_dir(&folder.0));
+    let programs = descriptor_values(tracing.process.id(), "prog_id:");
+    let dump = |id| stdout(&mut shell("", &format!("bpftool prog dump xlated id {id}")));
+    let reads =
+        programs.iter().map(|id| dump(id).matches("call bpf_probe_read_user").count()).sum();
+    (tracing.stop(), reads)
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn no_loaded_program_reads_user_memory_on_a_kernel_that_it_can_hang() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    let status = |report: &Report, collector: &str| report.0["collectors"][collector].to_string();
+
+    let (report, reads) = record_on("6.1.36", &postgres);
+    assert!(reads > 0);
+    assert!(
+        ["postgres", "user_stacks"].iter().all(|name| status(&report, name).contains("active"))
+    );
+
+    let (report, reads) = record_on("6.1.35", &postgres);
+    assert_eq!(reads, 0);
+    for name in ["postgres", "user_stacks"] {
+        assert!(
+            status(&report, name).contains("can hang this kernel"),
+            "{}",
+            status(&report, name)
+        );
+    }
+    assert!(["time", "stacks"].iter().all(|name| status(&report, name).contains("active")));
+}

@@ -1,0 +1,175 @@
+//! The tests in `tests/kernel`: which of them run when and where, and what they need.
+
+use std::{path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::{
+    guest::quoted,
+    packages,
+    run::{self, Run, as_root, cargo},
+};
+
+const OPTIONS: [&str; 3] = ["--ignored", "--color=never", "--exact"];
+/// The gate's tests spend most of their time waiting, so more of them run at once than there are CPUs.
+const GATE_THREADS: u32 = 4;
+
+/// The command that runs a test.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tier {
+    Gate,
+    Full,
+    Stress,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Test {
+    pub name: String,
+    pub tier: Tier,
+    pub on_host: bool,
+    pub in_guests: bool,
+}
+
+impl Test {
+    /// Takes the reason in a test's `#[ignore]`.
+    fn new(name: &str, reason: &str) -> Result<Self> {
+        let (tier, places) = match reason.split_once(": ") {
+            Some(("cargo xtask test", places)) => (Tier::Gate, places),
+            Some(("cargo xtask test --full", places)) => (Tier::Full, places),
+            Some(("cargo xtask stress", places @ "guests")) => (Tier::Stress, places),
+            _ => bail!("`{reason}` names no command that runs it"),
+        };
+        let (on_host, in_guests) = match places {
+            "host" => (true, false),
+            "guests" => (false, true),
+            "host, guests" => (true, true),
+            _ => bail!("`{places}` is not `host`, `guests` or `host, guests`"),
+        };
+        Ok(Self { name: name.to_owned(), tier, on_host, in_guests })
+    }
+}
+
+/// Reads what the test program prints when it runs nothing.
+fn parse_list(output: &str) -> Result<Vec<Test>> {
+    let results = output.lines().filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "));
+    results
+        .map(|(name, result)| {
+            let reason =
+                result.strip_prefix("ignored, ").context("it has no #[ignore] with a reason");
+            reason
+                .and_then(|reason| Test::new(name, reason))
+                .with_context(|| format!("nothing would run {name}; see CONTRIBUTING.md"))
+        })
+        .collect()
+}
+
+pub struct KernelTests {
+    program: PathBuf,
+    tests: Vec<Test>,
+}
+
+impl KernelTests {
+    pub fn build() -> Result<Self> {
+        let mut build = cargo();
+        build.args(["build", "--release", "--workspace", "--exclude", "xtask", "--test", "kernel"]);
+        let program = run::build(&mut build)?("kernel")?;
+        let tests =
+            parse_list(&Command::new(&program).args(["--color=never", "--format=pretty"]).read()?)?;
+        ensure!(!tests.is_empty(), "{} lists no tests", program.display());
+        Ok(Self { program, tests })
+    }
+
+    pub fn names(&self, is_wanted: impl Fn(&Test) -> bool) -> Vec<&str> {
+        self.tests.iter().filter(|test| is_wanted(test)).map(|test| test.name.as_str()).collect()
+    }
+
+    /// Tests outside the gate compare clocks, so each of those has the machine to itself.
+    pub fn run_on_host(
+        &self,
+        tier: Tier,
+        names: &[&str],
+        variables: &[(&str, PathBuf)],
+    ) -> Result<()> {
+        if names.is_empty() {
+            return Ok(());
+        }
+        let threads = if tier == Tier::Gate { GATE_THREADS } else { 1 };
+        let mut command = as_root("env");
+        command.args(variables.iter().map(|(name, path)| format!("{name}={}", path.display())));
+        command.arg(&self.program).args(OPTIONS).arg(format!("--test-threads={threads}"));
+        let status = command.args(names).status().context("cannot run the kernel tests")?;
+        ensure!(status.success(), "kernel tests failed on the host ({status})");
+        Ok(())
+    }
+
+    /// A script for a guest. Its tests see the whole machine, so they run one at a time.
+    pub fn script(&self, names: &[&str]) -> String {
+        let (last, first): (Vec<&str>, Vec<_>) =
+            names.iter().partition(|name| name.starts_with("irreversible::"));
+        let line = |names: Vec<&str>| match names.is_empty() {
+            true => String::new(),
+            false => format!(
+                "{} {} --test-threads=1 {}\n",
+                quoted(&self.program),
+                OPTIONS.join(" "),
+                names.join(" ")
+            ),
+        };
+        line(first) + &line(last)
+    }
+}
+
+/// Installs what the tests of the gate run, on the host or in a guest.
+pub fn install_programs() -> Result<()> {
+    packages::provide(&[
+        ("strace", "strace"),
+        ("bpftool", "bpftool"),
+        ("unshare", "util-linux"),
+        ("ip", "iproute2"),
+        ("objcopy", "binutils"),
+        ("dwz", "dwz"),
+        ("xz", "xz-utils"),
+    ])?;
+    packages::provide_postgres()
+}
+
+/// Installs what only the host's tests run. Returns the variables that tell them where it is.
+pub fn install_host_programs(has_full: bool) -> Result<Vec<(&'static str, PathBuf)>> {
+    let mut variables = vec![(profiler_tests::postgres::NEWEST, packages::conda_postgres(18)?)];
+    if has_full {
+        packages::provide(&[("chromium", "chromium"), ("go", "golang-go")])?;
+        variables.push((profiler_tests::watch::PROMETHEUS, packages::prometheus()?));
+    }
+    Ok(variables)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tests_reason_says_when_and_where_it_runs() {
+        let output = "running 2 tests\ntest a::b ... ignored, cargo xtask test: host, guests\n\
+            test c ... ignored, cargo xtask test --full: guests\n\ntest result: ok. 0 passed";
+        let test =
+            |name: &str, tier, on_host| Test { name: name.into(), tier, on_host, in_guests: true };
+        assert_eq!(
+            parse_list(output).unwrap(),
+            [test("a::b", Tier::Gate, true), test("c", Tier::Full, false)]
+        );
+    }
+
+    #[test]
+    fn a_test_that_nothing_would_run_is_an_error() {
+        for result in [
+            "ok",
+            "ignored",
+            "ignored, slow",
+            "ignored, cargo xtask test: guest",
+            "ignored, cargo xtask stress: host",
+        ] {
+            let error = parse_list(&format!("test a::b ... {result}")).unwrap_err();
+            assert!(error.to_string().starts_with("nothing would run a::b"), "{error}");
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! The static checks.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::{
+    ebpf, packages,
+    run::{Run, cargo, step, together, workspace},
+};
+
+pub fn run() -> Result<()> {
+    step("rustfmt, clippy and shellcheck");
+    cargo().args(["fmt", "--all", "--check"]).run()?;
+    let clippy = ["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"];
+    together(|| shellcheck().and_then(|()| ebpf::lint()), || cargo().args(clippy).run()).map(drop)
+}
+
+fn shellcheck() -> Result<()> {
+    packages::provide(&[("shellcheck", "shellcheck")])?;
+    Command::new("shellcheck")
+        .current_dir(workspace())
+        .args([".ci/run", "xtask/src/guest/init.sh"])
+        .args(["postinst", "prerm", "postrm"].map(|name| format!("xtask/src/dist/{name}.sh")))
+        .run()
+}

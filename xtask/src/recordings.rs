@@ -1,0 +1,76 @@
+//! Makes the recordings that `profiler/tests/replay` reads, by running the live test of each finding.
+
+use std::{fs, path::Path};
+
+use anyhow::{Result, ensure};
+use profiler_tests::RECORDINGS;
+
+use crate::{
+    boots, dist, ebpf,
+    guest::{self, Series},
+    kernel_tests::{self, KernelTests, Test, Tier},
+    run::{Run, cargo, step, workspace},
+};
+
+const FOLDER: &str = "profiler/tests/replay/recordings";
+/// The modules whose tests save their captures.
+const MODULES: [&str; 2] = ["diagnosis::", "postgres_findings::"];
+
+pub fn update() -> Result<()> {
+    ebpf::stamp::check(workspace())?;
+    kernel_tests::install_programs()?;
+    let mut variables = kernel_tests::install_host_programs(false)?;
+    let (profiler, tests, raw) =
+        (dist::build_static()?, KernelTests::build()?, tempfile::tempdir()?);
+    let is_recipe = |test: &Test| MODULES.iter().any(|module| test.name.starts_with(module));
+
+    step("Staging the findings on the host");
+    variables.extend([("PROFILER", profiler.clone()), (RECORDINGS, raw.path().to_owned())]);
+    tests.run_on_host(
+        Tier::Full,
+        &tests.names(|test| is_recipe(test) && test.on_host),
+        &variables,
+    )?;
+
+    let script = tests.script(&tests.names(|test| is_recipe(test) && !test.on_host));
+    guest::run_for_files(
+        Series::Linux6_12,
+        "",
+        &format!("export {RECORDINGS}=$OUT\n{script}"),
+        raw.path(),
+    )?;
+    boots::check_mitigations(&profiler, raw.path())?;
+    replace_with(raw.path())
+}
+
+/// Nothing is replaced until every test has passed.
+fn replace_with(raw: &Path) -> Result<()> {
+    let mut files =
+        fs::read_dir(raw)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "kprof"));
+    for old in fs::read_dir(workspace().join(FOLDER))? {
+        let name = old?.file_name();
+        ensure!(
+            raw.join(&name).exists(),
+            "no test saves {} any more; delete it from {FOLDER}",
+            name.display()
+        );
+    }
+    let mut anonymize = cargo();
+    anonymize.args([
+        "run",
+        "--quiet",
+        "--locked",
+        "--package",
+        "profiler",
+        "--example",
+        "anonymize",
+        "--",
+    ]);
+    anonymize.arg(workspace().join(FOLDER)).args(&files).run()?;
+    step(&format!(
+        "Wrote {} recordings to {FOLDER}; now run `INSTA_UPDATE=always cargo test --test replay`, and read `git diff`",
+        files.len()
+    ));
+    Ok(())
+}
