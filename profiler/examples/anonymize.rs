@@ -1,0 +1,56 @@
+//! Copies recordings into a folder, small and without what identifies the machine that made them:
+//! `anonymize FOLDER FILE...`. `cargo xtask recordings` runs it. It changes no measured figure.
+
+use std::{
+    env,
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result};
+use profiler::profile::{Profile, file};
+
+/// The processes that stay apart. The rest are summed by name and role, as in a history.
+const PROCESSES: usize = 12;
+/// The prefixes of the settings that describe a machine's hardware, boot and folders.
+const PRIVATE_SETTINGS: [&str; 5] =
+    ["block.", "cpu.flags", "cpu.microcode", "kernel.cmdline", "mount."];
+
+fn anonymize(profile: &mut Profile) {
+    let context = &mut profile.context;
+    let series = context.host.kernel.split('.').take(2).collect::<Vec<_>>().join(".");
+    context.host.name = "db1".to_owned();
+    context.host.kernel.clone_from(&series);
+    let command = context.target.command.take();
+    context.target.command =
+        command.and_then(|path| Some(Path::new("/usr/bin").join(path.file_name()?)));
+
+    let settings = &mut context.settings;
+    let is_private_network = |name: &str| {
+        name.starts_with("net.")
+            && !["net.core.", "net.ipv4.", "net.lo."].iter().any(|start| name.starts_with(start))
+    };
+    settings.retain(|name, value| {
+        !PRIVATE_SETTINGS.iter().any(|start| name.starts_with(start))
+            && !is_private_network(name)
+            && !value.starts_with('/')
+    });
+    settings.insert("kernel.release".to_owned(), series);
+    settings.insert("cpu.model".to_owned(), "x86-64".to_owned());
+    profile.fold(PROCESSES);
+}
+
+fn main() -> Result<()> {
+    let mut paths = env::args_os().skip(1).map(PathBuf::from);
+    let folder = paths.next().context("usage: anonymize FOLDER FILE...")?;
+    for path in paths {
+        let mut profile =
+            file::load(File::open(&path)?).with_context(|| path.display().to_string())?;
+        anonymize(&mut profile);
+        file::save(
+            &mut File::create(folder.join(path.file_name().context("no file name")?))?,
+            &profile,
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,91 @@
+//! For each finding, a capture that has its cause and a healthy twin that does not.
+
+use profiler::profile::{Profile, setting};
+
+use crate::harness::{Folder, recorded};
+
+pub struct Case {
+    pub finding: &'static str,
+    pub sick: Profile,
+    pub healthy: Profile,
+    /// Whether the figures of its cause are made up, as no test can stage it.
+    pub is_constructed: bool,
+}
+
+impl Case {
+    /// A snapshot's name says if its case is constructed.
+    pub fn name(&self) -> String {
+        format!("{}{}", self.finding, if self.is_constructed { "-constructed" } else { "" })
+    }
+
+    /// Holds `sick.kprof` and `healthy.kprof`.
+    pub fn folder(&self) -> Folder {
+        Folder::with(&[("sick", &self.sick), ("healthy", &self.healthy)])
+    }
+}
+
+/// The finding, the sick recording and its twin. `tests/kernel/diagnosis.rs`,
+/// `tests/kernel/postgres_findings.rs` and `xtask/src/boots.rs` have the recipes, under these names.
+const RECORDED: [[&str; 3]; 17] = [
+    ["compaction-stalls", "fragmented-memory", "free-huge-pages"],
+    ["cpu-throttled", "cpu-quota", "no-cpu-quota"],
+    ["entry-cost", "calls-under-pti", "calls-unmitigated"],
+    ["fault-storm", "fresh-pages", "computing"],
+    ["lock-contention", "held-lock", "free-lock"],
+    ["pg-autovacuum", "pg-writes-eager-autovacuum", "pg-writes"],
+    ["pg-buffers-too-small", "pg-reads-small-buffers", "pg-reads"],
+    ["pg-checkpoints", "pg-writes-small-wal", "pg-writes"],
+    ["pg-connection-churn", "pg-reads-reconnecting", "pg-reads"],
+    ["pg-io-workers", "pg-scans-one-io-worker", "pg-scans-many-io-workers"],
+    ["pg-sync-replication", "pg-writes-missing-standby", "pg-writes"],
+    ["pg-temp-files", "pg-sorts-small-work-mem", "pg-sorts"],
+    ["pg-wal-sync", "pg-writes-small-wal", "pg-writes"],
+    ["reclaim-stalls", "memory-limit", "no-memory-limit"],
+    ["runqueue-delay", "shared-cpu", "own-cpu"],
+    ["slow-sync", "commits-on-slow-disk", "commits-on-fast-disk"],
+    ["softirq-imbalance", "packets-on-one-cpu", "packets-on-two-cpus"],
+];
+
+pub fn all() -> Vec<Case> {
+    let real = RECORDED.map(|[finding, sick, healthy]| Case {
+        finding,
+        sick: recorded(sick),
+        healthy: recorded(healthy),
+        is_constructed: false,
+    });
+    let constructed =
+        |finding, sick, healthy| Case { finding, sick, healthy, is_constructed: true };
+    let constructed = [
+        constructed(
+            "cpu-frequency",
+            with_governor("powersave", 800),
+            with_governor("performance", 3400),
+        ),
+        constructed("steal-time", with_steal(30), with_steal(0)),
+    ];
+    real.into_iter().chain(constructed).collect()
+}
+
+/// A busy process on CPUs that can do 3,500 MHz.
+fn with_governor(governor: &str, mhz: u32) -> Profile {
+    let mut profile = with_steal(0);
+    let settings = [
+        (setting::GOVERNOR, governor),
+        (setting::HARDWARE_KHZ, "3500000"),
+        (setting::CPU_MHZ, &mhz.to_string()),
+    ];
+    profile
+        .context
+        .settings
+        .extend(settings.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    profile
+}
+
+/// A busy process on CPUs that lose this much of their busy time to a hypervisor.
+fn with_steal(percent: u64) -> Profile {
+    let mut profile = recorded("computing");
+    for cpu in profile.cpus.values_mut() {
+        cpu.steal_ns = profile.duration_ns.saturating_sub(cpu.idle_ns) * percent / 100;
+    }
+    profile
+}

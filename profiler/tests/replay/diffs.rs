@@ -1,0 +1,64 @@
+//! `diff`, from each healthy twin to its sick capture.
+
+use insta::assert_snapshot;
+
+use crate::{cases, harness::*};
+
+const MITIGATIONS: [&str; 2] = ["calls-unmitigated", "calls-under-pti"];
+const TURN_THEM_ON: &str = "diff calls-unmitigated.kprof calls-under-pti.kprof";
+
+#[test]
+fn each_diff_reads_as_its_snapshot() {
+    for case in cases::all() {
+        assert_snapshot!(
+            case.name(),
+            case.folder().run("diff healthy.kprof sick.kprof --top 4"),
+            "diff --top 4"
+        );
+    }
+}
+
+#[test]
+fn a_capture_does_not_differ_from_itself() {
+    for case in cases::all() {
+        let report = case.folder().json("diff sick.kprof sick.kprof --max-regression 1%");
+        let differences = report["diff"]["differences"].as_array().unwrap();
+        assert!(
+            differences.iter().all(|it| it["added_ns"] == 0.0),
+            "{}: {differences:?}",
+            case.finding
+        );
+        assert_eq!(report["changes"], serde_json::json!([]), "{}", case.finding);
+    }
+}
+
+#[test]
+fn turning_mitigations_on_puts_kernel_entry_first_and_fails_the_gate() {
+    let folder = Folder::with_recorded(&MITIGATIONS);
+    let report = folder.json(TURN_THEM_ON);
+    assert_eq!(report["diff"]["differences"][0]["kind"], "entry");
+    assert!(
+        report["changes"].as_array().unwrap().iter().any(|change| change["setting"] == "cpu.pti")
+    );
+
+    let output = folder.output(&format!("{TURN_THEM_ON} --max-regression 50% --work 1,1"));
+    assert_eq!(output.status.code(), Some(3));
+    assert_snapshot!(
+        "gate",
+        String::from_utf8(output.stdout).unwrap(),
+        "diff --max-regression 50% --work 1,1"
+    );
+}
+
+#[test]
+fn each_file_of_a_diff_is_its_snapshot() {
+    let folder = Folder::with_recorded(&MITIGATIONS);
+    assert_snapshot!("json", format!("{:#}", folder.json(TURN_THEM_ON)), "diff --json");
+    for format in ["html", "svg"] {
+        assert_snapshot!(
+            format,
+            folder.written_text(TURN_THEM_ON, &format!("out.{format}")),
+            "diff -o"
+        );
+    }
+}

@@ -1,0 +1,82 @@
+//! Runs the real binary on recordings, in a folder of its own.
+
+use std::{
+    fs::{self, File},
+    path::PathBuf,
+    process::{Command, Output},
+};
+
+use profiler::profile::{Profile, file};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/replay/recordings");
+
+pub fn recorded(name: &str) -> Profile {
+    let path = format!("{RECORDINGS}/{name}.kprof");
+    file::load(File::open(&path).expect(&path)).unwrap()
+}
+
+pub struct Folder(TempDir);
+
+impl Folder {
+    /// Holds each profile as `NAME.kprof`.
+    pub fn with(profiles: &[(&str, &Profile)]) -> Self {
+        let folder = Self(tempfile::tempdir().unwrap());
+        for (name, profile) in profiles {
+            file::save(&mut File::create(folder.path(&format!("{name}.kprof"))).unwrap(), profile)
+                .unwrap();
+        }
+        folder
+    }
+
+    /// Holds the committed files of these names.
+    pub fn with_recorded(names: &[&str]) -> Self {
+        let folder = Self::with(&[]);
+        for file in names.iter().map(|name| format!("{name}.kprof")) {
+            fs::copy(format!("{RECORDINGS}/{file}"), folder.path(&file)).unwrap();
+        }
+        folder
+    }
+
+    fn path(&self, file: &str) -> PathBuf {
+        self.0.path().join(file)
+    }
+
+    /// Runs `profiler` with these space-separated arguments, and nothing from the caller's environment.
+    pub fn output(&self, arguments: &str) -> Output {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_profiler"));
+        command
+            .args(arguments.split_whitespace())
+            .current_dir(&self.0)
+            .env_clear()
+            .env("TZ", "UTC");
+        command.output().unwrap()
+    }
+
+    /// What a command that must succeed prints.
+    #[track_caller]
+    pub fn run(&self, arguments: &str) -> String {
+        let output = self.output(arguments);
+        assert!(
+            output.status.success(),
+            "{arguments}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
+    }
+
+    /// The file that a command writes under this name.
+    pub fn written(&self, arguments: &str, file: &str) -> Vec<u8> {
+        self.run(&format!("{arguments} -o {file}"));
+        fs::read(self.path(file)).unwrap()
+    }
+
+    pub fn written_text(&self, arguments: &str, file: &str) -> String {
+        String::from_utf8(self.written(arguments, file)).unwrap()
+    }
+}

@@ -1,0 +1,12 @@
+//! Findings, `diff` and every output, on recordings of real runs. Nothing here needs root or a kernel.
+//!
+//! `cargo xtask recordings` makes the files in `recordings/` again. After a change that is meant to
+//! alter an output, run `INSTA_UPDATE=always cargo test --test replay`, and read `git diff`.
+
+mod cases;
+mod diffs;
+mod findings;
+mod harness;
+mod outputs;
+mod pprof;
+mod privacy;
