@@ -22,8 +22,7 @@ fn percentiles_agree_with_the_workloads_own_clock() {
     let mut workload = gated(&format!("sleeps {}{}", "20 ".repeat(30), "70 ".repeat(10)));
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
     workload.go().unwrap();
-    let mut truth: Vec<f64> =
-        workload.read_line().unwrap().split(' ').map(|ns| ns.parse().unwrap()).collect();
+    let mut truth = numbers::<40>(&mut workload).map(|ns| ns as f64);
     truth.sort_by(f64::total_cmp);
     let report = tracing.report().exact();
     // The workload's clock also covers the way into and out of the kernel.

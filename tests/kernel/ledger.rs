@@ -72,21 +72,15 @@ fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     let mut workload = gated("share 3 30");
     let tracing = Tracing::with(&format!("time --by thread -p {}", workload.pid()));
     workload.go().unwrap();
-    let mut truth = [0; 3];
-    for _ in 0..3 {
-        let clocks = workload.read_line().unwrap();
-        truth
-            .iter_mut()
-            .zip(clocks.split(' '))
-            .for_each(|(sum, ns)| *sum += ns.parse::<u64>().unwrap());
-    }
+    let clocks: [[u64; 3]; 3] = std::array::from_fn(|_| numbers(&mut workload));
     let report = tracing.report();
     assert_little_is_unaccounted(&report);
     let workers = || report.processes().iter().filter(|thread| thread["thread_name"] == "worker");
     let sum = |name| workers().map(|worker| line(worker, name)).sum::<u64>();
     // The scheduler charges interrupts to the thread that they land on. What a hypervisor steals
     // from a running thread, it counts nowhere, so the workload takes that for sleep.
-    let [ran, waited, slept] = truth;
+    let [ran, waited, slept]: [u64; 3] =
+        std::array::from_fn(|clock| clocks.iter().map(|worker| worker[clock]).sum());
     let stolen = slept.saturating_sub(3 * 30 * 20_000_000);
     let (user, blocked) = (sum("user") + sum("irq"), sum("blocked"));
     let tolerance = 0.05;

@@ -46,10 +46,6 @@ fn capture(command: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> R
     report
 }
 
-fn under(postgres: &Postgres, options: &str) -> Report {
-    diagnose(postgres, postgres.load(options))
-}
-
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
@@ -68,7 +64,7 @@ fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
     diagnose_as("pg-reads-reconnecting", &postgres, postgres.load("-S -C -c2"))
         .leads_with("pg-connection-churn");
     postgres.query(&format!("alter database postgres set {NO_WAIT_FOR_DISK}")).unwrap();
-    under(&postgres, "-N -C -c1").leads_with("pg-connection-churn");
+    diagnose(&postgres, postgres.load("-N -C -c1")).leads_with("pg-connection-churn");
 }
 
 #[test]
@@ -127,7 +123,7 @@ fn ceaseless_autovacuum_is_named() {
     let postgres = server(&settings);
     diagnose_as("pg-writes-eager-autovacuum", &postgres, postgres.load("-N -c2"))
         .leads_with("pg-autovacuum");
-    under(&postgres, "-c1 --rate=50").leads_with("pg-autovacuum");
+    diagnose(&postgres, postgres.load("-c1 --rate=50")).leads_with("pg-autovacuum");
 }
 
 #[test]

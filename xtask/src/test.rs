@@ -101,21 +101,18 @@ pub fn run(options: &Options) -> Result<()> {
         together(|| if options.has_part(Part::Unit) { unit_tests() } else { Ok(()) }, build)
     };
     let (host_variables, ((), (profiler, tests))) = together(install, build)?;
-    let on_host =
-        |tier| tests.names(|test| test.on_host && test.tier == tier && options.picks(test));
-    let in_guests = tests.names(|test| test.in_guests && options.picks(test));
+    let has_host = host_variables.is_some();
+    let on_host = [Tier::Gate, Tier::Full].map(|tier| {
+        let is_chosen = |test: &Test| test.on_host && test.tier == tier && options.picks(test);
+        (tier, tests.names(|test| has_host && is_chosen(test)))
+    });
+    let in_guests = tests.names(|test| !guests.is_empty() && test.in_guests && options.picks(test));
+    let mut chosen = [&on_host[0].1[..], &on_host[1].1, &in_guests].concat();
+    chosen.extend(has_real_time.then_some("real_time"));
+    chosen.extend(has_mitigations.then_some("mitigations"));
     for piece in &options.filters {
-        let boots = [("real_time", has_real_time), ("mitigations", has_mitigations)];
-        let runs_here = |test: &Test| {
-            (test.on_host && host_variables.is_some()) || (test.in_guests && !guests.is_empty())
-        };
         ensure!(
-            boots.iter().any(|(name, runs)| *runs && name.contains(piece))
-                || !tests
-                    .names(|test| test.name.contains(piece)
-                        && options.picks(test)
-                        && runs_here(test))
-                    .is_empty(),
+            chosen.iter().any(|name| name.contains(piece)),
             "no test that would run has `{piece}` in its name; some need --full, or other places in --only"
         );
     }
@@ -132,8 +129,8 @@ pub fn run(options: &Options) -> Result<()> {
         }
         variables.push(("PROFILER", profiler.clone()));
         step("Kernel tests on the host");
-        for tier in [Tier::Gate, Tier::Full] {
-            tests.run_on_host(tier, &on_host(tier), &variables)?;
+        for (tier, names) in &on_host {
+            tests.run_on_host(*tier, names, &variables)?;
         }
     }
 

@@ -33,15 +33,7 @@ pub fn quoted(text: impl AsRef<Path>) -> String {
     format!("'{}'", text.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }
 
-/// Shows what the script prints, and returns its [`DATA`].
-pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
-    let kernel = set_up(series)?;
-    let (status, data) = boot(&kernel, boot_options, script)?;
-    ensure!(status == 0, "the script failed on Linux {} (status {status})", kernel.release);
-    Ok(data)
-}
-
-/// The same, for a script that makes files: those that it leaves in `$OUT` arrive in `folder`.
+/// Like [`run`], for a script that makes files: those that it leaves in `$OUT` arrive in `folder`.
 pub fn run_for_files(
     series: Series,
     boot_options: &str,
@@ -70,11 +62,12 @@ pub fn set_up(series: Series) -> Result<Kernel> {
     Kernel::fetch(series)
 }
 
-/// Returns the script's status and its [`DATA`].
-fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<(i32, String)> {
+/// Runs a script in a new guest, shows what it prints, and returns its [`DATA`].
+pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
+    let kernel = set_up(series)?;
     let folder = tempfile::tempdir()?;
     let initramfs = folder.path().join("initramfs");
-    pack(kernel, script, &folder.path().join("files"), &initramfs)?;
+    pack(&kernel, script, &folder.path().join("files"), &initramfs)?;
 
     step(&format!("Booting Linux {} {boot_options}", kernel.release));
     // Always emulated: nested KVM can be present and still not boot a guest. And on one thread: on
@@ -121,7 +114,7 @@ fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<(i32, Strin
         .arg(&initramfs);
     let mut qemu = Owned::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::piped()))?;
     let series = kernel.release.split('.').take(2).collect::<Vec<_>>().join(".");
-    let (mut status, mut data) = (None, String::new());
+    let (mut status, mut data) = (None::<i32>, String::new());
     qemu.read_lines(|line| match (line.strip_prefix("guest-status "), line.strip_prefix(DATA)) {
         (Some(code), _) => status = code.parse().ok(),
         (None, Some(piece)) => data += piece,
@@ -129,7 +122,8 @@ fn boot(kernel: &Kernel, boot_options: &str, script: &str) -> Result<(i32, Strin
     })?;
     let status = status
         .with_context(|| format!("Linux {} crashed, or ran past {TIME_LIMIT}", kernel.release))?;
-    Ok((status, data))
+    ensure!(status == 0, "the script failed on Linux {} (status {status})", kernel.release);
+    Ok(data)
 }
 
 /// Makes an initramfs that can mount the host's files.
