@@ -74,3 +74,15 @@ fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit(
     let script = format!(r#"exec "$PROFILER" syscalls -p {pids} -- sh -c 'ulimit -n'"#);
     assert!(stdout(&mut shell("prlimit --nofile=64:1024", &script)).starts_with("64\n"));
 }
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_command_ignores_the_signals_that_it_would_without_the_profiler() {
+    for preparation in ["", "trap '' XFSZ"] {
+        let ignored = |wrapper: &str| {
+            let script = format!("{preparation}\n{wrapper} grep SigIgn /proc/self/status");
+            stdout(&mut shell("", &script)).lines().next().unwrap().to_owned()
+        };
+        assert_eq!(ignored(r#""$PROFILER" syscalls --"#), ignored(""), "{preparation}");
+    }
+}

@@ -112,6 +112,23 @@ fn a_disk_that_fills_up_keeps_the_old_file_and_the_printed_result() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
+fn a_file_past_the_limit_of_size_is_an_error_and_keeps_the_printed_result() {
+    // `flame` also writes files in memory, which the limit applies to.
+    for (command, heading) in [("syscalls", "SYSCALL"), ("flame --mode wall", "sleep")] {
+        let folder = tempfile::tempdir().unwrap();
+        let script = format!(
+            r#"echo earlier > out.json; ulimit -f 1
+            "$PROFILER" {command} -o out.json -- sleep 0.1 || echo "status $?"; cat out.json"#
+        );
+        let output = shell("", &script).current_dir(&folder).output().unwrap();
+        let (printed, said) = (String::from_utf8_lossy(&output.stdout), stderr(&output));
+        assert!(printed.contains(heading) && printed.ends_with("status 1\nearlier\n"), "{printed}");
+        assert!(said.contains("cannot write out.json: File too large"), "{said}");
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
 fn a_hostile_name_is_inert_in_every_output() {
     let folder = tempfile::tempdir().unwrap();
     let table = stdout(

@@ -24,6 +24,7 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, error::ErrorKind};
+use nix::sys::signal::{SigHandler, Signal::SIGXFSZ, signal};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -65,6 +66,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    survive_the_file_size_limit();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error).into(),
@@ -93,6 +95,19 @@ pub fn run() -> ExitCode {
         }
     });
     status.into()
+}
+
+/// Makes a write past `ulimit -f` fail with an error, as on a full disk. By default it ends the process.
+///
+/// The signal is caught and not ignored, because a traced command would inherit an ignored one.
+fn survive_the_file_size_limit() {
+    extern "C" fn do_nothing(_: std::ffi::c_int) {}
+    // SAFETY: the handler does nothing.
+    unsafe {
+        if let Ok(SigHandler::SigDfl) = signal(SIGXFSZ, SigHandler::SigIgn) {
+            let _ = signal(SIGXFSZ, SigHandler::Handler(do_nothing));
+        }
+    }
 }
 
 /// A mistake in the arguments that only shows when they are taken together.
