@@ -210,6 +210,21 @@ fn symbols_that_find_no_room_are_said_to_and_no_package_is_advised() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
+fn minidebuginfo_is_unpacked_up_to_its_limit_and_no_further() {
+    for (megabytes, frame) in [(60, ";outer;"), (70, ";spin+0x")] {
+        let folder = build("-DASLEEP");
+        let padded = format!(
+            "truncate -s {megabytes}M zeros; objcopy --add-section .padding=zeros mini; xz -0 mini"
+        );
+        folder.script("", &MINI.replace("xz mini", &padded));
+        let sleeper = asleep(&folder);
+        stdout(&mut folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id())));
+        folder.graph().assert_share(&[frame], 1.0);
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
 fn dwarf_that_nests_without_end_leaves_the_names_of_the_symbol_table() {
     let folder = build(concat!("-DASLEEP '", env!("CARGO_MANIFEST_DIR"), "/programs/nested.s'"));
     let sleeper = asleep(&folder);

@@ -187,3 +187,67 @@ impl Namer {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        fs::{self, File},
+        path::Path,
+    };
+
+    use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+
+    use super::{super::binaries::Binaries, *};
+
+    /// Each call gives a program of its own, even for the same path.
+    fn site(path: &Path, address: u64) -> Site {
+        let pid = std::process::id();
+        let mapped = Binaries::locate(path, pid).unwrap();
+        Site::File(Binaries::new().get(&mapped, pid, [0, 0]).unwrap(), address)
+    }
+
+    fn is_named_main(namer: &mut Namer, site: &Site) -> bool {
+        let mut frames = Vec::new();
+        namer.name(site, 0, &mut frames);
+        frames == [Frame::new("main", Origin::User)]
+    }
+
+    fn advice(namer: &mut Namer, file: &str) -> Option<String> {
+        namer.take().stacks.cures.remove(file)
+    }
+
+    #[test]
+    fn a_busy_program_gets_the_room_of_an_idle_one_but_not_of_a_busy_one() {
+        let path = Path::new("/proc/self/exe");
+        let data = ReadCache::new(File::open(path).unwrap());
+        let elf = object::File::parse(&data).unwrap();
+        let size = |name| elf.section_by_name(name).unwrap().size();
+        let room_for_one = Budget::new((size(".symtab") + size(".strtab")) * 3 / 2);
+        let mut namer = Namer { budget: room_for_one, ..Namer::new() };
+        let main = elf.symbol_by_name("main").unwrap().address();
+        let (first, second) = (site(path, main), site(path, main));
+
+        for _ in 0..2 {
+            assert!(is_named_main(&mut namer, &first) && !is_named_main(&mut namer, &second));
+            assert_eq!(advice(&mut namer, "exe").as_deref(), Some(cures::NO_ROOM));
+        }
+        // The first program is idle for one interval.
+        assert!(!is_named_main(&mut namer, &second));
+        namer.take();
+        assert!(is_named_main(&mut namer, &second));
+        assert_eq!(advice(&mut namer, "exe"), None);
+    }
+
+    #[test]
+    fn the_advice_for_an_overwritten_program_is_to_capture_again() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("program");
+        fs::copy("/bin/true", &path).unwrap();
+        let before = site(&path, 0x2000);
+        fs::copy("/bin/sh", &path).unwrap();
+
+        let mut namer = Namer::new();
+        namer.name(&before, 0, &mut Vec::new());
+        assert_eq!(advice(&mut namer, "program").as_deref(), Some(cures::OVERWRITTEN));
+    }
+}

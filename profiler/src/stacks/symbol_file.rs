@@ -78,11 +78,15 @@ pub struct Budget {
 
 impl Default for Budget {
     fn default() -> Self {
-        Self { used: Arc::default(), refusals: Arc::default(), limit: MAX_BYTES }
+        Self::new(MAX_BYTES)
     }
 }
 
 impl Budget {
+    pub fn new(limit: u64) -> Self {
+        Self { used: Arc::default(), refusals: Arc::default(), limit }
+    }
+
     /// How many sections have found no room.
     pub fn refusals(&self) -> u64 {
         self.refusals.load(Relaxed)
@@ -124,8 +128,7 @@ impl SymbolFile {
         let (offset, size) = sections.section_by_name(LE, b".gnu_debugdata")?.1.file_range(LE)?;
         original.seek(SeekFrom::Start(offset)).ok()?;
         let mut unpacked: File = memfd_create("unpacked", MFdFlags::MFD_CLOEXEC).ok()?.into();
-        let mut bytes =
-            XzDecoder::new(original.take(size)).take(MAX_MINI_DEBUG_INFO.min(largest_file()));
+        let mut bytes = XzDecoder::new(original.take(size)).take(MAX_MINI_DEBUG_INFO);
         io::copy(&mut bytes, &mut unpacked).ok()?;
         Self::new(&unpacked, Content::Symbols, budget).filter(|_| !elf.has_changed())
     }
@@ -273,7 +276,7 @@ impl SymbolFile {
     }
 }
 
-/// Writing past `ulimit -f` would end this process.
+/// `ulimit -f` limits files in memory too.
 fn largest_file() -> u64 {
     getrlimit(RLIMIT_FSIZE).map_or(0, |(soft_limit, _)| soft_limit)
 }
@@ -316,8 +319,7 @@ mod tests {
     fn dwarf_gives_way_first_when_room_runs_out_and_a_dropped_copy_frees_its_room() {
         let elf = own_program();
         let size = |name| section(elf.path(), name).unwrap().len() as u64;
-        let budget =
-            Budget { limit: (size(".symtab") + size(".strtab")) * 3 / 2, ..<_>::default() };
+        let budget = Budget::new((size(".symtab") + size(".strtab")) * 3 / 2);
         let first = SymbolFile::copy(&elf, &budget).unwrap();
         assert!(!first.has_dwarf && SymbolFile::copy(&elf, &budget).is_none());
         assert_eq!(budget.refusals(), 3);
