@@ -1,6 +1,7 @@
 //! The history that `watch` keeps, and the views of it.
 
 use std::{
+    collections::BTreeSet,
     thread,
     time::{Duration, Instant},
 };
@@ -103,6 +104,19 @@ fn nothing_is_lost_to_a_disk_that_is_full_for_a_while() {
         assert!(health.0 == 503 && health.1.contains("No space left"), "{health:?}");
         assert!(Report::parse(&running.join().unwrap()).duration_ns() > 3_000_000_000);
     });
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_recording_past_the_limit_of_file_size_is_lost_and_does_not_hold_up_the_next() {
+    let script = r#"touch log; (ulimit -f 1; "$PROFILER" watch --dir h --listen off -i 1 -d 60 -- sh -c '
+        until [ $(grep -c "is lost" log) -ge 2 ]; do sleep 0.1; done' || echo "status $?") 2>&1 | tee log"#;
+    let log = Folder::new().script("", script);
+    let lost: BTreeSet<_> = log
+        .lines()
+        .filter_map(|line| line.split_once("File too large")?.1.strip_suffix("is lost"))
+        .collect();
+    assert!(lost.len() >= 2 && log.ends_with("status 1\n"), "{log}");
 }
 
 #[test]

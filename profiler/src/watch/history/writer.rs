@@ -109,16 +109,16 @@ impl Writer {
         Health { waiting: shared.backlog.len(), ..shared.health.clone() }
     }
 
-    /// Fails if any recording is still unwritten.
+    /// Fails if any recording is still waiting, or if the last one was lost.
     pub fn finish(self) -> Result<()> {
         drop(self.wake);
         let _ = self.ended.recv_timeout(PATIENCE);
         let Shared { backlog, health } = &*lock(&self.shared);
         let cause = health.error.as_deref().unwrap_or("the disk does not answer");
         ensure!(
-            backlog.is_empty(),
+            backlog.is_empty() && health.error.is_none(),
             "the last {} of the history's recordings could not be written: {cause}",
-            backlog.len()
+            backlog.len().max(1)
         );
         Ok(())
     }
@@ -194,18 +194,27 @@ impl Folder {
             self.prune(None);
         }
         while let Some((name, bytes)) = next() {
-            let written = self
-                .write(name, &bytes)
-                .with_context(|| format!("cannot write to {}", self.path.display()));
-            let error = written.err().map(|error| format!("{error:#}"));
+            let failure = self.write(name, &bytes).err();
+            // Waiting cannot help a recording that is past `ulimit -f`, and would hold up the others.
+            let is_too_large =
+                failure.as_ref().and_then(|error| error.downcast_ref()).map(io::Error::kind)
+                    == Some(io::ErrorKind::FileTooLarge);
+            let error =
+                failure.map(|error| format!("cannot write to {}: {error:#}", self.path.display()));
             let before = std::mem::replace(&mut lock(shared).health.error, error.clone());
-            match (&error, before) {
-                (Some(error), None) => log::warn!("{error}; recordings wait in memory"),
-                (None, Some(_)) => log::info!("The history is being written again"),
-                _ => {}
-            }
-            if error.is_some() {
-                break;
+            match error {
+                Some(error) if is_too_large => {
+                    log::warn!("{error}; {name} is lost");
+                    lock(shared).health.dropped += 1;
+                }
+                Some(error) => {
+                    if before.as_ref() != Some(&error) {
+                        log::warn!("{error}; recordings wait in memory");
+                    }
+                    break;
+                }
+                None if before.is_some() => log::info!("The history is being written again"),
+                None => {}
             }
             lock(shared).backlog.retain(|(waiting, _)| *waiting != name);
         }
