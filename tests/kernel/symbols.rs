@@ -21,6 +21,12 @@ const MINI: &str = "objcopy --only-keep-debug spin mini; xz mini; strip spin; ob
 const SHARED: &str = "cp spin twin; dwz --multifile $PWD/shared.debug spin twin
     strip --keep-symbol=_start --keep-section='.debug*' --keep-section=.gnu_debugaltlink spin";
 
+/// Like [`MINI`], with a section that unpacks to this size.
+fn padded_mini_debug_info(megabytes: u32) -> String {
+    let pad = format!("truncate -s {megabytes}M zeros; objcopy --add-section .padding=zeros mini");
+    MINI.replace("xz mini", &format!("{pad}; xz -0 mini"))
+}
+
 /// Builds `spin`, runs the commands on it, and returns its graph and the table.
 fn profile(flags: &str, commands: &str) -> (Graph, String) {
     let folder = build(flags);
@@ -201,11 +207,15 @@ fn endless_new_binaries_stay_within_a_small_limit_of_descriptors() {
 #[ignore = "cargo xtask test: host"]
 fn symbols_that_find_no_room_are_said_to_and_no_package_is_advised() {
     let folder = build("-DASLEEP");
+    folder.script("", &padded_mini_debug_info(1));
     let sleeper = asleep(&folder);
-    // The limit, in blocks of 512 bytes, lets the graph through and not the C library's symbols.
+    // The limit, in blocks of 512 bytes, lets the graph through and not the symbols of either file.
     let table =
         folder.script("", &format!("ulimit -f 64; flame --mode offcpu -d 0.1 -p {}", sleeper.id()));
-    assert!(table.contains("Unnamed frames in libc.so.6: its symbols do not fit"), "{table}");
+    for file in ["libc.so.6", "spin"] {
+        let advice = format!("Unnamed frames in {file}: its symbols do not fit");
+        assert!(table.contains(&advice), "{table}");
+    }
 }
 
 #[test]
@@ -213,10 +223,7 @@ fn symbols_that_find_no_room_are_said_to_and_no_package_is_advised() {
 fn minidebuginfo_is_unpacked_up_to_its_limit_and_no_further() {
     for (megabytes, frame) in [(60, ";outer;"), (70, ";spin+0x")] {
         let folder = build("-DASLEEP");
-        let padded = format!(
-            "truncate -s {megabytes}M zeros; objcopy --add-section .padding=zeros mini; xz -0 mini"
-        );
-        folder.script("", &MINI.replace("xz mini", &padded));
+        folder.script("", &padded_mini_debug_info(megabytes));
         let sleeper = asleep(&folder);
         stdout(&mut folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id())));
         folder.graph().assert_share(&[frame], 1.0);

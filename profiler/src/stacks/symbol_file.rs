@@ -19,10 +19,7 @@ use std::{
 use flate2::bufread::ZlibDecoder;
 use nix::{
     fcntl::{FcntlArg, OFlag, SealFlag, fcntl},
-    sys::{
-        memfd::{MFdFlags, memfd_create},
-        resource::{Resource::RLIMIT_FSIZE, getrlimit},
-    },
+    sys::memfd::{MFdFlags, memfd_create},
 };
 use object::{
     LittleEndian as LE, ReadCache,
@@ -91,6 +88,16 @@ impl Budget {
     pub fn refusals(&self) -> u64 {
         self.refusals.load(Relaxed)
     }
+
+    /// Returns how many bytes it wrote. `ulimit -f` applies to files in memory too, and counts as a refusal.
+    fn write(&self, file: &File, mut bytes: impl Read) -> Option<u64> {
+        let mut file = io::BufWriter::with_capacity(1 << 16, file);
+        let written = io::copy(&mut bytes, &mut file).and_then(|size| file.flush().map(|()| size));
+        if written.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::FileTooLarge) {
+            self.refusals.fetch_add(1, Relaxed);
+        }
+        written.ok()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -127,9 +134,8 @@ impl SymbolFile {
         let sections = FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
         let (offset, size) = sections.section_by_name(LE, b".gnu_debugdata")?.1.file_range(LE)?;
         original.seek(SeekFrom::Start(offset)).ok()?;
-        let mut unpacked: File = memfd_create("unpacked", MFdFlags::MFD_CLOEXEC).ok()?.into();
-        let mut bytes = XzDecoder::new(original.take(size)).take(MAX_MINI_DEBUG_INFO);
-        io::copy(&mut bytes, &mut unpacked).ok()?;
+        let unpacked: File = memfd_create("unpacked", MFdFlags::MFD_CLOEXEC).ok()?.into();
+        budget.write(&unpacked, XzDecoder::new(original.take(size)).take(MAX_MINI_DEBUG_INFO))?;
         Self::new(&unpacked, Content::Symbols, budget).filter(|_| !elf.has_changed())
     }
 
@@ -263,22 +269,15 @@ impl SymbolFile {
         let (offset, room) = (self.bytes, size.checked_next_multiple_of(ALIGNMENT)?);
         let kept = if self.has_dwarf { KEPT_FOR_SYMBOLS } else { 0 };
         let left = self.budget.limit.saturating_sub(self.budget.used.load(Relaxed) + kept);
-        if room > left.min(largest_file().saturating_sub(offset)) {
+        if room > left {
             self.budget.refusals.fetch_add(1, Relaxed);
             return None;
         }
         self.budget.used.fetch_add(room, Relaxed);
         self.bytes += room;
-        let mut file = io::BufWriter::with_capacity(1 << 16, &self.file);
-        file.seek(SeekFrom::Start(offset)).ok()?;
-        let copied = io::copy(&mut bytes.take(size), &mut file).ok()?;
-        (file.flush().is_ok() && copied == size).then_some(offset)
+        self.file.seek(SeekFrom::Start(offset)).ok()?;
+        (self.budget.write(&self.file, bytes.take(size))? == size).then_some(offset)
     }
-}
-
-/// `ulimit -f` limits files in memory too.
-fn largest_file() -> u64 {
-    getrlimit(RLIMIT_FSIZE).map_or(0, |(soft_limit, _)| soft_limit)
 }
 
 impl Drop for SymbolFile {
