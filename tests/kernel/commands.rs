@@ -20,8 +20,12 @@ fn a_commands_own_failure_is_passed_on() {
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn a_command_that_outlasts_the_capture_gets_sigterm_and_is_no_failure() {
-    let script = "trap 'echo terminated; exit 9' TERM; while :; do sleep 0.1; done";
-    let output = profiler("syscalls --json -d 2 -- sh -c").arg(script).output().unwrap();
+    let output = profiler("syscalls -d 0.1 -- sleep 60").output().unwrap();
+    assert!(output.status.success() && !stderr(&output).contains("still running"), "{output:?}");
+    // This command ends the capture itself, once it is ready for the signal.
+    let script =
+        "trap 'echo terminated; exit 9' TERM; kill -INT $PPID; while :; do sleep 0.1; done";
+    let output = profiler("syscalls --json -- sh -c").arg(script).output().unwrap();
     assert_eq!(output.status.code(), Some(0));
     assert!(stderr(&output).ends_with("terminated\n"), "{}", stderr(&output));
 }
@@ -77,12 +81,13 @@ fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit(
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_command_ignores_the_signals_that_it_would_without_the_profiler() {
-    for preparation in ["", "trap '' XFSZ"] {
-        let ignored = |wrapper: &str| {
-            let script = format!("{preparation}\n{wrapper} grep SigIgn /proc/self/status");
-            stdout(&mut shell("", &script)).lines().next().unwrap().to_owned()
-        };
-        assert_eq!(ignored(r#""$PROFILER" syscalls --"#), ignored(""), "{preparation}");
+fn a_command_past_the_limit_of_file_size_ends_as_it_would_without_the_profiler() {
+    // SIGXFSZ kills it, unless its caller ignores that signal.
+    for (signals, status) in [("--default-signal=XFSZ", 128 + 25), ("--ignore-signal=XFSZ", 1)] {
+        let folder = tempfile::tempdir().unwrap();
+        let script =
+            r#"ulimit -c 0; ulimit -f 1; exec "$PROFILER" syscalls -- truncate -s 1M file"#;
+        let output = shell(signals, script).current_dir(&folder).output().unwrap();
+        assert_eq!(output.status.code(), Some(status), "{}", stderr(&output));
     }
 }

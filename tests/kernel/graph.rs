@@ -56,7 +56,7 @@ impl Folder {
 
     pub fn command(&self, options: &str) -> Command {
         let mut command = profiler(&format!("flame --json -o out.folded {options}"));
-        command.current_dir(&self.0).env_remove("DEBUGINFOD_URLS");
+        command.current_dir(&self.0);
         command
     }
 
@@ -84,6 +84,6 @@ impl Folder {
     /// Runs a script in the folder, with `flame` as a command.
     pub fn script(&self, wrapper: &str, script: &str) -> String {
         let script = format!(r#"flame() {{ "$PROFILER" flame -o out.folded "$@"; }}; {script}"#);
-        stdout(shell(wrapper, &script).current_dir(&self.0).env_remove("DEBUGINFOD_URLS"))
+        stdout(shell(wrapper, &script).current_dir(&self.0))
     }
 }

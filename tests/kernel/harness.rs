@@ -40,6 +40,7 @@ pub fn profiler(arguments: &str) -> Command {
         .args(arguments.split_whitespace())
         .env_remove("SUDO_UID")
         .env_remove("SUDO_GID")
+        .env_remove("DEBUGINFOD_URLS")
         .stdin(Stdio::null());
     command
 }
@@ -48,7 +49,8 @@ pub fn profiler(arguments: &str) -> Command {
 pub fn shell(wrapper: &str, script: &str) -> Command {
     let mut command = Command::new("env");
     command.args(wrapper.split_whitespace()).args(["sh", "-ec", script]).stdin(Stdio::null());
-    command.env("PROFILER", profiler_path()).env("WORKLOAD", WORKLOAD).env_remove("SUDO_UID");
+    command.env("PROFILER", profiler_path()).env("WORKLOAD", WORKLOAD);
+    command.env_remove("SUDO_UID").env_remove("DEBUGINFOD_URLS");
     command
 }
 

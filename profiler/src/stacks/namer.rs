@@ -242,9 +242,10 @@ mod tests {
     fn the_advice_for_an_overwritten_program_is_to_capture_again() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("program");
-        fs::copy("/bin/true", &path).unwrap();
+        // A real program could get its names from a debug file that this machine happens to have.
+        fs::write(&path, "old").unwrap();
         let before = site(&path, 0x2000);
-        fs::copy("/bin/sh", &path).unwrap();
+        fs::write(&path, "newer").unwrap();
 
         let mut namer = Namer::new();
         namer.name(&before, 0, &mut Vec::new());
