@@ -49,6 +49,7 @@ pub struct Headers {
     /// The name of its debug file, and that file's CRC-32.
     pub debug_link: Option<(PathBuf, u32)>,
     pub eh_frame: Option<Extent>,
+    pub mini_debug_info: Option<Extent>,
     pub has_symtab: bool,
     pub has_dwarf: bool,
 }
@@ -133,6 +134,7 @@ fn parse(data: &ReadCache<&File>, headers: &mut Headers) -> Option<()> {
         let extent = Some(Extent { address: section.sh_addr(LE), offset, size });
         match sections.section_name(LE, section).unwrap_or_default() {
             b".eh_frame" => headers.eh_frame = extent,
+            b".gnu_debugdata" => headers.mini_debug_info = extent,
             b".symtab" => headers.has_symtab = true,
             b".debug_info" => headers.has_dwarf = true,
             b".gnu_debuglink" if size < 1024 => {

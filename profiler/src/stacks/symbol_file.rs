@@ -33,7 +33,7 @@ use object::{
 use xz2::read::XzDecoder;
 
 use super::{
-    binary::{Elf, descriptor_path, open_regular},
+    binary::{Elf, Extent, descriptor_path, open_regular},
     dwarf_depth,
 };
 
@@ -129,10 +129,8 @@ impl SymbolFile {
 
     /// The symbol table that a stripped file can hold in a compressed section.
     pub fn copy_mini_debug_info(elf: &Elf, budget: &Budget) -> Option<Self> {
-        let mut original = &File::open(elf.path()).ok()?;
-        let data = &ReadCache::new(original);
-        let sections = FileHeader64::<LE>::parse(data).ok()?.sections(LE, data).ok()?;
-        let (offset, size) = sections.section_by_name(LE, b".gnu_debugdata")?.1.file_range(LE)?;
+        let &Extent { offset, size, .. } = elf.headers.mini_debug_info.as_ref()?;
+        let mut original = File::open(elf.path()).ok()?;
         original.seek(SeekFrom::Start(offset)).ok()?;
         let unpacked: File = memfd_create("unpacked", MFdFlags::MFD_CLOEXEC).ok()?.into();
         budget.write(&unpacked, XzDecoder::new(original.take(size)).take(MAX_MINI_DEBUG_INFO))?;
