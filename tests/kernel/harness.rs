@@ -229,6 +229,11 @@ impl Report {
         found.unwrap_or_else(|| panic!("no {name} in {}", self.0))
     }
 
+    /// PostgreSQL's client backends.
+    pub fn backends(&self) -> impl Iterator<Item = &Value> {
+        self.processes().iter().filter(|process| process["role"] == "client backend")
+    }
+
     /// The row of a syscall that only one process made.
     pub fn row(&self, syscall: &str) -> &Value {
         let rows: Vec<_> = self.rows().filter(|row| row["name"] == syscall).collect();
@@ -251,6 +256,11 @@ impl Report {
 
     pub fn duration_ns(&self) -> u64 {
         number(&self.0["duration_ns"])
+    }
+
+    /// How many losses of this kind there were.
+    pub fn lost(&self, kind: &str) -> u64 {
+        self.0["lost"][kind].as_u64().unwrap_or(0)
     }
 
     /// Nothing was lost, and no figure is impossible.

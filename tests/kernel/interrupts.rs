@@ -42,7 +42,7 @@ fn softirq_counts_lie_between_the_packets_sent_and_the_kernels_own_count() {
     workload.run().unwrap();
     let report = tracing.report();
     // Each packet on loopback is one softirq. Other processes can only add to those.
-    let skipped = report.0["lost"]["skipped_probes"].as_u64().unwrap_or(0);
+    let skipped = report.lost("skipped_probes");
     let count = report.total("softirqs", "NET_RX", "/count");
     assert_between("NET_RX", count, packets - skipped, received() - before_start);
 }

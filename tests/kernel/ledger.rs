@@ -20,7 +20,7 @@ pub fn wall_ns(process: &Value) -> u64 {
 pub fn assert_little_is_unaccounted(report: &Report) {
     let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
     // A kernel can skip a probe, and one unseen wake-up leaves a whole sleep unaccounted.
-    let unseen = report.0["lost"]["transitions"].as_u64().unwrap_or(0);
+    let unseen = report.lost("transitions");
     let is_owned_up =
         (1..=1 + sum(|process| number(&process["time"]["turns"])) / 2000).contains(&unseen);
     assert!(
@@ -46,7 +46,7 @@ fn the_lines_add_up_to_a_threads_life_by_its_own_clock_and_the_captures() {
         assert!(line(worker, name) > 0, "no {name} in {worker}");
     }
     // A kernel can skip a probe now and then, but not at one sleep in ten.
-    let unseen = report.0["lost"]["transitions"].as_u64().unwrap_or(0);
+    let unseen = report.lost("transitions");
     assert!(
         unseen < 6 && (unseen > 0 || line(worker, "unaccounted") == 0),
         "{unseen} unseen: {worker}"

@@ -1,14 +1,6 @@
 //! No file that another process can change under the profiler ends it.
 
-use std::{
-    fs,
-    os::unix::fs::FileExt,
-    path::Path,
-    process::Stdio,
-    sync::atomic::{AtomicBool, Ordering::SeqCst},
-    thread,
-    time::Duration,
-};
+use std::{fs, os::unix::fs::FileExt, path::Path, process::Stdio, thread, time::Duration};
 
 use profiler_tests::process::Owned;
 
@@ -35,20 +27,17 @@ fn large_program() -> Folder {
 }
 
 /// Empties a file and fills it again, in place and over and over, while `work` runs.
-fn while_overwriting(path: &Path, work: impl FnOnce()) {
-    let (bytes, is_over) = (fs::read(path).unwrap(), AtomicBool::new(false));
+fn while_overwriting(path: &Path, work: impl FnOnce() + Send) {
+    let bytes = fs::read(path).unwrap();
     let file = fs::File::options().write(true).open(path).unwrap();
+    // The scope passes on a panic of `work`.
     thread::scope(|scope| {
-        scope.spawn(|| {
-            while !is_over.load(SeqCst) {
-                file.set_len(0).unwrap();
-                file.write_all_at(&bytes, 0).unwrap();
-                thread::sleep(Duration::from_millis(20));
-            }
-        });
-        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
-        is_over.store(true, SeqCst);
-        outcome.unwrap();
+        let work = scope.spawn(work);
+        while !work.is_finished() {
+            file.set_len(0).unwrap();
+            file.write_all_at(&bytes, 0).unwrap();
+            thread::sleep(Duration::from_millis(20));
+        }
     });
 }
 

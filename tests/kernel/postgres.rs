@@ -163,10 +163,7 @@ fn backends_of_milliseconds_have_their_role_and_one_backend_gets_a_warning() {
     let tracing = Tracing::start(&format!("-p {}", postgres.pid()));
     stdout(postgres.program("pgbench").args(["-nSC", "-t100"]));
     let report = tracing.stop();
-    assert!(
-        report.processes().iter().filter(|process| process["role"] == "client backend").count()
-            >= 100
-    );
+    assert!(report.backends().count() >= 100);
     let _load = postgres.load("-S").unwrap();
     let table =
         stdout(&mut profiler(&format!("syscalls -d 0.2 -p {}", postgres.busy_backend().unwrap())));

@@ -14,10 +14,6 @@ use crate::{
     ledger::{assert_little_is_unaccounted, wall_ns},
 };
 
-fn backends(report: &Report) -> usize {
-    report.processes().iter().filter(|process| process["role"] == "client backend").count()
-}
-
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn five_hundred_connections_each_have_their_role_and_ledger() {
@@ -32,9 +28,13 @@ fn five_hundred_connections_each_have_their_role_and_ledger() {
         &mut folder.command(&format!("--mode wall -d 3 -p {}", postgres.pid())),
     ));
     assert_little_is_unaccounted(&report);
-    assert_eq!(backends(&report), 500);
-    let clients = report.processes().iter().filter(|process| process["role"] == "client backend");
-    assert_near("their time", clients.map(wall_ns).sum(), 500 * report.duration_ns(), 0.01);
+    assert_eq!(report.backends().count(), 500);
+    assert_near(
+        "their time",
+        report.backends().map(wall_ns).sum(),
+        500 * report.duration_ns(),
+        0.01,
+    );
     assert!(
         ["map_full", "row_limit", "thread_state"]
             .iter()
@@ -70,7 +70,7 @@ fn a_server_in_its_own_pid_and_mount_namespaces_is_named_from_outside() {
         &mut folder.command(&format!("--mode wall -d 1 -p {}", container.id())),
     ));
     assert_eq!(
-        (backends(&report), report.0["settings"]["postgres.work_mem"].as_str()),
+        (report.backends().count(), report.0["settings"]["postgres.work_mem"].as_str()),
         (1, Some("7MB"))
     );
     let graph = folder.graph();

@@ -109,7 +109,7 @@ fn two_profilers_give_only_possible_figures_and_own_up_to_every_loss() {
         .1;
     let lost: u64 = ["map_full", "thread_state", "unpaired", "skipped_probes"]
         .iter()
-        .filter_map(|kind| report.0["lost"][kind].as_u64())
+        .map(|kind| report.lost(kind))
         .sum();
     println!("{marks} of {MARKS} known calls");
     assert!(marks <= MARKS && marks + lost >= MARKS);

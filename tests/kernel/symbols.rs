@@ -48,6 +48,15 @@ fn asleep(folder: &Folder) -> Owned {
     sleeper
 }
 
+/// Builds a `spin` that sleeps, runs the commands on it, and returns the graph of its sleep.
+fn profile_asleep(flags: &str, commands: &str) -> Graph {
+    let folder = build(&format!("-DASLEEP {flags}"));
+    folder.script("", commands);
+    let sleeper = asleep(&folder);
+    stdout(&mut folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id())));
+    folder.graph()
+}
+
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn a_sleeping_programs_frames_are_named_from_each_source_of_names() {
@@ -63,11 +72,8 @@ fn a_sleeping_programs_frames_are_named_from_each_source_of_names() {
         ("", MINI, plain),
         ("-rdynamic", "strip spin", [CHAIN, "spin+0x"]),
     ] {
-        let folder = build(&format!("-DASLEEP {flags}"));
-        folder.script("", commands);
-        let sleeper = asleep(&folder);
-        stdout(&mut folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id())));
-        folder.graph().assert_share(&[&["spin;_start;"], &frames[..], &["pause"]].concat(), 1.0);
+        profile_asleep(flags, commands)
+            .assert_share(&[&["spin;_start;"], &frames[..], &["pause"]].concat(), 1.0);
     }
 }
 
@@ -222,19 +228,13 @@ fn symbols_that_find_no_room_are_said_to_and_no_package_is_advised() {
 #[ignore = "cargo xtask test: host"]
 fn minidebuginfo_is_unpacked_up_to_its_limit_and_no_further() {
     for (megabytes, frame) in [(60, ";outer;"), (70, ";spin+0x")] {
-        let folder = build("-DASLEEP");
-        folder.script("", &padded_mini_debug_info(megabytes));
-        let sleeper = asleep(&folder);
-        stdout(&mut folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id())));
-        folder.graph().assert_share(&[frame], 1.0);
+        profile_asleep("", &padded_mini_debug_info(megabytes)).assert_share(&[frame], 1.0);
     }
 }
 
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn dwarf_that_nests_without_end_leaves_the_names_of_the_symbol_table() {
-    let folder = build(concat!("-DASLEEP '", env!("CARGO_MANIFEST_DIR"), "/programs/nested.s'"));
-    let sleeper = asleep(&folder);
-    stdout(&mut folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id())));
-    folder.graph().assert_share(&[CHAIN, "hidden;"], 1.0);
+    let nested = concat!("'", env!("CARGO_MANIFEST_DIR"), "/programs/nested.s'");
+    profile_asleep(nested, "").assert_share(&[CHAIN, "hidden;"], 1.0);
 }

@@ -7,13 +7,13 @@ use std::{
         Condvar, Mutex,
         atomic::{AtomicU32, Ordering::SeqCst},
     },
-    thread::{self, Scope},
+    thread,
     time::{Duration, Instant},
 };
 
 use nix::sys::signal::{Signal, kill};
 
-use crate::sys;
+use crate::{sys, tasks::spawn};
 
 const HOLD: Duration = Duration::from_millis(10);
 
@@ -21,14 +21,6 @@ fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::ti
     let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
     // SAFETY: the word and the timeout outlive the call.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, 0, 0) };
-}
-
-fn spawn<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    name: &str,
-    work: impl FnOnce() + Send + 'scope,
-) {
-    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).expect("a thread");
 }
 
 /// `waiter` waits 10 ms, `rounds` times. Either `holder` sleeps that long before it wakes it; or it

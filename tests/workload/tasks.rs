@@ -138,3 +138,12 @@ pub fn until_input(threads: u64) {
     });
     println!("{}", calls.into_inner());
 }
+
+/// Starts a thread with this name.
+pub fn spawn<'scope>(
+    scope: &'scope thread::Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() + Send + 'scope,
+) {
+    thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work).expect("a thread");
+}

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::sys;
+use crate::{sys, tasks::spawn};
 
 /// Sleeps for each number of milliseconds, and then prints the nanoseconds that each took.
 pub fn sleeps(millis: &[u64]) {
@@ -45,10 +45,7 @@ pub fn share(threads: u64, rounds: u64) {
     sys::pin(0);
     thread::scope(|scope| {
         for _ in 0..threads {
-            thread::Builder::new()
-                .name("worker".to_owned())
-                .spawn_scoped(scope, work)
-                .expect("a thread");
+            spawn(scope, "worker", work);
         }
     });
 }
@@ -102,6 +99,5 @@ pub fn mixed(rounds: u64) {
         }
         println!("{}", start.elapsed().as_nanos());
     };
-    let worker = thread::Builder::new().name("worker".to_owned()).spawn(work).expect("a thread");
-    worker.join().expect("a thread");
+    thread::scope(|scope| spawn(scope, "worker", work));
 }
