@@ -8,7 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use profiler::profile::{Profile, file};
+use profiler::model::{Profile, file};
 
 /// The processes that stay apart. The rest are summed by name and role, as in a history.
 const PROCESSES: usize = 12;

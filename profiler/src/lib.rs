@@ -12,8 +12,8 @@ mod cli;
 #[cfg(test)]
 mod fuzz;
 mod machine;
+pub mod model;
 mod postgres;
-pub mod profile;
 mod recorder;
 pub mod render;
 pub mod report;

@@ -10,7 +10,7 @@ use super::{
         Point::{Function, Software},
     },
 };
-use crate::profile::{Section, collector};
+use crate::model::{Section, collector};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::FAULTS,

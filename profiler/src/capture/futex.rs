@@ -7,7 +7,7 @@ use super::{
     collector::{Collector, Hook, Point::Typed},
     scheduler, syscalls,
 };
-use crate::profile::{Section, collector};
+use crate::model::{Section, collector};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::FUTEX,

@@ -3,8 +3,8 @@
 use profiler_common::table::Identity;
 
 use crate::{
+    model::{GroupId, Names, TaskId, name_from_bytes},
     postgres::Servers,
-    profile::{GroupId, Names, TaskId, name_from_bytes},
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]

@@ -11,7 +11,7 @@ use super::{
         Point::{Raw, Typed},
     },
 };
-use crate::profile::{Section, collector, name_from_bytes};
+use crate::model::{Section, collector, name_from_bytes};
 
 /// By vector, as in `/proc/softirqs`.
 const SOFTIRQ_NAMES: [&str; 10] =

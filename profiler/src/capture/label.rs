@@ -6,8 +6,8 @@ use profiler_common::table::Kind;
 
 use super::{faults, futex, interrupts, postgres, stalls, syscalls};
 use crate::{
+    model::{Abi, OTHER, Operation, Section},
     postgres::Servers,
-    profile::{Abi, OTHER, Operation, Section},
 };
 
 /// A row, and perhaps one of its parts.

@@ -58,7 +58,7 @@ use self::{
     targets::Roles,
 };
 
-use crate::profile::{Loss, Prices, Profile, Sampling, collector as names};
+use crate::model::{Loss, Prices, Profile, Sampling, collector as names};
 
 pub const COLLECTORS: &[&Collector] = &[
     &interrupts::SOFTIRQS,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{COLLECTORS, Collector, Grouping, postgres, stacks};
 use crate::{
+    model::{Mode, Target, collector as names},
     postgres::Servers,
-    profile::{Mode, Target, collector as names},
 };
 
 #[derive(Clone, Default)]

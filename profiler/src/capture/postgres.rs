@@ -8,8 +8,8 @@ use profiler_common::{
 
 use super::{Label, collector::Collector, user_memory};
 use crate::{
+    model::{Section, collector},
     postgres::Servers,
-    profile::{Section, collector},
 };
 
 pub const COLLECTOR: Collector = Collector {

@@ -6,7 +6,7 @@ use super::{
     collector::{Collector, Hook, Point::Typed},
     syscalls,
 };
-use crate::profile::collector;
+use crate::model::collector;
 
 pub(super) const HOOKS: &[Hook] = &[
     Hook::new("exiting", Typed("sched_process_exit", &["task_struct"])),

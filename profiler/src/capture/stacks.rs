@@ -33,7 +33,7 @@ use super::{
     shared::Words,
     syscalls, user_memory,
 };
-use crate::profile::{Activity, Mode, Sampling, collector};
+use crate::model::{Activity, Mode, Sampling, collector};
 
 /// The most samples a second, on the CPUs and again off them, before fewer and heavier are taken.
 pub const MAX_RATE: u32 = 2000;

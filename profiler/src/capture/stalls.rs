@@ -9,7 +9,7 @@ use super::{
         Point::{Function, Raw, Typed},
     },
 };
-use crate::profile::{Section, collector};
+use crate::model::{Section, collector};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::STALLS,

@@ -9,7 +9,7 @@ use super::{
     Label,
     collector::{Collector, Hook, Point::Typed},
 };
-use crate::profile::{Abi, Section, collector};
+use crate::model::{Abi, Section, collector};
 
 pub(super) const HOOKS: &[Hook] = &[
     Hook::new("call_died", Typed("sched_process_exit", &["task_struct"])),

@@ -17,7 +17,7 @@ use super::{
     probes::{Plain, Probes},
     shared::{self, Words},
 };
-use crate::profile::{GroupId, Loss, Names, Profile, Row, name_from_bytes};
+use crate::model::{GroupId, Loss, Names, Profile, Row, name_from_bytes};
 
 /// The half that the probes have just left, which must be drained before the next turn.
 #[must_use]

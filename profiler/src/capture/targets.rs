@@ -27,7 +27,7 @@ use super::{
     collector::{Hook, Point::Typed},
     probes::{Plain, Probes},
 };
-use crate::profile::Target;
+use crate::model::Target;
 
 pub(super) const HOOKS: &[Hook] = &[
     Hook::new("task_forked", Typed("sched_process_fork", &["task_struct", "task_struct"])),

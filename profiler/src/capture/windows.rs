@@ -7,7 +7,7 @@ use anyhow::Result;
 use profiler_common::table::errand;
 
 use super::{Capture, calibration};
-use crate::profile::Sampling;
+use crate::model::Sampling;
 
 /// Brief, because it is done every minute.
 const CALIBRATION: Duration = Duration::from_millis(4);

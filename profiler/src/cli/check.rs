@@ -7,7 +7,7 @@ use super::{FAILED, console};
 use crate::{
     capture::{self, COLLECTORS, Capture, Collector, Obstacle},
     machine,
-    profile::Target,
+    model::Target,
     render::{self, json},
     report::{Availability, Check},
 };

@@ -14,7 +14,7 @@ use super::{
     view,
 };
 use crate::{
-    profile::{Mode, Profile},
+    model::{Mode, Profile},
     render::{self, diff_svg, html, json},
     report::diff::Diff,
     watch::history::DEFAULT_FOLDER,

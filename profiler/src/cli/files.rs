@@ -14,7 +14,7 @@ use tempfile::NamedTempFile;
 
 use crate::{
     machine::user::User,
-    profile::{Mode, Profile, file},
+    model::{Mode, Profile, file},
     render::{folded, hlog, html, json, pprof, svg},
     report::{Report, flame::Flame},
 };

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{options::Options, session, view};
-use crate::{capture, profile::Mode, render, report::flame::Flame};
+use crate::{capture, model::Mode, render, report::flame::Flame};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -19,7 +19,7 @@ use super::files::Destination;
 use crate::{
     capture::{self, stacks},
     machine::user::User,
-    profile::{Mode, Target, collector, name_from_bytes},
+    model::{Mode, Target, collector, name_from_bytes},
     recorder::{Launch, Plan},
 };
 

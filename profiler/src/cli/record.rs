@@ -6,7 +6,7 @@ use clap::Args;
 use super::{files::Format, options::Options, session};
 use crate::{
     capture::{self, COLLECTORS, Grouping},
-    profile::Mode,
+    model::Mode,
     render::{table, text},
 };
 

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use crate::profile::{Profile, file};
+use crate::model::{Profile, file};
 
 pub fn open(path: &Path) -> Result<Profile> {
     let open = || file::load(BufReader::new(File::open(path)?));
@@ -47,7 +47,7 @@ impl Sum {
         let changes = crate::report::diff::changes::between(sum, &next);
         let change = changes
             .iter()
-            .find(|change| !change.setting.starts_with(crate::profile::setting::MEASURED));
+            .find(|change| !change.setting.starts_with(crate::model::setting::MEASURED));
         if let Some(change) = change.filter(|_| !std::mem::replace(&mut self.has_warned, true)) {
             log::warn!(
                 "the recordings differ in settings, such as {}; the latest are shown",

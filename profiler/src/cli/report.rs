@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     capture::Grouping,
-    profile::{GroupId, Mode, Names, Profile},
+    model::{GroupId, Mode, Names, Profile},
     render::{self, all::Table, json},
     report::Report,
     watch::history,

@@ -12,7 +12,7 @@ use anyhow::{Context as _, Result};
 use super::{FAILED, console, files::Output, options::Options};
 use crate::{
     capture,
-    profile::{Context, Mode, Profile},
+    model::{Context, Mode, Profile},
     recorder::{self, Ending, Observer, Plan, Signals},
     render::{json, losses, table::write_footer, text},
     report::Report,

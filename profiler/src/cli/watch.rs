@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     capture::{self, Grouping},
+    model::Mode,
     postgres::clusters,
-    profile::Mode,
     render::{findings, text::inert},
     watch::{self, history},
 };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::stat;
-use crate::profile::{Profile, counter::*};
+use crate::model::{Profile, counter::*};
 
 /// For each memory thread, its counters in `/proc/vmstat` and their names in a report.
 const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [

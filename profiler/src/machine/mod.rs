@@ -17,7 +17,7 @@ use nix::{
     unistd::{SysconfVar, sysconf},
 };
 
-use crate::profile::Host;
+use crate::model::Host;
 
 pub fn host() -> Host {
     let cpus = sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().unwrap_or(0) as usize;
@@ -81,7 +81,7 @@ mod tests {
             fs::write(root.join("text"), bytes).unwrap();
             let mut counters =
                 counters::Counters::start(root, true, true, Some("sys/fs/cgroup/a".to_owned()));
-            counters.add_changes(&mut crate::profile::Profile::new(
+            counters.add_changes(&mut crate::model::Profile::new(
                 std::time::UNIX_EPOCH,
                 <_>::default(),
             ));

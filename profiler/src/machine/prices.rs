@@ -10,7 +10,7 @@ use std::{
 use memmap2::{Advice, MmapMut};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
-use crate::profile::setting;
+use crate::model::setting;
 
 const BATCH: usize = 50;
 const PAGE: usize = 4096;

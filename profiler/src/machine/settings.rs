@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{cgroups, devices, secrets};
-use crate::profile::setting::{self, PTI, VULNERABILITY};
+use crate::model::setting::{self, PTI, VULNERABILITY};
 
 /// No setting is longer.
 const MAX_BYTES: u64 = 8192;

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail};
 
 use crate::machine::stat::{self, Field};
-use crate::{machine, profile::Target};
+use crate::{machine, model::Target};
 
 /// Older packages start the server through a link with the second name.
 const NAMES: [&[u8]; 2] = [b"postgres", b"postmaster"];

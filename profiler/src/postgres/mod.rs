@@ -13,7 +13,7 @@ use profiler_common::postgres::{self, MAX_SERVERS, Member, Status, WORKER_TYPE_O
 
 use self::{clusters::Cluster, program::Program};
 use crate::machine::stat;
-use crate::profile::Target;
+use crate::model::Target;
 
 /// The servers that a capture concerns.
 #[derive(Default)]

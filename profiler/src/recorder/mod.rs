@@ -23,7 +23,7 @@ use self::{sampler::Sampler, setup::Setup};
 use crate::{
     capture::{self, Capture},
     machine::counters::Counters,
-    profile::{Context, Profile},
+    model::{Context, Profile},
 };
 
 /// How often to see whether the table is filling up, and whether the targets still run.

@@ -19,8 +19,8 @@ use crate::{
         Grouping, Options,
         stacks::{Interrupts, Pace, Ring},
     },
+    model::{Activity, Loss, Profile},
     postgres::Servers,
-    profile::{Activity, Loss, Profile},
     stacks::{Joiner, Labels, Named, Namer, Sample},
 };
 

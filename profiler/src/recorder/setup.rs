@@ -8,7 +8,7 @@ use super::sampler::Sampler;
 use crate::{
     capture::{Capture, Options},
     machine::{self, counters::Counters},
-    profile::{Context, Target, collector},
+    model::{Context, Target, collector},
 };
 
 pub struct Setup {

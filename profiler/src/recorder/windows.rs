@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::setup::{self, Setup};
 use crate::{
     capture::{Options, stacks::Pace},
-    profile::{Context, GroupId, Profile, setting},
+    model::{Context, GroupId, Profile, setting},
     stacks::Named,
 };
 

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{table::View, text::inert};
 use crate::{
-    profile::{Mode, Profile, collector},
+    model::{Mode, Profile, collector},
     report::flame::Flame,
 };
 

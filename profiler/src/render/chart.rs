@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::text;
-use crate::profile::Histogram;
+use crate::model::Histogram;
 
 const WIDTH: u128 = 38;
 

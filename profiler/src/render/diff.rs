@@ -78,7 +78,7 @@ pub fn slower_and_faster<'a>(diff: &'a Diff) -> [(&'static str, Vec<&'a Differen
 
 pub fn overview(diff: &Diff) -> Vec<String> {
     let (old, new) = (&diff.comparison.old, &diff.comparison.new);
-    let side = |(name, profile): (&str, &&crate::profile::Profile)| {
+    let side = |(name, profile): (&str, &&crate::model::Profile)| {
         let start = humantime::format_rfc3339_seconds(profile.started_at);
         format!(
             "{name}: {} on {}, from {start}",

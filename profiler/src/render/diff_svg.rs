@@ -10,7 +10,7 @@ use super::{
     svg::{self, Picture, Shade},
 };
 use crate::{
-    profile::{Frame, Mode, Tree},
+    model::{Frame, Mode, Tree},
     report::{
         diff::Diff,
         flame::{Flame, Quality},

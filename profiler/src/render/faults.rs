@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{table::*, text};
-use crate::profile::{Profile, Row, Section, collector};
+use crate::model::{Profile, Row, Section, collector};
 
 const FAULTS: Layout = Layout {
     filter: |section| section == Section::Faults,

@@ -8,7 +8,7 @@ use super::{
     time,
 };
 use crate::{
-    profile::Profile,
+    model::Profile,
     report::findings::{Diagnosis, Finding},
 };
 

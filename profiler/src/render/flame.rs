@@ -11,7 +11,7 @@ use super::{
     text::{self, counted, duration, inert, percent},
 };
 use crate::{
-    profile::{Frame, Mode, Origin, Profile},
+    model::{Frame, Mode, Origin, Profile},
     report::flame::{Flame, Quality},
 };
 

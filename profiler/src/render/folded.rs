@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::text::inert;
 use crate::{
-    profile::{Frame, Origin},
+    model::{Frame, Origin},
     report::flame::Flame,
 };
 

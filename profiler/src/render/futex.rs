@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{table::*, text};
-use crate::profile::{Profile, Row, Section};
+use crate::model::{Profile, Row, Section};
 
 const TIMEOUTS: Column = Column("TIMEOUTS", 8, |row, _| text::count(row.timeouts()));
 

@@ -13,7 +13,7 @@ use hdrhistogram::serialization::{
 
 use super::losses;
 use crate::{
-    profile::{Abi, Operation, Profile, Row, Section},
+    model::{Abi, Operation, Profile, Row, Section},
     report::{Process, ranked_rows},
 };
 

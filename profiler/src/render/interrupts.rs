@@ -11,7 +11,7 @@ use super::{
     text::{duration, percent},
 };
 use crate::{
-    profile::{Cpu, Profile, Row, Section, collector},
+    model::{Cpu, Profile, Row, Section, collector},
     report::Process,
 };
 

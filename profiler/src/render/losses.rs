@@ -1,7 +1,7 @@
 //! What a profile lacks, in words.
 
 use super::text;
-use crate::profile::{
+use crate::model::{
     Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector, counter,
 };
 

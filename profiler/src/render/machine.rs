@@ -6,7 +6,7 @@ use super::{
     table,
     text::{count, duration, inert, per_second, percent},
 };
-use crate::{profile::Profile, report::Watch};
+use crate::{model::Profile, report::Watch};
 
 pub fn write(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
     let (Some(Watch { machine, .. }), span_ns) = (Watch::new(profile), profile.span_ns()) else {

@@ -28,7 +28,7 @@ pub mod time;
 mod sample {
     use std::time::{Duration, UNIX_EPOCH};
 
-    use crate::profile::*;
+    use crate::model::*;
 
     /// Two seconds of a process with this name: five reads, one of which failed, and a stuck futex.
     pub fn profile(name: &[u8]) -> Profile {

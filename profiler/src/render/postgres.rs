@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::text::{self, duration, inert};
 use crate::{
-    profile::{Group, Profile},
+    model::{Group, Profile},
     report::{cost, postgres},
 };
 

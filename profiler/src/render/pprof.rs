@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::{flame, text::inert};
 use crate::{
-    profile::{Mode, Origin, Profile, Sampling},
+    model::{Mode, Origin, Profile, Sampling},
     report::flame::Flame,
 };
 
@@ -105,7 +105,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
         .context
         .sampling
         .map_or(0, |sampling| Sampling::period_ns(sampling.frequency_hz).into());
-    let function = |(frame, id): (&crate::profile::Frame, _)| {
+    let function = |(frame, id): (&crate::model::Frame, _)| {
         let is_kernel = matches!(frame.origin, Origin::Kernel | Origin::Interrupt);
         Function {
             id,

@@ -15,7 +15,7 @@ use super::{
     text::{duration, inert, markup},
 };
 use crate::{
-    profile::{Frame, Node, Origin, Profile},
+    model::{Frame, Node, Origin, Profile},
     report::flame::{BLOCKED, ENTRY, Flame, RUN_QUEUE},
 };
 

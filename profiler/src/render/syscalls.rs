@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{table::*, text};
 use crate::{
-    profile::{Profile, Row, collector},
+    model::{Profile, Row, collector},
     report::SYSCALLS,
 };
 
@@ -38,7 +38,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{profile::Loss, render::sample};
+    use crate::{model::Loss, render::sample};
 
     #[test]
     fn the_table_ranks_a_stuck_call_first_and_keeps_a_hostile_name_inert() {

@@ -10,7 +10,7 @@ use super::{
     text::{self, counted, duration, inert},
 };
 use crate::{
-    profile::{Abi, Operation, Partial, Profile, Row, Rows, Section},
+    model::{Abi, Operation, Partial, Profile, Row, Rows, Section},
     report::{Filter, Process, errno_name, ranked_rows},
 };
 

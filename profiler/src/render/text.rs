@@ -1,6 +1,6 @@
 //! Names, for people.
 
-use crate::profile::{Profile, Target, name_from_bytes};
+use crate::model::{Profile, Target, name_from_bytes};
 pub use crate::report::words::*;
 
 /// The time that a profile's counts are of.

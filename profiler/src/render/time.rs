@@ -11,7 +11,7 @@ use super::{
     text::{self, duration, percent},
 };
 use crate::{
-    profile::{Context, Group, Operation, Profile, Row, Section, setting},
+    model::{Context, Group, Operation, Profile, Row, Section, setting},
     report::{Filter, Process, SYSCALLS, Time, ranked_rows},
 };
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::profile::{Activity, Group, Names, Operation, Profile, Row, Section};
+use crate::model::{Activity, Group, Names, Operation, Profile, Row, Section};
 
 /// Asleep in these, a thread waits for a lock. But it waits for work, or for another's end, in the same
 /// way, and a sleep of over [`LONGEST_LOCK_WAIT_NS`] is taken for that.
@@ -108,14 +108,14 @@ pub fn of_row(operation: &Operation, row: &Row, is_split: bool) -> Cost {
 
 /// `has` says which collectors to go by.
 pub fn all(profile: &Profile, has: impl Fn(&str) -> bool) -> Costs {
-    use crate::profile::collector::*;
+    use crate::model::collector::*;
     let mut costs = Costs::new();
     for (names, group) in sum_by(profile, has(POSTGRES)) {
         let mut add =
             |kind, name: &str, cost| costs.insert((names.clone(), kind, name.to_owned()), cost);
         for (operation, row) in group.rows.iter() {
             let (kind, collector, name) = match operation.section {
-                Section::Syscalls(crate::profile::Abi::Compat) => {
+                Section::Syscalls(crate::model::Abi::Compat) => {
                     (Kind::Syscall, SYSCALLS, format!("{} (32-bit)", operation.name))
                 }
                 Section::Syscalls(_) => (Kind::Syscall, SYSCALLS, operation.name.to_string()),

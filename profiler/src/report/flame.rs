@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::profile::{
+use crate::model::{
     Activity, Frame, Group, GroupId, Mode, Names, Node, OTHER, Origin, Profile, Tree,
 };
 
@@ -241,7 +241,7 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::profile::{Context, Prices, Weight, collector};
+    use crate::model::{Context, Prices, Weight, collector};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]

@@ -20,7 +20,7 @@ pub use self::{
     row::{Filter, SYSCALLS, errno_name, ranked_rows},
     time::Time,
 };
-use crate::profile::{
+use crate::model::{
     self, Host, Loss, Prices, Profile, Section, collector, counter, name_from_bytes,
 };
 
@@ -106,7 +106,7 @@ struct Collector<'a> {
 
 impl<'a> Report<'a> {
     pub fn new(profile: &'a Profile) -> Self {
-        let profile::Context { host, target, collectors, prices, sampling, .. } = &profile.context;
+        let model::Context { host, target, collectors, prices, sampling, .. } = &profile.context;
         let status = |name, reason: &'a Option<String>| match reason {
             None => {
                 Collector { status: "active", reason: None, covered_ns: profile.covered_ns(name) }
@@ -115,7 +115,7 @@ impl<'a> Report<'a> {
                 Collector { status: "unavailable", reason: Some(reason), covered_ns: 0 }
             }
         };
-        let cpu = |(&number, cpu): (&u32, &'a profile::Cpu)| {
+        let cpu = |(&number, cpu): (&u32, &'a model::Cpu)| {
             let list = |name, filter| {
                 profile.context.has(name).then_some(Rows {
                     rows: &cpu.rows,

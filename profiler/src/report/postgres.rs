@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use serde::Serialize;
 
 use super::Filter;
-use crate::profile::{Partial, Row, Rows, Section};
+use crate::model::{Partial, Row, Rows, Section};
 
 pub const WAITS: Filter = |section| section == Section::Waits;
 const SOCKET_CALLS: [&str; 5] = ["sendto", "recvfrom", "sendmsg", "recvmsg", "accept"];

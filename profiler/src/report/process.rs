@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use serde::{Serialize, Serializer};
 
 use super::{Filter, SYSCALLS, Time, postgres, row::Rows};
-use crate::profile::{Activity, Context, Group, GroupId, Profile, Row, Section, collector};
+use crate::model::{Activity, Context, Group, GroupId, Profile, Row, Section, collector};
 
 pub struct Process<'a> {
     pub pid: Option<u32>,

@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::{Serialize, Serializer};
 
-use crate::profile::{self, Abi, Operation, Section};
+use crate::model::{self, Abi, Operation, Section};
 
 /// Picks the sections of one list.
 pub type Filter = fn(Section) -> bool;
@@ -12,7 +12,7 @@ pub type Filter = fn(Section) -> bool;
 pub const SYSCALLS: Filter = |section| matches!(section, Section::Syscalls(_));
 
 /// Those with the most time come first.
-pub fn ranked_rows(rows: &profile::Rows, filter: Filter) -> Vec<(&Operation, &profile::Row)> {
+pub fn ranked_rows(rows: &model::Rows, filter: Filter) -> Vec<(&Operation, &model::Row)> {
     let mut rows: Vec<_> = rows.iter().filter(|(operation, _)| filter(operation.section)).collect();
     rows.sort_by_key(|(_, row)| Reverse(row.time_ns()));
     rows
@@ -20,7 +20,7 @@ pub fn ranked_rows(rows: &profile::Rows, filter: Filter) -> Vec<(&Operation, &pr
 
 pub fn errno_name(errno: u16) -> String {
     match (errno, syscalls::Errno::new(errno.into()).name()) {
-        (0, _) => profile::OTHER.to_owned(),
+        (0, _) => model::OTHER.to_owned(),
         (_, Some(name)) => name.to_owned(),
         (_, None) => format!("errno_{errno}"),
     }
@@ -28,7 +28,7 @@ pub fn errno_name(errno: u16) -> String {
 
 /// One list. Its rows are made as they are written, so that a large report is not held twice.
 pub struct Rows<'a> {
-    pub rows: &'a profile::Rows,
+    pub rows: &'a model::Rows,
     pub filter: Filter,
     /// Whether time off the CPU was followed.
     pub is_split: bool,
@@ -96,7 +96,7 @@ struct Part {
 }
 
 impl<'a> Row<'a> {
-    fn new(operation: &'a Operation, row: &'a profile::Row, is_split: bool) -> Self {
+    fn new(operation: &'a Operation, row: &'a model::Row, is_split: bool) -> Self {
         Self {
             name: &operation.name,
             abi: match operation.section {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::profile::{Activity, Context, Ledger, collector};
+use crate::model::{Activity, Context, Ledger, collector};
 
 #[derive(Serialize)]
 pub struct Time {

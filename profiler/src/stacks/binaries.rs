@@ -22,7 +22,7 @@ use super::{
     spaces::{self, Content},
     unwind::Tables,
 };
-use crate::profile::name_from_bytes;
+use crate::model::name_from_bytes;
 
 /// A file, as a process has it mapped.
 pub struct Mapped {

@@ -14,7 +14,7 @@ use super::{
     spaces::Spaces,
     unwind::{Memory, Unwinder, Walk},
 };
-use crate::profile::Activity;
+use crate::model::Activity;
 
 /// How many threads' halves are kept waiting for the other, and how many of each thread.
 const MAX_THREADS: usize = 16_384;

@@ -11,7 +11,7 @@ use blazesym::{
 };
 use foldhash::HashMap;
 
-use crate::profile::{Activity, Frame, Origin};
+use crate::model::{Activity, Frame, Origin};
 
 /// The list gives no sizes, and code that it lacks would take the name of what lies before it.
 const LARGEST_FUNCTION: usize = 1 << 17;

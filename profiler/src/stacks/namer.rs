@@ -22,7 +22,7 @@ use super::{
     symbols::Symbols,
     unwind::Site,
 };
-use crate::profile::{Activity, Frame, GroupId, Names, Origin, Stacks, Weight};
+use crate::model::{Activity, Frame, GroupId, Names, Origin, Stacks, Weight};
 
 /// How many files with unnamed frames get advice, and how many are counted to choose them.
 const CURES: usize = 3;

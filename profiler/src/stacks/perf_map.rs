@@ -15,7 +15,7 @@ use lru::LruCache;
 use nix::fcntl::OFlag;
 
 use super::binary::{open_regular, under_root_of};
-use crate::profile::name_from_bytes;
+use crate::model::name_from_bytes;
 
 const MAX_PROCESSES: usize = 32;
 /// Of all the files together, no more is read.

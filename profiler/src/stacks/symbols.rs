@@ -14,7 +14,7 @@ use super::{
     debuginfod::Servers,
     symbol_file::{Budget, SymbolFile},
 };
-use crate::profile::{Frame, Origin};
+use crate::model::{Frame, Origin};
 
 const MAX_CACHED: usize = 100_000;
 

@@ -11,8 +11,8 @@ use std::{
 
 use crate::{
     capture::{Process, cgroup_id},
+    model::Target,
     postgres::clusters,
-    profile::Target,
 };
 
 /// How often to look through all processes: while a restart seems to be under way, and otherwise.

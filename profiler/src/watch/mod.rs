@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep_until};
 
 use self::{history::Writer, published::Published, watcher::Watcher};
 use crate::{
-    profile::Profile,
+    model::Profile,
     recorder::{Ending, Launch, Observer, Plan, Running, Signals},
 };
 

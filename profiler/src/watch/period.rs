@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::{
     machine::load::Load,
-    profile::{Context, Profile, counter},
+    model::{Context, Profile, counter},
 };
 
 /// How many processes a recording keeps apart, so that its size does not follow their number.

@@ -8,7 +8,7 @@ use std::{
 use tokio::sync::broadcast;
 
 use super::metrics::Metrics;
-use crate::profile::Profile;
+use crate::model::Profile;
 
 /// The capture has hung if it has not been heard of for this long.
 const SILENCE: Duration = Duration::from_secs(30);

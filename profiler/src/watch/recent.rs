@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    profile::{Profile, counter},
+    model::{Profile, counter},
     report::findings::Diagnosis,
 };
 

@@ -23,7 +23,7 @@ use super::{
 use crate::{
     capture,
     machine::{self, load::Load},
-    profile::{Context, Profile, Stacks, Target, counter},
+    model::{Context, Profile, Stacks, Target, counter},
     recorder::{Plan, windows::Windows},
     render::{findings, text},
     report::findings::Diagnosis,

@@ -1,6 +1,6 @@
 //! For each finding, a capture that has its cause and a healthy twin that does not.
 
-use profiler::profile::{Profile, setting};
+use profiler::model::{Profile, setting};
 
 use crate::harness::{Folder, recorded};
 

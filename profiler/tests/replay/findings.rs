@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use insta::assert_snapshot;
-use profiler::{profile::Profile, report::findings::Diagnosis};
+use profiler::{model::Profile, report::findings::Diagnosis};
 
 use crate::{cases, harness::*};
 

@@ -6,7 +6,7 @@ use std::{
     process::{Command, Output},
 };
 
-use profiler::profile::{Profile, file};
+use profiler::model::{Profile, file};
 use serde_json::Value;
 use tempfile::TempDir;
 

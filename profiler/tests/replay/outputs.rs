@@ -4,7 +4,7 @@ use base64::prelude::*;
 use hdrhistogram::{Histogram, serialization::Deserializer};
 use insta::assert_snapshot;
 use profiler::{
-    profile::{Loss, counter},
+    model::{Loss, counter},
     render,
     report::{Availability, Check},
 };

@@ -11,7 +11,7 @@ use super::{
     text::{self, markup},
 };
 use crate::{
-    profile::{Mode, Profile, collector},
+    model::{Mode, Profile, collector},
     report::{diff::Diff, flame::Flame},
 };
 

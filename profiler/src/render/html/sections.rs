@@ -7,7 +7,7 @@ use std::{
 
 use super::elements::*;
 use crate::{
-    profile::{Activity, Cpu, Group, Histogram, Names, Profile, Row, Section, collector},
+    model::{Activity, Cpu, Group, Histogram, Names, Profile, Row, Section, collector},
     render::{
         self, chart,
         text::{self, duration, percent},

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Serialize;
 
-use crate::profile::{Profile, setting};
+use crate::model::{Profile, setting};
 
 /// A measurement has changed if one value is this many times the other.
 const MEASURED_RATIO: f64 = 1.5;

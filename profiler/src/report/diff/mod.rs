@@ -14,7 +14,7 @@ use super::{
     Report,
     cost::{self, Cost, Costs, Kind},
 };
-use crate::profile::{Names, Profile, collector};
+use crate::model::{Names, Profile, collector};
 
 /// How far a machine's speed wanders between two runs, at least.
 const WANDER: f64 = 0.15;

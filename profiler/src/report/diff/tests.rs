@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::profile::*;
+use crate::model::*;
 
 /// A second of one process. Each call has a count, its time on a CPU and its idle sleep.
 fn profile(pid: u32, entry_ns: u64, calls: &[(&'static str, usize, u64, u64)]) -> Profile {

@@ -1,7 +1,7 @@
 //! Threads stop to move memory about, to make huge pages.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "compaction-stalls",

@@ -1,7 +1,7 @@
 //! The CPUs run far below their speed while there is work.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::setting, report::words::*};
+use crate::{model::setting, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "cpu-frequency",

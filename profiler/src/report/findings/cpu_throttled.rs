@@ -2,7 +2,7 @@
 
 use super::{Found, Rule, facts::*};
 use crate::{
-    profile::{Activity, counter},
+    model::{Activity, counter},
     report::words::*,
 };
 

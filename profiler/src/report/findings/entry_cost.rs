@@ -2,7 +2,7 @@
 
 use super::{Found, Rule, facts::*};
 use crate::{
-    profile::{Activity, setting},
+    model::{Activity, setting},
     report::{SYSCALLS, ranked_rows, words::*},
 };
 
@@ -27,7 +27,7 @@ fn check(facts: &Facts) -> Option<Found> {
         .take(3)
         .map(|(call, row)| format!("{} {}", call.name, facts.rate(row.latency.count())))
         .collect();
-    let fewer = match context.has(crate::profile::collector::POSTGRES) {
+    let fewer = match context.has(crate::model::collector::POSTGRES) {
         true => {
             "pool connections, batch or pipeline statements, and size shared_buffers to hold the working set"
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    profile::{Activity, Group, Names, Profile, Row, Section},
+    model::{Activity, Group, Names, Profile, Row, Section},
     report::{SYSCALLS, cost, postgres, words},
 };
 

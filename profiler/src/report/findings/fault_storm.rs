@@ -2,7 +2,7 @@
 
 use super::{Found, Rule, facts::*};
 use crate::{
-    profile::{Section, collector},
+    model::{Section, collector},
     report::words::*,
 };
 

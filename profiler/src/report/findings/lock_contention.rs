@@ -2,7 +2,7 @@
 
 use super::{Found, Rule, facts::*};
 use crate::{
-    profile::collector,
+    model::collector,
     report::{postgres, words::*},
 };
 

@@ -29,7 +29,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use serde::Serialize;
 
 use self::facts::Facts;
-use crate::profile::{Profile, collector};
+use crate::model::{Profile, collector};
 
 const RULES: &[Rule] = &[
     compaction_stalls::RULE,
@@ -162,7 +162,7 @@ impl Diagnosis {
 fn reason(need: &str) -> &'static str {
     match need {
         collector::POSTGRES => "no PostgreSQL server that can be read is among the targets",
-        crate::profile::setting::HARDWARE_KHZ => "this machine does not show its CPUs' frequency",
+        crate::model::setting::HARDWARE_KHZ => "this machine does not show its CPUs' frequency",
         "postgres.io_workers" => {
             "no io_workers setting was read; PostgreSQL has it from version 18"
         }

@@ -1,7 +1,7 @@
 //! What is worth knowing, and is no finding.
 
 use super::{facts::*, pg_wal_sync};
-use crate::{profile::setting, report::words::*};
+use crate::{model::setting, report::words::*};
 
 /// A setting, its value, the finding that it can lead to, and what to say while it does not.
 const SUSPECTS: [(&str, &str, &str, &str); 5] = [

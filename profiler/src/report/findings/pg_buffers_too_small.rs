@@ -1,7 +1,7 @@
 //! The server copies the same pages in from the kernel's cache again and again.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "pg-buffers-too-small",

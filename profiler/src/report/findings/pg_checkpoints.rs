@@ -1,7 +1,7 @@
 //! Checkpoints come in bursts, or without pause.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "pg-checkpoints",

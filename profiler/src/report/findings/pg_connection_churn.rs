@@ -2,7 +2,7 @@
 
 use super::{Found, Rule, facts::*};
 use crate::{
-    profile::{Activity, Section, collector},
+    model::{Activity, Section, collector},
     report::words::*,
 };
 

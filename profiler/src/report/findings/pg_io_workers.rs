@@ -1,7 +1,7 @@
 //! Reads queue for too few I/O workers.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "pg-io-workers",

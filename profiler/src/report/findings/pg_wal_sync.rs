@@ -1,7 +1,7 @@
 //! Every write of WAL waits for the disk, not only the one before a commit.
 
 use super::{Found, Rule, facts::*, lock_contention::is_wal_flush};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "pg-wal-sync",

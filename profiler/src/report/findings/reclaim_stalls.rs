@@ -1,7 +1,7 @@
 //! Threads stop to free memory before they can have any.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "reclaim-stalls",

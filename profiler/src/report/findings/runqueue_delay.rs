@@ -1,7 +1,7 @@
 //! Threads that are ready wait long for a CPU.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::Activity, report::words::*};
+use crate::{model::Activity, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "runqueue-delay",
@@ -15,7 +15,7 @@ pub const RULE: Rule = Rule {
 const LONG_WAIT_NS: u64 = 1_000_000;
 
 fn check(facts: &Facts) -> Option<Found> {
-    let is_starved = |group: &&crate::profile::Group| {
+    let is_starved = |group: &&crate::model::Group| {
         let waited_ns = group.time[Activity::RunQueue];
         waited_ns / group.time.turns.max(1) >= LONG_WAIT_NS
             && reaches(waited_ns, 20, active_ns(group))

@@ -1,7 +1,7 @@
 //! The disk takes long to make a write durable.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "slow-sync",
@@ -40,7 +40,7 @@ pub fn check(facts: &Facts) -> Option<Found> {
             .chain(is_held.then_some(("writes", writes)))
             .map(move |(what, row)| (names, what, row))
     });
-    let is_slow = |row: &crate::profile::Row| {
+    let is_slow = |row: &crate::model::Row| {
         let is_usual = row.latency.percentile(500) >= Some(SLOW_NS) && mean_ns(row) >= SLOW_NS;
         // Short windows see little but the parts of such calls.
         let is_cut_short =

@@ -2,7 +2,7 @@
 
 use super::{Found, Rule, facts::*};
 use crate::{
-    profile::{Cpu, Section, collector},
+    model::{Cpu, Section, collector},
     report::{ranked_rows, words::*},
 };
 

@@ -1,7 +1,7 @@
 //! The hypervisor runs something else on this machine's CPUs.
 
 use super::{Found, Rule, facts::*};
-use crate::{profile::collector, report::words::*};
+use crate::{model::collector, report::words::*};
 
 pub const RULE: Rule = Rule {
     id: "steal-time",

@@ -3,7 +3,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::profile::*;
+use crate::model::*;
 
 const SECOND: u64 = 1_000_000_000;
 

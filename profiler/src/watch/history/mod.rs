@@ -10,7 +10,7 @@ use std::{
 };
 
 pub use self::{retention::Limits, writer::Writer};
-use crate::profile::Profile;
+use crate::model::Profile;
 
 pub const DEFAULT_FOLDER: &str = "/var/lib/profiler";
 /// A recording ends a moment after its minute does. That much of it in a span does not count.

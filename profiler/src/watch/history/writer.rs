@@ -20,7 +20,7 @@ use nix::fcntl::OFlag;
 
 use super::{Kind, Limits, Name, list, retention::Excess};
 use crate::{
-    profile::{Profile, file},
+    model::{Profile, file},
     report::words::counted,
 };
 

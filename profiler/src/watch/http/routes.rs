@@ -16,7 +16,7 @@ use tokio::sync::{Semaphore, broadcast::error::RecvError};
 
 use super::Rate;
 use crate::{
-    profile::{Mode, Profile},
+    model::{Mode, Profile},
     render::pprof,
     report::flame::Flame,
     watch::Published,

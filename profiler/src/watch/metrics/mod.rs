@@ -14,7 +14,7 @@ use self::{
 };
 use crate::{
     machine::load::Load,
-    profile::{Activity, Context, Loss, Names, OTHER, Profile, Row, Section},
+    model::{Activity, Context, Loss, Names, OTHER, Profile, Row, Section},
     report::{Time, cost, findings::Diagnosis},
 };
 
@@ -127,7 +127,7 @@ impl Metrics {
             self.registry.add(LOST, labels(&[("reason", &loss.name())]), count as f64);
         }
         for (number, cpu) in
-            window.cpus.iter().filter(|_| window.context.has(crate::profile::collector::SOFTIRQS))
+            window.cpus.iter().filter(|_| window.context.has(crate::model::collector::SOFTIRQS))
         {
             let mut cpu_ns = 0;
             for (operation, row) in
@@ -219,7 +219,7 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{self, Abi, GroupId, Histogram};
+    use crate::model::{self, Abi, GroupId, Histogram};
 
     fn window(names: impl Iterator<Item = (String, u64)>) -> Profile {
         let mut window = Profile::new(std::time::UNIX_EPOCH, Context::default());
@@ -227,7 +227,7 @@ mod tests {
             let (id, names) =
                 (GroupId::Name(name.clone()), Names { process: name, ..Names::default() });
             let read =
-                profile::Operation { section: Section::Syscalls(Abi::Native), name: "read".into() };
+                model::Operation { section: Section::Syscalls(Abi::Native), name: "read".into() };
             window.groups.update(&id, &names, read, |row| row.latency = Histogram::of(&[ns]));
             window.groups.add_time(&id, &names, &[ns; 10]);
         }

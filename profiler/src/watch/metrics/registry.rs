@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use prometheus::{TextEncoder, proto};
 
-use crate::{profile::Histogram, render::text::inert};
+use crate::{model::Histogram, render::text::inert};
 
 /// A bucket ends just under each of these powers of two of nanoseconds, as one of ours does.
 const POWERS: std::ops::RangeInclusive<u32> = 10..=30;

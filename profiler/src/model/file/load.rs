@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use profiler_common::buckets;
 
 use super::records::{self, Id, LINES, ORIGINS, Record, SECTIONS};
-use crate::profile::*;
+use crate::model::*;
 
 /// Several times what a capture can hold, so that no sound file comes near them.
 const MAX_ITEMS: usize = 4 * (MAX_ROWS + MAX_STACK_ENTRIES);

@@ -220,7 +220,7 @@ impl Groups {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::{Abi, Histogram, Section};
+    use crate::model::{Abi, Histogram, Section};
 
     fn process(pid: u32) -> GroupId {
         GroupId::Process(TaskId { id: Some(pid), started_ns: 0 })

@@ -2,7 +2,7 @@ use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed}
 
 use super::*;
 use crate::{
-    profile::{Mode, arbitrary},
+    model::{Mode, arbitrary},
     render::{self, table::View},
     report::{Report, diff::Diff, flame::Flame},
 };
@@ -49,7 +49,7 @@ fn what_a_later_release_adds_is_counted_and_the_rest_is_read() {
     let profile = load(&sealed(records, records.len() as u64)[..]).unwrap();
     assert_eq!(
         (profile.duration_ns, profile.losses()),
-        (5, [(crate::profile::Loss::Unknown, 4)].into())
+        (5, [(crate::model::Loss::Unknown, 4)].into())
     );
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::{Abi, Activity, Mode, Origin, Section};
+use crate::model::{Abi, Activity, Mode, Origin, Section};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::UNIX_EPOCH};
 use anyhow::Result;
 
 use super::records::{self, Id, LINES, ORIGINS, Record, SECTIONS};
-use crate::profile::{Context, GroupId, Node, Profile, Rows, Stacks};
+use crate::model::{Context, GroupId, Node, Profile, Rows, Stacks};
 
 /// How many nodes or stacks share a record.
 const BATCH: usize = 4096;
@@ -68,7 +68,7 @@ fn capture(profile: &Profile) -> records::Capture {
         host: host.name,
         kernel: host.kernel,
         cpus: host.cpus as u32,
-        names: target.names.iter().map(|name| crate::profile::name_from_bytes(name)).collect(),
+        names: target.names.iter().map(|name| crate::model::name_from_bytes(name)).collect(),
         cgroups: target.cgroups.iter().map(|path| path.display().to_string()).collect(),
         command: target.command.map(|path| path.display().to_string()),
         pids: target.pids,
