@@ -7,6 +7,7 @@
 // `println!` panics when its reader has gone.
 #![cfg_attr(not(test), warn(clippy::print_stderr, clippy::print_stdout))]
 
+mod arch;
 mod capture;
 mod cli;
 #[cfg(test)]

@@ -1,9 +1,8 @@
 //! What a PostgreSQL process is and what it waits for, with no help from the server.
 //!
-//! No table here says what a number means. The server's own program is asked: see [`emulator`].
+//! No table here says what a number means. The server's own program is asked: see [`program`].
 
 pub mod clusters;
-mod emulator;
 mod program;
 mod settings;
 

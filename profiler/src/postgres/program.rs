@@ -13,10 +13,8 @@ use object::{
 };
 use profiler_common::postgres::{Server, class};
 
-use super::{
-    emulator::{self, Memory},
-    settings,
-};
+use super::settings;
+use crate::arch::emulator::{self, Memory};
 
 const SUPPORTED: RangeInclusive<u32> = 14..=18;
 /// What `postgres --version` prints. A fork puts its own name in the brackets.
