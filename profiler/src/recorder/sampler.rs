@@ -21,7 +21,7 @@ use crate::{
     },
     model::{Activity, Loss, Profile},
     postgres::Servers,
-    stacks::{Joiner, Labels, Named, Namer, Sample},
+    stacks::{Labels, Sample, Symbolized, Symbolizer, Unwinder},
 };
 
 /// A flood of records must not keep the rate from being lowered.
@@ -46,7 +46,7 @@ enum Work {
 /// The threads end when this is dropped.
 pub struct Sampler {
     requests: Sender<Request>,
-    results: Receiver<Named>,
+    results: Receiver<Symbolized>,
     unanswered: usize,
 }
 
@@ -58,14 +58,14 @@ impl Sampler {
         let (grouping, servers) = (options.grouping, Arc::clone(&options.servers));
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
         let unwinding = move || {
-            let joiner = Joiner::new(processes);
+            let unwinder = Unwinder::new(processes);
             ready.send(()).ok()?;
-            unwind(ring, joiner, &requested, &work)
+            unwind(ring, unwinder, &requested, &work)
         };
         spawn("unwinder").spawn(unwinding).context("cannot start the unwinder")?;
-        spawn("namer")
+        spawn("symbolizer")
             .spawn(move || name(&to_name, &handed, grouping, &servers))
-            .context("cannot start the namer")?;
+            .context("cannot start the symbolizer")?;
         is_ready.recv().context("the unwinder has stopped")?;
         Ok(Self { requests, results, unanswered: 0 })
     }
@@ -75,7 +75,7 @@ impl Sampler {
     }
 
     /// What the probes have sent since the last time. What is not named by then comes with the next.
-    pub fn take(&mut self, patience: Duration) -> Option<Named> {
+    pub fn take(&mut self, patience: Duration) -> Option<Symbolized> {
         if self.unanswered == 0 {
             self.requests.send(Request::HandOver).ok()?;
             self.unanswered = 1;
@@ -91,7 +91,7 @@ impl Sampler {
         // One signal is the usual way to end a capture, and can come twice at once.
         while start.elapsed() < if is_signalled { GRACE } else { PATIENCE } {
             match self.results.try_recv() {
-                Ok(Named { stacks, returning_ns, .. }) => {
+                Ok(Symbolized { stacks, returning_ns, .. }) => {
                     self.unanswered -= 1;
                     if self.unanswered == 0 {
                         profile.stacks = stacks;
@@ -115,11 +115,11 @@ impl Sampler {
 
 fn unwind(
     mut ring: Ring,
-    mut joiner: Joiner,
+    mut unwinder: Unwinder,
     requests: &Receiver<Request>,
     work: &SyncSender<Work>,
 ) -> Option<()> {
-    let pass_on = |joiner: &mut Joiner| match std::mem::take(&mut joiner.finished) {
+    let pass_on = |unwinder: &mut Unwinder| match std::mem::take(&mut unwinder.finished) {
         samples if samples.is_empty() => Some(()),
         samples => work.send(Work::Samples(samples)).ok(),
     };
@@ -135,12 +135,12 @@ fn unwind(
         while budget != 0
             && ring.next(|record| {
                 budget = budget.saturating_sub(record.len());
-                joiner.accept(record);
+                unwinder.accept(record);
             })
         {
-            if joiner.finished.len() >= BATCH {
+            if unwinder.finished.len() >= BATCH {
                 ring.brake();
-                pass_on(&mut joiner)?;
+                pass_on(&mut unwinder)?;
             }
         }
         match request {
@@ -149,9 +149,9 @@ fn unwind(
         }
         let is_requested = matches!(request, Some(Request::HandOver));
         if is_requested {
-            joiner.flush();
+            unwinder.flush();
         }
-        pass_on(&mut joiner)?;
+        pass_on(&mut unwinder)?;
         if is_requested {
             work.send(Work::HandOver).ok()?;
         }
@@ -160,14 +160,14 @@ fn unwind(
 
 fn name(
     work: &Receiver<Work>,
-    results: &Sender<Named>,
+    results: &Sender<Symbolized>,
     grouping: Grouping,
     servers: &Servers,
 ) -> Option<()> {
-    let (mut namer, mut interrupts) = (Namer::new(), Interrupts::new());
+    let (mut symbolizer, mut interrupts) = (Symbolizer::new(), Interrupts::new());
     loop {
         let Work::Samples(samples) = work.recv().ok()? else {
-            results.send(namer.take()).ok()?;
+            results.send(symbolizer.take()).ok()?;
             continue;
         };
         for mut sample in samples {
@@ -186,7 +186,7 @@ fn name(
                 query,
                 wait: (wait != 0).then(|| format!("[{}]", servers.wait(wait))),
             };
-            namer.add(grouping.of(identity, servers), labels, sample);
+            symbolizer.add(grouping.of(identity, servers), labels, sample);
         }
     }
 }

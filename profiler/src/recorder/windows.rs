@@ -11,7 +11,7 @@ use super::setup::{self, Setup};
 use crate::{
     capture::{Options, stacks::Pace},
     model::{Context, GroupId, Profile, setting},
-    stacks::Named,
+    stacks::Symbolized,
 };
 
 /// In a full capture: the least frequency of stacks, and the most samples a second.
@@ -122,7 +122,7 @@ impl Windows {
         let context = Context { sampling: self.setup.context.sampling, ..Context::default() };
         let mut slice = Profile::new(SystemTime::now(), context);
         let named = self.setup.sampler.as_mut().and_then(|sampler| sampler.take(patience));
-        let Some(Named { stacks, owners, returning_ns }) = named else { return slice };
+        let Some(Symbolized { stacks, owners, returning_ns }) = named else { return slice };
         slice.stacks = stacks;
         owners.iter().for_each(|(id, names)| slice.groups.introduce(id, names));
         if let Some(window) = &mut self.open {

@@ -1,6 +1,6 @@
 //! Turns the probes' records into named stacks, in two steps that can run on a thread each.
 //!
-//! The [`Joiner`] must keep up with the probes, and needs only unwind tables. The [`Namer`] can take
+//! The [`Unwinder`] must keep up with the probes, and needs only unwind tables. The [`Symbolizer`] can take
 //! seconds over a file's symbols. No byte of a stack gets past the first step.
 
 mod binaries;
@@ -9,20 +9,20 @@ mod cures;
 mod debug_files;
 mod debuginfod;
 mod dwarf_depth;
-mod joiner;
 mod kernel;
-mod namer;
 mod perf_map;
 mod spaces;
 mod symbol_file;
+mod symbolizer;
 mod symbols;
 mod unwind;
+mod unwinder;
 
 use std::{cell::Cell, num::NonZero, panic, sync::Once};
 
 pub use self::{
-    joiner::{Joiner, Sample},
-    namer::{Labels, Named, Namer},
+    symbolizer::{Labels, Symbolized, Symbolizer},
+    unwinder::{Sample, Unwinder},
 };
 
 /// Runs a library's parser over a file that may be corrupt. `None` if it panics.

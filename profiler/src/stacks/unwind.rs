@@ -145,14 +145,14 @@ impl Memory<'_> {
 }
 
 #[derive(Default)]
-pub struct Unwinder {
+pub struct StackWalker {
     /// By address. Each holds only 509 rules, and a server's stacks pass through thousands of places.
     caches: [CacheX86_64; 32],
     /// Having no tables, it follows frame pointers.
     fallback: Tables,
 }
 
-impl Unwinder {
+impl StackWalker {
     pub fn walk(
         &mut self,
         spaces: &mut Spaces,

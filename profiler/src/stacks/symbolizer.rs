@@ -35,7 +35,7 @@ pub struct Labels {
     pub wait: Option<String>,
 }
 
-pub struct Named {
+pub struct Symbolized {
     pub stacks: Stacks,
     pub owners: BTreeMap<GroupId, Names>,
     /// The time that the kernel worked on its way back to user mode.
@@ -48,7 +48,7 @@ struct Unnamed {
     obstacle: Option<&'static str>,
 }
 
-pub struct Namer {
+pub struct Symbolizer {
     kernel: Kernel,
     /// By the address of each binary, which its weak pointer keeps from being used again.
     files: HashMap<usize, (Weak<Binary>, Symbols)>,
@@ -63,7 +63,7 @@ pub struct Namer {
     returning_ns: BTreeMap<GroupId, u64>,
 }
 
-impl Namer {
+impl Symbolizer {
     pub fn new() -> Self {
         Self {
             kernel: Kernel::new(),
@@ -163,7 +163,7 @@ impl Namer {
     }
 
     /// What has been added since the last time.
-    pub fn take(&mut self) -> Named {
+    pub fn take(&mut self) -> Symbolized {
         self.reclaim_room();
         let mut files: Vec<_> = self.unnamed.drain().collect();
         files.sort_by_key(|(name, unnamed)| (Reverse(unnamed.frames), name.clone()));
@@ -180,7 +180,7 @@ impl Namer {
         if self.kernel.is_hidden() {
             self.stacks.cures.insert("the kernel".to_owned(), cures::KERNEL.to_owned());
         }
-        Named {
+        Symbolized {
             stacks: mem::take(&mut self.stacks),
             owners: mem::take(&mut self.owners),
             returning_ns: mem::take(&mut self.returning_ns),
@@ -206,14 +206,14 @@ mod tests {
         Site::File(Binaries::new().get(&mapped, pid, [0, 0]).unwrap(), address)
     }
 
-    fn is_named_main(namer: &mut Namer, site: &Site) -> bool {
+    fn is_named_main(symbolizer: &mut Symbolizer, site: &Site) -> bool {
         let mut frames = Vec::new();
-        namer.name(site, 0, &mut frames);
+        symbolizer.name(site, 0, &mut frames);
         frames == [Frame::new("main", Origin::User)]
     }
 
-    fn advice(namer: &mut Namer, file: &str) -> Option<String> {
-        namer.take().stacks.cures.remove(file)
+    fn advice(symbolizer: &mut Symbolizer, file: &str) -> Option<String> {
+        symbolizer.take().stacks.cures.remove(file)
     }
 
     #[test]
@@ -223,19 +223,21 @@ mod tests {
         let elf = object::File::parse(&data).unwrap();
         let size = |name| elf.section_by_name(name).unwrap().size();
         let room_for_one = Budget::new((size(".symtab") + size(".strtab")) * 3 / 2);
-        let mut namer = Namer { budget: room_for_one, ..Namer::new() };
+        let mut symbolizer = Symbolizer { budget: room_for_one, ..Symbolizer::new() };
         let main = elf.symbol_by_name("main").unwrap().address();
         let (first, second) = (site(path, main), site(path, main));
 
         for _ in 0..2 {
-            assert!(is_named_main(&mut namer, &first) && !is_named_main(&mut namer, &second));
-            assert_eq!(advice(&mut namer, "exe").as_deref(), Some(cures::NO_ROOM));
+            assert!(
+                is_named_main(&mut symbolizer, &first) && !is_named_main(&mut symbolizer, &second)
+            );
+            assert_eq!(advice(&mut symbolizer, "exe").as_deref(), Some(cures::NO_ROOM));
         }
         // The first program is idle for one interval.
-        assert!(!is_named_main(&mut namer, &second));
-        namer.take();
-        assert!(is_named_main(&mut namer, &second));
-        assert_eq!(advice(&mut namer, "exe"), None);
+        assert!(!is_named_main(&mut symbolizer, &second));
+        symbolizer.take();
+        assert!(is_named_main(&mut symbolizer, &second));
+        assert_eq!(advice(&mut symbolizer, "exe"), None);
     }
 
     #[test]
@@ -247,8 +249,8 @@ mod tests {
         let before = site(&path, 0x2000);
         fs::write(&path, "newer").unwrap();
 
-        let mut namer = Namer::new();
-        namer.name(&before, 0, &mut Vec::new());
-        assert_eq!(advice(&mut namer, "program").as_deref(), Some(cures::OVERWRITTEN));
+        let mut symbolizer = Symbolizer::new();
+        symbolizer.name(&before, 0, &mut Vec::new());
+        assert_eq!(advice(&mut symbolizer, "program").as_deref(), Some(cures::OVERWRITTEN));
     }
 }

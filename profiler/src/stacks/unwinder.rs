@@ -12,7 +12,7 @@ use profiler_common::{
 
 use super::{
     spaces::Spaces,
-    unwind::{Memory, Unwinder, Walk},
+    unwind::{Memory, StackWalker, Walk},
 };
 use crate::model::Activity;
 
@@ -37,23 +37,23 @@ pub struct Sample {
 /// A thread, and the serial of one of its user stacks.
 type Key = (u32, u64);
 
-pub struct Joiner {
+pub struct Unwinder {
     spaces: Spaces,
-    unwinder: Unwinder,
+    walker: StackWalker,
     waiting: LruCache<Key, Vec<Sample>>,
     ahead: LruCache<u32, (u64, Arc<Walk>, Status)>,
     /// For the owner to take.
     pub finished: Vec<Sample>,
 }
 
-impl Joiner {
+impl Unwinder {
     /// Takes the PID and one thread of each process that is traced already.
     pub fn new(processes: impl IntoIterator<Item = (u32, u32)>) -> Self {
         let mut spaces = Spaces::new();
         processes.into_iter().for_each(|(pid, tid)| spaces.preload(pid, tid));
         Self {
             spaces,
-            unwinder: Unwinder::default(),
+            walker: StackWalker::default(),
             waiting: super::cache(MAX_THREADS),
             ahead: super::cache(MAX_THREADS),
             finished: Vec::new(),
@@ -68,8 +68,7 @@ impl Joiner {
             record::USER | record::USER_AHEAD => {
                 let UserStack { registers, present, status, .. } = read(bytes)?;
                 let memory = Memory { bytes: &bytes[size_of::<UserStack>()..], present };
-                let walk =
-                    Arc::new(self.unwinder.walk(&mut self.spaces, &head, registers, &memory));
+                let walk = Arc::new(self.walker.walk(&mut self.spaces, &head, registers, &memory));
                 self.release((head.global_tid, head.serial), &walk, Some(status));
                 if head.kind == record::USER_AHEAD {
                     self.ahead.push(head.global_tid, (head.serial, walk, status));
@@ -104,7 +103,7 @@ impl Joiner {
         };
         let key = (head.global_tid, head.serial);
         let mut walk = |memory: &Memory| {
-            Arc::new(self.unwinder.walk(&mut self.spaces, head, weight.registers, memory))
+            Arc::new(self.walker.walk(&mut self.spaces, head, weight.registers, memory))
         };
         match weight.user {
             _ if !has_user_half => {}
