@@ -1,4 +1,5 @@
-# DWARF 4 for one function that covers all code, with a million levels of inlining inside it.
+# Malicious debug information for the symbol tests: DWARF 4 for one function that covers all code,
+# with a million levels of inlining inside it.
 
         .section .debug_abbrev
         .byte 1, 0x11, 1, 0x11, 1, 0x12, 7, 0x10, 0x17, 0, 0    # a unit: start, length, line table
@@ -13,7 +14,8 @@
         .byte 2; .quad 1, 0x1000000; .asciz "deep"
         .fill 1000000, 1, 3
 2:
-# Inlined functions are read only for an address that has a line. This gives every address line 1 of a.c.
+# The profiler reads inlined functions only for an address that has a source line, so this line
+# table maps every address to line 1 of a.c.
         .section .debug_line
         .long 3f - 1f
 1:      .short 4; .long 2f - 0f

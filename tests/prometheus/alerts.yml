@@ -1,5 +1,6 @@
-# Cases for `promtool test rules`. Each instance has one trouble, except `calm`, which comes near to all.
-# Windows cover 3 s of each minute.
+# Test cases for deploy/alerts.yml, run by `promtool test rules`. Each instance has one problem and
+# must fire one alert, except `calm`, which comes close to the thresholds and must fire none. In
+# these series, the profiler's windows cover 3 s of each minute.
 rule_files: [../../deploy/alerts.yml]
 evaluation_interval: 1m
 tests:

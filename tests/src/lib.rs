@@ -1,8 +1,10 @@
-//! What the kernel tests, the benchmark and the demo share.
+//! Fixtures that the kernel tests (`tests/kernel`) share with the benchmark and the demo (`xtask`):
+//! a throwaway PostgreSQL, child processes that clean up, and a running `profiler watch`.
 
 pub mod postgres;
 pub mod process;
 pub mod watch;
 
-/// Names a folder in which the tests of findings save their captures.
+/// The environment variable that names the folder in which the live tests of findings save their
+/// captures. `cargo xtask recordings` sets it.
 pub const RECORDINGS: &str = "PROFILER_RECORDINGS";

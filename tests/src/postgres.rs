@@ -1,4 +1,7 @@
-//! A throwaway PostgreSQL, reachable only through a socket in its own folder.
+//! A throwaway PostgreSQL server for tests, the benchmark and the demo to profile.
+//!
+//! The server lives in a temporary folder and is reachable only through a Unix socket there, so
+//! several can run at once and none can be mistaken for a real server.
 
 use std::{
     env, fs,
@@ -18,13 +21,16 @@ use tempfile::TempDir;
 
 use crate::process::Owned;
 
-/// PostgreSQL refuses to run as root.
+/// The user and group id that the server gets when the tests run as root, which PostgreSQL refuses
+/// to run as.
 const NOBODY: u32 = 65534;
-/// `/tmp` is often in memory, where a sync takes no time.
+/// The parent of the server's folder. It must be on a disk: `/tmp` is often in memory, where a sync
+/// takes no time.
 const ON_DISK: &str = "/var/tmp";
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long [`Postgres::wait_for`] repeats a query before it fails.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// The folder of the installed server's programs, if there is one.
+/// Finds the folder of an installed PostgreSQL's programs, in Debian's layout or on the `PATH`.
 pub fn programs() -> Option<PathBuf> {
     let mut debian: Vec<_> =
         fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten().collect();
@@ -37,13 +43,14 @@ pub fn programs() -> Option<PathBuf> {
     })
 }
 
-/// Names the folder of the newest supported server's programs.
+/// The environment variable that names the `bin` folder of the newest supported PostgreSQL.
 pub const NEWEST: &str = "PROFILER_POSTGRESQL_18";
 
 pub fn newest_programs() -> Option<PathBuf> {
     env::var_os(NEWEST).map(PathBuf::from)
 }
 
+/// A running server. Dropping it stops the server and deletes its files.
 pub struct Postgres {
     server: Owned,
     programs: PathBuf,
@@ -51,13 +58,13 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Starts a server with these `name=value` settings and `--options` of initdb, and pgbench's tables
-    /// at this scale.
+    /// Starts the installed server, and creates pgbench's tables at the given scale factor. Each of
+    /// `settings` is either a server setting (`name=value`) or an option for initdb (`--option`).
     pub fn start(scale: u32, settings: &[&str]) -> Result<Self> {
         Self::start_from(programs().context("PostgreSQL is not installed")?, scale, settings)
     }
 
-    /// The same, with the programs in this folder.
+    /// Like [`Self::start`], but runs the PostgreSQL whose programs are in the folder `programs`.
     pub fn start_from(programs: PathBuf, scale: u32, settings: &[&str]) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("profiler-postgres-").tempdir_in(ON_DISK)?;
         if geteuid().is_root() {
@@ -86,12 +93,12 @@ impl Postgres {
         Ok(this)
     }
 
-    /// One of PostgreSQL's programs, set up to reach this server.
+    /// Returns a command for one of PostgreSQL's programs, set up to connect to this server.
     pub fn program(&self, name: &str) -> Command {
         command(&self.programs, self.folder.path(), name)
     }
 
-    /// Where its programs run.
+    /// The server's temporary folder, which is also the working directory of its programs.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -110,12 +117,12 @@ impl Postgres {
         ]))
     }
 
-    /// The PID of a backend that is running pgbench's transactions, once there is one.
+    /// Waits until a backend is running pgbench's transactions, and returns its PID.
     pub fn busy_backend(&self) -> Result<String> {
         self.wait_for("select pid from pg_stat_activity where application_name = 'pgbench' and query like '%abalance%' limit 1")
     }
 
-    /// Runs pgbench with these options until the result is dropped.
+    /// Runs pgbench with the given space-separated options until the returned process is dropped.
     pub fn load(&self, options: &str) -> Result<Owned> {
         let mut pgbench = self.program("pgbench");
         let load = Owned::spawn(
@@ -124,25 +131,25 @@ impl Postgres {
                 .args(options.split(' '))
                 .stdout(Stdio::null()),
         );
-        // Its clients connect first.
+        // Give pgbench's clients time to connect before the caller starts to measure.
         thread::sleep(Duration::from_millis(300));
         load
     }
 
-    /// The same, with a script of its own.
+    /// Like [`Self::load`], but pgbench repeats the given SQL in place of its built-in script.
     pub fn repeat(&self, script: &str, options: &str) -> Result<Owned> {
         fs::write(self.folder.path().join("script.sql"), format!("{script};\n"))?;
         self.load(&format!("--file=script.sql {options}"))
     }
 
-    /// The first answer that is not empty.
+    /// Repeats a query until its result is not empty, and returns that result.
     pub fn wait_for(&self, sql: &str) -> Result<String> {
         let start = Instant::now();
         loop {
             match self.query(sql) {
                 Ok(answer) if !answer.is_empty() => return Ok(answer),
                 last => ensure!(
-                    start.elapsed() < PATIENCE,
+                    start.elapsed() < TIMEOUT,
                     "PostgreSQL did not answer `{sql}`: {last:?}"
                 ),
             }
@@ -153,7 +160,8 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // An immediate shutdown still ends the children and frees the shared memory.
+        // SIGQUIT asks for an immediate shutdown, which still ends the server's children and frees
+        // its shared memory.
         let _ = self.server.signal(Signal::SIGQUIT);
         let _ = self.server.wait();
     }
@@ -161,7 +169,7 @@ impl Drop for Postgres {
 
 fn command(programs: &Path, folder: &Path, name: &str) -> Command {
     let mut command = Command::new(programs.join(name));
-    // The caller's own PG variables could point at a real server.
+    // Clear the environment, because the caller's own `PG*` variables could point at a real server.
     command
         .env_clear()
         .env("PGHOST", folder)

@@ -1,4 +1,5 @@
-//! Child processes that never outlive their owner.
+//! Child processes for tests and the benchmark. Each is killed when its handle is dropped, so a
+//! failed assertion leaves nothing running.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -12,7 +13,7 @@ use nix::{
     unistd::Pid,
 };
 
-/// Killed when dropped.
+/// A child process that is killed and reaped when this handle is dropped.
 pub struct Owned(Child);
 
 impl Owned {
@@ -24,11 +25,11 @@ impl Owned {
         Ok(kill(Pid::from_raw(self.id() as i32), signal)?)
     }
 
-    /// Passes on each line of its piped output, to the end.
-    pub fn read_lines(&mut self, mut see: impl FnMut(&str)) -> Result<()> {
+    /// Calls `on_line` with each line of the child's piped standard output, until the output ends.
+    pub fn read_lines(&mut self, mut on_line: impl FnMut(&str)) -> Result<()> {
         let mut lines = BufReader::new(self.stdout.take().context("no pipe")?).split(b'\n');
         lines.try_for_each(|line| {
-            see(String::from_utf8_lossy(&line?).trim_end());
+            on_line(String::from_utf8_lossy(&line?).trim_end());
             Ok(())
         })
     }
@@ -55,14 +56,15 @@ impl Drop for Owned {
     }
 }
 
-/// A `workload --gated`, which does nothing until it is told to.
+/// A running `workload --gated`. The workload waits for a byte of input before it does its work,
+/// which gives a test time to attach the profiler.
 pub struct Gated {
     pub process: Owned,
     output: BufReader<ChildStdout>,
 }
 
 impl Gated {
-    /// Returns once the workload is waiting.
+    /// Starts the workload, and returns once it has printed `ready`.
     pub fn start(command: &mut Command) -> Result<Self> {
         let mut process = Owned::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))?;
         let output = BufReader::new(process.stdout.take().context("no pipe")?);
@@ -75,18 +77,19 @@ impl Gated {
         self.process.id().to_string()
     }
 
+    /// Sends the byte of input that the workload is waiting for.
     pub fn go(&mut self) -> Result<()> {
         Ok(self.process.stdin.as_mut().context("no pipe")?.write_all(b"\n")?)
     }
 
-    /// Empty at the end of the output.
+    /// Reads the workload's next line of output. Returns an empty string once the output has ended.
     pub fn read_line(&mut self) -> Result<String> {
         let mut line = String::new();
         self.output.read_line(&mut line)?;
         Ok(line.trim_end().to_owned())
     }
 
-    /// Lets it run to its end.
+    /// Releases the workload, waits for it to exit, and fails unless it succeeded.
     pub fn run(&mut self) -> Result<()> {
         self.go()?;
         let status = self.process.wait()?;

@@ -1,4 +1,5 @@
-//! A running `profiler watch`, with a history and a port of its own.
+//! Runs the `profiler watch` daemon for tests and the benchmark, and reads its log and its HTTP
+//! routes. Each daemon gets a history folder and a port of its own, so several can run at once.
 
 use std::{
     fs,
@@ -16,15 +17,18 @@ use tempfile::TempDir;
 
 use crate::process::Owned;
 
-/// Names the folder of Prometheus's programs.
+/// The environment variable that names the folder of Prometheus's programs.
 pub const PROMETHEUS: &str = "PROFILER_PROMETHEUS";
-const PATIENCE: Duration = Duration::from_secs(120);
+/// How long to wait for an HTTP response, a line in the log or a value in the metrics.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
-/// Sends these bytes to a server that this test has started. Returns the status and the body.
+/// Sends a raw HTTP request to a server that the calling test has started. Returns the response's
+/// status code and body.
 pub fn exchange(address: &str, request: &[u8]) -> Result<(u16, Vec<u8>)> {
     let (mut stream, mut response) = (TcpStream::connect(address)?, Vec::new());
-    stream.set_read_timeout(Some(PATIENCE))?;
-    // A server that refuses a request need not read all of it, and then resets the connection.
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    // I/O errors are ignored here: a server that refuses a request may not read all of it, and then
+    // resets the connection after it has responded.
     let _ = stream.write_all(request).and_then(|()| stream.read_to_end(&mut response));
     let end = response.windows(4).position(|bytes| bytes == b"\r\n\r\n").context("no response")?;
     Ok((str::from_utf8(&response[9..12])?.parse()?, response.split_off(end + 4)))
@@ -35,15 +39,16 @@ pub fn get(address: &str, path: &str) -> Result<(u16, String)> {
     Ok((status, String::from_utf8_lossy(&body).into_owned()))
 }
 
-/// One scrape.
+/// The text of one scrape of `/metrics`.
 pub struct Metrics(pub String);
 
 impl Metrics {
+    /// The line of each of the profiler's series, without the `profiler_` prefix.
     pub fn series(&self) -> impl Iterator<Item = &str> {
         self.0.lines().filter_map(|line| line.strip_prefix("profiler_"))
     }
 
-    /// The sum of the series that have this name, and these pieces in their labels.
+    /// Sums the series that are called `name` and whose labels contain every string in `pieces`.
     pub fn sum(&self, name: &str, pieces: &[&str]) -> f64 {
         let fits = |line: &&str| {
             line.split(['{', ' ']).next() == Some(name)
@@ -56,6 +61,7 @@ impl Metrics {
     }
 }
 
+/// A running `profiler watch`.
 pub struct Watch {
     pub process: Owned,
     pub address: String,
@@ -63,7 +69,8 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// Completes a command that ends in `profiler`, and returns once it is tracing.
+    /// Appends `watch` and its options to a command whose last word is the profiler's path, runs
+    /// it, and returns once the daemon is tracing.
     pub fn start(command: &mut Command, options: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         command
@@ -83,7 +90,7 @@ impl Watch {
         self.folder.path().join("history")
     }
 
-    /// Returns the log, once it holds this.
+    /// Waits until the daemon's log contains `text`, and returns the whole log.
     pub fn wait_for(&mut self, text: &str) -> Result<String> {
         let start = Instant::now();
         loop {
@@ -92,7 +99,7 @@ impl Watch {
             if log.contains(text) {
                 return Ok(log);
             }
-            ensure!(is_alive && start.elapsed() < PATIENCE, "`{text}` is not in the log: {log}");
+            ensure!(is_alive && start.elapsed() < TIMEOUT, "`{text}` is not in the log: {log}");
             thread::sleep(Duration::from_millis(20));
         }
     }
@@ -103,26 +110,27 @@ impl Watch {
         Ok(Metrics(text))
     }
 
-    /// Returns the first scrape that passes.
+    /// Scrapes `/metrics` until a scrape satisfies `passes`, and returns that scrape.
     pub fn scrape_until(&self, passes: impl Fn(&Metrics) -> bool) -> Result<Metrics> {
         let start = Instant::now();
         loop {
             match self.metrics()? {
                 metrics if passes(&metrics) => return Ok(metrics),
                 last => {
-                    ensure!(start.elapsed() < PATIENCE, "the metrics stayed like this: {}", last.0)
+                    ensure!(start.elapsed() < TIMEOUT, "the metrics stayed like this: {}", last.0)
                 }
             }
             thread::sleep(Duration::from_millis(250));
         }
     }
 
+    /// Waits until `count` more windows have ended, and returns the metrics at that point.
     pub fn after_windows(&self, count: f64) -> Result<Metrics> {
         let wanted = self.metrics()?.sum("windows_total", &[]) + count;
         self.scrape_until(|metrics| metrics.sum("windows_total", &[]) >= wanted)
     }
 
-    /// How many tracepoints it has attached, which shows whether a window is open.
+    /// Counts the tracepoints that the daemon has attached. The count rises while a window is open.
     pub fn tracepoints(&self) -> usize {
         let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.process.id()));
         let infos = descriptors.into_iter().flatten().flatten();

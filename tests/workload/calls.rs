@@ -1,10 +1,12 @@
-//! Syscalls that fail, or that are not what their number suggests.
+//! Workloads that test how syscalls are counted and named: calls that fail, calls that the kernel
+//! never runs, and calls whose number does not mean what it usually does.
 
 use std::{arch::asm, net::UdpSocket};
 
 use crate::sys::{mark, raw};
 
-/// `chdir` succeeds `count` times, and fails twice as often with ENOENT and thrice with ENOTDIR.
+/// Calls `chdir` so that it succeeds `count` times, fails with ENOENT twice as often, and fails
+/// with ENOTDIR three times as often.
 pub fn errors(count: u64) {
     for (path, times) in [(c"/", 1), (c"/no/such/folder", 2), (c"/dev/null", 3)] {
         for _ in 0..count * times {
@@ -13,6 +15,7 @@ pub fn errors(count: u64) {
     }
 }
 
+/// Makes `count` marker calls, each followed by a syscall with the invalid number -1.
 pub fn invalid(count: u64) {
     for _ in 0..count {
         mark(1);
@@ -20,7 +23,7 @@ pub fn invalid(count: u64) {
     }
 }
 
-/// Marker calls, each followed by a `getsid` that seccomp fails with EPERM.
+/// Makes `count` marker calls, each followed by a `getsid` that a seccomp filter fails with EPERM.
 pub fn denied(count: u64) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };
@@ -40,7 +43,8 @@ pub fn denied(count: u64) {
     }
 }
 
-/// Number 12 through the 32-bit entry, where it is `chdir`; the null path gives EFAULT.
+/// Makes syscall 12 `count` times through the 32-bit entry point, where that number means `chdir`.
+/// The path is null, so each call fails with EFAULT.
 pub fn compat(count: u64) {
     for _ in 0..count {
         let result: i32;
@@ -53,14 +57,15 @@ pub fn compat(count: u64) {
     }
 }
 
-/// `count` calls of each of `kinds` numbers that no kernel has yet.
+/// Makes `count` calls of each of `kinds` syscall numbers that no kernel has assigned yet.
 pub fn variety(kinds: u64, count: u64) {
     for number in (0..kinds * count).map(|call| 700 + call % kinds) {
         assert_eq!(raw(number as i64, [0; 3]), -1);
     }
 }
 
-/// Sends `count` datagrams to itself over loopback, so that softirqs run inside its calls.
+/// Sends `count` datagrams to its own socket over loopback, so that softirqs run inside its
+/// syscalls.
 pub fn flood(count: u64) {
     let socket = UdpSocket::bind("127.0.0.1:0").expect("loopback");
     socket.connect(socket.local_addr().expect("an address")).expect("connect");

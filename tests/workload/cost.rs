@@ -1,4 +1,6 @@
-//! The benchmark's workload: the time that one event takes, at best.
+//! The workloads of `cargo xtask bench`. Each measures the best-case time of one kind of event: a
+//! syscall, a page fault, a context switch or a softirq. The benchmark runs them with and without a
+//! tracer, and takes the difference as the tracer's overhead.
 
 use std::{
     io::{Read, Write},
@@ -15,9 +17,11 @@ use crate::{
     sys::{self, mark},
 };
 
+/// The number of events that are timed together.
 const BATCH: u64 = 200;
 
-/// Makes a thread's way to cause a batch of events, which returns how long they took.
+/// A kind of event to measure. Calling it sets up the current thread, and returns a closure that
+/// causes one batch of events and returns how long they took.
 pub type Event = fn() -> Box<dyn FnMut() -> Duration>;
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -36,7 +40,7 @@ pub const FAULT: Event = || {
     })
 };
 
-/// Two threads on one CPU wake each other in turn.
+/// Context switches, caused by two threads on one CPU that wake each other in turn.
 pub const SWITCH: Event = || {
     let [(mut ping, mut to_peer), (mut from_peer, mut pong)] =
         [(); 2].map(|()| std::io::pipe().expect("a pipe"));
@@ -49,7 +53,7 @@ pub const SWITCH: Event = || {
     Box::new(move || timed(|| (0..BATCH / 2).for_each(|_| round_trip())))
 };
 
-/// Each datagram over loopback is one NET_RX.
+/// Softirqs, caused by datagrams over loopback. Each datagram raises one NET_RX.
 pub const SOFTIRQ: Event = || {
     let socket = UdpSocket::bind("127.0.0.1:0").expect("loopback");
     socket.connect(socket.local_addr().expect("an address")).expect("connect");
@@ -58,8 +62,9 @@ pub const SOFTIRQ: Event = || {
     })
 };
 
-/// For each byte of input, prints the nanoseconds that an event takes on the slowest of
-/// `threads` pinned threads, beside `processes` children that each make calls now and then.
+/// Measures once for each byte of input, and prints the nanoseconds that an event takes on the
+/// slowest of `threads` pinned threads. Meanwhile, `processes` child processes each make a few
+/// syscalls twice a second.
 pub fn serve(event: Event, threads: u64, processes: u64) {
     for _ in 0..processes {
         sys::fork(|| {
@@ -70,7 +75,8 @@ pub fn serve(event: Event, threads: u64, processes: u64) {
             }
         });
     }
-    // The threads are there from the start, because `perf trace -p` follows no new ones.
+    // The threads are created before `ready` is printed, because `perf trace -p` does not follow
+    // new threads.
     let barrier = Arc::new(Barrier::new(threads as usize + 1));
     let (report, results) = mpsc::channel();
     for cpu in 0..threads {
@@ -88,7 +94,8 @@ pub fn serve(event: Event, threads: u64, processes: u64) {
     }
 }
 
-/// The fastest batch is the one that nothing else disturbed.
+/// Runs batches for a fixed time, and returns the nanoseconds per event in the fastest batch, which
+/// is the one that other activity disturbed least.
 fn fastest(batch: &mut dyn FnMut() -> Duration, barrier: &Barrier) -> f64 {
     const RUN: Duration = Duration::from_millis(800);
     barrier.wait();

@@ -1,4 +1,5 @@
-//! Waits on futexes.
+//! Workloads that wait on futexes for known lengths of time, with known wakers. The tests of the
+//! futex collector and of the findings about locks run them.
 
 use std::{
     fs::{self, File},
@@ -15,6 +16,7 @@ use nix::sys::signal::{Signal, kill};
 
 use crate::{sys, tasks::spawn};
 
+/// How long a lock is held in each round.
 const HOLD: Duration = Duration::from_millis(10);
 
 fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
@@ -23,8 +25,10 @@ fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::ti
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, 0, 0) };
 }
 
-/// `waiter` waits 10 ms, `rounds` times. Either `holder` sleeps that long before it wakes it; or it
-/// wakes it at once and then keeps its CPU, at real-time priority.
+/// Makes the thread `waiter` wait 10 ms on a futex, `rounds` times. Normally the thread `holder`
+/// sleeps that long before it wakes the waiter. With `is_cpu_late`, the holder wakes the waiter
+/// almost at once and then spins on their shared CPU at real-time priority, so that the wait is
+/// spent in the run queue.
 pub fn handoff(is_cpu_late: bool, rounds: u64) {
     let word = AtomicU32::new(0);
     sys::pin(0);
@@ -56,7 +60,8 @@ pub fn handoff(is_cpu_late: bool, rounds: u64) {
     });
 }
 
-/// The threads of [`handoff`], but each holds the lock only for a moment of its 10 ms.
+/// The uncontended counterpart of [`handoff`]: the same two threads take a lock every 10 ms, but
+/// hold it only for a moment.
 pub fn free_lock(rounds: u64) {
     let turns = Mutex::new(0);
     let take_turn = |_| {
@@ -71,7 +76,7 @@ pub fn free_lock(rounds: u64) {
     });
 }
 
-/// How many of this process's threads are in `futex` or `futex_waitv`.
+/// Counts this process's threads that are inside `futex` or `futex_waitv`.
 fn waiting_threads() -> usize {
     let is_waiting = |task: &fs::DirEntry| {
         let call = fs::read_to_string(task.path().join("syscall")).expect("a thread's call");
@@ -82,26 +87,28 @@ fn waiting_threads() -> usize {
     fs::read_dir("/proc/self/task").expect("/proc").flatten().filter(is_waiting).count()
 }
 
-/// One thread for each way to wait, named after it. The main thread ends them all a second after they began to wait.
+/// Starts one thread for each way to wait on a futex, and names the thread after that way. All the
+/// waits end a second after the threads began to wait.
 pub fn every_wait() {
     let (mutex, signalled, condition) = (Mutex::new(()), Mutex::new(false), Condvar::new());
     let [pi, vectored, never] = [nix::unistd::gettid().as_raw() as u32, 0, 0].map(AtomicU32::new);
-    // SAFETY: `sem_init` is about to fill it.
+    // SAFETY: all zeroes are a valid `sem_t`, and `sem_init` initialises it before any use.
     let mut semaphore: libc::sem_t = unsafe { std::mem::zeroed() };
     let semaphore = &raw mut semaphore as usize;
-    // SAFETY: the semaphore outlives the threads. As PostgreSQL's, it is shared between processes.
+    // SAFETY: the semaphore outlives the threads. It is process-shared, as PostgreSQL's are.
     unsafe { libc::sem_init(semaphore as _, 1, 0) };
     let guard = mutex.lock();
     thread::scope(|scope| {
         spawn(scope, "mutex", || drop(mutex.lock()));
-        // SAFETY: as above.
+        // SAFETY: the semaphore is initialised, and outlives this thread.
         spawn(scope, "semaphore", || _ = unsafe { libc::sem_wait(semaphore as _) });
         spawn(scope, "condition", || {
             drop(condition.wait_while(signalled.lock().expect("a lock"), |is_set| !*is_set))
         });
         spawn(scope, "pi", || futex(&pi, libc::FUTEX_LOCK_PI, 0, None));
         spawn(scope, "vector", || {
-            // The value, the address, and the flag for a 32-bit word.
+            // A `struct futex_waitv`: the expected value, the address, and the flag for a 32-bit
+            // word.
             let waiter = [0, vectored.as_ptr() as u64, 2];
             sys::raw(libc::SYS_futex_waitv, [waiter.as_ptr() as usize, 1, 0]);
         });
@@ -113,7 +120,7 @@ pub fn every_wait() {
         });
         thread::sleep(Duration::from_secs(1));
         drop(guard);
-        // SAFETY: as above.
+        // SAFETY: the semaphore is initialised, and outlives this scope.
         unsafe { libc::sem_post(semaphore as _) };
         *signalled.lock().expect("a lock") = true;
         condition.notify_one();
@@ -123,7 +130,8 @@ pub fn every_wait() {
     });
 }
 
-/// Times out after a second, in which it is stopped and continued.
+/// Waits on a futex until a one-second timeout. During the wait, a child stops this process with
+/// SIGSTOP and resumes it with SIGCONT.
 pub fn stopped_wait() {
     let parent = nix::unistd::getpid();
     sys::fork(|| {
@@ -136,7 +144,7 @@ pub fn stopped_wait() {
     futex(&AtomicU32::new(0), libc::FUTEX_WAIT, 0, Some(&second));
 }
 
-/// `waiter` is woken 80 times, by eight threads in turn.
+/// Wakes the thread `waiter` 80 times, from eight threads that take turns.
 pub fn many_wakers() {
     let (word, start) = (AtomicU32::new(0), Instant::now());
     thread::scope(|scope| {
@@ -158,7 +166,8 @@ pub fn many_wakers() {
     });
 }
 
-/// Threads take turns to write to `$FILE` and sync it, as a database does with its log.
+/// Runs threads that each append to `$FILE` and sync it `count` times under one lock, as a database
+/// does with its log.
 pub fn commits(threads: u64, count: u64) {
     let file = File::options().write(true).open(std::env::var_os("FILE").expect("$FILE"));
     let log = Mutex::new(file.expect("a writable file"));

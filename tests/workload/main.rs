@@ -1,7 +1,11 @@
-//! Programs whose behaviour is known beforehand: `workload [--gated] NAME [NUMBER...]`.
+//! Small programs whose behaviour is known in advance, so that a test can compare the profiler's
+//! report with the right answer. Usage: `workload [--gated] NAME [NUMBER...]`.
 //!
-//! With `--gated` it prints `ready` and waits for a byte of input first. `getppid` is the marker
-//! call: neither Rust nor libc makes it unasked.
+//! With `--gated`, the program prints `ready` and waits for a byte of input before it starts, which
+//! gives a test time to attach the profiler.
+//!
+//! A *marker call* is a `getppid` syscall. Neither Rust nor libc makes that call on its own, so the
+//! profiler must count exactly as many as the workload asked for.
 
 mod calls;
 mod cost;

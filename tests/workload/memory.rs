@@ -1,4 +1,5 @@
-//! Page faults of each kind, and memory that is hard to come by.
+//! Workloads that cause known numbers of page faults of each kind, or that fragment memory so that
+//! the kernel has to compact it. The tests of faults and of memory stalls run them.
 
 use std::{
     env,
@@ -18,7 +19,7 @@ use crate::sys;
 pub const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
 
-/// A mapping that is never unmapped.
+/// The start and the length in bytes of a memory mapping. Dropping it does not unmap the memory.
 #[derive(Clone, Copy)]
 pub struct Region(*mut u8, usize);
 
@@ -51,6 +52,7 @@ impl Region {
         self
     }
 
+    /// Writes one byte in every `step` bytes, which faults those pages in.
     pub fn write_every(self, step: usize) -> Self {
         for offset in (0..self.1).step_by(step) {
             // SAFETY: the offset is inside a writable mapping.
@@ -59,7 +61,7 @@ impl Region {
         self
     }
 
-    /// Whether its last page is in memory.
+    /// Returns whether the region's last page is in memory.
     fn is_resident(self) -> bool {
         let (last, mut state) = (self.0 as usize + self.1 - PAGE, 0_u8);
         assert_eq!(sys::raw(libc::SYS_mincore, [last, PAGE, &raw mut state as usize]), 0);
@@ -67,16 +69,17 @@ impl Region {
     }
 }
 
-/// The file that `$FILE` names, with none of it in the page cache.
+/// Opens the file that `$FILE` names, and evicts it from the page cache.
 fn cold_file() -> File {
     let file = File::open(env::var_os("FILE").expect("$FILE")).expect("a readable file");
-    // SAFETY: it only gives advice.
+    // SAFETY: `posix_fadvise` takes no pointer, and only gives the kernel advice.
     let error = unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
     assert_eq!(error, 0);
     file
 }
 
-/// Touches new pages and pages of a cold file; prints its minor and major faults, and waits.
+/// Touches new anonymous pages and pages of an uncached file. Then prints how many minor and major
+/// faults that took according to `getrusage`, and waits for input.
 pub fn touch(new_pages: u64, file_pages: u64) {
     let faults = || {
         getrusage(UsageWho::RUSAGE_SELF)
@@ -94,7 +97,8 @@ pub fn touch(new_pages: u64, file_pages: u64) {
     sys::wait_for_input();
 }
 
-/// 5 huge pages, 3,000 plain ones, 2,000 copies on write, and 1,000 pages that come back from swap.
+/// Faults in 5 huge pages, 3,000 ordinary pages, 2,000 copy-on-write pages, and 1,000 pages that
+/// are read back from swap.
 pub fn kinds() {
     Region::huge_pages(5).write_every(HUGE_PAGE);
     let shared = Region::small_pages(2000).write_every(PAGE);
@@ -102,7 +106,7 @@ pub fn kinds() {
     Region::small_pages(1000).write_every(PAGE).advise(libc::MADV_PAGEOUT).write_every(PAGE);
 }
 
-/// Reads all of a cold file three times.
+/// Reads all of `$FILE` three times, each time after evicting it from the page cache.
 pub fn reread() {
     for _ in 0..3 {
         io::copy(&mut cold_file(), &mut io::sink()).expect("a readable file");
@@ -111,18 +115,21 @@ pub fn reread() {
 
 fn free_huge_pages() -> usize {
     let zones = fs::read_to_string("/proc/buddyinfo").expect("buddyinfo");
-    // Four words name a zone, and its free blocks follow, from order 0. A huge page is of order 9.
+    // A line of `buddyinfo` has four words that name a zone, and then the zone's number of free
+    // blocks of each order, from order 0. A huge page is a block of order 9.
     let blocks = zones.lines().flat_map(|zone| zone.split_whitespace().skip(4 + 9).enumerate());
     blocks.map(|(doublings, count)| count.parse::<usize>().expect("a count") << doublings).sum()
 }
 
-/// Fills nearly all free memory, frees 7 pages of every 15, and takes most of the huge pages that are
-/// left. Then prints `ready` and waits.
+/// Fragments the machine's memory: fills nearly all that is free, frees 7 pages of every 15, and
+/// takes most of the huge pages that are left. Then prints `ready` and waits for input.
 pub fn fragment() {
     const HOLE: usize = 7 * PAGE;
-    /// Odd, because a first attempt at compaction looks for room at every 32nd page, and could miss every hole.
+    /// The distance between holes, in bytes. The number of pages is odd, because the kernel's first
+    /// attempt at compaction looks for free pages only at every 32nd page, and could otherwise miss
+    /// every hole.
     const PERIOD: usize = 15 * PAGE;
-    /// Huge pages that stay free, for a profiler to start with.
+    /// The number of huge pages that are left free, so that a profiler can still start.
     const SPARE: usize = 35;
     let info = fs::read_to_string("/proc/meminfo").expect("meminfo");
     let free_kb = info.lines().find_map(|line| {
@@ -133,8 +140,9 @@ pub fn fragment() {
     for offset in (0..all.1 - HOLE).step_by(PERIOD) {
         Region(all.0.wrapping_add(offset), HOLE).advise(libc::MADV_DONTNEED);
     }
-    // `MemFree` leaves out each CPU's own free pages. Since Linux 6.7 they can be over 100 MB. They can
-    // return as huge pages while the free ones are being taken, so take those three times.
+    // `MemFree` leaves out the per-CPU lists of free pages, which can hold over 100 MB since Linux
+    // 6.7. Those pages can merge into new free huge pages while this loop takes the existing ones,
+    // so the loop runs three times.
     for _ in 0..3 {
         Region::huge_pages(free_huge_pages().saturating_sub(SPARE)).write_every(HUGE_PAGE);
     }
@@ -142,22 +150,26 @@ pub fn fragment() {
     sys::wait_for_input();
 }
 
-/// Asks for huge pages until it has this many, or has asked ten times as often.
+/// Asks for huge pages until it has been granted `pages` of them, or has asked ten times that
+/// often.
 ///
-/// The kernel skips the blocks that it scanned before. With none left, it refuses about 45 requests,
-/// at next to no cost, before it scans them all again.
+/// The retries are needed because compaction skips the blocks that it has scanned before. When no
+/// block is left, the kernel refuses about 45 requests, at almost no cost, before it scans all the
+/// blocks again.
 pub fn huge(pages: u64) {
     let is_granted = |_: &u64| Region::huge_pages(1).write_every(HUGE_PAGE).is_resident();
     (0..10 * pages).filter(is_granted).take(pages as usize).for_each(drop);
 }
 
-/// Has a fault fail inside a syscall, and then sleeps uninterruptibly until its input ends.
+/// Causes a page fault that fails inside a syscall, and then sleeps uninterruptibly (as the parent
+/// of a vfork) until its input ends.
 pub fn failed_fault() {
     let (_reader, writer) = io::pipe().expect("a pipe");
     println!("ready");
     sys::wait_for_input();
     for _ in 0..2 {
-        // The first round takes the faults that the code itself needs.
+        // The write is made twice, so that the first round takes any faults that loading this code
+        // causes.
         assert_eq!(sys::raw(libc::SYS_write, [writer.as_raw_fd() as usize, PAGE, 1]), -1);
     }
     if sys::raw(libc::SYS_clone, [libc::CLONE_VFORK as usize, 0, 0]) == 0 {
@@ -165,7 +177,8 @@ pub fn failed_fault() {
     }
 }
 
-/// Prints `ready`, and touches a page that nobody will ever supply.
+/// Prints `ready`, and then hangs in a page fault: it touches a page that is registered with a
+/// userfaultfd that nobody serves.
 pub fn hung_fault() {
     const API: usize = 0xc018_aa3f;
     const REGISTER: usize = 0xc020_aa00;
@@ -178,13 +191,15 @@ pub fn hung_fault() {
     page.write_every(PAGE);
 }
 
-/// Faults on this many pages, with little memory.
+/// Takes `pages` minor faults while using little memory, by discarding and touching the same 1,000
+/// pages again and again.
 pub fn fresh_pages(pages: u64) {
     let region = Region::small_pages(1000);
     (0..pages / 1000).for_each(|_| _ = region.write_every(PAGE).advise(libc::MADV_DONTNEED));
 }
 
-/// The kernel frees a file whose last mapping goes only after `munmap` has ended.
+/// Unmaps the last mapping of a large in-memory file. The kernel frees such a file only after the
+/// `munmap` syscall has ended, so this causes kernel time that is outside any syscall.
 pub fn unmap_file(megabytes: u64) {
     let file = sys::raw(libc::SYS_memfd_create, [c"file".as_ptr() as usize, 0, 0]) as i32;
     // SAFETY: the descriptor and the mapping are this function's own.

@@ -1,4 +1,5 @@
-//! More packets than one CPU can take in.
+//! A workload that sends more packets than one CPU can receive, for the tests of softirqs that are
+//! concentrated on one CPU.
 
 use std::{
     net::UdpSocket,
@@ -8,7 +9,8 @@ use std::{
 
 use crate::sys;
 
-/// From CPU 1, sends 32 flows over loopback for this long. Each send is 64 packets to the receiver.
+/// Sends 32 UDP flows over loopback from CPU 1, for `millis` milliseconds. Segmentation offload
+/// turns each send into 64 packets at the receiver.
 pub fn blast(millis: u64) {
     const SEGMENT: i32 = 64;
     sys::pin(1);

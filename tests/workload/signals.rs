@@ -1,4 +1,5 @@
-//! Signals that land in and between syscalls.
+//! Workloads whose signals arrive during and between syscalls. They test that `sigreturn` and
+//! interrupted or restarted calls are counted correctly.
 
 use std::{
     fs,
@@ -29,6 +30,7 @@ fn handle(flags: SaFlags) {
     .expect("sigaction");
 }
 
+/// Sends itself `count` signals, each of which runs a handler.
 pub fn handled(count: u64) {
     handle(SaFlags::empty());
     let pid = getpid().as_raw() as usize;
@@ -37,7 +39,8 @@ pub fn handled(count: u64) {
     }
 }
 
-/// One `readv` of a pipe, which a signal interrupts once.
+/// Makes one `readv` of a pipe, which a signal interrupts once. With `restart`, the kernel restarts
+/// the call; without it, the call fails with EINTR.
 pub fn interrupted_read(restart: bool) {
     handle(if restart { SaFlags::SA_RESTART } else { SaFlags::empty() });
     let ((reader, writer), pid) = (pipe().expect("pipe"), getpid().as_raw() as usize);

@@ -1,4 +1,7 @@
-//! Known call paths. Nothing here is built with frame pointers.
+//! Workloads that spend their time in known call paths, for the tests of stacks and flamegraphs.
+//!
+//! They are built without frame pointers, so the profiler has to use their unwind tables. Tests
+//! look for the names of these functions in stacks.
 
 use std::{
     fs,
@@ -11,7 +14,9 @@ use nix::sys::signal::{SigHandler, Signal, raise, signal};
 
 use crate::sys;
 
-/// The number keeps the linker from merging callers, and the call from being a jump.
+/// Defines functions that only call their argument, so that each shows as a named frame. Using a
+/// different number after the call keeps the linker from merging the functions, and keeps the
+/// compiler from turning the call into a jump.
 macro_rules! callers {
     ($($name:ident = $number:literal),*) => {$(
         #[inline(never)]
@@ -24,8 +29,9 @@ macro_rules! callers {
 
 callers!(three_quarters = 1, one_quarter = 2, left = 3, right = 4, interrupted = 5);
 
-/// Two callers share the same work, 3:1: spinning (0), syscalls (1) or sleep (2). The first two go on
-/// until the process has had this much CPU time, however busy the machine is.
+/// Runs the same work under two callers, in a ratio of 3:1. `kind` picks the work: spinning (0),
+/// syscalls (1) or sleep (2). Spinning and syscalls go on until the process has used `millis`
+/// milliseconds of CPU time, however busy the machine is; sleep goes by the wall clock.
 pub fn split(kind: u64, millis: u64) {
     let work = || match kind {
         0 => (0..50_000).for_each(|step| _ = black_box(step)),
@@ -34,7 +40,8 @@ pub fn split(kind: u64, millis: u64) {
     };
     let (wanted, start) = (Duration::from_millis(millis), Instant::now());
     let spent = || if kind < 2 { sys::cpu_time() } else { start.elapsed() };
-    // Reading the CPU time is a syscall, so the loop itself goes by the wall clock.
+    // Reading the CPU time is a syscall, which would show in the profile, so the inner loop reads
+    // the wall clock.
     while let Some(left) = wanted.checked_sub(spent()) {
         let start = Instant::now();
         while start.elapsed() <= left {
@@ -44,7 +51,7 @@ pub fn split(kind: u64, millis: u64) {
     }
 }
 
-/// A signal's handler reads the clock, which the vDSO answers, for a second.
+/// Spends a second inside a signal handler, reading the clock through the vDSO.
 pub fn in_handler() {
     #[inline(never)]
     extern "C" fn handler(_: i32) {
@@ -56,7 +63,9 @@ pub fn in_handler() {
     interrupted(&|| raise(Signal::SIGUSR1).expect("a signal"));
 }
 
-/// Sleeps once at the end of each path of so many turns that has an even number to the right, up to a count.
+/// Sleeps once in each of up to `count` distinct stacks. Each stack is a path of `length` calls to
+/// `left` or `right`, and has an even number of calls to `right`, so that a test can recognise a
+/// stack that never occurred.
 pub fn paths(length: u32, count: usize) {
     fn descend(turns: u32, left_to_go: u32) {
         let onward = || descend(turns >> 1, left_to_go - 1);
@@ -72,7 +81,7 @@ pub fn paths(length: u32, count: usize) {
         .for_each(|turns| descend(turns, length));
 }
 
-/// Sleeps beneath this many frames of 8 kB.
+/// Sleeps at the bottom of a recursion of `frames` stack frames, each of 8 kB.
 #[inline(never)]
 pub fn deep(frames: u64) {
     let room = black_box([0_u8; 8192]);
@@ -84,9 +93,10 @@ pub fn deep(frames: u64) {
     black_box(&room);
 }
 
-/// Spins in generated code, with a name in its perf map that is made to hurt.
+/// Spins in code that is generated at run time. The code's name in the perf map, and the thread's
+/// name, contain markup, terminal escapes and invalid UTF-8.
 pub fn jit() {
-    // push rbp; mov rbp, rsp; dec rdi; jnz back; pop rbp; ret
+    // The machine code for: push rbp; mov rbp, rsp; loop: dec rdi; jnz loop; pop rbp; ret
     const CODE: [u8; 11] = [0x55, 0x48, 0x89, 0xe5, 0x48, 0xff, 0xcf, 0x75, 0xfb, 0x5d, 0xc3];
     let (all, private) = (
         libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC,
@@ -109,7 +119,7 @@ pub fn jit() {
     }
 }
 
-/// Threads that each sleep a millisecond at a time.
+/// Runs `threads` threads that each sleep for one millisecond, `millis` times.
 pub fn nappers(threads: u64, millis: u64) {
     thread::scope(|scope| {
         for _ in 0..threads {

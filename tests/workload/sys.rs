@@ -1,4 +1,5 @@
-//! Raw calls, so that a workload makes exactly the syscalls that it says.
+//! Thin wrappers around syscalls, shared by the workloads. They bypass the standard library, so
+//! that a workload makes exactly the syscalls that it claims to make.
 
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use nix::{
     unistd::{self, ForkResult, Pid},
 };
 
-/// Makes `count` marker calls.
+/// Makes `count` marker calls: `getppid` syscalls, which nothing else in the process makes.
 pub fn mark(count: u64) {
     for _ in 0..count {
         raw(libc::SYS_getppid, [0; 3]);
@@ -16,11 +17,11 @@ pub fn mark(count: u64) {
 }
 
 pub fn raw(number: i64, [a, b, c]: [usize; 3]) -> i64 {
-    // SAFETY: callers pass only calls that write to no memory but what they hand over.
+    // SAFETY: callers make only syscalls that write to no memory except the buffers that they pass.
     unsafe { libc::syscall(number, a, b, c, 0, 0, 0) }
 }
 
-/// Returns false at the end of the input.
+/// Waits for one byte of standard input. Returns false if the input has ended.
 pub fn wait_for_input() -> bool {
     unistd::read(std::io::stdin(), &mut [0]) == Ok(1)
 }
@@ -31,7 +32,7 @@ pub fn fork(child: impl FnOnce()) -> Pid {
         ForkResult::Parent { child } => child,
         ForkResult::Child => {
             child();
-            // SAFETY: it only ends the process.
+            // SAFETY: `_exit` only ends the process.
             unsafe { libc::_exit(0) }
         }
     }
@@ -43,7 +44,7 @@ pub fn pin(cpu: u64) {
     sched_setaffinity(Pid::from_raw(0), &cpus).expect("the CPU is online");
 }
 
-/// The CPU time that this process has had.
+/// Returns the CPU time that this process has used so far.
 pub fn cpu_time() -> Duration {
     ClockId::CLOCK_PROCESS_CPUTIME_ID.now().expect("a clock").into()
 }

@@ -1,4 +1,5 @@
-//! Threads and processes that come, go and change.
+//! Workloads whose threads and processes start, exit, exec and change their names. They test that
+//! the profiler follows its targets and attributes each call to the right one.
 
 use std::{
     env,
@@ -17,10 +18,12 @@ use nix::sys::{prctl, wait::waitpid};
 
 use crate::sys::{self, mark};
 
-/// Would clear a terminal, break a line or a tag, and is not UTF-8.
+/// A thread name that is dangerous to print: it would clear a terminal, break a line or an HTML
+/// tag, and is not valid UTF-8.
 const HOSTILE_NAME: &CStr = c"\x1b[2J\n;,\"<b> \xff\xc3";
 
-/// All are alive at once, each named `worker-N` and making `count` marker calls.
+/// Runs `threads` threads that are all alive at once. Each is named `worker-N` and makes `count`
+/// marker calls.
 pub fn threads(threads: u64, count: u64) {
     let barrier = Barrier::new(threads as usize);
     thread::scope(|scope| {
@@ -36,8 +39,8 @@ pub fn threads(threads: u64, count: u64) {
     });
 }
 
-/// For each byte of input: this many threads in turn, one marker call each; then it prints `done`.
-/// However fast the machine, it starts at most 10,000 a second.
+/// For each byte of input, runs `threads` threads one after another, each making one marker call,
+/// and then prints `done`. At most 10,000 threads start per second, however fast the machine is.
 pub fn thread_churn(threads: u64) {
     const BATCH: u64 = 100;
     const BATCH_TIME: Duration = Duration::from_millis(10);
@@ -53,13 +56,15 @@ pub fn thread_churn(threads: u64) {
     }
 }
 
+/// Forks `processes` children one after another, each of which makes `count` marker calls.
 pub fn processes(processes: u64, count: u64) {
     for _ in 0..processes {
         waitpid(sys::fork(|| mark(count)), None).expect("a child");
     }
 }
 
-/// A thread that is not the leader calls `execve`, `count` times over.
+/// Re-executes this program `count` times, each time calling `execve` from a thread other than the
+/// main thread.
 pub fn thread_exec(count: u64) {
     if let Some(left) = count.checked_sub(1) {
         let program = env::current_exe().expect("its own path");
@@ -68,7 +73,8 @@ pub fn thread_exec(count: u64) {
     }
 }
 
-/// The main thread exits. Then a thread, and after its end an orphan, make `count` marker calls each.
+/// Ends the main thread first. Then a remaining thread makes `count` marker calls, and after the
+/// process has exited, its orphaned child makes `count` more.
 pub fn outlive_main(count: u64) {
     let later = move || {
         thread::sleep(Duration::from_millis(700));
@@ -82,7 +88,8 @@ pub fn outlive_main(count: u64) {
     sys::raw(libc::SYS_exit, [0; 3]);
 }
 
-/// A parent, a child and a grandchild exist before `ready`; then each makes `count` marker calls.
+/// Creates a child and a grandchild before printing `ready`. After a byte of input, each of the
+/// three processes makes `count` marker calls.
 pub fn family(count: u64) {
     let work_after = |descendant| {
         waitpid(descendant, None).expect("a child");
@@ -97,8 +104,8 @@ pub fn family(count: u64) {
     }));
 }
 
-/// `count` marker calls under the name `before`, twice as many as `wanted`, and four times as many
-/// under a hostile name.
+/// Makes `count` marker calls under the thread name `before`, twice as many under `wanted`, and
+/// four times as many under [`HOSTILE_NAME`].
 pub fn named(count: u64) {
     for (name, times) in [(c"before", 1), (c"wanted", 2), (HOSTILE_NAME, 4)] {
         prctl::set_name(name).expect("a name");
@@ -111,7 +118,7 @@ pub fn on_cpu(cpu: u64, count: u64) {
     mark(count);
 }
 
-/// This many threads that never leave `pause`.
+/// Starts `threads` threads that stay in `pause` for ever, prints `ready`, and waits for input.
 pub fn stuck(threads: u64) {
     for _ in 0..threads {
         thread::Builder::new().stack_size(64 << 10).spawn(nix::unistd::pause).expect("a thread");
@@ -120,7 +127,8 @@ pub fn stuck(threads: u64) {
     sys::wait_for_input();
 }
 
-/// This many threads make marker calls until there is input. Then it prints how many they made.
+/// Makes marker calls on `threads` threads until input arrives, and then prints how many calls were
+/// made.
 pub fn until_input(threads: u64) {
     const BATCH: u64 = 1000;
     let (is_over, calls) = (AtomicBool::new(false), AtomicU64::new(0));
@@ -139,7 +147,7 @@ pub fn until_input(threads: u64) {
     println!("{}", calls.into_inner());
 }
 
-/// Starts a thread with this name.
+/// Starts a named thread in `scope`.
 pub fn spawn<'scope>(
     scope: &'scope thread::Scope<'scope, '_>,
     name: &str,

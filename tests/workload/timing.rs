@@ -1,4 +1,5 @@
-//! Workloads that time themselves.
+//! Workloads with a known pace or duration. Most measure themselves and print the result, so that a
+//! test can compare the profiler's times with an independent clock in the same run.
 
 use std::{
     fs, thread,
@@ -7,7 +8,7 @@ use std::{
 
 use crate::{sys, tasks::spawn};
 
-/// Sleeps for each number of milliseconds, and then prints the nanoseconds that each took.
+/// Sleeps once for each duration in `millis`, and then prints the nanoseconds that each sleep took.
 pub fn sleeps(millis: &[u64]) {
     let sleep = |&millis: &u64| {
         let time = libc::timespec {
@@ -21,8 +22,9 @@ pub fn sleeps(millis: &[u64]) {
     println!("{}", millis.iter().map(sleep).collect::<Vec<_>>().join(" "));
 }
 
-/// Threads named `worker` share CPU 0, and spin and sleep in turn. Each prints the nanoseconds that
-/// it ran, waited for the CPU and slept, by the scheduler's own count.
+/// Runs threads named `worker` that share CPU 0, and that alternate between spinning and sleeping.
+/// Each prints the nanoseconds that it ran, waited for the CPU and slept, according to the
+/// scheduler's `schedstat`.
 pub fn share(threads: u64, rounds: u64) {
     const TURN: Duration = Duration::from_millis(40);
     let work = || {
@@ -50,7 +52,7 @@ pub fn share(threads: u64, rounds: u64) {
     });
 }
 
-/// Makes marker calls at this rate, by the clock, for ever.
+/// Makes `per_second` marker calls in each second of wall-clock time, for ever.
 pub fn paced(per_second: u64) {
     let (start, mut made) = (Instant::now(), 0);
     loop {
@@ -60,7 +62,8 @@ pub fn paced(per_second: u64) {
     }
 }
 
-/// Threads that each sleep about 40 ms at a time, out of step, for ever.
+/// Runs threads that sleep about 40 ms at a time, for ever. Their periods differ slightly, so they
+/// do not wake together.
 pub fn pollers(threads: u64) {
     thread::scope(|scope| {
         for index in 0..threads {
@@ -73,8 +76,8 @@ pub fn pollers(threads: u64) {
     });
 }
 
-/// Makes batches of 1,000 marker calls. Prints the nanoseconds that the machine's uneven speed added:
-/// how much longer they took than if each had been as fast as the fastest.
+/// Makes batches of 1,000 marker calls. Prints the nanoseconds that the machine's uneven speed
+/// added, meaning how much longer the batches took than if each had been as fast as the fastest.
 pub fn timed_calls(batches: u64) {
     let time = |_| {
         let start = Instant::now();
@@ -86,8 +89,8 @@ pub fn timed_calls(batches: u64) {
     println!("{}", times.iter().map(|&time| time - fastest).sum::<Duration>().as_nanos());
 }
 
-/// A thread named `worker` computes, makes calls, takes faults and sleeps in turn. It prints the
-/// nanoseconds that it lived, by its own clock.
+/// Runs a thread named `worker` that computes, makes syscalls, takes page faults and sleeps, in
+/// turn. The thread prints its own lifetime in nanoseconds.
 pub fn mixed(rounds: u64) {
     let work = move || {
         let start = Instant::now();
