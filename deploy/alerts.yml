@@ -1,5 +1,6 @@
-# Prometheus rules for `profiler watch`. Whatever is counted in windows is divided by the time that
-# those cover.
+# Prometheus alert rules for `profiler watch`. The daemon traces only during short windows, so a
+# rule divides anything that is counted in windows by the time that the windows cover
+# (profiler_covered_seconds_total).
 groups:
   - name: profiler
     rules:
@@ -16,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Softirqs take {{ $value | humanizePercentage }} of one CPU on {{ $labels.instance }}, and little of the others
-          description: "`profiler report --since 10m --show findings,softirqs` says which, and how to spread them."
+          description: "`profiler report --since 10m --show findings,softirqs` shows which softirqs they are, and how to spread them over the CPUs."
 
       - alert: ProfilerSystemTimeHigh
         expr: |
@@ -26,10 +27,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The kernel takes {{ $value | humanizePercentage }} of the CPUs on {{ $labels.instance }}
-          description: "`profiler report --since 15m --show findings,flame` says where."
+          description: "`profiler report --since 15m --show findings,flame` shows where in the kernel the time goes."
 
-      # The least of each stretch, since a busy neighbour only ever adds to a price. The earlier
-      # stretch reaches back across a reboot.
+      # This rule compares the low end of two periods, because other load on the machine can only
+      # raise the measured cost of entering the kernel. The earlier period is a day long, so that it
+      # reaches back across a reboot.
       - alert: ProfilerEntryPriceJumped
         expr: |
           min_over_time(profiler_entry_price_seconds[30m])
@@ -37,7 +39,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: Entering the kernel costs {{ $value | humanize }} times what it did on {{ $labels.instance }}
+          summary: Entering the kernel costs {{ $value | humanize }} times as much as before on {{ $labels.instance }}
           description: "`profiler diff 1d..23h 30m..now` lists the mitigations and settings that changed."
 
       - alert: ProfilerSlowSync
@@ -45,8 +47,8 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: Commits wait long for the disk on {{ $labels.instance }}
-          description: "`profiler report --since 10m --show findings` gives the latencies and the settings."
+          summary: Commits are waiting a long time for the disk on {{ $labels.instance }}
+          description: "`profiler report --since 10m --show findings` shows the sync latencies and the settings that affect them."
 
       - alert: ProfilerCompactionStalls
         expr: |
@@ -59,7 +61,8 @@ groups:
           summary: Threads spend {{ $value | humanizePercentage }} of a CPU compacting memory on {{ $labels.instance }}
           description: "`profiler report --since 10m --show findings,faults` shows the stalls and the settings of huge pages."
 
-      # Without this one, the silence of the others would look like health.
+      # This rule fires when the profiler itself is not working, since the silence of the other
+      # alerts would then look like good health.
       - alert: ProfilerNotRecording
         expr: |
           up{job="profiler"} == 0
@@ -70,5 +73,5 @@ groups:
         for: 5m
         labels: {severity: info}
         annotations:
-          summary: The profiler on {{ $labels.instance }} is down, or lacks windows, a collector, its target or room for its history
-          description: Its log and `/healthz` give the cause.
+          summary: The profiler on {{ $labels.instance }} is down, has stopped tracing, has lost a collector or its target, or cannot write its history
+          description: The profiler's log and its `/healthz` route give the cause.
