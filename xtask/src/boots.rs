@@ -1,5 +1,6 @@
-//! The tests that need boots of their own: each side of an update that turns mitigations on, and a
-//! kernel that must be refused.
+//! The tests that cannot share a guest with the others, because they need a particular kernel or
+//! boot options. One compares recordings from before and after CPU mitigations are turned on. The
+//! other checks that the profiler refuses a kernel that its probes could harm.
 
 use std::{
     fs,
@@ -15,8 +16,9 @@ use crate::{
     run::{Run, step},
 };
 
-/// Records the same calls in a guest, as `NAME.kprof`. Returns the file, and the nanoseconds that the
-/// emulator's uneven speed added to the calls, by the workload's own clock.
+/// Boots a guest with `boot_options`, and records a fixed number of syscalls there as `NAME.kprof`.
+/// Returns the file's path, and the nanoseconds that the emulator's uneven speed added to the calls
+/// according to the workload's own clock.
 fn record(
     profiler: &Path,
     boot_options: &str,
@@ -27,19 +29,21 @@ fn record(
     let script = format!(
         "{profiler} record -o $OUT/{name}.kprof -- sh -c 'exec \"$0\" timed-calls 100 >$OUT/uneven' {workload}"
     );
-    // The ranking is steadier on this clock.
+    // The order of the differences in `diff` varies less between runs when the guest's clock is the
+    // HPET.
     let boot_options = format!("clocksource=hpet {boot_options}");
     guest::run_for_files(guest::Series::Linux6_1, &boot_options, &script, folder)?;
     let uneven_ns = fs::read_to_string(folder.join("uneven"))?.trim().parse()?;
     Ok((folder.join(format!("{name}.kprof")), uneven_ns))
 }
 
-/// Leaves the two recordings in `folder`.
+/// Checks that `diff` blames kernel entry when page-table isolation is turned on, and names the
+/// settings that changed. Leaves the two recordings in `folder`.
 pub fn check_mitigations(profiler: &Path, folder: &Path) -> Result<()> {
     let (old, _) = record(profiler, "mitigations=off", folder, "calls-unmitigated")?;
     let (new, uneven_ns) = record(profiler, "pti=on", folder, "calls-under-pti")?;
     let files = [old, new];
-    step("Comparing the two");
+    step("Comparing the recordings made without and with mitigations");
     Command::new(profiler).arg("diff").args(&files).args(["--top", "3"]).run()?;
     let report: Value = serde_json::from_str(
         &Command::new(profiler).args(["diff", "--json"]).args(&files).read()?,
@@ -59,28 +63,30 @@ pub fn check_mitigations(profiler: &Path, folder: &Path) -> Result<()> {
     for setting in ["cpu.pti", "kernel.cmdline"] {
         ensure!(
             changes.iter().any(|change| change["setting"] == setting),
-            "{setting} is not named"
+            "`diff` does not list {setting} among the changed settings"
         );
     }
 
-    // Entry is priced at the emulator's fastest. What a slower spell adds lands on other lines, so
-    // another line may lead by that much, but never by as much as entry has added.
+    // The price of kernel entry is measured when the emulator is at its fastest, so the time that a
+    // slow period adds is charged to other categories of the ledger. Another category may therefore
+    // rank above kernel entry by that much, but never by more than kernel entry itself has added.
     let differences = diff["differences"].as_array().context("no differences")?;
     let entry = differences
         .iter()
         .find(|it| it["kind"] == "entry")
-        .context("kernel entry is no difference")?;
+        .context("`diff` does not list kernel entry among the differences")?;
     let added_ns = |it: &Value| it["added_ns"].as_f64().context("a difference has no size");
     let seconds = diff["new"]["covered_ns"].as_f64().context("no duration")? / 1e9;
     let lead_ns = (added_ns(&differences[0])? - added_ns(entry)?) * seconds;
     ensure!(
         lead_ns <= uneven_ns.min(added_ns(entry)? * seconds),
-        "kernel entry is {lead_ns} ns behind the first difference, of which {uneven_ns} are the emulator's"
+        "kernel entry ranks {lead_ns} ns below the largest difference, and the emulator's uneven speed explains at most {uneven_ns} ns"
     );
     Ok(())
 }
 
-/// Debian 12's real-time kernel is one that the probes can harm.
+/// Checks that the commands that trace refuse to run on Debian 12's real-time 6.1 kernel, which the
+/// probes can harm.
 pub fn check_real_time(profiler: &Path) -> Result<()> {
     let commands =
         ["check", "syscalls -d 1", "softirqs -d 1", "watch -d 1 --dir /run/a --listen off"];
@@ -95,7 +101,7 @@ pub fn check_real_time(profiler: &Path) -> Result<()> {
     let said = guest::run(guest::Series::RealTime6_1, "", &script.join("\n"))?;
     ensure!(
         said == "1 real-time kernel before 6.12,".repeat(commands.len()),
-        "of {commands:?}, not all refuse a real-time 6.1: {said}"
+        "each of {commands:?} must refuse a real-time Linux 6.1, but their statuses and messages were: {said}"
     );
     Ok(())
 }

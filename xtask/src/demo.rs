@@ -1,4 +1,5 @@
-//! Shows the profiler at work on a real PostgreSQL.
+//! `cargo xtask demo`: starts a throwaway PostgreSQL with too few buffers, loads it with pgbench,
+//! and runs `syscalls`, `flame` and `diagnose` on it.
 
 use anyhow::Result;
 use profiler_tests::postgres::Postgres;
@@ -12,7 +13,7 @@ pub fn run() -> Result<()> {
     packages::provide_postgres()?;
     let profiler = run::build_release()?;
 
-    step("Starting a throwaway PostgreSQL, starved of buffers");
+    step("Starting a throwaway PostgreSQL with far too few shared buffers");
     let postgres = Postgres::start(10, &["shared_buffers=1MB"])?;
     step("Starting pgbench with two clients");
     let load = postgres.load("--select-only --client=2")?;

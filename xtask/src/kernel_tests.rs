@@ -1,4 +1,7 @@
-//! The tests in `tests/kernel`: which of them run when and where, and what they need.
+//! Builds and runs the tests in `tests/kernel`, and installs the programs that they need.
+//!
+//! The reason in each test's `#[ignore]` names the command that runs it, and whether it runs on the
+//! host, in the guests or in both. This module lists the tests and parses those reasons.
 
 use std::{path::PathBuf, process::Command};
 
@@ -11,14 +14,18 @@ use crate::{
 };
 
 const OPTIONS: [&str; 3] = ["--ignored", "--color=never", "--exact"];
-/// The gate's tests spend most of their time waiting, so more of them run at once than there are CPUs.
+/// How many of the gate's tests run at once on the host. They spend most of their time waiting, so
+/// this can exceed the number of CPUs.
 const GATE_THREADS: u32 = 4;
 
-/// The command that runs a test.
+/// The xtask command that runs a test.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Tier {
+    /// `cargo xtask test`: the tests that every change must pass.
     Gate,
+    /// `cargo xtask test --full`.
     Full,
+    /// `cargo xtask stress`.
     Stress,
 }
 
@@ -31,7 +38,7 @@ pub struct Test {
 }
 
 impl Test {
-    /// Takes the reason in a test's `#[ignore]`.
+    /// Works out when and where a test runs from the reason in its `#[ignore]`.
     fn new(name: &str, reason: &str) -> Result<Self> {
         let (tier, places) = match reason.split_once(": ") {
             Some(("cargo xtask test", places)) => (Tier::Gate, places),
@@ -49,7 +56,8 @@ impl Test {
     }
 }
 
-/// Reads what the test program prints when it runs nothing.
+/// Lists the tests from the output of a plain run of the test program, which ignores every test and
+/// prints its reason.
 fn parse_list(output: &str) -> Result<Vec<Test>> {
     let results = output.lines().filter_map(|line| line.strip_prefix("test ")?.split_once(" ... "));
     results
@@ -83,7 +91,8 @@ impl KernelTests {
         self.tests.iter().filter(|test| is_wanted(test)).map(|test| test.name.as_str()).collect()
     }
 
-    /// Tests outside the gate compare clocks, so each of those has the machine to itself.
+    /// Runs the named tests on the host, as root. Tests outside the gate compare times, so they run
+    /// one at a time.
     pub fn run_on_host(
         &self,
         tier: Tier,
@@ -102,7 +111,9 @@ impl KernelTests {
         Ok(())
     }
 
-    /// A script for a guest. Its tests see the whole machine, so they run one at a time.
+    /// Returns a script that runs the named tests in a guest. They run one at a time, because they
+    /// observe the whole machine. The `irreversible::` tests run last, because their changes to the
+    /// kernel cannot be undone.
     pub fn script(&self, names: &[&str]) -> String {
         let (last, first): (Vec<&str>, Vec<_>) =
             names.iter().partition(|name| name.starts_with("irreversible::"));
@@ -119,7 +130,7 @@ impl KernelTests {
     }
 }
 
-/// Installs what the tests of the gate run, on the host or in a guest.
+/// Installs the programs that the gate's tests run, on the host or in a guest.
 pub fn install_programs() -> Result<()> {
     packages::provide(&[
         ("strace", "strace"),
@@ -133,7 +144,8 @@ pub fn install_programs() -> Result<()> {
     packages::provide_postgres()
 }
 
-/// Installs what only the host's tests run. Returns the variables that tell them where it is.
+/// Installs the programs that only tests on the host run. Returns the environment variables that
+/// tell the tests where those programs are.
 pub fn install_host_programs(has_full: bool) -> Result<Vec<(&'static str, PathBuf)>> {
     let mut variables = vec![(profiler_tests::postgres::NEWEST, packages::conda_postgres(18)?)];
     if has_full {
@@ -148,7 +160,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_tests_reason_says_when_and_where_it_runs() {
+    fn the_ignore_reason_says_when_and_where_a_test_runs() {
         let output = "running 2 tests\ntest a::b ... ignored, cargo xtask test: host, guests\n\
             test c ... ignored, cargo xtask test --full: guests\n\ntest result: ok. 0 passed";
         let test =

@@ -1,4 +1,5 @@
-//! The static checks.
+//! `cargo xtask lint`: runs rustfmt and clippy on the workspace and on the probes, and shellcheck
+//! on the scripts.
 
 use std::process::Command;
 

@@ -1,4 +1,8 @@
-//! Everything that building, testing and measuring the profiler needs beyond cargo.
+//! `cargo xtask`: the development tasks that cargo alone cannot do, such as compiling the probes,
+//! testing in QEMU guests, packaging and benchmarking.
+//!
+//! This file parses the command line, and each task lives in its own module. CONTRIBUTING.md says
+//! when to run which.
 
 mod bench;
 mod boots;
@@ -18,25 +22,30 @@ use std::process::ExitCode;
 use clap::Parser;
 
 #[derive(Parser)]
-#[command(bin_name = "cargo xtask", about = "Each task installs what it needs, and says so.")]
+#[command(
+    bin_name = "cargo xtask",
+    about = "Development tasks for the profiler. Each task installs the tools that it needs, and reports what it installs."
+)]
 enum Task {
     /// Profile a backend of a throwaway PostgreSQL under pgbench
     Demo,
-    /// Run the gate: the tests that need no kernel, then counts and invariants on the host and in QEMU guests
+    /// Run the tests that every change must pass: those that need no kernel, then exact counts and
+    /// invariants on the host and in QEMU guests
     Test(test::Options),
-    /// Stage each finding again, and replace the recordings that the tests replay
+    /// Reproduce each finding on a live system, and replace the recordings that the replay tests
+    /// read
     Recordings,
-    /// Capture whole guests under stress-ng and CPU hotplug, on three kernels
+    /// Profile whole QEMU guests under stress-ng and CPU hotplug, on three kernels
     Stress,
     /// Build a static tarball and a .deb in target/dist
     Dist,
     /// Run a shell script as root in a QEMU guest that sees this machine's files
     Guest { kernel: guest::Series, script: String },
-    /// Check formatting, lints and scripts
+    /// Run rustfmt, clippy and shellcheck
     Lint,
-    /// Compile the probes into the committed object
+    /// Compile the eBPF probes, and update the committed object in profiler/ebpf
     Ebpf,
-    /// Measure the cost beside other tools, and fail if a target is missed
+    /// Measure the profiler's overhead against other tools, and fail if a target is missed
     Bench(bench::Options),
 }
 

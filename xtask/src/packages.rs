@@ -1,4 +1,7 @@
-//! Programs from Debian and from conda-forge.
+//! Gets the programs that the tasks need from Debian, conda-forge and crates.io.
+//!
+//! Most are installed with apt-get. A package that would disturb the host is only unpacked, into
+//! xtask's cache.
 
 use std::{
     fs,
@@ -12,7 +15,8 @@ use anyhow::{Context, Result, ensure};
 
 use crate::run::{Run, as_root, cache, cargo, find, step};
 
-/// Installs the package of each program that is missing. The pairs are (program, package).
+/// Takes pairs of a program and its Debian package, and installs the package of each program that
+/// is missing.
 pub fn provide(programs: &[(&str, &str)]) -> Result<()> {
     let missing = programs.iter().filter(|(program, _)| find(program).is_none());
     install(&missing.map(|(_, package)| *package).collect::<Vec<_>>())
@@ -26,8 +30,9 @@ pub fn provide_postgres() -> Result<()> {
     install(&["postgresql"])
 }
 
-/// The folder of conda-forge's build of a major version. The server's user must reach it, so it is
-/// not in the cache.
+/// Installs conda-forge's build of a major version of PostgreSQL, and returns its `bin` folder. The
+/// folder is under `/var/tmp` and not in the cache, because the unprivileged user that runs the
+/// server must be able to reach it.
 pub fn conda_postgres(version: u32) -> Result<PathBuf> {
     let user = nix::unistd::geteuid().as_raw();
     let home = PathBuf::from(format!("/var/tmp/profiler-xtask-{user}"));
@@ -62,7 +67,8 @@ pub fn conda_postgres(version: u32) -> Result<PathBuf> {
     Ok(prefix.join("bin"))
 }
 
-/// The folder of Debian's Prometheus. Installing the package would start a server.
+/// Returns the folder of Prometheus's programs. Debian's package is only unpacked, because
+/// installing it would start a server.
 pub fn prometheus() -> Result<PathBuf> {
     let root = cache()?.join("prometheus");
     if !root.exists() {
@@ -71,7 +77,7 @@ pub fn prometheus() -> Result<PathBuf> {
     Ok(root.join("usr/bin"))
 }
 
-/// The folder of inferno's programs.
+/// Returns the folder of inferno's programs, which are built first if necessary.
 pub fn inferno() -> Result<PathBuf> {
     const VERSION: &str = "0.12.8";
     let root = cache()?.join(format!("inferno-{VERSION}"));
@@ -99,7 +105,8 @@ fn install(packages: &[&str]) -> Result<()> {
     apt_get().args(["install", "--yes", "--no-install-recommends"]).args(packages).read().map(drop)
 }
 
-/// Puts a package's files in the cache at `root` without installing it, once `prepare` has had them.
+/// Downloads a Debian package and unpacks it at `root`, without installing it. `prepare` can adjust
+/// the files before they are moved into place.
 pub fn unpack(package: &str, root: &Path, prepare: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     update();
     step(&format!("Downloading {package} into {}; it is not installed", root.display()));
@@ -116,12 +123,13 @@ pub fn unpack(package: &str, root: &Path, prepare: impl FnOnce(&Path) -> Result<
     Ok(fs::rename(files, root)?)
 }
 
-/// Refreshes the package lists, once per run.
+/// Refreshes apt's package lists, at most once in each run of xtask.
 pub fn update() {
     static UPDATED: OnceLock<()> = OnceLock::new();
     if UPDATED.set(()).is_ok() {
         step("Updating the package lists with apt-get");
-        // One unreachable source fails the update, and rarely matters to the install that follows.
+        // A failure is only a warning: one unreachable source fails the whole update, but rarely
+        // matters to the install that follows.
         if let Err(error) = apt_get().arg("update").run() {
             eprintln!("warning: {error:#}");
         }

@@ -1,4 +1,7 @@
-//! Makes the recordings that `profiler/tests/replay` reads, by running the live test of each finding.
+//! `cargo xtask recordings`: regenerates the recordings that `profiler/tests/replay` reads.
+//!
+//! It runs the live test of each finding with a variable set that makes the test save its captures.
+//! It then removes what identifies this machine from them, and writes them into the repository.
 
 use std::{fs, path::Path};
 
@@ -13,7 +16,7 @@ use crate::{
 };
 
 const FOLDER: &str = "profiler/tests/replay/recordings";
-/// The modules whose tests save their captures.
+/// The modules of `tests/kernel` whose tests save their captures.
 const MODULES: [&str; 2] = ["diagnosis::", "postgres_findings::"];
 
 pub fn update() -> Result<()> {
@@ -22,17 +25,17 @@ pub fn update() -> Result<()> {
     let mut variables = kernel_tests::install_host_programs(false)?;
     let (profiler, tests, raw) =
         (dist::build_static()?, KernelTests::build()?, tempfile::tempdir()?);
-    let is_recipe = |test: &Test| MODULES.iter().any(|module| test.name.starts_with(module));
+    let saves_captures = |test: &Test| MODULES.iter().any(|module| test.name.starts_with(module));
 
-    step("Staging the findings on the host");
+    step("Reproducing the findings on the host");
     variables.extend([("PROFILER", profiler.clone()), (RECORDINGS, raw.path().to_owned())]);
     tests.run_on_host(
         Tier::Full,
-        &tests.names(|test| is_recipe(test) && test.on_host),
+        &tests.names(|test| saves_captures(test) && test.on_host),
         &variables,
     )?;
 
-    let script = tests.script(&tests.names(|test| is_recipe(test) && !test.on_host));
+    let script = tests.script(&tests.names(|test| saves_captures(test) && !test.on_host));
     guest::run_for_files(
         Series::Linux6_12,
         "",
@@ -43,7 +46,8 @@ pub fn update() -> Result<()> {
     replace_with(raw.path())
 }
 
-/// Nothing is replaced until every test has passed.
+/// Replaces the committed recordings with anonymised copies of those in `raw`. The caller does this
+/// only after every test has passed.
 fn replace_with(raw: &Path) -> Result<()> {
     let mut files =
         fs::read_dir(raw)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,5 @@
-//! Running other programs, and the places that they work in.
+//! Helpers that all the tasks share: running cargo and other programs, becoming root, reporting
+//! progress, and finding the workspace and the cache.
 
 use std::{
     env,
@@ -15,7 +16,8 @@ pub fn workspace() -> &'static Path {
     xtask.parent().unwrap_or(xtask)
 }
 
-/// Where downloaded and built tools are kept, for all checkouts.
+/// Returns the folder in which downloaded and built tools are kept. All of a user's checkouts share
+/// it.
 pub fn cache() -> Result<PathBuf> {
     let base = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
@@ -37,7 +39,8 @@ pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
 
-/// Runs through `sudo` unless this process is root already.
+/// Returns a command that runs `program` as root: through `sudo`, unless this process is root
+/// already.
 pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     if is_root() {
         return Command::new(program);
@@ -47,16 +50,19 @@ pub fn as_root(program: impl AsRef<OsStr>) -> Command {
     sudo
 }
 
-/// Debian keeps `sbin` off an ordinary user's `PATH`.
+/// Looks for a program on the `PATH` and then in `sbin`, which Debian leaves off an ordinary user's
+/// `PATH`.
 pub fn find(program: &str) -> Option<PathBuf> {
     which::which(program).or_else(|_| which::which_in(program, Some("/usr/sbin:/sbin"), "/")).ok()
 }
 
+/// Prints a line of progress.
 pub fn step(what: &str) {
     eprintln!("==> {what}");
 }
 
-/// Runs both at once, so that one's downloads and serial steps leave no CPU idle.
+/// Runs two jobs in parallel, so that one can use the CPUs while the other is downloading or in a
+/// single-threaded step.
 pub fn together<A: Send, B>(
     first: impl FnOnce() -> Result<A> + Send,
     second: impl FnOnce() -> Result<B>,
@@ -68,9 +74,9 @@ pub fn together<A: Send, B>(
 }
 
 pub trait Run {
-    /// Waits for the command, and fails unless it succeeds.
+    /// Runs the command to its end, and fails unless it succeeds.
     fn run(&mut self) -> Result<()>;
-    /// The same, returning its trimmed standard output.
+    /// Like [`Run::run`], but captures the command's standard output and returns it trimmed.
     fn read(&mut self) -> Result<String>;
 }
 
@@ -92,12 +98,13 @@ fn cannot_run(command: &Command) -> String {
     format!("cannot run {}", command.get_program().display())
 }
 
-/// Runs a cargo build, and returns a way to look up the executables that it made.
+/// Runs a cargo build, and returns a function that gives the path of each executable that it made,
+/// by name.
 pub fn build(cargo: &mut Command) -> Result<impl Fn(&str) -> Result<PathBuf> + use<>> {
     build_with(cargo, &[])
 }
 
-/// The same, with flags for `cargo rustc` to pass on.
+/// Like [`build`], with flags that `cargo rustc` passes on to the compiler.
 pub fn build_with(
     cargo: &mut Command,
     flags: &[&str],
@@ -115,7 +122,7 @@ pub fn build_with(
     })
 }
 
-/// Builds the profiler and the workloads as they are released. Returns the path of the profiler.
+/// Builds the profiler and the workloads in release mode, and returns the path of the profiler.
 pub fn build_release() -> Result<PathBuf> {
     step("Building the profiler");
     build(cargo().args(["build", "--release", "--workspace", "--exclude", "xtask"]))?("profiler")

@@ -1,4 +1,8 @@
-//! The gate, the full suite and the stress test.
+//! `cargo xtask test` and `cargo xtask stress`: choose the tests, build and install what they need,
+//! and run them on the host and in the guests.
+//!
+//! The *gate* is the set of tests that `cargo xtask test` runs by default, and that every change
+//! must pass. `--full` adds those that need an idle machine or larger tools.
 
 use std::thread;
 
@@ -15,31 +19,36 @@ use crate::{
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
-    /// The tests that need no kernel, replays among them
+    /// The tests that need no kernel, including the replays of recordings
     Unit,
-    /// The tarball and the .deb; this needs --full
+    /// The tests of the tarball and the .deb, which need --full
     Packages,
+    /// The kernel tests on this machine
     Host,
+    /// The kernel tests in a Linux 6.1 guest
     #[value(name = "6.1")]
     Linux6_1,
+    /// The kernel tests in a Linux 6.12 guest
     #[value(name = "6.12")]
     Linux6_12,
 }
 
 #[derive(Args)]
 pub struct Options {
-    /// Add the tests of times and live rankings, and those of Chromium, Prometheus and the packages
+    /// Also run the tests that compare times or live rankings, and those of Chromium, Prometheus
+    /// and the packages
     #[arg(long)]
     full: bool,
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Run only the kernel tests whose name holds one of these
+    /// Run only the kernel tests whose name contains one of these strings
     filters: Vec<String>,
 }
 
 impl Options {
-    /// A filter picks kernel tests, so it leaves the other parts out unless they are named.
+    /// Returns whether a part should run. A name filter selects kernel tests, so with a filter the
+    /// other parts run only if `--only` names them.
     fn has_part(&self, part: Part) -> bool {
         let is_usual = match part {
             Part::Unit => self.filters.is_empty(),
@@ -60,7 +69,8 @@ impl Options {
     }
 }
 
-/// Between them, the guests cover both ends of the kernel's preemption models.
+/// The guests that the kernel tests run in, with their boot options. One has voluntary preemption
+/// and the other full preemption, so that the tests cover both.
 const GUESTS: [(Part, Series, &str); 2] = [
     (Part::Linux6_1, Series::Linux6_1, "preempt=voluntary"),
     (Part::Linux6_12, Series::Linux6_12, "preempt=full"),
@@ -75,7 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
     if options.only == [Part::Unit] {
         ensure!(
             options.filters.is_empty(),
-            "a filter picks kernel tests; for the others, use `cargo test NAME`"
+            "a name filter selects only kernel tests; to select other tests, use `cargo test NAME`"
         );
         return unit_tests();
     }
@@ -97,7 +107,8 @@ pub fn run(options: &Options) -> Result<()> {
     };
     let build = || {
         let build = || Ok((dist::build_static()?, KernelTests::build()?));
-        // Each build has steps that use one CPU, which the other fills.
+        // The two builds run in parallel, because each has single-threaded steps that leave a CPU
+        // for the other.
         together(|| if options.has_part(Part::Unit) { unit_tests() } else { Ok(()) }, build)
     };
     let (host_variables, ((), (profiler, tests))) = together(install, build)?;
@@ -113,7 +124,7 @@ pub fn run(options: &Options) -> Result<()> {
     for piece in &options.filters {
         ensure!(
             chosen.iter().any(|name| name.contains(piece)),
-            "no test that would run has `{piece}` in its name; some need --full, or other places in --only"
+            "no test that would run has `{piece}` in its name; some need --full, or a part that --only leaves out"
         );
     }
 
@@ -153,7 +164,7 @@ fn unit_tests() -> Result<()> {
     cargo().args(["test", "--workspace", "--locked", "--quiet"]).run()
 }
 
-/// Runs a script in all the guests at once. Each keeps one of the host's CPUs busy.
+/// Runs a script in all the guests at once. Each guest keeps one of the host's CPUs busy.
 fn in_each(guests: &[(Part, Series, &str)], script: &str) -> Result<()> {
     thread::scope(|scope| {
         let start = |&(_, series, boot_options)| {

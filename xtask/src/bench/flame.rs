@@ -1,4 +1,5 @@
-//! What a flamegraph of a busy PostgreSQL backend costs, beside perf with inferno.
+//! The `flame` part of the benchmark: the CPU time, delay and memory that a flamegraph of a busy
+//! PostgreSQL backend takes. The CPU time is compared with that of `perf record` and inferno.
 
 use std::{
     fs::{self, File},
@@ -21,11 +22,13 @@ use super::{
 };
 use crate::run::Run;
 
+/// The number of stack samples per second, for both tools.
 const HZ: &str = "499";
 const SECONDS: u64 = 30;
 const ROUNDS: usize = 3;
 
-/// The CPU time of the programs that `work` runs and waits for, and its result.
+/// Runs `work`. Returns the CPU seconds used by the child processes that it waited for, and its
+/// result.
 fn cpu_seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     let read = || {
         let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
@@ -36,8 +39,9 @@ fn cpu_seconds<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
     Ok((read()? - before, result))
 }
 
-/// Returns the seconds from the end of the capture to the file, and the peak resident megabytes.
-fn ours(profiler: &Path, pid: &str, seconds: u64) -> Result<[f64; 2]> {
+/// Runs `profiler flame --mode wall` for `seconds`. Returns the seconds from the end of the capture
+/// until the SVG is written, and the profiler's peak resident megabytes.
+fn delay_and_memory(profiler: &Path, pid: &str, seconds: u64) -> Result<[f64; 2]> {
     let mut running = Tool::Flame.start(Job::Syscall, profiler, pid)?;
     std::thread::sleep(std::time::Duration::from_secs(seconds));
     let (end, mut peak) = (Instant::now(), 0);
@@ -51,7 +55,7 @@ fn ours(profiler: &Path, pid: &str, seconds: u64) -> Result<[f64; 2]> {
     Ok([delay, peak as f64 / MEGABYTE])
 }
 
-/// Returns the number of samples.
+/// Makes a flamegraph with perf and inferno, and returns the number of samples in it.
 fn perf(inferno: &Path, pid: &str) -> Result<usize> {
     let folder = tempfile::tempdir()?;
     let run = |program: &Path, arguments: &str, output: &str| {
@@ -62,7 +66,8 @@ fn perf(inferno: &Path, pid: &str) -> Result<usize> {
     let record =
         format!("record --no-buildid-cache --call-graph dwarf -F {HZ} -p {pid} sleep {SECONDS}");
     run("perf".as_ref(), &record, "log")?;
-    // Its lookup of inlined frames is many times dearer, and a stripped binary has none.
+    // Looking up inlined frames makes `perf script` many times more expensive, and a stripped
+    // binary has none to find.
     run("perf".as_ref(), "script --no-inline", "stacks")?;
     run(&inferno.join("inferno-collapse-perf"), "stacks", "folded")?;
     run(&inferno.join("inferno-flamegraph"), "folded", "out.svg")?;
@@ -72,7 +77,8 @@ fn perf(inferno: &Path, pid: &str) -> Result<usize> {
     Ok(stacks.lines().map_while(Result::ok).filter(String::is_empty).count())
 }
 
-/// perf sees only time on a CPU, so this is the same job.
+/// Makes a flamegraph with the profiler, and returns the number of samples in it. It samples only
+/// time on a CPU, as perf does, so that the two tools do the same job.
 fn on_cpu(profiler: &Path, pid: &str) -> Result<usize> {
     let folder = tempfile::tempdir()?;
     let arguments = format!("flame --mode cpu -F {HZ} -d {SECONDS}s -p {pid} -o out.svg");
@@ -95,17 +101,19 @@ pub fn measure(profiler: &Path, inferno: &Path) -> Result<Vec<Target>> {
     let rounds = (0..ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
     let [our_cpu, perf_cpu] =
         [0, 1].map(|tool| rounds.iter().map(|round| round[tool].0).sum::<f64>() / ROUNDS as f64);
-    let (wall_cpu, short) = cpu_seconds(|| ours(profiler, &backend, SECONDS))?;
-    let long = ours(profiler, &backend, 10 * SECONDS)?;
+    let (wall_cpu, short) = cpu_seconds(|| delay_and_memory(profiler, &backend, SECONDS))?;
+    let long = delay_and_memory(profiler, &backend, 10 * SECONDS)?;
     println!(
         "\nA flamegraph of {SECONDS} s takes {our_cpu:.2} s of CPU time, and with perf {perf_cpu:.2} s."
     );
-    println!("Seconds and samples, by round: {rounds:.2?}.");
-    println!("With waits too, it takes {wall_cpu:.2} s.");
+    println!(
+        "CPU seconds and samples in each round, the profiler's and then perf's: {rounds:.2?}."
+    );
+    println!("With off-CPU time too (`--mode wall`), the profiler takes {wall_cpu:.2} s.");
     Ok(vec![
         ("A flamegraph's CPU time, against perf's", our_cpu / perf_cpu, 0.5),
         ("Seconds from the end of a capture to its SVG", short[0], 1.0),
         ("Resident megabytes for a flamegraph", short[1], 150.0),
-        ("The same after ten times as long", long[1], 150.0),
+        ("Resident megabytes for a flamegraph ten times as long", long[1], 150.0),
     ])
 }

@@ -1,7 +1,9 @@
-//! What tracing adds to an event, beside other tools in the same run.
+//! `cargo xtask bench`: measures the profiler's overhead, and fails if a target is missed.
 //!
-//! A machine's speed wanders, so each figure is the best of many short batches over several
-//! interleaved rounds. `docs/performance.md` has the method and the results.
+//! This file runs the parts of the benchmark, and holds the `events` part: the time that tracing
+//! adds to one event, compared with other tracers in the same run. A machine's speed varies over
+//! time, so each such figure is the best of many short batches over several interleaved rounds.
+//! `docs/performance.md` has the method and the results.
 
 mod flame;
 mod postgres;
@@ -27,48 +29,57 @@ use crate::{
     run::{self, Run, as_root, step},
 };
 
-/// "No more per call" allows for the spread between rounds.
-const SAME: f64 = 1.10;
+/// The largest ratio at which two figures still count as equal, given the spread between rounds.
+const EQUAL_WITHIN: f64 = 1.10;
 const MEGABYTE: f64 = 1e6;
 
-/// Its name, what was measured, and the most that it may be.
+/// A performance target: its label, the measured value, and the largest value that meets it.
 type Target = (&'static str, f64, f64);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    /// The time added to a syscall, a fault, a context switch and a softirq
     Events,
+    /// The cost of a flamegraph, compared with perf
     Flame,
+    /// The size of a recording, and the time to read it
     Recordings,
+    /// Growth in time and memory when the job is ten times as large
     Scale,
+    /// The accuracy of the windows of `watch`, compared with a full trace
     Sampling,
+    /// The overhead of `watch`, and whether it grows over time
     Watch,
 }
 
 #[derive(Args)]
 pub struct Options {
-    /// How many times to measure each figure
+    /// How many times to measure each figure of the `events` part
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
-    /// How long `watch` is measured and soaked; its samples are checked for half as long
+    /// How many minutes the `watch` part runs; the `sampling` part runs for half as long
     #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(3..=1000))]
     minutes: u64,
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    /// Measure this binary, with inferno from this folder, being root with tracefs mounted already
+    /// The paths of the profiler and of inferno's folder. The task passes these when it runs itself
+    /// again, as root and with tracefs mounted
     #[arg(long, hide = true, num_args = 2)]
     prepared: Vec<PathBuf>,
 }
 
+/// A workload, and the way that it is traced, whose time per event is measured.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Case {
     Traced,
-    /// The tool traces another process.
+    /// The workload makes syscalls while the tool traces a different process.
     Untraced,
     TwoThreads,
     ThousandProcesses,
     Fault,
     Switch,
+    /// Context switches with every collector on, so the pipe's `read` and `write` are traced too.
     SampledSwitch,
     Softirq,
 }
@@ -79,7 +90,7 @@ impl Case {
     const EVENTS: [(Self, &str); 4] = [
         (Self::Fault, "Page fault"),
         (Self::Switch, "Context switch"),
-        (Self::SampledSwitch, "The same, with its read and write"),
+        (Self::SampledSwitch, "Context switch, with its read and write"),
         (Self::Softirq, "Softirq"),
     ];
 
@@ -88,7 +99,7 @@ impl Case {
         match self {
             Self::Traced => &[Profiler, Ledger, Syscount, Bpftrace, Perf, Strace],
             Self::Untraced | Self::TwoThreads => &[Profiler, Syscount, Bpftrace],
-            // The peers' `-p` does not take in children.
+            // The other tools' `-p` does not follow child processes, so they cannot run this case.
             Self::ThousandProcesses => &[Profiler],
             Self::Fault => &[Profiler, Bpftrace],
             Self::Switch => &[Profiler, Runqlat, Bpftrace],
@@ -116,13 +127,17 @@ impl Case {
     }
 }
 
+/// The measurements of the `events` part.
 #[derive(Default)]
 struct Figures {
-    /// The best time per call, in nanoseconds, under each tool and under none.
+    /// The best time per event in nanoseconds, for each case under each tool. `None` is the time
+    /// with no tool.
     best_ns: BTreeMap<(Case, Option<Tool>), f64>,
-    /// The worst of each over all cases: start-up in seconds, resident and map megabytes.
+    /// For each tool, the worst values over all cases of its start-up time in seconds, its resident
+    /// megabytes, and the megabytes in its BPF maps.
     footprint: BTreeMap<Tool, [f64; 3]>,
-    /// From [`postgres::cpu_ratios`].
+    /// A backend's CPU time when traced relative to untraced, in ascending order. See
+    /// [`postgres::cpu_ratios`].
     postgres: Vec<f64>,
 }
 
@@ -210,11 +225,15 @@ impl Figures {
         vec![
             ("Traced process, against `syscount -L`", of_syscount(Case::Traced), 0.70),
             ("Untraced process, against `syscount -L`", of_syscount(Case::Untraced), 0.75),
-            ("Two busy threads, against one", ours(Case::TwoThreads) / ours(Case::Traced), SAME),
+            (
+                "Two busy threads, against one",
+                ours(Case::TwoThreads) / ours(Case::Traced),
+                EQUAL_WITHIN,
+            ),
             (
                 "1,000 traced processes, against one",
                 ours(Case::ThousandProcesses) / ours(Case::Traced),
-                SAME,
+                EQUAL_WITHIN,
             ),
             ("Page fault, against the cheapest peer", of_cheapest(Case::Fault), 1.0),
             ("Context switch, against the cheapest peer", of_cheapest(Case::Switch), 1.0),
@@ -227,7 +246,7 @@ impl Figures {
             (
                 "Context switch with stacks, against the ledger alone",
                 switch(Tool::Flame) / switch(Tool::Ledger),
-                SAME,
+                EQUAL_WITHIN,
             ),
             ("Seconds until tracing", start_up, 1.0),
             ("Resident megabytes", resident, 60.0),
@@ -235,8 +254,8 @@ impl Figures {
     }
 }
 
-/// Prints each target, and returns whether all are met.
-fn judge(targets: &[Target]) -> bool {
+/// Prints a table of the targets, and returns whether all of them are met.
+fn print_targets(targets: &[Target]) -> bool {
     println!("\n| Target | Measured | At most | |\n|---|--:|--:|---|");
     for (name, measured, limit) in targets {
         println!(
@@ -257,7 +276,8 @@ pub fn run(options: &Options) -> Result<()> {
         ])?;
         packages::provide_postgres()?;
         let prepared = [run::build_release()?, packages::inferno()?];
-        // The peers need tracefs. In a mount namespace of its own, that changes nothing outside.
+        // The other tracers need tracefs. The benchmark runs itself again in a private mount
+        // namespace and mounts tracefs there, which changes nothing for the rest of the machine.
         let script = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
         let mut again = as_root("unshare");
         again.args(["--mount", "sh", "-ec", script, "sh"]).arg(std::env::current_exe()?);
@@ -278,7 +298,7 @@ pub fn run(options: &Options) -> Result<()> {
         targets.extend(recordings::measure(profiler)?);
     }
     if wants(Part::Scale) {
-        step("Ten times the job");
+        step("Scaling to a job ten times as large");
         targets.extend(scale::measure(profiler)?);
     }
     if wants(Part::Sampling) {
@@ -289,7 +309,10 @@ pub fn run(options: &Options) -> Result<()> {
         step("Continuous profiling");
         targets.extend(watch::cost_and_growth(profiler, &watch::server()?, options.minutes)?);
     }
-    ensure!(judge(&targets), "a target was missed");
+    ensure!(
+        print_targets(&targets),
+        "a performance target was missed; see the rows marked MISSED above"
+    );
     Ok(())
 }
 

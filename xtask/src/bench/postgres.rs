@@ -1,4 +1,5 @@
-//! What having every collector on costs a busy PostgreSQL backend.
+//! Measures how much CPU time `profiler time`, which turns every collector on, adds to each
+//! transaction of a busy PostgreSQL backend. This belongs to the benchmark's `events` part.
 
 use std::{fs, path::Path, process::Command, thread, time::Duration};
 
@@ -8,12 +9,13 @@ use profiler_tests::postgres::Postgres;
 use super::tools::{Job, Tool};
 use crate::run::Run;
 
-/// For each pair of runs, in order: the backend's CPU time per transaction when traced, over that
-/// when not.
+/// Runs pgbench in pairs, untraced and then traced. Returns, for each pair, the backend's traced
+/// CPU time per transaction divided by its untraced one, sorted in ascending order.
 pub fn cpu_ratios(profiler: &Path, pairs: u32) -> Result<Vec<f64>> {
     let postgres = Postgres::start(10, &["shared_buffers=512MB", "autovacuum=off"])?;
     let pid = postgres.pid().to_string();
-    // Backends inherit this, so that moving between CPUs adds no noise.
+    // Pin the postmaster to one CPU. Its backends inherit the affinity, so moving between CPUs adds
+    // no noise.
     Command::new("taskset").args(["--pid", "1", &pid]).read()?;
     ticks_per_transaction(&postgres)?;
     let mut ratios = Vec::new();
@@ -28,7 +30,8 @@ pub fn cpu_ratios(profiler: &Path, pairs: u32) -> Result<Vec<f64>> {
 }
 
 fn ticks_per_transaction(postgres: &Postgres) -> Result<f64> {
-    // The kernel adds a child's time to its parent's when that has waited for it.
+    // A backend's CPU time is read from the postmaster's `cutime` and `cstime`, to which the kernel
+    // adds a child's time once the parent has reaped it.
     let children_ticks = || -> Result<f64> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", postgres.pid()))?;
         Ok(stat.split(' ').skip(15).take(2).filter_map(|ticks| ticks.parse::<f64>().ok()).sum())

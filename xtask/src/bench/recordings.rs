@@ -1,4 +1,5 @@
-//! The size of a recording of PostgreSQL under load, and the time to read it.
+//! The `recordings` part of the benchmark: the size of a one-minute recording of PostgreSQL under
+//! load, and the time that `report` and `diff` take to read it.
 
 use std::{fs, path::Path, process::Command, time::Instant};
 
@@ -33,12 +34,12 @@ pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
             1.0,
         ),
         (
-            "Seconds for `report`, with its page",
+            "Seconds for `report`, with an HTML page",
             best("report minute.kprof --show time,flame -o a.html")?.max(one),
             1.0,
         ),
         (
-            "Seconds for `diff`, with its page",
+            "Seconds for `diff`, with an HTML page",
             best("diff minute.kprof minute.kprof -o a.html")?,
             1.0,
         ),

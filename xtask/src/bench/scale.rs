@@ -1,4 +1,5 @@
-//! Whether the profiler's own time and memory grow faster than its job.
+//! The `scale` part of the benchmark: checks that ten times the processes, stacks or duration costs
+//! the profiler no more than about ten times the CPU time and memory.
 
 use std::{
     path::Path,
@@ -11,11 +12,12 @@ use anyhow::{Result, ensure};
 use profiler_tests::process::Owned;
 
 use super::{
-    MEGABYTE, SAME, Target,
+    EQUAL_WITHIN, MEGABYTE, Target,
     tools::{cpu_seconds, status_bytes},
 };
 
-/// The CPU seconds and the peak resident megabytes of a `record` of a workload, as of its last moments.
+/// Runs `profiler record` on a workload. Returns the profiler's CPU seconds and peak resident
+/// megabytes, as last read before it exited.
 fn record(profiler: &Path, workload: &str) -> Result<[f64; 2]> {
     let (folder, mut record) = (tempfile::tempdir()?, Command::new(profiler));
     record
@@ -50,11 +52,12 @@ pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
             "{name}: from {:.2} s and {:.0} MB to {:.2} s and {:.0} MB",
             before[0], before[1], after[0], after[1]
         );
-        // Without what any capture costs, which is known only to within a tenth.
+        // Subtract the fixed cost that every capture has. That cost is known only to within a
+        // tenth, so the divisor is never taken as less than a tenth of it.
         let growth = |index: usize| {
             (after[index] - idle[index]) / (before[index] - idle[index]).max(idle[index] / 10.0)
         };
-        targets.push((name, growth(0).max(growth(1)), 10.0 * SAME));
+        targets.push((name, growth(0).max(growth(1)), 10.0 * EQUAL_WITHIN));
     }
     Ok(targets)
 }

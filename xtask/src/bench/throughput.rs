@@ -1,4 +1,5 @@
-//! How fast pgbench ran at each moment, and what it lost in given stretches of time.
+//! Reads pgbench's transaction log, and estimates how much throughput was lost during given spans
+//! of time. The benchmark of `watch` uses this to measure what its windows cost PostgreSQL.
 
 use std::{
     collections::BTreeMap,
@@ -7,19 +8,21 @@ use std::{
 
 use anyhow::{Result, ensure};
 
-/// Its start and end, by [`now`].
-pub type Stretch = [f64; 2];
+/// A span of time: its start and its end, in seconds on the clock of [`now`].
+pub type Span = [f64; 2];
 
-/// In seconds, on the clock of pgbench's log.
+/// Returns the seconds since the Unix epoch, which is the clock that pgbench's log uses.
 pub fn now() -> f64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }
 
-/// For each client: times, and how many transactions it had done by each.
+/// The progress of each pgbench client, as pairs of a time and the number of transactions that the
+/// client had completed by then.
 pub struct Throughput(BTreeMap<u64, Vec<[f64; 2]>>);
 
 impl Throughput {
-    /// A sampled log is enough, because each line has its transaction's number.
+    /// Parses pgbench's log. A sampled log is enough, because each line has its transaction's
+    /// sequence number.
     pub fn parse(log: &str) -> Self {
         let mut clients = BTreeMap::<_, Vec<_>>::new();
         for line in log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
@@ -43,26 +46,31 @@ impl Throughput {
         self.0.values().map(of_client).sum()
     }
 
-    fn rate(&self, [start, end]: Stretch) -> Option<f64> {
+    fn rate(&self, [start, end]: Span) -> Option<f64> {
         Some((self.done_by(end)? - self.done_by(start)?) / (end - start))
     }
 
-    /// The share of the throughput that was lost in these stretches, and half of its 95% confidence
-    /// interval. Each is held against what ran from `margin[0]` to `margin[1]` seconds before and after it.
-    pub fn loss(&self, stretches: &[Stretch], margin: Stretch) -> Result<[f64; 2]> {
-        let counts = |&[start, end]: &Stretch| {
+    /// Returns the share of throughput that was lost during `spans`, and the half-width of its 95%
+    /// confidence interval. The baseline for each span is the throughput from `margin[0]` to
+    /// `margin[1]` seconds before its start and after its end.
+    pub fn loss(&self, spans: &[Span], margin: Span) -> Result<[f64; 2]> {
+        let counts = |&[start, end]: &Span| {
             let usual = self.rate([start - margin[1], start - margin[0]])?
                 + self.rate([end + margin[0], end + margin[1]])?;
             Some([self.rate([start, end])?, usual / 2.0].map(|rate| rate * (end - start)))
         };
-        let counts: Vec<_> = stretches.iter().filter_map(counts).collect();
-        ensure!(counts.len() >= 10, "only {} stretches lie inside pgbench's log", counts.len());
+        let counts: Vec<_> = spans.iter().filter_map(counts).collect();
+        ensure!(
+            counts.len() >= 10,
+            "pgbench's log covers only {} of the traced spans, and 10 are needed",
+            counts.len()
+        );
         let [done, expected] =
             [0, 1].map(|index| counts.iter().map(|pair| pair[index]).sum::<f64>());
         let squares: f64 =
             counts.iter().map(|pair| (pair[0] - done / expected * pair[1]).powi(2)).sum();
         let size = counts.len() as f64;
-        // Student's t, to within 2% from ten stretches up.
+        // This approximates the 95% quantile of Student's t, to within 2% for ten spans or more.
         let width = 1.96 + 2.6 / (size - 1.0);
         Ok([1.0 - done / expected, width * (squares * size / (size - 1.0)).sqrt() / expected])
     }
@@ -73,15 +81,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_fifth_less_in_every_fourth_second_is_found_through_a_drift() {
+    fn a_loss_of_a_fifth_in_every_fourth_second_is_found_while_throughput_drifts() {
         let (mut log, mut done) = (String::new(), 0);
         for tenth in 0..600 {
             log += &format!("0 {done} 50 0 {} {}\n", tenth / 10, tenth % 10 * 100_000);
             done += (10_000 + 10 * tenth) * if tenth / 10 % 4 == 2 { 4 } else { 5 };
         }
-        let stretches: Vec<_> =
+        let spans: Vec<_> =
             (0..15).map(|index| [2.0, 3.0].map(|at| at + 4.0 * f64::from(index))).collect();
-        let [loss, error] = Throughput::parse(&log).loss(&stretches, [0.0, 1.0]).unwrap();
+        let [loss, error] = Throughput::parse(&log).loss(&spans, [0.0, 1.0]).unwrap();
         assert!((loss - 0.2).abs() < 1e-6 && error < 1e-6, "{loss} and {error}");
     }
 }

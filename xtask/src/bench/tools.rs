@@ -1,4 +1,5 @@
-//! The tracers under comparison, each aimed at one process.
+//! Starts, measures and stops the tracers that the benchmark compares: the profiler in three modes,
+//! libbpf-tools, bpftrace, perf and strace.
 
 use std::{
     fs,
@@ -16,7 +17,7 @@ use nix::{
 };
 use profiler_tests::process::Owned;
 
-/// What is being timed.
+/// The kind of event that a tracer is asked to time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Job {
     Syscall,
@@ -26,7 +27,8 @@ pub enum Job {
 }
 
 impl Job {
-    /// A bpftrace script for the same job as ours, with the PID as its argument.
+    /// A bpftrace script that measures what the profiler does for this job. Its argument is the
+    /// target's PID.
     fn script(self) -> &'static str {
         match self {
             Self::Syscall => "
@@ -55,10 +57,11 @@ impl Job {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
+    /// The profiler with only the collector that the job needs.
     Profiler,
-    /// The profiler with every collector on.
+    /// `profiler time`: the profiler with every collector on.
     Ledger,
-    /// The same, with stacks of all time.
+    /// `profiler flame --mode wall`: every collector, and stacks both on and off the CPU.
     Flame,
     Syscount,
     Runqlat,
@@ -87,12 +90,14 @@ impl Tool {
         matches!(self, Self::Profiler | Self::Ledger | Self::Flame)
     }
 
-    /// The command, and what its output holds if it has seen the workload's events.
+    /// Returns the tool's command, and a string that its output contains only if it has seen the
+    /// workload's events.
     fn command(self, job: Job, profiler: &Path, pid: &str) -> (Command, &'static str) {
         let (arguments, evidence): (&[&str], _) = match (self, job) {
             (Self::Profiler, Job::Syscall) => (&["syscalls", "-p", pid], "getppid"),
             (Self::Profiler, Job::Fault) => (&["faults", "-p", pid], "minor"),
-            // With a target, this follows its context switches and none of its syscalls.
+            // Given a target, `profiler softirqs` traces that target's context switches and none of
+            // its syscalls.
             (Self::Profiler, Job::Switch) => (&["softirqs", "-p", pid], "workload"),
             (Self::Profiler, Job::Softirq) => (&["softirqs"], "NET_RX"),
             (Self::Ledger, _) => (&["time", "-p", pid], "thread time"),
@@ -113,7 +118,7 @@ impl Tool {
         (command, evidence)
     }
 
-    /// Returns once the tool is tracing.
+    /// Starts the tool, and returns once it is tracing.
     pub fn start(self, job: Job, profiler: &Path, pid: &str) -> Result<Running> {
         let log = tempfile::NamedTempFile::new()?;
         let (mut command, evidence) = self.command(job, profiler, pid);
@@ -139,12 +144,14 @@ impl Tool {
             thread::sleep(Duration::from_millis(2));
         }
         running.start_up = start.elapsed();
-        // The peers give no exact sign that their last probe is attached.
+        // The other tracers give no exact sign that their last probe is attached, so they get
+        // longer to settle.
         thread::sleep(Duration::from_millis(if self.is_ours() { 100 } else { 700 }));
         Ok(running)
     }
 }
 
+/// A tracer that is running.
 pub struct Running {
     tool: Tool,
     evidence: &'static str,
@@ -186,7 +193,7 @@ impl Running {
         self.process.signal(Signal::SIGINT)
     }
 
-    /// Ends the tool, and returns whether it reported the workload's events.
+    /// Stops the tool, and returns whether it reported the workload's events.
     pub fn stop(mut self) -> Result<bool> {
         self.interrupt()?;
         self.process.wait()?;
@@ -198,19 +205,19 @@ impl Running {
     }
 }
 
-/// Of all a process's threads, and none of its children.
+/// Returns the CPU seconds that all the threads of a process have used, not counting its children.
 pub fn cpu_seconds(pid: u32) -> Result<f64> {
     Ok(Duration::from(clock_gettime(clock_getcpuclockid(Pid::from_raw(pid as i32))?)?)
         .as_secs_f64())
 }
 
-/// A size in a process's `status` file.
+/// Reads one of the sizes in `/proc/PID/status`, in bytes.
 pub fn status_bytes(pid: u32, name: &str) -> Result<u64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
     Ok(field(&status, name).with_context(|| format!("no {name}"))? * 1024)
 }
 
-/// What the kernel says the maps of a process hold.
+/// Returns the bytes of memory that the kernel reports for the BPF maps that a process has open.
 pub fn map_bytes(pid: u32) -> Result<u64> {
     let mut maps = std::collections::BTreeMap::new();
     for entry in fs::read_dir(format!("/proc/{pid}/fdinfo"))? {

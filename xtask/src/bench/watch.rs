@@ -1,4 +1,8 @@
-//! What `watch` costs a PostgreSQL that has every CPU busy, whether it grows, and how near its samples are.
+//! The `watch` and `sampling` parts of the benchmark.
+//!
+//! The first measures how much throughput `profiler watch` costs a PostgreSQL that keeps every CPU
+//! busy, and whether the daemon grows over a long run (a soak). The second measures how close the
+//! figures from its windows are to those of a full trace.
 
 use std::{
     fs,
@@ -14,31 +18,38 @@ use profiler_tests::{postgres::Postgres, watch::Watch};
 use serde_json::Value;
 
 use super::{
-    MEGABYTE, SAME, Target,
-    throughput::{Stretch, Throughput, now},
+    EQUAL_WITHIN, MEGABYTE, Target,
+    throughput::{Span, Throughput, now},
     tools::{Job, Tool, cpu_seconds, map_bytes, status_bytes},
 };
 use crate::run::Run;
 
+/// The time between snapshots of the daemon.
 const POLL: Duration = Duration::from_millis(25);
+/// The time between scrapes of the daemon's metrics.
 const SCRAPE: Duration = Duration::from_secs(15);
-/// The seconds before and after a window that still count as in it, for attaching and for reading.
-const EDGE: f64 = 0.1;
-/// A window holds at least this many more descriptors than a gap.
-const LINKS: usize = 16;
-/// More looks than the longest capture takes.
-const AROUND: usize = 240;
-const SOAKED: [&str; 4] = ["resident megabytes", "descriptors", "map megabytes", "series"];
+/// The seconds before and after a window that are counted as part of it, because the daemon
+/// attaches its probes and reads their results then.
+const EDGE_SECONDS: f64 = 0.1;
+/// The daemon has at least this many more file descriptors open during a window than between
+/// windows, because each attached probe holds one.
+const WINDOW_DESCRIPTORS: usize = 16;
+/// How many snapshots on each side are searched for the daemon's descriptor count between windows.
+/// They span more time than the longest capture.
+const BASELINE_SNAPSHOTS: usize = 240;
+/// The labels of the sizes that must not grow during the soak.
+const SIZE_LABELS: [&str; 4] = ["resident megabytes", "descriptors", "map megabytes", "series"];
+/// The syscalls that PostgreSQL's backends make most often under this load.
 const COMMONEST: [&str; 4] = ["recvfrom", "sendto", "epoll_wait", "pread64"];
 
-/// One look at the daemon.
-struct Look {
+/// The daemon's open descriptors and CPU time at one moment, read from outside it.
+struct Snapshot {
     at: f64,
     descriptors: usize,
     cpu_seconds: f64,
 }
 
-impl Look {
+impl Snapshot {
     fn take(pid: u32) -> Result<Self> {
         Ok(Self {
             at: now(),
@@ -48,12 +59,14 @@ impl Look {
     }
 }
 
+/// The measurements from one long run of the daemon.
 #[derive(Default)]
 struct Soak {
-    looks: Vec<Look>,
-    /// At each scrape, as in [`SOAKED`].
+    snapshots: Vec<Snapshot>,
+    /// The sizes that [`SIZE_LABELS`] names, at each scrape.
     sizes: Vec<[f64; 4]>,
-    /// By its own account, over the time of the looks.
+    /// The overhead that the daemon itself reported for the time that the snapshots cover, in CPU
+    /// seconds.
     overhead_seconds: f64,
     peak_megabytes: f64,
 }
@@ -67,14 +80,18 @@ impl Soak {
         watch.after_windows(1.0)?;
         let (start, before) = (Instant::now(), overhead()?);
         while start.elapsed() < length {
-            let (since, first) = (Instant::now(), this.looks.len());
+            let (since, first) = (Instant::now(), this.snapshots.len());
             while since.elapsed() < SCRAPE {
-                this.looks.push(Look::take(pid)?);
+                this.snapshots.push(Snapshot::take(pid)?);
                 thread::sleep(POLL);
             }
             this.sizes.push([
                 status_bytes(pid, "VmRSS:")? as f64 / MEGABYTE,
-                this.looks[first..].iter().map(|look| look.descriptors).min().unwrap_or(0) as f64,
+                this.snapshots[first..]
+                    .iter()
+                    .map(|snapshot| snapshot.descriptors)
+                    .min()
+                    .unwrap_or(0) as f64,
                 map_bytes(pid)? as f64 / MEGABYTE,
                 watch.metrics()?.series().count() as f64,
             ]);
@@ -86,27 +103,38 @@ impl Soak {
         watch.stop().map(|()| this)
     }
 
-    /// The windows as seen from outside, with their edges.
-    fn windows(&self) -> Vec<Stretch> {
+    /// Finds the daemon's windows from its descriptor count, and widens each by [`EDGE_SECONDS`].
+    fn windows(&self) -> Vec<Span> {
         let is_open = |index: &usize| {
-            // Those that are open all the time can grow in number, as programs are met.
-            let around = self.looks[index.saturating_sub(AROUND)..].iter().take(2 * AROUND);
-            self.looks[*index].descriptors
-                >= around.map(|look| look.descriptors).min().unwrap_or(0) + LINKS
+            // The baseline comes from nearby snapshots, because the number of permanently open
+            // descriptors can grow as the daemon meets new programs.
+            let around = self.snapshots[index.saturating_sub(BASELINE_SNAPSHOTS)..]
+                .iter()
+                .take(2 * BASELINE_SNAPSHOTS);
+            self.snapshots[*index].descriptors
+                >= around.map(|snapshot| snapshot.descriptors).min().unwrap_or(0)
+                    + WINDOW_DESCRIPTORS
         };
-        let open: Vec<_> = (0..self.looks.len()).filter(is_open).collect();
+        let open: Vec<_> = (0..self.snapshots.len()).filter(is_open).collect();
         let runs = open.chunk_by(|a, b| a + 1 == *b);
-        runs.map(|run| [self.looks[run[0]].at - EDGE, self.looks[run[run.len() - 1]].at + EDGE])
-            .collect()
+        runs.map(|run| {
+            [
+                self.snapshots[run[0]].at - EDGE_SECONDS,
+                self.snapshots[run[run.len() - 1]].at + EDGE_SECONDS,
+            ]
+        })
+        .collect()
     }
 
-    /// The daemon's CPU time in the steps that begin at the times that pass.
+    /// Sums the daemon's CPU seconds between consecutive snapshots, over the intervals whose start
+    /// time satisfies `passes`.
     fn cpu_seconds(&self, passes: impl Fn(f64) -> bool) -> f64 {
-        let steps = self.looks.windows(2).filter(|pair| passes(pair[0].at));
+        let steps = self.snapshots.windows(2).filter(|pair| passes(pair[0].at));
         steps.map(|pair| pair[1].cpu_seconds - pair[0].cpu_seconds).sum()
     }
 
-    /// The mean of each size in the second quarter of the time, and in the last.
+    /// Returns the mean of each size during the second quarter of the soak, and during the last
+    /// quarter.
     fn levels(&self) -> [[f64; 4]; 2] {
         [1, 3].map(|quarter| {
             let part =
@@ -118,8 +146,9 @@ impl Soak {
     }
 }
 
-/// The stretches in which `syscount -L` was tracing one backend.
-fn run_syscount(profiler: &Path, backend: &str) -> Result<Vec<Stretch>> {
+/// Traces one backend with `syscount -L` several times, and returns the spans of time during which
+/// it was tracing.
+fn run_syscount(profiler: &Path, backend: &str) -> Result<Vec<Span>> {
     let once = |_| {
         let (running, start) = (Tool::Syscount.start(Job::Syscall, profiler, backend)?, now());
         thread::sleep(Duration::from_secs(1));
@@ -141,42 +170,46 @@ pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Re
     let log = fs::read_to_string(postgres.folder().join(format!("pgbench_log.{}", load.id())))?;
     let (throughput, windows) = (Throughput::parse(&log), soak.windows());
 
-    let seconds = soak.looks[soak.looks.len() - 1].at - soak.looks[0].at;
+    let seconds = soak.snapshots[soak.snapshots.len() - 1].at - soak.snapshots[0].at;
     let share = windows.iter().map(|[start, end]| end - start).sum::<f64>() / seconds;
     let [inside, error] = throughput.loss(&windows, [0.0, 1.0])?.map(|loss| 100.0 * loss);
-    // Every CPU is busy, so what the daemon takes between windows is taken from pgbench.
+    // Every CPU is busy, so any CPU time that the daemon uses between windows is lost to pgbench.
     let is_outside = |at| !windows.iter().any(|&[start, end]| (start..end).contains(&at));
     let between = 100.0 * soak.cpu_seconds(is_outside) / seconds / cpus;
     let (loss, own) = (inside * share + between, 100.0 * soak.overhead_seconds / seconds / cpus);
     let [peer, peer_error] = throughput.loss(&traced, [1.2, 2.2])?.map(|loss| 100.0 * loss);
     println!(
-        "\n`watch` costs {loss:.2}% ± {:.2} of pgbench's throughput, and says {own:.2}%:",
+        "\n`watch` costs {loss:.2}% ± {:.2} of pgbench's throughput, and itself reports {own:.2}%:",
         error * share
     );
     println!(
-        "{inside:.1}% in {} windows that take {:.1}% of the time, and {between:.2}% between.",
+        "{inside:.1}% in {} windows that take {:.1}% of the time, and {between:.2}% between windows.",
         windows.len(),
         100.0 * share
     );
     println!("`syscount -L` costs {peer:.1}% ± {peer_error:.1}.");
     let [early, late] = soak.levels();
-    (0..SOAKED.len()).for_each(|index| {
-        println!("{}: {:.1}, then {:.1}", SOAKED[index], early[index], late[index])
+    (0..SIZE_LABELS.len()).for_each(|index| {
+        println!(
+            "{}: {:.1} early in the run, and {:.1} late",
+            SIZE_LABELS[index], early[index], late[index]
+        )
     });
     Ok(vec![
         ("Percent of pgbench's throughput that `watch` costs, at worst", loss + error * share, 1.0),
-        ("Points between that cost and its own figure", (own - loss).abs(), 0.25),
+        ("Percentage points between that cost and what `watch` reports", (own - loss).abs(), 0.25),
         ("Percent of a core for the daemon", 100.0 * soak.cpu_seconds(|_| true) / seconds, 0.5),
         ("Resident megabytes for the daemon", soak.peak_megabytes, 100.0),
         (
-            "The most growth in the soak",
-            (0..SOAKED.len()).map(|index| late[index] / early[index]).fold(0.0, f64::max),
-            SAME,
+            "Largest growth of the daemon over the run, as a ratio",
+            (0..SIZE_LABELS.len()).map(|index| late[index] / early[index]).fold(0.0, f64::max),
+            EQUAL_WITHIN,
         ),
     ])
 }
 
-/// The rate and the p99 of the backends' commonest syscalls.
+/// Reads from a JSON report the rate and the p99 latency of each of the backends' commonest
+/// syscalls.
 fn figures(report: &str) -> Result<Vec<[f64; 2]>> {
     let report: Value = serde_json::from_str(report)?;
     let mut processes = report["processes"].as_array().into_iter().flatten();

@@ -1,4 +1,5 @@
-//! Uses the packages as a stranger would, away from the checkout.
+//! Tests the tarball and the `.deb` as a user would use them: unpacked, away from the checkout.
+//! `cargo xtask test --full` runs these checks.
 
 use std::{fs, path::Path, process::Command};
 
@@ -11,9 +12,9 @@ use crate::{
     run::{Run, as_root, step},
 };
 
-/// Unpacks the `.deb`, and diagnoses a PostgreSQL with it.
+/// Unpacks the `.deb`, checks its files, and diagnoses a PostgreSQL with the binary in it.
 pub fn deb(packages: &Packages) -> Result<()> {
-    step("The main job, from the .deb");
+    step("Diagnosing a PostgreSQL with the binary from the .deb");
     let root = tempfile::tempdir()?;
     Command::new("dpkg-deb").arg("--extract").arg(&packages.deb).arg(root.path()).run()?;
     for (file, piece) in [
@@ -41,12 +42,16 @@ pub fn deb(packages: &Packages) -> Result<()> {
     ]);
     let (findings, stacks) =
         (diagnose.read()?, fs::read_to_string(root.path().join("out.folded"))?);
-    ensure!(findings.contains("pg-buffers-too-small"), "the cause is not found: {findings}");
+    ensure!(
+        findings.contains("pg-buffers-too-small"),
+        "`diagnose` did not report pg-buffers-too-small: {findings}"
+    );
     ensure!(stacks.contains(";PostgresMain;"), "the stacks are not unwound: {stacks}");
     Ok(())
 }
 
-/// For a guest. It runs the tarball's binary in a root that holds no library.
+/// Returns a script for a guest that runs the tarball's binary in a chroot with no shared library,
+/// which shows that the binary is static.
 pub fn tarball_script(tarball: &Path) -> String {
     format!(
         r#"mkdir /run/bare; cd /run/bare; tar -xzf {} --strip-components=1; cp /run/busybox .; mkdir proc sys dev

@@ -1,4 +1,5 @@
-//! The licence of everything that is linked into the binary.
+//! Builds the packages' `copyright` file, which holds the licence of everything that is linked into
+//! the binary. The build fails if a crate is available only under a GPL licence.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,10 +22,11 @@ it with another build of that library, build profiler from its source. The sourc
 is published on crates.io under that name and version.
 ";
 const MIT: &str = include_str!("../../../LICENSE-MIT");
-/// Of the C library that is linked, and the licence that it refers to.
+/// The files with the licence of the statically linked C library: its copyright notice, and the
+/// LGPL, to which the notice refers.
 const SYSTEM: [&str; 2] = ["/usr/share/doc/libc6/copyright", "/usr/share/common-licenses/LGPL-2.1"];
 
-/// The texts that a crate ships, with those of any C code in it.
+/// Returns the licence texts in a crate's folder, including those of any C code that it bundles.
 fn texts(folder: &Path) -> BTreeSet<String> {
     let is_licence = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy().to_uppercase();

@@ -1,4 +1,5 @@
-//! The packages: one static binary, in a tarball and in a `.deb`.
+//! `cargo xtask dist`: builds one static binary, and packs it with its docs, man pages, shell
+//! completions and systemd unit into a tarball and a `.deb` in `target/dist`.
 
 pub mod check;
 mod licences;
@@ -28,10 +29,12 @@ pub struct Packages {
     pub deb: PathBuf,
 }
 
-/// The binary that the packages hold, and that the kernel tests run.
+/// Builds the static binary that the packages contain and the kernel tests run, and returns its
+/// path.
 pub fn build_static() -> Result<PathBuf> {
     step("Building a static profiler");
-    // Only the last link differs from an ordinary build.
+    // `cargo rustc` applies the flag only to the final binary, so the dependencies are shared with
+    // an ordinary release build.
     let mut build = cargo();
     build.args(["rustc", "--release", "--package", "profiler", "--bin", "profiler"]);
     run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")
@@ -61,12 +64,12 @@ pub fn pack(binary: &Path) -> Result<Packages> {
     SCRIPTS
         .iter()
         .try_for_each(|(name, text)| put(&root.join("DEBIAN").join(name), text, 0o755))?;
-    // Whatever the umask.
+    // Make the permissions in the packages independent of the builder's umask.
     Command::new("chmod").args(["--recursive", "u=rwX,go=rX"]).arg(&root).run()?;
 
     let mut tar = Command::new("tar");
     tar.args(["--create", "--gzip", "--sort=name", "--owner=0", "--group=0", "--numeric-owner"]);
-    // zsh looks elsewhere under /usr/local.
+    // The tarball is unpacked into /usr/local, where zsh looks for completions in `site-functions`.
     tar.arg("--transform=s,zsh/vendor-completions,zsh/site-functions,");
     tar.arg(format!("--transform=s,^usr,{name},")).arg("--file").arg(&packages.tarball);
     tar.arg("--directory").arg(&root).arg("usr").run()?;
@@ -84,7 +87,8 @@ fn put(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> Result<()> {
     Ok(fs::set_permissions(path, PermissionsExt::from_mode(mode))?)
 }
 
-/// Everything, as it lies under `/usr` or `/usr/local`.
+/// Copies the files of a package into `prefix`, laid out as they are installed under `/usr` or
+/// `/usr/local`.
 fn lay_out(binary: &Path, prefix: &Path, scratch: &Path) -> Result<()> {
     let copy = |from: &Path, to: &str| {
         put(

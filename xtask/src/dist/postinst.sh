@@ -1,5 +1,6 @@
 #!/bin/sh
-# A service that runs goes on with the new binary. None is enabled or started.
+# dpkg runs this after an install or an upgrade. If the service is running, it is restarted with the
+# new binary. The service is never enabled or started here.
 set -e
 if [ "$1" = configure ] && [ -d /run/systemd/system ]; then
     systemctl daemon-reload || true

@@ -1,5 +1,6 @@
 #!/bin/sh
-# The history in /var/lib/profiler is the user's, and stays.
+# dpkg runs this after it removes the package's files. The history in /var/lib/profiler is the
+# user's data, so it is not deleted.
 set -e
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || true

@@ -1,4 +1,8 @@
-//! Compiles and lints the probes.
+//! `cargo xtask ebpf`: compiles the probes in `profiler-ebpf/` into the object that the profiler
+//! embeds. This module also lints the probes.
+//!
+//! The object is committed, so that an ordinary build needs no eBPF toolchain. The build is
+//! reproducible, so that the tests can check that the committed bytes come from the sources.
 
 pub mod stamp;
 mod toolchain;
@@ -15,10 +19,12 @@ use anyhow::{Context, Result, ensure};
 use self::toolchain::Toolchain;
 use crate::run::{Run, step, workspace};
 
-/// The object that `profiler` embeds.
+/// The path of the compiled probes that `profiler` embeds, relative to the workspace.
 pub const OBJECT: &str = "profiler/ebpf/probes.o";
-/// Cargo hashes the paths of `profiler-common` and of Rust's library into the symbols, which also decides
-/// their order. So both folders are opened under fixed descriptors, and go by the same names everywhere.
+/// The file descriptors under which the build opens the workspace and the source of Rust's library.
+/// Cargo hashes the paths of `profiler-common` and of that library into symbol names, which also
+/// decides the symbols' order. Reaching both folders as `/proc/self/fd/N` gives them the same path
+/// on every machine, and so gives the same object.
 const WORKSPACE_FD: i32 = 200;
 const LIBRARY_FD: i32 = 201;
 const TARGET: &str = "bpfel-unknown-none";
@@ -26,7 +32,7 @@ const RUSTFLAGS: &[&str] = &[
     "--cfg=bpf_target_arch=\"x86_64\"",
     "-Cdebuginfo=2",
     "-Clink-arg=--btf",
-    // Otherwise any two zeroed words become a call to a loop over their bytes.
+    // Without this flag, zeroing as little as two words compiles to a call to a byte-by-byte loop.
     "-Clink-arg=--disable-expand-memcpy-in-order",
     "-Ctarget-cpu=v3",
 ];
@@ -52,7 +58,7 @@ pub fn check_object() -> Result<()> {
     Ok(())
 }
 
-/// Builds an object from source, and returns where it is.
+/// Compiles the probes, and returns the path of the stripped object.
 fn build(cargo_options: &[&str]) -> Result<PathBuf> {
     let tools = Toolchain::set_up()?;
     step("Compiling the probes");
@@ -93,7 +99,8 @@ fn cargo(tools: &Toolchain, verb: &str) -> Result<Command> {
     let mut cargo = tools.cargo();
     for (folder, descriptor, name) in folders {
         open_as(&mut cargo, folder, descriptor)?;
-        // The compiler also records the folder that it runs in, by its real name.
+        // The compiler also records its working directory under its real path, so both the alias
+        // and the real path are remapped.
         flags.extend([remap(&alias(descriptor), name), remap(&folder.canonicalize()?, name)]);
     }
     for registry in fs::read_dir(cargo_home.join("registry/src"))? {
@@ -102,7 +109,8 @@ fn cargo(tools: &Toolchain, verb: &str) -> Result<Command> {
     cargo
         .current_dir(crate_dir())
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        // The only way to name a library source outside the sysroot, which is not ours to change.
+        // This variable is the only way to give cargo a library source outside the sysroot, and
+        // this task must not modify the sysroot.
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", alias(LIBRARY_FD))
         .env("CARGO_TARGET_DIR", target_dir())
         .args([verb, "--quiet", "--release", "--target", TARGET, "-Zbuild-std=core"])
@@ -111,14 +119,16 @@ fn cargo(tools: &Toolchain, verb: &str) -> Result<Command> {
     Ok(cargo)
 }
 
+/// Returns the path under which a process can reach the folder that it has open as `descriptor`.
 fn alias(descriptor: i32) -> PathBuf {
     format!("/proc/self/fd/{descriptor}").into()
 }
 
-/// Lets a command and its children reach a folder by the [`alias`] of this descriptor.
+/// Opens `folder` as `descriptor` in a command, so that the command and its children can reach the
+/// folder by its [`alias`].
 fn open_as(command: &mut Command, folder: &Path, descriptor: i32) -> Result<()> {
     let folder = fs::File::open(folder)?;
-    // SAFETY: the closure makes one syscall, onto a descriptor that nothing here uses.
+    // SAFETY: the closure makes one syscall, `dup2`, onto a descriptor that nothing else here uses.
     unsafe {
         command.pre_exec(move || match nix::libc::dup2(folder.as_raw_fd(), descriptor) {
             ..0 => Err(io::Error::last_os_error()),

@@ -1,4 +1,8 @@
-//! Ties the committed object to the sources, dependencies and tools that made it.
+//! The stamp: a committed file that records the tool versions, the flags and a hash of the sources
+//! from which the committed probes were compiled, and a hash of the object itself.
+//!
+//! Checking the stamp needs no eBPF toolchain, so plain `cargo test` notices when the probes'
+//! sources have changed and the object has not been rebuilt.
 
 use std::{fmt::Write, fs, path::Path};
 
@@ -92,7 +96,7 @@ mod tests {
     }
 
     #[test]
-    fn a_change_to_any_input_or_to_the_object_makes_it_stale() {
+    fn a_change_to_any_input_or_to_the_object_makes_the_stamp_stale() {
         let files = [
             "profiler-common/src/lib.rs",
             "profiler-ebpf/src/main.rs",

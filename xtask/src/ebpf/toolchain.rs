@@ -1,4 +1,5 @@
-//! The tools that compile the probes: a pinned stable Rust, its library's source, and bpf-linker.
+//! Finds or installs the tools that compile the probes: a pinned stable Rust, the source of its
+//! library, and bpf-linker. The versions are pinned so that the object is reproducible.
 
 use std::{
     env, fs,
@@ -13,24 +14,25 @@ use crate::run::{self, Run, step};
 
 pub const RUST: &str = "1.95.0";
 pub const BPF_LINKER: &str = "0.13.0";
-/// The bpf-linker feature for the LLVM inside [`RUST`].
+/// The cargo feature of bpf-linker that matches the version of LLVM inside Rust [`RUST`].
 const LLVM_FEATURE: &str = "llvm-22";
 
 pub struct Toolchain {
     sysroot: PathBuf,
-    /// The source of `core`, which has no prebuilt form for this target.
+    /// The folder with the source of `core`, which must be compiled because Rust ships no prebuilt
+    /// one for the BPF target.
     pub library: PathBuf,
     pub linker: PathBuf,
 }
 
 impl Toolchain {
-    /// Installs whatever is missing.
+    /// Finds the tools, and installs any that are missing.
     pub fn set_up() -> Result<Self> {
         let sysroot = sysroot()?;
         Ok(Self { library: library(&sysroot)?, linker: linker(&sysroot)?, sysroot })
     }
 
-    /// This toolchain's cargo, with its unstable options open.
+    /// Returns a command for this toolchain's cargo, with unstable options enabled.
     pub fn cargo(&self) -> Command {
         let mut cargo = cargo_in(&self.sysroot);
         cargo.env("RUSTC_BOOTSTRAP", "1");
@@ -79,7 +81,7 @@ fn library(sysroot: &Path) -> Result<PathBuf> {
     };
     if installed().is_none() && run::find("micromamba").is_some() {
         step(&format!("Installing rust-src {RUST} from conda-forge into {}", conda.display()));
-        // rustup is the next thing to try, so a failure here is not the end.
+        // A failure of micromamba is ignored, because rustup is tried next.
         let _ = Command::new("micromamba")
             .args([
                 "create",
@@ -102,8 +104,8 @@ fn library(sysroot: &Path) -> Result<PathBuf> {
     installed().context("rust-src is missing; install it with rustup or micromamba")
 }
 
-/// Linked to the LLVM inside Rust, it reads exactly the bitcode that rustc writes, and needs no
-/// system package.
+/// Returns the path of bpf-linker, which is built first if necessary. It is linked to the LLVM
+/// inside Rust, so it reads exactly the bitcode that rustc writes, and needs no system package.
 fn linker(sysroot: &Path) -> Result<PathBuf> {
     let root = run::cache()?.join(format!("bpf-linker-{BPF_LINKER}-rust-{RUST}"));
     let linker = root.join("bin/bpf-linker");
@@ -125,7 +127,7 @@ fn linker(sysroot: &Path) -> Result<PathBuf> {
     cargo_in(sysroot)
         .env("LLVM_PREFIX", &root)
         .args(["install", "--quiet", "--force", "--locked", "bpf-linker", "--version", BPF_LINKER])
-        // Its work is done in LLVM, so optimising it gains nothing.
+        // A debug build of bpf-linker is fast enough, because LLVM does the real work.
         .args(["--debug", "--no-default-features", "--features", LLVM_FEATURE, "--root"])
         .arg(&root)
         .run()?;

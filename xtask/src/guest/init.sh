@@ -1,6 +1,7 @@
 #!/busybox sh
 # shellcheck shell=sh
-# The first process of a guest: runs /script on the host's files, read-only, and powers off.
+# The init process of a QEMU guest. It mounts the host's files read-only, runs /script with them as
+# its root, prints the exit status and powers off. A kernel warning makes the status 99.
 
 prepare() {
     /busybox mkdir -p /bin /host
@@ -22,11 +23,12 @@ prepare() {
         cp /script /busybox /host/run/
 }
 
-# The checkout may be under /tmp, so that stays the host's.
+# Temporary files go to /run. /tmp remains the host's read-only folder, because the checkout may be
+# under it.
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run HOME=/run
 prepare || /busybox poweroff -f
 
-# A real change of root, unlike chroot, leaves user namespaces usable.
+# Use switch_root, because the kernel refuses to create user namespaces inside a chroot.
 # shellcheck disable=SC2016
 exec switch_root /host /bin/sh -c '
     sh -e /run/script </dev/null

@@ -1,4 +1,5 @@
-//! Debian's stock kernels, unpacked into the cache and never installed.
+//! The kernels that the guests boot. They are Debian 12's stock packages, which are downloaded and
+//! unpacked into xtask's cache, and never installed on the host.
 
 use std::{
     fs,
@@ -13,6 +14,7 @@ use crate::{
     run::{self, Run},
 };
 
+/// A series of Debian kernels. A guest boots the series' current build.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Series {
     #[value(name = "6.1")]
@@ -33,7 +35,7 @@ impl Series {
         }
     }
 
-    /// The package that depends on the series' current build, in Debian 12.
+    /// The Debian 12 metapackage that depends on the current build of this series.
     fn package(self) -> &'static str {
         match self {
             Self::Linux6_1 => "linux-image-amd64",
@@ -62,7 +64,8 @@ impl Kernel {
         self.root.join(format!("boot/vmlinuz-{}", self.release))
     }
 
-    /// The files of these modules and of those that they need, in the order of loading.
+    /// Returns the files of the named kernel modules and of their dependencies, in the order in
+    /// which they must be loaded.
     pub fn modules(&self, names: &[&str]) -> Result<Vec<PathBuf>> {
         let mut modprobe = Command::new(run::find("modprobe").context("modprobe is missing")?);
         modprobe

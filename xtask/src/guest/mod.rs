@@ -1,4 +1,8 @@
-//! Runs a script as root in a QEMU guest that sees the host's files, read-only, and no network.
+//! Runs a shell script as root in a QEMU guest, for tests that need another kernel, the whole
+//! machine or a kernel setting.
+//!
+//! The guest boots from a small initramfs (see `init.sh`), sees the host's files read-only over 9p,
+//! and has no network. Its output and exit status come back over the serial console.
 
 mod kernel;
 
@@ -20,27 +24,30 @@ use crate::{
 };
 
 const TIME_LIMIT: &str = "35m";
-/// The last two are for speed. QEMU translates a program again at each new address, and the clock
-/// that Linux would choose is an emulated device.
+/// The kernel command line of every guest. `norandmaps` and `tsc=reliable` are there for speed:
+/// QEMU translates a program again each time that it is loaded at a new address, and the clock that
+/// Linux would otherwise choose is a slow emulated device.
 const BOOT_OPTIONS: &str =
     "console=ttyS0 loglevel=3 panic=-1 pci=nomsi profiler.guest=1 norandmaps tsc=reliable";
 
-/// A line of output that starts with this is data for the caller.
+/// The prefix that marks a line of the guest's output as data to return to the caller, rather than
+/// text to show.
 pub const DATA: &str = "guest-data ";
 
-/// As one word of a script.
+/// Quotes a path or a string so that a shell reads it as one word.
 pub fn quoted(text: impl AsRef<Path>) -> String {
     format!("'{}'", text.as_ref().to_string_lossy().replace('\'', r"'\''"))
 }
 
-/// Like [`run`], for a script that makes files: those that it leaves in `$OUT` arrive in `folder`.
+/// Like [`run`], for a script that makes files. The files that the script leaves in `$OUT` are
+/// copied to `folder` on the host.
 pub fn run_for_files(
     series: Series,
     boot_options: &str,
     script: &str,
     folder: &Path,
 ) -> Result<()> {
-    // A guest has no disk to write to, so the files leave it as text.
+    // A guest cannot write to the host's disk, so the files are sent over its console as base64.
     let script = format!(
         "export OUT=/run/out; mkdir $OUT\n{script}\ntar -cC $OUT . | base64 | sed 's/^/{DATA}/'"
     );
@@ -50,7 +57,8 @@ pub fn run_for_files(
     Command::new("sh").args(["-c", unpack]).args([text.path(), folder]).run()
 }
 
-/// Installs what a guest needs. Only one of these may run at a time.
+/// Installs the programs that a guest needs, and downloads its kernel. Two calls must not install
+/// at the same time, so call this for each series before running guests in parallel.
 pub fn set_up(series: Series) -> Result<Kernel> {
     packages::provide(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
@@ -62,7 +70,8 @@ pub fn set_up(series: Series) -> Result<Kernel> {
     Kernel::fetch(series)
 }
 
-/// Runs a script in a new guest, shows what it prints, and returns its [`DATA`].
+/// Runs a script in a new guest and shows its output. Returns the lines marked with [`DATA`],
+/// joined and without that prefix.
 pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     let kernel = set_up(series)?;
     let folder = tempfile::tempdir()?;
@@ -70,8 +79,9 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     pack(&kernel, script, &folder.path().join("files"), &initramfs)?;
 
     step(&format!("Booting Linux {} {boot_options}", kernel.release));
-    // Always emulated: nested KVM can be present and still not boot a guest. And on one thread: on
-    // several, QEMU 7.2 can keep a breakpoint that the kernel has patched out, and the guest hangs.
+    // The guest is always emulated, because nested KVM can be present and still fail to boot it.
+    // The emulator uses one thread, because with several, QEMU 7.2 can keep executing a breakpoint
+    // that the kernel has already patched out, and the guest then hangs.
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", TIME_LIMIT, "qemu-system-x86_64", "-accel", "tcg,thread=single"])
         .args([
@@ -86,16 +96,19 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
             "-serial",
             "stdio",
         ])
-        // Under a hypervisor, a page's first use can take longer than what a test is timing.
+        // Allocate the guest's memory up front. If the host is itself a virtual machine, the first
+        // use of a page can take longer than the event that a test is timing.
         .arg("-mem-prealloc")
         .args([
             "-virtfs",
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
         ])
         .args(["-append", &format!("{BOOT_OPTIONS} {boot_options}")])
-        // Without MSI, the tests get a shared interrupt line: this device's and the file system's.
+        // With MSI off (`pci=nomsi`), the random-number device shares an interrupt line with the 9p
+        // file system, which gives the tests a shared line to check.
         .args(["-device", "virtio-rng-pci,addr=6"])
-        // Two disks that keep nothing; the second is slow.
+        // Add two disks that discard what is written to them. The second is throttled to 60 writes
+        // per second.
         .args([
             "-drive",
             "if=none,id=fast,format=raw,file=null-co://",
@@ -126,7 +139,8 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     Ok(data)
 }
 
-/// Makes an initramfs that can mount the host's files.
+/// Builds the guest's initramfs, with the script and the kernel modules that are needed to mount
+/// the host's files.
 fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<()> {
     fs::create_dir_all(files.join("modules"))?;
     fs::copy(static_busybox()?, files.join("busybox"))?;
@@ -139,7 +153,7 @@ fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<(
         .enumerate()
     {
         let unpacked = File::create(files.join(format!("modules/{index:02}.ko")))?;
-        // With these options, a file that is not compressed passes through.
+        // With `--stdout --force`, xz copies a module that is not compressed unchanged.
         Command::new("xz")
             .args(["--decompress", "--stdout", "--force"])
             .arg(module)
@@ -153,7 +167,8 @@ fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<(
         .run()
 }
 
-/// Unpacked, because installing it would displace the `busybox` package.
+/// Returns the path of a static busybox. Its package is only unpacked, because installing it would
+/// remove the host's `busybox` package.
 fn static_busybox() -> Result<std::path::PathBuf> {
     let root = run::cache()?.join("busybox-static");
     if !root.exists() {
@@ -163,5 +178,5 @@ fn static_busybox() -> Result<std::path::PathBuf> {
         .iter()
         .map(|path| root.join(path))
         .find(|path| path.exists())
-        .context("no busybox")
+        .context("the busybox-static package holds no busybox program")
 }
