@@ -1,4 +1,5 @@
-//! A command that the profiler starts: its user, its limits and its end.
+//! Tests of `profiler ... -- COMMAND`, where the profiler starts its own target: which user the
+//! command runs as, which limits it inherits, and what happens when it or the capture ends.
 
 use profiler_tests::process::Gated;
 
@@ -6,7 +7,7 @@ use crate::harness::*;
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_commands_own_failure_is_passed_on() {
+fn the_profiler_exits_with_the_status_of_a_failed_command() {
     for (script, status) in [("exit 7", 7), ("kill -KILL $$", 137)] {
         let output = profiler("syscalls --json -- sh -c").arg(script).output().unwrap();
         assert_eq!(output.status.code(), Some(status));
@@ -22,7 +23,8 @@ fn a_commands_own_failure_is_passed_on() {
 fn a_command_that_outlasts_the_capture_gets_sigterm_and_is_no_failure() {
     let output = profiler("syscalls -d 0.1 -- sleep 60").output().unwrap();
     assert!(output.status.success() && !stderr(&output).contains("still running"), "{output:?}");
-    // This command ends the capture itself, once it is ready for the signal.
+    // The traced script ends the capture itself, by sending SIGINT to the profiler once its own
+    // handler for SIGTERM is in place.
     let script =
         "trap 'echo terminated; exit 9' TERM; kill -INT $PPID; while :; do sleep 0.1; done";
     let output = profiler("syscalls --json -- sh -c").arg(script).output().unwrap();
@@ -58,7 +60,8 @@ fn a_commands_arguments_stay_out_of_the_report() {
 fn a_command_that_cannot_be_executed_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let script = folder.path().join("script");
-    // A file that this process wrote could still be open in another test's child, and then be "busy".
+    // A shell writes the script. If this process wrote it, a child that another test forks could
+    // inherit the open file, and executing the script would fail with "Text file busy".
     stdout(
         shell("", "echo '#!/no/such/interpreter' >script; chmod +x script").current_dir(&folder),
     );
@@ -72,7 +75,7 @@ fn a_command_that_cannot_be_executed_is_named() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit() {
+fn more_pids_than_the_soft_open_file_limit_can_be_traced_and_the_command_keeps_that_limit() {
     let workloads: Vec<_> = (0..70).map(|_| gated("calls 1")).collect();
     let pids = workloads.iter().map(Gated::pid).collect::<Vec<_>>().join(",");
     let script = format!(r#"exec "$PROFILER" syscalls -p {pids} -- sh -c 'ulimit -n'"#);
@@ -81,8 +84,8 @@ fn more_pids_than_the_soft_limit_of_files_work_and_the_command_keeps_that_limit(
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_command_past_the_limit_of_file_size_ends_as_it_would_without_the_profiler() {
-    // SIGXFSZ kills it, unless its caller ignores that signal.
+fn a_command_that_exceeds_the_file_size_limit_ends_as_it_would_without_the_profiler() {
+    // SIGXFSZ kills the command, unless the profiler was started with that signal ignored.
     for (signals, status) in [("--default-signal=XFSZ", 128 + 25), ("--ignore-signal=XFSZ", 1)] {
         let folder = tempfile::tempdir().unwrap();
         let script =

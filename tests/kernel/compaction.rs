@@ -1,4 +1,5 @@
-//! The recipe that makes a guest's kernel compact memory.
+//! Helpers that make a guest's kernel compact memory, shared by the tests of faults, findings and
+//! recordings. They fragment free memory, so that a request for huge pages has to stall.
 
 use std::fs;
 
@@ -9,11 +10,12 @@ use crate::{
     harness::workload,
 };
 
+/// The folder of the kernel's settings for transparent huge pages.
 pub const THP: &str = "/sys/kernel/mm/transparent_hugepage";
 
-/// The workload that stalls.
+/// The arguments of the workload that asks for 100 huge pages, and so stalls in compaction.
 pub const HUGE_PAGES: &str = "huge 100";
-/// How many of those pages must come from compaction. Others are free already.
+/// How many of the workload's huge pages must come from compaction. The rest may be free already.
 const LEAST_COMPACTED: u64 = 30;
 
 pub fn vmstat(name: &str) -> u64 {
@@ -21,8 +23,9 @@ pub fn vmstat(name: &str) -> u64 {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok()).unwrap()
 }
 
-/// Keeps the kernel's own threads from undoing fragmentation.
-pub fn calm_compaction() -> [Setting; 3] {
+/// Keeps the kernel's background threads from compacting memory, which would undo the
+/// fragmentation. The settings are restored when the result is dropped.
+pub fn disable_background_compaction() -> [Setting; 3] {
     [
         Setting::change("/proc/sys/vm/compaction_proactiveness", "0"),
         Setting::change("/proc/sys/vm/watermark_boost_factor", "0"),
@@ -30,7 +33,8 @@ pub fn calm_compaction() -> [Setting; 3] {
     ]
 }
 
-/// Fragments memory and calls `capture`, which must run [`HUGE_PAGES`].
+/// Fragments memory and calls `capture`, which must run the [`HUGE_PAGES`] workload. Fails unless
+/// the kernel really had to compact.
 pub fn over_fragmented_memory<T>(capture: impl FnOnce() -> T) -> T {
     require_guest();
     let _fragmenter = Gated::start(&mut workload("fragment")).unwrap();

@@ -1,4 +1,5 @@
-//! Every call is counted once, under its own name.
+//! Tests of the syscall collector's counts and latencies. Every call must be counted exactly once
+//! and under the right name, despite signals, seccomp, `execve`, many threads or a full table.
 
 use std::{collections::BTreeSet, fs};
 
@@ -25,7 +26,8 @@ fn percentiles_agree_with_the_workloads_own_clock() {
     let mut truth = numbers::<40>(&mut workload).map(|ns| ns as f64);
     truth.sort_by(f64::total_cmp);
     let report = tracing.report().exact();
-    // The workload's clock also covers the way into and out of the kernel.
+    // The workload's clock also includes entering and leaving the kernel, which the profiler does
+    // not time, so the profiler's figures may be lower by this fraction.
     let crossing = if is_guest() { 0.02 } else { 0.002 };
     for (field, truth, bound) in [
         ("p50_ns", truth[19], 0.032),
@@ -59,7 +61,7 @@ fn a_filter_keeps_only_the_named_calls() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn a_signals_return_is_one_call_and_no_phantom() {
+fn a_return_from_a_signal_handler_counts_as_one_valid_call() {
     let report = trace("", "signals 1000").exact();
     assert_eq!([report.sum("kill", "count"), report.sum("rt_sigreturn", "count")], [1000, 1000]);
     assert_eq!(report.sum("[invalid]", "count"), 0);
@@ -107,7 +109,7 @@ fn a_32_bit_entry_uses_the_32_bit_table() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn an_exec_by_a_thread_that_is_not_the_leader_stays_paired() {
+fn an_exec_by_a_non_leader_thread_has_its_exit_matched_to_its_entry() {
     let count = if is_guest() { 60 } else { 20_000 };
     let report = trace("", &format!("thread-exec {count}")).exact();
     assert_eq!((report.processes().len(), report.sum("execve", "count")), (1, count + 1));
@@ -161,11 +163,12 @@ fn grouping_by_name_sums_processes_and_follows_a_rename() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn endless_threads_leave_memory_flat() {
+fn memory_does_not_grow_as_threads_keep_starting_and_exiting() {
     let threads = scaled(20_000);
     let mut workload = gated(&format!("thread-churn {threads}"));
-    // Six rounds hold many times more threads than this table does. At a dozen entries each, they take
-    // half a second to fill the host's, so the profiler can be late by some tenths and lose nothing.
+    // The six rounds start many times more threads than the table can hold at once. At about a
+    // dozen entries per thread, the table used on the host takes half a second to fill, so the
+    // profiler can read it a few tenths of a second late and still lose nothing.
     let tracing = Tracing::start(&format!(
         "-p {} --map-entries {}",
         workload.pid(),
@@ -192,19 +195,19 @@ fn endless_threads_leave_memory_flat() {
 #[ignore = "cargo xtask test: host, guests"]
 fn a_full_table_keeps_the_totals_under_other_and_says_so() {
     let total = |report: &Report, field| report.rows().map(|row| number(&row[field])).sum::<u64>();
-    let (roomy, cramped) =
+    let (large_table, small_table) =
         (trace("", "variety 200 50").exact(), trace("--map-entries 16", "variety 200 50"));
-    assert_eq!(roomy.sum("syscall_899", "count"), 50);
+    assert_eq!(large_table.sum("syscall_899", "count"), 50);
     for field in ["count", "errors"] {
-        assert_eq!(total(&cramped, field), total(&roomy, field), "{field}");
+        assert_eq!(total(&small_table, field), total(&large_table, field), "{field}");
     }
-    assert!(cramped.sum("[other]", "count") > 1000);
-    assert_eq!(cramped.0["lost"], json!({"map_full": cramped.sum("[other]", "count")}));
+    assert!(small_table.sum("[other]", "count") > 1000);
+    assert_eq!(small_table.0["lost"], json!({"map_full": small_table.sum("[other]", "count")}));
 }
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn a_loopback_flood_is_counted_in_full_or_its_skipped_runs_are_lost() {
+fn every_call_of_a_loopback_flood_is_counted_or_reported_as_lost() {
     let count = scaled(200_000);
     let report = trace("", &format!("flood {count}"));
     let lost: u64 = report.0["lost"].as_object().unwrap().values().map(number).sum();

@@ -1,26 +1,32 @@
-//! Each sick recipe leads with its cause, and its healthy twin lacks that finding.
+//! Live tests of the findings that are not specific to PostgreSQL. Each test causes a known problem
+//! and checks that `diagnose` ranks it first. It also runs a similar healthy workload, which must
+//! not get that finding.
 //!
-//! `cargo xtask recordings` keeps the captures that have a name, for `profiler/tests/replay`.
+//! `cargo xtask recordings` saves the captures that are named with `keep_as`, and the tests in
+//! `profiler/tests/replay` read them.
 
 use std::collections::BTreeMap;
 
 use crate::harness::*;
 
-/// What the machine adds by itself.
-const AMBIENT: [&str; 2] = ["entry-cost", "steal-time"];
+/// Findings that describe the test machine itself, whatever the workload does. The tests ignore
+/// them.
+const MACHINE_FINDINGS: [&str; 2] = ["entry-cost", "steal-time"];
 
 impl Report {
+    /// Returns the ids of the findings in rank order, without [`MACHINE_FINDINGS`].
     pub fn findings(&self) -> Vec<&str> {
         let ids = self.0["findings"]
             .as_array()
             .unwrap()
             .iter()
             .map(|finding| finding["id"].as_str().unwrap());
-        ids.filter(|id| !AMBIENT.contains(id)).collect()
+        ids.filter(|id| !MACHINE_FINDINGS.contains(id)).collect()
     }
 
-    /// The findings, and in brief the figures that they were drawn from.
-    fn grounds(&self) -> String {
+    /// Formats the findings and the largest times behind them, for the message of a failed
+    /// assertion.
+    fn evidence(&self) -> String {
         let mut sums = BTreeMap::<String, u64>::new();
         for process in self.processes() {
             for (name, ns) in process["time"]["lines"].as_object().into_iter().flatten() {
@@ -36,21 +42,22 @@ impl Report {
         format!("{:#}\nnanoseconds: {sums:?}\nlost: {}", self.0["findings"], self.0["lost"])
     }
 
+    /// Asserts that the given finding ranks first.
     #[track_caller]
     pub fn leads_with(&self, id: &str) -> &Self {
-        assert_eq!(self.findings().first(), Some(&id), "{}", self.grounds());
+        assert_eq!(self.findings().first(), Some(&id), "{}", self.evidence());
         self
     }
 
     #[track_caller]
     pub fn has(&self, id: &str) -> &Self {
-        assert!(self.findings().contains(&id), "no {id} in {}", self.grounds());
+        assert!(self.findings().contains(&id), "no {id} in {}", self.evidence());
         self
     }
 
     #[track_caller]
     pub fn lacks(&self, id: &str) -> &Self {
-        assert!(!self.findings().contains(&id), "{}", self.grounds());
+        assert!(!self.findings().contains(&id), "{}", self.evidence());
         self
     }
 }
@@ -61,7 +68,7 @@ fn diagnose(name: &str, workload: &str) -> Report {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn a_held_lock_and_a_late_cpu_are_told_apart() {
+fn waiting_for_a_held_lock_is_told_apart_from_waiting_for_a_cpu() {
     diagnose("held-lock", "held-lock 150").leads_with("lock-contention").lacks("runqueue-delay");
     diagnose("late-cpu", "late-cpu 150").leads_with("runqueue-delay").lacks("lock-contention");
     diagnose("free-lock", "free-lock 150").lacks("lock-contention");
@@ -78,7 +85,7 @@ fn packets_on_one_cpu_are_an_imbalance_and_packets_on_two_are_not() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_healthy_process_gets_its_ledger_and_what_was_not_checked() {
+fn a_healthy_process_gets_its_ledger_and_a_list_of_what_was_not_checked() {
     let table = stdout(profiler("diagnose --").args([WORKLOAD, "sleeps", "1000"]));
     for expected in
         ["Nothing stands out.", "of thread time\nblocked", "Not checked:", "pg-wal-sync"]
@@ -89,13 +96,14 @@ fn a_healthy_process_gets_its_ledger_and_what_was_not_checked() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn faults_and_a_shared_cpu_are_named_and_plain_computing_is_not() {
+fn page_faults_and_a_shared_cpu_are_findings_and_plain_computing_is_not() {
     diagnose("fresh-pages", "fresh-pages 300000").leads_with("fault-storm");
     diagnose("shared-cpu", "share 3 10").leads_with("runqueue-delay");
     diagnose("own-cpu", "share 1 10").lacks("runqueue-delay");
     diagnose("computing", "split 0 1000").lacks("fault-storm").lacks("lock-contention");
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use std::fs;
 
@@ -103,7 +111,7 @@ mod guest {
 
     use super::*;
     use crate::{
-        compaction::{HUGE_PAGES, calm_compaction, over_fragmented_memory},
+        compaction::{HUGE_PAGES, disable_background_compaction, over_fragmented_memory},
         guest::{move_to_cgroup, require_guest},
     };
 
@@ -123,7 +131,7 @@ mod guest {
 
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
-    fn a_cpu_quota_is_named_and_not_its_run_queue() {
+    fn a_cpu_quota_is_reported_as_throttling_and_not_as_run_queue_delay() {
         in_cgroup("cpu-quota", "split 0 400", "cpu.max", "20000 100000")
             .leads_with("cpu-throttled")
             .lacks("runqueue-delay");
@@ -132,16 +140,19 @@ mod guest {
 
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
-    fn a_memory_limit_is_named() {
-        let sick = in_cgroup("memory-limit", "reread", "memory.max", "6M");
-        assert_eq!(sick.leads_with("reclaim-stalls").0["settings"]["cgroup.memory.max"], "6291456");
+    fn a_memory_limit_is_reported_as_reclaim_stalls() {
+        let limited = in_cgroup("memory-limit", "reread", "memory.max", "6M");
+        assert_eq!(
+            limited.leads_with("reclaim-stalls").0["settings"]["cgroup.memory.max"],
+            "6291456"
+        );
         in_cgroup("no-memory-limit", "reread", "memory.max", "max").lacks("reclaim-stalls");
     }
 
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
-    fn compaction_ranks_above_the_faults_that_it_lies_in() {
-        let _calm = calm_compaction();
+    fn compaction_ranks_above_the_faults_that_it_happens_in() {
+        let _settings = disable_background_compaction();
         diagnose("free-huge-pages", "huge 10").lacks("compaction-stalls");
         over_fragmented_memory(|| diagnose("fragmented-memory", HUGE_PAGES))
             .leads_with("compaction-stalls");
@@ -149,7 +160,7 @@ mod guest {
 
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
-    fn a_slow_disk_ranks_above_the_lock_waits_behind_it() {
+    fn a_slow_disk_ranks_above_the_lock_waits_that_it_causes() {
         require_guest();
         let on = |disk, name, command: &str| {
             let keep = keep_as(name);

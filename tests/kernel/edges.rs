@@ -1,4 +1,6 @@
-//! The start and end of a capture, and of its intervals.
+//! Tests of the boundaries of a capture and of its intervals: calls that are already in progress at
+//! the start or still in progress at the end, intervals that must add up to the whole, and the
+//! signals and closed pipes that can end a capture.
 
 use std::{fs, process::Stdio, thread, time::Duration};
 
@@ -8,6 +10,7 @@ use serde_json::json;
 
 use crate::harness::*;
 
+/// Starts a process that sleeps for ten minutes, and returns it with its PID once it is asleep.
 fn sleeper() -> (Owned, String) {
     let process = Owned::spawn(&mut workload("sleeps 600000")).unwrap();
     let pid = process.id().to_string();
@@ -31,7 +34,7 @@ fn a_process_stuck_in_one_call_shows_that_call() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn calls_that_cross_an_edge_get_only_their_time_inside() {
+fn calls_that_cross_the_start_or_end_of_a_capture_get_only_their_time_inside_it() {
     let mut workload = gated("sleeps 600000");
     wait_until_in_call(&workload.pid(), libc::SYS_read);
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
@@ -57,8 +60,8 @@ fn a_stopped_or_spinning_process_is_in_no_call() {
     let (stopped, pid) = sleeper();
     stopped.signal(Signal::SIGSTOP).unwrap();
     let stat = |pid: u32| fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    wait_until("it has stopped", || stat(stopped.id()).contains(") T "));
-    wait_until("it spins", || {
+    wait_until("the sleeper has stopped", || stat(stopped.id()).contains(") T "));
+    wait_until("the shell is spinning", || {
         stat(spinner.id()).split(' ').nth(13).unwrap().parse::<u64>().unwrap() > 50
     });
     let report = Tracing::start(&format!("-p {pid},{} -d 0.3", spinner.id())).report().exact();
@@ -73,8 +76,9 @@ fn intervals_add_up_to_exactly_the_whole() {
     let mut command = profiler(&format!("syscalls --json -i 100ms -p {} -o", workload.pid()));
     let mut capture = Owned::spawn(command.arg(&file).stdout(Stdio::piped())).unwrap();
     let (mut intervals, mut is_ending) = (Vec::new(), false);
-    // The calls start after the first interval, and go on until three intervals have some.
-    let see = |line: &str| {
+    // The first `go` starts the workload's calls, after the first interval. The second stops them,
+    // once three intervals contain some.
+    let on_line = |line: &str| {
         intervals.push(Report::parse(line));
         let has_enough = intervals.iter().filter(|part| part.marks() > 0).count() >= 3;
         if intervals.len() == 1 || (has_enough && !is_ending) {
@@ -82,7 +86,7 @@ fn intervals_add_up_to_exactly_the_whole() {
         }
         is_ending = has_enough;
     };
-    capture.read_lines(see).unwrap();
+    capture.read_lines(on_line).unwrap();
     assert!(capture.wait().unwrap().success());
     let [calls] = numbers(&mut workload);
     assert_eq!(intervals.iter().map(Report::marks).sum::<u64>(), calls);
@@ -112,7 +116,7 @@ fn a_long_call_shows_in_progress_and_counts_in_the_interval_in_which_it_ends() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn a_time_namespace_does_not_shift_the_edges() {
+fn a_time_namespace_does_not_shift_the_start_or_end_of_a_capture() {
     let script = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
     let report =
         Report::parse(&stdout(&mut shell("unshare --time --fork --monotonic 100000", script)));
@@ -139,7 +143,8 @@ fn thousands_of_stuck_threads_are_each_shown_once() {
 fn sigint_sigterm_and_sighup_still_give_the_result() {
     let (_process, pid) = sleeper();
     for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP] {
-        // The tests themselves may run under `nohup`.
+        // Restore the default action of SIGHUP, because the tests themselves may be running under
+        // `nohup`.
         let script = format!(r#"exec "$PROFILER" syscalls --json -p {pid}"#);
         let tracing = Tracing::of(&mut shell("--default-signal=HUP", &script));
         tracing.process.signal(signal).unwrap();

@@ -1,4 +1,5 @@
-//! Page faults, and stalls in compaction and reclaim.
+//! Tests of `profiler faults`: page faults, and stalls in memory compaction and reclaim. The counts
+//! are compared with those of `getrusage` and `/proc/vmstat`.
 
 use std::fs;
 
@@ -6,9 +7,12 @@ use profiler_tests::process::Gated;
 
 use crate::harness::*;
 
-/// Touches new pages and those of a cold file. Returns the report, and the kernel's minor and major faults.
+/// Traces a workload that touches new pages and the pages of an uncached file. Returns the report,
+/// and the numbers of minor and major faults according to `getrusage`.
 fn touch() -> (Report, [u64; 2]) {
-    // On the host, another test could bring a shared file back into memory. A guest has no disk of its own.
+    // On the host the test makes a file of its own, because another test could read a shared file
+    // back into the page cache. A guest has no writable file system on a disk, so it uses one of
+    // the host's programs.
     let own_file = (!is_guest()).then(|| {
         let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
         fs::write(&file, vec![1; 200 << 12]).unwrap();
@@ -25,7 +29,7 @@ fn touch() -> (Report, [u64; 2]) {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn counts_match_getrusage_and_a_retry_is_no_second_fault() {
+fn fault_counts_match_getrusage_and_a_retried_fault_counts_once() {
     let (report, [minor, major]) = touch();
     assert!(minor >= 20_000 && major >= 100, "{minor} minor, {major} major");
     assert_near("minor", report.total("faults", "minor", "/count"), minor, 0.002);
@@ -72,17 +76,18 @@ fn a_fault_that_failed_is_not_taken_for_a_later_sleep() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn a_thread_that_hangs_in_a_fault_from_before_the_capture_shows_it() {
+fn a_thread_that_hung_in_a_fault_before_the_capture_shows_as_an_unfinished_fault() {
     let workload = Gated::start(&mut workload("hung-fault")).unwrap();
     wait_until_in_call(&workload.pid(), -1);
     let report = Tracing::with(&format!("faults -d 0.3 -p {}", workload.pid())).report();
     assert_eq!(report.total("faults", "major", "/unfinished_ns"), report.duration_ns());
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use super::*;
     use crate::{
-        compaction::{HUGE_PAGES, calm_compaction, over_fragmented_memory, vmstat},
+        compaction::{HUGE_PAGES, disable_background_compaction, over_fragmented_memory, vmstat},
         guest::{Setting, move_to_cgroup, require_guest},
     };
 
@@ -109,7 +114,7 @@ mod guest {
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
     fn compaction_stalls_equal_the_kernels_count_with_and_without_kprobes() {
-        let _calm = calm_compaction();
+        let _settings = disable_background_compaction();
         let stalls = || {
             let hidden = r#"mount -t tmpfs none /sys/bus/event_source/devices; exec "$PROFILER" faults --json"#;
             let captures =
@@ -118,7 +123,8 @@ mod guest {
             stdout(&mut workload(HUGE_PAGES));
             let truth = vmstat("compact_stall") - before;
             let [whole, inferred] = captures.map(|capture| {
-                // One profiler can stall as it starts or stops, in the other's sight.
+                // Two profilers are running, and one can stall as it starts or stops while the
+                // other is tracing. Only the workload's stalls are compared.
                 let mut report = capture.stop();
                 let processes = report.0["processes"].as_array_mut().unwrap();
                 processes.retain(|process| process["name"] == "workload");
@@ -136,7 +142,8 @@ mod guest {
             report.total("stalls", "compaction", "/total_ns"),
             report.total("faults", "minor", "/total_ns"),
         );
-        // A stall that is not deferred scans or moves hundreds of pages, inside a fault.
+        // A compaction that the kernel does not defer scans or moves hundreds of pages, so it takes
+        // over 20 µs. It happens inside a page fault, so it takes less time than the faults do.
         assert!(
             count > 10 && stalled_ns > count * 20_000 && stalled_ns < faults_ns,
             "{count}: {stalled_ns} of {faults_ns}"

@@ -1,25 +1,26 @@
-//! Waits on futexes.
+//! Tests of `profiler futex`: every way to wait on a futex is seen, its time is split into blocked
+//! and runnable, and the thread that woke it is identified.
 
 use serde_json::Value;
 
 use crate::harness::*;
 
-/// The longest of a thread's rows.
+/// Returns the row of the futex on which the named thread waited longest.
 fn wait<'a>(report: &'a Report, thread: &str) -> &'a Value {
     &report.thread(thread)["futexes"][0]
 }
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn a_held_lock_and_a_late_cpu_give_opposite_splits() {
-    for (recipe, large, small) in
+fn a_held_lock_shows_as_blocked_time_and_a_busy_cpu_as_run_queue_time() {
+    for (workload, large, small) in
         [("held-lock", "blocked_ns", "runqueue_ns"), ("late-cpu", "runqueue_ns", "blocked_ns")]
     {
-        let report = observe("futex --by thread", &format!("{recipe} 40"));
+        let report = observe("futex --by thread", &format!("{workload} 40"));
         let row = wait(&report, "waiter");
         assert!(
             number(&row[large]) > 3 * number(&row[small]) && number(&row[large]) > 350_000_000,
-            "{recipe}: {row}"
+            "{workload}: {row}"
         );
         assert!((30..=40).contains(&number(&row["count"])), "{row}");
         assert_eq!(row["waker"]["name"], "holder", "{row}");
@@ -28,7 +29,7 @@ fn a_held_lock_and_a_late_cpu_give_opposite_splits() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn every_way_to_wait_is_a_wait_and_timeouts_are_counted_apart() {
+fn every_kind_of_futex_wait_is_seen_and_timeouts_are_counted_separately() {
     let report = observe("futex --by thread", "every-wait");
     for (thread, ending) in [
         ("mutex", ""),
@@ -78,7 +79,7 @@ fn a_wait_that_never_ends_shows_its_futex() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn a_wait_that_a_stop_interrupts_keeps_its_time_and_its_timeout() {
+fn a_wait_that_sigstop_interrupts_keeps_its_time_and_its_timeout() {
     let report = observe("futex", "stopped-wait");
     let row = &report.processes()[0]["futexes"][0];
     assert!(row["timeouts"] == 1 && number(&row["total_ns"]) > 600_000_000, "{row}");

@@ -1,4 +1,5 @@
-//! Reads folded stacks.
+//! Helpers for the tests of flamegraphs: a parser and queries for folded stacks, and a temporary
+//! folder in which to run `profiler flame`.
 
 use std::{fs, process::Command};
 
@@ -6,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::harness::*;
 
-/// Each stack, and its microseconds.
+/// A flamegraph as folded stacks: each stack's frames, joined by `;`, and its time in microseconds.
 pub struct Graph(pub Vec<(String, u64)>);
 
 impl Graph {
@@ -18,7 +19,7 @@ impl Graph {
         Self(text.lines().map(line).collect())
     }
 
-    /// The stacks that hold these pieces, in this order.
+    /// Returns the stacks that contain all the strings in `pieces`, in that order.
     pub fn stacks<'a>(&'a self, pieces: &'a [&str]) -> impl Iterator<Item = &'a (String, u64)> {
         self.0.iter().filter(|(stack, _)| {
             pieces
@@ -28,10 +29,14 @@ impl Graph {
         })
     }
 
+    /// Sums the microseconds of the stacks that contain `pieces`. With no pieces, that is the whole
+    /// graph.
     pub fn us(&self, pieces: &[&str]) -> u64 {
         self.stacks(pieces).map(|stack| stack.1).sum()
     }
 
+    /// Asserts that the stacks that contain `pieces` have at least the fraction `least` of all the
+    /// time.
     #[track_caller]
     pub fn assert_share(&self, pieces: &[&str], least: f64) {
         let share = self.us(pieces) as f64 / self.us(&[]) as f64;
@@ -46,7 +51,7 @@ impl Graph {
     }
 }
 
-/// A folder for one test's files.
+/// A temporary folder in which one test runs commands and keeps its files.
 pub struct Folder(pub TempDir);
 
 impl Folder {
@@ -73,7 +78,8 @@ impl Folder {
         (self.graph(), Report::parse(&report))
     }
 
-    /// A function's time with that of its callees, as `go tool pprof` reads it; and the whole table.
+    /// Reads a profile with `go tool pprof -top`. Returns a function's time including its callees,
+    /// and the whole table.
     pub fn pprof_total(&self, file: &str, function: &str, unit: &str) -> (f64, String) {
         let top = self.script("", &format!("go tool pprof -top -cum -unit {unit} {file}"));
         let row =
@@ -81,7 +87,8 @@ impl Folder {
         (row.split_whitespace().nth(3).unwrap().trim_end_matches(unit).parse().unwrap(), top)
     }
 
-    /// Runs a script in the folder, with `flame` as a command.
+    /// Runs a shell script in the folder, and returns its output. In the script, `flame` stands for
+    /// `profiler flame -o out.folded`.
     pub fn script(&self, wrapper: &str, script: &str) -> String {
         let script = format!(r#"flame() {{ "$PROFILER" flame -o out.folded "$@"; }}; {script}"#);
         stdout(shell(wrapper, &script).current_dir(&self.0))

@@ -1,4 +1,5 @@
-//! Captures of the whole machine, and changes to it. Never on a host.
+//! Tests that trace the whole machine or change its settings, and the helpers that other such tests
+//! use. They run only in a QEMU guest, never on the host.
 
 use std::{fs, path::PathBuf};
 
@@ -6,7 +7,7 @@ use profiler_tests::process::Gated;
 
 use crate::harness::*;
 
-/// Puts the old value back when dropped.
+/// A changed kernel setting: its path and its old value, which is restored when this is dropped.
 pub struct Setting(PathBuf, String);
 
 impl Setting {
@@ -14,7 +15,7 @@ impl Setting {
         require_guest();
         let old = fs::read_to_string(path).unwrap();
         fs::write(path, value).unwrap();
-        // A list of choices has the one in force in brackets.
+        // Some settings read as a list of choices, with the current one in brackets.
         let old = old.split(['[', ']']).nth(1).unwrap_or(&old);
         Self(path.into(), old.to_owned())
     }
@@ -26,8 +27,9 @@ impl Drop for Setting {
     }
 }
 
-/// A server's program that ends at once, as words of a script.
-pub const BRIEF_SERVER: &str = r#""$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#;
+/// A shell command that runs PostgreSQL's server program, which only prints its version and exits.
+pub const POSTGRES_VERSION_COMMAND: &str =
+    r#""$(ls /usr/lib/postgresql/*/bin/postgres | head -1)" -V"#;
 
 pub fn require_guest() {
     assert!(is_guest(), "this test affects the whole machine, and runs only in a guest");
@@ -69,7 +71,7 @@ fn an_idle_machine_shows_no_kernel_thread_and_nothing_longer_than_the_capture() 
 
 #[test]
 #[ignore = "cargo xtask test: guests"]
-fn a_name_matches_exactly_and_only_while_it_is_borne() {
+fn a_name_target_matches_exactly_and_only_while_the_process_has_that_name() {
     require_guest();
     let tracing = Tracing::start("--name wanted --name befor --name before-not");
     stdout(&mut workload("named 10"));
@@ -79,7 +81,7 @@ fn a_name_matches_exactly_and_only_while_it_is_borne() {
 
 #[test]
 #[ignore = "cargo xtask test: guests"]
-fn a_name_covers_all_threads_and_its_capture_ends_with_its_processes() {
+fn a_name_target_covers_all_threads_and_the_capture_ends_when_its_processes_do() {
     require_guest();
     let mut workload = gated("threads 3 100");
     let tracing = Tracing::start("--name workload");
@@ -108,7 +110,7 @@ fn a_cgroup_covers_its_subtree_and_follows_moves() {
 
 #[test]
 #[ignore = "cargo xtask test: guests"]
-fn from_inside_a_pid_namespace_outsiders_have_no_pid() {
+fn processes_outside_the_profilers_pid_namespace_have_no_pid() {
     require_guest();
     let mut outsider = gated("calls 77");
     let tracing = Tracing::of(&mut shell(
@@ -126,15 +128,16 @@ fn from_inside_a_pid_namespace_outsiders_have_no_pid() {
 fn a_cpu_that_comes_online_later_is_covered() {
     let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     let mut workload = gated("on-cpu 1 500");
-    // So small a table overflows, into sums that are kept per CPU.
+    // A table of 16 entries overflows into sums that are kept per CPU, so the second capture checks
+    // that the new CPU's sums are read too.
     let captures = ["", "--map-entries 16"]
         .map(|size| Tracing::start(&format!("-p {} {size}", workload.pid())));
     drop(offline);
     workload.run().unwrap();
-    let [roomy, cramped] = captures.map(Tracing::report);
+    let [large_table, small_table] = captures.map(Tracing::report);
     let calls = |report: &Report| report.rows().map(|row| number(&row["count"])).sum::<u64>();
-    assert_eq!(calls(&cramped), calls(&roomy));
-    assert_eq!(roomy.exact().marks(), 500);
+    assert_eq!(calls(&small_table), calls(&large_table));
+    assert_eq!(large_table.exact().marks(), 500);
 }
 
 #[test]
@@ -160,7 +163,7 @@ fn the_verifier_accepts_every_option_at_once() {
     let options = format!("-v --json --by thread -e getppid{patterns}");
     let script = format!(r#"exec "$PROFILER" syscalls {options} -- "$WORKLOAD" calls 100"#);
     let ledger = format!(
-        r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- {BRIEF_SERVER}"#
+        r#"cd /run; exec "$PROFILER" record -v --json --by thread {patterns} -- {POSTGRES_VERSION_COMMAND}"#
     );
     let inside = "unshare --pid --fork --mount-proc";
     for wrapper in ["", inside] {

@@ -1,4 +1,8 @@
-//! Starts the profiler and the workloads, and reads their reports.
+//! Helpers that every kernel test uses: starting the profiler and the workloads of
+//! `tests/workload`, waiting for events, and querying the profiler's JSON report.
+//!
+//! A *marker call* is a `getppid` syscall. Workloads make a known number of them and nothing else
+//! makes any, so tests can expect an exact count.
 
 use std::{
     env, fs,
@@ -19,11 +23,13 @@ use serde_json::Value;
 pub const WORKLOAD: &str = env!("CARGO_BIN_EXE_workload");
 pub const NOBODY: u32 = 65534;
 
+/// Returns whether the tests are running in one of xtask's QEMU guests.
 pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").unwrap().contains("profiler.guest")
 }
 
-/// Emulation is some thirty times slower.
+/// Returns `count` on the host, and a twentieth of it in a guest, where emulation is about thirty
+/// times slower.
 pub fn scaled(count: u64) -> u64 {
     if is_guest() { count / 20 } else { count }
 }
@@ -33,7 +39,8 @@ pub fn profiler_path() -> PathBuf {
         .map_or_else(|| Path::new(WORKLOAD).with_file_name("profiler"), PathBuf::from)
 }
 
-/// `profiler` with these space-separated arguments, as if root had started it without sudo.
+/// Returns a command that runs `profiler` with the given space-separated arguments, as if root had
+/// started it without sudo.
 pub fn profiler(arguments: &str) -> Command {
     let mut command = Command::new(profiler_path());
     command
@@ -45,7 +52,8 @@ pub fn profiler(arguments: &str) -> Command {
     command
 }
 
-/// A script behind a wrapper such as `unshare`, with `$PROFILER` and `$WORKLOAD` set.
+/// Returns a command that runs a shell script with `$PROFILER` and `$WORKLOAD` set. `wrapper` is a
+/// command prefix such as `unshare --mount`, and may be empty.
 pub fn shell(wrapper: &str, script: &str) -> Command {
     let mut command = Command::new("env");
     command.args(wrapper.split_whitespace()).args(["sh", "-ec", script]).stdin(Stdio::null());
@@ -60,6 +68,7 @@ pub fn workload(arguments: &str) -> Command {
     command
 }
 
+/// Starts a workload that waits to be released, so that a profiler can attach to it first.
 pub fn gated(arguments: &str) -> Gated {
     Gated::start(&mut workload(&format!("--gated {arguments}"))).unwrap()
 }
@@ -68,14 +77,15 @@ pub fn stderr(output: &Output) -> String {
     String::from_utf8_lossy(&output.stderr).into_owned()
 }
 
-/// The standard output of a command that must succeed.
+/// Runs a command that must succeed, and returns its standard output.
 pub fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
     assert!(output.status.success(), "{}: {}", output.status, stderr(&output));
     String::from_utf8(output.stdout).unwrap()
 }
 
-/// The one line of a command that must fail with status 1.
+/// Runs a command that must fail with status 1, one line on standard error and no other output.
+/// Returns that line.
 pub fn failure(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let message = stderr(&output);
@@ -87,26 +97,27 @@ pub fn failure(command: &mut Command) -> String {
     message
 }
 
-/// Traces a workload from its start to its end.
+/// Runs a workload from start to end under `profiler syscalls`, and returns the report.
 pub fn trace(options: &str, workload: &str) -> Report {
     observe(&format!("syscalls {options}"), workload)
 }
 
-/// The same, with any command.
+/// Runs a workload from start to end under any profiler command, and returns the report.
 pub fn observe(command: &str, workload: &str) -> Report {
     Report::parse(&stdout(
         profiler(&format!("{command} --json --")).arg(WORKLOAD).args(workload.split(' ')),
     ))
 }
 
-/// The numbers in the next line that a workload prints.
+/// Reads the next line that a workload prints, as space-separated numbers.
 pub fn numbers<const COUNT: usize>(workload: &mut Gated) -> [u64; COUNT] {
     let line = workload.read_line().unwrap();
     let numbers: Vec<_> = line.split(' ').map(|number| number.parse().unwrap()).collect();
     numbers.try_into().unwrap()
 }
 
-/// The option that saves a capture under this name, when `cargo xtask recordings` runs the test.
+/// Returns the `-o` option that saves a capture as `NAME.kprof` when `cargo xtask recordings` is
+/// running the test, and an empty string otherwise.
 pub fn keep_as(name: &str) -> String {
     let option = |folder| format!("-o {folder}/{name}.kprof");
     env::var(profiler_tests::RECORDINGS).map(option).unwrap_or_default()
@@ -120,12 +131,14 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Waits until a thread is blocked in the syscall with the given number. The number -1 means that
+/// it is blocked outside any syscall.
 pub fn wait_until_in_call(pid: &str, number: i64) {
     let call = || fs::read_to_string(format!("/proc/{pid}/syscall")).unwrap();
     wait_until("the workload is in its call", || call().starts_with(&format!("{number} ")));
 }
 
-/// A profiler whose probes are attached.
+/// A profiler that is running in the background, and has attached its probes.
 pub struct Tracing {
     pub process: Owned,
     stdout: JoinHandle<String>,
@@ -133,14 +146,18 @@ pub struct Tracing {
 }
 
 impl Tracing {
+    /// Starts `profiler syscalls --json` with the given options.
     pub fn start(options: &str) -> Self {
         Self::with(&format!("syscalls {options}"))
     }
 
+    /// Starts the given profiler command with `--json`.
     pub fn with(command: &str) -> Self {
         Self::of(&mut profiler(&format!("{command} --json")))
     }
 
+    /// Starts any command that runs the profiler, and returns once the profiler says that it is
+    /// tracing.
     pub fn of(command: &mut Command) -> Self {
         let mut process =
             Owned::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped())).unwrap();
@@ -153,7 +170,7 @@ impl Tracing {
         Self { process, stdout: thread::spawn(|| std::io::read_to_string(stdout).unwrap()), stderr }
     }
 
-    /// Waits for it to end by itself, and returns its output.
+    /// Waits for the profiler to exit by itself, and returns its standard output.
     pub fn output(mut self) -> String {
         wait_until("the profiler ends", || self.process.try_wait().unwrap().is_some());
         if !self.process.wait().unwrap().success() {
@@ -168,7 +185,8 @@ impl Tracing {
         Report::parse(&self.output())
     }
 
-    /// Stops a profiler that is the child of a wrapper, such as `unshare --fork`.
+    /// Stops a profiler that runs as the child of a wrapper such as `unshare --fork`, and returns
+    /// its report.
     pub fn stop_child(self) -> Report {
         let children = format!("/proc/{0}/task/{0}/children", self.process.id());
         let child = fs::read_to_string(children).unwrap().trim().parse().unwrap();
@@ -182,7 +200,8 @@ impl Tracing {
     }
 }
 
-/// A field of `/proc/PID/fdinfo`, from each descriptor that has it.
+/// Returns the values of one field of `/proc/PID/fdinfo`, from every file descriptor that has the
+/// field.
 pub fn descriptor_values(pid: u32, field: &str) -> Vec<u64> {
     let infos = fs::read_dir(format!("/proc/{pid}/fdinfo")).unwrap();
     let value =
@@ -190,6 +209,7 @@ pub fn descriptor_values(pid: u32, field: &str) -> Vec<u64> {
     infos.filter_map(|entry| value(fs::read_to_string(entry.ok()?.path()).ok()?)).collect()
 }
 
+/// The profiler's JSON report.
 pub struct Report(pub Value);
 
 impl Report {
@@ -205,12 +225,13 @@ impl Report {
         self.processes().iter().flat_map(rows)
     }
 
-    /// The sum of a field over every process's row of this syscall.
+    /// Sums one field of a syscall's row over all processes.
     pub fn sum(&self, syscall: &str, field: &str) -> u64 {
         self.rows().filter(|row| row["name"] == syscall).map(|row| number(&row[field])).sum()
     }
 
-    /// The rows with this name in one list of every process, or of every CPU.
+    /// Returns the rows called `name` from the given list (such as `faults`) of every process and
+    /// every CPU.
     pub fn named<'a>(&'a self, list: &'a str, name: &'a str) -> impl Iterator<Item = &'a Value> {
         let owners = self.processes().iter().chain(self.0["cpus"].as_array().into_iter().flatten());
         owners
@@ -219,7 +240,8 @@ impl Report {
             .filter(move |row| row["name"] == name)
     }
 
-    /// The sum over those rows of what a JSON pointer leads to.
+    /// Sums the value at a JSON pointer (such as `/count`) over the rows that [`Self::named`]
+    /// returns.
     pub fn total(&self, list: &str, name: &str, pointer: &str) -> u64 {
         self.named(list, name).filter_map(|row| row.pointer(pointer)).map(number).sum()
     }
@@ -229,24 +251,24 @@ impl Report {
         found.unwrap_or_else(|| panic!("no {name} in {}", self.0))
     }
 
-    /// PostgreSQL's client backends.
+    /// Returns the processes that are PostgreSQL client backends.
     pub fn backends(&self) -> impl Iterator<Item = &Value> {
         self.processes().iter().filter(|process| process["role"] == "client backend")
     }
 
-    /// The row of a syscall that only one process made.
+    /// Returns the row of a syscall, and fails unless exactly one process made that syscall.
     pub fn row(&self, syscall: &str) -> &Value {
         let rows: Vec<_> = self.rows().filter(|row| row["name"] == syscall).collect();
         assert_eq!(rows.len(), 1, "{syscall} in {}", self.0);
         rows[0]
     }
 
-    /// How many marker calls there were in all.
+    /// Returns the number of marker calls (`getppid`) in all processes together.
     pub fn marks(&self) -> u64 {
         self.sum("getppid", "count")
     }
 
-    /// Each process that made marker calls, and how many.
+    /// Returns each process that made marker calls (`getppid`), with the number that it made.
     pub fn markers(&self) -> Vec<(&Value, u64)> {
         let marks = |process| {
             Some((process, number(&rows(process).find(|row| row["name"] == "getppid")?["count"])))
@@ -258,12 +280,12 @@ impl Report {
         number(&self.0["duration_ns"])
     }
 
-    /// How many losses of this kind there were.
+    /// Returns how many events the profiler reports as lost for the given reason.
     pub fn lost(&self, kind: &str) -> u64 {
         self.0["lost"][kind].as_u64().unwrap_or(0)
     }
 
-    /// Nothing was lost, and no figure is impossible.
+    /// Asserts that the profiler lost no event, and that no syscall lasted longer than the capture.
     #[track_caller]
     pub fn exact(self) -> Self {
         assert_eq!(self.0["lost"], serde_json::json!({}));
@@ -287,15 +309,16 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is not a number"))
 }
 
+/// Asserts that `found` is within `tolerance` of `truth`. The tolerance is a fraction of `truth`.
 #[track_caller]
 pub fn assert_near(what: &str, found: u64, truth: u64, tolerance: f64) {
     assert!(
         found.abs_diff(truth) as f64 <= truth as f64 * tolerance,
-        "{what}: {found}, against {truth}"
+        "{what}: found {found}, expected about {truth}"
     );
 }
 
 #[track_caller]
 pub fn assert_between(what: &str, found: u64, least: u64, most: u64) {
-    assert!((least..=most).contains(&found), "{what}: {found}, and not {least} to {most}");
+    assert!((least..=most).contains(&found), "{what}: found {found}, expected {least} to {most}");
 }

@@ -1,10 +1,12 @@
-//! Softirqs and hardirqs.
+//! Tests of `profiler softirqs`: the counts of softirqs and hardirqs against the kernel's own,
+//! their spread over the CPUs, and the time that they take from a target.
 
 use std::fs;
 
 use crate::harness::*;
 
-/// The sum over CPUs of each line of `/proc/softirqs` or `/proc/interrupts`, with its label.
+/// Reads `/proc/softirqs` or `/proc/interrupts`, and returns each line's label with its count
+/// summed over all CPUs.
 fn kernel_counts(file: &str) -> std::collections::BTreeMap<String, u64> {
     let sum = |line: &str| {
         let (label, counts) = line.trim().split_once(':')?;
@@ -16,7 +18,8 @@ fn kernel_counts(file: &str) -> std::collections::BTreeMap<String, u64> {
     fs::read_to_string(file).unwrap().lines().filter_map(sum).collect()
 }
 
-/// Runs a command in a network of its own, where RPS steers packets to this mask of CPUs.
+/// Returns a command that runs in a private network namespace, in which receive packet steering
+/// (RPS) sends loopback packets to the CPUs in the bit mask `cpus`.
 pub fn with_steering(cpus: u32, command: &str) -> std::process::Command {
     let script = format!(
         "mount -t sysfs none /mnt; ip link set lo up; echo {cpus} > /mnt/class/net/lo/queues/rx-0/rps_cpus; exec {command}"
@@ -24,7 +27,8 @@ pub fn with_steering(cpus: u32, command: &str) -> std::process::Command {
     shell("unshare --net --mount", &script)
 }
 
-/// Runs one of the profiler's commands on a flood of such packets.
+/// Runs a profiler command on a flood of packets that are steered to the CPUs in the bit mask
+/// `cpus`.
 pub fn steered(command: &str, cpus: u32) -> Report {
     Report::parse(&stdout(&mut with_steering(
         cpus,
@@ -41,7 +45,8 @@ fn softirq_counts_lie_between_the_packets_sent_and_the_kernels_own_count() {
     let tracing = Tracing::with(&format!("softirqs -d 600 -p {}", workload.pid()));
     workload.run().unwrap();
     let report = tracing.report();
-    // Each packet on loopback is one softirq. Other processes can only add to those.
+    // Each packet on loopback raises one softirq. Other processes can only add to that count, so it
+    // is a lower bound.
     let skipped = report.lost("skipped_probes");
     let count = report.total("softirqs", "NET_RX", "/count");
     assert_between("NET_RX", count, packets - skipped, received() - before_start);
@@ -85,10 +90,10 @@ fn packets_steered_to_one_cpu_differ_plainly_from_packets_spread_over_two() {
             report.total("softirqs", "NET_RX", "/parts/ksoftirqd/total_ns") as f64 / all_ns,
         )
     };
-    let ((sick, threaded), (healthy, _)) = (receive(1), receive(3));
+    let ((on_one_cpu, in_ksoftirqd), (on_two_cpus, _)) = (receive(1), receive(3));
     assert!(
-        sick > 0.95 && threaded > 0.3 && healthy < 0.85,
-        "{sick}, {threaded} in ksoftirqd; {healthy}"
+        on_one_cpu > 0.95 && in_ksoftirqd > 0.3 && on_two_cpus < 0.85,
+        "CPU 0's share is {on_one_cpu} when steered there ({in_ksoftirqd} in ksoftirqd), and {on_two_cpus} when spread"
     );
 }
 
@@ -104,6 +109,7 @@ fn the_table_has_a_bar_for_each_cpu_and_the_spread() {
     }
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use super::*;
 

@@ -1,7 +1,8 @@
-//! Changes that only a reboot undoes. These run last in a guest.
+//! Tests that change the kernel in a way that only a reboot undoes, such as turning on lockdown.
+//! xtask runs this module last in each guest, and finds it by its name.
 
 use crate::{
-    guest::{BRIEF_SERVER, Setting},
+    guest::{POSTGRES_VERSION_COMMAND, Setting},
     harness::*,
 };
 
@@ -12,10 +13,11 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         let _lockdown = Setting::change("/sys/kernel/security/lockdown", mode);
         assert_eq!(trace("", "calls 100").exact().marks(), 100, "{mode}");
     }
-    // Kprobes and what copies memory are left out, and take nothing else with them, even if a server
-    // is the target and the mode is hidden, as it is in a container.
+    // In confidentiality mode, only the collectors that need kprobes or that copy memory may be
+    // missing. That must hold even when the target is PostgreSQL, and when the profiler cannot read
+    // the lockdown mode, as in a container.
     let script = format!(
-        r#"umount /sys/kernel/security; exec "$PROFILER" record --json -o /run/locked.kprof -- {BRIEF_SERVER}"#
+        r#"umount /sys/kernel/security; exec "$PROFILER" record --json -o /run/locked.kprof -- {POSTGRES_VERSION_COMMAND}"#
     );
     let output = stdout(&mut shell("unshare --mount", &script));
     let report = Report::parse(&output[output.find('{').unwrap()..]);
@@ -31,7 +33,8 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         missing.iter().all(|it| it.1.to_string().contains("confidentiality mode")),
         "{missing:?}"
     );
-    // Translating PIDs needs the helper that confidentiality mode withdraws.
+    // Inside a PID namespace, translating PIDs needs a BPF helper that confidentiality mode
+    // forbids, so the capture must fail and say why.
     let message = failure(&mut shell(
         "unshare --pid --fork --mount-proc",
         r#"exec "$PROFILER" syscalls -- true"#,

@@ -1,4 +1,6 @@
-//! Every nanosecond of a thread lands on one line.
+//! Tests of the ledger (`profiler time`), which divides a thread's time into categories, or
+//! *lines*: user, syscall, blocked, run queue and so on. Every nanosecond must be on exactly one
+//! line. The sums are compared with the workload's own clock and with the scheduler's.
 
 use std::fs;
 
@@ -7,11 +9,13 @@ use serde_json::Value;
 
 use crate::{harness::*, obstacles::with_btf};
 
+/// Returns the nanoseconds on one line of a process's ledger.
 pub fn line(process: &Value, name: &str) -> u64 {
     number(&process["time"]["lines"][name])
 }
 
-/// The sum of a ledger's lines, which the report calls `wall_ns`. Only an outside clock can check it.
+/// Sums all the lines of a process's ledger. The report's `wall_ns` is the same sum, so only an
+/// independent clock can show that it is right.
 pub fn wall_ns(process: &Value) -> u64 {
     process["time"]["lines"].as_object().unwrap().values().map(number).sum()
 }
@@ -19,13 +23,14 @@ pub fn wall_ns(process: &Value) -> u64 {
 #[track_caller]
 pub fn assert_little_is_unaccounted(report: &Report) {
     let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
-    // A kernel can skip a probe, and one unseen wake-up leaves a whole sleep unaccounted.
+    // The kernel can skip a probe, and one missed wake-up leaves a whole sleep unaccounted. So up
+    // to 10% may be unaccounted if the profiler reports a few such losses, and 1% otherwise.
     let unseen = report.lost("transitions");
-    let is_owned_up =
+    let has_few_reported_losses =
         (1..=1 + sum(|process| number(&process["time"]["turns"])) / 2000).contains(&unseen);
     assert!(
         sum(|process| line(process, "unaccounted"))
-            < sum(wall_ns) / if is_owned_up { 10 } else { 100 },
+            < sum(wall_ns) / if has_few_reported_losses { 10 } else { 100 },
         "{}",
         report.0
     );
@@ -33,7 +38,7 @@ pub fn assert_little_is_unaccounted(report: &Report) {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn the_lines_add_up_to_a_threads_life_by_its_own_clock_and_the_captures() {
+fn a_threads_ledger_adds_up_to_between_its_own_lifetime_and_the_captures_length() {
     let mut workload = gated("mixed 60");
     let tracing = Tracing::with(&format!("time --by thread -p {}", workload.pid()));
     workload.go().unwrap();
@@ -45,7 +50,8 @@ fn the_lines_add_up_to_a_threads_life_by_its_own_clock_and_the_captures() {
     for name in ["user", "syscall", "entry", "fault", "blocked"] {
         assert!(line(worker, name) > 0, "no {name} in {worker}");
     }
-    // A kernel can skip a probe now and then, but not at one sleep in ten.
+    // The kernel can skip a probe now and then, but not for as many as one in ten of the workload's
+    // 60 sleeps.
     let unseen = report.lost("transitions");
     assert!(
         unseen < 6 && (unseen > 0 || line(worker, "unaccounted") == 0),
@@ -77,8 +83,9 @@ fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     assert_little_is_unaccounted(&report);
     let workers = || report.processes().iter().filter(|thread| thread["thread_name"] == "worker");
     let sum = |name| workers().map(|worker| line(worker, name)).sum::<u64>();
-    // The scheduler charges interrupts to the thread that they land on. What a hypervisor steals
-    // from a running thread, it counts nowhere, so the workload takes that for sleep.
+    // The scheduler counts an interrupt as running time of the thread that it interrupts. It counts
+    // time that a hypervisor steals from a running thread nowhere, so the workload mistakes stolen
+    // time for sleep.
     let [ran, waited, slept]: [u64; 3] =
         std::array::from_fn(|clock| clocks.iter().map(|worker| worker[clock]).sum());
     let stolen = slept.saturating_sub(3 * 30 * 20_000_000);
@@ -103,7 +110,7 @@ fn threads_with_no_event_at_all_have_their_whole_time() {
             .unwrap()
             .parse::<u64>()
     };
-    wait_until("it spins", || ticks().unwrap() > 50);
+    wait_until("the shell is spinning", || ticks().unwrap() > 50);
     let queued_ns = || {
         let clocks = fs::read_to_string(format!("/proc/{}/schedstat", spinner.id())).unwrap();
         clocks.split(' ').nth(1).unwrap().parse::<u64>().unwrap()
@@ -111,7 +118,8 @@ fn threads_with_no_event_at_all_have_their_whole_time() {
     let before_ns = queued_ns();
     let report =
         Tracing::with(&format!("time -d 1 -p {},{}", sleeper.pid(), spinner.id())).report();
-    // It computes whenever the scheduler does not keep it waiting.
+    // The spinning process must be on a CPU for all the time that it did not spend in the run
+    // queue.
     let least_ns = report.duration_ns().saturating_sub(queued_ns() - before_ns);
     let [spinning, sleeping] = report.processes() else { panic!("{}", report.0) };
     assert_eq!([line(sleeping, "blocked"), wall_ns(sleeping)], [report.duration_ns(); 2]);
@@ -138,8 +146,10 @@ fn a_loop_of_getppid_reads_as_entry_and_not_as_user_time() {
     let (process, time) = (&report.processes()[0], &report.processes()[0]["time"]);
     assert_near("crossings", number(&time["crossings"]), 1000 * batches, 0.01);
     assert_eq!(time["estimated"][0], "entry");
-    // Entry is priced at the machine's fastest, so what a slower spell adds to it reads as user time.
-    // That excuses up to half of it. Emulation is too uneven to hold to the price at all.
+    // The price of kernel entry is measured when the machine is at its fastest, so the time that a
+    // slow period adds to entry shows as user time. Up to half of the user time is discounted for
+    // that. An emulator's speed is too uneven for this, so in a guest only a tenth of the user time
+    // is compared.
     let slower_ns = uneven_ns.saturating_sub(line(process, "runqueue") + line(process, "irq"));
     let user_ns = line(process, "user");
     let user_ns = if is_guest() { user_ns / 10 } else { user_ns - slower_ns.min(user_ns / 2) };
@@ -171,7 +181,7 @@ fn each_interval_has_its_own_share_of_a_long_sleep() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn split_tells_a_call_that_sleeps_from_one_that_works() {
+fn the_split_option_tells_a_call_that_sleeps_from_one_that_computes() {
     let sleeping = trace("--split", "sleeps 100 100");
     assert_near("blocked", sleeping.sum("nanosleep", "blocked_ns"), 200_000_000, 0.1);
     let working = trace("--split", "calls 10000");
@@ -195,7 +205,8 @@ fn the_table_names_the_lines_their_items_and_the_mitigations() {
     }
 }
 
-/// A ledger on a kernel that seems to lack a tracepoint of the futex collector.
+/// Runs `profiler time` with BTF from which `sched_waking`, a tracepoint that the futex collector
+/// needs, appears to be missing.
 fn without_sched_waking() -> Report {
     let script = r#"exec "$PROFILER" time --json -- "$WORKLOAD" calls 100"#;
     Report::parse(&stdout(&mut with_btf(
@@ -231,7 +242,7 @@ fn a_collector_that_cannot_attach_is_named_and_the_others_go_on() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_collector_that_is_off_has_no_program() {
+fn a_collector_that_is_off_loads_no_bpf_program() {
     let workload = gated("calls 1");
     let tracing = Tracing::start(&format!("-p {}", workload.pid()));
     let names: String = descriptor_values(tracing.process.id(), "prog_id:")
@@ -263,6 +274,7 @@ fn a_backend_under_pgbench_has_all_its_time_accounted_for() {
     assert!(line(backend, "unaccounted") < wall_ns(backend) / 100);
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use super::*;
 
@@ -273,7 +285,7 @@ mod guest {
         let report = Tracing::with("time --by thread -d 1").report();
         assert_little_is_unaccounted(&report);
         assert!(report.processes().iter().any(|thread| thread["name"] == "ksoftirqd/0"));
-        // The probes hear of the end a moment after it.
+        // The probes learn that the capture has ended slightly after it has, so allow 1% more.
         let most_ns = report.duration_ns() + report.duration_ns() / 100;
         for thread in report.processes() {
             assert!(number(&thread["tid"]) > 0 && wall_ns(thread) <= most_ns, "{thread}");

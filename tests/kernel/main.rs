@@ -1,8 +1,11 @@
-//! Runs the real binary on a real kernel, against answers that come from outside it.
+//! The kernel tests: they run the real `profiler` binary on a real kernel, and compare its report
+//! with answers from an independent source, such as a workload's known count, `/proc` or strace.
 //!
-//! All of these need root, so plain `cargo test` ignores them. The reason in each `#[ignore]` is the
-//! command that runs the test, and where: on the host, in the QEMU guests, or in both.
-//! CONTRIBUTING.md says how to choose.
+//! Every test here needs root, so plain `cargo test` ignores them. The reason in each `#[ignore]`
+//! is parsed by xtask: it names the command that runs the test, and whether the test runs on the
+//! host, in the QEMU guests or in both. CONTRIBUTING.md says how to choose.
+//!
+//! `harness`, `graph` and `compaction` hold shared helpers. Each other module tests one topic.
 
 mod commands;
 mod compaction;

@@ -1,4 +1,5 @@
-//! Kernels and privileges that allow less.
+//! Tests of the profiler with too few privileges, or on a kernel that lacks something. It must
+//! either work without the missing piece, or say what is missing and how to fix that.
 
 use std::fs;
 
@@ -6,7 +7,8 @@ use crate::harness::*;
 
 const CAPTURE: &str = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 100"#;
 
-/// Runs a script with the kernel's BTF hidden, or replaced by a copy with one name changed.
+/// Returns a command that runs a script in a private mount namespace where the kernel's BTF is
+/// hidden. With `rename`, the BTF is instead replaced by a copy in which one name is changed.
 pub fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Command {
     let mut setup = "mount -t tmpfs none /sys/kernel/btf".to_owned();
     if let Some((from, to)) = rename {
@@ -74,7 +76,7 @@ fn root_in_a_user_namespace_is_told_why_that_is_not_enough() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_kernel_without_btf_is_named_with_its_cure() {
+fn a_kernel_without_btf_is_reported_with_the_fix() {
     let message = failure(&mut with_btf(None, CAPTURE));
     assert!(message.contains("no BTF") && message.contains("CONFIG_DEBUG_INFO_BTF"), "{message}");
     let output = with_btf(None, r#"exec "$PROFILER" check"#).output().unwrap();
@@ -109,7 +111,7 @@ fn a_field_that_this_capture_does_not_need_may_be_missing() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn the_probes_messages_appear_only_under_v() {
+fn the_probes_log_messages_appear_only_with_verbose() {
     let said =
         |options: &str| stderr(&profiler(&format!("syscalls {options} -- true")).output().unwrap());
     assert!(said("-v").contains("[probes::targets] following new thread"));

@@ -1,4 +1,5 @@
-//! What reaches the terminal and the files.
+//! Tests of what a capture prints and saves: tables, JSON and histogram logs, the owners of the
+//! files, and what is left when a disk fills up or the profiler is killed.
 
 use std::{
     fs::{self, File},
@@ -83,7 +84,7 @@ fn files_hold_the_same_result_and_belong_to_the_caller_of_sudo() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_kill_leaves_an_existing_file_as_it_was_and_no_litter() {
+fn a_killed_profiler_leaves_an_existing_file_unchanged_and_no_temporary_files() {
     let (folder, workload) = (tempfile::tempdir().unwrap(), gated("calls 1"));
     fs::write(folder.path().join("old.hlog"), "earlier").unwrap();
     drop(Tracing::of(
@@ -112,8 +113,8 @@ fn a_disk_that_fills_up_keeps_the_old_file_and_the_printed_result() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_file_past_the_limit_of_size_is_an_error_and_keeps_the_printed_result() {
-    // `flame` also writes files in memory, which the limit applies to.
+fn exceeding_the_file_size_limit_is_an_error_and_the_result_is_still_printed() {
+    // `flame` is tested too because it also writes in-memory files, to which `ulimit -f` applies.
     for (command, heading) in [("syscalls", "SYSCALL"), ("flame --mode wall", "sleep")] {
         let folder = tempfile::tempdir().unwrap();
         let script = format!(
@@ -129,7 +130,7 @@ fn a_file_past_the_limit_of_size_is_an_error_and_keeps_the_printed_result() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_hostile_name_is_inert_in_every_output() {
+fn a_name_with_control_characters_is_escaped_in_every_output() {
     let folder = tempfile::tempdir().unwrap();
     let table = stdout(
         profiler("syscalls -o out.json -o out.hlog --")
@@ -156,13 +157,14 @@ fn a_long_capture_shows_progress_only_on_a_terminal() {
 
     let size = nix::pty::Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
     let terminal = nix::pty::openpty(&size, None).unwrap();
-    // Another test's child must not keep the terminal open.
+    // Set close-on-exec, so that a child that another test starts cannot keep the terminal open.
     fcntl(&terminal.slave, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)).unwrap();
     let _profiler = Owned::spawn(
         capture().env("TERM", "xterm").stdout(std::process::Stdio::null()).stderr(terminal.slave),
     );
     let mut shown = Vec::new();
-    // A terminal ends in EIO.
+    // Reading a pseudo-terminal fails with EIO once its other end is closed, so the error is
+    // expected.
     let _ = File::from(terminal.master).read_to_end(&mut shown);
     assert!(
         String::from_utf8_lossy(&shown).contains(" of 3 s, 0 events"),

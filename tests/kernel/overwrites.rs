@@ -1,4 +1,6 @@
-//! No file that another process can change under the profiler ends it.
+//! Tests that the profiler survives when another process overwrites a program, a debug file or a
+//! perf map that it is reading. If the profiler had mapped such a file, truncating the file would
+//! kill it with SIGBUS. At worst, it may lose the names from that file.
 
 use std::{fs, os::unix::fs::FileExt, path::Path, process::Stdio, thread, time::Duration};
 
@@ -10,13 +12,14 @@ use crate::{
     symbols::{SPLIT, build},
 };
 
-/// The commands that draw stacks, each into `out.folded`.
+/// The profiler commands that read symbols. Each writes its stacks to `out.folded`.
 const COMMANDS: [&str; 2] = [
     "flame --mode cpu -F 999 -o out.folded",
     "watch --dir h --listen off --budget 100% -F 999 -i 1 -o out.folded",
 ];
 
-/// Gives `spin` megabytes of DWARF in the unit of its own code, which take a while to read.
+/// Builds `spin` with megabytes of DWARF in the compilation unit of its own code, so that the
+/// profiler takes a while to read it.
 fn large_program() -> Folder {
     let folder = Folder::new();
     let members: String = (0..1000).map(|n| format!("int m{n};")).collect();
@@ -26,11 +29,12 @@ fn large_program() -> Folder {
     folder
 }
 
-/// Empties a file and fills it again, in place and over and over, while `work` runs.
+/// Truncates a file and writes its contents back, in place and repeatedly, for as long as `work`
+/// runs.
 fn while_overwriting(path: &Path, work: impl FnOnce() + Send) {
     let bytes = fs::read(path).unwrap();
     let file = fs::File::options().write(true).open(path).unwrap();
-    // The scope passes on a panic of `work`.
+    // If `work` panics, `thread::scope` propagates the panic, so the test still fails.
     thread::scope(|scope| {
         let work = scope.spawn(work);
         while !work.is_finished() {
@@ -41,8 +45,9 @@ fn while_overwriting(path: &Path, work: impl FnOnce() + Send) {
     });
 }
 
-/// The other tests here can miss the moment in which a mapped file is read. This one does not need that
-/// moment: a mapping would last until the capture ends.
+/// The other tests in this module catch a mapped file only if it is truncated just as it is read.
+/// This test does not depend on timing: it looks in the profiler's `/proc/PID/maps`, where a
+/// mapping would remain until the capture ends.
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn names_are_read_without_mapping_a_program_or_its_debug_file() {
@@ -68,9 +73,10 @@ fn names_are_read_without_mapping_a_program_or_its_debug_file() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_program_that_is_overwritten_after_its_run_costs_at_most_its_names() {
+fn a_program_that_is_overwritten_after_its_run_loses_at_most_its_symbols() {
     let folder = large_program();
-    // The kernel refuses the copy for as long as anything holds the memory of the ended process.
+    // The script retries `cp`, because the kernel refuses to overwrite a program for as long as
+    // anything still holds the memory of a process that ran it.
     let runs = "for time in 0.02 0.04 0.06 0.08 0.1 0.12 0.14 0.16 0.18 0.2 60; do
         cp spin copy$time; timeout $time ./copy$time || true
         until cp /bin/true copy$time; do sleep 0.01; done; done";
@@ -82,7 +88,7 @@ fn a_program_that_is_overwritten_after_its_run_costs_at_most_its_names() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_debug_file_that_is_overwritten_costs_at_most_its_names() {
+fn a_debug_file_that_is_overwritten_loses_at_most_its_symbols() {
     let folder = large_program();
     folder.script("", SPLIT);
     for command in COMMANDS {
@@ -94,7 +100,7 @@ fn a_debug_file_that_is_overwritten_costs_at_most_its_names() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_perf_map_that_is_overwritten_costs_at_most_its_names() {
+fn a_perf_map_that_is_overwritten_loses_at_most_its_symbols() {
     for command in COMMANDS {
         let (folder, mut jit) = (Folder::new(), gated("jit"));
         let map =

@@ -1,4 +1,5 @@
-//! Real programs, against what other tools say of them.
+//! Tests that trace real programs (tar and PostgreSQL), and compare the syscall counts with what
+//! strace or the program itself reports.
 
 use std::{collections::BTreeMap, fs, process::Stdio};
 
@@ -23,7 +24,7 @@ fn counts_and_errors_equal_those_of_strace() {
         .rows()
         .map(|row| (row["name"].as_str().unwrap(), [&row["count"], &row["errors"]].map(number)))
         .collect();
-    // strace counts a call when it returns.
+    // strace counts a call only when it returns, so it does not count `exit_group`.
     assert_eq!(ours.remove("exit_group"), Some([1, 0]));
 
     let summary =
@@ -59,7 +60,7 @@ fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
         .filter(|row| row["name"] == "fdatasync")
         .map(|row| number(&row["count"]))
         .max();
-    // The WAL writer can get to a commit first.
+    // A few of the 300 commits can be synced by the WAL writer before the backend gets to them.
     assert!(matches!(syncs, Some(295..=300)), "{syncs:?}");
     assert!(report.processes().iter().all(|process| process["name"] == "postgres"));
 
@@ -68,7 +69,9 @@ fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
             .unwrap();
     let backend = postgres.busy_backend().unwrap();
     let tracing = Tracing::start(&format!("-p {backend}"));
-    // The server's own count of scans lags, so it is the difference of two later readings that counts.
+    // Wait until the backend has run over 100 queries during the capture. The server's count of
+    // index scans lags behind, so only the difference between two readings taken after the start is
+    // reliable.
     let scans = "select idx_scan from pg_stat_user_tables where relname = 'pgbench_accounts'";
     let mut seen: u64 = postgres.query(scans).unwrap().parse().unwrap();
     for more in [1, 102] {

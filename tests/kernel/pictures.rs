@@ -1,10 +1,12 @@
-//! The formats of a flamegraph, read by the programs that they are for.
+//! Tests of the file formats of a flamegraph. Each format is opened with the program that it is
+//! meant for: SVG in Chromium, and pprof in `go tool pprof`.
 
 use std::{fs, path::Path, process::Command};
 
 use crate::{graph::*, harness::*};
 
-/// Opens a file in headless Chromium, and returns what a script makes of its window, `page`.
+/// Opens a file in headless Chromium, runs JavaScript on it, and returns the script's result. The
+/// script can reach the file's window as `page`.
 pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
     let folder = tempfile::tempdir().unwrap();
     let driver = format!(
@@ -42,7 +44,7 @@ pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn with_no_output_it_writes_a_picture_and_prints_its_path_and_the_top_stacks() {
+fn flame_with_no_output_option_writes_an_svg_and_prints_its_path_and_the_top_stacks() {
     let folder = Folder::new();
     let table = folder.script("", r#""$PROFILER" flame -- "$WORKLOAD" split 1 500"#);
     assert!(table.contains("three_quarters") && table.contains("in complete stacks"), "{table}");

@@ -1,4 +1,6 @@
-//! PostgreSQL in its own terms, against its own views.
+//! Tests of what the profiler knows about PostgreSQL: the roles of its processes, its wait events,
+//! query ids and settings. They are compared with the server's own views, such as
+//! `pg_stat_activity` and `pg_settings`.
 
 use std::{collections::BTreeMap, fs, io::Write, path::PathBuf, process::Stdio};
 
@@ -10,7 +12,8 @@ use serde_json::Value;
 
 use crate::{graph::Folder, harness::*};
 
-/// The oldest and the newest; or the folders in `PROFILER_POSTGRESQL_OTHERS`, to check those.
+/// Returns the `bin` folders of the PostgreSQL versions to test: the oldest and the newest, or
+/// those listed in `PROFILER_POSTGRESQL_OTHERS` if it is set.
 fn versions() -> Vec<PathBuf> {
     match std::env::var_os("PROFILER_POSTGRESQL_OTHERS") {
         Some(others) => std::env::split_paths(&others).collect(),
@@ -18,7 +21,7 @@ fn versions() -> Vec<PathBuf> {
     }
 }
 
-/// A session that stays open after its statements.
+/// Runs SQL in a psql session that stays open afterwards, and so keeps its transaction and locks.
 fn session(postgres: &Postgres, sql: &str) -> Owned {
     let mut psql =
         Owned::spawn(postgres.program("psql").stdin(Stdio::piped()).stdout(Stdio::null())).unwrap();
@@ -33,7 +36,8 @@ fn process<'a>(report: &'a Report, pid: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no process {pid}"))
 }
 
-/// Captures a server in which one session holds a lock, one waits for it and one sleeps.
+/// Profiles a server in which one session holds a lock, a second waits for that lock, and a third
+/// sleeps. Returns the server, the sessions and the report.
 fn behind_a_lock(programs: PathBuf) -> (Postgres, [Owned; 3], Report) {
     let settings = [
         "autovacuum_naptime=1h",
@@ -54,7 +58,7 @@ fn behind_a_lock(programs: PathBuf) -> (Postgres, [Owned; 3], Report) {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_wait_that_lasts_through_the_capture_has_its_whole_time_and_a_lock_leads() {
+fn a_wait_that_spans_the_capture_gets_its_whole_time_and_lock_contention_ranks_first() {
     for programs in versions() {
         let (postgres, _sessions, report) = behind_a_lock(programs);
         let clients = "select pid from pg_stat_activity where backend_type = 'client backend' and pid <> pg_backend_pid()";
@@ -106,7 +110,7 @@ fn roles_waits_and_settings_are_those_that_the_server_shows() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_scan_stands_out_by_its_reads_and_a_lock_wait_has_its_events_name() {
+fn a_scan_stands_out_by_its_reads_and_a_lock_wait_is_labelled_with_its_wait_event() {
     for programs in versions() {
         let settings = [
             "shared_buffers=1MB",
@@ -158,7 +162,7 @@ fn a_scan_stands_out_by_its_reads_and_a_lock_wait_has_its_events_name() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn backends_of_milliseconds_have_their_role_and_one_backend_gets_a_warning() {
+fn short_lived_backends_get_their_role_and_tracing_a_single_backend_gives_a_warning() {
     let postgres = Postgres::start(1, &[]).unwrap();
     let tracing = Tracing::start(&format!("-p {}", postgres.pid()));
     stdout(postgres.program("pgbench").args(["-nSC", "-t100"]));
@@ -176,7 +180,7 @@ fn backends_of_milliseconds_have_their_role_and_one_backend_gets_a_warning() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn an_unknown_version_or_a_fork_is_said_to_be_so_and_gets_no_names() {
+fn an_unknown_version_or_a_fork_of_postgresql_is_reported_and_gets_no_roles() {
     let (folder, original) =
         (Folder::new(), fs::read(postgres::programs().unwrap().join("postgres")).unwrap());
     let banner = original.windows(22).position(|text| text == b"postgres (PostgreSQL) ").unwrap();
@@ -201,7 +205,8 @@ fn an_unknown_version_or_a_fork_is_said_to_be_so_and_gets_no_names() {
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn the_postgres_option_finds_one_cluster_and_lists_several() {
-    // In a PID namespace, the only servers in sight are this test's.
+    // The script runs in its own PID namespace, so that the profiler can find only this test's
+    // servers.
     let script = format!(
         r#"chown {NOBODY} .; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"
         start() {{ $as/initdb -N $1 >/dev/null; $as/pg_ctl -sw -D $1 -l $1.log -o "-k $PWD/$1 -h ''" start; }}

@@ -1,6 +1,8 @@
-//! The recipes for PostgreSQL's findings, each under two loads.
+//! Live tests of the findings about PostgreSQL. Each test misconfigures a throwaway server and
+//! checks that `diagnose` reports the cause, in most cases under two different loads.
 //!
-//! `cargo xtask recordings` keeps the captures that have a name, for `profiler/tests/replay`.
+//! `cargo xtask recordings` saves the captures that are named with `keep_as`, and the tests in
+//! `profiler/tests/replay` read them.
 
 use profiler_tests::{
     postgres::{self, Postgres},
@@ -10,13 +12,17 @@ use profiler_tests::{
 use crate::harness::*;
 
 const QUERY_IDS: &str = "compute_query_id=on";
-const ROOMY: &str = "shared_buffers=256MB";
-/// For a load whose commits would otherwise make a slow disk the first finding, rightly.
+/// Enough shared buffers to hold all of pgbench's tables.
+const LARGE_BUFFERS: &str = "shared_buffers=256MB";
+/// The setting for loads whose commits would otherwise make a slow disk the first finding, which
+/// would be correct but is not what the test is about.
 const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
-/// The number comes first: comparing the blanks of `filler` would take nearly all of the time.
+/// A query that sorts 50,000 rows. The numeric key comes first, because comparing the blanks in
+/// `filler` would otherwise take nearly all the time.
 const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by -aid, filler offset 0) s";
 
-/// On a disk, with its tables in memory as far as they fit.
+/// Starts a server whose files are on a disk, and loads as much of its largest table into shared
+/// buffers as fits.
 fn server(settings: &[&str]) -> Postgres {
     let postgres = Postgres::start(10, settings).unwrap();
     postgres.query("create extension pg_prewarm; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey'); checkpoint").unwrap();
@@ -27,12 +33,12 @@ fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
     capture("diagnose", postgres, load)
 }
 
-/// The same, for a capture that is kept under a name.
+/// Like [`diagnose`], but `cargo xtask recordings` saves the capture under `name`.
 fn diagnose_as(name: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
     capture(&format!("diagnose {}", keep_as(name)), postgres, load)
 }
 
-/// The same, with stacks.
+/// Like [`diagnose_as`], but runs `record`, so that the saved capture also has stacks.
 fn record_as(name: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("a.kprof");
@@ -48,8 +54,8 @@ fn capture(command: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> R
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
-    let postgres = server(&[ROOMY, "work_mem=64MB", QUERY_IDS]);
+fn a_well_configured_server_has_no_postgresql_finding_except_under_connection_churn() {
+    let postgres = server(&[LARGE_BUFFERS, "work_mem=64MB", QUERY_IDS]);
     for report in [
         record_as("pg-reads", &postgres, postgres.load("-S -c2")),
         diagnose_as("pg-writes", &postgres, postgres.load("-N -c4")),
@@ -69,7 +75,7 @@ fn a_well_set_server_has_none_of_its_findings_but_under_connection_churn() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn small_buffers_lead_alone_and_are_named_beside_a_second_cause() {
+fn small_buffers_rank_first_alone_and_are_still_reported_beside_a_second_cause() {
     let postgres = server(&["shared_buffers=1MB", QUERY_IDS]);
     let report = record_as("pg-reads-small-buffers", &postgres, postgres.load("-S -c2"));
     let finding = report.leads_with("pg-buffers-too-small").0["findings"]
@@ -89,14 +95,16 @@ fn small_buffers_lead_alone_and_are_named_beside_a_second_cause() {
 #[ignore = "cargo xtask test --full: host"]
 fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
     let checkpoints = [
-        // With the usual 16 MB, a slow machine would take seconds to reach each checkpoint.
+        // Use 1 MB WAL segments. With the usual 16 MB, a slow machine would take seconds to reach
+        // each checkpoint.
         "--wal-segsize=1",
         "max_wal_size=2MB",
         "min_wal_size=2MB",
         "checkpoint_completion_target=0",
         "checkpoint_flush_after=1",
     ];
-    let postgres = server(&[&[ROOMY, "wal_sync_method=open_datasync"], &checkpoints[..]].concat());
+    let postgres =
+        server(&[&[LARGE_BUFFERS, "wal_sync_method=open_datasync"], &checkpoints[..]].concat());
     diagnose_as("pg-writes-small-wal", &postgres, postgres.load("-N -c4"))
         .leads_with("pg-wal-sync")
         .has("pg-checkpoints");
@@ -106,7 +114,7 @@ fn synchronous_wal_writes_and_constant_checkpoints_are_both_named() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn ceaseless_autovacuum_is_named() {
+fn autovacuum_that_runs_constantly_is_reported() {
     let zeroes = [
         "vacuum_threshold",
         "analyze_threshold",
@@ -118,7 +126,7 @@ fn ceaseless_autovacuum_is_named() {
     let settings: Vec<_> = zeroes
         .iter()
         .map(String::as_str)
-        .chain([ROOMY, "autovacuum_naptime=1", NO_WAIT_FOR_DISK])
+        .chain([LARGE_BUFFERS, "autovacuum_naptime=1", NO_WAIT_FOR_DISK])
         .collect();
     let postgres = server(&settings);
     diagnose_as("pg-writes-eager-autovacuum", &postgres, postgres.load("-N -c2"))
@@ -130,7 +138,7 @@ fn ceaseless_autovacuum_is_named() {
 #[ignore = "cargo xtask test --full: host"]
 fn spills_of_sorts_and_of_hashes_are_named() {
     let postgres = server(&[
-        ROOMY,
+        LARGE_BUFFERS,
         "work_mem=64kB",
         "enable_mergejoin=off",
         "enable_nestloop=off",
@@ -170,7 +178,8 @@ fn one_io_worker_is_too_few_and_many_are_enough() {
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn commits_that_wait_for_a_missing_standby_are_named() {
-    let postgres = server(&[ROOMY, "synchronous_standby_names=gone", "synchronous_commit=local"]);
+    let postgres =
+        server(&[LARGE_BUFFERS, "synchronous_standby_names=gone", "synchronous_commit=local"]);
     postgres.query("alter database postgres set synchronous_commit = on").unwrap();
     diagnose_as("pg-writes-missing-standby", &postgres, postgres.load("-N -c4"))
         .leads_with("pg-sync-replication");

@@ -1,4 +1,5 @@
-//! What a real server adds: many connections, containers, other profilers, and being killed.
+//! Tests of conditions that a production server adds: hundreds of connections, a database in a
+//! container, a second profiler at the same time, and the profiler being killed.
 
 use std::{fs, process::Stdio, thread, time::Duration};
 
@@ -47,8 +48,9 @@ fn five_hundred_connections_each_have_their_role_and_ledger() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_server_in_its_own_pid_and_mount_namespaces_is_named_from_outside() {
-    // Its program is a copy at a path that only it can see.
+fn a_server_in_its_own_pid_and_mount_namespaces_gets_roles_and_symbols_from_outside() {
+    // As in a container, the server's program is a copy on a mount that exists only in the server's
+    // own namespace.
     let inside = format!(
         r#"mount -t tmpfs none /dev/shm; bin={}; cp $bin/postgres $bin/initdb $bin/pgbench .; mount -t tmpfs none $bin
         mv postgres initdb pgbench $bin; chown {NOBODY} .; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups $bin"
@@ -97,13 +99,14 @@ fn a_kill_at_any_moment_leaves_nothing_in_the_kernel() {
         shell("", &format!("bpftool {kind} show id {id}")).output().unwrap().status.success()
     };
     for step in 0..16 {
-        // The last step is a `record`, which stays attached.
+        // Alternate between `watch` and `record`. The last step must be a `record`, because it
+        // waits for attached probes, and `watch` detaches most of them between windows.
         let command = ["watch --budget 100% --dir h --listen off", "record"][step % 2];
         let mut command = profiler(&format!("{command} -p {}", idle.pid()));
         let process = Owned::spawn(command.current_dir(&folder.0).stderr(Stdio::null())).unwrap();
         thread::sleep(Duration::from_millis(7 * (step * step) as u64));
         if step == 15 {
-            wait_until("it has attached", || {
+            wait_until("the profiler has attached its probes", || {
                 !descriptor_values(process.id(), "link_id:").is_empty()
             });
         }
@@ -121,5 +124,5 @@ fn a_kill_at_any_moment_leaves_nothing_in_the_kernel() {
     assert!(
         ["prog", "map", "link"].iter().all(|kind| objects.iter().any(|object| object.0 == *kind))
     );
-    objects.iter().for_each(|object| wait_until("it is gone", || !exists(object)));
+    objects.iter().for_each(|object| wait_until("the BPF object is freed", || !exists(object)));
 }

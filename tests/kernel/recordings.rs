@@ -1,4 +1,6 @@
-//! `record`, `report` and `diff`, on real captures.
+//! Tests of `record`, `report` and `diff` on real captures. A recording must give the same output
+//! as the live command did, several must add up, and `diff` must find a real regression and no
+//! false one.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -38,10 +40,11 @@ fn a_recording_gives_what_the_live_command_did_without_root_or_the_binaries() {
     );
 }
 
-/// It writes over the same pages: in a virtual machine, new ones can cost several times as much.
+/// A `dd` command that writes over the same pages of a file in every run. In a virtual machine,
+/// writing to new pages can cost several times as much, which would look like a regression.
 const DD: &str = "dd if=/dev/zero of=data bs=8k count=2000 conv=notrunc status=none";
 
-/// On a disk, where a sync takes time.
+/// Returns a temporary folder on a disk, where a sync takes time. `/tmp` is often in memory.
 fn on_disk() -> Folder {
     let folder = tempfile::tempdir_in("/var/tmp").unwrap();
     fs::set_permissions(&folder, PermissionsExt::from_mode(0o755)).unwrap();
@@ -50,11 +53,12 @@ fn on_disk() -> Folder {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn the_same_work_passes_the_gate_ten_times_in_ten_and_dsync_fails_it() {
+fn the_same_work_passes_max_regression_ten_times_in_a_row_and_dsync_fails_it() {
     let folder = on_disk();
     let record = |name, flags| format!(r#""$PROFILER" record -o {name}.kprof -- {DD} {flags}"#);
     let gate = r#""$PROFILER" diff old.kprof new.kprof --max-regression 100%"#;
-    // The same bytes in more calls: for a few milliseconds, a shared CPU can run at half speed.
+    // Write the same bytes in many more calls, so that the run lasts longer. A shared CPU can run
+    // at half speed for a few milliseconds, which would distort a short run.
     let long = "bs=128 count=128000";
     folder.script("", &format!("{DD}; {}", record("new", long)));
     for _ in 0..10 {
@@ -124,7 +128,7 @@ fn each_table_is_the_one_that_its_command_prints() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn the_settings_are_this_machines() {
+fn the_recorded_settings_are_those_of_this_machine() {
     let settings = &json(&Folder::new(), r#""$PROFILER" record --json -- true"#)["settings"];
     assert_eq!(
         settings["vm.swappiness"],
@@ -184,19 +188,21 @@ fn the_pages_draw_their_charts_offline_and_their_flamegraphs_zoom() {
     }
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use super::*;
     use crate::{
-        compaction::{HUGE_PAGES, THP, calm_compaction, over_fragmented_memory},
+        compaction::{HUGE_PAGES, THP, disable_background_compaction, over_fragmented_memory},
         guest::Setting,
     };
 
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
     fn turning_huge_pages_on_over_fragmented_memory_names_compaction_and_the_setting() {
-        let (folder, _calm) = (Folder::new(), calm_compaction());
+        let (folder, _settings) = (Folder::new(), disable_background_compaction());
         over_fragmented_memory(|| {
-            // Refused every time, the first asks ten times as often; that shows under "Less time".
+            // Under `never` every huge page is refused, so the workload asks ten times as often.
+            // That extra time shows under the heading "Less time", which the assertion skips.
             for mode in ["never", "always"] {
                 let _mode = Setting::change(&format!("{THP}/enabled"), mode);
                 folder.script(

@@ -1,4 +1,6 @@
-//! Flamegraphs have the right stacks, at the right widths.
+//! Tests that flamegraphs have the right stacks at the right widths. The workloads divide their
+//! time between known functions, and the widths must also agree with the ledger. `symbols` tests
+//! where the frames' names come from, and `pictures` tests the file formats.
 
 use std::{collections::BTreeSet, fs, hint::black_box, time::Duration};
 
@@ -7,6 +9,7 @@ use profiler_tests::postgres::{self, Postgres};
 
 use crate::{graph::*, harness::*};
 
+/// The lines of the ledger that make up system time.
 const SYSTEM: [&str; 5] = ["syscall", "entry", "fault", "irq", "kernel_other"];
 
 fn line_us(report: &Report, names: &[&str]) -> u64 {
@@ -26,7 +29,7 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
             Folder::new().run(&format!("--mode {mode} -F 1000"), &format!("split {kind} 2500"));
         let [large, small] = ["three_quarters", "one_quarter"]
             .map(|caller| graph.us(&["workload;", ";main;", caller, leaf]) as f64);
-        // Four standard errors, of as many samples as that much time gets.
+        // Allow four standard errors of the 75% share, given one sample per millisecond.
         let error = 4.0 * (0.75 * 0.25 / ((large + small) / 1000.0)).sqrt();
         assert!(
             (large / (large + small) - 0.75).abs() < error.min(0.25),
@@ -36,10 +39,12 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
     }
 }
 
-/// How fast this CPU runs, against the speed that a tick of cycles is sized for.
+/// Measures this CPU's clock speed, as a fraction of the nominal speed from which the profiler
+/// works out how many cycles lie between two samples.
 fn relative_clock_speed() -> f64 {
     const STEPS: u32 = 400_000_000;
-    /// Each step waits for the one before: three cycles for its multiplication, and one for its xor.
+    /// The CPU cycles in one step of the loop: three for the multiplication and one for the xor.
+    /// Each step depends on the one before, so steps cannot overlap.
     const CYCLES_PER_STEP: f64 = 4.0;
     let limit = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
     let nominal_hz = 1e3 * limit.map_or(2_500_000.0, |khz| khz.trim().parse().unwrap());
@@ -54,31 +59,34 @@ fn relative_clock_speed() -> f64 {
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
 fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
-    // The workload ends when its own clock shows this much CPU time.
+    // The CPU time, in milliseconds, that the workload uses before it exits.
     const CPU_MS: u64 = 2500;
     let hz = if is_guest() { 100 } else { 1500 };
     let (graph, report) =
         Folder::new().run(&format!("--mode cpu -F {hz}"), &format!("split 0 {CPU_MS}"));
     assert_near("the graph's width", graph.us(&[]), 1000 * CPU_MS, 0.1);
-    // A tick of cycles is as long as it should be at one clock speed only.
+    // When samples are triggered by a count of CPU cycles, their rate follows the CPU's real clock
+    // speed.
     let speed = if report.0["stacks"]["clock"] == "cycles" { relative_clock_speed() } else { 1.0 };
     let expected = (speed * (CPU_MS * hz / 1000) as f64) as u64;
-    // A guest's two CPUs take turns on one thread. The ticks of the one that waits merge, while its clock runs on.
+    // A guest's two CPUs take turns on one thread of the host. While one of them waits, its clock
+    // runs on but its timer ticks merge, so a guest gets fewer samples.
     let tolerance = if is_guest() { 0.2 } else { 0.1 };
     assert_near("samples", number(&report.0["stacks"]["samples"]), expected, tolerance);
 }
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn widths_are_the_ledgers_lines() {
+fn flamegraph_widths_equal_the_times_in_the_ledger() {
     let (graph, report) = Folder::new().run("", "split 1 500");
     assert!(graph.us(&[]).abs_diff(line_us(&report, &SYSTEM)) <= 1);
     assert_near("entry", graph.us(&["[kernel entry]"]), line_us(&report, &["entry"]), 0.001);
     let (graph, report) = Folder::new().run("--mode wall", "share 2 30");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);
     assert_near("blocked", graph.us(&["[blocked]"]), line_us(&report, &["blocked"]), 0.001);
-    // These were preempted in user mode, and have their stacks all the same. A thread that is being
-    // born or is exiting has no such root, and under emulation it waits long then.
+    // Threads that were preempted in user mode must still have stacks that reach `_start`. A thread
+    // that is starting or exiting has no such root, and under emulation it waits a long time in
+    // those states, so a guest gets a wider tolerance.
     assert_near(
         "run queue",
         graph.us(&["_start;", "[run queue]"]),
@@ -116,7 +124,7 @@ fn interrupt_work_is_not_blamed_on_the_code_that_it_interrupted() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn a_fault_runs_from_main_down_the_kernel() {
+fn a_page_faults_stack_runs_from_main_into_the_kernels_handler() {
     let (graph, report) = Folder::new().run("-F 1000", &format!("fresh-pages {}", scaled(400_000)));
     assert!(
         graph.us(&[";main;", "exc_page_fault_[k]", "handle_mm_fault_[k]"])
@@ -129,7 +137,8 @@ fn a_fault_runs_from_main_down_the_kernel() {
 fn stacks_run_through_the_vdso_and_a_signals_frame() {
     let (graph, _) = Folder::new().run("--mode cpu", "in-handler");
     let whole = [";main;", "stacks::interrupted", ";[signal];", "handler", "clock_gettime"];
-    // How much of the loop is in the vDSO depends on the machine.
+    // The required share is low, because how much of the loop is spent in the vDSO depends on the
+    // machine.
     graph.assert_share(&whole, 0.05);
     assert_near("whole stacks", graph.us(&whole), graph.us(&["clock_gettime"]), 0.05);
     assert!(graph.us(&["[truncated]"]) < graph.us(&[]) / 20);
@@ -151,7 +160,8 @@ fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
             .iter()
             .all(|path| path.len() == 12 && path.iter().filter(|&&right| right).count() % 2 == 0)
     );
-    // On a busy machine, the rate is sometimes lowered for a moment.
+    // A few of the 2,048 paths may be missing, because on a busy machine the profiler sometimes
+    // lowers its sampling rate for a moment.
     assert!(paths.len() >= 1950, "{}", paths.len());
 }
 
@@ -197,7 +207,7 @@ fn programs_that_live_for_milliseconds_are_named() {
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
 fn a_command_that_outlives_the_capture_has_its_stack_read_before_it_is_ended() {
-    // Emulated, it can take over a second to reach its sleep.
+    // Under emulation, the workload can take over a second to reach its sleep.
     let seconds = if is_guest() { 8 } else { 1 };
     Folder::new()
         .run(&format!("--mode offcpu -d {seconds}"), "sleeps 60000")
@@ -205,13 +215,14 @@ fn a_command_that_outlives_the_capture_has_its_stack_read_before_it_is_ended() {
         .assert_share(&[";main;", "nanosleep"], 0.5);
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use super::*;
     use crate::guest::Setting;
 
     #[test]
     #[ignore = "cargo xtask test --full: guests"]
-    fn hidden_kernel_addresses_cost_only_the_kernels_names_and_the_cure_is_given() {
+    fn hidden_kernel_addresses_lose_only_the_kernels_symbols_and_the_fix_is_given() {
         let _hidden = Setting::change("/proc/sys/kernel/kptr_restrict", "2");
         let (graph, report) = Folder::new().run("--mode offcpu", "split 2 500");
         graph.assert_share(&[";main;", "[kernel]_[k];[blocked]"], 0.2);
@@ -240,7 +251,8 @@ fn a_busy_backend_unwinds_to_postgresmain_with_the_callers_of_libc() {
             &mut folder
                 .command(&format!("--mode wall -d 3 -p {}", postgres.busy_backend().unwrap())),
         );
-        // Interrupts and the probes' own time have no stack, by design.
+        // Leave out the time of interrupts and of the probes themselves, which by design has no
+        // user stack.
         let mut graph = folder.graph();
         graph.0.retain(|(stack, _)| {
             !stack.contains(";[interrupts]") && !stack.ends_with("backend];[probes]")

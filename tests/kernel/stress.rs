@@ -1,4 +1,6 @@
-//! The whole machine under stress-ng while a CPU comes and goes. `cargo xtask stress` runs this.
+//! The stress test, which `cargo xtask stress` runs. Two profilers trace a whole guest under
+//! stress-ng while one of its CPUs goes offline and online. Events may be lost, but every loss must
+//! be reported and no figure may be impossible.
 
 use std::{fs, thread, time::Duration};
 
@@ -10,14 +12,17 @@ use crate::{
     guest::require_guest,
     harness::*,
     ledger::line,
-    watch::{EAGER, history, watch},
+    watch::{FREQUENT_WINDOWS, history, watch},
 };
 
+/// The number of marker calls that the known workload makes during the stress.
 const MARKS: u64 = 20_000;
-/// With fewer forks, a probe that allocates where it must not is rarely caught.
+/// The options of stress-ng. With fewer forking workers, the test rarely catches a probe that
+/// allocates memory where it must not.
 const STRESSORS: &str = "--fork 4 --exec 2 --exec-max 4 --signal 1 --sigq 1 --futex 1 --mmap 1 --mmap-bytes 16M --sock 2";
 
-/// Also prints what was lost.
+/// Asserts that no figure in a report is impossible, such as a call that is longer than the
+/// capture. Also prints how many events were lost.
 fn assert_possible(what: &str, report: &Report) {
     let covered_ns = number(&report.0["collectors"]["syscalls"]["covered_ns"]);
     let cpus = report.0["cpus"].as_array().unwrap();
@@ -55,14 +60,16 @@ fn assert_possible(what: &str, report: &Report) {
     let (on_cpu_ns, unaccounted_ns) =
         (sum("user syscall entry fault irq kernel_other"), sum("unaccounted"));
     let wall_ns: u64 = timed.iter().map(|process| number(&process["time"]["wall_ns"])).sum();
-    // The process with the known calls has one thread, so its lines cannot exceed the capture.
+    // The workload that makes the marker calls has one thread, so its ledger cannot add up to more
+    // than the length of the capture.
     let marker = timed.iter().find(|process| process["name"] == "workload").unwrap();
     assert!(crate::ledger::wall_ns(marker) <= covered_ns + covered_ns / 100, "{marker}");
     assert!(
         on_cpu_ns <= 2 * covered_ns + covered_ns / 50,
         "{on_cpu_ns} ns on two CPUs in {covered_ns}"
     );
-    // Tracepoints are silent on a CPU that is going or coming.
+    // Tracepoints do not fire on a CPU that is going offline or coming online. That can leave time
+    // unaccounted, but the profiler must then report lost transitions.
     assert!(unaccounted_ns == 0 || report.0["lost"]["transitions"].is_u64());
     assert!(unaccounted_ns < wall_ns / 20, "{unaccounted_ns} of {wall_ns}");
     let (processes, share) =
@@ -75,12 +82,12 @@ fn assert_possible(what: &str, report: &Report) {
 
 #[test]
 #[ignore = "cargo xtask stress: guests"]
-fn two_profilers_give_only_possible_figures_and_own_up_to_every_loss() {
+fn two_profilers_under_stress_give_no_impossible_figure_and_report_every_loss() {
     require_guest();
     let (folder, mut marker) = (Folder::new(), gated(&format!("calls {MARKS}")));
-    let mut watching = watch(&format!("{EAGER} -i 20"));
+    let mut watching = watch(&format!("{FREQUENT_WINDOWS} -i 20"));
     let recording = Tracing::of(profiler("record --json").current_dir(&folder.0));
-    // The exec stressor refuses to run as root.
+    // stress-ng runs as `nobody`, because its exec stressor refuses to run as root.
     let script = format!(
         "mkdir -m 777 /run/stress; cd /run/stress; exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups stress-ng --quiet {STRESSORS} --timeout 60"
     );

@@ -1,4 +1,7 @@
-//! Frames get their names from whatever a binary has. These build it with the host's compiler.
+//! Tests that frames get their names from whichever source a binary has: DWARF, a separate debug
+//! file, a symbol table, MiniDebugInfo or debuginfod. Damaged sources must do no harm.
+//!
+//! Most tests compile `programs/spin.c` with the host's C compiler, and then strip or alter it.
 
 use std::{
     fs,
@@ -12,22 +15,25 @@ use profiler_tests::process::Owned;
 
 use crate::{graph::*, harness::*};
 
+/// The frames that lead from `main` to the function `hidden` in `spin`.
 const CHAIN: &str = ";main;outer;space::method();";
-/// Commands that move the names of `spin` into a debug file, or into a compressed section.
+/// Shell commands that move the symbols of `spin` into a separate debug file.
 pub const SPLIT: &str = "objcopy --only-keep-debug spin spin.debug; strip spin; objcopy --add-gnu-debuglink=spin.debug spin";
+/// Shell commands that move the symbols of `spin` into a compressed MiniDebugInfo section.
 const MINI: &str = "objcopy --only-keep-debug spin mini; xz mini; strip spin; objcopy --add-section .gnu_debugdata=mini.xz spin";
-/// Moves the DWARF that two programs share into a third file, as distributions do, and leaves
-/// no other names.
+/// Shell commands that move the DWARF that two programs share into a third file, as distributions
+/// do with dwz, and strip the other symbols from `spin`.
 const SHARED: &str = "cp spin twin; dwz --multifile $PWD/shared.debug spin twin
     strip --keep-symbol=_start --keep-section='.debug*' --keep-section=.gnu_debugaltlink spin";
 
-/// Like [`MINI`], with a section that unpacks to this size.
+/// Returns commands like [`MINI`], with padding that makes the section unpack to `megabytes`.
 fn padded_mini_debug_info(megabytes: u32) -> String {
     let pad = format!("truncate -s {megabytes}M zeros; objcopy --add-section .padding=zeros mini");
     MINI.replace("xz mini", &format!("{pad}; xz -0 mini"))
 }
 
-/// Builds `spin`, runs the commands on it, and returns its graph and the table.
+/// Builds `spin` with the compiler flags, runs the shell commands on it, and profiles it. Returns
+/// the flamegraph and the printed output.
 fn profile(flags: &str, commands: &str) -> (Graph, String) {
     let folder = build(flags);
     let table = folder.script("", &format!("{commands}\nflame --mode cpu -- ./spin"));
@@ -41,14 +47,14 @@ pub fn build(flags: &str) -> Folder {
     folder
 }
 
-/// Runs a `spin` that was built with `-DASLEEP`, until it sleeps.
+/// Starts a `spin` that was built with `-DASLEEP`, and returns once it is asleep.
 fn asleep(folder: &Folder) -> Owned {
     let sleeper = Owned::spawn(&mut Command::new(folder.0.path().join("spin"))).unwrap();
     wait_until_in_call(&sleeper.id().to_string(), libc::SYS_pause);
     sleeper
 }
 
-/// Builds a `spin` that sleeps, runs the commands on it, and returns the graph of its sleep.
+/// Builds a `spin` that sleeps, runs the shell commands on it, and returns its off-CPU flamegraph.
 fn profile_asleep(flags: &str, commands: &str) -> Graph {
     let folder = build(&format!("-DASLEEP {flags}"));
     folder.script("", commands);
@@ -119,7 +125,7 @@ fn without_unwind_tables_frame_pointers_are_followed() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_corrupt_binary_costs_its_own_frames_only() {
+fn a_corrupt_binary_affects_only_its_own_frames() {
     for section in [".eh_frame", ".eh_frame_hdr", ".symtab", ".debug_info"] {
         let damage = format!(
             r#"set -- $(objdump -h spin | grep ' {section} ' || echo x x 400 x x $(readelf -SW spin | sed -n 's/.*\.symtab *SYMTAB *[0-9a-f]* \([0-9a-f]*\).*/\1/p'))
@@ -199,7 +205,7 @@ fn debuginfod_is_asked_only_when_its_variable_is_set() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn endless_new_binaries_stay_within_a_small_limit_of_descriptors() {
+fn hundreds_of_new_binaries_are_read_within_a_small_open_file_limit() {
     let folder = Folder::new();
     let script = r#"ulimit -n 256; flame --mode offcpu -- sh -ec '
         for n in $(seq 400); do cp /usr/bin/sleep nap$n; ./nap$n 0.003; done; "$WORKLOAD" split 2 300'"#;
@@ -211,11 +217,12 @@ fn endless_new_binaries_stay_within_a_small_limit_of_descriptors() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn symbols_that_find_no_room_are_said_to_and_no_package_is_advised() {
+fn symbols_that_exceed_the_file_size_limit_are_reported_as_not_fitting() {
     let folder = build("-DASLEEP");
     folder.script("", &padded_mini_debug_info(1));
     let sleeper = asleep(&folder);
-    // The limit, in blocks of 512 bytes, lets the graph through and not the symbols of either file.
+    // The file size limit, 64 blocks of 512 bytes, is enough for the flamegraph but not for the
+    // profiler's in-memory copy of the symbols of either libc or `spin`.
     let table =
         folder.script("", &format!("ulimit -f 64; flame --mode offcpu -d 0.1 -p {}", sleeper.id()));
     for file in ["libc.so.6", "spin"] {
@@ -234,7 +241,7 @@ fn minidebuginfo_is_unpacked_up_to_its_limit_and_no_further() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn dwarf_that_nests_without_end_leaves_the_names_of_the_symbol_table() {
+fn dwarf_that_nests_too_deeply_falls_back_to_the_symbol_table() {
     let nested = concat!("'", env!("CARGO_MANIFEST_DIR"), "/programs/nested.s'");
     profile_asleep(nested, "").assert_share(&[CHAIN, "hidden;"], 1.0);
 }

@@ -1,4 +1,5 @@
-//! Which processes are traced, and what they are called.
+//! Tests of which processes a capture follows (the given PIDs, their threads and their
+//! descendants), and of how it identifies them across PID namespaces and reused PIDs.
 
 use profiler_tests::process::Gated;
 use serde_json::json;
@@ -11,7 +12,7 @@ fn marks_of_each(report: &Report) -> Vec<u64> {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn targets_are_a_union_and_a_bystander_is_left_out() {
+fn several_pids_are_all_traced_and_another_process_is_not() {
     let mut workloads = ["calls 1", "calls 20", "calls 300"].map(gated);
     let tracing = Tracing::start(&format!("-p {},{}", workloads[1].pid(), workloads[2].pid()));
     workloads.iter_mut().for_each(|workload| workload.run().unwrap());
@@ -26,7 +27,7 @@ fn targets_are_a_union_and_a_bystander_is_left_out() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn descendants_from_before_the_attach_are_traced_unless_refused() {
+fn descendants_from_before_the_attach_are_traced_unless_no_children_is_given() {
     for (option, expected) in [("", &[50, 50, 50][..]), ("--no-children", &[50])] {
         let mut family = Gated::start(&mut workload("family 50")).unwrap();
         let tracing = Tracing::start(&format!("-p {} {option}", family.pid()));
@@ -65,7 +66,8 @@ fn pids_are_those_of_the_profilers_namespace() {
     };
     let namespace = "unshare --pid --fork --mount-proc";
     assert_eq!(traced(namespace, ""), (2, 2));
-    // The profiler is 1, and the inner `unshare` is 2.
+    // In the outer namespace the profiler has PID 1 and the inner `unshare` has PID 2, so the
+    // workload, which sees itself as 1, must be reported as 3.
     assert_eq!(traced(namespace, namespace), (1, 3));
     assert!(matches!(traced("", namespace), (1, 10..)));
 }

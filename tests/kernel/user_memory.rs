@@ -1,14 +1,17 @@
-//! On a kernel that such a read can hang, no probe reads a process's memory.
+//! Some kernel versions can hang when a BPF program reads a process's memory. This tests that the
+//! profiler loads no such read on those versions, and says which collectors are missing as a
+//! result.
 
 use profiler_tests::postgres::Postgres;
 
 use crate::{graph::Folder, harness::*};
 
-/// Records a server while the kernel seems to have this version. Returns the report, and how many
-/// calls that read user memory the kernel has kept in the loaded programs.
+/// Records a PostgreSQL server while the kernel appears to have the given version. Returns the
+/// report, and the number of calls that read user memory in the programs as the kernel loaded them.
 fn record_on(version: &str, postgres: &Postgres) -> (Report, usize) {
-    // Ubuntu's kernels give their version in a file, which is believed before `uname`. To add that
-    // file, `/proc` is replaced by links to the real one.
+    // The profiler prefers Ubuntu's `/proc/version_signature` to `uname`. To fake that file, the
+    // script replaces `/proc`, in a private mount namespace, with a folder of links to the real
+    // one.
     let script = format!(
         r#"mkdir proc; mount --rbind /proc proc; mount -t tmpfs none /proc; ln -s "$PWD"/proc/* /proc
         rm -f /proc/version_signature; echo "Ubuntu 0 {version}" >/proc/version_signature

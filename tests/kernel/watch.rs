@@ -1,4 +1,6 @@
-//! What `watch` captures in its windows and between them.
+//! Tests of what `profiler watch` captures during its tracing windows and between them, and of how
+//! it follows targets that restart. `watch_history` tests the recordings that it keeps, and
+//! `watch_fleet` its metrics and HTTP server.
 
 use std::{process::Command, thread, time::Duration};
 
@@ -10,13 +12,14 @@ use crate::{
     ledger::{assert_little_is_unaccounted, line},
 };
 
-/// A window about every second.
-pub const EAGER: &str = "--budget 100% --no-trigger";
+/// Options that make `watch` open a window about every second, and never start a full capture.
+pub const FREQUENT_WINDOWS: &str = "--budget 100% --no-trigger";
 
 pub fn watch(options: &str) -> Watch {
     Watch::start(&mut profiler(""), options).unwrap()
 }
 
+/// Returns the report of everything that a daemon has saved in its history.
 pub fn history(watch: &Watch) -> Report {
     Report::parse(&stdout(profiler("report --json --dir").arg(watch.history())))
 }
@@ -30,7 +33,7 @@ fn covered_ns(report: &Report) -> u64 {
 fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every_window() {
     let (paced, stuck) = (Owned::spawn(&mut workload("paced 2000")).unwrap(), gated("calls 1"));
     wait_until_in_call(&stuck.pid(), libc::SYS_read);
-    let mut watch = watch(&format!("{EAGER} -i 2 -p {},{}", paced.id(), stuck.pid()));
+    let mut watch = watch(&format!("{FREQUENT_WINDOWS} -i 2 -p {},{}", paced.id(), stuck.pid()));
     wait_until("only forks and renames are followed", || watch.tracepoints() == 2);
     let metrics = watch.after_windows(3.0).unwrap();
     let covered = metrics.sum("covered_seconds_total", &[]);
@@ -63,9 +66,10 @@ fn a_known_rate_is_counted_over_the_time_covered_and_an_endless_call_fills_every
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
 fn processes_that_are_born_between_windows_are_found_asleep_and_none_outside_is_traced() {
-    // The whole machine, from a PID namespace, is this script.
+    // The profiler runs in a PID namespace, where tracing the whole machine covers only the
+    // processes of this script.
     let script = format!(
-        r#"(while :; do sleep 99 & sleep {}; done) & "$PROFILER" watch {EAGER} --dir h --listen off -d 4 -o all.kprof >/dev/null
+        r#"(while :; do sleep 99 & sleep {}; done) & "$PROFILER" watch {FREQUENT_WINDOWS} --dir h --listen off -d 4 -o all.kprof >/dev/null
         "$PROFILER" report all.kprof --by name --json"#,
         if is_guest() { 0.5 } else { 0.02 }
     );
@@ -80,7 +84,7 @@ fn processes_that_are_born_between_windows_are_found_asleep_and_none_outside_is_
 #[ignore = "cargo xtask test --full: host"]
 fn calls_that_begin_while_the_probes_are_being_attached_are_found() {
     let pollers = Owned::spawn(&mut workload("pollers 400")).unwrap();
-    let mut watch = watch(&format!("{EAGER} -p {}", pollers.id()));
+    let mut watch = watch(&format!("{FREQUENT_WINDOWS} -p {}", pollers.id()));
     watch.after_windows(5.0).unwrap();
     watch.stop().unwrap();
     let report = history(&watch);
@@ -95,7 +99,8 @@ fn stacks_cover_the_time_between_windows_and_go_reads_them_over_http() {
         .map(|work| Owned::spawn(&mut workload(work)).unwrap());
     let mut watch =
         watch(&format!("--budget 5% -F 99 --no-trigger -p {},{}", computing.id(), calling.id()));
-    // It needs a whole CPU, whatever else runs.
+    // Give the computing workload top priority, because the test expects it to get a whole CPU
+    // whatever else is running.
     stdout(&mut shell("", &format!("renice -n -20 -p {}", computing.id())));
     let folder = Folder::new();
     let url = format!("http://{}/debug/pprof/profile?seconds=4", watch.address);
@@ -127,7 +132,7 @@ fn stacks_cover_the_time_between_windows_and_go_reads_them_over_http() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn the_tax_on_an_untraced_process_is_counted_and_shortens_the_windows() {
+fn overhead_on_an_untraced_process_is_counted_and_shortens_the_windows() {
     let idle = gated("calls 1");
     let measure = || {
         let metrics = watch(&format!("--budget 5% --no-trigger -p {}", idle.pid()))
@@ -139,19 +144,21 @@ fn the_tax_on_an_untraced_process_is_counted_and_shortens_the_windows() {
             covered / metrics.sum("windows_total", &[]),
         )
     };
-    let (calm_tax, calm_length) = measure();
-    let _storm = Owned::spawn(&mut workload("split 1 60000")).unwrap();
-    let (tax, length) = measure();
-    // The storm has one CPU. The estimate is doubled, and a timed run also pays for reading the clock.
+    let (idle_overhead, idle_length) = measure();
+    let _busy = Owned::spawn(&mut workload("split 1 60000")).unwrap();
+    let (overhead, length) = measure();
+    // The busy process uses one CPU, which bounds the overhead. The bound is three CPUs because the
+    // profiler doubles its estimate, and because a probe run that is being timed also pays for
+    // reading the clock.
     assert!(
-        tax > 10.0 * calm_tax && tax < 3.0 && length < 0.85 * calm_length,
-        "{calm_tax} {calm_length}, then {tax} {length}"
+        overhead > 10.0 * idle_overhead && overhead < 3.0 && length < 0.85 * idle_length,
+        "{idle_overhead} {idle_length}, then {overhead} {length}"
     );
 }
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn it_ends_with_its_targets_and_passes_on_a_commands_status() {
+fn watch_ends_with_its_targets_and_passes_on_a_commands_exit_status() {
     let script = r#"watch() { "$PROFILER" watch --dir h --listen off "$@"; }
         timeout 60 sh -c 'until grep -qs Tracing log; do sleep 0.1; done' & watch -p $! 2>log | grep -c 'report --dir h'
         watch --json -- sh -c 'exit 7' >a.json || echo $?"#;
@@ -167,7 +174,7 @@ fn a_cluster_is_followed_across_a_restart_with_its_new_settings() {
         r#"chown {NOBODY} .; mount -t tmpfs none /dev/shm; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"
         ctl() {{ $as/pg_ctl -sw -D db -l db.log -o "-k $PWD/db -h '' -c work_mem=$2" $1; }}
         $as/initdb -N db >/dev/null; ctl start 4MB
-        "$PROFILER" watch {EAGER} --dir h --listen off --postgres -d 60 2>log >/dev/null &
+        "$PROFILER" watch {FREQUENT_WINDOWS} --dir h --listen off --postgres -d 60 2>log >/dev/null &
         until grep -q Tracing log; do sleep 0.1; kill -0 $!; done; ctl restart 9MB
         until grep -q Following log; do sleep 0.1; kill -0 $!; done; sleep 1; kill $!; wait $!
         "$PROFILER" report --json $(ls h/* | tail -1) >a.json; head -1 db/postmaster.pid"#,
@@ -183,7 +190,7 @@ fn a_cluster_is_followed_across_a_restart_with_its_new_settings() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn the_units_capabilities_are_enough_for_another_users_stacks() {
+fn the_systemd_units_capabilities_are_enough_for_another_users_stacks() {
     let unit = include_str!("../../deploy/profiler.service");
     let level = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap();
     let sets = unit.lines().filter_map(|line| line.strip_prefix("CapabilityBoundingSet="));
@@ -202,7 +209,8 @@ fn the_units_capabilities_are_enough_for_another_users_stacks() {
     limited
         .args(["--no-new-privs", "--bounding-set", &format!("-all,{kept}")])
         .arg(profiler_path());
-    let mut watch = Watch::start(&mut limited, &format!("{EAGER} -F 99 -p {}", busy.id())).unwrap();
+    let mut watch =
+        Watch::start(&mut limited, &format!("{FREQUENT_WINDOWS} -F 99 -p {}", busy.id())).unwrap();
     let metrics = watch.after_windows(1.0).unwrap();
     thread::sleep(Duration::from_secs(1));
     watch.stop().unwrap();
@@ -222,6 +230,7 @@ fn the_units_capabilities_are_enough_for_another_users_stacks() {
     );
 }
 
+/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
 mod guest {
     use super::*;
     use crate::guest::{move_to_cgroup, require_guest};
@@ -244,11 +253,11 @@ mod guest {
 
     #[test]
     #[ignore = "cargo xtask test: guests"]
-    fn a_cgroup_that_is_made_anew_and_a_name_that_comes_back_are_followed() {
+    fn a_cgroup_that_is_recreated_and_a_name_that_appears_later_are_followed() {
         require_guest();
         let first = gated("paced 500");
         move_to_cgroup(&first, "service");
-        let mut watch = watch(&format!("{EAGER} --cgroup service --name yes"));
+        let mut watch = watch(&format!("{FREQUENT_WINDOWS} --cgroup service --name yes"));
         drop(first);
         std::fs::remove_dir("/sys/fs/cgroup/service").unwrap();
         watch.scrape_until(|metrics| metrics.sum("target_up", &[]) == 0.0).unwrap();

@@ -1,4 +1,5 @@
-//! `watch` as Prometheus and other clients meet it.
+//! Tests of `profiler watch` as a monitored service: its metrics, the alert rules and dashboard in
+//! `deploy/` against a real Prometheus, and its HTTP server under misbehaving clients.
 
 use std::{
     env, fs,
@@ -20,7 +21,7 @@ use crate::{
     graph::Folder,
     harness::*,
     interrupts::with_steering,
-    watch::{EAGER, history, watch},
+    watch::{FREQUENT_WINDOWS, history, watch},
 };
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
@@ -35,7 +36,8 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    /// With the shipped rules, in which minutes have become seconds.
+    /// Starts a Prometheus that scrapes `target`. It uses the alert rules in `deploy/`, with their
+    /// five-minute periods shortened to seconds.
     fn start(folder: &Folder, target: &str) -> Self {
         let rules = fs::read_to_string(format!("{DEPLOY}/alerts.yml")).unwrap();
         fs::write(
@@ -81,9 +83,10 @@ impl Prometheus {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_flood_on_one_cpu_sets_off_one_full_capture_and_prometheuss_alert() {
+fn a_flood_on_one_cpu_triggers_one_full_capture_and_the_prometheus_alert() {
     let idle = gated("calls 1");
-    // The flood takes its CPUs from these. System time then stays level, and cannot set off the capture.
+    // Keep both CPUs busy in the kernel at idle priority. The flood then only displaces these
+    // processes, so total system time stays level, and cannot be what triggers the full capture.
     let _fillers = [0, 1].map(|cpu| {
         let wrapper = format!("taskset --cpu-list {cpu} chrt --idle 0");
         Owned::spawn(&mut shell(&wrapper, "exec dd if=/dev/zero of=/dev/null bs=1M")).unwrap()
@@ -91,7 +94,7 @@ fn a_flood_on_one_cpu_sets_off_one_full_capture_and_prometheuss_alert() {
     let folder = Folder::new();
     let mut watch = watch(&format!("--budget 100% -p {}", idle.pid()));
     let prometheus = Prometheus::start(&folder, &watch.address);
-    wait_until("there is a calm level", || {
+    wait_until("the daemon has a baseline", || {
         !prometheus.query("count_over_time(profiler_windows_total[1m]) > 8").is_empty()
     });
     assert!(!prometheus.is_firing("ProfilerSoftirqImbalance"));
@@ -122,7 +125,7 @@ fn a_flood_on_one_cpu_sets_off_one_full_capture_and_prometheuss_alert() {
 fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer() {
     let (folder, postgres) = (Folder::new(), Postgres::start(1, &["shared_buffers=1MB"]).unwrap());
     let _load = postgres.load("-S -C -c2").unwrap();
-    let watch = watch(&format!("{EAGER} -p {}", postgres.pid()));
+    let watch = watch(&format!("{FREQUENT_WINDOWS} -p {}", postgres.pid()));
     let prometheus = Prometheus::start(&folder, &watch.address);
     wait_until("there are rates", || {
         !prometheus.query("rate(profiler_windows_total[1m]) > 0").is_empty()
@@ -150,7 +153,8 @@ fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer
     for query in
         targets.map(|target| target["expr"].as_str().unwrap().replace("$instance", &watch.address))
     {
-        // A healthy server has no stalls, and need have no losses.
+        // A healthy server has no stalls, so that query may stay empty. It may have no losses
+        // either, so a trailing `> 0` is dropped from the queries.
         let is_answered = || !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
         wait_until(&query, || is_answered() || query.contains("stall_duration"));
     }
@@ -158,16 +162,16 @@ fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn each_alert_fires_on_its_own_trouble_and_on_no_other() {
+fn each_alert_fires_on_its_own_problem_and_on_no_other() {
     let cases = concat!(env!("CARGO_MANIFEST_DIR"), "/prometheus/alerts.yml");
     assert!(stdout(program("promtool").args(["test", "rules", cases])).contains("SUCCESS"));
 }
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn slow_huge_and_many_requests_are_refused_and_hold_up_nothing() {
+fn slow_oversized_and_excessive_requests_are_refused_and_block_nothing() {
     let idle = gated("calls 1");
-    let watch = watch(&format!("{EAGER} -p {}", idle.pid()));
+    let watch = watch(&format!("{FREQUENT_WINDOWS} -p {}", idle.pid()));
     let status = |request: &str| exchange(&watch.address, request.as_bytes()).unwrap().0;
     let sockets = || {
         let all = fs::read_dir(format!("/proc/{}/fd", watch.process.id())).unwrap().flatten();

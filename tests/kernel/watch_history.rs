@@ -1,4 +1,5 @@
-//! The history that `watch` keeps, and the views of it.
+//! Tests of the history, the folder of recordings that `profiler watch` keeps: reading and
+//! comparing spans of time from it, deleting old recordings, and surviving a kill or a full disk.
 
 use std::{
     collections::BTreeSet,
@@ -11,29 +12,30 @@ use profiler_tests::watch::get;
 use crate::{
     graph::Folder,
     harness::*,
-    watch::{EAGER, history, watch},
+    watch::{FREQUENT_WINDOWS, history, watch},
 };
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recording() {
+fn spans_of_history_can_be_reported_and_compared_and_a_kill_loses_only_the_open_recording() {
     let mut paced = gated("paced 20000");
-    let mut watch = watch(&format!("{EAGER} -i 1 -p {}", paced.pid()));
+    let mut watch = watch(&format!("{FREQUENT_WINDOWS} -i 1 -p {}", paced.pid()));
     let started = Instant::now();
     let second = failure(profiler(&format!("watch -p {} --dir", paced.pid())).arg(watch.history()));
     assert!(second.contains("another `profiler watch` is writing"), "{second}");
     let now = || stdout(&mut shell("TZ=XYZ-5:30", "date +%T")).trim().to_owned();
     thread::sleep(Duration::from_secs(3));
-    let calm = now();
+    let before_calls = now();
     thread::sleep(Duration::from_secs(1));
-    let went = Instant::now();
+    let calls_started = Instant::now();
     paced.go().unwrap();
     thread::sleep(Duration::from_secs(4));
     wait_until("the calls are saved", || history(&watch).marks() > 0);
     watch.process.kill().unwrap();
     let watched = started.elapsed();
     watch.process.wait().unwrap();
-    // A recording ends only between windows, so the open one can be two seconds old.
+    // The kill loses the recording that was still open. A recording is closed only between windows,
+    // so that one can hold up to two seconds.
     let lost = watched.saturating_sub(Duration::from_nanos(history(&watch).duration_ns()));
     assert!(lost < Duration::from_secs(3), "{lost:?}");
 
@@ -49,8 +51,8 @@ fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recordin
     };
     let marks =
         |span: &str| Report::parse(&run(&format!("2>/dev/null report --json {span}"))).marks();
-    assert_eq!(marks(&format!("--until {calm}")), 0);
-    assert!(marks(&format!("--since {}s", went.elapsed().as_secs())) > 0);
+    assert_eq!(marks(&format!("--until {before_calls}")), 0);
+    assert!(marks(&format!("--since {}s", calls_started.elapsed().as_secs())) > 0);
     let tables = run("report --since 1h");
     assert!(
         [
@@ -64,7 +66,7 @@ fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recordin
         .all(|text| tables.contains(text)),
         "{tables}"
     );
-    let diff = run(&format!("diff ..{calm} {calm}.. -o d.html -o d.svg"));
+    let diff = run(&format!("diff ..{before_calls} {before_calls}.. -o d.html -o d.svg"));
     assert!(
         diff.split("Less time").next().unwrap().contains("workload: getppid")
             && !diff.contains("status"),
@@ -76,7 +78,8 @@ fn a_span_shows_its_own_time_two_compare_and_a_kill_loses_only_the_open_recordin
         "{nothing}"
     );
 
-    // The next one carries on beside a damaged file.
+    // A new daemon must start despite a damaged file in the history, and `report` must skip that
+    // file.
     std::fs::write(watch.history().join("watch-20990101T000000.000Z-60s.kprof"), "").unwrap();
     run(&format!("watch --listen off -d 0.2 -p {}", paced.pid()));
     assert!(run("report --since 2s --show time").contains("it is empty; it is left out"));
@@ -121,7 +124,7 @@ fn a_recording_past_the_limit_of_file_size_is_lost_and_does_not_hold_up_the_next
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_bare_max_age_spares_the_recordings_at_the_start_and_whatever_is_deleted_is_logged() {
+fn a_max_age_with_no_unit_deletes_nothing_at_start_up_and_deletions_are_logged() {
     let folder = Folder::new();
     let old_ones = r#"mkdir h; "$PROFILER" record -o a.kprof -- true
         for day in 1 2 3; do cp a.kprof h/watch-2020010${day}T000000.000Z-60s.kprof; done"#;

@@ -1,5 +1,5 @@
-/* Spins for a moment under main, outer, a C++ name and a static function with an inlined one.
-   With ASLEEP defined, it sleeps there for ever. */
+/* The program that the symbol tests compile. It spins briefly under main, outer, a mangled C++ name, a
+   static function and an inlined one. With ASLEEP defined, it sleeps for ever in the inlined one. */
 #include <time.h>
 #include <unistd.h>
 
