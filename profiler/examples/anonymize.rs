@@ -8,7 +8,10 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use profiler::model::{Profile, file};
+use profiler::{
+    model::{Profile, file},
+    registry,
+};
 
 /// The processes that stay apart. The rest are summed by name and role, as in a history.
 const PROCESSES: usize = 12;
@@ -33,10 +36,10 @@ fn anonymize(profile: &mut Profile) {
     settings.retain(|name, value| {
         !PRIVATE_SETTINGS.iter().any(|start| name.starts_with(start))
             && !is_private_network(name)
-            && !value.starts_with('/')
+            && !value.text().is_some_and(|text| text.starts_with('/'))
     });
-    settings.insert("kernel.release".to_owned(), series);
-    settings.insert("cpu.model".to_owned(), "x86-64".to_owned());
+    settings.insert("kernel.release".to_owned(), series.as_str().into());
+    settings.insert("cpu.model".to_owned(), "x86-64".into());
     profile.fold(PROCESSES);
 }
 
@@ -44,8 +47,8 @@ fn main() -> Result<()> {
     let mut paths = env::args_os().skip(1).map(PathBuf::from);
     let folder = paths.next().context("usage: anonymize FOLDER FILE...")?;
     for path in paths {
-        let mut profile =
-            file::load(File::open(&path)?).with_context(|| path.display().to_string())?;
+        let mut profile = file::load(File::open(&path)?, registry::catalog())
+            .with_context(|| path.display().to_string())?;
         anonymize(&mut profile);
         file::save(
             &mut File::create(folder.join(path.file_name().context("no file name")?))?,

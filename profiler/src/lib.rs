@@ -16,6 +16,7 @@ mod machine;
 pub mod model;
 mod postgres;
 mod recorder;
+pub mod registry;
 pub mod render;
 pub mod report;
 mod stacks;

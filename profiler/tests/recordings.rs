@@ -71,7 +71,7 @@ fn a_bad_file_gets_one_line_with_its_name_and_the_cause() {
             "copied as text",
         ),
         (VERSION_1_REPORT.into(), "it is not a recording"),
-        (changed(8, 2), "format version 2"),
+        (changed(8, 3), "format version 3"),
         (changed(26, 1), "past the limit"),
     ] {
         let folder = folder_with(&bytes);

@@ -10,7 +10,7 @@ use super::{
         Point::{Function, Software},
     },
 };
-use crate::model::{Section, collector};
+use crate::model::{collector, families};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::FAULTS,
@@ -47,7 +47,7 @@ pub const KINDS: Collector = Collector {
 pub(super) fn label(subject: u64, has_kinds: bool) -> Label {
     let subject = subject as u32;
     let label =
-        Label::new(Section::Faults, if subject & fault::MAJOR == 0 { "minor" } else { "major" });
+        Label::new(&families::FAULTS, if subject & fault::MAJOR == 0 { "minor" } else { "major" });
     let kind = match subject & !fault::MAJOR {
         fault::HUGE_PAGE => "huge page",
         fault::COPY_ON_WRITE => "copy-on-write",

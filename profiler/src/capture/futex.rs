@@ -7,7 +7,7 @@ use super::{
     collector::{Collector, Hook, Point::Typed},
     scheduler, syscalls,
 };
-use crate::model::{Section, collector};
+use crate::model::{collector, families};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::FUTEX,
@@ -28,10 +28,10 @@ pub const SYSCALLS: [&str; 5] =
 
 pub(super) fn label(subject: u64) -> Label {
     let name = match Futex(subject) {
-        Futex::SEVERAL => "[futex_waitv]".to_owned(),
+        Futex::SEVERAL => "[futex_waitv]".into(),
         futex => {
-            format!("{:#x}{}", futex.address(), if futex.is_shared() { " shared" } else { "" })
+            crate::model::Label::Address { address: futex.address(), is_shared: futex.is_shared() }
         }
     };
-    Label::new(Section::Futexes, name)
+    Label::new(&families::FUTEXES, name)
 }

@@ -11,7 +11,7 @@ use super::{
         Point::{Raw, Typed},
     },
 };
-use crate::model::{Section, collector, name_from_bytes};
+use crate::model::{collector, families, name_from_bytes};
 
 /// By vector, as in `/proc/softirqs`.
 const SOFTIRQ_NAMES: [&str; 10] =
@@ -64,8 +64,8 @@ pub const HARDIRQS: Collector = Collector {
 pub(super) fn softirq_label(subject: u64) -> Label {
     let vector = (subject & irq::NUMBER_MASK) as usize;
     let label = match SOFTIRQ_NAMES.get(vector) {
-        Some(&name) => Label::new(Section::Softirqs, name),
-        None => Label::new(Section::Softirqs, format!("softirq_{vector}")),
+        Some(&name) => Label::new(&families::SOFTIRQS, name),
+        None => Label::new(&families::SOFTIRQS, format!("softirq_{vector}")),
     };
     label.with_part(if subject & irq::IN_KSOFTIRQD == 0 { "inline" } else { "ksoftirqd" })
 }
@@ -87,5 +87,5 @@ pub(super) fn hardirq_label(subject: u64) -> Label {
             format!("{number}: {}", name_from_bytes(handlers.trim_ascii()))
         }
     };
-    Label::new(Section::Hardirqs, name)
+    Label::new(&families::HARDIRQS, name)
 }

@@ -6,20 +6,20 @@ use profiler_common::table::Kind;
 
 use super::{faults, futex, interrupts, postgres, stalls, syscalls};
 use crate::{
-    model::{Abi, OTHER, Operation, Section},
+    model::{Family, Key, OTHER, families},
     postgres::Servers,
 };
 
 /// A row, and perhaps one of its parts.
 #[derive(Clone)]
 pub struct Label {
-    pub operation: Operation,
+    pub operation: Key,
     pub part: Option<Cow<'static, str>>,
 }
 
 impl Label {
-    pub fn new(section: Section, name: impl Into<Cow<'static, str>>) -> Self {
-        Self { operation: Operation { section, name: name.into() }, part: None }
+    pub fn new(family: &'static Family, label: impl Into<crate::model::Label>) -> Self {
+        Self { operation: family.key(label), part: None }
     }
 
     pub fn with_part(self, part: impl Into<Cow<'static, str>>) -> Self {
@@ -29,14 +29,14 @@ impl Label {
     /// The row for what found the table full.
     pub fn overflow(kind: Kind) -> Self {
         let section = match kind {
-            Kind::Syscall => Section::Syscalls(Abi::Native),
-            Kind::Futex => Section::Futexes,
-            Kind::Fault => Section::Faults,
-            Kind::Stall => Section::Stalls,
-            Kind::Wait => Section::Waits,
-            Kind::Query => Section::Queries,
-            Kind::Softirq => Section::Softirqs,
-            Kind::Hardirq => Section::Hardirqs,
+            Kind::Syscall => &families::SYSCALLS,
+            Kind::Futex => &families::FUTEXES,
+            Kind::Fault => &families::FAULTS,
+            Kind::Stall => &families::STALLS,
+            Kind::Wait => &crate::postgres::families::WAITS,
+            Kind::Query => &crate::postgres::families::QUERIES,
+            Kind::Softirq => &families::SOFTIRQS,
+            Kind::Hardirq => &families::HARDIRQS,
         };
         Self::new(section, OTHER)
     }
@@ -60,7 +60,7 @@ impl Labels {
             Kind::Futex => futex::label(subject),
             Kind::Fault => faults::label(subject, self.has_fault_kinds),
             Kind::Stall => stalls::label(subject),
-            Kind::Wait => Label::new(Section::Waits, self.servers.wait(subject)),
+            Kind::Wait => Label::new(&crate::postgres::families::WAITS, self.servers.wait(subject)),
             Kind::Query => postgres::query_label(subject, 0),
             Kind::Softirq => interrupts::softirq_label(subject),
             Kind::Hardirq => self

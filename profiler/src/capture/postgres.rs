@@ -7,10 +7,7 @@ use profiler_common::{
 };
 
 use super::{Label, collector::Collector, user_memory};
-use crate::{
-    model::{Section, collector},
-    postgres::Servers,
-};
+use crate::{model::collector, postgres::Servers};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::POSTGRES,
@@ -46,5 +43,6 @@ pub(super) fn query_label(id: u64, part: u32) -> Label {
         part::LOCK => "lock",
         _ => "other",
     };
-    Label::new(Section::Queries, (id as i64).to_string()).with_part(part)
+    Label::new(&crate::postgres::families::QUERIES, crate::model::Label::Id(id as i64))
+        .with_part(part)
 }

@@ -287,6 +287,6 @@ impl Interrupts {
             0 => (Kind::Softirq, "softirq"),
             _ => (Kind::Hardirq, "hardirq"),
         };
-        format!("[{word} {}]", self.0.of(kind, subject & !irq::HARD).operation.name)
+        format!("[{word} {}]", self.0.of(kind, subject & !irq::HARD).operation.label)
     }
 }

@@ -9,7 +9,7 @@ use super::{
         Point::{Function, Raw, Typed},
     },
 };
-use crate::model::{Section, collector};
+use crate::model::{collector, families};
 
 pub const COLLECTOR: Collector = Collector {
     name: collector::STALLS,
@@ -47,12 +47,16 @@ pub const SPAN: Collector = Collector {
 pub(super) fn label(subject: u64) -> Label {
     let subject = subject as u32;
     let outcome = match subject & !stall::ORDER_MASK {
-        stall::GLOBAL_RECLAIM => return Label::new(Section::Stalls, "reclaim").with_part("global"),
-        stall::CGROUP_RECLAIM => return Label::new(Section::Stalls, "reclaim").with_part("cgroup"),
+        stall::GLOBAL_RECLAIM => {
+            return Label::new(&families::STALLS, "reclaim").with_part("global");
+        }
+        stall::CGROUP_RECLAIM => {
+            return Label::new(&families::STALLS, "reclaim").with_part("cgroup");
+        }
         stall::SUCCEEDED => "succeeded",
         stall::DEFERRED => "deferred",
         _ => "failed",
     };
-    Label::new(Section::Stalls, "compaction")
+    Label::new(&families::STALLS, "compaction")
         .with_part(format!("order {} {outcome}", subject & stall::ORDER_MASK))
 }

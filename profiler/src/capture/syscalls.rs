@@ -9,7 +9,7 @@ use super::{
     Label,
     collector::{Collector, Hook, Point::Typed},
 };
-use crate::model::{Abi, Section, collector};
+use crate::model::{collector, families};
 
 pub(super) const HOOKS: &[Hook] = &[
     Hook::new("call_died", Typed("sched_process_exit", &["task_struct"])),
@@ -51,7 +51,7 @@ pub fn names() -> impl Iterator<Item = Cow<'static, str>> {
 pub(super) fn label(subject: u64) -> Label {
     let call = Call(subject as u32);
     Label::new(
-        Section::Syscalls(if call.is_compat() { Abi::Compat } else { Abi::Native }),
+        if call.is_compat() { &families::COMPAT_SYSCALLS } else { &families::SYSCALLS },
         name(call),
     )
 }

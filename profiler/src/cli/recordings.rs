@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 use crate::model::{Profile, file};
 
 pub fn open(path: &Path) -> Result<Profile> {
-    let open = || file::load(BufReader::new(File::open(path)?));
+    let open = || file::load(BufReader::new(File::open(path)?), crate::registry::catalog());
     open().with_context(|| format!("cannot read {}", path.display()))
 }
 

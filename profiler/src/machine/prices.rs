@@ -10,7 +10,7 @@ use std::{
 use memmap2::{Advice, MmapMut};
 use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
 
-use crate::model::setting;
+use crate::model::{Value, setting};
 
 const BATCH: usize = 50;
 const PAGE: usize = 4096;
@@ -61,7 +61,7 @@ fn loop_ns() -> Option<u64> {
 }
 
 /// As settings. One that cannot be measured is absent.
-pub fn measure() -> impl Iterator<Item = (String, String)> {
+pub fn measure() -> impl Iterator<Item = (String, Value)> {
     // On a thread of its own, which may be pinned.
     let all = || {
         [
@@ -71,5 +71,8 @@ pub fn measure() -> impl Iterator<Item = (String, String)> {
         ]
     };
     let measured = thread::Builder::new().spawn(all).ok().and_then(|thread| thread.join().ok());
-    measured.into_iter().flatten().filter_map(|(name, ns)| Some((name.to_owned(), ns?.to_string())))
+    measured
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, ns)| Some((name.to_owned(), Value::Number(ns? as i64))))
 }

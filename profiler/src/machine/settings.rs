@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::{cgroups, devices, secrets};
-use crate::model::setting::{self, PTI, VULNERABILITY};
+use crate::model::setting::{self, PTI, Settings, VULNERABILITY, Value};
 
 /// No setting is longer.
 const MAX_BYTES: u64 = 8192;
@@ -57,7 +57,7 @@ const FREQUENCY_FILES: [(&str, &str); 6] = [
 /// Reads from the `/proc` and `/sys` under a root, and gathers what it finds.
 pub struct Reader<'a> {
     root: &'a Path,
-    found: BTreeMap<String, String>,
+    found: Settings,
 }
 
 impl Reader<'_> {
@@ -86,7 +86,10 @@ impl Reader<'_> {
 
     pub fn set(&mut self, name: &str, value: impl Into<Option<String>>) {
         self.found.extend(
-            value.into().filter(|value| !value.is_empty()).map(|value| (name.to_owned(), value)),
+            value
+                .into()
+                .filter(|value| !value.is_empty())
+                .map(|value| (name.to_owned(), Value::decode(&value))),
         );
     }
 
@@ -184,15 +187,16 @@ impl Reader<'_> {
         // The kernel's own size moves the total a little at each boot.
         for (name, field) in [("memory.total", "MemTotal"), ("memory.swap", "SwapTotal")] {
             let kb =
-                info.get(field).and_then(|text| text.trim_end_matches(" kB").parse::<f64>().ok());
-            self.set(name, kb.map(|kb| format!("{:.1} GiB", kb / f64::from(1 << 20))));
+                info.get(field).and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
+            let size = kb.map(|kb| Value::rounded_bytes(kb.saturating_mul(1024)));
+            self.found.extend(size.map(|size| (name.to_owned(), size)));
         }
         self.set("memory.huge_page_size", info.remove("Hugepagesize"));
     }
 }
 
 /// `target` is a process of the target, whose cgroup's limits are wanted; or else `cgroup` is that.
-pub fn read(root: &Path, target: Option<u32>, cgroup: Option<&Path>) -> BTreeMap<String, String> {
+pub fn read(root: &Path, target: Option<u32>, cgroup: Option<&Path>) -> Settings {
     let mut reader = Reader { root, found: BTreeMap::new() };
     FILES.iter().for_each(|(name, file)| reader.copy(name, file));
     for name in SYSCTLS.split_whitespace() {

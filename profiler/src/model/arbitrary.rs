@@ -1,4 +1,4 @@
-//! Profiles for property tests.
+//! Generates random profiles for property tests, with rows of every registered family.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -15,27 +15,8 @@ const NAMES: [&str; 7] = [
     "minor",
     "<a>;\n\"\u{1b}",
 ];
-const SECTIONS: [Section; 7] = [
-    Section::Waits,
-    Section::Queries,
-    Section::Syscalls(Abi::Native),
-    Section::Syscalls(Abi::Compat),
-    Section::Faults,
-    Section::Stalls,
-    Section::Futexes,
-];
-const COLLECTORS: [&str; 10] = [
-    "postgres",
-    "syscalls",
-    "scheduler",
-    "time",
-    "futex",
-    "faults",
-    "stalls",
-    "softirqs",
-    "hardirqs",
-    "stacks",
-];
+/// The collectors that yield no family of their own.
+const COLLECTORS: [&str; 3] = [collector::SCHEDULER, collector::TIME, collector::STACKS];
 
 fn row() -> impl Strategy<Value = Row> {
     (vec(1..1_u64 << 32, 1..6), any::<[u8; 5]>()).prop_map(
@@ -57,14 +38,26 @@ fn row() -> impl Strategy<Value = Row> {
 }
 
 pub fn profile() -> impl Strategy<Value = Profile> {
-    let rows = || vec((select(&SECTIONS), select(&NAMES), row()), 0..4);
+    let catalog = crate::registry::catalog();
+    let families: Vec<_> = catalog
+        .families
+        .iter()
+        .copied()
+        .filter(|family| family.owner == family::Owner::Thread)
+        .collect();
+    let rows = || vec((select(families.clone()), select(&NAMES), row()), 0..4);
     let stacks = vec((select(&Activity::ALL), vec(select(&NAMES), 0..4), any::<u32>()), 0..5);
     let group = (0..7_usize, any::<[u32; 10]>(), rows(), stacks);
     (vec(group, 0..4), rows(), any::<[u16; 3]>()).prop_map(
-        |(groups, cpu_rows, [seconds, price, lost])| {
+        move |(groups, cpu_rows, [seconds, price, lost])| {
             let context = Context {
-                collectors: COLLECTORS.map(|name| (name.to_owned(), None)).into(),
-                settings: [(NAMES[6].to_owned(), price.to_string())].into(),
+                catalog,
+                collectors: COLLECTORS
+                    .into_iter()
+                    .chain(catalog.families.iter().map(|family| family.collector))
+                    .map(|name| (name.to_owned(), None))
+                    .collect(),
+                settings: [(NAMES[6].to_owned(), Value::Number(price.into()))].into(),
                 prices: Prices { entry_ns: price.into(), entry_spread_ns: 3, probes_ns: 200 },
                 sampling: Some(Sampling { mode: Mode::Wall, frequency_hz: 99, by_cycles: false }),
                 ..Context::default()
@@ -80,16 +73,11 @@ pub fn profile() -> impl Strategy<Value = Profile> {
                     thread: None,
                     role: ["client backend", "checkpointer"]
                         .get(index)
-                        .map(|role| role.to_string()),
+                        .map(|role| crate::postgres::families::role(role)),
                 };
                 profile.groups.add_time(&id, &names, &totals.map(u64::from));
-                for (section, name, row) in rows {
-                    profile.groups.update(
-                        &id,
-                        &names,
-                        Operation { section, name: name.into() },
-                        |sum| sum.add(&row),
-                    );
+                for (family, name, row) in rows {
+                    profile.groups.update(&id, &names, family.key(name), |sum| sum.add(&row));
                 }
                 for (activity, frames, ns) in stacks {
                     let frames: Vec<_> =
@@ -104,8 +92,8 @@ pub fn profile() -> impl Strategy<Value = Profile> {
             }
             profile.groups.estimate_entry(profile.context.prices);
             for (_, name, row) in cpu_rows {
-                let operation = Operation { section: Section::Softirqs, name: name.into() };
-                profile.cpus.entry(1).or_default().rows.entry(operation).add(&row);
+                let key = families::SOFTIRQS.key(name);
+                profile.cpus.entry(1).or_default().rows.entry(key).add(&row);
             }
             profile
         },

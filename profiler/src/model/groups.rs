@@ -1,26 +1,34 @@
-//! Rows, gathered by process, thread or name, in bounded memory.
+//! Groups: the rows and the ledger of each process, thread or process name, held in bounded memory.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use profiler_common::ledger::Totals;
 
-use super::{Activity, Ledger, OTHER, Operation, Prices, Row, Section};
+use super::{
+    activity::Activity,
+    context::Prices,
+    family::Key,
+    label::{Label, LabelType, OTHER},
+    ledger::Ledger,
+    row::Row,
+};
 
-/// Past this many rows and groups together, new groups are summed as [`GroupId::Other`].
+/// The most rows and groups that a profile holds. Beyond it, new groups are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
 
-/// Past this many rows in one group, new futexes or queries are summed in one.
+/// The most rows that one group holds. Beyond it, new addresses and ids are summed as `[other]`.
 pub const MAX_GROUP_ROWS: usize = 2_000;
 
-/// An id and a start time, which together outlast the reuse of the id.
+/// Identifies a process or a thread. The start time tells apart tasks that reuse the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TaskId {
-    /// `None` outside the profiler's PID namespace.
+    /// The PID or thread id, or `None` for a task outside the profiler's PID namespace.
     pub id: Option<u32>,
-    /// Since boot.
+    /// The task's start time, in nanoseconds since boot.
     pub started_ns: u64,
 }
 
+/// Says which threads a group sums.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum GroupId {
     Process(TaskId),
@@ -29,55 +37,80 @@ pub enum GroupId {
     Other,
 }
 
-/// The latest names of a group's process and, where it is one thread, of that.
+/// The job that a process does for its server, such as "checkpointer".
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Role {
+    pub name: String,
+    /// The name of the collector that recognised the process, which identifies the kind of server.
+    pub source: Cow<'static, str>,
+}
+
+/// The most recent names of a group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Names {
     pub process: String,
+    /// The thread's name, if the group is a single thread.
     pub thread: Option<String>,
-    /// What it does for its server, where that is known.
-    pub role: Option<String>,
+    /// The process's role, if an enricher recognised it as a part of a server.
+    pub role: Option<Role>,
 }
 
 impl Names {
+    /// The names of the group that sums everything beyond a limit.
+    pub fn other() -> Self {
+        Self { process: OTHER.to_owned(), ..Self::default() }
+    }
+
+    pub fn role_name(&self) -> Option<&str> {
+        self.role.as_ref().map(|role| role.name.as_str())
+    }
+
+    /// Whether the collector with this name recognised the process as a part of its server.
+    pub fn has_role_from(&self, collector: &str) -> bool {
+        self.role.as_ref().is_some_and(|role| role.source == collector)
+    }
+
+    /// The process's name, followed by its role if it has one.
     pub fn label(&self) -> String {
-        self.role
-            .as_ref()
+        self.role_name()
             .map_or_else(|| self.process.clone(), |role| format!("{}: {role}", self.process))
     }
 }
 
+/// The measurements of the threads that share a [`GroupId`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Group {
     pub names: Names,
     pub rows: Rows,
-    /// The ledgers of its threads, summed.
+    /// The sum of the ledgers of the group's threads.
     pub time: Ledger,
 }
 
-/// In order. Most groups have few rows, and a tree's first node would hold room for eleven.
+/// Rows sorted by key. They are kept in a vector because most groups have only a few, and a `BTreeMap`
+/// would allocate room for eleven.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rows(Vec<(Operation, Row)>);
+pub struct Rows(Vec<(Key, Row)>);
 
 impl Rows {
-    pub fn iter(&self) -> impl Iterator<Item = (&Operation, &Row)> {
-        self.0.iter().map(|(operation, row)| (operation, row))
+    pub fn iter(&self) -> impl Iterator<Item = (&Key, &Row)> {
+        self.0.iter().map(|(key, row)| (key, row))
     }
 
     pub fn values(&self) -> impl Iterator<Item = &Row> {
         self.0.iter().map(|(_, row)| row)
     }
 
-    fn find(&self, operation: &Operation) -> Result<usize, usize> {
-        self.0.binary_search_by(|(known, _)| known.cmp(operation))
+    fn find(&self, key: &Key) -> Result<usize, usize> {
+        self.0.binary_search_by(|(known, _)| known.cmp(key))
     }
 
-    /// The row, which is made if need be.
-    pub fn entry(&mut self, operation: Operation) -> &mut Row {
-        let place = self.find(&operation).unwrap_or_else(|place| {
+    /// Returns the row with this key, adding an empty one if there is none.
+    pub fn entry(&mut self, key: Key) -> &mut Row {
+        let place = self.find(&key).unwrap_or_else(|place| {
             if self.0.len() == self.0.capacity() {
                 self.0.reserve_exact(1 + self.0.len() / 8);
             }
-            self.0.insert(place, (operation, Row::default()));
+            self.0.insert(place, (key, Row::default()));
             place
         });
         &mut self.0[place].1
@@ -89,13 +122,13 @@ impl Group {
         self.rows.0.is_empty() && self.time == Ledger::default()
     }
 
-    /// Takes in another's time and rows, but not its futexes, whose addresses are its own.
+    /// Adds another process's ledger and rows, except for rows whose labels are addresses.
     pub fn add(&mut self, other: &Self) {
         self.time.add(&other.time);
-        for (operation, row) in
-            other.rows.iter().filter(|(operation, _)| operation.section != Section::Futexes)
+        for (key, row) in
+            other.rows.iter().filter(|(key, _)| key.family.label_type != LabelType::Address)
         {
-            self.rows.entry(operation.clone()).add(row);
+            self.rows.entry(key.clone()).add(row);
         }
     }
 }
@@ -104,7 +137,7 @@ impl Group {
 pub struct Groups {
     groups: BTreeMap<GroupId, Group>,
     row_count: usize,
-    /// Operations that [`MAX_ROWS`] sent to [`GroupId::Other`].
+    /// The number of operations that were summed under `[other]` because of a limit on rows.
     pub past_limit: u64,
 }
 
@@ -113,10 +146,10 @@ impl Groups {
         self.groups.iter()
     }
 
-    /// Takes note of a group's latest names, if it has any rows.
+    /// Updates a group's names. A group that does not exist yet is not created.
     pub fn rename(&mut self, id: &GroupId, names: &Names) {
         if let Some(group) = self.groups.get_mut(id) {
-            // A process that has let go of its memory no longer shows its role.
+            // The role is read from a process's memory, which an exiting process has already released.
             let role = names.role.clone().or(group
                 .names
                 .role
@@ -130,13 +163,14 @@ impl Groups {
         self.row_count + self.groups.len() >= MAX_ROWS
     }
 
-    /// The group, which is made if need be; and whether the limit has put another in its place.
+    /// Returns the group with this id, adding it if it is new. If [`MAX_ROWS`] leaves no room, returns
+    /// the `[other]` group and `true`.
     fn group(&mut self, id: &GroupId, names: &Names) -> (&mut Group, bool) {
         let is_refused = self.is_full() && !self.groups.contains_key(id);
         let id = if is_refused { &GroupId::Other } else { id };
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group {
             names: match id {
-                GroupId::Other => Names { process: OTHER.to_owned(), ..Names::default() },
+                GroupId::Other => Names::other(),
                 _ => names.clone(),
             },
             ..Group::default()
@@ -144,25 +178,24 @@ impl Groups {
         (group, is_refused)
     }
 
-    /// Changes a row, which is made if need be.
+    /// Applies `change` to one of a group's rows, adding the group and the row if they are new.
     pub fn update(
         &mut self,
         id: &GroupId,
         names: &Names,
-        mut operation: Operation,
+        mut key: Key,
         change: impl FnOnce(&mut Row),
     ) {
         let is_full = self.is_full();
         let (group, mut is_refused) = self.group(id, names);
-        // Only futexes and queries can give one group rows without end.
         if (is_full || group.rows.0.len() >= MAX_GROUP_ROWS)
-            && matches!(operation.section, Section::Futexes | Section::Queries)
-            && group.rows.find(&operation).is_err()
+            && key.family.label_type.is_unbounded()
+            && group.rows.find(&key).is_err()
         {
-            (operation.name, is_refused) = (OTHER.into(), true);
+            (key.label, is_refused) = (Label::OTHER, true);
         }
-        let is_new = group.rows.find(&operation).is_err();
-        let row = group.rows.entry(operation);
+        let is_new = group.rows.find(&key).is_err();
+        let row = group.rows.entry(key);
         let operations =
             |row: &Row| if is_refused { row.latency.count() + row.unfinished.count } else { 0 };
         let before = operations(row);
@@ -171,12 +204,12 @@ impl Groups {
         self.row_count += usize::from(is_new);
     }
 
-    /// Keeps the names of a group that may have nothing but stacks.
+    /// Adds an empty group if it is new, so that stack samples of that group can be given its names.
     pub fn introduce(&mut self, id: &GroupId, names: &Names) {
         self.group(id, names);
     }
 
-    /// Takes what the probes report.
+    /// Adds a thread's ledger, in the form in which the probes report it.
     pub fn add_time(&mut self, id: &GroupId, names: &Names, time: &Totals) {
         self.add_ledger(id, names, &time.into());
     }
@@ -187,27 +220,38 @@ impl Groups {
         }
     }
 
-    /// Call this once, when all of an interval's time is in.
+    /// Estimates each group's kernel entry time. Call it once, after all of an interval's time is added.
     pub fn estimate_entry(&mut self, prices: Prices) {
         self.groups.values_mut().for_each(|group| group.time.estimate_entry(prices));
     }
 
-    /// From `user` to `kernel_other`, as far as there is any.
+    /// Moves up to `ns` of a group's user time to its other kernel time.
     pub(super) fn move_user_time(&mut self, id: &GroupId, ns: u64) {
         if let Some(group) = self.groups.get_mut(id) {
             group.time.move_user_time(Activity::KernelOther, ns);
         }
     }
 
-    /// Adds groups from a later time.
+    /// Adds the groups of a later profile, whose names replace the ones held here.
     pub fn add(&mut self, later: &Self) {
         later.iter().for_each(|(id, group)| self.add_group(id, &group.names, group));
         self.past_limit += later.past_limit;
     }
 
+    /// Copies the operations in progress from the last of the intervals that were summed here.
+    pub(super) fn keep_in_progress(&mut self, last: &Self) {
+        for (id, group) in last.iter() {
+            for (key, open) in group.rows.iter().filter(|(_, row)| row.in_progress.count != 0) {
+                self.update(id, &group.names, key.clone(), |row| {
+                    row.in_progress = open.in_progress
+                });
+            }
+        }
+    }
+
     pub(super) fn add_group(&mut self, id: &GroupId, names: &Names, group: &Group) {
-        for (operation, row) in group.rows.iter().filter(|(_, row)| row.has_ended_operations()) {
-            self.update(id, names, operation.clone(), |sum| sum.add(row));
+        for (key, row) in group.rows.iter().filter(|(_, row)| row.has_ended_operations()) {
+            self.update(id, names, key.clone(), |sum| sum.add(row));
         }
         self.add_ledger(id, names, &group.time);
         if group.is_empty() {
@@ -220,14 +264,14 @@ impl Groups {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Abi, Histogram, Section};
+    use crate::model::{Histogram, families::SYSCALLS};
 
     fn process(pid: u32) -> GroupId {
         GroupId::Process(TaskId { id: Some(pid), started_ns: 0 })
     }
 
     fn add_read(groups: &mut Groups, pid: u32, change: impl FnOnce(&mut Row)) {
-        let read = Operation { section: Section::Syscalls(Abi::Native), name: "read".into() };
+        let read = SYSCALLS.key("read");
         groups.update(&process(pid), &Names::default(), read, change);
     }
 

@@ -1,19 +1,19 @@
-//! A latency distribution with an exact count, total and maximum.
+//! Latency histograms, with the probes' log-linear buckets and an exact count, total and maximum.
 
 use profiler_common::buckets;
 
-/// Only the buckets in use are held: a capture can have a hundred thousand rows, most with a
+/// A histogram that stores only the buckets in use. A capture can have a hundred thousand rows, most with a
 /// handful of values, and a dense histogram takes kilobytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
-    /// Bucket index and count, in order.
+    /// The index and count of each bucket in use, sorted by index.
     buckets: Vec<(u16, u64)>,
     pub total_ns: u64,
     pub max_ns: u64,
 }
 
 impl Histogram {
-    /// Adds the counts of consecutive buckets, with the sum and the greatest of their values.
+    /// Adds the counts of consecutive buckets, along with the sum and the maximum of their values.
     pub fn add_buckets(
         &mut self,
         first: usize,
@@ -46,12 +46,12 @@ impl Histogram {
         self.buckets.iter().map(|bucket| bucket.1).sum()
     }
 
-    /// Each one in use, and its count.
+    /// The index and count of each bucket in use, sorted by index.
     pub fn buckets(&self) -> impl Iterator<Item = (u16, u64)> {
         self.buckets.iter().copied()
     }
 
-    /// The standard deviation, over the mean.
+    /// The standard deviation divided by the mean.
     pub fn relative_deviation(&self) -> f64 {
         let moment = |power| {
             self.values()
@@ -61,14 +61,14 @@ impl Histogram {
         (moment(0) * moment(2) / moment(1).max(1.0).powi(2) - 1.0).max(0.0).sqrt()
     }
 
-    /// The value that stands for each bucket, and its count, in ascending order.
+    /// The middle value and the count of each bucket in use, in ascending order.
     pub fn values(&self) -> impl Iterator<Item = (u64, u64)> {
         self.buckets
             .iter()
             .map(|&(index, count)| (buckets::middle(index.into()).min(self.max_ns), count))
     }
 
-    /// The least value that this many thousandths of all values do not exceed, within 1/32.
+    /// The nearest-rank percentile, accurate to 1/32. The rank is in thousandths: 990 gives the p99.
     pub fn percentile(&self, per_mille: u64) -> Option<u64> {
         let count = self.count();
         let rank = (u128::from(count) * u128::from(per_mille)).div_ceil(1000) as u64;
@@ -80,7 +80,7 @@ impl Histogram {
         Some(if rank == count { self.max_ns } else { value })
     }
 
-    /// Two significant digits are finer than the buckets, so the conversion adds under 1%.
+    /// Converts to an HdrHistogram with two significant digits, which adds an error of under 1%.
     pub fn to_hdr(&self) -> anyhow::Result<hdrhistogram::Histogram<u64>> {
         let mut hdr = hdrhistogram::Histogram::new(2)?;
         for (value, count) in self.values() {

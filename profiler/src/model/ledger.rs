@@ -1,17 +1,21 @@
-//! The time of some threads, by the line that it belongs to.
+//! The ledger: all of a group's thread time, divided among the lines that [`Activity`] lists.
 
 use std::ops::{Index, IndexMut};
 
 use profiler_common::ledger::{CROSSINGS, TURNS, Totals};
 
-use super::{Activity, Prices};
+use super::{
+    activity::{Activity, Mode},
+    context::Prices,
+};
 
+/// Nanoseconds for each [`Activity`], summed over threads. Index it with an activity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
     lines: [u64; Activity::ALL.len()],
-    /// Syscalls and faults from user mode.
+    /// The number of times that a syscall or a page fault entered the kernel from user mode.
     pub crossings: u64,
-    /// How often a thread got a CPU.
+    /// The number of times that a thread was switched onto a CPU.
     pub turns: u64,
     /// The part of [`Activity::KernelOther`] that is an estimate of the probes' own time.
     pub probes_ns: u64,
@@ -52,9 +56,20 @@ impl Ledger {
         self.lines.iter().sum()
     }
 
-    /// On a CPU in the kernel, without the probes.
+    /// The time in which threads were not blocked. Processes are ranked by this time, because an idle
+    /// process has as much wall time as a busy one.
+    pub fn active_ns(&self) -> u64 {
+        self.wall_ns() - self[Activity::Blocked]
+    }
+
+    /// The time on a CPU, excluding the probes' own time.
+    pub fn cpu_ns(&self) -> u64 {
+        self[Activity::User] + self.system_ns()
+    }
+
+    /// The time on a CPU in the kernel, excluding the probes' own time.
     pub fn system_ns(&self) -> u64 {
-        let lines = Activity::ALL.into_iter().filter(|&activity| super::Mode::System.has(activity));
+        let lines = Activity::ALL.into_iter().filter(|&activity| Mode::System.has(activity));
         lines.map(|activity| self[activity]).sum::<u64>() - self.probes_ns
     }
 
@@ -66,7 +81,7 @@ impl Ledger {
             .sum()
     }
 
-    /// Takes time from the user line, as far as there is any, and returns how much.
+    /// Moves up to `ns` from the user line to another line, and returns the amount that was moved.
     pub(super) fn move_user_time(&mut self, to: Activity, ns: u64) -> u64 {
         let ns = ns.min(self[Activity::User]);
         self[Activity::User] -= ns;
@@ -74,9 +89,11 @@ impl Ledger {
         ns
     }
 
-    /// Moves what no probe can see out of user time. This is done once, where the prices hold, so
-    /// that ledgers from different times add up. Half of the probes' work lies outside their
-    /// readings of the clock, and looks like user time too.
+    /// Moves the estimated cost of entering the kernel out of user time, where the probes put it
+    /// because they cannot see it. Half of the probes' own work happens outside their clock readings
+    /// and also looks like user time, so it moves too.
+    ///
+    /// The estimate is made once, at capture time, so that ledgers with different prices add up.
     pub(super) fn estimate_entry(&mut self, prices: Prices) {
         let price_ns = prices.entry_ns + prices.probes_ns / 2;
         let moved_ns = self.crossings.saturating_mul(price_ns).min(self[Activity::User]);

@@ -1,42 +1,10 @@
-//! The one shape of every timed thing.
+//! Rows: the counts, times and histogram that every family keeps for each of its labels.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::Histogram;
+use super::histogram::Histogram;
 
-/// The name of what could not be kept apart.
-pub const OTHER: &str = "[other]";
-
-/// The list that a row belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Section {
-    Syscalls(Abi),
-    Faults,
-    Stalls,
-    Futexes,
-    Softirqs,
-    Hardirqs,
-    /// PostgreSQL's wait events, and its query ids.
-    Waits,
-    Queries,
-}
-
-/// The table that a syscall's number refers to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Abi {
-    Native,
-    /// 32-bit.
-    Compat,
-}
-
-/// What a row times.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Operation {
-    pub section: Section,
-    pub name: Cow<'static, str>,
-}
-
-/// A number of operations and their time, without a histogram.
+/// A number of operations and their total time, without a histogram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Partial {
     pub count: u64,
@@ -50,39 +18,44 @@ impl Partial {
     }
 }
 
+/// The measurements of one kind of operation, such as one syscall in one process.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Row {
-    /// Of the operations that ran from start to end inside the capture, failed ones included.
+    /// The latencies of the operations that began and ended inside the capture, including failed ones.
     pub latency: Histogram,
-    /// By errno; zero where it is not known.
+    /// The number of failures for each errno. Failures with an unknown errno are under 0.
     pub errors: BTreeMap<u16, u64>,
+    /// The number of operations that a signal interrupted and the kernel then ran again.
     pub restarts: u64,
-    /// Those that crossed an edge of the capture, with their time inside it.
+    /// The operations that began before the capture or ended after it, with their time inside it.
     pub unfinished: Partial,
-    /// Those still open at the end of an interval, with their time so far. A later interval counts
-    /// them, so this part of a row is never added to another.
+    /// The operations that were still running at the end of an interval, with their time so far. The
+    /// interval in which they end counts them, so [`Row::add`] leaves this field out.
     pub in_progress: Partial,
-    /// The parts of the latency's total that were spent off the CPU, where those were followed.
+    /// The part of the total latency that was spent asleep, if context switches were traced.
     pub blocked_ns: u64,
+    /// The part of the total latency that was spent waiting for a CPU, if context switches were traced.
     pub runqueue_ns: u64,
-    /// Of `blocked_ns`, that of the syscalls whose sleep was mostly uninterruptible.
+    /// The part of `blocked_ns` that comes from syscalls whose sleep was mostly uninterruptible.
     pub uninterruptible_ns: u64,
-    /// The finished operations again, by their kind or their outcome.
+    /// A breakdown of the finished operations by their kind or their outcome.
     pub parts: BTreeMap<Cow<'static, str>, Partial>,
-    /// By thread id.
+    /// The threads that ended these waits, by thread id.
     pub wakers: BTreeMap<u32, Waker>,
 }
 
 /// A thread that ended some of a row's waits.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Waker {
-    /// Empty if it was gone before it could be named.
+    /// The thread's name, or an empty string if the thread exited before its name was read.
     pub name: String,
-    /// By how many wake-ups it led the others, summed over the parts of the row in which it did.
+    /// A lower bound on this thread's wake-ups. The probes keep a majority vote for each part of a
+    /// histogram, and this is the sum of the margins in the votes that the thread won.
     pub lead: u64,
 }
 
 impl Row {
+    /// The sum of every number in the row, which loading checks to rule out overflow.
     pub(super) fn magnitude(&self) -> u128 {
         let own = [
             self.restarts,
@@ -95,7 +68,7 @@ impl Row {
         let partials = self
             .parts
             .values()
-            .chain([&self.unfinished])
+            .chain([&self.unfinished, &self.in_progress])
             .flat_map(|part| [part.count, part.time_ns]);
         let counts =
             self.errors.values().copied().chain(self.wakers.values().map(|waker| waker.lead));
@@ -145,11 +118,21 @@ impl Row {
         }
     }
 
-    /// The thread that ended at least a third of the waits that were ended by any.
+    /// The id and name of the thread that ended at least a third of the successful waits, if one did.
     pub fn main_waker(&self) -> Option<(u32, &str)> {
-        let woken = self.latency.count().saturating_sub(self.errors.values().sum());
+        let woken = self.latency.count().saturating_sub(self.failures());
         let (&tid, waker) = self.wakers.iter().max_by_key(|(_, waker)| waker.lead)?;
         (waker.lead >= woken.div_ceil(3)).then_some((tid, waker.name.as_str()))
+    }
+
+    /// The count and time of the named part, which are zero if the row lacks it.
+    pub fn part(&self, name: &str) -> Partial {
+        self.parts.get(name).copied().unwrap_or_default()
+    }
+
+    /// The number of operations that failed.
+    pub fn failures(&self) -> u64 {
+        self.errors.values().sum()
     }
 
     pub fn timeouts(&self) -> u64 {
@@ -172,7 +155,7 @@ impl Row {
         self.latency.count() + self.restarts + self.unfinished.count != 0 || !self.errors.is_empty()
     }
 
-    /// What rows are ranked by.
+    /// The time of all operations, finished or not. Rows are ranked by this time.
     pub fn time_ns(&self) -> u64 {
         self.latency
             .total_ns

@@ -1,108 +1,24 @@
-//! Sampled stacks, by who was sampled and what it was doing.
+//! Stack samples, summed by the sampled process, the ledger line that it was on, and the call path.
 
 use std::collections::BTreeMap;
 
 use foldhash::fast::RandomState;
 use indexmap::{IndexMap, IndexSet};
 
-use super::{Frame, GroupId, Node, Tree};
+use super::{
+    activity::Activity,
+    groups::GroupId,
+    tree::{Frame, Node, Tree},
+};
 
-/// Past this many nodes and entries together, new stacks are cut short to ones that are known.
+/// The most tree nodes and weights that a profile holds. Beyond it, a new stack is truncated to the
+/// longest call path that the profile has already.
 pub const MAX_STACK_ENTRIES: usize = 1_000_000;
 
-/// The line of the ledger that a sample belongs to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Activity {
-    User,
-    Syscall,
-    Fault,
-    Irq,
-    KernelOther,
-    RunQueue,
-    Blocked,
-    Unaccounted,
-    Entry,
-}
-
-impl Activity {
-    /// In the order in which the probes number them.
-    pub const ALL: [Self; 9] = [
-        Self::User,
-        Self::Syscall,
-        Self::Fault,
-        Self::Irq,
-        Self::KernelOther,
-        Self::RunQueue,
-        Self::Blocked,
-        Self::Unaccounted,
-        Self::Entry,
-    ];
-}
-
-/// Which time a flamegraph shows.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    clap::ValueEnum,
-    serde::Serialize,
-    serde::Deserialize,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    /// On a CPU in the kernel, with kernel entry and interrupts
-    #[default]
-    System,
-    /// On a CPU
-    Cpu,
-    /// Blocked, or waiting for a CPU
-    Offcpu,
-    /// All of it
-    Wall,
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::System => "system",
-            Self::Cpu => "cpu",
-            Self::Offcpu => "offcpu",
-            Self::Wall => "wall",
-        }
-    }
-
-    pub fn has(self, activity: Activity) -> bool {
-        match activity {
-            _ if self == Self::Wall => true,
-            Activity::User => self == Self::Cpu,
-            Activity::RunQueue | Activity::Blocked => self == Self::Offcpu,
-            Activity::Unaccounted => false,
-            _ => self != Self::Offcpu,
-        }
-    }
-}
-
-/// How stacks were sampled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sampling {
-    pub mode: Mode,
-    pub frequency_hz: u32,
-    /// Whether by hardware cycles. The CPU clock cannot see code that has interrupts off.
-    pub by_cycles: bool,
-}
-
-impl Sampling {
-    pub fn period_ns(frequency_hz: u32) -> u32 {
-        1_000_000_000 / frequency_hz.max(1)
-    }
-}
-
+/// The time that a stack's samples stand for, and their number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
-    /// An estimate, which counts only against the others of its activity.
+    /// The estimated time. Flamegraphs use it only as a share of the time sampled on the same ledger line.
     pub ns: u64,
     pub samples: u64,
 }
@@ -112,9 +28,9 @@ pub struct Stacks {
     pub tree: Tree,
     owners: IndexSet<GroupId, RandomState>,
     weights: IndexMap<(u32, Activity, Node), Weight, RandomState>,
-    /// What would name the frames of each file that has unnamed ones.
+    /// Advice on how to get symbols, for each file that has unnamed frames.
     pub cures: BTreeMap<String, String>,
-    /// Samples that [`MAX_STACK_ENTRIES`] cut short.
+    /// The number of samples that were truncated because of [`MAX_STACK_ENTRIES`].
     pub past_limit: u64,
 }
 
@@ -125,7 +41,7 @@ impl Stacks {
         })
     }
 
-    /// Adds to a stack, whose outermost frame comes first.
+    /// Adds samples of one stack, whose frames are given from the outermost to the innermost.
     pub fn add_stack<'a>(
         &mut self,
         owner: &GroupId,
@@ -164,7 +80,7 @@ impl Stacks {
         sum.samples = sum.samples.saturating_add(weight.samples);
     }
 
-    /// Adds each of another's samples, under the owner that it is given.
+    /// Adds all samples from `other`, each under the group that `new_owner` maps its group to.
     pub(super) fn add(&mut self, other: &Self, new_owner: impl Fn(&GroupId) -> GroupId) {
         let places = (!self.is_full()).then(|| self.tree.graft(&other.tree, Frame::clone));
         for (owner, activity, node, weight) in other.iter() {

@@ -1,9 +1,15 @@
-//! Adding profiles up.
+//! Adds profiles together, and sums the groups of one profile more coarsely.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Activity, Context, GroupId, Groups, Ledger, Mode, Names, Profile, Row, Stacks, Target,
+    activity::Mode,
+    context::{Context, Sampling, Target},
+    groups::{GroupId, Groups, Names},
+    ledger::Ledger,
+    profile::Profile,
+    row::Row,
+    stacks::Stacks,
 };
 
 fn sum<'a>(numbers: impl IntoIterator<Item = &'a u64>) -> u128 {
@@ -23,13 +29,16 @@ fn unite<T: Ord + Clone>(list: &mut Vec<T>, more: &[T]) {
 }
 
 impl Profile {
-    /// While [`Self::magnitude`] is under this, no sum of a profile's numbers can overflow.
+    /// The largest [`Self::magnitude`] that is accepted. Below it, no sum of a profile's numbers overflows.
     pub const MAX_MAGNITUDE: u128 = 1 << 62;
 
-    /// The sum of every count and time in it.
+    /// The sum of every count and time in the profile.
     pub fn magnitude(&self) -> u128 {
         let prices = self.context.prices;
+        let gaps = self.gaps.unwrap_or_default();
         let own = sum([
+            &gaps.windows,
+            &gaps.total_ns,
             &self.duration_ns,
             &self.overhead_ns,
             &prices.entry_ns,
@@ -51,18 +60,23 @@ impl Profile {
         own + sum(counters.chain(self.uncovered_ns.values())) + rows.chain(stacks).sum::<u128>()
     }
 
-    /// Extends this profile by a later one, whose settings take the place of its own.
+    /// Adds a later profile to this one. The later profile's host and settings replace this one's.
     pub fn add(&mut self, later: &Self) {
         self.add_context(&later.context, later.duration_ns);
         self.duration_ns += later.duration_ns;
         self.overhead_ns += later.overhead_ns;
+        if let Some(later) = later.gaps {
+            let gaps = self.gaps.get_or_insert_default();
+            gaps.windows += later.windows;
+            gaps.total_ns += later.total_ns;
+        }
         self.groups.add(&later.groups);
         self.stacks.add(&later.stacks, GroupId::clone);
         for (&number, cpu) in &later.cpus {
             let sum = self.cpus.entry(number).or_default();
             sum.idle_ns += cpu.idle_ns;
             sum.steal_ns += cpu.steal_ns;
-            cpu.rows.iter().for_each(|(operation, row)| sum.rows.entry(operation.clone()).add(row));
+            cpu.rows.iter().for_each(|(key, row)| sum.rows.entry(key.clone()).add(row));
         }
         for (daemon, counters) in &later.daemons {
             add_counts(self.daemons.entry(daemon.clone()).or_default(), counters);
@@ -72,6 +86,11 @@ impl Profile {
         for (name, ns) in later.uncovered_ns.iter().filter(|(name, _)| later.context.has(name)) {
             *self.uncovered_ns.entry(name.clone()).or_default() += ns;
         }
+    }
+
+    /// Takes over the operations in progress at the end of `last`, the final interval in this sum.
+    pub fn keep_in_progress(&mut self, last: &Self) {
+        self.groups.keep_in_progress(&last.groups);
     }
 
     fn add_context(&mut self, later: &Context, later_ns: u64) {
@@ -96,7 +115,7 @@ impl Profile {
         prices.probes_ns = mean(prices.probes_ns, later.prices.probes_ns);
         context.sampling = match (context.sampling, later.sampling) {
             (Some(earlier), Some(later)) if earlier.mode != later.mode => {
-                Some(super::Sampling { mode: Mode::Wall, ..later })
+                Some(Sampling { mode: Mode::Wall, ..later })
             }
             (earlier, later) => later.or(earlier),
         };
@@ -114,14 +133,14 @@ impl Profile {
         target.command = later.target.command.clone().or(target.command.take());
     }
 
-    /// Takes stacks, and the names of their owners, and nothing else.
+    /// Adds only another profile's stack samples, and the names of the groups that they belong to.
     pub fn add_stacks(&mut self, other: &Self) {
         other.groups.iter().for_each(|(id, group)| self.groups.introduce(id, &group.names));
         self.stacks.add(&other.stacks, GroupId::clone);
     }
 
-    /// Keeps this many of the busiest processes apart, and sums the rest by name and role.
-    /// Returns whether there were more.
+    /// Keeps the `kept` busiest processes separate, and sums the rest by name and role. Returns whether
+    /// any process was summed.
     pub fn fold(&mut self, kept: usize) -> bool {
         let mut sampled_ns: BTreeMap<_, u64> = BTreeMap::new();
         for (owner, _, _, weight) in self.stacks.iter().filter(|stack| Mode::Cpu.has(stack.1)) {
@@ -129,9 +148,7 @@ impl Profile {
         }
         let apart =
             self.groups.iter().filter(|(id, _)| !matches!(id, GroupId::Name(_) | GroupId::Other));
-        let busy_ns = |id, time: &Ledger| {
-            time.wall_ns() - time[Activity::Blocked] + sampled_ns.get(id).unwrap_or(&0)
-        };
+        let busy_ns = |id, time: &Ledger| time.active_ns() + sampled_ns.get(id).unwrap_or(&0);
         let mut ranked: Vec<_> =
             apart.map(|(id, group)| (busy_ns(id, &group.time), id.clone())).collect();
         if ranked.len() <= kept {
@@ -146,7 +163,7 @@ impl Profile {
         true
     }
 
-    /// Sums its groups anew, under the id and the names that each is given.
+    /// Moves each group to the id and names that `place` returns, summing groups that get the same id.
     pub fn regroup(&mut self, place: impl Fn(&GroupId, &Names) -> (GroupId, Names)) {
         let (old, mut stacks) = (std::mem::take(&mut self.groups), Stacks::default());
         let places: BTreeMap<_, _> =
@@ -175,7 +192,7 @@ mod tests {
         sum
     }
 
-    /// Calls, their time, wall time, and the width of the flamegraph.
+    /// The number of operations, their total time, the wall time, and the width of the flamegraph.
     fn totals(profile: &Profile) -> [u64; 4] {
         let groups = || profile.groups.iter().map(|(_, group)| group);
         let rows = || groups().flat_map(|group| group.rows.values());

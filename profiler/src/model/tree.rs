@@ -1,17 +1,18 @@
-//! Call paths, stored once each.
+//! A tree of call paths, in which stacks that start with the same frames share those frames.
 
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexSet;
 
+/// Where a frame comes from, which decides its colour in a flamegraph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Origin {
     User,
     Kernel,
     /// Kernel code that ran in an interrupt, or the name of that interrupt.
     Interrupt,
-    /// The name of a process or a thread, or one of the profiler's own, in brackets.
+    /// A frame that is not code: the name of a process or a thread, or a marker such as `[blocked]`.
     Label,
 }
 
@@ -22,9 +23,9 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// Stands for the outer frames of a stack that could not be unwound to its root.
+    /// The frame that replaces the outer frames of a stack that could not be unwound to its root.
     pub const TRUNCATED: &str = "[truncated]";
-    /// A longer name is cut to this many bytes.
+    /// The length in bytes to which a frame's name is truncated.
     pub const MAX_NAME: usize = 1024;
 
     pub fn new(name: &str, origin: Origin) -> Self {
@@ -40,7 +41,7 @@ impl Frame {
     }
 }
 
-/// A path from the root, by its last step. A node's number is greater than its parent's.
+/// Identifies a call path in a [`Tree`]. A node's number is always greater than its parent's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Node(pub u32);
 
@@ -57,7 +58,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    /// The number of nodes, with the root.
+    /// The number of nodes, including the root.
     pub fn size(&self) -> usize {
         self.steps.len() + 1
     }
@@ -66,7 +67,7 @@ impl Tree {
         self.frames.iter()
     }
 
-    /// The path that goes on from `start` through these frames, which is made if need be.
+    /// Returns the path that continues from `start` through these frames, adding it if it is new.
     pub fn extend<'a>(&mut self, start: Node, frames: impl IntoIterator<Item = &'a Frame>) -> Node {
         frames.into_iter().fold(start, |parent, frame| {
             let frame = match self.frames.get_index_of(frame) {
@@ -77,7 +78,7 @@ impl Tree {
         })
     }
 
-    /// The longest start of a path that the tree has, and whether that is all of it.
+    /// Returns the longest prefix of a path that the tree holds, and whether it is the whole path.
     pub fn find<'a>(&self, frames: impl IntoIterator<Item = &'a Frame>) -> (Node, bool) {
         let found = frames.into_iter().try_fold(Node::ROOT, |parent, frame| {
             let index = self
@@ -89,7 +90,8 @@ impl Tree {
         found.map_or_else(|node| (node, false), |node| (node, true))
     }
 
-    /// Copies another tree in, changing each frame. Returns what each of its nodes now is.
+    /// Copies another tree into this one, passing each frame through `change`. Returns this tree's
+    /// node for each of the other tree's nodes.
     pub fn graft(&mut self, other: &Self, change: impl Fn(&Frame) -> Frame) -> Vec<Node> {
         let frames: Vec<_> =
             other.frames().map(|frame| self.frames.insert_full(change(frame)).0 as u32).collect();
@@ -101,18 +103,18 @@ impl Tree {
         places
     }
 
-    /// A node's parent, and its place among [`Self::frames`]. `None` for the root.
+    /// Returns a node's parent and the index of its frame in [`Self::frames`], or `None` for the root.
     pub fn step(&self, node: Node) -> Option<(Node, usize)> {
         let &(parent, frame) = self.steps.get_index((node.0 as usize).checked_sub(1)?)?;
         Some((parent, frame as usize))
     }
 
-    /// The places of a path's frames, the innermost first.
+    /// The indexes in [`Self::frames`] of a path's frames, from the innermost to the outermost.
     pub fn ancestry(&self, node: Node) -> impl Iterator<Item = usize> {
         std::iter::successors(self.step(node), |&(parent, _)| self.step(parent)).map(|step| step.1)
     }
 
-    /// The outermost frame first.
+    /// The frames of a path, from the outermost to the innermost.
     pub fn path(&self, node: Node) -> Vec<&Frame> {
         let mut path: Vec<_> = self.ancestry(node).map(|frame| &self.frames[frame]).collect();
         path.reverse();

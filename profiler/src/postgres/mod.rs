@@ -3,16 +3,17 @@
 //! No table here says what a number means. The server's own program is asked: see [`program`].
 
 pub mod clusters;
+pub mod families;
 mod program;
 mod settings;
 
-use std::{collections::BTreeMap, fs::File, os::unix::fs::FileExt, path::Path};
+use std::{fs::File, os::unix::fs::FileExt, path::Path};
 
 use profiler_common::postgres::{self, MAX_SERVERS, Member, Status, WORKER_TYPE_OFFSET, role};
 
 use self::{clusters::Cluster, program::Program};
 use crate::machine::stat;
-use crate::model::Target;
+use crate::model::{Role, Settings, Target};
 
 /// The servers that a capture concerns.
 #[derive(Default)]
@@ -47,8 +48,8 @@ impl Servers {
     }
 
     /// As they are now.
-    pub fn settings(&self) -> BTreeMap<String, String> {
-        let mut all = BTreeMap::new();
+    pub fn settings(&self) -> Settings {
+        let mut all = Settings::new();
         for (Cluster { postmaster, folder, .. }, index) in &self.clusters {
             let Some(process) = Process::open(*postmaster) else { continue };
             // The rules go by the first cluster. Any other is told apart by its folder.
@@ -88,7 +89,7 @@ impl Servers {
     }
 
     /// As in `pg_stat_activity.backend_type`.
-    pub fn role(&self, member: Member) -> Option<String> {
+    pub fn role(&self, member: Member) -> Option<Role> {
         let program = self.program(member.server)?;
         let name = match member.role {
             role::POSTMASTER => "postmaster",
@@ -97,7 +98,7 @@ impl Servers {
             role::REPLICATION_LAUNCHER => "logical replication launcher",
             kind => program.roles.get(&kind)?,
         };
-        Some(name.to_owned())
+        Some(families::role(name))
     }
 
     /// `wait_event_type:wait_event`, with a number where the program has no name.

@@ -2,7 +2,10 @@
 //!
 //! Only what is listed here is read, and none of it is text.
 
+use std::time::Duration;
+
 use super::{Process, program::Program};
+use crate::model::Value;
 
 #[derive(Clone, Copy)]
 enum Form {
@@ -10,9 +13,9 @@ enum Form {
     Number,
     Real,
     /// In units of this many kilobytes.
-    Size(i64),
+    Size(u64),
     /// In units of this many milliseconds.
-    Time(i64),
+    Time(u64),
     Choice(&'static [&'static str]),
 }
 
@@ -99,34 +102,30 @@ pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
     })
 }
 
-/// In the largest unit that divides it, as `SHOW` does.
-fn with_unit(number: i32, unit: i64, units: &[(i64, &str)]) -> String {
-    let amount = i64::from(number) * unit;
-    let fitting = units.iter().find(|(size, _)| number > 0 && amount % size == 0);
-    fitting.map_or(number.to_string(), |(size, name)| format!("{}{name}", amount / size))
-}
-
-pub fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, String)> {
+pub fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, Value)> {
     let read = |setting: &(&'static str, &'static str, Form)| {
         let place = *program.variables.get(symbol(setting))?;
         let number = || postmaster.variable::<i32>(place);
+        // Zero and -1 mean "off" or "automatic", and have no unit.
+        let amount = |unit: u64, typed: fn(u64) -> Value| match number()? {
+            amount @ 1.. => Some(typed(amount as u64 * unit)),
+            special => Some(Value::Number(special.into())),
+        };
         let value = match setting.2 {
-            Flag => ["off", "on"].get(usize::from(postmaster.variable::<u8>(place)?))?.to_string(),
-            Number => number()?.to_string(),
-            Real => postmaster.variable::<f64>(place)?.to_string(),
-            Size(unit) => with_unit(
-                number()?,
-                unit,
-                &[(1 << 30, "TB"), (1 << 20, "GB"), (1 << 10, "MB"), (1, "kB")],
-            ),
-            Time(unit) => with_unit(
-                number()?,
-                unit,
-                &[(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")],
-            ),
-            Choice(names) => names.get(usize::try_from(number()?).ok()?)?.to_string(),
+            Flag => {
+                Value::Switch(*[false, true].get(usize::from(postmaster.variable::<u8>(place)?))?)
+            }
+            Number => Value::Number(number()?.into()),
+            Real => Value::Real(postmaster.variable(place)?, None),
+            Size(kilobytes) => amount(kilobytes << 10, Value::Bytes)?,
+            Time(millis) => amount(millis, |millis| Value::Time(Duration::from_millis(millis)))?,
+            Choice(names) => Value::decode(names.get(usize::try_from(number()?).ok()?)?),
         };
         Some((setting.0, value))
     };
-    SETTINGS.iter().filter_map(read).chain([("server_version", program.version.clone())]).collect()
+    SETTINGS
+        .iter()
+        .filter_map(read)
+        .chain([("server_version", program.version.as_str().into())])
+        .collect()
 }

@@ -1,6 +1,6 @@
 //! Everything that has to be in place before a capture opens.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use anyhow::Result;
 
@@ -8,7 +8,7 @@ use super::sampler::Sampler;
 use crate::{
     capture::{Capture, Options},
     machine::{self, counters::Counters},
-    model::{Context, Target, collector},
+    model::{Context, Settings, Target, collector},
 };
 
 pub struct Setup {
@@ -29,6 +29,7 @@ impl Setup {
         let status =
             |name: &str| (name.to_owned(), capture.missing.get(name).map(ToString::to_string));
         let mut context = Context {
+            catalog: crate::registry::catalog(),
             host: machine::host(),
             target: options.target.clone(),
             settings,
@@ -77,12 +78,12 @@ fn place(target: &Target) -> (Option<u32>, Option<&Path>) {
 }
 
 /// Those that take no timing.
-pub fn read_settings(options: &Options) -> BTreeMap<String, String> {
+pub fn read_settings(options: &Options) -> Settings {
     let (process, cgroup) = place(&options.target);
     let mut settings = machine::settings::read(Path::new("/"), process, cgroup);
     settings.extend(options.servers.settings());
     if !options.syscalls.is_empty() {
-        settings.insert("capture.syscalls".to_owned(), options.syscalls.join(","));
+        settings.insert("capture.syscalls".to_owned(), options.syscalls.join(",").as_str().into());
     }
     settings
 }

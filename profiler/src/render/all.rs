@@ -75,7 +75,7 @@ pub fn write(
             Table::Settings => {
                 writeln!(out, "Settings of {}\n", inert(&profile.context.host.name))?;
                 for (name, value) in profile.settings() {
-                    writeln!(out, "{:<40} {}", inert(&name), inert(&value))?;
+                    writeln!(out, "{:<40} {}", inert(&name), inert(&value.to_string()))?;
                 }
             }
         }

@@ -57,7 +57,7 @@ pub fn write(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
         &format!("{} of work and waiting", duration(diagnosis.busy_ns)),
         profile,
     )?;
-    if profile.is_one_gap() {
+    if profile.coverage() == crate::model::Coverage::Sampled {
         return writeln!(
             out,
             "\nNo window fell in this time. Take a longer span, or see `--show machine,flame`."

@@ -13,7 +13,7 @@ use hdrhistogram::serialization::{
 
 use super::losses;
 use crate::{
-    model::{Abi, Operation, Profile, Row, Section},
+    model::{Abi, Key, Profile, Row, Section},
     report::{Process, ranked_rows},
 };
 
@@ -79,8 +79,8 @@ fn owner(process: &Process) -> String {
     ids.fold(percent_encoded(name), |owner, id| format!("{owner}/{id}"))
 }
 
-fn row_name(operation: &Operation) -> String {
-    let suffix = match operation.section {
+fn row_name(operation: &Key) -> String {
+    let suffix = match operation.section() {
         Section::Syscalls(Abi::Native) => "",
         Section::Syscalls(Abi::Compat) => ":compat",
         Section::Faults => ":fault",
@@ -91,7 +91,7 @@ fn row_name(operation: &Operation) -> String {
         Section::Waits => ":wait",
         Section::Queries => ":query",
     };
-    percent_encoded(&operation.name) + suffix
+    percent_encoded(&operation.label.to_string()) + suffix
 }
 
 #[cfg(test)]

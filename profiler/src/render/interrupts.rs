@@ -41,7 +41,7 @@ fn threaded_ns(row: &Row) -> u64 {
 fn sum(cpu: &Cpu, section: Section, ns: fn(&Row) -> u64) -> u64 {
     cpu.rows
         .iter()
-        .filter(|(operation, _)| operation.section == section)
+        .filter(|(operation, _)| operation.section() == section)
         .map(|(_, row)| ns(row))
         .sum()
 }
@@ -55,7 +55,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, view: View) -> io::Result<
     for (number, cpu) in cpus.iter().take(view.top) {
         writeln!(out, "\nCPU {number}")?;
         for layout in [&SOFTIRQS, &HARDIRQS] {
-            if cpu.rows.iter().any(|(operation, _)| (layout.filter)(operation.section)) {
+            if cpu.rows.iter().any(|(operation, _)| (layout.filter)(operation.section())) {
                 write_rows(out, &cpu.rows, profile.duration_ns, layout, view)?;
             }
         }

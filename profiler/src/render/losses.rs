@@ -2,7 +2,7 @@
 
 use super::text;
 use crate::model::{
-    Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector, counter,
+    Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector,
 };
 
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
@@ -46,7 +46,7 @@ pub fn footer(profile: &Profile) -> impl Iterator<Item = String> {
     let gaps = gaps
         .map(|(name, &ns)| format!("the {name} collector, for {} of the time", text::duration(ns)));
     let windows = profile.has_gaps().then(|| {
-        let windows = text::counted(profile.counter(counter::WINDOWS), "window", "windows");
+        let windows = text::counted(profile.gaps.unwrap_or_default().windows, "window", "windows");
         format!("Note: counts are those of {windows}, and are not scaled up; a call that outlasts its window is unfinished")
     });
     lost.chain(windows)

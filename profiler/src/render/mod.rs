@@ -37,10 +37,7 @@ mod sample {
         profile.duration_ns = 2_000_000_000;
         let id = GroupId::Process(TaskId { id: Some(42), started_ns: 7 });
         let names = Names { process: name_from_bytes(name), ..Names::default() };
-        let call = |name: &'static str| Operation {
-            section: Section::Syscalls(Abi::Native),
-            name: name.into(),
-        };
+        let call = |name: &'static str| Section::Syscalls(Abi::Native).key(name);
         profile.groups.update(&id, &names, call("read"), |row| {
             row.latency = Histogram::of(&[1100, 1100, 1100, 1100, 5000]);
             row.add_errors(11, 1);

@@ -13,7 +13,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, top: usize) -> io::Result<
     let groups = cost::by_name(profile);
     let mut waits = Vec::new();
     for (role, group) in
-        groups.iter().filter_map(|(names, group)| Some((names.role.as_ref()?, group)))
+        groups.iter().filter_map(|(names, group)| Some((names.role_name()?, group)))
     {
         waits.extend(
             postgres::waits(&group.rows)
@@ -69,7 +69,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, top: usize) -> io::Result<
         writeln!(
             out,
             "{:<20} {total:>8} {user:>8} {reads:>9} {reading:>8} {io:>10} {locks:>8}",
-            inert(query.id)
+            inert(&query.id.to_string())
         )?;
     }
     Ok(())

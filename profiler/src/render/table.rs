@@ -10,7 +10,7 @@ use super::{
     text::{self, counted, duration, inert},
 };
 use crate::{
-    model::{Abi, Operation, Partial, Profile, Row, Rows, Section},
+    model::{Abi, Key, Partial, Profile, Row, Rows, Section},
     report::{Filter, Process, errno_name, ranked_rows},
 };
 
@@ -195,10 +195,10 @@ fn widths<'a>(usual: &[usize], lines: impl Iterator<Item = &'a Vec<String>>) -> 
     widths
 }
 
-pub fn name(operation: &Operation) -> String {
-    match operation.section {
-        Section::Syscalls(Abi::Compat) => format!("{} (32-bit)", operation.name),
-        _ => inert(&operation.name),
+pub fn name(operation: &Key) -> String {
+    match operation.section() {
+        Section::Syscalls(Abi::Compat) => format!("{} (32-bit)", operation.label.name()),
+        _ => inert(&operation.label.to_string()),
     }
 }
 

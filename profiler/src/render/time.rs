@@ -11,7 +11,7 @@ use super::{
     text::{self, duration, percent},
 };
 use crate::{
-    model::{Context, Group, Operation, Profile, Row, Section, setting},
+    model::{Context, Group, Key, Profile, Row, Section, setting},
     report::{Filter, Process, SYSCALLS, Time, ranked_rows},
 };
 
@@ -55,8 +55,8 @@ pub fn write_sum(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
 
 fn write_lines(out: &mut impl Write, group: &Group, time: &Time) -> io::Result<()> {
     let items = |filter: Filter, ns: fn(&Row) -> u64| -> Items {
-        let item = |(operation, row): (&Operation, _)| match operation.section {
-            Section::Faults => (format!("{} faults", operation.name), ns(row)),
+        let item = |(operation, row): (&Key, _)| match operation.section() {
+            Section::Faults => (format!("{} faults", operation.label.name()), ns(row)),
             _ => (table::name(operation), ns(row)),
         };
         ranked_rows(&group.rows, filter).into_iter().map(item).collect()
@@ -123,12 +123,15 @@ fn write_entry(out: &mut impl Write, context: &Context) -> io::Result<()> {
         "\nKernel entry is a floor: {price} a crossing (spread {spread}), without cache refills."
     )?;
     let mitigated = context.settings.iter().filter_map(|(name, state)| {
-        Some((name.strip_prefix(setting::VULNERABILITY)?, state.split_once("Mitigation: ")?.1))
+        Some((
+            name.strip_prefix(setting::VULNERABILITY)?,
+            state.text()?.split_once("Mitigation: ")?.1,
+        ))
     });
     let isolation = context
         .settings
         .get(setting::PTI)
-        .filter(|state| *state == "on")
+        .filter(|state| **state == crate::model::Value::Switch(true))
         .map(|_| ("pti", "page-table isolation"));
     let mitigations: Vec<_> = isolation.into_iter().chain(mitigated).collect();
     writeln!(out, "Mitigations in force:{}", if mitigations.is_empty() { " none" } else { "" })?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::model::{Activity, Group, Names, Operation, Profile, Row, Section};
+use crate::model::{Activity, Group, Key, Names, Profile, Row, Section};
 
 /// Asleep in these, a thread waits for a lock. But it waits for work, or for another's end, in the same
 /// way, and a sleep of over [`LONGEST_LOCK_WAIT_NS`] is taken for that.
@@ -82,8 +82,9 @@ pub fn is_brief(row: &Row) -> bool {
 }
 
 /// A row's time on a CPU, in uninterruptible sleep, and waiting for a lock. The run queue has its own line.
-pub fn of_row(operation: &Operation, row: &Row, is_split: bool) -> Cost {
-    let (name, is_syscall) = (&*operation.name, matches!(operation.section, Section::Syscalls(_)));
+pub fn of_row(operation: &Key, row: &Row, is_split: bool) -> Cost {
+    let (name, is_syscall) =
+        (operation.label.name(), matches!(operation.section(), Section::Syscalls(_)));
     let long = row.latency.values().filter(|&(ns, _)| ns > LONGEST_LOCK_WAIT_NS);
     // A bucket's values can be a 32nd above the one that stands for it.
     let long_ns = long.fold(0_u64, |sum, (ns, count)| {
@@ -114,13 +115,15 @@ pub fn all(profile: &Profile, has: impl Fn(&str) -> bool) -> Costs {
         let mut add =
             |kind, name: &str, cost| costs.insert((names.clone(), kind, name.to_owned()), cost);
         for (operation, row) in group.rows.iter() {
-            let (kind, collector, name) = match operation.section {
+            let (kind, collector, name) = match operation.section() {
                 Section::Syscalls(crate::model::Abi::Compat) => {
-                    (Kind::Syscall, SYSCALLS, format!("{} (32-bit)", operation.name))
+                    (Kind::Syscall, SYSCALLS, format!("{} (32-bit)", operation.label.name()))
                 }
-                Section::Syscalls(_) => (Kind::Syscall, SYSCALLS, operation.name.to_string()),
-                Section::Faults => (Kind::Fault, FAULTS, format!("{} faults", operation.name)),
-                Section::Stalls => (Kind::Stall, STALLS, operation.name.to_string()),
+                Section::Syscalls(_) => (Kind::Syscall, SYSCALLS, operation.label.to_string()),
+                Section::Faults => {
+                    (Kind::Fault, FAULTS, format!("{} faults", operation.label.name()))
+                }
+                Section::Stalls => (Kind::Stall, STALLS, operation.label.to_string()),
                 _ => continue,
             };
             if has(collector) {

@@ -5,9 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
-use crate::model::{
-    Activity, Frame, Group, GroupId, Mode, Names, Node, OTHER, Origin, Profile, Tree,
-};
+use crate::model::{Activity, Frame, Group, GroupId, Mode, Names, Node, Origin, Profile, Tree};
 
 pub const ENTRY: &str = "[kernel entry]";
 pub const BLOCKED: &str = "[blocked]";
@@ -49,7 +47,7 @@ impl Flame {
                 pools.entry((root, activity)).or_default().ledger_ns += time[activity] - probes_ns;
             }
         }
-        let other = this.root(&Names { process: OTHER.to_owned(), ..Names::default() });
+        let other = this.root(&Names::other());
         for (owner, activity, node, weight) in
             profile.stacks.iter().filter(|sample| sample.3.ns != 0)
         {
@@ -122,7 +120,7 @@ impl Flame {
     }
 
     fn root(&mut self, names: &Names) -> Node {
-        let role = names.role.as_ref().map(|role| format!("[{role}]"));
+        let role = names.role_name().map(|role| format!("[{role}]"));
         let frames: Vec<_> = [&names.process]
             .into_iter()
             .chain(&role)

@@ -33,7 +33,7 @@ pub struct Report<'a> {
     duration_ns: u64,
     host: &'a Host,
     target: Target<'a>,
-    settings: BTreeMap<String, String>,
+    settings: model::Settings,
     collectors: BTreeMap<&'a str, Collector<'a>>,
     lost: BTreeMap<Loss, u64>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -67,7 +67,7 @@ impl<'a> Watch<'a> {
     pub fn new(profile: &'a Profile) -> Option<Self> {
         let counters = profile.counters.iter();
         profile.has_gaps().then(|| Self {
-            windows: profile.counter(counter::WINDOWS),
+            windows: profile.gaps.unwrap_or_default().windows,
             covered_ns: profile.duration_ns,
             machine: counters
                 .filter_map(|(name, &count)| Some((name.strip_prefix(counter::MACHINE)?, count)))

@@ -55,9 +55,11 @@ impl From<Partial> for Amount {
 pub fn io(rows: &Rows) -> BTreeMap<&'static str, Amount> {
     let mut sums: BTreeMap<_, Partial> = BTreeMap::new();
     for (operation, row) in rows.iter() {
-        let kind = match operation.section {
-            Section::Waits => io_kind(&operation.name),
-            Section::Syscalls(_) => SOCKET_CALLS.contains(&&*operation.name).then_some("socket"),
+        let kind = match operation.section() {
+            Section::Waits => io_kind(operation.label.name()),
+            Section::Syscalls(_) => {
+                SOCKET_CALLS.contains(&operation.label.name()).then_some("socket")
+            }
             _ => None,
         };
         kind.into_iter()
@@ -85,8 +87,8 @@ pub fn waits(rows: &Rows) -> Vec<Wait<'_>> {
     let mut waits: Vec<_> = super::ranked_rows(rows, WAITS)
         .into_iter()
         .map(|(operation, row)| Wait {
-            name: &operation.name,
-            idle: is_idle(&operation.name),
+            name: operation.label.name(),
+            idle: is_idle(operation.label.name()),
             total_ns: row.latency.total_ns + row.unfinished.time_ns,
             count: row.latency.count(),
             p50_ns: row.latency.percentile(500),
@@ -101,7 +103,7 @@ pub fn waits(rows: &Rows) -> Vec<Wait<'_>> {
 #[derive(Serialize)]
 pub struct Query<'a> {
     /// Signed, as in `pg_stat_statements`; and text, because not every reader of JSON has 64 bits.
-    pub id: &'a str,
+    pub id: &'a crate::model::Label,
     pub total_ns: u64,
     /// `user`, `read`, `other_io`, `lock` and `other`.
     pub parts: BTreeMap<&'a str, Amount>,
@@ -115,10 +117,10 @@ impl Query<'_> {
 
 /// The longest first.
 pub fn queries(rows: &Rows) -> Vec<Query<'_>> {
-    let rows = rows.iter().filter(|(operation, _)| operation.section == Section::Queries);
+    let rows = rows.iter().filter(|(operation, _)| operation.section() == Section::Queries);
     let mut queries: Vec<_> = rows
         .map(|(operation, row)| Query {
-            id: &operation.name,
+            id: &operation.label,
             total_ns: row.latency.total_ns,
             parts: row.parts.iter().map(|(name, &part)| (&**name, part.into())).collect(),
         })

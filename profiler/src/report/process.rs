@@ -60,7 +60,7 @@ impl<'a> Process<'a> {
         self.group
             .rows
             .iter()
-            .filter(move |(operation, _)| filter(operation.section))
+            .filter(move |(operation, _)| filter(operation.section()))
             .map(|(_, row)| row)
     }
 
@@ -135,7 +135,7 @@ impl Serialize for Process<'_> {
             self.context.has(name).then_some(Rows { rows: &self.group.rows, filter, is_split })
         };
         let (rows, role, has) =
-            (&self.group.rows, self.group.names.role.as_deref(), |name| self.context.has(name));
+            (&self.group.rows, self.group.names.role_name(), |name| self.context.has(name));
         let has_waits =
             has(collector::FUTEX) || (has(collector::SCHEDULER) && has(collector::SYSCALLS));
         let server = role.filter(|_| has_waits).map(|_| Server {

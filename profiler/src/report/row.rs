@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use serde::{Serialize, Serializer};
 
-use crate::model::{self, Abi, Operation, Section};
+use crate::model::{self, Abi, Key, Section};
 
 /// Picks the sections of one list.
 pub type Filter = fn(Section) -> bool;
@@ -12,8 +12,9 @@ pub type Filter = fn(Section) -> bool;
 pub const SYSCALLS: Filter = |section| matches!(section, Section::Syscalls(_));
 
 /// Those with the most time come first.
-pub fn ranked_rows(rows: &model::Rows, filter: Filter) -> Vec<(&Operation, &model::Row)> {
-    let mut rows: Vec<_> = rows.iter().filter(|(operation, _)| filter(operation.section)).collect();
+pub fn ranked_rows(rows: &model::Rows, filter: Filter) -> Vec<(&Key, &model::Row)> {
+    let mut rows: Vec<_> =
+        rows.iter().filter(|(operation, _)| filter(operation.section())).collect();
     rows.sort_by_key(|(_, row)| Reverse(row.time_ns()));
     rows
 }
@@ -43,7 +44,7 @@ impl Serialize for Rows<'_> {
 
 #[derive(Serialize)]
 struct Row<'a> {
-    name: &'a str,
+    name: &'a model::Label,
     #[serde(skip_serializing_if = "Option::is_none")]
     abi: Option<&'static str>,
     count: u64,
@@ -96,10 +97,10 @@ struct Part {
 }
 
 impl<'a> Row<'a> {
-    fn new(operation: &'a Operation, row: &'a model::Row, is_split: bool) -> Self {
+    fn new(operation: &'a Key, row: &'a model::Row, is_split: bool) -> Self {
         Self {
-            name: &operation.name,
-            abi: match operation.section {
+            name: &operation.label,
+            abi: match operation.section() {
                 Section::Syscalls(Abi::Native) => Some("native"),
                 Section::Syscalls(Abi::Compat) => Some("compat"),
                 _ => None,
@@ -121,10 +122,10 @@ impl<'a> Row<'a> {
             split: is_split.then(|| Split {
                 on_cpu_ns: row.on_cpu_ns(),
                 blocked_ns: row.blocked_ns,
-                uninterruptible_ns: SYSCALLS(operation.section).then_some(row.uninterruptible_ns),
+                uninterruptible_ns: SYSCALLS(operation.section()).then_some(row.uninterruptible_ns),
                 runqueue_ns: row.runqueue_ns,
             }),
-            futex: (operation.section == Section::Futexes).then(|| Futex {
+            futex: (operation.section() == Section::Futexes).then(|| Futex {
                 timeouts: row.timeouts(),
                 waker: row.main_waker().map(|(tid, name)| Waker {
                     tid,

@@ -32,7 +32,7 @@ impl Period {
 
     pub fn add_window(&mut self, window: &Profile) {
         self.profile.add(window);
-        *self.profile.counters.entry(counter::WINDOWS.to_owned()).or_default() += 1;
+        self.profile.gaps.get_or_insert_default().windows += 1;
         if self.profile.groups.iter().count() > 20 * KEPT {
             self.fold();
         }
@@ -58,7 +58,7 @@ impl Period {
         self.fold();
         let mut profile = self.profile;
         let gaps_ns = (self.start.elapsed().as_nanos() as u64).saturating_sub(profile.duration_ns);
-        profile.counters.insert(counter::GAPS_NS.to_owned(), gaps_ns);
+        profile.gaps.get_or_insert_default().total_ns = gaps_ns;
         profile.context =
             Context { notes: std::mem::take(&mut profile.context.notes), ..context.clone() };
         Profile { overhead_ns, ..profile }

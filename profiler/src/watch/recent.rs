@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::{
-    model::{Profile, counter},
+    model::{Gaps, Profile},
     report::findings::Diagnosis,
 };
 
@@ -34,7 +34,7 @@ impl Recent {
         }
         let mut sum = empty();
         self.0.iter().for_each(|(_, part)| sum.add(part));
-        sum.counters.insert(counter::GAPS_NS.to_owned(), 0);
+        sum.gaps = Some(Gaps::default());
         Diagnosis::new(&sum)
     }
 }

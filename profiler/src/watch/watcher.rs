@@ -23,7 +23,7 @@ use super::{
 use crate::{
     capture,
     machine::{self, load::Load},
-    model::{Context, Profile, Stacks, Target, counter},
+    model::{Context, Gaps, Profile, Stacks, Target},
     recorder::{Plan, windows::Windows},
     render::{findings, text},
     report::findings::Diagnosis,
@@ -277,7 +277,7 @@ impl<'a> Watcher<'a> {
         self.period.profile.add_stacks(&slice);
         if self.published.slices.receiver_count() != 0 {
             slice.started_at = SystemTime::now() - span;
-            slice.counters.insert(counter::GAPS_NS.to_owned(), span.as_nanos() as u64);
+            slice.gaps = Some(Gaps { windows: 0, total_ns: span.as_nanos() as u64 });
             let _ = self.published.slices.send(Arc::new(slice));
         }
     }

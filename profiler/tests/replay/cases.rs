@@ -1,6 +1,6 @@
 //! For each finding, a capture that has its cause and a healthy twin that does not.
 
-use profiler::model::{Profile, setting};
+use profiler::model::{Profile, Value, setting};
 
 use crate::harness::{Folder, recorded};
 
@@ -77,7 +77,7 @@ fn with_governor(governor: &str, mhz: u32) -> Profile {
     profile
         .context
         .settings
-        .extend(settings.map(|(name, value)| (name.to_owned(), value.to_owned())));
+        .extend(settings.map(|(name, value)| (name.to_owned(), Value::decode(value))));
     profile
 }
 

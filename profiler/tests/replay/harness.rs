@@ -14,7 +14,7 @@ pub const RECORDINGS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/replay/
 
 pub fn recorded(name: &str) -> Profile {
     let path = format!("{RECORDINGS}/{name}.kprof");
-    file::load(File::open(&path).expect(&path)).unwrap()
+    file::load(File::open(&path).expect(&path), profiler::registry::catalog()).unwrap()
 }
 
 pub struct Folder(TempDir);

@@ -4,7 +4,7 @@ use base64::prelude::*;
 use hdrhistogram::{Histogram, serialization::Deserializer};
 use insta::assert_snapshot;
 use profiler::{
-    model::{Loss, counter},
+    model::{Gaps, Loss, counter},
     render,
     report::{Availability, Check},
 };
@@ -105,9 +105,8 @@ fn constructed_losses_and_gaps_read_as_their_snapshot() {
     let mut profile = recorded("held-lock");
     (1..).zip(Loss::ALL).for_each(|(count, loss)| profile.lose(loss, count));
     let machine = |name| format!("{}{name}", counter::MACHINE);
+    profile.gaps = Some(Gaps { windows: 6, total_ns: 58_000_000_000 });
     profile.counters.extend([
-        (counter::WINDOWS.to_owned(), 6),
-        (counter::GAPS_NS.to_owned(), 58_000_000_000),
         (machine("cpu.system_ns"), 30_000_000_000),
         (machine("cpu.idle_ns"), 90_000_000_000),
         (machine("pressure.io_ns"), 12_000_000_000),

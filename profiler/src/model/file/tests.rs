@@ -1,11 +1,22 @@
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
-use super::*;
+use std::io::{self, Write};
+
+use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
+
+use super::{
+    block::{Block, HEADER_BYTES, MAX_BYTES, SINGLE},
+    save,
+};
 use crate::{
-    model::{Mode, arbitrary},
+    model::{Mode, Profile, arbitrary},
     render::{self, table::View},
     report::{Report, diff::Diff, flame::Flame},
 };
+
+fn load(bytes: &[u8]) -> anyhow::Result<Profile> {
+    super::load(bytes, crate::registry::catalog())
+}
 
 fn saved(profile: &Profile) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -21,7 +32,9 @@ fn records(profile: &Profile) -> String {
 fn sealed(records: &[u8], expanded: u64) -> Vec<u8> {
     let mut body = DeflateEncoder::new(Vec::new(), Compression::fast());
     body.write_all(records).unwrap();
-    wrap(&body.finish().unwrap(), expanded)
+    let mut bytes = Vec::new();
+    Block { version: SINGLE, body: body.finish().unwrap(), expanded }.write(&mut bytes).unwrap();
+    bytes
 }
 
 fn refusal(bytes: &[u8]) -> String {

@@ -50,7 +50,7 @@ pub fn write_report(out: &mut impl Write, profile: &Profile, mode: Mode) -> io::
     table(
         out,
         [("SETTING", "name"), ("VALUE", "")],
-        profile.settings().iter().map(|(name, value)| [safe(name), safe(value)]),
+        profile.settings().iter().map(|(name, value)| [safe(name), safe(&value.to_string())]),
     )
 }
 

@@ -150,7 +150,8 @@ pub fn histograms(
         .flat_map(|(names, group)| group.rows.iter().map(move |row| (names, row)))
         .collect();
     rows.retain(|(_, (operation, row))| {
-        row.latency.count() != 0 && !matches!(operation.section, Section::Waits | Section::Queries)
+        row.latency.count() != 0
+            && !matches!(operation.section(), Section::Waits | Section::Queries)
     });
     let is_split = profile.context.has(collector::SCHEDULER);
     rows.sort_by_cached_key(|(_, (operation, row))| {
@@ -164,8 +165,8 @@ pub fn histograms(
         r#"<h2>Latencies</h2><p class="note">The costliest first; a column per power of two.</p><div class="cards">"#
     )?;
     for (names, (operation, row)) in rows.into_iter().take(MAX_HISTOGRAMS) {
-        let suffix = if operation.section == Section::Faults { " faults" } else { "" };
-        histogram(out, &format!("{}: {}{suffix}", names.label(), operation.name), &row.latency)?;
+        let suffix = if operation.section() == Section::Faults { " faults" } else { "" };
+        histogram(out, &format!("{}: {}{suffix}", names.label(), operation.label), &row.latency)?;
     }
     writeln!(out, "</div>")
 }
@@ -180,11 +181,13 @@ pub fn interrupts(out: &mut impl Write, profile: &Profile) -> io::Result<()> {
         ("other", "#8f8f8f"),
     ];
     fn softirqs(cpu: &Cpu) -> impl Iterator<Item = (&str, &str, u64)> {
-        cpu.rows.iter().filter(|(operation, _)| operation.section == Section::Softirqs).map(
+        cpu.rows.iter().filter(|(operation, _)| operation.section() == Section::Softirqs).map(
             |(operation, row)| {
-                let vector =
-                    VECTORS.iter().find(|vector| vector.0 == operation.name).unwrap_or(&VECTORS[5]);
-                (&*operation.name, vector.1, row.time_ns())
+                let vector = VECTORS
+                    .iter()
+                    .find(|vector| vector.0 == operation.label.name())
+                    .unwrap_or(&VECTORS[5]);
+                (operation.label.name(), vector.1, row.time_ns())
             },
         )
     }

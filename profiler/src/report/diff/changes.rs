@@ -22,7 +22,8 @@ pub struct Change {
 pub fn between(old: &Profile, new: &Profile) -> Vec<Change> {
     let [old, new] = [old, new].map(Profile::settings);
     let change = |name: &String| {
-        let (old, new) = (old.get(name).cloned(), new.get(name).cloned());
+        let (old, new) =
+            (old.get(name).map(ToString::to_string), new.get(name).map(ToString::to_string));
         let number = |value: &Option<String>| value.as_ref()?.parse::<f64>().ok();
         let has_changed = match number(&old).zip(number(&new)) {
             _ if !name.starts_with(setting::MEASURED) => old != new,

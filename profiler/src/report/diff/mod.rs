@@ -260,7 +260,7 @@ fn differences(costs: &[Costs; 2], units: [f64; 2], wander: f64, least_ns: f64) 
         let noise_ns = noise_ns.min(room * least_ns + 2.0 * old.time_ns.min(new.time_ns));
         Difference {
             process: names.process.clone(),
-            role: names.role.clone(),
+            role: names.role_name().map(str::to_owned),
             kind: *kind,
             name: name.clone(),
             old,

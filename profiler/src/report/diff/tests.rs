@@ -14,7 +14,7 @@ fn profile(pid: u32, entry_ns: u64, calls: &[(&'static str, usize, u64, u64)]) -
     profile.duration_ns = 1_000_000_000;
     let (id, names) = (GroupId::Process(TaskId { id: Some(pid), started_ns: 0 }), Names::default());
     for &(name, count, ns, idle_ns) in calls {
-        let operation = Operation { section: Section::Syscalls(Abi::Native), name: name.into() };
+        let operation = Section::Syscalls(Abi::Native).key(name);
         profile.groups.update(&id, &names, operation, |row| {
             row.latency = Histogram::of(&vec![ns + idle_ns; count]);
             row.blocked_ns = idle_ns * count as u64;
@@ -89,12 +89,7 @@ fn a_few_long_stalls_a_hung_write_and_a_longer_lock_each_fail_the_gate() {
     let worse = |name: &'static str, change: fn(&mut Row)| {
         let old = profile(1, 100, &[(name, 1000, 1000, 20_000)]);
         let (mut new, id) = (old.clone(), old.groups.iter().next().unwrap().0);
-        new.groups.update(
-            id,
-            &Names::default(),
-            Operation { section: Section::Syscalls(Abi::Native), name: name.into() },
-            change,
-        );
+        new.groups.update(id, &Names::default(), Section::Syscalls(Abi::Native).key(name), change);
         failures(&old, &new, None, 1.0)
     };
     assert_eq!(
@@ -153,7 +148,7 @@ proptest! {
         let differences = Diff::new(&a, &sum, Some([1.0; 2]), None).comparison.differences;
         let costs = cost::all(&b, |_| true);
         for difference in differences {
-            let names = Names { process: difference.process, role: difference.role, ..Names::default() };
+            let names = Names { process: difference.process, role: difference.role.as_deref().map(crate::postgres::families::role), ..Names::default() };
             let truth = costs.get(&(names, difference.kind, difference.name)).map_or(0, |cost| cost.ns);
             prop_assert_eq!(difference.added_ns, truth as f64);
         }

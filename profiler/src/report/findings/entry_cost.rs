@@ -16,16 +16,16 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts) -> Option<Found> {
     let (time, context) = (&facts.all.time, &facts.profile.context);
-    let is_mitigated = facts.setting(setting::PTI) == Some("on")
+    let is_mitigated = facts.setting(setting::PTI).as_deref() == Some("on")
         || context.settings.iter().any(|(name, state)| {
-            name.starts_with(setting::VULNERABILITY) && state.starts_with("Mitigation")
+            name.starts_with(setting::VULNERABILITY) && state.to_string().starts_with("Mitigation")
         });
     let mut calls = ranked_rows(&facts.all.rows, SYSCALLS);
     calls.sort_by_key(|(_, row)| std::cmp::Reverse(row.latency.count()));
     let calls: Vec<_> = calls
         .iter()
         .take(3)
-        .map(|(call, row)| format!("{} {}", call.name, facts.rate(row.latency.count())))
+        .map(|(call, row)| format!("{} {}", call.label.name(), facts.rate(row.latency.count())))
         .collect();
     let fewer = match context.has(crate::model::collector::POSTGRES) {
         true => {

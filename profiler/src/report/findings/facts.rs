@@ -50,7 +50,7 @@ pub fn rows(group: &Group, passes: impl Fn(Section, &str) -> bool) -> Row {
     group
         .rows
         .iter()
-        .filter(|(operation, _)| passes(operation.section, &operation.name))
+        .filter(|(operation, _)| passes(operation.section(), operation.label.name()))
         .for_each(|(_, row)| sum.add(row));
     sum
 }
@@ -83,13 +83,13 @@ fn locks(profile: &Profile) -> Vec<(String, u64)> {
     for (_, Group { names, rows, .. }) in profile.groups.iter() {
         for (operation, row) in rows.iter() {
             let is_brief = cost::is_brief(row) && row.timeouts() < row.latency.count() / 2;
-            match (operation.section, &names.role) {
-                (Section::Waits, _) if postgres::is_lock(&operation.name) => {
-                    *sums.entry(operation.name.to_string()).or_default() += asleep_ns(row)
+            match (operation.section(), &names.role) {
+                (Section::Waits, _) if postgres::is_lock(operation.label.name()) => {
+                    *sums.entry(operation.label.to_string()).or_default() += asleep_ns(row)
                 }
                 (Section::Futexes, None) if is_brief => {
                     *sums
-                        .entry(format!("futex {} in {}", operation.name, names.process))
+                        .entry(format!("futex {} in {}", operation.label, names.process))
                         .or_default() += row.blocked_ns;
                 }
                 _ => {}
@@ -120,7 +120,7 @@ impl<'a> Facts<'a> {
         let groups = self
             .groups
             .iter()
-            .filter(|(names, _)| names.role.as_deref().is_some_and(|role| roles.contains(&role)));
+            .filter(|(names, _)| names.role_name().is_some_and(|role| roles.contains(&role)));
         groups.for_each(|(_, group)| sum.add(group));
         sum
     }
@@ -149,8 +149,8 @@ impl<'a> Facts<'a> {
         words::per_second(count, self.profile.duration_ns)
     }
 
-    pub fn setting(&self, name: &str) -> Option<&str> {
-        self.profile.context.settings.get(name).map(String::as_str)
+    pub fn setting(&self, name: &str) -> Option<String> {
+        self.profile.context.settings.get(name).map(ToString::to_string)
     }
 
     /// A sentence on the query that has most of a part, if there are query ids.

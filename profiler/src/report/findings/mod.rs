@@ -127,22 +127,23 @@ impl Diagnosis {
             let lacking = needs
                 .iter()
                 .find(|&&need| !context.has(need) && !context.settings.contains_key(need));
-            if profile.is_one_gap() {
+            if profile.coverage() == crate::model::Coverage::Sampled {
                 this.not_checked.insert(id, "no window fell in this time");
             } else if let Some(&need) = lacking {
                 this.not_checked.insert(id, reason(need));
             } else if let Some(Found { cost_ns, evidence, advice }) = check(&facts)
                 && cost_ns >= profile.duration_ns / LEAST_COST
             {
-                let bears = |(name, value): &(&String, &String)| {
-                    settings.iter().any(|start| name.starts_with(start)) && *value != "Not affected"
+                let bears = |(name, value): &(&String, &crate::model::Value)| {
+                    settings.iter().any(|start| name.starts_with(start))
+                        && value.text() != Some("Not affected")
                 };
                 let settings = context
                     .settings
                     .iter()
                     .filter(bears)
                     .take(MAX_SETTINGS)
-                    .map(|(name, value)| (name.clone(), value.clone()));
+                    .map(|(name, value)| (name.clone(), value.to_string()));
                 this.findings.push(Finding {
                     id,
                     title,

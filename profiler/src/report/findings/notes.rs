@@ -18,9 +18,9 @@ const SUSPECTS: [(&str, &str, &str, &str); 5] = [
 ];
 
 pub fn all(facts: &Facts, has: impl Fn(&str) -> bool) -> Vec<String> {
-    let suspects = SUSPECTS
-        .iter()
-        .filter(|(name, value, finding, _)| facts.setting(name) == Some(value) && !has(finding));
+    let suspects = SUSPECTS.iter().filter(|(name, value, finding, _)| {
+        facts.setting(name).as_deref() == Some(value) && !has(finding)
+    });
     let mut notes: Vec<_> = suspects
         .map(|(name, value, _, risk)| {
             format!("{name} is {value}. That cost nothing measurable here, but {risk}.")

@@ -49,7 +49,7 @@ fn check(facts: &Facts) -> Option<Found> {
 /// Whether it has a sixth of the memory that the server may use.
 fn is_roomy(facts: &Facts) -> bool {
     let bytes = |name| {
-        let text: &str = facts.setting(name)?;
+        let text = facts.setting(name)?;
         let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let power =
             "kMGT".find(unit.chars().next().unwrap_or('B')).map_or(0, |place| place as i32 + 1);

@@ -26,11 +26,11 @@ fn check<'a>(facts: &'a Facts) -> Option<Found> {
     let unused = facts.profile.context.settings.iter().find_map(|(name, most)| {
         let card = name.strip_prefix("net.")?.strip_suffix(".max_rx_queues")?;
         let used = facts.setting(&format!("net.{card}.rx_queues"))?;
-        (used.parse::<u32>().ok()? < most.parse().ok()?).then(|| {
+        (used.parse::<u32>().ok()? < most.to_string().parse().ok()?).then(|| {
             format!("{card} uses {used} of its {most} queues: raise that with `ethtool -L`. ")
         })
     });
-    let advice = match vector.name.starts_with("NET") {
+    let advice = match vector.label.name().starts_with("NET") {
         true => unused.unwrap_or_default() + "Spread the card's interrupts with irqbalance or smp_affinity, or its packets with RPS (rps_cpus).",
         false => "Spread the device's interrupts with irqbalance or smp_affinity; for a disk, set queue/rq_affinity to 2.".to_owned(),
     };
@@ -40,7 +40,7 @@ fn check<'a>(facts: &'a Facts) -> Option<Found> {
             "Softirqs take {} of CPU {number}, against {} of the others. Most is {}, and {} of that ran in ksoftirqd.",
             percent(hot_ns, span_ns),
             percent(usual_ns, span_ns),
-            vector.name,
+            vector.label.name(),
             percent(row.parts.get("ksoftirqd").map_or(0, |part| part.time_ns), row.time_ns())
         ),
         advice,

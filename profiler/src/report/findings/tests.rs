@@ -15,7 +15,7 @@ fn profile(settings: &[(&str, &str)]) -> Profile {
             .into(),
         settings: settings
             .iter()
-            .map(|&(name, value)| (name.to_owned(), value.to_owned()))
+            .map(|&(name, value)| (name.to_owned(), Value::decode(value)))
             .collect(),
         ..Context::default()
     };
@@ -63,9 +63,8 @@ fn a_card_with_unused_queues_is_named_beside_its_hot_cpu() {
     let with = |seconds: [u64; 4]| {
         let mut profile = profile(&[("net.eth0.rx_queues", "1"), ("net.eth0.max_rx_queues", "8")]);
         for (cpu, seconds) in profile.cpus.values_mut().zip(seconds) {
-            cpu.rows
-                .entry(Operation { section: Section::Softirqs, name: "NET_RX".into() })
-                .latency = Histogram::of(&[seconds * SECOND]);
+            cpu.rows.entry(Section::Softirqs.key("NET_RX")).latency =
+                Histogram::of(&[seconds * SECOND]);
         }
         Diagnosis::new(&profile).findings
     };
@@ -79,13 +78,14 @@ fn spilling(writes: usize, change: impl FnOnce(&mut Row), unlink_ns: u64) -> Pro
     profile.context.collectors.insert(collector::POSTGRES.to_owned(), None);
     profile.context.prices.entry_ns = 1000;
     let id = GroupId::Name("postgres".to_owned());
-    let names = Names { role: Some(facts::CLIENT.to_owned()), ..Names::default() };
-    let write = Operation { section: Section::Waits, name: "IO:BufFileWrite".into() };
+    let names =
+        Names { role: Some(crate::postgres::families::role(facts::CLIENT)), ..Names::default() };
+    let write = Section::Waits.key("IO:BufFileWrite");
     profile.groups.update(&id, &names, write, |row| {
         row.latency = Histogram::of(&vec![1000; writes]);
         change(row);
     });
-    let unlink = Operation { section: Section::Syscalls(Abi::Native), name: "unlink".into() };
+    let unlink = Section::Syscalls(Abi::Native).key("unlink");
     profile.groups.update(&id, &names, unlink, |row| {
         row.latency = Histogram::of(&[unlink_ns]);
         [row.blocked_ns, row.uninterruptible_ns] = [unlink_ns; 2];

@@ -46,7 +46,7 @@ fn nobody() -> Names {
 }
 
 fn owner_labels(names: &Names) -> Labels {
-    labels(&[("name", &names.process), ("role", names.role.as_deref().unwrap_or_default())])
+    labels(&[("name", &names.process), ("role", names.role_name().unwrap_or_default())])
 }
 
 /// Those of its histogram, and those of its unfinished part.
@@ -131,11 +131,11 @@ impl Metrics {
         {
             let mut cpu_ns = 0;
             for (operation, row) in
-                cpu.rows.iter().filter(|(operation, _)| operation.section == Section::Softirqs)
+                cpu.rows.iter().filter(|(operation, _)| operation.section() == Section::Softirqs)
             {
                 self.registry.add(
                     VECTORS,
-                    labels(&[("vector", &operation.name)]),
+                    labels(&[("vector", operation.label.name())]),
                     seconds(row.time_ns()),
                 );
                 cpu_ns += row.time_ns();
@@ -172,11 +172,11 @@ impl Metrics {
         let mut rows: BTreeMap<Operation, (Row, u64)> = BTreeMap::new();
         for (_, group) in window.groups.iter() {
             for (operation, row) in group.rows.iter() {
-                let (family, name) = match operation.section {
-                    Section::Syscalls(_) => ((SYSCALLS, "syscall"), &*operation.name),
-                    Section::Faults => ((FAULTS, "fault"), &*operation.name),
-                    Section::Stalls => ((STALLS, "stall"), &*operation.name),
-                    Section::Waits => ((WAITS, "wait"), &*operation.name),
+                let (family, name) = match operation.section() {
+                    Section::Syscalls(_) => ((SYSCALLS, "syscall"), operation.label.name()),
+                    Section::Faults => ((FAULTS, "fault"), operation.label.name()),
+                    Section::Stalls => ((STALLS, "stall"), operation.label.name()),
+                    Section::Waits => ((WAITS, "wait"), operation.label.name()),
                     // An address means nothing in the next process.
                     Section::Futexes => ((FUTEXES, "futex"), ""),
                     _ => continue,
@@ -219,15 +219,14 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{self, Abi, GroupId, Histogram};
+    use crate::model::{Abi, GroupId, Histogram};
 
     fn window(names: impl Iterator<Item = (String, u64)>) -> Profile {
         let mut window = Profile::new(std::time::UNIX_EPOCH, Context::default());
         for (name, ns) in names {
             let (id, names) =
                 (GroupId::Name(name.clone()), Names { process: name, ..Names::default() });
-            let read =
-                model::Operation { section: Section::Syscalls(Abi::Native), name: "read".into() };
+            let read = Section::Syscalls(Abi::Native).key("read");
             window.groups.update(&id, &names, read, |row| row.latency = Histogram::of(&[ns]));
             window.groups.add_time(&id, &names, &[ns; 10]);
         }

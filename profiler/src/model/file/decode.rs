@@ -1,38 +1,67 @@
-//! From records to a profile, trusting none of them.
+//! Builds a profile from the records of one block.
+//!
+//! A recording can come from anywhere, so every index, size and sum is checked before it is used.
 
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use profiler_common::buckets;
 
-use super::records::{self, Id, LINES, ORIGINS, Record, SECTIONS};
-use crate::model::*;
+use super::records::{self, Id, ORIGINS, Record};
+use crate::model::{
+    activity::Activity,
+    context::{Catalog, Context, Host, Prices, Sampling, Target},
+    family::{Family, Key},
+    groups::{GroupId, MAX_GROUP_ROWS, MAX_ROWS, Names, Role, Rows, TaskId},
+    ledger::Ledger,
+    loss::Loss,
+    profile::{Cpu, Gaps, Profile},
+    row::{Partial, Row},
+    setting::Value,
+    stacks::{MAX_STACK_ENTRIES, Weight},
+    tree::{Frame, Node},
+};
 
-/// Several times what a capture can hold, so that no sound file comes near them.
+// These limits bound the memory that a block can claim. Each is several times what a capture can
+// produce, so that no genuine recording comes near it.
 const MAX_ITEMS: usize = 4 * (MAX_ROWS + MAX_STACK_ENTRIES);
 const MAX_OWNERS: usize = 4 * MAX_ROWS;
 const MAX_OWN_ROWS: usize = 4 * MAX_GROUP_ROWS;
 const MAX_DEPTH: u16 = 4096;
 const MAX_STACK_FRAMES: u64 = 200 * MAX_STACK_ENTRIES as u64;
-/// No name of a process, a row or a part is longer.
+/// The longest name of a process, a row or a part, in bytes.
 const MAX_NAME: usize = 1024;
 
+/// A block that has been read.
+pub struct Loaded {
+    pub profile: Profile,
+    /// The number of slices that the block says follow it.
+    pub slices: u64,
+    /// Whether the block leaves its settings to be copied from the previous slice.
+    pub same_settings: bool,
+}
+
+/// Takes a block's records one at a time.
 #[derive(Default)]
 pub struct Loader {
+    catalog: &'static Catalog,
+    slices: u64,
+    same_settings: bool,
     profile: Option<Profile>,
     owner: Option<Owner>,
     frames: Vec<Frame>,
-    /// What each of the file's nodes is in the tree, and how deep.
+    /// For each node in the file, the matching node in the profile's tree and its depth.
     nodes: Vec<(Node, u16)>,
-    /// Owners and rows; and the rest of what takes memory.
+    /// The number of groups, CPUs and rows so far.
     owners: usize,
+    /// The number of smaller things that take memory so far, such as frames, nodes and errnos.
     items: usize,
-    /// That of the rows so far, which may be summed as they come.
+    /// The sum of all numbers in the rows so far. Rows are added up as they arrive, and must not overflow.
     magnitude: u128,
     stack_frames: u64,
 }
 
-/// With how many rows it has had.
+/// The group or CPU that the next records belong to, with the number of its rows so far.
 enum Owner {
     Group(GroupId, Names, usize),
     Cpu(u32, usize),
@@ -40,10 +69,15 @@ enum Owner {
 }
 
 impl Loader {
+    pub fn new(catalog: &'static Catalog) -> Self {
+        Self { catalog, ..Self::default() }
+    }
+
     pub fn take(&mut self, record: Record) -> Result<()> {
         let (profile, record) = match (&mut self.profile, record) {
             (None, Record::Capture(capture)) => {
-                self.profile = Some(capture_from(*capture)?);
+                (self.slices, self.same_settings) = (capture.slices, capture.same_settings);
+                self.profile = Some(capture_from(*capture, self.catalog)?);
                 self.nodes.push((Node::ROOT, 0));
                 return Ok(());
             }
@@ -72,15 +106,18 @@ impl Loader {
                     Names {
                         process: name(group.name)?,
                         thread,
-                        role: group.role.map(name).transpose()?,
+                        role: group
+                            .role
+                            .map(|role| role_from(role, group.role_source))
+                            .transpose()?,
                     },
                 );
                 let mut time = Ledger::default();
                 for (line, ns) in group.time_ns {
-                    let line = LINES
-                        .iter()
-                        .find(|known| known.0 == line)
-                        .map_or(Activity::Unaccounted, |known| known.1);
+                    let line = Activity::ALL
+                        .into_iter()
+                        .find(|known| known.name() == line)
+                        .unwrap_or(Activity::Unaccounted);
                     time[line] = time[line].saturating_add(ns);
                 }
                 time.turns = group.turns;
@@ -97,15 +134,21 @@ impl Loader {
                 profile.cpus.insert(cpu, Cpu { idle_ns, steal_ns, rows: Rows::default() });
                 self.owner = Some(Owner::Cpu(cpu, 0));
             }
-            (Record::Row(row), _) if section(&row.list).is_none() => profile.lose(Loss::Unknown, 1),
-            (Record::Row(row), Some(Owner::Group(id, names, count))) => {
-                let (operation, row) = row_from(*row, count, &mut self.magnitude)?;
-                profile.groups.update(id, names, operation, |sum| sum.add(&row));
-            }
-            (Record::Row(row), Some(Owner::Cpu(cpu, count))) => {
-                let (operation, row) = row_from(*row, count, &mut self.magnitude)?;
-                *profile.cpus.entry(*cpu).or_default().rows.entry(operation) = row;
-            }
+            (Record::Row(record), owner) => match (self.catalog.family(&record.list), owner) {
+                (None, _) => profile.lose(Loss::Unknown, 1),
+                (Some(family), Some(Owner::Group(id, names, count))) => {
+                    let (key, row) = row_from(*record, family, count, &mut self.magnitude)?;
+                    profile.groups.update(id, names, key, |sum| {
+                        sum.add(&row);
+                        sum.in_progress = row.in_progress;
+                    });
+                }
+                (Some(family), Some(Owner::Cpu(cpu, count))) => {
+                    let (key, row) = row_from(*record, family, count, &mut self.magnitude)?;
+                    *profile.cpus.entry(*cpu).or_default().rows.entry(key) = row;
+                }
+                (Some(_), Some(Owner::Sampled(_)) | None) => bail!("it is out of place"),
+            },
             (Record::Sampled(id), _) => self.owner = Some(Owner::Sampled(id_from(id)?)),
             (Record::Frame(name, origin), _) => {
                 self.frames.push(Frame::new(&name, listed(ORIGINS, origin)?))
@@ -135,7 +178,7 @@ impl Loader {
                     );
                     profile.stacks.add_weight(
                         owner,
-                        listed(&LINES, activity)?.1,
+                        listed(&Activity::ALL, activity)?,
                         node,
                         Weight { ns, samples },
                     );
@@ -146,8 +189,8 @@ impl Loader {
         Ok(())
     }
 
-    /// Takes note of a record that a later release has added.
-    pub fn pass_over(&mut self) -> Result<()> {
+    /// Counts a record of a kind that a later release has added.
+    pub fn skip(&mut self) -> Result<()> {
         self.items += 1;
         let profile = self
             .profile
@@ -158,18 +201,22 @@ impl Loader {
         Ok(())
     }
 
-    pub fn finish(self) -> Result<Profile> {
+    pub fn finish(self) -> Result<Loaded> {
         let profile = self.profile.context("it holds no capture")?;
         ensure!(
             profile.magnitude() <= Profile::MAX_MAGNITUDE,
             "its numbers are too large to be real"
         );
-        Ok(profile)
+        Ok(Loaded { profile, slices: self.slices, same_settings: self.same_settings })
     }
 }
 
-fn section(list: &str) -> Option<Section> {
-    SECTIONS.iter().find(|known| known.0 == list).map(|known| known.1)
+fn role_from(role: String, source: Option<String>) -> Result<Role> {
+    let source = source.map(name).transpose()?;
+    Ok(Role {
+        name: name(role)?,
+        source: source.map_or(records::DEFAULT_ROLE_SOURCE.into(), Into::into),
+    })
 }
 
 fn listed<T: Copy>(list: &[T], index: u8) -> Result<T> {
@@ -193,7 +240,7 @@ fn id_from(id: Id) -> Result<GroupId> {
     })
 }
 
-fn capture_from(capture: records::Capture) -> Result<Profile> {
+fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Result<Profile> {
     let records::Capture { entry_ns, entry_spread_ns, probes_ns, .. } = capture;
     let sampling = capture.sampling.map(|(mode, frequency_hz, by_cycles)| Sampling {
         mode,
@@ -201,6 +248,7 @@ fn capture_from(capture: records::Capture) -> Result<Profile> {
         by_cycles,
     });
     let context = Context {
+        catalog,
         host: Host {
             name: name(capture.host)?,
             kernel: name(capture.kernel)?,
@@ -213,7 +261,11 @@ fn capture_from(capture: records::Capture) -> Result<Profile> {
             command: capture.command.map(Into::into),
             children: capture.children,
         },
-        settings: capture.settings,
+        settings: capture
+            .settings
+            .into_iter()
+            .map(|(name, text)| (name, Value::decode(&text)))
+            .collect(),
         collectors: capture.collectors,
         prices: Prices { entry_ns, entry_spread_ns, probes_ns },
         sampling,
@@ -222,6 +274,9 @@ fn capture_from(capture: records::Capture) -> Result<Profile> {
     let mut profile =
         Profile::new(UNIX_EPOCH + Duration::from_nanos(capture.started_at_ns), context);
     (profile.duration_ns, profile.overhead_ns) = (capture.duration_ns, capture.overhead_ns);
+    let windows = capture.counters.remove(records::WINDOWS).unwrap_or(0);
+    profile.gaps =
+        capture.counters.remove(records::GAPS_NS).map(|total_ns| Gaps { windows, total_ns });
     (profile.daemons, profile.counters, profile.uncovered_ns) =
         (capture.daemons, capture.counters, capture.uncovered_ns);
     for (loss, count) in capture.lost {
@@ -233,9 +288,10 @@ fn capture_from(capture: records::Capture) -> Result<Profile> {
 
 fn row_from(
     record: records::Row,
+    family: &'static Family,
     count: &mut usize,
     magnitude: &mut u128,
-) -> Result<(Operation, Row)> {
+) -> Result<(Key, Row)> {
     *count += 1;
     ensure!(*count <= MAX_OWN_ROWS, "a process has over {MAX_OWN_ROWS} rows");
     let partial = |(count, time_ns)| Partial { count, time_ns };
@@ -243,6 +299,7 @@ fn row_from(
         errors: record.errors,
         restarts: record.restarts,
         unfinished: partial(record.unfinished),
+        in_progress: partial(record.in_progress),
         blocked_ns: record.blocked_ns,
         uninterruptible_ns: record.uninterruptible_ns,
         runqueue_ns: record.runqueue_ns,
@@ -263,11 +320,5 @@ fn row_from(
     }
     *magnitude += row.magnitude();
     ensure!(*magnitude <= Profile::MAX_MAGNITUDE, "its numbers are too large to be real");
-    Ok((
-        Operation {
-            section: section(&record.list).context("no such list")?,
-            name: name(record.name)?.into(),
-        },
-        row,
-    ))
+    Ok((family.key(family.label_type.decode(name(record.name)?)), row))
 }

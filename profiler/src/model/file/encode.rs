@@ -1,28 +1,42 @@
-//! From a profile to records.
+//! Converts a profile into the records of one block.
 
 use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
 use anyhow::Result;
 
-use super::records::{self, Id, LINES, ORIGINS, Record, SECTIONS};
-use crate::model::{Context, GroupId, Node, Profile, Rows, Stacks};
+use super::records::{self, Id, ORIGINS, Record};
+use crate::model::{
+    activity::Activity,
+    context::Context,
+    groups::{GroupId, Rows},
+    label::name_from_bytes,
+    profile::Profile,
+    stacks::Stacks,
+    tree::Node,
+};
 
-/// How many nodes or stacks share a record.
+/// The most nodes or stack weights in one record, which keeps each line under the limit on its length.
 const BATCH: usize = 4096;
 
 type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
-pub fn each_record(profile: &Profile, write: Sink) -> Result<()> {
-    write(Record::Capture(capture(profile).into()))?;
+/// Passes `write` every record that follows the profile's [`capture`] record.
+pub fn each_measurement(profile: &Profile, write: Sink) -> Result<()> {
     for (group_id, group) in profile.groups.iter() {
         write(Record::Group(records::Group {
             id: id(group_id),
             name: group.names.process.clone(),
             thread_name: group.names.thread.clone(),
-            role: group.names.role.clone(),
-            time_ns: LINES
+            role: group.names.role_name().map(str::to_owned),
+            role_source: group
+                .names
+                .role
+                .as_ref()
+                .map(|role| role.source.to_string())
+                .filter(|source| source != records::DEFAULT_ROLE_SOURCE),
+            time_ns: Activity::ALL
                 .into_iter()
-                .map(|(name, line)| (name.to_owned(), group.time[line]))
+                .map(|line| (line.name().to_owned(), group.time[line]))
                 .filter(|line| line.1 != 0)
                 .collect(),
             turns: group.time.turns,
@@ -57,9 +71,14 @@ fn id(id: &GroupId) -> Id {
     }
 }
 
-fn capture(profile: &Profile) -> records::Capture {
-    let Context { host, target, settings, collectors, prices, sampling, notes } =
+pub fn capture(profile: &Profile) -> records::Capture {
+    let Context { host, target, settings, collectors, prices, sampling, notes, catalog: _ } =
         profile.context.clone();
+    let mut counters = profile.counters.clone();
+    if let Some(gaps) = profile.gaps {
+        counters.insert(records::GAPS_NS.to_owned(), gaps.total_ns);
+        counters.extend((gaps.windows != 0).then(|| (records::WINDOWS.to_owned(), gaps.windows)));
+    }
     records::Capture {
         started_at_ns: profile.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
             as u64,
@@ -68,12 +87,12 @@ fn capture(profile: &Profile) -> records::Capture {
         host: host.name,
         kernel: host.kernel,
         cpus: host.cpus as u32,
-        names: target.names.iter().map(|name| crate::model::name_from_bytes(name)).collect(),
+        names: target.names.iter().map(|name| name_from_bytes(name)).collect(),
         cgroups: target.cgroups.iter().map(|path| path.display().to_string()).collect(),
         command: target.command.map(|path| path.display().to_string()),
         pids: target.pids,
         children: target.children,
-        settings,
+        settings: settings.into_iter().map(|(name, value)| (name, value.to_string())).collect(),
         collectors,
         uncovered_ns: profile.uncovered_ns.clone(),
         entry_ns: prices.entry_ns,
@@ -83,29 +102,28 @@ fn capture(profile: &Profile) -> records::Capture {
             .map(|sampling| (sampling.mode, sampling.frequency_hz, sampling.by_cycles)),
         daemons: profile.daemons.clone(),
         lost: profile.losses().into_iter().map(|(loss, count)| (loss.name(), count)).collect(),
-        counters: profile.counters.clone(),
+        counters,
         notes,
         unnamed: profile.stacks.cures.clone(),
+        slices: 0,
+        same_settings: false,
     }
 }
 
 fn write_rows(rows: &Rows, write: Sink) -> Result<()> {
-    for (operation, row) in rows.iter() {
+    for (key, row) in rows.iter() {
         let mut last = 0;
         let step = |(index, count)| (index - std::mem::replace(&mut last, index), count);
         write(Record::Row(Box::new(records::Row {
-            list: SECTIONS
-                .iter()
-                .find(|known| known.1 == operation.section)
-                .map_or("", |known| known.0)
-                .to_owned(),
-            name: operation.name.to_string(),
+            list: key.family.name.to_owned(),
+            name: key.label.to_string(),
             buckets: row.latency.buckets().map(step).collect(),
             total_ns: row.latency.total_ns,
             max_ns: row.latency.max_ns,
             errors: row.errors.clone(),
             restarts: row.restarts,
             unfinished: (row.unfinished.count, row.unfinished.time_ns),
+            in_progress: (row.in_progress.count, row.in_progress.time_ns),
             blocked_ns: row.blocked_ns,
             uninterruptible_ns: row.uninterruptible_ns,
             runqueue_ns: row.runqueue_ns,
@@ -137,7 +155,7 @@ fn write_stacks(stacks: &Stacks, write: Sink) -> Result<()> {
     for (owner, activity, node, weight) in stacks.iter() {
         by_owner.entry(owner).or_default().push((
             node.0,
-            index(&LINES.map(|line| line.1), activity),
+            index(&Activity::ALL, activity),
             weight.ns,
             weight.samples,
         ));

@@ -1,0 +1,18 @@
+//! The names of the collectors that general code refers to. They appear in recordings and in JSON, so
+//! they never change.
+
+pub const SYSCALLS: &str = "syscalls";
+pub const SCHEDULER: &str = "scheduler";
+/// The collector of the ledger.
+pub const TIME: &str = "time";
+pub const FUTEX: &str = "futex";
+pub const FAULTS: &str = "faults";
+pub const FAULT_KINDS: &str = "fault_kinds";
+pub const STALLS: &str = "stalls";
+pub const COMPACTION_SPAN: &str = "compaction_span";
+pub const SOFTIRQS: &str = "softirqs";
+pub const HARDIRQS: &str = "hardirqs";
+pub const POSTGRES: &str = "postgres";
+pub const STACKS: &str = "stacks";
+pub const USER_STACKS: &str = "user_stacks";
+pub const MAPPINGS: &str = "mappings";

@@ -1,0 +1,153 @@
+//! The facts that hold for a whole capture: where it ran, what it traced, and with which collectors.
+
+use std::{collections::BTreeMap, path::PathBuf, sync::LazyLock};
+
+use serde::Serialize;
+
+use super::{
+    activity::{Activity, Mode},
+    collector, families,
+    family::{Family, OffCpu, Owner},
+    setting::{Settings, Value},
+};
+
+/// What is needed to interpret a profile's measurements.
+#[derive(Clone, Debug, Default)]
+pub struct Context {
+    pub catalog: &'static Catalog,
+    pub host: Host,
+    pub target: Target,
+    pub settings: Settings,
+    /// The collectors that were requested, by name. The value is the reason if one could not run.
+    pub collectors: BTreeMap<String, Option<String>>,
+    pub prices: Prices,
+    /// How stacks were sampled, or `None` if they were not.
+    pub sampling: Option<Sampling>,
+    /// Caveats that every output shows, such as that only a part of a server was traced.
+    pub notes: Vec<String>,
+}
+
+impl Context {
+    /// Whether the collector with this name was running.
+    pub fn has(&self, collector: &str) -> bool {
+        self.collectors.get(collector).is_some_and(Option::is_none)
+    }
+
+    pub fn setting(&self, name: &str) -> Option<&Value> {
+        self.settings.get(name)
+    }
+
+    /// Whether a line of the ledger was measured. If not, its time is included in the other lines.
+    pub fn measures(&self, activity: Activity) -> bool {
+        use Activity::*;
+        match activity {
+            Fault => self.has(collector::FAULTS),
+            Irq => self.has(collector::SOFTIRQS) || self.has(collector::HARDIRQS),
+            User | Syscall | Entry | KernelOther | RunQueue | Blocked | Unaccounted => true,
+        }
+    }
+
+    /// Whether a family's rows divide their time into on a CPU, blocked and runnable.
+    pub fn splits(&self, family: &Family) -> bool {
+        match family.off_cpu {
+            OffCpu::NeverMeasured => false,
+            OffCpu::MeasuredWithScheduler => self.has(collector::SCHEDULER),
+            OffCpu::AlwaysMeasured => true,
+        }
+    }
+
+    /// The lists of rows that were collected for threads or for CPUs. Each list is represented by the
+    /// first of its families whose collector was running.
+    pub fn lists(&self, owner: Owner) -> Vec<&'static Family> {
+        let mut lists: Vec<&Family> = Vec::new();
+        for &family in &self.catalog.families {
+            let is_new = lists.iter().all(|known| known.list != family.list);
+            if is_new && family.owner == owner && family.is_listed() && self.has(family.collector) {
+                lists.push(family);
+            }
+        }
+        lists
+    }
+}
+
+/// The declarations that the collectors of this build contribute to the model.
+#[derive(Debug)]
+pub struct Catalog {
+    /// Every family, in the order in which outputs list them.
+    pub families: Vec<&'static Family>,
+    /// What users go without when a collector cannot run, by the collector's name. A collector
+    /// without an entry is reported by its name.
+    pub provides: BTreeMap<&'static str, &'static str>,
+}
+
+impl Catalog {
+    pub fn family(&self, name: &str) -> Option<&'static Family> {
+        self.families.iter().copied().find(|family| family.name == name)
+    }
+}
+
+/// The default catalog has only the standard families. Captures and recordings use the registry's.
+impl Default for &'static Catalog {
+    fn default() -> Self {
+        static STANDARD: LazyLock<Catalog> = LazyLock::new(|| Catalog {
+            families: families::STANDARD.to_vec(),
+            provides: BTreeMap::new(),
+        });
+        &STANDARD
+    }
+}
+
+/// The cost of one syscall's way into the kernel and back, measured on the cheapest syscall.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Prices {
+    /// The time per call in the fastest of several batches, with no probe attached.
+    pub entry_ns: u64,
+    /// How much longer a call took in the median batch than in the fastest.
+    pub entry_spread_ns: u64,
+    /// The time that the probes add to each call.
+    pub probes_ns: u64,
+}
+
+/// How stacks were sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sampling {
+    pub mode: Mode,
+    pub frequency_hz: u32,
+    /// Whether the hardware cycle counter triggered the samples. The alternative, a timer, cannot
+    /// sample code that runs with interrupts disabled.
+    pub by_cycles: bool,
+}
+
+impl Sampling {
+    pub fn period_ns(frequency_hz: u32) -> u32 {
+        1_000_000_000 / frequency_hz.max(1)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Host {
+    pub name: String,
+    pub kernel: String,
+    pub cpus: usize,
+}
+
+/// The processes to trace: all that match any field, or the whole machine if every field is empty.
+#[derive(Clone, Debug, Default)]
+pub struct Target {
+    pub pids: Vec<u32>,
+    pub names: Vec<Vec<u8>>,
+    pub cgroups: Vec<PathBuf>,
+    /// The program that the profiler started. Its arguments are not kept, since they may hold secrets.
+    pub command: Option<PathBuf>,
+    /// Whether the descendants of `pids` and `command` are included.
+    pub children: bool,
+}
+
+impl Target {
+    pub fn is_whole_machine(&self) -> bool {
+        self.pids.is_empty()
+            && self.names.is_empty()
+            && self.cgroups.is_empty()
+            && self.command.is_none()
+    }
+}

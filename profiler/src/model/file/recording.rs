@@ -1,0 +1,175 @@
+//! Reads and writes whole recordings: one block for the sum, then one block for each slice.
+//!
+//! The sum comes first so that most commands decode nothing else. Slices are written and read one at a
+//! time, so a long capture never holds them all in memory.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Read, Seek, Write},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use super::{
+    block::{self, Block},
+    encode,
+};
+use crate::model::{context::Catalog, profile::Profile, setting::Settings};
+
+/// Limits on the slices of one recording.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub slices: u64,
+    /// The size of all slices together, once they are decompressed.
+    pub bytes: u64,
+}
+
+/// The limits at which a writer stops keeping intervals separate. It sums the rest in one last slice.
+pub const LIMITS: Limits = Limits { slices: 100_000, bytes: 2 << 30 };
+
+/// Writes a recording that holds a single profile.
+pub fn save(out: &mut impl Write, profile: &Profile) -> Result<()> {
+    Ok(Block::encode(block::SINGLE, encode::capture(profile), profile)?.write(out)?)
+}
+
+/// Reads the sum of a recording, and verifies the checksums of any slices. The message of an error is
+/// phrased to follow the name of the file.
+pub fn load(file: impl Read, catalog: &'static Catalog) -> Result<Profile> {
+    let Recording { sum, mut slices } = Recording::open(file, catalog)?;
+    while slices.next_block()?.is_some() {}
+    Ok(sum)
+}
+
+/// A recording that is open for reading.
+pub struct Recording<R> {
+    /// The sum of everything that was recorded.
+    pub sum: Profile,
+    /// The slices in time order. There are none if the capture had no intervals.
+    pub slices: Slices<R>,
+}
+
+impl<R: Read> Recording<R> {
+    pub fn open(mut file: R, catalog: &'static Catalog) -> Result<Self> {
+        let first = Block::read(&mut file)?.context("it is empty")?;
+        let loaded = first.decode(catalog)?;
+        let count = if first.version == block::SLICED { loaded.slices } else { 0 };
+        ensure!(count <= LIMITS.slices + 1, "it holds more slices than a capture can");
+        let slices =
+            Slices { file, catalog, count, read: 0, expanded: 0, settings: Settings::new() };
+        Ok(Self { sum: loaded.profile, slices })
+    }
+}
+
+/// Reads a recording's slices one at a time.
+pub struct Slices<R> {
+    file: R,
+    catalog: &'static Catalog,
+    /// The number of slices in the recording.
+    pub count: u64,
+    read: u64,
+    expanded: u64,
+    /// The settings of the previous slice, which the next slice may share.
+    settings: Settings,
+}
+
+impl<R: Read> Slices<R> {
+    /// Returns the next slice, or `None` after the last.
+    pub fn next_slice(&mut self) -> Result<Option<Profile>> {
+        let Some(block) = self.next_block()? else { return Ok(None) };
+        let mut loaded = block.decode(self.catalog).with_context(|| self.position())?;
+        let settings = &mut loaded.profile.context.settings;
+        if loaded.same_settings {
+            settings.clone_from(&self.settings);
+        } else {
+            self.settings.clone_from(settings);
+        }
+        Ok(Some(loaded.profile))
+    }
+
+    fn next_block(&mut self) -> Result<Option<Block>> {
+        if self.read == self.count {
+            let extra = io::copy(&mut self.file.by_ref().take(1), &mut io::sink())?;
+            ensure!(extra == 0, "it is corrupt: there is more after its end");
+            return Ok(None);
+        }
+        self.read += 1;
+        let block = Block::read(&mut self.file).and_then(|block| block.context("it is truncated"));
+        let block = block.with_context(|| self.position())?;
+        self.expanded += block.expanded;
+        // A writer stops after the slice that passes its limit, and then adds one for the rest.
+        ensure!(
+            self.expanded <= LIMITS.bytes + 2 * block::MAX_BYTES,
+            "its slices expand past the limit of {} GiB",
+            LIMITS.bytes >> 30
+        );
+        Ok(Some(block))
+    }
+
+    fn position(&self) -> String {
+        format!("slice {} of {}", self.read, self.count)
+    }
+}
+
+/// Collects slices in a temporary file while a capture runs, and then writes the recording.
+pub struct Writer<S> {
+    spool: S,
+    limits: Limits,
+    count: u64,
+    expanded: u64,
+    /// The settings of the previous slice, as they are saved.
+    settings: Option<BTreeMap<String, String>>,
+    /// The sum of the intervals that came after a limit was reached.
+    rest: Option<Profile>,
+}
+
+impl<S: Read + Write + Seek> Writer<S> {
+    /// Starts a recording. `spool` must be empty.
+    pub fn new(spool: S, limits: Limits) -> Self {
+        Self { spool, limits, count: 0, expanded: 0, settings: None, rest: None }
+    }
+
+    /// Adds the next slice in time.
+    pub fn add(&mut self, slice: &Profile) -> Result<()> {
+        if self.count < self.limits.slices && self.expanded < self.limits.bytes {
+            return self.write_slice(slice);
+        }
+        let empty = || Profile::new(slice.started_at, slice.context.clone());
+        self.rest.get_or_insert_with(empty).add(slice);
+        Ok(())
+    }
+
+    fn write_slice(&mut self, slice: &Profile) -> Result<()> {
+        let mut capture = encode::capture(slice);
+        if self.settings.as_ref() == Some(&capture.settings) {
+            (capture.settings, capture.same_settings) = (BTreeMap::new(), true);
+        } else {
+            self.settings = Some(capture.settings.clone());
+        }
+        let block = Block::encode(block::SLICED, capture, slice)?;
+        block.write(&mut self.spool)?;
+        self.count += 1;
+        self.expanded += block.expanded;
+        Ok(())
+    }
+
+    /// Writes the recording, given the sum of its slices. With fewer than two slices it is the same
+    /// as one from [`save`], which every release can read.
+    pub fn finish(mut self, out: &mut impl Write, sum: &Profile) -> Result<()> {
+        if let Some(mut rest) = self.rest.take() {
+            rest.context.notes.push(format!(
+                "the recording had room for {} slices, so its last slice sums all later intervals",
+                self.count
+            ));
+            self.write_slice(&rest)?;
+        }
+        if self.count < 2 {
+            return save(out, sum);
+        }
+        let mut capture = encode::capture(sum);
+        capture.slices = self.count;
+        Block::encode(block::SLICED, capture, sum)?.write(out)?;
+        self.spool.rewind()?;
+        io::copy(&mut self.spool, out)?;
+        Ok(())
+    }
+}

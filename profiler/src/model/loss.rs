@@ -1,0 +1,55 @@
+//! The ways in which a capture can miss or merge events. Every output reports those that occurred.
+
+use serde::{Deserialize, Serialize};
+
+/// One way in which a profile falls short of being exact.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    /// Operations were summed under `[other]` because the probes' table was full.
+    MapFull,
+    /// Operations were summed under `[other]` because the profile had reached its limit of rows.
+    RowLimit,
+    /// A probe could not allocate or look up a thread's state.
+    ThreadState,
+    /// An operation's start was seen without its end, or its end without its start.
+    Unpaired,
+    /// The kernel skipped a run of a probe.
+    SkippedProbes,
+    /// A wake-up or a context switch was missed, so some of a thread's time is unaccounted.
+    Transitions,
+    /// An exiting thread's ledger was dropped because the probes' table was full.
+    ThreadTime,
+    /// A CPU came online, and its page faults were missed until probes were attached to it.
+    LateCpus,
+    /// Stack samples were dropped because their ring buffer was full.
+    Stacks,
+    /// Stack samples were truncated because the profile had reached its limit of distinct stacks.
+    StackLimit,
+    /// A recording from a later release holds records or losses that this release does not know.
+    Unknown,
+}
+
+impl Loss {
+    /// Every kind of loss that can occur during a capture.
+    pub const ALL: [Self; 10] = [
+        Self::MapFull,
+        Self::RowLimit,
+        Self::ThreadState,
+        Self::Unpaired,
+        Self::SkippedProbes,
+        Self::Transitions,
+        Self::ThreadTime,
+        Self::LateCpus,
+        Self::Stacks,
+        Self::StackLimit,
+    ];
+
+    /// The loss's name in recordings, JSON and metrics.
+    pub fn name(self) -> String {
+        serde_json::to_value(self)
+            .ok()
+            .and_then(|name| Some(name.as_str()?.to_owned()))
+            .unwrap_or_default()
+    }
+}

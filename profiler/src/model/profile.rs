@@ -1,0 +1,158 @@
+//! A profile: everything that was measured in one slice of time, or in the sum of several slices.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use serde::Serialize;
+
+use super::{
+    collector,
+    context::Context,
+    groups::{GroupId, Groups, Rows},
+    loss::Loss,
+    setting::{self, Settings, Value},
+    stacks::Stacks,
+};
+
+/// The measurements of one span of time.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub started_at: SystemTime,
+    /// The time for which the collectors ran. Divide a count by this time to get a rate.
+    pub duration_ns: u64,
+    /// The time for which the collectors were detached, or `None` if they ran throughout.
+    pub gaps: Option<Gaps>,
+    pub context: Context,
+    pub groups: Groups,
+    pub stacks: Stacks,
+    pub cpus: BTreeMap<u32, Cpu>,
+    /// The work of the kernel's memory threads, by the thread's name and then the counter's name.
+    pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
+    /// The increase in the kernel's own counters, by the names in [`super::counter`].
+    pub counters: BTreeMap<String, u64>,
+    pub lost: BTreeMap<Loss, u64>,
+    /// In a sum of profiles with different collectors, the time for which each collector was not running.
+    pub uncovered_ns: BTreeMap<String, u64>,
+    /// An estimate of the profiler's own CPU time plus the time that its probes added to traced threads.
+    pub overhead_ns: u64,
+}
+
+/// Describes a profile in which the collectors ran only during short windows.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Gaps {
+    /// The number of windows.
+    pub windows: u64,
+    /// The time outside the windows.
+    pub total_ns: u64,
+}
+
+/// How completely a profile covers its span of time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    /// The collectors counted every event from start to end.
+    Exact,
+    /// The collectors counted every event during some windows, and stacks were sampled throughout.
+    Windowed,
+    /// No events were counted. The profile holds only samples and the kernel's own counters.
+    Sampled,
+}
+
+/// What one CPU did. Its rows belong to the families whose owner is a CPU.
+#[derive(Clone, Debug, Default)]
+pub struct Cpu {
+    pub idle_ns: u64,
+    pub steal_ns: u64,
+    pub rows: Rows,
+}
+
+impl Profile {
+    pub fn new(started_at: SystemTime, context: Context) -> Self {
+        Self {
+            started_at,
+            duration_ns: 0,
+            gaps: None,
+            context,
+            groups: Groups::default(),
+            stacks: Stacks::default(),
+            cpus: BTreeMap::new(),
+            daemons: BTreeMap::new(),
+            counters: BTreeMap::new(),
+            lost: BTreeMap::new(),
+            uncovered_ns: BTreeMap::new(),
+            overhead_ns: 0,
+        }
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        match (self.gaps, self.duration_ns) {
+            (None, _) => Coverage::Exact,
+            (Some(_), 1..) => Coverage::Windowed,
+            (Some(_), 0) => Coverage::Sampled,
+        }
+    }
+
+    /// Whether the collectors were ever detached. If so, stack samples cover more time than the ledger.
+    pub fn has_gaps(&self) -> bool {
+        self.gaps.is_some()
+    }
+
+    /// The time from the profile's start to its end, including any gaps.
+    pub fn span_ns(&self) -> u64 {
+        self.duration_ns + self.gaps.map_or(0, |gaps| gaps.total_ns)
+    }
+
+    pub fn ended_at(&self) -> SystemTime {
+        self.started_at + Duration::from_nanos(self.span_ns())
+    }
+
+    /// The time for which the collector with this name was running.
+    pub fn covered_ns(&self, collector: &str) -> u64 {
+        let uncovered_ns = self.uncovered_ns.get(collector).copied().unwrap_or(0);
+        let runs_in_gaps = [collector::STACKS, collector::USER_STACKS].contains(&collector);
+        let ns = if runs_in_gaps { self.span_ns() } else { self.duration_ns };
+        if self.context.has(collector) { ns.saturating_sub(uncovered_ns) } else { 0 }
+    }
+
+    /// Counts events that were lost.
+    pub fn lose(&mut self, loss: Loss, count: u64) {
+        if count != 0 {
+            let sum = self.lost.entry(loss).or_default();
+            *sum = sum.saturating_add(count);
+        }
+    }
+
+    /// The count for every kind of loss that occurred.
+    pub fn losses(&self) -> BTreeMap<Loss, u64> {
+        let past_limit =
+            [(Loss::RowLimit, self.groups.past_limit), (Loss::StackLimit, self.stacks.past_limit)]
+                .into_iter()
+                .filter(|(_, count)| *count != 0);
+        self.lost.clone().into_iter().chain(past_limit).collect()
+    }
+
+    /// Moves the kernel's work on the way back to user mode out of each group's user time. The
+    /// ledger's probes cannot see that work, so its amount comes from stack samples.
+    pub fn move_returning_time(&mut self, returning_ns: &BTreeMap<GroupId, u64>) {
+        returning_ns.iter().for_each(|(id, &ns)| self.groups.move_user_time(id, ns));
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.counters.get(name).copied().unwrap_or(0)
+    }
+
+    /// The context's settings, plus the two that come from the capture's own measurements.
+    pub fn settings(&self) -> Settings {
+        let mut settings = self.context.settings.clone();
+        let entry_ns = Value::Number(self.context.prices.entry_ns as i64);
+        settings.insert(setting::SYSCALL_NS.to_owned(), entry_ns);
+        if !self.cpus.is_empty() {
+            let stolen_ns: u64 = self.cpus.values().map(|cpu| cpu.steal_ns).sum();
+            let share = stolen_ns as f64 / self.duration_ns.max(1) as f64 / self.cpus.len() as f64;
+            settings.insert(setting::STEAL.to_owned(), Value::tenths(100.0 * share));
+        }
+        settings
+    }
+}
