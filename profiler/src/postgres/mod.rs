@@ -4,15 +4,15 @@
 
 pub mod clusters;
 pub mod families;
+mod process;
 mod program;
 mod settings;
 
-use std::{fs::File, os::unix::fs::FileExt, path::Path};
+use std::path::Path;
 
 use profiler_common::postgres::{self, MAX_SERVERS, Member, Status, WORKER_TYPE_OFFSET, role};
 
-use self::{clusters::Cluster, program::Program};
-use crate::machine::stat;
+use self::{clusters::Cluster, process::Process, program::Program};
 use crate::model::{Role, Settings, Target};
 
 /// The servers that a capture concerns.
@@ -137,27 +137,5 @@ impl Servers {
                 .and_then(|entry| process.read(entry.checked_add(layout.query_id_offset)?))
                 .unwrap_or(0),
         })
-    }
-}
-
-/// The memory of a running process, which reading neither stops nor wakes.
-struct Process {
-    memory: File,
-    code_start: u64,
-}
-
-impl Process {
-    fn open(pid: u32) -> Option<Self> {
-        let [code_start] = stat::read(pid, [stat::Field::CodeStart])?;
-        Some(Self { memory: File::open(format!("/proc/{pid}/mem")).ok()?, code_start })
-    }
-
-    fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
-        let mut value = T::zeroed();
-        self.memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).ok().map(|()| value)
-    }
-
-    fn variable<T: bytemuck::Pod>(&self, distance: u64) -> Option<T> {
-        self.read(self.code_start.wrapping_add(distance))
     }
 }

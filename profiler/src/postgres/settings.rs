@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::{Process, program::Program};
+use super::{process::Process, program::Program};
 use crate::model::Value;
 
 #[derive(Clone, Copy)]
