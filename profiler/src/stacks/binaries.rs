@@ -1,12 +1,9 @@
-//! Finds the files that processes have mapped, and keeps a bounded number of them open.
+//! Finds and opens the files that traced processes have mapped, and keeps a bounded number open.
+//!
+//! A file that is held open can still be unwound and symbolized after it has been deleted, or after
+//! its processes have exited.
 
-use std::{
-    fs::{self, File},
-    io::Write,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
-};
+use std::{fs::File, io::Write, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
 
 use lru::LruCache;
 use nix::{
@@ -18,130 +15,96 @@ use nix::{
 };
 
 use super::{
-    binary::{Elf, open_regular, under_root_of},
-    spaces::{self, Content},
-    unwind::Tables,
+    binary::{Binary, FileId, MappedFile},
+    cache,
+    elf::Elf,
+    maps::{self, Backing},
+    paths::{open_regular, under_root_of},
 };
-use crate::model::name_from_bytes;
 
-/// A file, as a process has it mapped.
-pub struct Mapped {
-    /// Its device and inode.
-    pub id: (u64, u64),
-    pub path: PathBuf,
-    /// A thread that had it mapped.
-    pub tid: u32,
-}
+/// The most binaries that the cache holds, however many file descriptors are allowed.
+const MAX_CACHED: u64 = 256;
+/// How much of the limit on file descriptors is set aside for each cached binary. A binary takes
+/// three to nine, counting the copies of its symbols, which blazesym opens a second time.
+const DESCRIPTORS_PER_BINARY: u64 = 16;
+/// The most binaries that may be open, as a multiple of the cache's capacity. A binary that was
+/// evicted from the cache stays open while a sample refers to it.
+const MAX_OPEN_PER_CACHED: usize = 3;
 
-impl Mapped {
-    pub fn name(&self) -> String {
-        let name = self.path.file_name().unwrap_or_default().as_encoded_bytes();
-        name_from_bytes(name.strip_suffix(b" (deleted)").unwrap_or(name))
-    }
-}
-
-pub struct Binary {
-    pub elf: Elf,
-    pub name: String,
-    /// Where a thread saw it.
-    pub path: PathBuf,
-    pub tid: u32,
-    tables: OnceLock<Tables>,
-    _permit: Arc<()>,
-}
-
-impl Binary {
-    /// Whether an address is in a function that has a table.
-    pub(super) fn is_in_function(&self, address: u64) -> bool {
-        self.tables().function_at(address).is_some()
-    }
-
-    pub(super) fn tables(&self) -> &Tables {
-        self.tables.get_or_init(|| super::guarded(|| Tables::read(&self.elf)).unwrap_or_default())
-    }
-}
-
+/// A cache of open binaries.
 pub struct Binaries {
-    open: LruCache<(u64, u64), Arc<Binary>>,
-    /// Counts the open ones, with those that only samples still hold.
+    cached: LruCache<FileId, Arc<Binary>>,
+    /// Every open binary holds a clone of this reference, so its count includes evicted binaries.
     permits: Arc<()>,
     vdso: Option<Arc<Binary>>,
 }
 
 impl Binaries {
     pub fn new() -> Self {
-        // With the copies of its symbols, which the symbolizer opens again, each takes three to nine descriptors.
-        let limit = getrlimit(RLIMIT_NOFILE).map_or(256, |limits| limits.0);
-        let open = super::cache((limit / 16).min(256) as usize);
-        let mut this = Self { open, permits: Arc::new(()), vdso: None };
-        let vdso = Mapped { id: (0, 0), path: "[vdso]".into(), tid: 0 };
+        let descriptors = getrlimit(RLIMIT_NOFILE).map_or(256, |limits| limits.0);
+        let cached =
+            cache::bounded((descriptors / DESCRIPTORS_PER_BINARY).min(MAX_CACHED) as usize);
+        let mut this = Self { cached, permits: Arc::new(()), vdso: None };
+        let vdso = MappedFile { id: (0, 0), path: "[vdso]".into(), tid: 0 };
         this.vdso = copy_vdso().and_then(|file| this.load(file, &vdso));
         this
     }
 
+    /// Whether another binary can be cached without evicting one.
     pub fn has_room(&self) -> bool {
-        self.open.len() < self.open.cap().get()
+        self.cached.len() < self.cached.cap().get()
     }
 
-    /// Every 64-bit process has the same one.
+    /// Returns the profiler's own vDSO, which is the same as that of every other 64-bit process.
     pub fn vdso(&self) -> Option<Arc<Binary>> {
         self.vdso.clone()
     }
 
-    /// `tid` has the file mapped at `range`, if it still runs.
-    pub fn get(&mut self, file: &Mapped, tid: u32, range: [u64; 2]) -> Option<Arc<Binary>> {
-        if let Some(binary) = self.open.get(&file.id) {
+    /// Returns the binary for a mapped file, and opens it if it is not cached. If the thread `tid`
+    /// is still running, it has the file mapped at the addresses in `range`.
+    pub fn get(&mut self, file: &MappedFile, tid: u32, range: [u64; 2]) -> Option<Arc<Binary>> {
+        if let Some(binary) = self.cached.get(&file.id) {
             return Some(Arc::clone(binary));
         }
         let [start, end] = range;
-        let places = [tid, file.tid].into_iter().flat_map(|tid| {
+        let candidates = [tid, file.tid].into_iter().flat_map(|tid| {
             let links =
                 [format!("/proc/{tid}/map_files/{start:x}-{end:x}"), format!("/proc/{tid}/exe")];
             links.map(PathBuf::from).into_iter().chain([under_root_of(tid, &file.path)])
         });
-        // An overlay can add high bits to the number of the inode beneath it.
-        let is_it = |found: &File| {
+        // Only the low 32 bits of the inode number are compared, because overlayfs can add high bits
+        // to the number that the underlying file system gives.
+        let is_same_file = |found: &File| {
             found.metadata().is_ok_and(|found| found.ino() as u32 == file.id.1 as u32)
         };
-        let found = places
+        let found = candidates
             .chain([file.path.clone()])
-            .find_map(|path| open_regular(&path, OFlag::empty()).filter(is_it))?;
+            .find_map(|path| open_regular(&path, OFlag::empty()).filter(is_same_file))?;
         let binary = self.load(found, file)?;
-        self.open.push(file.id, Arc::clone(&binary));
+        self.cached.push(file.id, Arc::clone(&binary));
         Some(binary)
     }
 
-    /// The file that a thread has under a path or, if that thread has gone, that this process has.
-    pub fn locate(path: &Path, tid: u32) -> Option<Mapped> {
-        let found = fs::metadata(under_root_of(tid, path)).or_else(|_| fs::metadata(path)).ok()?;
-        Some(Mapped { id: (found.dev(), found.ino()), path: path.to_owned(), tid })
-    }
-
-    /// Call this when a file is mapped anew: it may have been overwritten in place.
-    pub fn revalidate(&mut self, file: &Mapped) {
-        if self.open.peek(&file.id).is_some_and(|binary| binary.elf.has_changed()) {
-            self.open.pop(&file.id);
+    /// Evicts a cached binary if its file has been overwritten in place. Call this whenever a
+    /// process maps a file.
+    pub fn evict_if_changed(&mut self, file: &MappedFile) {
+        if self.cached.peek(&file.id).is_some_and(|binary| binary.elf.has_changed()) {
+            self.cached.pop(&file.id);
         }
     }
 
-    fn load(&self, file: File, mapped: &Mapped) -> Option<Arc<Binary>> {
-        if Arc::strong_count(&self.permits) > 3 * self.open.cap().get() {
+    fn load(&self, file: File, mapped: &MappedFile) -> Option<Arc<Binary>> {
+        if Arc::strong_count(&self.permits) > MAX_OPEN_PER_CACHED * self.cached.cap().get() {
             return None;
         }
-        Some(Arc::new(Binary {
-            elf: Elf::new(file)?,
-            name: mapped.name(),
-            path: mapped.path.clone(),
-            tid: mapped.tid,
-            tables: OnceLock::new(),
-            _permit: Arc::clone(&self.permits),
-        }))
+        Some(Arc::new(Binary::new(Elf::new(file)?, mapped, Arc::clone(&self.permits))))
     }
 }
 
+/// Copies the profiler's vDSO into an in-memory file, so that it can be read like any other binary.
 fn copy_vdso() -> Option<File> {
-    let regions = spaces::read_regions("self", 0)?;
-    let vdso = regions.iter().find(|region| matches!(region.content, Content::Vdso))?;
+    let regions = maps::executable_regions("self", 0)?;
+    let vdso = regions.iter().find(|region| matches!(region.backing, Backing::Vdso))?;
     // SAFETY: the kernel maps the vDSO, readable and constant, for the life of this process.
     let bytes = unsafe {
         std::slice::from_raw_parts(vdso.start as *const u8, (vdso.end - vdso.start) as usize)

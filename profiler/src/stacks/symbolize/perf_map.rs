@@ -1,6 +1,7 @@
-//! The names that a JIT gives its code in `/tmp/perf-PID.map`.
+//! Names JIT-compiled code from the list that a runtime writes to `/tmp/perf-PID.map`.
 //!
-//! blazesym reads these only while the process lives, and whole each time that they grow.
+//! blazesym can read these perf maps too, but only while the process lives, and it reads the whole
+//! file again each time it grows. This reader keeps the file open and reads only the new lines.
 
 use std::{
     collections::BTreeMap,
@@ -13,33 +14,45 @@ use std::{
 
 use lru::LruCache;
 use nix::fcntl::OFlag;
+use procfs::{FromBufRead, process::Status};
 
-use super::binary::{open_regular, under_root_of};
-use crate::model::name_from_bytes;
+use crate::{
+    model::name_from_bytes,
+    stacks::{
+        cache,
+        paths::{open_regular, under_root_of},
+    },
+};
 
+/// The most processes whose perf maps are kept in memory.
 const MAX_PROCESSES: usize = 32;
-/// Of all the files together, no more is read.
+/// The most bytes that are read from all perf maps together.
 const MAX_BYTES: u64 = 16 << 20;
+/// How long to wait before looking again for a perf map that could not be opened.
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
+/// The perf maps of the most recently sampled processes, by PID.
 pub struct PerfMaps(LruCache<u32, PerfMap>);
 
 #[derive(Default)]
 struct PerfMap {
     file: Option<BufReader<std::io::Take<File>>>,
     bytes_read: u64,
-    /// A line that is still being written.
+    /// The start of a line that the runtime has not finished writing.
     line: Vec<u8>,
+    /// When the profiler last tried to open the perf map.
     tried_at: Option<Instant>,
-    /// The end and the name of each function, by its start.
+    /// The end address and the name of each compiled function, by its start address.
     functions: BTreeMap<u64, (u64, String)>,
 }
 
 impl PerfMaps {
     pub fn new() -> Self {
-        Self(super::cache(MAX_PROCESSES))
+        Self(cache::bounded(MAX_PROCESSES))
     }
 
+    /// Returns the name of the JIT-compiled function at an address in a process, after reading any
+    /// lines that have been added to its perf map.
     pub fn name(&mut self, pid: u32, address: u64) -> Option<&str> {
         let others = self.0.iter().filter(|(known, _)| **known != pid);
         let room = MAX_BYTES.saturating_sub(others.map(|(_, map)| map.bytes_read).sum());
@@ -61,23 +74,24 @@ impl PerfMaps {
     }
 }
 
-/// The file is in the process's own `/tmp`, under the PID that it knows itself by.
+/// Opens a process's perf map, which is in the process's own `/tmp` and is named by the PID that it has
+/// in its own namespace. For a process that has exited, the profiler's `/tmp` is tried instead.
 fn open(pid: u32) -> Option<File> {
-    let path = |pid: &str| PathBuf::from(format!("/tmp/perf-{pid}.map"));
+    let path = |pid: i64| PathBuf::from(format!("/tmp/perf-{pid}.map"));
     let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
-        return open_regular(&path(&pid.to_string()), OFlag::O_NOFOLLOW);
+        return open_regular(&path(pid.into()), OFlag::O_NOFOLLOW);
     };
-    let status = String::from_utf8_lossy(&status);
-    let last_of =
-        |name| status.lines().find_map(|line| line.strip_prefix(name))?.split_whitespace().last();
-    let path = path(last_of("NStgid:")?);
-    let file = open_regular(&under_root_of(pid, &path), OFlag::O_NOFOLLOW).or_else(|| {
-        open_regular(&path, OFlag::O_NOFOLLOW).filter(|_| status.contains("State:\tZ"))
-    })?;
-    // Anyone can make a file in `/tmp`.
-    [0, last_of("Uid:")?.parse().ok()?].contains(&file.metadata().ok()?.uid()).then_some(file)
+    // `procfs` accepts only UTF-8, and the process's name in this file can hold any bytes.
+    let status = Status::from_buf_read(String::from_utf8_lossy(&status).as_bytes()).ok()?;
+    let path = path((*status.nstgid?.last()?).into());
+    let is_zombie = status.state.starts_with('Z');
+    let file = open_regular(&under_root_of(pid, &path), OFlag::O_NOFOLLOW)
+        .or_else(|| open_regular(&path, OFlag::O_NOFOLLOW).filter(|_| is_zombie))?;
+    // Anyone can create a file in `/tmp`, so the perf map must belong to root or to the process's user.
+    [0, status.fuid].contains(&file.metadata().ok()?.uid()).then_some(file)
 }
 
+/// Parses a perf map's line, `START SIZE NAME`, into a start address, an end address and a name.
 fn parse(line: &[u8]) -> Option<(u64, (u64, String))> {
     let mut fields = line.trim_ascii().splitn(3, |&byte| byte == b' ');
     let mut hex = || {

@@ -1,13 +1,20 @@
-//! What would give names to the frames that have none.
+//! Tells the user how to get names for the frames that have none.
+//!
+//! Each remedy completes the sentence "Unnamed frames in FILE: ...", and is also a value of `unnamed`
+//! in the JSON report.
 
 use std::{cmp::Reverse, fs, path::Path};
 
+/// The remedy when no kernel frame has a name.
 pub const KERNEL: &str =
     "its addresses are hidden; run as root, with kernel.kptr_restrict at 1 or less";
+/// The remedy when a file's symbols could not be copied for lack of room.
 pub const NO_ROOM: &str = "its symbols do not fit in the profiler's limit of memory for them, or under `ulimit -f`; trace fewer programs";
+/// The remedy when a file changed on disk after it was opened.
 pub const OVERWRITTEN: &str = "it was overwritten before its symbols were read; capture again";
 const DEBUGINFOD: &str = "set DEBUGINFOD_URLS";
 
+/// Returns the remedy for a file that lacks symbols: how to install its debug information on this machine.
 pub fn for_file(path: &Path) -> String {
     match debian_package(Path::new("/var/lib/dpkg/info"), path).as_deref() {
         Some("libc6") => format!("install libc6-dbg, or {DEBUGINFOD}"),
@@ -19,14 +26,16 @@ pub fn for_file(path: &Path) -> String {
     }
 }
 
-/// dpkg keeps a list of each package's files.
+/// Finds the Debian package that installed a file. `lists` is the folder in which dpkg keeps a list of
+/// each package's files.
 fn debian_package(lists: &Path, file: &Path) -> Option<String> {
     let file = file.to_str()?;
-    // A package may list `/lib`, which is a link to `/usr/lib`.
+    // A package may list a file under `/lib`, which is a link to `/usr/lib`.
     let spellings =
         [file, file.strip_prefix("/usr").unwrap_or(file)].map(|path| format!("\n{path}\n"));
     let mut lists: Vec<_> = fs::read_dir(lists).ok()?.flatten().collect();
-    // There are thousands, and most packages are named much as their files are.
+    // There are thousands of lists, and most packages are named like their files, so the lists whose
+    // names share the longest prefix with the file's name are read first.
     let name = file.rsplit('/').next()?.as_bytes();
     lists.sort_by_cached_key(|list| {
         Reverse(
@@ -53,7 +62,7 @@ mod tests {
     #[test]
     fn a_file_is_traced_to_its_package_on_either_side_of_the_usr_merge() {
         let lists = tempfile::tempdir().unwrap();
-        fs::write(lists.path().join("libc6:amd64.list"), "/.\n/lib/libc.so.6\n").unwrap();
+        fs::write(lists.path().join("libc6:arch.list"), "/.\n/lib/libc.so.6\n").unwrap();
         let package = |path| debian_package(lists.path(), Path::new(path));
         assert_eq!(package("/usr/lib/libc.so.6").as_deref(), Some("libc6"));
         assert_eq!(package("/usr/lib/libc.so"), None);

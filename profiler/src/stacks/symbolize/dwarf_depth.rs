@@ -1,6 +1,7 @@
-//! Refuses DWARF that is nested deeply enough to overflow the symbolizer's stack.
+//! Rejects DWARF that is nested deeply enough to overflow the symbolizer thread's stack.
 //!
-//! The symbolizer calls itself once for each level of inlining, and a level takes a few bytes of a file.
+//! blazesym recurses once for each level of inlining, and a level takes only a few bytes in a file. A
+//! stack overflow cannot be caught like a panic, so the depth is checked before blazesym sees the file.
 
 use gimli::{DebugAbbrev, DebugInfo, EndianSlice, LittleEndian, UnitHeader};
 use object::{
@@ -9,12 +10,13 @@ use object::{
     read::elf::{FileHeader, SectionHeader},
 };
 
-/// Compilers stay under a few hundred levels.
+/// The deepest nesting of DWARF entries that is accepted. Compilers stay under a few hundred levels.
 const MAX_DEPTH: isize = 1000;
 
 type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 
-/// Takes an ELF file whose sections are not compressed.
+/// Whether the DWARF in an ELF file is shallow enough to give to blazesym. The file's sections must
+/// not be compressed.
 pub fn is_safe(elf: &[u8]) -> bool {
     let Ok(sections) = FileHeader64::<LE>::parse(elf).and_then(|header| header.sections(LE, elf))
     else {
@@ -30,7 +32,7 @@ pub fn is_safe(elf: &[u8]) -> bool {
 fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
     let abbreviations = DebugAbbrev::new(abbreviations, LittleEndian);
     let mut units = DebugInfo::new(info, LittleEndian).units();
-    // The symbolizer cannot read past an error either.
+    // The check can stop at a corrupt unit header, because blazesym cannot read past one either.
     while let Ok(Some(unit)) = units.next() {
         if is_too_deep(&unit, &abbreviations) == Ok(true) {
             return false;
@@ -46,7 +48,8 @@ fn is_too_deep(
     let abbreviations = unit.abbreviations(abbreviations)?;
     let (mut entries, mut least_depth) = (unit.entries_raw(&abbreviations, None)?, 0);
     while !entries.is_empty() {
-        // Corrupt DWARF can close more levels than it has opened, and then climb from there.
+        // Corrupt DWARF can close more levels than it has opened and then nest from there, so depth
+        // is measured from the lowest level seen.
         least_depth = entries.next_depth().min(least_depth);
         if entries.next_depth() - least_depth > MAX_DEPTH {
             return Ok(true);
@@ -62,10 +65,10 @@ fn is_too_deep(
 mod tests {
     use super::*;
 
-    /// Code 1 is an inlined function with children and no attributes.
+    /// A DWARF abbreviation table in which code 1 is an inlined function with children and no attributes.
     const ABBREVIATIONS: [u8; 6] = [1, 0x1d, 1, 0, 0, 0];
 
-    /// A unit of DWARF 4 that closes so many levels, and then opens so many.
+    /// Builds a DWARF 4 unit that closes `closed` levels of nesting, and then opens `opened` levels.
     fn unit(closed: usize, opened: usize) -> Vec<u8> {
         let body = [&[4, 0, 0, 0, 0, 0, 8][..], &vec![0; closed], &vec![1; opened]].concat();
         [&(body.len() as u32).to_le_bytes()[..], &body].concat()

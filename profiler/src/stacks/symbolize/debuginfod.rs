@@ -1,4 +1,7 @@
-//! Downloads debug files, only from the servers that `DEBUGINFOD_URLS` names.
+//! Downloads debug files from debuginfod servers, and caches them on disk.
+//!
+//! Only the servers that `DEBUGINFOD_URLS` names are contacted. Without that variable, nothing is
+//! downloaded and the cache is not read.
 
 use std::{
     env, fs, io,
@@ -8,18 +11,22 @@ use std::{
 
 use anyhow::Result;
 
+/// The size, in bytes, of the largest debug file that is downloaded.
 const MAX_BYTES: u64 = 2 << 30;
-const TIME_TO_ANSWER: Duration = Duration::from_secs(10);
-const TIME_TO_SEND: Duration = Duration::from_secs(90);
+/// How long a server may take to accept a connection, and then to start its response.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a whole download may take.
+const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub struct Servers {
-    /// One that fails is not asked again.
+/// A client for the debuginfod servers that the environment names.
+pub struct Debuginfod {
+    /// The base URLs of the servers. A server that fails is removed, so that it is not asked again.
     urls: Vec<String>,
-    /// Laid out as that of elfutils, so that gdb and perf share it.
+    /// The folder of downloaded files. It has the layout that elfutils uses, so gdb and perf share it.
     cache: Option<PathBuf>,
 }
 
-impl Servers {
+impl Debuginfod {
     pub fn from_environment() -> Self {
         let urls = env::var("DEBUGINFOD_URLS").unwrap_or_default();
         let urls: Vec<_> =
@@ -32,36 +39,37 @@ impl Servers {
         Self { cache: cache.filter(|_| !urls.is_empty()), urls }
     }
 
-    /// Where the debug file with this build id now is.
+    /// Returns the path of the debug file with this build id, and downloads it first if it is not cached.
     pub fn fetch(&mut self, build_id: &str) -> Option<PathBuf> {
         let folder = self.cache.as_ref()?.join(build_id);
         let path = folder.join("debuginfo");
-        let is_there = || fs::metadata(&path).is_ok_and(|file| file.len() != 0);
+        let is_cached = || fs::metadata(&path).is_ok_and(|file| file.len() != 0);
         self.urls.retain(|server| {
             let url = format!("{server}/buildid/{build_id}/debuginfo");
-            let result = if is_there() { Ok(()) } else { download(&url, &folder, &path) };
-            // The address can hold a password.
+            let result = if is_cached() { Ok(()) } else { download(&url, &folder, &path) };
+            // Only the server's host is logged, because its URL can contain a password.
             let host = server
                 .rsplit(['@', '/'])
                 .find(|part| part.contains(['.', ':']))
                 .unwrap_or_default();
             result
                 .inspect_err(|error| {
-                    log::warn!("debuginfod at {host} is not asked again: {error:#}")
+                    log::warn!("a download from debuginfod at {host} failed, so that server is not asked again: {error:#}")
                 })
                 .is_ok()
         });
-        is_there().then_some(path)
+        is_cached().then_some(path)
     }
 }
 
-/// It is no error that the server lacks the file.
+/// Downloads a URL to `path`, through a temporary file in `folder`. If the server does not have the
+/// file, nothing is written and the result is still `Ok`.
 fn download(url: &str, folder: &Path, path: &Path) -> Result<()> {
     let request = ureq::get(url)
         .config()
-        .timeout_connect(Some(TIME_TO_ANSWER))
-        .timeout_recv_response(Some(TIME_TO_ANSWER))
-        .timeout_global(Some(TIME_TO_SEND));
+        .timeout_connect(Some(RESPONSE_TIMEOUT))
+        .timeout_recv_response(Some(RESPONSE_TIMEOUT))
+        .timeout_global(Some(DOWNLOAD_TIMEOUT));
     let mut body = match request.build().call() {
         Err(ureq::Error::StatusCode(404)) => return Ok(()),
         response => response?.into_body(),

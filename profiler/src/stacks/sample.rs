@@ -1,0 +1,48 @@
+//! An unwound sample, which the unwinder passes to the symbolizer.
+
+use std::sync::Arc;
+
+use profiler_common::{postgres::Status, table::Identity};
+
+use super::binary::Binary;
+use crate::model::Activity;
+
+/// One sampled stack and the time that it stands for. It holds code addresses, and none of the data
+/// that was on the stack.
+pub struct Sample {
+    pub identity: Identity,
+    /// The time that the sample stands for, by activity. Only a wait uses the second entry, for the
+    /// time in the run queue that followed it.
+    pub times_ns: [(Activity, u64); 2],
+    /// Which interrupt the sample was taken in, if any.
+    pub subject: u64,
+    /// The PostgreSQL wait event and query of the thread, or `None` if the probes could not send them
+    /// and they must still be read from the process's memory.
+    pub status: Option<Status>,
+    /// The addresses on the kernel stack, the innermost first.
+    pub(super) kernel: Vec<u64>,
+    /// The user stack, which all waits in one syscall share. It is `None` if the sample has no user part.
+    pub(super) user: Option<Arc<CallChain>>,
+}
+
+/// The result of unwinding a user stack.
+#[derive(Clone, Default)]
+pub struct CallChain {
+    /// The code location of each frame, the innermost first.
+    pub locations: Vec<Location>,
+    /// Whether unwinding reached the outermost frame of the thread.
+    pub is_complete: bool,
+}
+
+/// The place in a process's code that one frame is executing.
+#[derive(Clone)]
+pub enum Location {
+    /// Code in a binary, at an address as the file's own headers and tables give it.
+    File(Arc<Binary>, u64),
+    /// Code in a file that could not be read. The value is the file's name.
+    Unreadable(String),
+    /// Code that no file backs, such as a JIT's, at an address in the process.
+    Anonymous(u64),
+    /// The point at which the kernel called a signal handler.
+    Signal,
+}

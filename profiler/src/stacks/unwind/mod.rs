@@ -1,0 +1,12 @@
+//! The first stage of stack processing: from the probes' records to lists of code addresses.
+//!
+//! `unwinder` reads the records and pairs the two halves of each sample. `walker` unwinds one
+//! `stack_copy`, and asks `address_spaces` which file each address belongs to.
+
+mod address_space;
+mod address_spaces;
+mod stack_copy;
+mod unwinder;
+mod walker;
+
+pub use self::unwinder::Unwinder;

@@ -1,0 +1,189 @@
+//! Reads the probes' stack records, pairs the two halves of each sample, and unwinds the user half.
+//!
+//! A sample arrives as two records: a weight, which has the time and the kernel stack, and a copy of
+//! the user stack. They carry the same thread and serial number. The weight usually comes first, and
+//! is held here until its user stack follows. A thread that is preempted in user mode sends its stack
+//! first instead. Records of forks, execs and new mappings keep the address spaces up to date.
+
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use lru::LruCache;
+use profiler_common::{
+    postgres::Status,
+    stack::{Fork, Head, Mapping, UserStack, Weight, record, user_half},
+};
+
+use super::{
+    address_spaces::AddressSpaces,
+    stack_copy::{self, StackCopy},
+    walker::StackWalker,
+};
+use crate::{
+    model::Activity,
+    stacks::{
+        cache,
+        sample::{CallChain, Sample},
+    },
+};
+
+/// The most threads for which one half of a sample is kept until the other half arrives.
+const MAX_THREADS: usize = 16_384;
+/// The most distinct samples that can wait for the same user stack.
+const MAX_PENDING_PER_STACK: usize = 256;
+
+/// Identifies a user stack by its thread's global id and the serial number that the probes gave it.
+type StackId = (u32, u64);
+
+/// A user stack that arrived before its weight.
+struct EarlyStack {
+    serial: u64,
+    chain: Arc<CallChain>,
+    status: Status,
+}
+
+/// Turns the records in the probes' ring buffer into unwound samples.
+pub struct Unwinder {
+    spaces: AddressSpaces,
+    walker: StackWalker,
+    /// The samples whose user stack has not arrived yet.
+    pending: LruCache<StackId, Vec<Sample>>,
+    /// The user stacks whose weight has not arrived yet, by global thread id.
+    early_stacks: LruCache<u32, EarlyStack>,
+    /// The samples that are ready to be symbolized. The caller takes them out of this list.
+    pub finished: Vec<Sample>,
+}
+
+impl Unwinder {
+    /// Creates an unwinder, and reads the mappings of the processes that are already being traced.
+    /// Each process is given as its PID and the id of one of its threads.
+    pub fn new(processes: impl IntoIterator<Item = (u32, u32)>) -> Self {
+        let mut spaces = AddressSpaces::new();
+        processes.into_iter().for_each(|(pid, tid)| spaces.preload(pid, tid));
+        Self {
+            spaces,
+            walker: StackWalker::default(),
+            pending: cache::bounded(MAX_THREADS),
+            early_stacks: cache::bounded(MAX_THREADS),
+            finished: Vec::new(),
+        }
+    }
+
+    /// Processes one record from the probes. Records must be passed in the order in which they were
+    /// sent. A malformed record is ignored, and returns `None`.
+    pub fn accept(&mut self, bytes: &[u8]) -> Option<()> {
+        let head: Head = read(bytes)?;
+        match head.kind {
+            record::WEIGHT => self.accept_weight(&read(bytes)?)?,
+            record::USER | record::USER_AHEAD => {
+                let UserStack { registers, present, status, .. } = read(bytes)?;
+                let stack =
+                    StackCopy { registers, bytes: &bytes[size_of::<UserStack>()..], present };
+                let chain = self.walk(&head, &stack);
+                self.finish_pending((head.global_tid, head.serial), &chain, Some(status));
+                if head.kind == record::USER_AHEAD {
+                    let early = EarlyStack { serial: head.serial, chain, status };
+                    self.early_stacks.push(head.global_tid, early);
+                }
+            }
+            record::FORK => self.spaces.fork(&head, read::<Fork>(bytes)?.child_pid as u32),
+            record::EXEC => self.spaces.exec(&read::<Mapping>(bytes)?),
+            record::MAPPING => self.spaces.map(&read::<Mapping>(bytes)?),
+            _ => return None,
+        }
+        Some(())
+    }
+
+    /// Stops waiting for the user stacks that have not arrived, and finishes their samples without them.
+    pub fn flush(&mut self) {
+        while let Some((_, samples)) = self.pending.pop_lru() {
+            self.finished.extend(samples);
+        }
+    }
+
+    fn walk(&mut self, head: &Head, stack: &StackCopy) -> Arc<CallChain> {
+        Arc::new(self.walker.walk(&mut self.spaces, head, stack))
+    }
+
+    /// Makes a sample from a weight record, and either finishes it or holds it for its user stack.
+    fn accept_weight(&mut self, weight: &Weight) -> Option<()> {
+        let (head, activity) = (&weight.head, *Activity::ALL.get(weight.line as usize)?);
+        // For a moment during an exec a process has no program, and its saved registers are still
+        // those of the previous program. There is no user stack to unwind then.
+        let has_user_half = weight.user != user_half::NONE && head.image[0] != 0;
+        let mut sample = Sample {
+            identity: weight.identity,
+            times_ns: [(activity, weight.ns), (Activity::RunQueue, weight.runqueue_ns)],
+            subject: weight.subject,
+            kernel: weight.frames.get(..weight.depth as usize)?.to_vec(),
+            status: (weight.user != user_half::IN_PLACE).then(Status::default),
+            user: has_user_half.then(Arc::default),
+        };
+        let (id, registers) = ((head.global_tid, head.serial), weight.registers);
+        match weight.user {
+            _ if !has_user_half => {}
+            user_half::MISSED => {
+                sample.user =
+                    Some(self.walk(head, &StackCopy { registers, bytes: &[], present: 0 }));
+            }
+            user_half::IN_PLACE => {
+                let bytes = stack_copy::read_from_sleeping_thread(head.tid, &registers);
+                let chain =
+                    self.walk(head, &StackCopy { registers, bytes: &bytes, present: u64::MAX });
+                if !bytes.is_empty() {
+                    self.finish_pending(id, &chain, None);
+                }
+                sample.user = Some(chain);
+            }
+            _ => match self.early_stacks.pop(&head.global_tid) {
+                Some(EarlyStack { serial, chain, status }) if serial == head.serial => {
+                    (sample.user, sample.status) = (Some(chain), Some(status));
+                }
+                Some(_) | None => {
+                    self.add_pending(id, sample);
+                    return Some(());
+                }
+            },
+        }
+        self.finished.push(sample);
+        Some(())
+    }
+
+    /// Holds a sample until its user stack arrives. One syscall can wait any number of times, mostly
+    /// in the same few places, so samples with the same kernel stack and activity are merged.
+    fn add_pending(&mut self, id: StackId, sample: Sample) {
+        if !self.pending.contains(&id) {
+            let evicted = self.pending.push(id, Vec::new());
+            self.finished.extend(evicted.into_iter().flat_map(|(_, samples)| samples));
+        }
+        let Some(pending) = self.pending.get_mut(&id) else { return };
+        let is_alike = |other: &&mut Sample| {
+            other.kernel == sample.kernel && other.times_ns[0].0 == sample.times_ns[0].0
+        };
+        let is_full = pending.len() >= MAX_PENDING_PER_STACK;
+        match pending.iter_mut().find(is_alike) {
+            Some(alike) => {
+                for (sum, time) in alike.times_ns.iter_mut().zip(sample.times_ns) {
+                    sum.1 += time.1;
+                }
+            }
+            None if is_full => self.finished.push(sample),
+            None => pending.push(sample),
+        }
+    }
+
+    /// Gives a user stack to all the samples that were waiting for it, and finishes them.
+    fn finish_pending(&mut self, id: StackId, chain: &Arc<CallChain>, status: Option<Status>) {
+        let samples = self.pending.pop(&id).into_iter().flatten();
+        self.finished.extend(samples.map(|sample| Sample {
+            user: Some(Arc::clone(chain)),
+            status,
+            ..sample
+        }));
+    }
+}
+
+/// Decodes the start of a record, or returns `None` if the record is too short.
+fn read<T: Pod>(bytes: &[u8]) -> Option<T> {
+    bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
+}
