@@ -1,10 +1,11 @@
 //! What a PostgreSQL process is and what it waits for, with no help from the server.
 //!
-//! No table here says what a number means. The server's own program is asked: see [`program`].
+//! No table here says what a number means. The server's own program is asked: see [`image`].
 
 pub mod clusters;
 pub mod families;
 mod process;
+mod image;
 mod program;
 mod settings;
 
@@ -65,7 +66,7 @@ impl Servers {
         let known = |program: &Program| {
             self.programs.iter().position(|known| known.layout.inode == program.layout.inode)
         };
-        match Program::read(path) {
+        match Program::read(path, settings::symbols()) {
             Ok(program) if known(&program).is_some() => return known(&program),
             Ok(program) if self.programs.len() < MAX_SERVERS => {
                 self.programs.push(program);

@@ -1,71 +1,84 @@
-//! Works out what a small function of a program returns, by following its instructions.
+//! Works out what a small x86-64 function returns, by emulating its instructions.
 //!
-//! PostgreSQL numbers its roles and wait events differently in each version, and a patched build can
-//! differ again. It exports the functions that name them, which are plain `switch` statements. Nothing
-//! is ever run: an instruction that is not known here, or a write outside the stack, gives no answer.
+//! This lets the profiler ask a question of a program's file, such as which name belongs to a number,
+//! without running any of its code. Only the integer instructions that compilers emit for simple
+//! `switch` statements and getters are supported. Any other instruction, or a write outside the
+//! emulated stack, ends the emulation with no result.
 
 use std::collections::HashMap;
 
 use iced_x86::{ConditionCode, Decoder, Instruction, Mnemonic, OpKind, Register};
 
+/// The most instructions that one call may execute. This limit also ends infinite loops.
 const MAX_STEPS: usize = 300;
+/// The address at which the emulated stack starts, far from where any program is loaded.
 const STACK_TOP: u64 = 1 << 46;
+/// The size, in bytes, of the emulated stack, which is the only writable memory.
 const STACK_BYTES: u64 = 4096;
-/// The return address of the outermost call.
-const CALLER: u64 = u64::MAX;
+/// The made-up return address of the outermost call. Emulation ends when the function returns to it.
+const FINAL_RETURN_ADDRESS: u64 = u64::MAX;
 
+/// The read-only memory of the program whose function is emulated.
 pub trait Memory {
-    /// From an address to the end of its segment.
+    /// Returns the bytes from an address to the end of its segment.
     fn bytes(&self, address: u64) -> Option<&[u8]>;
-    /// A word that differs from its bytes.
+    /// Returns the 8-byte word at an address if it overrides what `bytes` gives, as a relocated pointer does.
     fn word(&self, address: u64) -> Option<u64>;
 }
 
-struct Machine<'a, M> {
+/// The state of the emulated CPU.
+struct Cpu<'a, M> {
     memory: &'a M,
     registers: [u64; 16],
+    /// The values that have been written to the emulated stack, by address.
     stack: HashMap<u64, u64>,
-    /// The flags, as the two numbers whose comparison would set them, with the sign at the top.
+    /// The CPU's flags, represented by the two numbers whose comparison would set them. Both are shifted
+    /// left until their sign is in bit 63. `None` means that the flags are unknown.
     compared: Option<(u64, u64)>,
 }
 
-/// With one integer argument.
+/// Emulates a call to the function at the address `function`, with one integer argument. Returns the
+/// integer that the function returns, or `None` if it cannot be emulated.
 pub fn call(memory: &impl Memory, function: u64, argument: u64) -> Option<u64> {
-    let mut machine = Machine { memory, registers: [0; 16], stack: HashMap::new(), compared: None };
-    machine.set(Register::RDI, argument)?;
-    machine.set(Register::RSP, STACK_TOP)?;
-    machine.push(CALLER)?;
+    let mut cpu = Cpu { memory, registers: [0; 16], stack: HashMap::new(), compared: None };
+    cpu.set(Register::RDI, argument)?;
+    cpu.set(Register::RSP, STACK_TOP)?;
+    cpu.push(FINAL_RETURN_ADDRESS)?;
     let mut ip = function;
     for _ in 0..MAX_STEPS {
-        ip = machine.step(&Decoder::with_ip(64, memory.bytes(ip)?, ip, 0).decode())?;
-        if ip == CALLER {
-            return machine.get(Register::RAX);
+        ip = cpu.step(&Decoder::with_ip(64, memory.bytes(ip)?, ip, 0).decode())?;
+        if ip == FINAL_RETURN_ADDRESS {
+            return cpu.get(Register::RAX);
         }
     }
     None
 }
 
+/// Keeps only the low `bytes` bytes of a value.
 fn truncated(value: u64, bytes: usize) -> u64 {
     value & u64::MAX.unbounded_shr(64_u32.saturating_sub(8 * bytes as u32))
 }
 
-/// With its sign in the top bit.
-fn raised(value: u64, bytes: usize) -> u64 {
+/// Shifts a value that is `bytes` bytes wide to the left, so that its sign is in bit 63.
+fn left_aligned(value: u64, bytes: usize) -> u64 {
     value.unbounded_shl(64_u32.saturating_sub(8 * bytes as u32))
 }
 
-fn place(register: Register) -> Option<usize> {
+/// Returns the number of the 64-bit general-purpose register that contains `register`. The high-byte
+/// registers, such as `ah`, are not supported.
+fn register_index(register: Register) -> Option<usize> {
     let is_high_byte = (Register::AH..=Register::BH).contains(&register);
     (register.is_gpr() && !is_high_byte).then(|| register.full_register().number())
 }
 
-impl<M: Memory> Machine<'_, M> {
+impl<M: Memory> Cpu<'_, M> {
     fn get(&self, register: Register) -> Option<u64> {
-        Some(truncated(self.registers[place(register)?], register.size()))
+        Some(truncated(self.registers[register_index(register)?], register.size()))
     }
 
     fn set(&mut self, register: Register, value: u64) -> Option<()> {
-        let (whole, size) = (&mut self.registers[place(register)?], register.size());
+        let (whole, size) = (&mut self.registers[register_index(register)?], register.size());
+        // A write of 32 bits clears the upper half of a register, but a narrower write keeps the rest.
         let kept = if size < 4 { *whole & !truncated(u64::MAX, size) } else { 0 };
         *whole = kept | truncated(value, size);
         Some(())
@@ -119,7 +132,8 @@ impl<M: Memory> Machine<'_, M> {
     fn read(&self, instruction: &Instruction, operand: u32) -> Option<u64> {
         match instruction.op_kind(operand) {
             OpKind::Register => self.get(instruction.op_register(operand)),
-            // The stack protector compares this word only with its own copy.
+            // A read through `fs` fetches the stack protector's canary. Any value will do, because the
+            // canary is only compared with its own copy.
             OpKind::Memory if instruction.memory_segment() == Register::FS => Some(0),
             OpKind::Memory => {
                 self.load(self.address(instruction, operand)?, Self::size(instruction, operand))
@@ -136,7 +150,7 @@ impl<M: Memory> Machine<'_, M> {
         }
     }
 
-    fn holds(&self, condition: ConditionCode) -> Option<bool> {
+    fn condition_holds(&self, condition: ConditionCode) -> Option<bool> {
         let (left, right) = self.compared?;
         let (unsigned, signed) = (left.cmp(&right), (left as i64).cmp(&(right as i64)));
         Some(match condition {
@@ -154,7 +168,7 @@ impl<M: Memory> Machine<'_, M> {
         })
     }
 
-    /// Returns the address of the next instruction.
+    /// Executes one instruction, and returns the address of the next one to execute.
     fn step(&mut self, instruction: &Instruction) -> Option<u64> {
         use Mnemonic::*;
         let (next, mnemonic) = (instruction.next_ip(), instruction.mnemonic());
@@ -175,7 +189,7 @@ impl<M: Memory> Machine<'_, M> {
                 let size = Self::size(instruction, 1);
                 self.write(
                     instruction,
-                    (raised(read(1)?, size) as i64).unbounded_shr(64 - 8 * size.min(8) as u32)
+                    (left_aligned(read(1)?, size) as i64).unbounded_shr(64 - 8 * size.min(8) as u32)
                         as u64,
                 )?;
             }
@@ -185,20 +199,24 @@ impl<M: Memory> Machine<'_, M> {
                 self.compute(instruction)?
             }
             _ if instruction.is_jcc_short_or_near() => {
-                return if self.holds(instruction.condition_code())? {
+                return if self.condition_holds(instruction.condition_code())? {
                     read(0)
                 } else {
                     Some(next)
                 };
             }
             Cmove | Cmovne | Cmovb | Cmovbe | Cmova | Cmovae | Cmovl | Cmovle | Cmovg | Cmovge => {
-                self.write(instruction, read(self.holds(instruction.condition_code())?.into())?)?;
+                self.write(
+                    instruction,
+                    read(self.condition_holds(instruction.condition_code())?.into())?,
+                )?;
             }
             _ => return None,
         }
         Some(next)
     }
 
+    /// Executes an arithmetic, logic or comparison instruction.
     fn compute(&mut self, instruction: &Instruction) -> Option<()> {
         use Mnemonic::*;
         let (mnemonic, size, left) =
@@ -213,10 +231,11 @@ impl<M: Memory> Machine<'_, M> {
             Shl => left.wrapping_shl(right as u32),
             _ => left.wrapping_shr(right as u32),
         };
-        // The flags of the rest are not kept, so that a jump on them gives no answer.
+        // The flags that additions, decrements and shifts set are not modelled. They become unknown, so
+        // a jump that depends on them ends the emulation with no result.
         self.compared = match mnemonic {
-            Cmp | Sub => Some((raised(left, size), raised(right, size))),
-            Test | And | Or | Xor => Some((raised(result, size), 0)),
+            Cmp | Sub => Some((left_aligned(left, size), left_aligned(right, size))),
+            Test | And | Or | Xor => Some((left_aligned(result, size), 0)),
             _ => None,
         };
         if matches!(mnemonic, Cmp | Test) { Some(()) } else { self.write(instruction, result) }
@@ -251,7 +270,7 @@ mod tests {
 
         #[test]
         fn signed_and_unsigned_comparisons_are_the_processors(number: i32) {
-            // xor eax, eax; mov edx, 1; cmp edi, 5; cmovCC eax, edx; ret
+            // The function is: xor eax, eax; mov edx, 1; cmp edi, 5; cmovCC eax, edx; ret
             let code = |condition| vec![0x31, 0xc0, 0xba, 1, 0, 0, 0, 0x83, 0xff, 5, 0x0f, condition, 0xc2, 0xc3];
             let answers = [0x4c, 0x42].map(|condition| call(&code(condition), 0, number as u32 as u64));
             prop_assert_eq!(answers, [number < 5, (number as u32) < 5].map(|is_less| Some(is_less.into())));

@@ -1,0 +1,89 @@
+//! A server's executable laid out as it would be in memory, so that its functions can be emulated.
+//!
+//! PostgreSQL numbers its roles and wait events differently in each version, and a patched build can
+//! differ again. But it exports the functions that name them, and those are plain `switch` statements.
+//! `program` gets its names by emulating those functions on this image. None of the server's code is
+//! ever run.
+
+use std::collections::HashMap;
+
+use object::{
+    LittleEndian as LE, Object, ObjectSegment, ReadRef, RelocationFlags, read::elf::ElfFile64,
+};
+
+use crate::arch::{
+    elf::RELATIVE_RELOCATION,
+    emulator::{self, Memory},
+};
+
+/// The address of a made-up struct, which stands in for one that only a running server has. No
+/// program is loaded at this address.
+const FAKE_STRUCT_ADDRESS: u64 = 1 << 40;
+/// The size, in bytes, of the made-up struct whose fields an emulated function can read.
+const FAKE_STRUCT_BYTES: u64 = 4096;
+
+struct Segment<'a> {
+    address: u64,
+    /// The segment's size in memory. Whatever lies past its bytes in the file is filled with zeros.
+    size: u64,
+    bytes: &'a [u8],
+}
+
+/// An executable as it would lie in memory if it were loaded at address zero, before it has run.
+pub struct Image<'a> {
+    segments: Vec<Segment<'a>>,
+    /// The pointers that the dynamic linker would fill in, by the address at which each is stored.
+    pointers: HashMap<u64, u64>,
+}
+
+impl<'a> Image<'a> {
+    pub fn new<R: ReadRef<'a>>(elf: &ElfFile64<'a, LE, R>) -> Self {
+        let segments = elf.segments().filter_map(|segment| {
+            let bytes = segment.data().ok()?;
+            Some(Segment { address: segment.address(), size: segment.size(), bytes })
+        });
+        let relocations = elf.dynamic_relocations().into_iter().flatten();
+        let pointers = relocations
+            .filter(|(_, it)| it.flags() == RelocationFlags::Elf { r_type: RELATIVE_RELOCATION })
+            .map(|(address, relocation)| (address, relocation.addend() as u64));
+        Self { segments: segments.collect(), pointers: pointers.collect() }
+    }
+
+    /// Emulates a function that maps a number to a name, and returns that name.
+    ///
+    /// The result is `None` where PostgreSQL returns a placeholder: `???` or a text that starts with
+    /// `unknown` for an unused number, and `extension` for one that only a running server can name.
+    pub fn name_of(&self, function: u64, number: u32) -> Option<String> {
+        let address =
+            emulator::call(self, function, number.into()).filter(|&address| address != 0)?;
+        let text = self.bytes(address)?.split(|&byte| byte == 0).next()?;
+        let is_name = (1..64).contains(&text.len())
+            && text.iter().all(|&byte| byte.is_ascii_alphanumeric() || b" _-".contains(&byte));
+        (is_name && !text.starts_with(b"unknown") && text != b"extension")
+            .then(|| String::from_utf8_lossy(text).into_owned())
+    }
+
+    /// Returns the offset of the struct field that a getter function returns. The getter must reach
+    /// the struct through the global pointer at the address `pointer`.
+    ///
+    /// The pointer is aimed at a made-up struct in which every word holds its own address, so the
+    /// getter's result gives away which field it read.
+    pub fn field_offset(&mut self, getter: u64, pointer: u64) -> Option<u64> {
+        self.pointers.insert(pointer, FAKE_STRUCT_ADDRESS);
+        let offset = emulator::call(self, getter, 0)?.wrapping_sub(FAKE_STRUCT_ADDRESS);
+        (offset < FAKE_STRUCT_BYTES).then_some(offset)
+    }
+}
+
+impl Memory for Image<'_> {
+    fn bytes(&self, address: u64) -> Option<&[u8]> {
+        let segment = self.segments.iter().find(|it| address.wrapping_sub(it.address) < it.size)?;
+        let rest = segment.bytes.get((address - segment.address) as usize..);
+        Some(rest.filter(|rest| !rest.is_empty()).unwrap_or(&[0; 8]))
+    }
+
+    fn word(&self, address: u64) -> Option<u64> {
+        let is_in_fake_struct = address.wrapping_sub(FAKE_STRUCT_ADDRESS) < FAKE_STRUCT_BYTES;
+        self.pointers.get(&address).copied().or(is_in_fake_struct.then_some(address))
+    }
+}
