@@ -1,4 +1,7 @@
-//! Feeds a parser damaged copies of good inputs. `PROPTEST_CASES` makes it a long run.
+//! A small mutation fuzzer for unit tests, which feeds a parser damaged copies of valid inputs.
+//!
+//! Every parser of outside data has a `fuzz_*` test that calls [`run`]. The random seed is fixed, so
+//! each run tries the same inputs. Set `PROPTEST_CASES` to a large number for a longer run.
 
 use proptest::{
     collection::vec,
@@ -7,7 +10,8 @@ use proptest::{
     test_runner::{RngSeed, TestRunner},
 };
 
-/// What parsers trip on: the ends of integers, separators, and characters of several bytes.
+/// Byte strings that tend to break parsers: the extreme values of integers, separators, and invalid
+/// or multi-byte UTF-8.
 const TOKENS: [&[u8]; 18] = [
     b"0",
     b"-1",
@@ -29,8 +33,10 @@ const TOKENS: [&[u8]; 18] = [
     "\u{e9}".as_bytes(),
 ];
 
+/// Applies one mutation to an input. The random triple chooses where to mutate, how, and with what
+/// value. A binary input is only overwritten or truncated, so that the offsets in it stay valid.
 fn damage(bytes: &mut Vec<u8>, (place, how, value): (Index, u8, u8), is_binary: bool) {
-    // Files have their headers at the two ends.
+    // Two thirds of mutations fall near the start or the end, where files keep their headers.
     let near = place.index(bytes.len().clamp(1, 2048));
     let at = [place.index(bytes.len() + 1), near, bytes.len().saturating_sub(near + 1)]
         [usize::from(how / 8 % 3)]
@@ -55,17 +61,20 @@ fn damage(bytes: &mut Vec<u8>, (place, how, value): (Index, u8, u8), is_binary: 
     }
 }
 
-/// `parse` returns whether it accepted the input, as it must each seed, and must never panic. An input of
-/// over a kilobyte is taken for a binary file, in which nothing moves. The more it is `dear`, the fewer the cases.
+/// Runs `parse` on each of the valid inputs in `seeds`, and then on damaged copies of them.
+///
+/// `parse` returns whether it accepted the input. It must accept every seed, and must never panic. A
+/// seed of over a kilobyte is treated as a binary file, in which no bytes are inserted or moved. The
+/// number of cases is divided by `relative_cost`, so pass more than 1 for a slow parser.
 #[track_caller]
-pub fn run(seeds: &[impl AsRef<[u8]>], dear: u32, parse: impl Fn(&[u8]) -> bool) {
-    seeds
-        .iter()
-        .enumerate()
-        .for_each(|(index, seed)| assert!(parse(seed.as_ref()), "seed {index} is refused"));
+pub fn run(seeds: &[impl AsRef<[u8]>], relative_cost: u32, parse: impl Fn(&[u8]) -> bool) {
+    seeds.iter().enumerate().for_each(|(index, seed)| {
+        assert!(parse(seed.as_ref()), "seed {index} was rejected by the parser")
+    });
     let config =
         ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..<_>::default() };
-    let mut runner = TestRunner::new(ProptestConfig { cases: 16 * config.cases / dear, ..config });
+    let mut runner =
+        TestRunner::new(ProptestConfig { cases: 16 * config.cases / relative_cost, ..config });
     let result =
         runner.run(&(0..seeds.len(), vec(any::<(Index, u8, u8)>(), 1..5)), |(seed, changes)| {
             let mut bytes = seeds[seed].as_ref().to_vec();

@@ -1,15 +1,18 @@
-//! The `profiler` command.
+//! The entry point of the `profiler` command. It prepares the C library, and then runs the command
+//! line that the `profiler` library implements.
 
 fn main() -> std::process::ExitCode {
-    keep_to_built_in_name_services();
+    use_only_built_in_name_services();
     profiler::run()
 }
 
-/// A static binary cannot safely load another C library's modules, as it would to ask LDAP or systemd for
-/// a name. Call this before there are threads.
+/// Limits glibc to its built-in ways of looking up users, groups and hosts. To ask LDAP or systemd,
+/// glibc loads the machine's name service (NSS) modules, which were built for another C library and
+/// are unsafe in a static binary. This function must be called before any thread is started.
 ///
-/// This is not in the library, which is compiled once for both kinds of link.
-fn keep_to_built_in_name_services() {
+/// The function is in the binary because the library is compiled only once, for both static and
+/// dynamic linking, and so cannot tell which is in use.
+fn use_only_built_in_name_services() {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     {
         use std::ffi::{c_char, c_int};
@@ -22,7 +25,7 @@ fn keep_to_built_in_name_services() {
             (c"initgroups", c"files"),
             (c"hosts", c"files dns"),
         ] {
-            // SAFETY: both strings end in a zero, and last for ever.
+            // SAFETY: both arguments are zero-terminated strings that live as long as the process.
             unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
         }
     }
