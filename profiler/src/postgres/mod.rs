@@ -4,8 +4,8 @@
 
 pub mod clusters;
 pub mod families;
-mod process;
 mod image;
+mod process;
 mod program;
 mod settings;
 

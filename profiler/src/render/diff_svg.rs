@@ -1,95 +1,140 @@
 //! The differential flamegraph: the newer profile's stacks, coloured by how each frame's width changed.
+//!
+//! inferno has a differential mode of its own, which is not used. It colours a frame by the absolute
+//! change in its self time, and has no option to allow for sampling noise. The colours here show the
+//! relative change in a frame's whole width, and reach inferno through its palette map.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
 
 use inferno::flamegraph::color::{Color, PaletteMap};
 
 use super::{
     diff::{per, time},
     flame, folded,
-    svg::{self, Picture, Shade},
+    picture::{self, Picture, Shade},
 };
 use crate::{
-    model::{Frame, Mode, Tree},
+    model::{Frame, Mode, Node, Tree},
     report::{
         diff::Diff,
         flame::{Flame, Quality},
     },
 };
 
-const NEW: Shade = ("new, or over twice as wide", [240, 90, 80]);
-const WIDER: Shade = ("wider", [250, 180, 170]);
-const SAME: Shade = ("within noise", [222, 222, 222]);
-const NARROWER: Shade = ("narrower", [175, 205, 245]);
-const HALVED: Shade = ("under half as wide", [100, 155, 235]);
-/// A change under this share of the width is noise, however many samples there are.
-const LEAST_CHANGE: f64 = 0.15;
+const NEW: Shade = Shade::new("new, or over twice as wide", [240, 90, 80]);
+const WIDER: Shade = Shade::new("wider", [250, 180, 170]);
+const SAME: Shade = Shade::new("within noise", [222, 222, 222]);
+const NARROWER: Shade = Shade::new("narrower", [175, 205, 245]);
+const HALVED: Shade = Shade::new("under half as wide", [100, 155, 235]);
 
-/// The offset of an unnamed function changes with each build.
-fn comparable(frame: &Frame) -> Frame {
+/// The share of a frame's width, from 0 to 1, by which it may change and still count as noise, however
+/// many samples there are.
+const NOISE_SHARE: f64 = 0.15;
+/// How many standard errors of sampling a frame's width may change by, on top of [`NOISE_SHARE`], and
+/// still count as noise.
+const NOISE_STANDARD_ERRORS: f64 = 3.0;
+
+pub fn write(out: &mut impl Write, diff: &Diff, mode: Mode) -> io::Result<()> {
+    out.write_all(draw(diff, mode)?.as_bytes())
+}
+
+/// Returns the differential flamegraph of two profiles as a complete SVG document.
+pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
+    // Both profiles' stacks go into one tree, so that a node stands for the same stack in each.
+    let mut tree = Tree::default();
+    let [old, new] = [0, 1].map(|index| Side::new(diff, index, mode, &mut tree));
+    let mut flame = Flame { mode, is_continuous: new.is_continuous, tree, stacks: old.stacks };
+    let old_widths = flame.widths();
+    flame.stacks = new.stacks;
+    let new_widths = flame.widths();
+    let widths = |Node(node): Node| {
+        (old_widths[node as usize] as f64 / old.units, new_widths[node as usize] as f64 / new.units)
+    };
+
+    let frames: Vec<_> = flame.tree.frames().collect();
+    let mut palette = PaletteMap::default();
+    palette.insert("", Color::from(SAME.rgb));
+    let lines = picture::folded_lines(&flame, |node, frame| {
+        let (shade, change) = describe_change(widths(node), old.sample_ns + new.sample_ns);
+        // inferno looks up colours by name. Two frames can have the same name and rounded change but
+        // different colours, so a suffix that inferno hides keeps them apart.
+        let suffix = if [NEW, HALVED].contains(&shade) { "_[k]" } else { "_[j]" };
+        let name = format!("{}{change}{suffix}", folded::name(frames[frame]));
+        palette.insert(&name, Color::from(shade.rgb));
+        name
+    });
+
+    let (old_ns, new_ns) = widths(Node::ROOT);
+    let (subject, before, after) = (flame::subject(mode), time(old_ns), time(new_ns));
+    let note =
+        "Widths and times are the new recording's. A stack that only the old one has is not drawn.";
+    let picture = Picture {
+        title: format!("{subject} {}: {before} before, {after} after", per(diff)),
+        mode,
+        legend: &[NEW, WIDER, SAME, NARROWER, HALVED],
+        palette,
+        notes: vec![note.to_owned()],
+    };
+    picture.draw(&lines)
+}
+
+/// The stacks of one of the two profiles that are compared.
+struct Side {
+    /// The self time of each stack, by its node in the tree that both profiles share.
+    stacks: BTreeMap<Node, u64>,
+    /// How many of the comparison's units, such as seconds, the stacks cover. Times are divided by this
+    /// number to make the two profiles comparable.
+    units: f64,
+    /// The average time that one sample stands for, per unit of the comparison.
+    sample_ns: f64,
+    is_continuous: bool,
+}
+
+impl Side {
+    /// Adds the stacks of the old profile (`index` 0) or the new one (`index` 1) to `tree`.
+    fn new(diff: &Diff, index: usize, mode: Mode, tree: &mut Tree) -> Self {
+        let profile = diff.profiles[index];
+        let flame = Flame::new(profile, mode);
+        let coverage = flame.covered_ns(profile).max(1) as f64 / profile.duration_ns.max(1) as f64;
+        let units = diff.units[index] * coverage;
+        let samples = Quality::new(profile, &flame).map_or(0, |quality| quality.samples);
+        let shared_nodes = tree.graft(&flame.tree, without_offset);
+        let mut stacks = BTreeMap::new();
+        for (node, ns) in &flame.stacks {
+            *stacks.entry(shared_nodes[node.0 as usize]).or_default() += ns;
+        }
+        let sample_ns = flame.total_ns() as f64 / units / samples.max(1) as f64;
+        Self { stacks, units, sample_ns, is_continuous: flame.is_continuous }
+    }
+}
+
+/// Removes the offset from the name of a function that has no symbol, because it changes with each build.
+fn without_offset(frame: &Frame) -> Frame {
     frame
         .name
         .split_once("+0x")
         .map_or_else(|| frame.clone(), |(file, _)| Frame::new(&format!("{file}+?"), frame.origin))
 }
 
-pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
-    // Both on one tree, so that a node is the same stack in each.
-    let (mut tree, mut sample_ns, mut units, mut is_continuous) =
-        (Tree::default(), [0.0; 2], diff.units, false);
-    let [old, new] = [0, 1].map(|side| {
-        let profile = diff.profiles[side];
-        let own = Flame::new(profile, mode);
-        units[side] *= own.covered_ns(profile).max(1) as f64 / profile.duration_ns.max(1) as f64;
-        is_continuous = own.is_continuous;
-        let samples = Quality::new(profile, &own).map_or(0, |quality| quality.samples);
-        sample_ns[side] = own.total_ns() as f64 / units[side] / samples.max(1) as f64;
-        let places = tree.graft(&own.tree, comparable);
-        let mut stacks = std::collections::BTreeMap::new();
-        own.stacks
-            .iter()
-            .for_each(|(node, ns)| *stacks.entry(places[node.0 as usize]).or_default() += ns);
-        stacks
-    });
-    let mut flame = Flame { mode, is_continuous, tree, stacks: old };
-    let old_widths = flame.widths();
-    flame.stacks = new;
-    let (new_widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
-    let mut palette = PaletteMap::default();
-    palette.insert("", Color::from(SAME.1));
-    let lines = svg::lines(&flame, |node, frame| {
-        let [old, new] = [(&old_widths, 0), (&new_widths, 1)]
-            .map(|(widths, side)| widths[node.0 as usize] as f64 / units[side]);
-        let error = (old.max(new) * (sample_ns[0] + sample_ns[1])).sqrt();
-        let (shade, note) = match new / old {
-            _ if (new - old).abs() <= 3.0 * error + LEAST_CHANGE * old.min(new) => {
-                (SAME, String::new())
-            }
-            _ if old == 0.0 => (NEW, " [new]".to_owned()),
-            ratio => {
-                let shade = [HALVED, NARROWER, WIDER, NEW]
-                    [[0.5, 1.0, 2.0].iter().filter(|&&step| ratio > step).count()];
-                (shade, format!(" [{:+.0}%]", ((ratio - 1.0) * 100.0).max(-99.0)))
-            }
-        };
-        // The ending differs with the colour, where the rounded note may not.
-        let name = format!(
-            "{}{note}_[{}]",
-            folded::name(frames[frame]),
-            if [NEW, HALVED].contains(&shade) { 'k' } else { 'j' }
-        );
-        palette.insert(&name, Color::from(shade.1));
-        name
-    });
-    let [old_ns, new_ns] = [old_widths[0] as f64 / units[0], new_widths[0] as f64 / units[1]];
-    let picture = Picture {
-        title: format!("{} {}: {} before, {} after", flame::subject(mode), per(diff), time(old_ns), time(new_ns)),
-        legend: &[NEW, WIDER, SAME, NARROWER, HALVED],
-        notes: vec!["Widths and times are the new recording's. A stack that only the old one has is not drawn.".to_owned()],
+/// Returns the colour for a frame's change in width, and the text to add to its name. `sample_ns` is
+/// the time that one sample of the old profile and one of the new stand for together.
+fn describe_change((old, new): (f64, f64), sample_ns: f64) -> (Shade, String) {
+    let standard_error = (old.max(new) * sample_ns).sqrt();
+    if (new - old).abs() <= NOISE_STANDARD_ERRORS * standard_error + NOISE_SHARE * old.min(new) {
+        return (SAME, String::new());
+    }
+    if old == 0.0 {
+        return (NEW, " [new]".to_owned());
+    }
+    let ratio = new / old;
+    let shade = match ratio {
+        ..=0.5 => HALVED,
+        ..=1.0 => NARROWER,
+        ..=2.0 => WIDER,
+        _ => NEW,
     };
-    picture.draw(&lines, &mut palette)
-}
-
-pub fn write(out: &mut impl Write, diff: &Diff, mode: Mode) -> io::Result<()> {
-    out.write_all(draw(diff, mode)?.as_bytes())
+    (shade, format!(" [{:+.0}%]", ((ratio - 1.0) * 100.0).max(-99.0)))
 }

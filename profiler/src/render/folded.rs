@@ -1,4 +1,7 @@
-//! Folded stacks: a line for each, with its microseconds.
+//! Writes a flame as folded stacks, the text format that flamegraph tools read.
+//!
+//! Each line is one stack: its frames from the outermost inwards, separated by `;`, and then its time
+//! in microseconds.
 
 use std::io::{self, Write};
 
@@ -8,13 +11,15 @@ use crate::{
     report::flame::Flame,
 };
 
-/// A name that no reader takes for a separator, a comment or a weight.
+/// Returns a frame's name, changed so that no tool that reads folded stacks can mistake a part of it for
+/// a separator, a comment or a weight.
 pub fn name(frame: &Frame) -> String {
     let mut name = inert(&frame.name).replace(';', ":");
     if name.is_empty() || name.starts_with(|c: char| c == '#' || c.is_whitespace()) {
         name.insert(0, '_');
     }
-    // Two numbers at the end of a line are the weights of a comparison.
+    // Tools read two numbers at the end of a line as the weights of a differential flamegraph, so a
+    // name must not end in a separate number.
     if name
         .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
         .ends_with(char::is_whitespace)
@@ -24,6 +29,7 @@ pub fn name(frame: &Frame) -> String {
     name
 }
 
+/// Writes one line for each stack. Kernel functions get the suffix `_[k]`, by which tools colour them.
 pub fn write(out: &mut impl Write, flame: &Flame) -> io::Result<()> {
     let annotated = |frame: &Frame| match frame.origin {
         Origin::Kernel | Origin::Interrupt
@@ -31,10 +37,11 @@ pub fn write(out: &mut impl Write, flame: &Flame) -> io::Result<()> {
         {
             name(frame) + "_[k]"
         }
-        _ => name(frame),
+        Origin::Kernel | Origin::Interrupt | Origin::User | Origin::Label => name(frame),
     };
     let names: Vec<_> = flame.tree.frames().map(annotated).collect();
-    // Rounding each line by itself would lose many short stacks' time.
+    // The running total is rounded to microseconds, because rounding each line by itself would lose
+    // the time of many short stacks.
     let (mut sum_ns, mut written_us) = (0, 0);
     for (&node, &ns) in &flame.stacks {
         sum_ns += ns;

@@ -16,6 +16,7 @@ pub mod interrupts;
 pub mod json;
 pub mod losses;
 mod machine;
+mod picture;
 mod postgres;
 pub mod pprof;
 pub mod svg;

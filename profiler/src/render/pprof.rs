@@ -1,4 +1,7 @@
-//! A profile in pprof's format: gzipped protocol buffers, as its `profile.proto` describes.
+//! Writes a flame in pprof's format, which `go tool pprof`, Parca and Pyroscope read.
+//!
+//! The format is a gzipped protocol buffer. The structs here mirror the messages in pprof's
+//! `profile.proto`, with only the fields that the profiler fills in.
 
 use std::{
     io::{self, Write},
@@ -15,7 +18,8 @@ use crate::{
     report::flame::Flame,
 };
 
-/// Every text is an index into `string_table`. Messages that follow each other are read as one.
+/// pprof's top-level `Profile` message. Every text in it, or in the messages inside it, is stored as an
+/// index into `string_table`.
 #[derive(Message)]
 struct Document {
     #[prost(message, repeated, tag = "1")]
@@ -52,7 +56,7 @@ struct ValueType {
 
 #[derive(Message)]
 struct Sample {
-    /// The innermost first.
+    /// The frames of the sample's stack, the innermost first.
     #[prost(uint64, repeated, tag = "1")]
     location_id: Vec<u64>,
     #[prost(int64, repeated, tag = "2")]
@@ -63,7 +67,7 @@ struct Sample {
 struct Mapping {
     #[prost(uint64, tag = "1")]
     id: u64,
-    /// It keeps pprof from looking for binaries.
+    /// Tells pprof that the functions already have names, so that it does not look for the binaries.
     #[prost(bool, tag = "7")]
     has_functions: bool,
 }
@@ -98,7 +102,8 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
     let mut strings = IndexSet::from([String::new()]);
     let mut text = |text: &str| strings.insert_full(inert(text)).0 as i64;
     let time = ValueType { name: text(flame.mode.name()), unit: text("nanoseconds") };
-    // Parca and Pyroscope know a CPU profile by having both of these, as Go's does.
+    // Parca and Pyroscope recognize a CPU profile by its having both a count of samples and a time, as
+    // the CPU profiles of Go's runtime do.
     let count =
         (flame.mode == Mode::Cpu).then(|| ValueType { name: text("samples"), unit: text("count") });
     let period = profile
@@ -132,6 +137,8 @@ pub fn write(out: &mut impl Write, profile: &Profile, flame: &Flame) -> io::Resu
     };
     let mut out = GzEncoder::new(out, Compression::fast());
     out.write_all(&document.encode_to_vec())?;
+    // Protocol buffers that follow each other are read as one merged message, so each sample is written
+    // as a document of its own, and the samples are never all in memory at once.
     for (&node, &ns) in &flame.stacks {
         let location_id = flame.tree.ancestry(node).map(|frame| frame as u64 + 1).collect();
         let periods = count.as_ref().map(|_| ((ns as i64 + period / 2) / period.max(1)).max(1));

@@ -1,5 +1,11 @@
-//! Stacks, scaled so that their widths are the ledger's times. Where the ledger has gaps and the stacks
-//! have none, each sample stands for its own period instead.
+//! Builds the stacks of a flamegraph from a profile, scaled so that their widths are measured times.
+//!
+//! Samples show only where time went in proportion, while the ledger has each process's exact time for
+//! each activity. So the samples of one process and activity are scaled to add up to the ledger's
+//! figure. Every flamegraph format draws the resulting [`Flame`].
+//!
+//! A recording by `watch` is the exception. Its ledger covers only the windows, but its on-CPU samples
+//! cover the gaps between them too, so there each sample stands for its own sampling period.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -7,31 +13,40 @@ use serde::Serialize;
 
 use crate::model::{Activity, Frame, Group, GroupId, Mode, Names, Node, Origin, Profile, Tree};
 
+/// The frame for the estimated cost of entering and leaving the kernel.
 pub const ENTRY: &str = "[kernel entry]";
+/// The frame that ends the stack of a thread that was blocked.
 pub const BLOCKED: &str = "[blocked]";
+/// The frame that ends the stack of a thread that was waiting for a CPU.
 pub const RUN_QUEUE: &str = "[run queue]";
+/// The frame for time that eBPF probes took.
 const PROBES: &str = "[probes]";
+/// The frame for time in the ledger that no sample fell in.
 const UNSAMPLED: &str = "[unsampled]";
+/// The frame that holds the interrupts that happened to land on a process.
 const INTERRUPTS: &str = "[interrupts]";
 
-/// The root frame of each stack is its process's name.
+/// The stacks of one flamegraph, with their times. The outermost frame of each is its process's name.
 pub struct Flame {
     pub mode: Mode,
-    /// Whether it covers the gaps between windows too.
+    /// Whether the flamegraph covers the gaps between the windows of `watch` too. Its widths then come
+    /// from the samples alone, and not from the ledger.
     pub is_continuous: bool,
     pub tree: Tree,
-    /// The time of each stack, without that of the longer ones that start with it.
+    /// The self time of each stack in nanoseconds, which leaves out the longer stacks that start with it.
     pub stacks: BTreeMap<Node, u64>,
 }
 
-/// What the samples that share a root and an activity are scaled to.
+/// The samples that share a root frame and an activity, and the total time that they are scaled to.
 #[derive(Default)]
 struct Pool {
-    ledger_ns: u64,
+    total_ns: u64,
+    /// The sampled time of each stack, by its node in the profile's tree.
     samples: BTreeMap<Node, u128>,
 }
 
 impl Flame {
+    /// Builds the flamegraph of the activities that `mode` selects.
     pub fn new(profile: &Profile, mode: Mode) -> Self {
         let is_continuous = profile.has_gaps() && matches!(mode, Mode::System | Mode::Cpu);
         let mut this = Self { mode, is_continuous, tree: Tree::default(), stacks: BTreeMap::new() };
@@ -44,7 +59,7 @@ impl Flame {
             {
                 let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
                 this.add(root, [&Frame::label(PROBES)], probes_ns);
-                pools.entry((root, activity)).or_default().ledger_ns += time[activity] - probes_ns;
+                pools.entry((root, activity)).or_default().total_ns += time[activity] - probes_ns;
             }
         }
         let other = this.root(&Names::other());
@@ -60,13 +75,14 @@ impl Flame {
                     .first()
                     .is_some_and(|frame| frame.name.starts_with("[hardirq"))
             };
-            // Kernel entry and hardirqs are sampled only in windows, and would not be to scale.
+            // A continuous flamegraph leaves out kernel entry and hardirqs. They are sampled only inside
+            // windows, so they would not be to scale with the other samples.
             if is_continuous
                 && mode.has(activity)
                 && activity != Activity::Entry
                 && !(activity == Activity::Irq && is_hardirq())
             {
-                pools.entry(key).or_default().ledger_ns += weight.ns;
+                pools.entry(key).or_default().total_ns += weight.ns;
             } else if is_continuous || (profile.has_gaps() && activity == Activity::Irq) {
                 continue;
             }
@@ -79,14 +95,15 @@ impl Flame {
             frames: profile.stacks.tree.frames().collect(),
             copies: HashMap::new(),
         };
-        for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.ledger_ns != 0) {
+        for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.total_ns != 0) {
             this.add_pool(root, activity, pool, &mut copier);
         }
         this
     }
 
+    /// Adds a pool's stacks under `root`, scaled so that their times add up to the pool's total.
     fn add_pool(&mut self, mut root: Node, activity: Activity, pool: Pool, copier: &mut Copier) {
-        let (line, is_always_shown) = match activity {
+        let (label, is_always_shown) = match activity {
             Activity::User => ("[user]", false),
             Activity::Syscall => ("[syscalls]", false),
             Activity::Fault => ("[page faults]", false),
@@ -98,27 +115,30 @@ impl Flame {
             Activity::RunQueue => (RUN_QUEUE, true),
         };
         if activity == Activity::Irq {
-            root = self.tree.extend(root, [&Frame::new(line, Origin::Interrupt)]);
+            root = self.tree.extend(root, [&Frame::new(label, Origin::Interrupt)]);
         }
         let leaf = (is_always_shown || (pool.samples.is_empty() && activity != Activity::Irq))
-            .then(|| Frame::label(line));
+            .then(|| Frame::label(label));
         if pool.samples.is_empty() {
             return self.add(
                 root,
                 [&Frame::label(UNSAMPLED)].into_iter().chain(&leaf),
-                pool.ledger_ns,
+                pool.total_ns,
             );
         }
-        // Each takes the growth of a running total, so that rounding never adds up.
+        // The running total is scaled, and each stack gets its increase, so that rounding errors do not
+        // accumulate.
         let (sampled_ns, mut sum_ns, mut given_ns) = (pool.samples.values().sum::<u128>(), 0, 0);
         for (node, ns) in pool.samples {
             sum_ns += ns;
-            let until_ns = (sum_ns.saturating_mul(pool.ledger_ns.into()) / sampled_ns) as u64;
+            let until_ns = (sum_ns.saturating_mul(pool.total_ns.into()) / sampled_ns) as u64;
             let stack = copier.copy(node, &mut self.tree, root);
             self.add(stack, &leaf, until_ns - std::mem::replace(&mut given_ns, until_ns));
         }
     }
 
+    /// Returns the node under which a group's stacks go: its process's name, then its role and its
+    /// thread's name if it has them.
     fn root(&mut self, names: &Names) -> Node {
         let role = names.role_name().map(|role| format!("[{role}]"));
         let frames: Vec<_> = [&names.process]
@@ -130,13 +150,14 @@ impl Flame {
         self.tree.extend(Node::ROOT, &frames)
     }
 
+    /// Adds time to the stack that continues from `start` through `frames`.
     fn add<'a>(&mut self, start: Node, frames: impl IntoIterator<Item = &'a Frame>, ns: u64) {
         if ns != 0 {
             *self.stacks.entry(self.tree.extend(start, frames)).or_default() += ns;
         }
     }
 
-    /// The time that it covers.
+    /// Returns the length of wall-clock time that the flamegraph covers.
     pub fn covered_ns(&self, profile: &Profile) -> u64 {
         if self.is_continuous { profile.span_ns() } else { profile.duration_ns }
     }
@@ -145,7 +166,8 @@ impl Flame {
         self.stacks.values().sum()
     }
 
-    /// By node: the time of the stacks that start with it.
+    /// Returns the width of every frame, indexed by node: the total time of all the stacks that pass
+    /// through that node.
     pub fn widths(&self) -> Vec<u64> {
         let mut widths = vec![0; self.tree.size()];
         for index in (0..widths.len()).rev() {
@@ -159,10 +181,12 @@ impl Flame {
     }
 }
 
-/// Copies paths from one tree to beneath nodes of another, taking each step once.
+/// Copies call paths from a profile's tree to beneath root nodes in a flamegraph's tree. It remembers
+/// what it has copied, so that the callers that many paths share are copied only once.
 struct Copier<'a> {
     from: &'a Tree,
     frames: Vec<&'a Frame>,
+    /// The copy of each path, by the root that it was copied under and its node in the source tree.
     copies: HashMap<(Node, Node), Node>,
 }
 
@@ -186,21 +210,24 @@ impl Copier<'_> {
     }
 }
 
-/// The report's `stacks`: how good the samples are.
+/// How far the sampled stacks can be trusted. This is the `stacks` object of the JSON report.
 #[derive(Serialize)]
 pub struct Quality<'a> {
     mode: Mode,
     pub frequency_hz: u32,
+    /// What triggered the samples: `cycles` for the hardware counter, or `cpu-clock` for a timer.
     pub clock: &'static str,
     pub samples: u64,
-    /// The width of the sampled stacks, without interrupts; and of those that reach their root.
+    /// The total width of the sampled stacks, without interrupts.
     pub sampled_ns: u64,
+    /// The total width of the sampled stacks that were unwound all the way to their outermost frame.
     pub complete_ns: u64,
+    /// For each file that has frames without names, what the user can do to get them named.
     pub unnamed: &'a BTreeMap<String, String>,
 }
 
 impl<'a> Quality<'a> {
-    /// `None` if stacks were not collected.
+    /// Assesses a flamegraph's samples. Returns `None` if the profile was captured without stacks.
     pub fn new(profile: &'a Profile, flame: &Flame) -> Option<Self> {
         let (sampling, stacks, mode) = (profile.context.sampling?, &profile.stacks, flame.mode);
         let (widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
@@ -208,10 +235,12 @@ impl<'a> Quality<'a> {
         for (node, width) in (0..).map(Node).zip(widths) {
             let mut path = flame.tree.ancestry(node).map(|frame| frames[frame]);
             let (Some(own), Some(parent)) = (path.next(), path.next()) else { continue };
-            let is_first = own.origin != Origin::User && parent.origin == Origin::Label;
+            // A marker is recognized only directly under a label, so that a function that happens to
+            // have the same name is not mistaken for it.
+            let is_marker = own.origin != Origin::User && parent.origin == Origin::Label;
             match &*own.name {
-                Frame::TRUNCATED if is_first => complete_ns = complete_ns.saturating_sub(width),
-                INTERRUPTS | PROBES | UNSAMPLED if is_first => {
+                Frame::TRUNCATED if is_marker => complete_ns = complete_ns.saturating_sub(width),
+                INTERRUPTS | PROBES | UNSAMPLED if is_marker => {
                     (sampled_ns, complete_ns) =
                         (sampled_ns.saturating_sub(width), complete_ns.saturating_sub(width));
                 }

@@ -1,0 +1,14 @@
+//! The colours of a flamegraph's frames, as its legend lists them.
+
+/// A colour of frames, and what the legend says that it means.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Shade {
+    pub meaning: &'static str,
+    pub rgb: [u8; 3],
+}
+
+impl Shade {
+    pub const fn new(meaning: &'static str, rgb: [u8; 3]) -> Self {
+        Self { meaning, rgb }
+    }
+}
