@@ -1,4 +1,4 @@
-//! `profiler watch`
+//! `profiler watch`: parses the command's options, and runs the continuous mode in [`crate::watch`].
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -22,10 +22,11 @@ use crate::{
     watch::{self, history},
 };
 
-const PERIODS: std::ops::RangeInclusive<Duration> =
+/// The lengths of a recording that `-i` accepts.
+const RECORDING_LENGTHS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(3600);
 const EXAMPLES: &str = "\
-It writes a recording a minute; -i sets another length, and also prints each one's findings.
+One recording is written each minute. -i sets another length, and also prints each recording's findings.
 
 Examples:
   sudo profiler watch --postgres
@@ -39,36 +40,37 @@ pub struct Arguments {
     /// Keep the history in this folder
     #[arg(long, value_name = "DIR", default_value = history::DEFAULT_FOLDER)]
     dir: PathBuf,
-    /// The share of the machine that it may cost, from 0.01% to 100%
+    /// The share of the machine's CPU time that profiling may use, from 0.01% to 100%
     #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget, allow_hyphen_values = true)]
     budget: f64,
     /// Delete recordings that are older than this, such as 30d or 12h; a bare number is seconds
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_age)]
     max_age: MaxAge,
-    /// Delete the oldest recordings when they all take more than this
+    /// Delete the oldest recordings when the history grows beyond this size
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
     max_size: u64,
     /// Serve /metrics, /debug/pprof/profile and /healthz here: IP:PORT, a port on loopback, or off
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9477", value_parser = parse_address)]
     listen: Address,
-    /// The least time between the full captures that a jump sets off
+    /// The least time between full captures, which start when system time, stalls or softirq imbalance jump
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time)]
     cooldown: Duration,
-    /// Take no full captures
+    /// Never take a full capture
     #[arg(long)]
     no_trigger: bool,
     #[command(flatten)]
     options: Options,
 }
 
+/// The value of `--listen`, which is `None` for "off".
 #[derive(Clone, Debug, PartialEq)]
 struct Address(Option<SocketAddr>);
 
 #[derive(Clone, Copy)]
 struct MaxAge {
     time: Duration,
-    /// Whether it is a bare number under an hour, whose writer has probably meant days.
-    is_doubtful: bool,
+    /// Whether the age was given with no unit and is under an hour, so the user probably meant days.
+    may_mean_days: bool,
 }
 
 impl MaxAge {
@@ -91,27 +93,30 @@ pub fn run(
     let plan = options.plan(
         capture::Options { grouping: Grouping::Process, ..<_>::default() }.with_stacks(Mode::Wall),
     )?;
-    if plan.interval.is_some_and(|interval| !PERIODS.contains(&interval)) {
-        return Err(wrong_usage("a recording of `watch` lasts from 1s to 1h"));
+    if plan.interval.is_some_and(|interval| !RECORDING_LENGTHS.contains(&interval)) {
+        return Err(wrong_usage(
+            "-i sets the length of each recording, which must be from 1s to 1h",
+        ));
     }
     let is_summed = plan.duration.is_some()
         || plan.command.is_some()
         || options.json
         || !options.outputs.is_empty();
-    let own = watch::Options {
+    let watch_options = watch::Options {
         budget,
         folder: dir,
         limits: history::Limits {
             age: max_age.time,
-            spares_inherited: max_age.is_doubtful,
+            keeps_existing: max_age.may_mean_days,
             bytes: max_size,
         },
         address: listen.0,
         cooldown: (!no_trigger).then_some(cooldown),
-        postmaster: options.postgres.then(clusters::only).transpose()?,
+        servers: &clusters::Finder,
+        followed_server: options.postgres.then(clusters::only).transpose()?,
         is_summed,
     };
-    if max_age.is_doubtful {
+    if max_age.may_mean_days {
         log::warn!("{}", max_age.warning());
     }
     let table: session::Table = &|mut out, profile| match is_summed || plan.interval.is_some() {
@@ -119,18 +124,18 @@ pub fn run(
         false => writeln!(
             out,
             "Stopped. `profiler report --dir {}` shows the history.",
-            inert(&own.folder.display().to_string())
+            inert(&watch_options.folder.display().to_string())
         ),
     };
     session::drive(&options, &plan, Mode::default(), table, async |signals, session| {
-        watch::watch(&plan, &own, signals, session).await
+        watch::watch(&plan, &watch_options, signals, session).await
     })
 }
 
 fn parse_age(text: &str) -> Result<MaxAge, &'static str> {
     let time = parse_time(text)?;
     let is_bare = text.parse::<f64>().is_ok();
-    Ok(MaxAge { time, is_doubtful: is_bare && time < Duration::from_hours(1) })
+    Ok(MaxAge { time, may_mean_days: is_bare && time < Duration::from_hours(1) })
 }
 
 fn parse_budget(text: &str) -> Result<f64, &'static str> {
@@ -140,13 +145,13 @@ fn parse_budget(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a percentage from 0.01% to 100%")
 }
 
-/// A unit is needed, because `--max-size 500` would otherwise delete the whole history.
+/// Sizes under 1 kB are refused, because `--max-size 500` with no unit would delete the whole history.
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let size = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
     size.filter(|&bytes| bytes >= 1000).ok_or("write a size of 1kB or more, such as 500MB or 2GiB")
 }
 
-/// No name is looked up, and nothing but an explicit address leaves loopback.
+/// Host names are never resolved. The server stays on loopback unless an IP address says otherwise.
 fn parse_address(text: &str) -> Result<Address, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text).parse();
     match (text, port) {
@@ -165,8 +170,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_bare_age_under_an_hour_is_in_doubt_and_it_is_still_seconds() {
-        let age = |text| parse_age(text).map(|age| (age.time.as_secs(), age.is_doubtful)).unwrap();
+    fn only_a_bare_age_under_an_hour_may_mean_days_and_it_is_still_read_as_seconds() {
+        let age =
+            |text| parse_age(text).map(|age| (age.time.as_secs(), age.may_mean_days)).unwrap();
         assert_eq!(["30", "3599", "7.5"].map(age), [(30, true), (3599, true), (7, true)]);
         assert_eq!(["30s", "3600", "1d"].map(age), [(30, false), (3600, false), (86_400, false)]);
         let warning = |text| parse_age(text).unwrap().warning();

@@ -6,6 +6,7 @@ mod devices;
 pub mod load;
 pub mod prices;
 mod secrets;
+pub mod servers;
 pub mod settings;
 pub mod stat;
 pub mod user;

@@ -1,4 +1,7 @@
-//! Finds the running clusters, by their processes.
+//! Finds the running PostgreSQL clusters by scanning `/proc`, without connecting to any of them.
+//!
+//! A postmaster is a server process whose parent is not a server process. Its children are the rest of
+//! its cluster.
 
 use std::{
     collections::BTreeMap,
@@ -9,16 +12,19 @@ use std::{
 use anyhow::{Result, bail};
 
 use crate::machine::stat::{self, Field};
-use crate::{machine, model::Target};
+use crate::{
+    machine::{self, servers::ServerFinder},
+    model::Target,
+};
 
-/// Older packages start the server through a link with the second name.
+/// The process names of a server. Older packages start it through a link named `postmaster`.
 const NAMES: [&[u8]; 2] = [b"postgres", b"postmaster"];
 
 pub struct Cluster {
     pub postmaster: u32,
-    /// Its data directory.
+    /// The cluster's data directory.
     pub folder: PathBuf,
-    /// Whether the target takes in all of its processes.
+    /// Whether the target includes all of the cluster's processes.
     pub is_whole: bool,
 }
 
@@ -26,29 +32,30 @@ fn parent(pid: u32) -> Option<u32> {
     stat::read(pid, [Field::Parent]).map(|[parent]| parent as u32).filter(|&parent| parent != 0)
 }
 
-/// The processes of each cluster, by its postmaster.
-fn families() -> BTreeMap<u32, Vec<u32>> {
+/// The PIDs of each cluster's processes, by the PID of its postmaster.
+fn processes_by_cluster() -> BTreeMap<u32, Vec<u32>> {
     let all = machine::processes_named(Path::new("/proc"), &NAMES);
-    let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    // One that has exited has no code.
+    let mut clusters: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    // A zombie process has no address space, so its code starts at 0. Skip those.
     for &pid in all
         .iter()
         .filter(|&&pid| stat::read(pid, [Field::CodeStart]).is_some_and(|[start]| start != 0))
     {
         let postmaster = parent(pid).filter(|parent| all.binary_search(parent).is_ok());
-        families.entry(postmaster.unwrap_or(pid)).or_default().push(pid);
+        clusters.entry(postmaster.unwrap_or(pid)).or_default().push(pid);
     }
-    families
+    clusters
 }
 
-pub fn folder(postmaster: u32) -> PathBuf {
+/// The data directory of a cluster, which is the working directory of its postmaster.
+fn folder(postmaster: u32) -> PathBuf {
     fs::read_link(format!("/proc/{postmaster}/cwd")).unwrap_or_else(|_| "(unknown)".into())
 }
 
-/// Those that have a process in the target, in the order of their folders.
+/// The clusters that have a process in the target, sorted by data directory.
 pub fn among(target: &Target) -> Vec<Cluster> {
     let is_traced = |pid: u32| {
-        let line =
+        let ancestry =
             iter::successors(Some(pid), |&pid| parent(pid).filter(|_| target.children)).take(64);
         let name = || fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
         let cgroup = |named: Option<&Path>| {
@@ -58,7 +65,8 @@ pub fn among(target: &Target) -> Vec<Cluster> {
             cgroup(None).zip(cgroup(Some(named))).is_some_and(|(own, named)| own.starts_with(named))
         };
         target.is_whole_machine()
-            || (!target.pids.is_empty() && line.into_iter().any(|pid| target.pids.contains(&pid)))
+            || (!target.pids.is_empty()
+                && ancestry.into_iter().any(|pid| target.pids.contains(&pid)))
             || target.names.iter().any(|wanted| name().strip_suffix(b"\n") == Some(wanted))
             || target.cgroups.iter().any(is_within)
     };
@@ -71,19 +79,31 @@ pub fn among(target: &Target) -> Vec<Cluster> {
             is_whole,
         })
     };
-    let mut clusters: Vec<_> = families().into_iter().filter_map(cluster).collect();
+    let mut clusters: Vec<_> = processes_by_cluster().into_iter().filter_map(cluster).collect();
     clusters.sort_by(|a, b| a.folder.cmp(&b.folder));
     clusters
 }
 
-/// The postmaster of the one in this data directory.
-pub fn in_folder(wanted: &Path) -> Option<u32> {
-    families().into_keys().find(|&postmaster| folder(postmaster) == wanted)
+/// Lets `watch` follow clusters across restarts. A cluster's main process is its postmaster.
+pub struct Finder;
+
+impl ServerFinder for Finder {
+    fn among(&self, target: &Target) -> Vec<u32> {
+        among(target).into_iter().map(|cluster| cluster.postmaster).collect()
+    }
+
+    fn folder(&self, postmaster: u32) -> PathBuf {
+        folder(postmaster)
+    }
+
+    fn in_folder(&self, wanted: &Path) -> Option<u32> {
+        processes_by_cluster().into_keys().find(|&postmaster| folder(postmaster) == wanted)
+    }
 }
 
-/// The postmaster of the only one.
+/// The postmaster of the only running cluster. Fails if there is no cluster, or more than one.
 pub fn only() -> Result<u32> {
-    match families().into_keys().collect::<Vec<_>>()[..] {
+    match processes_by_cluster().into_keys().collect::<Vec<_>>()[..] {
         [postmaster] => Ok(postmaster),
         [] => bail!("no PostgreSQL server is running"),
         ref several => {

@@ -1,31 +1,35 @@
-//! The performance settings in force, read from the postmaster's own variables.
+//! Reads a cluster's current performance settings from the variables in its postmaster's memory.
 //!
-//! Only what is listed here is read, and none of it is text.
+//! Only the settings that are listed here are read. None of them is free text, so none can hold a secret.
 
 use std::time::Duration;
 
 use super::{process::Process, program::Program};
 use crate::model::Value;
 
+/// How a setting is stored in the server's memory.
 #[derive(Clone, Copy)]
 enum Form {
     Flag,
     Number,
     Real,
-    /// In units of this many kilobytes.
+    /// A size, stored in units of this many kilobytes.
     Size(u64),
-    /// In units of this many milliseconds.
+    /// A time, stored in units of this many milliseconds.
     Time(u64),
+    /// An enum, stored as an index into these names.
     Choice(&'static [&'static str]),
 }
 
 use Form::*;
 
+/// A size that is stored as a number of 8 kB blocks.
 const BLOCKS: Form = Size(8);
 const SYNC_METHODS: Form =
     Choice(&["fsync", "fdatasync", "open_sync", "fsync_writethrough", "open_datasync"]);
 
-/// A setting, its variable if that has another name, and its form. A version has only some.
+/// Each setting's name, the name of its C variable (empty if it is the same), and its form. Any one
+/// version of PostgreSQL has only some of these variables.
 const SETTINGS: &[(&str, &str, Form)] = &[
     ("autovacuum", "autovacuum_start_daemon", Flag),
     ("autovacuum_analyze_scale_factor", "autovacuum_anl_scale", Real),
@@ -57,7 +61,7 @@ const SETTINGS: &[(&str, &str, Form)] = &[
     ("full_page_writes", "fullPageWrites", Flag),
     ("hash_mem_multiplier", "", Real),
     ("huge_pages", "", Choice(&["off", "on", "try"])),
-    // Version 18 has both, and the second is the setting.
+    // PostgreSQL 18 has both variables. The second holds the setting, and overrides the first here.
     ("io_combine_limit", "", BLOCKS),
     ("io_combine_limit", "io_combine_limit_guc", BLOCKS),
     ("io_method", "", Choice(&["sync", "worker", "io_uring"])),
@@ -90,7 +94,7 @@ fn symbol(&(name, symbol, _): &(&'static str, &'static str, Form)) -> &'static s
     if symbol.is_empty() { name } else { symbol }
 }
 
-/// Each variable, and the size that it must have.
+/// The name of each setting's variable, and the size in bytes that its symbol must have.
 pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
     SETTINGS.iter().map(|setting| {
         let size = match setting.2 {
@@ -102,6 +106,7 @@ pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
     })
 }
 
+/// Reads the settings whose variables the program has, and adds the server's version.
 pub fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, Value)> {
     let read = |setting: &(&'static str, &'static str, Form)| {
         let place = *program.variables.get(symbol(setting))?;

@@ -1,36 +1,48 @@
-//! Chooses the length of the windows and of the gaps between them, from what they have cost.
+//! Chooses the lengths of windows and of the gaps between them, so that overhead stays within the budget.
 //!
-//! Times are in seconds, and rates of cost are in CPUs.
+//! The choice rests on moving averages of the overhead measured so far. Times and costs are in seconds.
+//! A rate of overhead is in CPUs, that is, CPU seconds per second.
 
 use std::time::Duration;
 
-/// The part of the budget that the ordinary work aims at. The rest is for full captures, and for
-/// what the estimate misses.
-const AIM: f64 = 0.7;
-const FOR_CAPTURES: f64 = 0.2;
+/// The fraction of the budget that windows and gaps aim to use. The rest is for full captures, and for
+/// overhead that the estimate misses.
+const ROUTINE_FRACTION: f64 = 0.7;
+/// The fraction of the budget that full captures may use.
+const FULL_CAPTURE_FRACTION: f64 = 0.2;
 const SHORTEST_WINDOW: f64 = 0.1;
 const LONGEST_WINDOW: f64 = 1.0;
 const FIRST_WINDOW: f64 = 0.5;
-/// From one window to the next at a budget of 1%, if they are cheap; and at any budget and cost.
-const USUAL_PERIOD: f64 = 8.0;
-const LONGEST_PERIOD: f64 = 600.0;
-const LIGHT_UPKEEP: f64 = 0.015;
-/// How long it takes to forget a level.
-const MEMORY: f64 = 60.0;
+/// The seconds from the start of one window to the next, at a budget of 1% and with cheap windows.
+const USUAL_CYCLE: f64 = 8.0;
+/// The most seconds from the start of one window to the next, on average, at any budget and overhead.
+const LONGEST_CYCLE: f64 = 600.0;
+/// The profiler's own CPU seconds for one window that are never treated as an outlier.
+const PLAUSIBLE_WINDOW_COST: f64 = 0.015;
+/// The time constant of the moving average of the overhead between windows, in seconds.
+const AVERAGING_SECONDS: f64 = 60.0;
 
 pub struct Budget {
-    /// Of the machine.
+    /// The share of the machine's CPU time that profiling may use, from 0 to 1.
     pub share: f64,
     cpus: f64,
-    /// How many CPUs have work. The cost falls on that work, so idle CPUs earn no budget.
-    busy: f64,
-    /// The cost between windows, and that of the probes in one.
-    steady: f64,
-    probes: Option<f64>,
-    /// This process's CPU time for each window.
-    upkeep: f64,
-    /// What has been spent beyond the budget.
+    /// How many CPUs are busy, on average. Overhead slows only the work that is running, so idle CPUs
+    /// add nothing to the budget.
+    busy_cpus: f64,
+    /// The rate of overhead between windows.
+    gap_rate: f64,
+    /// The rate of the probes' overhead during a window, or `None` until a window has been measured.
+    probes_rate: Option<f64>,
+    /// The CPU time that the profiler's own process uses for each window.
+    window_cost: f64,
+    /// The CPU time that has been spent beyond the budget and not yet made up for.
     debt: f64,
+}
+
+/// The lengths of the next gap and of the window after it.
+pub struct Cycle {
+    pub gap: Duration,
+    pub window: Duration,
 }
 
 impl Budget {
@@ -38,16 +50,17 @@ impl Budget {
         Self {
             share,
             cpus: cpus.max(1) as f64,
-            busy: 1.0,
-            steady: 0.0,
-            probes: None,
-            upkeep: 0.0,
+            busy_cpus: 1.0,
+            gap_rate: 0.0,
+            probes_rate: None,
+            window_cost: 0.0,
             debt: 0.0,
         }
     }
 
-    fn rate(&self) -> f64 {
-        self.share * self.busy.clamp(1.0, self.cpus)
+    /// The rate of overhead that the budget allows. An idle machine counts as having one busy CPU.
+    fn allowed_rate(&self) -> f64 {
+        self.share * self.busy_cpus.clamp(1.0, self.cpus)
     }
 
     /// The most stacks to sample in a second. Unwinding one takes about 40 us.
@@ -55,66 +68,71 @@ impl Budget {
         (2500.0 * self.share * self.cpus.min(4.0)).clamp(2.0, 2000.0) as u32
     }
 
-    /// What a full capture may cost, if there is at most one in this time.
-    pub fn for_capture(&self, cooldown: Duration) -> f64 {
-        FOR_CAPTURES * self.rate() * cooldown.as_secs_f64()
+    /// The CPU time that one full capture may use, given that there is at most one per `cooldown`.
+    pub fn for_full_capture(&self, cooldown: Duration) -> f64 {
+        FULL_CAPTURE_FRACTION * self.allowed_rate() * cooldown.as_secs_f64()
     }
 
-    /// Whether the cost between windows leaves nothing for them.
+    /// Whether the overhead between windows leaves no budget for windows.
     pub fn is_exhausted(&self) -> bool {
-        self.steady >= AIM * self.rate()
+        self.gap_rate >= ROUTINE_FRACTION * self.allowed_rate()
     }
 
+    /// Notes that the CPUs did `busy` seconds of work between them in `elapsed` seconds.
     pub fn note_work(&mut self, elapsed: f64, busy: f64) {
-        // It falls at once and rises slowly, to err on the cheap side.
+        // The average falls quickly and rises slowly, to err toward less overhead.
         let level = busy / elapsed.max(1e-3);
-        self.busy +=
-            (level - self.busy) * (elapsed / if level < self.busy { 3.0 } else { 10.0 }).min(1.0);
+        self.busy_cpus += (level - self.busy_cpus)
+            * (elapsed / if level < self.busy_cpus { 3.0 } else { 10.0 }).min(1.0);
     }
 
-    /// For a cost that says nothing of those to come.
+    /// Counts overhead against the budget, without using it to predict future overhead.
     pub fn charge(&mut self, elapsed: f64, cost: f64) {
-        self.debt = (self.debt + cost - self.rate() * elapsed).max(0.0);
+        self.debt = (self.debt + cost - self.allowed_rate() * elapsed).max(0.0);
     }
 
     pub fn note_gap(&mut self, elapsed: f64, cost: f64) {
         self.charge(elapsed, cost);
-        self.steady += (cost - self.steady * elapsed) / MEMORY.max(elapsed);
+        self.gap_rate += (cost - self.gap_rate * elapsed) / AVERAGING_SECONDS.max(elapsed);
     }
 
     pub fn note_window(&mut self, length: f64, probes_cost: f64, own_cost: f64) {
         self.charge(length, probes_cost + own_cost);
         let now = probes_cost / length.max(1e-3);
-        let weight = if self.probes.is_none() { 1.0 } else { 0.25 };
-        let before = self.probes.unwrap_or(0.0);
-        self.probes = Some(before + (now - before) * if now > 2.0 * before { 1.0 } else { weight });
-        // A cost that comes once, as that of reading a program's symbols does, must not pass for the rule.
-        self.upkeep += (own_cost.min(2.0 * self.upkeep + LIGHT_UPKEEP) - self.upkeep) * weight;
+        let weight = if self.probes_rate.is_none() { 1.0 } else { 0.25 };
+        let before = self.probes_rate.unwrap_or(0.0);
+        self.probes_rate =
+            Some(before + (now - before) * if now > 2.0 * before { 1.0 } else { weight });
+        // The cap keeps a one-off cost, such as reading a program's symbols, from being taken as typical.
+        self.window_cost += (own_cost.min(2.0 * self.window_cost + PLAUSIBLE_WINDOW_COST)
+            - self.window_cost)
+            * weight;
     }
 
-    /// The gap before the next window, and that window's length. `chance` lies between 0 and 1.
-    pub fn plan(&self, chance: f64) -> (Duration, Duration) {
-        let Some(probes) = self.probes else {
-            return (Duration::ZERO, Duration::from_secs_f64(FIRST_WINDOW));
+    /// Plans the next gap and window. `jitter`, from 0 to 1, scales the gap by 0.5 to 1.5.
+    pub fn plan(&self, jitter: f64) -> Cycle {
+        let Some(probes) = self.probes_rate else {
+            return Cycle { gap: Duration::ZERO, window: Duration::from_secs_f64(FIRST_WINDOW) };
         };
-        let room = (AIM * self.rate() - self.steady).max(1e-9)
-            * if self.debt > 10.0 * self.rate() { 0.5 } else { 1.0 };
-        // At a budget of 1%, the upkeep of windows takes no more than 0.2% of one CPU.
-        let own_room = (self.share * (self.cpus / 20.0).max(0.2)).min(room / 2.0);
-        let usual = (USUAL_PERIOD * 0.01 / self.share).clamp(1.0, 30.0);
-        let period = usual
-            .max(self.upkeep / own_room)
-            .max((self.upkeep + SHORTEST_WINDOW * probes) / room)
-            .min(LONGEST_PERIOD);
-        let affordable = (room * period - self.upkeep) / probes.max(1e-9);
+        // Windows get half as much while the debt is over ten seconds' worth of the budget.
+        let spare_rate = (ROUTINE_FRACTION * self.allowed_rate() - self.gap_rate).max(1e-9)
+            * if self.debt > 10.0 * self.allowed_rate() { 0.5 } else { 1.0 };
+        // At a budget of 1% on up to four CPUs, the profiler's own work for windows may use 0.2% of one CPU.
+        let own_rate = (self.share * (self.cpus / 20.0).max(0.2)).min(spare_rate / 2.0);
+        let usual = (USUAL_CYCLE * 0.01 / self.share).clamp(1.0, 30.0);
+        let cycle = usual
+            .max(self.window_cost / own_rate)
+            .max((self.window_cost + SHORTEST_WINDOW * probes) / spare_rate)
+            .min(LONGEST_CYCLE);
+        let affordable = (spare_rate * cycle - self.window_cost) / probes.max(1e-9);
         let length = affordable
-            .min(period * (10.0 * self.share).min(0.8))
+            .min(cycle * (10.0 * self.share).min(0.8))
             .clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
-        // Random, so that it keeps no step with a checkpoint or a cron job.
-        (
-            Duration::from_secs_f64((period - length) * (0.5 + chance)),
-            Duration::from_secs_f64(length),
-        )
+        // The jitter keeps windows from falling into step with periodic work, such as a cron job.
+        Cycle {
+            gap: Duration::from_secs_f64((cycle - length) * (0.5 + jitter)),
+            window: Duration::from_secs_f64(length),
+        }
     }
 }
 
@@ -124,19 +142,25 @@ mod tests {
 
     use super::*;
 
-    /// The cost as a share of the machine, and the share of the time that windows cover.
-    fn simulate(share: f64, cpus: usize, tax: impl Fn(f64) -> f64, upkeep: f64) -> (f64, f64) {
+    /// Simulates two hours. Returns the overhead as a share of the machine, and the share of the time
+    /// that windows cover.
+    fn simulate(
+        share: f64,
+        cpus: usize,
+        probes_share: impl Fn(f64) -> f64,
+        window_cost: f64,
+    ) -> (f64, f64) {
         let (mut budget, mut random) = (Budget::new(share, cpus), fastrand::Rng::with_seed(1));
         let (mut now, mut spent, mut covered, cpus) = (0.0, 0.0, 0.0, cpus as f64);
         while now < 7200.0 {
-            let (gap, length) = budget.plan(random.f64());
-            let [gap, length] = [gap, length].map(|time| time.as_secs_f64());
-            let (steady, probes) = (share * 0.2 * gap, tax(now) * cpus * length);
+            let Cycle { gap, window } = budget.plan(random.f64());
+            let [gap, length] = [gap, window].map(|time| time.as_secs_f64());
+            let (steady, probes) = (share * 0.2 * gap, probes_share(now) * cpus * length);
             budget.note_work(gap + length, cpus * (gap + length));
             budget.note_gap(gap, steady);
-            budget.note_window(length, probes, upkeep);
+            budget.note_window(length, probes, window_cost);
             (now, spent, covered) =
-                (now + gap + length, spent + steady + probes + upkeep, covered + length);
+                (now + gap + length, spent + steady + probes + window_cost, covered + length);
         }
         (spent / now / cpus, covered / now)
     }
@@ -146,30 +170,30 @@ mod tests {
 
         #[test]
         fn the_budget_holds_under_any_load_and_through_storms(
-            share in 0.002..0.2, cpus in 1..256_usize, calm in 0.0..0.3, storm in 0.0..1.0, upkeep in 0.001..0.1,
+            share in 0.002..0.2, cpus in 1..256_usize, calm in 0.0..0.3, storm in 0.0..1.0, window_cost in 0.001..0.1,
         ) {
-            let (cost, coverage) = simulate(share, cpus, |now| if now % 300.0 < 60.0 { storm } else { calm }, upkeep);
+            let (cost, coverage) = simulate(share, cpus, |now| if now % 300.0 < 60.0 { storm } else { calm }, window_cost);
             prop_assert!(cost <= share && coverage > 0.0, "{cost} of {share}");
         }
     }
 
     #[test]
-    fn dearer_probes_get_less_time_and_the_budget_is_still_used() {
-        let [(cheap_cost, cheap), (dear_cost, dear)] =
-            [0.1, 0.4].map(|tax| simulate(0.01, 2, |_| tax, 0.01));
-        assert!((3.5..4.5).contains(&(cheap / dear)), "{cheap} and {dear}");
-        assert!(cheap_cost.min(dear_cost) > 0.006, "{cheap_cost} and {dear_cost}");
+    fn more_expensive_probes_get_less_time_and_the_budget_is_still_used() {
+        let [(cheap_cost, cheap), (expensive_cost, expensive)] =
+            [0.1, 0.4].map(|probes_share| simulate(0.01, 2, |_| probes_share, 0.01));
+        assert!((3.5..4.5).contains(&(cheap / expensive)), "{cheap} and {expensive}");
+        assert!(cheap_cost.min(expensive_cost) > 0.006, "{cheap_cost} and {expensive_cost}");
     }
 
     #[test]
-    fn one_dear_start_does_not_put_off_the_next_window() {
+    fn one_expensive_start_does_not_delay_the_next_window() {
         let mut budget = Budget::new(0.01, 2);
         budget.note_window(0.5, 0.001, 0.1);
-        assert!(budget.plan(0.5).0 < Duration::from_secs(12));
+        assert!(budget.plan(0.5).gap < Duration::from_secs(12));
     }
 
     #[test]
     fn the_first_window_comes_at_once() {
-        assert_eq!(Budget::new(0.0001, 1).plan(0.9).0, Duration::ZERO);
+        assert_eq!(Budget::new(0.0001, 1).plan(0.9).gap, Duration::ZERO);
     }
 }

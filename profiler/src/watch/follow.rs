@@ -1,7 +1,7 @@
 //! Follows the targets across a restart.
 //!
-//! The probes know a cgroup by its id, a cluster by its postmaster and a server's variables by their
-//! places. A restart can change each of those, and the probes are then loaded again.
+//! The probes identify a cgroup by its id, a server by its main process, and a server's variables by
+//! their addresses. A restart can change any of those, so the probes must then be loaded again.
 
 use std::{
     collections::BTreeMap,
@@ -11,36 +11,55 @@ use std::{
 
 use crate::{
     capture::{Process, cgroup_id},
+    machine::servers::ServerFinder,
     model::Target,
-    postgres::clusters,
 };
 
-/// How often to look through all processes: while a restart seems to be under way, and otherwise.
-const EAGER: Duration = Duration::from_secs(2);
-const IDLE: Duration = Duration::from_secs(60);
-/// How long a restart is waited for eagerly.
-const RESTART: Duration = Duration::from_secs(900);
+/// How often to scan all processes for new servers while a restart seems to be under way.
+const FAST_SCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// How often to scan all processes for new servers at other times.
+const SLOW_SCAN_INTERVAL: Duration = Duration::from_secs(60);
+/// How long the fast scans go on after a server or a cgroup has disappeared.
+const RESTART_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub struct Follower {
-    /// As it was given.
+    /// The target as the user gave it.
     target: Target,
-    /// The processes that were named by their PIDs, other than the cluster's postmaster.
+    finder: &'static dyn ServerFinder,
+    /// The processes that were given by PID, other than the followed server.
     roots: BTreeMap<u32, Process>,
-    /// The data directory of the cluster that `--postgres` found.
-    cluster: Option<PathBuf>,
-    /// What the probes were loaded for.
+    /// The data folder of the followed server, by which it is found again after a restart.
+    server_folder: Option<PathBuf>,
+    traced: Traced,
+    scanned_at: Instant,
+    scan_fast_until: Instant,
+    has_ended: bool,
+}
+
+/// The cgroups and servers that the probes were loaded for, less any that have since disappeared.
+struct Traced {
     cgroup_ids: Vec<u64>,
-    postmasters: BTreeMap<u32, Process>,
-    last_look: Instant,
-    eager_until: Instant,
+    /// The main process of each server.
+    servers: BTreeMap<u32, Process>,
 }
 
-fn hold(pids: impl IntoIterator<Item = u32>) -> BTreeMap<u32, Process> {
+impl Traced {
+    fn find(target: &Target, finder: &dyn ServerFinder) -> Self {
+        Self { cgroup_ids: cgroup_ids(target), servers: open_all(finder.among(target)) }
+    }
+
+    /// Forgets the cgroups and servers that have disappeared, and returns whether there were any.
+    fn prune(&mut self, live_cgroup_ids: &[u64]) -> bool {
+        let before = self.servers.len() + self.cgroup_ids.len();
+        self.servers.retain(|_, server| !server.has_exited());
+        self.cgroup_ids.retain(|id| live_cgroup_ids.contains(id));
+        self.servers.len() + self.cgroup_ids.len() != before
+    }
+}
+
+/// Opens a pidfd for each process that is still running, so that a reused PID is not mistaken for it.
+fn open_all(pids: impl IntoIterator<Item = u32>) -> BTreeMap<u32, Process> {
     pids.into_iter().filter_map(|pid| Some((pid, Process::open(pid).ok()?))).collect()
-}
-
-fn postmasters(target: &Target) -> impl Iterator<Item = u32> {
-    clusters::among(target).into_iter().map(|cluster| cluster.postmaster)
 }
 
 fn cgroup_ids(target: &Target) -> Vec<u64> {
@@ -48,85 +67,84 @@ fn cgroup_ids(target: &Target) -> Vec<u64> {
 }
 
 impl Follower {
-    /// `postmaster` is the PID that stands for `--postgres` in the target.
-    pub fn new(target: &Target, postmaster: Option<u32>) -> Self {
+    /// `server` is the PID in the target that stands for a server to follow across restarts.
+    pub fn new(target: &Target, finder: &'static dyn ServerFinder, server: Option<u32>) -> Self {
         Self {
             target: target.clone(),
-            roots: hold(target.pids.iter().copied().filter(|&pid| Some(pid) != postmaster)),
-            cluster: postmaster.map(clusters::folder),
-            cgroup_ids: cgroup_ids(target),
-            postmasters: hold(postmasters(target)),
-            last_look: Instant::now(),
-            eager_until: Instant::now(),
+            finder,
+            roots: open_all(target.pids.iter().copied().filter(|&pid| Some(pid) != server)),
+            server_folder: server.map(|pid| finder.folder(pid)),
+            traced: Traced::find(target, finder),
+            scanned_at: Instant::now(),
+            scan_fast_until: Instant::now(),
+            has_ended: false,
         }
     }
 
-    /// Keeps a command that has been started among the targets.
-    pub fn adopt(&mut self, pid: Option<u32>) {
-        self.roots.extend(hold(pid));
+    /// Adds the command that `watch` has started, so that it is still traced after a reload.
+    pub fn add_command(&mut self, pid: Option<u32>) {
+        self.roots.extend(open_all(pid));
     }
 
-    /// Whether the targets, once gone, are gone for good.
-    pub fn can_end(&self) -> bool {
+    /// Checks whether the targets are gone for good. Only targets given purely by PID can be, since
+    /// the others can come back. `have_exited` says whether those processes and their descendants have.
+    pub fn detect_end(&mut self, have_exited: impl FnOnce() -> bool) {
         let Target { pids, names, cgroups, command, .. } = &self.target;
-        !pids.is_empty()
+        self.has_ended = !pids.is_empty()
             && names.is_empty()
             && cgroups.is_empty()
             && command.is_none()
-            && self.cluster.is_none()
+            && self.server_folder.is_none()
+            && have_exited();
     }
 
-    /// Whether the cluster and every cgroup that were asked for are there.
-    pub fn is_whole(&self) -> bool {
-        self.cgroup_ids.len() == self.target.cgroups.len()
-            && (self.cluster.is_none() || !self.postmasters.is_empty())
+    /// Whether the last [`Self::detect_end`] found the targets gone for good.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
-    /// Call this every second. Returns the target to load the probes for, if there is a new one.
-    pub fn look(&mut self) -> Option<Target> {
-        let (now, ids, known) = (
-            Instant::now(),
-            cgroup_ids(&self.target),
-            self.postmasters.len() + self.cgroup_ids.len(),
-        );
-        self.postmasters.retain(|_, postmaster| !postmaster.has_exited());
-        self.cgroup_ids.retain(|id| ids.contains(id));
-        if self.postmasters.len() + self.cgroup_ids.len() != known {
-            self.eager_until = now + RESTART;
+    /// Whether the followed server and every cgroup in the target exist.
+    pub fn is_target_up(&self) -> bool {
+        self.traced.cgroup_ids.len() == self.target.cgroups.len()
+            && (self.server_folder.is_none() || !self.traced.servers.is_empty())
+    }
+
+    /// Returns the target to reload the probes for, if a new server or cgroup has appeared. Call this
+    /// once a second.
+    pub fn detect_restart(&mut self) -> Option<Target> {
+        let (now, live_cgroup_ids) = (Instant::now(), cgroup_ids(&self.target));
+        if self.traced.prune(&live_cgroup_ids) {
+            self.scan_fast_until = now + RESTART_TIMEOUT;
         }
-        let has_new_cgroup = ids != self.cgroup_ids;
-        if now - self.last_look
-            < if has_new_cgroup || now < self.eager_until { EAGER } else { IDLE }
-        {
+        let has_new_cgroup = live_cgroup_ids != self.traced.cgroup_ids;
+        let is_restarting = has_new_cgroup || now < self.scan_fast_until;
+        let interval = if is_restarting { FAST_SCAN_INTERVAL } else { SLOW_SCAN_INTERVAL };
+        if now - self.scanned_at < interval {
             return None;
         }
-        self.last_look = now;
-        let target = self.resolve()?;
-        (has_new_cgroup || postmasters(&target).any(|pid| !self.postmasters.contains_key(&pid)))
-            .then_some(target)
+        self.scanned_at = now;
+        let target = self.current_target()?;
+        let is_new = |pid: &u32| !self.traced.servers.contains_key(pid);
+        (has_new_cgroup || self.finder.among(&target).iter().any(is_new)).then_some(target)
     }
 
-    /// The probes have been loaded for this target.
-    pub fn settle(&mut self, target: &Target) {
-        let before = self.postmasters.len();
-        (self.cgroup_ids, self.postmasters) = (cgroup_ids(target), hold(postmasters(target)));
-        if self.postmasters.len() > before {
-            self.eager_until = Instant::now();
+    /// Notes that the probes have been reloaded for this target.
+    pub fn note_reload(&mut self, target: &Target) {
+        let servers_before = self.traced.servers.len();
+        self.traced = Traced::find(target, self.finder);
+        if self.traced.servers.len() > servers_before {
+            self.scan_fast_until = Instant::now();
         }
     }
 
-    /// The parts of the target that exist now.
-    fn resolve(&mut self) -> Option<Target> {
+    /// The parts of the target that exist now, or `None` if no part does.
+    fn current_target(&mut self) -> Option<Target> {
         self.roots.retain(|_, root| !root.has_exited());
+        let server = self.server_folder.as_deref().and_then(|folder| self.finder.in_folder(folder));
         let mut target = self.target.clone();
-        target.pids = self
-            .roots
-            .keys()
-            .copied()
-            .chain(self.cluster.as_deref().and_then(clusters::in_folder))
-            .collect();
+        target.pids = self.roots.keys().copied().chain(server).collect();
         target.cgroups.retain(|path| cgroup_id(path).is_ok());
-        // With no part left, it would mean the whole machine.
+        // An empty target means the whole machine, which must not be traced unless it was asked for.
         (target.is_whole_machine() == self.target.is_whole_machine()).then_some(target)
     }
 }

@@ -1,47 +1,47 @@
-//! The long-running mode: stacks and counters all the time, the collectors in short windows within a
-//! budget, a history on disk, and HTTP. `docs/watch.md` describes it.
+//! `profiler watch`, the continuous mode, which `docs/watch.md` describes for users.
+//!
+//! Stacks and the kernel's counters are sampled all the time. The collectors run only in short windows,
+//! so that the overhead stays within a budget. Three threads share the work: this module's loop drives
+//! the [`Watcher`], [`history`] writes recordings to disk, and [`http`] serves metrics and profiles.
 
 mod budget;
-mod cost;
 mod follow;
+mod health;
 pub mod history;
 mod http;
+mod incidents;
+mod meter;
 mod metrics;
+mod options;
+mod overhead;
 mod period;
 mod published;
+mod readings;
 mod recent;
+mod recordings;
+mod schedule;
 mod trigger;
 mod watcher;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
+pub use self::options::Options;
 use self::{history::Writer, published::Published, watcher::Watcher};
 use crate::{
     model::Profile,
     recorder::{Ending, Launch, Observer, Plan, Running, Signals},
 };
 
+/// How many stacks are sampled each second on each CPU, unless `-F` sets another rate.
 pub const DEFAULT_HZ: u32 = 19;
-const DEFAULT_PERIOD: Duration = Duration::from_secs(60);
 
-pub struct Options {
-    /// A share of the machine.
-    pub budget: f64,
-    pub folder: PathBuf,
-    pub limits: history::Limits,
-    pub address: Option<SocketAddr>,
-    /// The least time between full captures; `None` if there are to be none.
-    pub cooldown: Option<Duration>,
-    /// The PID in the target that stands for `--postgres`.
-    pub postmaster: Option<u32>,
-    /// Whether to end with the sum of everything, which grows.
-    pub is_summed: bool,
-}
-
-/// As [`crate::recorder::record`]. Each recording is an interval, if the plan has those.
+/// Profiles until a signal arrives, the plan's time is up, or the command or the targets end.
+///
+/// This is the continuous counterpart of [`crate::recorder::record`]. If the plan has an interval, the
+/// observer gets each recording as one.
 pub async fn watch(
     plan: &Plan,
     options: &Options,
@@ -52,20 +52,23 @@ pub async fn watch(
         (Writer::start(&options.folder, options.limits)?, Arc::new(Published::new()));
     let address =
         options.address.map(|address| http::start(address, Arc::clone(&published))).transpose()?;
-    let mut watcher = Watcher::start(plan, options, &history, published)?;
+    let mut watcher = Watcher::start(plan, options, &history, &published)?;
     if let Some(address) = address {
         log::info!("Serving http://{address}/metrics");
         if !address.ip().is_loopback() {
-            log::warn!("whoever can reach {address} can read the names of processes and functions");
+            log::warn!(
+                "anyone who can reach {address} can read the names of processes and functions"
+            );
         }
     }
     log::info!("Writing the history to {}", options.folder.display());
     observer.started(watcher.context());
     let mut command = plan.command.as_ref().map(Launch::start).transpose()?;
-    watcher.follower.adopt(command.as_ref().and_then(Running::pid));
+    watcher.follower.add_command(command.as_ref().and_then(Running::pid));
 
-    let (deadline, mut unsent) =
-        (plan.duration.map(|duration| Instant::now() + duration), None::<Profile>);
+    let deadline = plan.duration.map(|duration| Instant::now() + duration);
+    // The sum of the recordings that are wanted for output and that the observer has not had yet.
+    let mut unsent = None::<Profile>;
     let keep = |unsent: &mut Option<Profile>, recording: Profile| match unsent {
         Some(sum) => sum.add(&recording),
         None if options.is_summed || plan.interval.is_some() => *unsent = Some(recording),
@@ -79,7 +82,9 @@ pub async fn watch(
             status = Running::end_of(&mut command) => break status.map(Some),
             () = sleep_until(deadline.map_or(wake, |deadline| deadline.min(wake))) => {}
         }
-        if deadline.is_some_and(|deadline| Instant::now() >= deadline) || watcher.is_over {
+        if deadline.is_some_and(|deadline| Instant::now() >= deadline)
+            || watcher.follower.has_ended()
+        {
             break Ok(None);
         }
         let Some(recording) = watcher.step() else { continue };
@@ -91,13 +96,13 @@ pub async fn watch(
     };
     keep(&mut unsent, watcher.finish());
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
-    // What has been asked for besides the history is still delivered.
-    let is_lost = history.finish().inspect_err(|error| log::error!("{error:#}")).is_err();
+    // A failure to write the history sets the exit code, but the other outputs are still written.
+    let has_write_failed = history.finish().inspect_err(|error| log::error!("{error:#}")).is_err();
     let profile =
         unsent.unwrap_or_else(|| Profile::new(std::time::SystemTime::now(), <_>::default()));
     Ok(Ending {
         profile,
-        status: status?.filter(|&status| status != 0).unwrap_or(is_lost.into()),
+        status: status?.filter(|&status| status != 0).unwrap_or(has_write_failed.into()),
         terminated,
     })
 }

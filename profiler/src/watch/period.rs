@@ -1,4 +1,6 @@
-//! The recording that is being made: the windows, stacks and counters of one minute.
+//! One recording of the history while it is still open.
+//!
+//! The recording sums the windows, stacks and counters of one period, which is a minute by default.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -7,8 +9,8 @@ use crate::{
     model::{Context, Profile, counter},
 };
 
-/// How many processes a recording keeps apart, so that its size does not follow their number.
-const KEPT: usize = 50;
+/// How many processes a recording lists separately. The rest are summed, which bounds its size.
+const MAX_PROCESSES: usize = 50;
 
 pub struct Period {
     pub profile: Profile,
@@ -17,7 +19,8 @@ pub struct Period {
 }
 
 impl Period {
-    /// It ends when the clock next shows a multiple of `length`, unless that is at once.
+    /// Begins a recording that ends when the wall clock next reaches a multiple of `length`. If that is
+    /// less than a twentieth of `length` away, the recording runs on to the multiple after.
     pub fn begin(context: &Context, length: Duration) -> Self {
         let (now, start) = (SystemTime::now(), Instant::now());
         let past_ns = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()
@@ -33,23 +36,24 @@ impl Period {
     pub fn add_window(&mut self, window: &Profile) {
         self.profile.add(window);
         self.profile.gaps.get_or_insert_default().windows += 1;
-        if self.profile.groups.iter().count() > 20 * KEPT {
+        if self.profile.groups.iter().count() > 20 * MAX_PROCESSES {
             self.fold();
         }
     }
 
-    pub fn add_load(&mut self, gains: &Load) {
-        for (name, gain) in &gains.totals {
+    pub fn add_load(&mut self, increase: &Load) {
+        for (name, amount) in &increase.totals {
             *self.profile.counters.entry(format!("{}{name}", counter::MACHINE)).or_default() +=
-                gain;
+                amount;
         }
     }
 
+    /// Sums all but the busiest processes by name and role, and says so in a note.
     fn fold(&mut self) {
         let note = format!(
-            "beyond the {KEPT} busiest of each recording, processes are summed by name and role"
+            "beyond the {MAX_PROCESSES} busiest of each recording, processes are summed by name and role"
         );
-        if self.profile.fold(KEPT) && !self.profile.context.notes.contains(&note) {
+        if self.profile.fold(MAX_PROCESSES) && !self.profile.context.notes.contains(&note) {
             self.profile.context.notes.push(note);
         }
     }

@@ -1,4 +1,4 @@
-//! What the capture shares with the server.
+//! The state that the capture thread shares with the HTTP server: metrics, health and sampled stacks.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -10,40 +10,43 @@ use tokio::sync::broadcast;
 use super::metrics::Metrics;
 use crate::model::Profile;
 
-/// The capture has hung if it has not been heard of for this long.
-const SILENCE: Duration = Duration::from_secs(30);
+/// The capture thread counts as stalled when it has not published its health for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Published {
     state: Mutex<State>,
-    /// Each second's stacks.
-    pub slices: broadcast::Sender<Arc<Profile>>,
+    /// Batches of sampled stacks for pprof requests. Each batch covers about one second.
+    pub stack_batches: broadcast::Sender<Arc<Profile>>,
 }
 
 pub struct State {
     pub metrics: Metrics,
-    pub heard: Instant,
-    /// Why windows cannot be captured, or recordings written.
-    pub trouble: Option<String>,
+    /// When the capture thread last published its health.
+    pub updated_at: Instant,
+    /// Why windows cannot be captured or recordings cannot be written, if either is so.
+    pub problem: Option<String>,
 }
 
 impl Published {
     pub fn new() -> Self {
         let state = State {
             metrics: Metrics::new(),
-            heard: Instant::now(),
-            trouble: Some("starting".to_owned()),
+            updated_at: Instant::now(),
+            problem: Some("starting".to_owned()),
         };
-        Self { state: Mutex::new(state), slices: broadcast::channel(8).0 }
+        Self { state: Mutex::new(state), stack_batches: broadcast::channel(8).0 }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn trouble(&self) -> Option<String> {
+    /// Why `watch` is unhealthy, or `None` if it is healthy.
+    pub fn problem(&self) -> Option<String> {
         let state = self.state();
-        state.trouble.clone().or_else(|| {
-            (state.heard.elapsed() > SILENCE).then(|| "the capture has stalled".to_owned())
+        state.problem.clone().or_else(|| {
+            let has_stalled = state.updated_at.elapsed() > STALL_TIMEOUT;
+            has_stalled.then(|| "the capture has stalled".to_owned())
         })
     }
 }

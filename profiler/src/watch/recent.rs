@@ -1,4 +1,4 @@
-//! The windows that the active findings are of: those of the last one to two minutes.
+//! The windows of the last one to two minutes, from which the active findings in `/metrics` are computed.
 
 use std::time::{Duration, Instant};
 
@@ -7,29 +7,30 @@ use crate::{
     report::findings::Diagnosis,
 };
 
-const TURN: Duration = Duration::from_secs(60);
+/// How long windows are added to one sum before the next sum is started.
+const SUM_LENGTH: Duration = Duration::from_secs(60);
 
-/// The sums of this minute and of the last, with when each began.
+/// The sums of this minute's windows and of the last minute's, each with the time when it began.
 #[derive(Default)]
 pub struct Recent(Vec<(Instant, Profile)>);
 
 impl Recent {
-    /// Forgets the old windows. Returns whether none is left.
+    /// Drops the sums that began two minutes ago or more. Returns whether no sum is left.
     pub fn expire(&mut self) -> bool {
-        self.0.retain(|(began, _)| began.elapsed() < 2 * TURN);
+        self.0.retain(|(began, _)| began.elapsed() < 2 * SUM_LENGTH);
         self.0.is_empty()
     }
 
-    /// Takes a window that has no stacks.
+    /// Adds a window, which must have no stacks, and returns the findings of all recent windows.
     pub fn diagnose(&mut self, window: &Profile) -> Diagnosis {
         let empty = || Profile::new(window.started_at, window.context.clone());
         self.expire();
-        if self.0.last().is_none_or(|(began, _)| began.elapsed() >= TURN) {
+        if self.0.last().is_none_or(|(began, _)| began.elapsed() >= SUM_LENGTH) {
             self.0.push((Instant::now(), empty()));
         }
         if let Some((_, latest)) = self.0.last_mut() {
             latest.add(window);
-            // Processes that come and go must not pile up. Many of those that stay are as good summed.
+            // Summing all but the 100 busiest processes keeps short-lived ones from piling up in memory.
             latest.fold(100);
         }
         let mut sum = empty();

@@ -1,52 +1,62 @@
-//! Tells when one of the kernel's counters jumps against its own recent level.
+//! Detects when one of the kernel's counters jumps above its own recent baseline.
+//!
+//! A jump starts a full capture. `docs/watch.md` lists the counters and the thresholds.
 
 use std::collections::VecDeque;
 
 use crate::machine::load::{self, Load};
 
-/// Readings come once a second. A jump must last this many, which is longer than any window.
-const LASTING: usize = 3;
-/// How many earlier readings make a level, at least and at most.
-const LEAST_HISTORY: usize = 5;
-const HISTORY: usize = 300;
+/// How many once-a-second readings in a row must be high to make a jump. This is longer than any
+/// window, so that a window's own overhead is not taken for a jump.
+const JUMP_READINGS: usize = 3;
+/// The fewest earlier readings that are needed to establish a baseline.
+const MIN_BASELINE_READINGS: usize = 5;
+/// The most earlier readings that a baseline covers.
+const MAX_BASELINE_READINGS: usize = 300;
 
+/// A quantity that is watched for jumps. Its rate is its increase per nanosecond.
 struct Signal {
     name: &'static str,
-    /// What it gained, given those of all the counters.
-    gain: fn(&Load) -> u64,
-    /// The least rise that is a jump, in gain per nanosecond, on a machine with so many CPUs.
+    /// Computes the signal's increase from the increases of all the counters.
+    increase: fn(&Load) -> u64,
+    /// The least rise in the rate that counts as a jump, given the number of CPUs.
     least_rise: fn(f64) -> f64,
-    /// How a gain per nanosecond is written: a factor and a unit.
-    form: (f64, &'static str),
+    /// The factor and the unit with which the rate is shown in messages.
+    display: (f64, &'static str),
 }
 
 const OF_A_CPU: (f64, &str) = (100.0, "% of a CPU");
 const OF_THE_TIME: (f64, &str) = (100.0, "% of the time");
 const SIGNALS: [Signal; 5] = [
-    Signal { name: "softirq imbalance", gain: imbalance_ns, least_rise: |_| 0.2, form: OF_A_CPU },
+    Signal {
+        name: "softirq imbalance",
+        increase: imbalance_ns,
+        least_rise: |_| 0.2,
+        display: OF_A_CPU,
+    },
     Signal {
         name: "memory stall time",
-        gain: |load| load.get(load::MEMORY_PRESSURE),
+        increase: |load| load.get(load::MEMORY_PRESSURE),
         least_rise: |_| 0.05,
-        form: OF_THE_TIME,
+        display: OF_THE_TIME,
     },
     Signal {
         name: "the rate of memory stalls",
-        gain: |load| load.get(load::STALLS),
+        increase: |load| load.get(load::STALLS),
         least_rise: |_| 20e-9,
-        form: (1e9, " a second"),
+        display: (1e9, " a second"),
     },
     Signal {
         name: "I/O stall time",
-        gain: |load| load.get(load::IO_PRESSURE),
+        increase: |load| load.get(load::IO_PRESSURE),
         least_rise: |_| 0.2,
-        form: OF_THE_TIME,
+        display: OF_THE_TIME,
     },
     Signal {
         name: "system time",
-        gain: |load| load.get(load::SYSTEM),
+        increase: |load| load.get(load::SYSTEM),
         least_rise: |cpus| (0.03 * cpus).max(0.2),
-        form: OF_A_CPU,
+        display: OF_A_CPU,
     },
 ];
 
@@ -60,29 +70,30 @@ fn imbalance_ns(load: &Load) -> u64 {
 
 #[derive(Default)]
 pub struct Trigger {
-    /// By signal, the oldest first.
+    /// The recent rates of each signal, the oldest first.
     readings: [VecDeque<f64>; SIGNALS.len()],
 }
 
 impl Trigger {
-    /// Takes what the counters gained in about a second. Returns what has jumped, in words.
-    pub fn observe(&mut self, gains: &Load, elapsed_ns: u64) -> Option<String> {
-        let judge = |(signal, readings): (&Signal, &mut VecDeque<f64>)| {
-            if readings.len() == HISTORY + LASTING {
+    /// Takes the counters' increase over about a second. If any signal has jumped, describes the jump.
+    pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Option<String> {
+        let describe_jump = |(signal, readings): (&Signal, &mut VecDeque<f64>)| {
+            if readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {
                 readings.pop_front();
             }
-            readings.push_back((signal.gain)(gains) as f64 / elapsed_ns.max(1) as f64);
-            let (earlier, latest) = readings.make_contiguous().split_last_chunk::<LASTING>()?;
+            readings.push_back((signal.increase)(increases) as f64 / elapsed_ns.max(1) as f64);
+            let (earlier, latest) =
+                readings.make_contiguous().split_last_chunk::<JUMP_READINGS>()?;
             let (now, least_rise) = (
                 latest.iter().copied().fold(f64::MAX, f64::min),
-                (signal.least_rise)(gains.softirq_ns.len() as f64),
+                (signal.least_rise)(increases.softirq_ns.len() as f64),
             );
-            let mut earlier =
-                (earlier.len() >= LEAST_HISTORY && now >= least_rise).then(|| earlier.to_vec())?;
+            let mut earlier = (earlier.len() >= MIN_BASELINE_READINGS && now >= least_rise)
+                .then(|| earlier.to_vec())?;
             earlier.sort_by(f64::total_cmp);
-            // What it reaches a tenth of the time anyway is no news.
+            // A level that the signal reaches a tenth of the time anyway is not a jump.
             let (usual, high) = (earlier[earlier.len() / 2], earlier[(earlier.len() - 1) * 9 / 10]);
-            let (factor, unit) = signal.form;
+            let (factor, unit) = signal.display;
             (now >= (1.5 * usual).max(usual + least_rise).max(1.2 * high)).then(|| {
                 format!(
                     "{} rose from {:.0} to {:.0}{unit}",
@@ -92,7 +103,8 @@ impl Trigger {
                 )
             })
         };
-        let jumps: Vec<_> = SIGNALS.iter().zip(&mut self.readings).filter_map(judge).collect();
+        let jumps: Vec<_> =
+            SIGNALS.iter().zip(&mut self.readings).filter_map(describe_jump).collect();
         (!jumps.is_empty()).then(|| jumps.join(", and "))
     }
 }
@@ -103,16 +115,16 @@ mod tests {
 
     const PERCENT_NS: u64 = 10_000_000;
 
-    /// The first second at which it fires, given system time and each CPU's softirq time in percent.
+    /// The first second in which the trigger fires, given system time and each CPU's softirq time in percent.
     fn first_jump(seconds: impl Fn(usize) -> (u64, [u64; 2])) -> Option<(usize, String)> {
         let mut trigger = Trigger::default();
         (0..1000).find_map(|second| {
             let (system, softirqs) = seconds(second);
-            let gains = Load {
+            let increases = Load {
                 totals: [(load::SYSTEM, system * PERCENT_NS)].into(),
                 softirq_ns: (0..).zip(softirqs.map(|percent| percent * PERCENT_NS)).collect(),
             };
-            Some((second, trigger.observe(&gains, 100 * PERCENT_NS)?))
+            Some((second, trigger.observe(&increases, 100 * PERCENT_NS)?))
         })
     }
 
@@ -125,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn a_high_level_a_blip_a_small_rise_a_habit_and_even_softirqs_do_not() {
+    fn steady_brief_small_periodic_or_balanced_load_does_not_fire() {
         assert_eq!(first_jump(|_| (190, [90, 0])), None);
         assert_eq!(first_jump(|second| (if second % 100 > 97 { 190 } else { 5 }, [0; 2])), None);
         assert_eq!(first_jump(|second| (if second < 400 { 1 } else { 15 }, [0; 2])), None);

@@ -1,158 +1,16 @@
-//! The folder of recordings. A file's name says when it starts and how long it lasts.
+//! The history: the folder of recordings that `watch` writes, and that `report` and `diff` read.
+//!
+//! There is no index. A file's name says when its recording starts and how long it lasts.
 
+mod folder;
+mod name;
 mod retention;
 mod writer;
 
-use std::{
-    fs, io,
-    path::Path,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+pub use self::{
+    name::{Kind, list},
+    retention::Limits,
+    writer::Writer,
 };
 
-pub use self::{retention::Limits, writer::Writer};
-use crate::model::Profile;
-
 pub const DEFAULT_FOLDER: &str = "/var/lib/profiler";
-/// A recording ends a moment after its minute does. That much of it in a span does not count.
-const SLACK: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    /// They follow each other without gap or overlap.
-    Period,
-    /// A full capture. Its counts are in its period's recording too.
-    Incident,
-}
-
-/// In the order of time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    /// In whole milliseconds.
-    pub start: SystemTime,
-    seconds: u32,
-    pub kind: Kind,
-}
-
-impl Name {
-    pub fn of(profile: &Profile, kind: Kind) -> Self {
-        let millis = profile.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis();
-        let seconds = Duration::from_nanos(profile.span_ns()).as_secs_f64().round().max(1.0) as u32;
-        Self { start: UNIX_EPOCH + Duration::from_millis(millis as u64), seconds, kind }
-    }
-
-    /// Only exactly what [`Self::to_string`] gives.
-    fn parse(text: &str) -> Option<Self> {
-        let (kind, rest) = text.strip_suffix("s.kprof")?.split_once('-')?;
-        let (time, seconds) =
-            rest.split_once('-').filter(|(time, _)| time.len() == 20 && time.is_ascii())?;
-        let time = format!(
-            "{}-{}-{}:{}:{}",
-            &time[..4],
-            &time[4..6],
-            &time[6..11],
-            &time[11..13],
-            &time[13..]
-        );
-        let kind = if kind == "watch" { Kind::Period } else { Kind::Incident };
-        let name = Self {
-            start: humantime::parse_rfc3339(&time).ok()?,
-            seconds: seconds.parse().ok()?,
-            kind,
-        };
-        (name.to_string() == text).then_some(name)
-    }
-
-    pub fn end(self) -> SystemTime {
-        self.start + Duration::from_secs(self.seconds.into())
-    }
-
-    /// Whether it belongs in a report on a span.
-    pub fn overlaps(self, since: SystemTime, until: SystemTime) -> bool {
-        let length = |from: SystemTime, to: SystemTime| to.duration_since(from).unwrap_or_default();
-        let shared = length(self.start.max(since), self.end().min(until));
-        shared > SLACK.min(length(self.start, self.end()).min(length(since, until)) / 2)
-    }
-}
-
-impl std::fmt::Display for Name {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let time = humantime::format_rfc3339_millis(self.start).to_string().replace(['-', ':'], "");
-        write!(
-            f,
-            "{}-{time}-{}s.kprof",
-            if self.kind == Kind::Period { "watch" } else { "incident" },
-            self.seconds
-        )
-    }
-}
-
-/// The regular files that have such names, the oldest first.
-pub fn list(folder: &Path) -> io::Result<Vec<Name>> {
-    let name = |entry: fs::DirEntry| {
-        Name::parse(entry.file_name().to_str()?)
-            .filter(|_| entry.file_type().is_ok_and(|kind| kind.is_file()))
-    };
-    let mut names: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(name).collect();
-    names.sort_unstable();
-    Ok(names)
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    fn at(millis: u64) -> SystemTime {
-        UNIX_EPOCH + Duration::from_millis(millis)
-    }
-
-    #[test]
-    fn fuzz_only_its_own_spelling_is_a_name() {
-        crate::fuzz::run(&["incident-20261225T030000.004Z-60s.kprof"], 1, |bytes| {
-            let text = String::from_utf8_lossy(bytes);
-            Name::parse(&text)
-                .inspect(|name| assert!(name.to_string() == text && name.end() >= name.start))
-                .is_some()
-        });
-    }
-
-    #[test]
-    fn ten_minutes_are_ten_recordings_though_each_ends_late() {
-        let minutes = (0..30).map(|minute| Name {
-            start: at(minute * 60_000 + 900),
-            seconds: 60,
-            kind: Kind::Period,
-        });
-        let count = |since, until| {
-            minutes.clone().filter(|name| name.overlaps(at(since), at(until))).count()
-        };
-        assert_eq!(
-            [count(300_000, 900_000), count(310_000, 311_000), count(350_000, 370_000)],
-            [10, 1, 2]
-        );
-    }
-
-    #[test]
-    fn a_name_that_is_nearly_ours_is_not() {
-        assert!(Name::parse("watch-20261225T030000.004Z-60s.kprof").is_some());
-        for text in [
-            "keep-20261225T030000.004Z-60s.kprof",
-            "watch-20261225T030000.004Z-060s.kprof",
-            "watch-20261225T030000.004Z-60s.kprof.bak",
-            "watch-2026é25T030000.004Z-60s.kprof",
-        ] {
-            assert_eq!(Name::parse(text), None, "{text}");
-        }
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
-
-        #[test]
-        fn a_name_reads_back(millis in 0..1_u64 << 44, seconds: u32, is_incident: bool) {
-            let name = Name { start: at(millis), seconds, kind: if is_incident { Kind::Incident } else { Kind::Period } };
-            prop_assert_eq!(Name::parse(&name.to_string()), Some(name));
-        }
-    }
-}

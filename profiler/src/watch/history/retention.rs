@@ -1,36 +1,38 @@
-//! Decides which recordings to delete.
+//! Decides which recordings to delete, so that the history stays within its limits of age and size.
 
 use std::{
     collections::BTreeMap,
     time::{Duration, SystemTime},
 };
 
-use super::Name;
+use super::name::Name;
 
+/// The limits that `--max-age` and `--max-size` set on the history.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub age: Duration,
-    /// Whether `age` spares the recordings that are in the folder at the start.
-    pub spares_inherited: bool,
+    /// Whether recordings that were already in the folder at start-up are exempt from the age limit.
+    pub keeps_existing: bool,
     pub bytes: u64,
 }
 
-/// The recordings that each limit rules out, the oldest first.
+/// The recordings to delete under each limit, the oldest first.
 pub struct Excess {
     pub too_old: Vec<Name>,
     pub too_large: Vec<Name>,
 }
 
 impl Limits {
-    /// The newest recording is never too large, and those that pass `is_ageless` are never too old.
+    /// Picks the recordings to delete. The size limit never deletes the newest recording, and the age
+    /// limit never deletes one for which `is_exempt` is true.
     pub(super) fn excess(
         self,
         sizes: &BTreeMap<Name, u64>,
-        is_ageless: impl Fn(&Name) -> bool,
+        is_exempt: impl Fn(&Name) -> bool,
         now: SystemTime,
     ) -> Excess {
         let (too_old, mut kept): (Vec<Name>, Vec<Name>) = sizes.keys().partition(|name| {
-            now.duration_since(name.end()).is_ok_and(|age| age > self.age) && !is_ageless(name)
+            now.duration_since(name.end()).is_ok_and(|age| age > self.age) && !is_exempt(name)
         });
         let mut bytes: u64 = kept.iter().map(|name| sizes[name]).sum();
         kept.pop();

@@ -1,52 +1,53 @@
-//! Writes and prunes the history on a thread of its own, so that a slow disk cannot hold up the capture.
+//! Writes the history on a thread of its own, so that a slow disk cannot delay the capture.
+//!
+//! The capture thread encodes each recording and queues it. The writer's thread takes recordings from
+//! that bounded queue, and retries while the disk is full or failing.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    fs::{self, File, TryLockError},
-    io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    collections::VecDeque,
+    io,
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
     thread,
-    time::{Duration, Instant, SystemTime},
+    time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use bytesize::ByteSize;
-use nix::fcntl::OFlag;
+use anyhow::{Context, Result, ensure};
 
-use super::{Kind, Limits, Name, list, retention::Excess};
-use crate::{
-    model::{Profile, file},
-    report::words::counted,
+use super::{
+    folder::Folder,
+    name::{Kind, Name},
+    retention::Limits,
 };
+use crate::model::{Profile, file};
 
-/// Only the holder of the lock writes it, so one name serves, and a kill leaves at most one behind.
-const DRAFT: &str = ".watch-draft";
-/// Recordings wait in memory while they cannot be written. Past this, the oldest are lost.
+/// The most bytes of recordings that wait in memory to be written. Beyond this, the oldest are dropped.
 const BACKLOG_BYTES: usize = 8 << 20;
-const RETRY: Duration = Duration::from_secs(5);
-/// How often to see what others have done to the folder.
-const RELIST: Duration = Duration::from_secs(3600);
-/// How long the end waits for the disk.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// How long to wait before trying a failed write again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(5);
+/// How long `watch` waits at exit for the remaining recordings to be written.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The state of the history, for metrics and `/healthz`.
 #[derive(Clone, Default)]
-pub struct Health {
+pub struct Status {
     /// Why the last write failed, if it did.
     pub error: Option<String>,
+    /// The number of recordings that are waiting in memory.
     pub waiting: usize,
+    /// The number of recordings that were given up without being written.
     pub dropped: u64,
+    /// The total size of the recordings on disk.
     pub bytes: u64,
 }
 
 #[derive(Default)]
 struct Shared {
     backlog: VecDeque<(Name, Arc<[u8]>)>,
-    health: Health,
+    status: Status,
 }
 
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
@@ -57,66 +58,69 @@ pub struct Writer {
     folder: PathBuf,
     shared: Arc<Mutex<Shared>>,
     wake: SyncSender<()>,
-    /// It is disconnected when the thread ends.
+    /// A channel that carries nothing, and disconnects when the writer's thread ends.
     ended: Receiver<()>,
 }
 
 impl Writer {
-    /// Fails if another has the folder, or if nothing could ever be written to it.
+    /// Starts the writer's thread. Fails if another `watch` has locked the folder, or if the folder is
+    /// not writable for a reason other than lack of space.
     pub fn start(path: &Path, limits: Limits) -> Result<Self> {
-        let mut folder =
-            Folder::open(path, limits).with_context(|| format!("cannot use {}", path.display()))?;
+        let mut folder = Folder::open(path, limits)
+            .with_context(|| format!("cannot keep the history in {}", path.display()))?;
         let (shared, (wake, woken), (ending, ended)) =
             (Arc::<Mutex<Shared>>::default(), mpsc::sync_channel(1), mpsc::channel());
-        let theirs = Arc::clone(&shared);
+        let thread_shared = Arc::clone(&shared);
         let work = move || {
             let _ending: mpsc::Sender<()> = ending;
-            folder.flush(&theirs);
-            while woken.recv_timeout(RETRY) != Err(RecvTimeoutError::Disconnected) {
-                folder.flush(&theirs);
+            flush(&mut folder, &thread_shared);
+            while woken.recv_timeout(RETRY_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
+                flush(&mut folder, &thread_shared);
             }
-            folder.flush(&theirs);
-            // Before the end is announced, and whatever child shares the descriptor.
-            let _ = folder.lock.unlock();
+            flush(&mut folder, &thread_shared);
+            // Unlock explicitly, so that the lock is free before `ended` disconnects, even if a child
+            // process has a copy of the descriptor.
+            folder.unlock();
         };
         thread::Builder::new()
             .name("history".to_owned())
             .spawn(work)
-            .context("cannot start the writer")?;
+            .context("cannot start the thread that writes the history")?;
         Ok(Self { folder: path.to_owned(), shared, wake, ended })
     }
 
-    /// Returns the path that it will have.
+    /// Queues a recording to be written, and returns the path that its file will have.
     pub fn save(&self, profile: &Profile, kind: Kind) -> PathBuf {
         let (name, mut bytes) = (Name::of(profile, kind), Vec::new());
         let saved = file::save(&mut bytes, profile)
             .inspect_err(|error| log::error!("cannot save {name}: {error:#}"));
-        let Shared { backlog, health } = &mut *lock(&self.shared);
-        health.dropped += u64::from(saved.is_err());
+        let Shared { backlog, status } = &mut *lock(&self.shared);
+        status.dropped += u64::from(saved.is_err());
         backlog.extend(saved.ok().map(|()| (name, bytes.into())));
         while backlog.len() > 1
             && backlog.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > BACKLOG_BYTES
         {
             backlog.pop_front();
-            health.dropped += 1;
+            status.dropped += 1;
         }
         let _ = self.wake.try_send(());
         self.folder.join(name.to_string())
     }
 
-    pub fn health(&self) -> Health {
+    pub fn status(&self) -> Status {
         let shared = lock(&self.shared);
-        Health { waiting: shared.backlog.len(), ..shared.health.clone() }
+        Status { waiting: shared.backlog.len(), ..shared.status.clone() }
     }
 
-    /// Fails if any recording is still waiting, or if the last one was lost.
+    /// Waits for the queued recordings to be written. Fails if any is still waiting after the timeout,
+    /// or if the last one was dropped.
     pub fn finish(self) -> Result<()> {
         drop(self.wake);
-        let _ = self.ended.recv_timeout(PATIENCE);
-        let Shared { backlog, health } = &*lock(&self.shared);
-        let cause = health.error.as_deref().unwrap_or("the disk does not answer");
+        let _ = self.ended.recv_timeout(SHUTDOWN_TIMEOUT);
+        let Shared { backlog, status } = &*lock(&self.shared);
+        let cause = status.error.as_deref().unwrap_or("the disk is not responding");
         ensure!(
-            backlog.is_empty() && health.error.is_none(),
+            backlog.is_empty() && status.error.is_none(),
             "the last {} of the history's recordings could not be written: {cause}",
             backlog.len().max(1)
         );
@@ -124,163 +128,47 @@ impl Writer {
     }
 }
 
-struct Folder {
-    path: PathBuf,
-    /// The folder itself is locked, which takes no room and ends with this process.
-    lock: File,
-    limits: Limits,
-    sizes: BTreeMap<Name, u64>,
-    listed: Instant,
-    /// The recordings from before the start, if the limit of age spares them.
-    inherited: BTreeSet<Name>,
-    /// Until the first recording is written, deletions are logged: new limits can make them large.
-    is_starting: bool,
-}
-
-impl Folder {
-    fn open(path: &Path, limits: Limits) -> Result<Self> {
-        ensure!(path.is_dir() || !path.exists(), "it is not a directory");
-        fs::create_dir_all(path)?;
-        let lock = File::options().read(true).custom_flags(OFlag::O_DIRECTORY.bits()).open(path)?;
-        match lock.try_lock() {
-            Err(TryLockError::WouldBlock) => bail!("another `profiler watch` is writing to it"),
-            Err(TryLockError::Error(error)) => return Err(error).context("it cannot be locked"),
-            Ok(()) => {}
-        }
-        let mut this = Self {
-            path: path.to_owned(),
-            lock,
-            limits,
-            sizes: BTreeMap::new(),
-            listed: Instant::now(),
-            inherited: BTreeSet::new(),
-            is_starting: true,
-        };
-        match this.draft() {
-            // There may be room later.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-                ) => {}
-            draft => draft.and_then(|_| fs::remove_file(path.join(DRAFT)))?,
-        }
-        this.relist()?;
-        if limits.spares_inherited {
-            this.inherited = this.sizes.keys().copied().collect();
-        }
-        Ok(this)
+/// Writes the waiting recordings in order, and stops at the first failure that a retry could fix.
+fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
+    let next = || lock(shared).backlog.front().cloned();
+    // Prune only when there is something to write, so that a `watch` that fails to start deletes nothing.
+    if next().is_some() {
+        folder.prune(None);
     }
-
-    fn relist(&mut self) -> io::Result<()> {
-        let size = |name: Name| {
-            Some((name, fs::symlink_metadata(self.path.join(name.to_string())).ok()?.len()))
-        };
-        (self.sizes, self.listed) =
-            (list(&self.path)?.into_iter().filter_map(size).collect(), Instant::now());
-        Ok(())
-    }
-
-    /// It is made anew, so that root is never led through a link.
-    fn draft(&self) -> io::Result<File> {
-        let _ = fs::remove_file(self.path.join(DRAFT));
-        File::create_new(self.path.join(DRAFT))
-    }
-
-    fn flush(&mut self, shared: &Mutex<Shared>) {
-        let next = || lock(shared).backlog.front().cloned();
-        // A start that fails has nothing to write, and so deletes nothing.
-        if next().is_some() {
-            self.prune(None);
-        }
-        while let Some((name, bytes)) = next() {
-            let failure = self.write(name, &bytes).err();
-            // Waiting cannot help a recording that is past `ulimit -f`, and would hold up the others.
-            let is_too_large =
-                failure.as_ref().and_then(|error| error.downcast_ref()).map(io::Error::kind)
-                    == Some(io::ErrorKind::FileTooLarge);
-            let error =
-                failure.map(|error| format!("cannot write to {}: {error:#}", self.path.display()));
-            let before = std::mem::replace(&mut lock(shared).health.error, error.clone());
-            match error {
-                Some(error) if is_too_large => {
-                    log::warn!("{error}; {name} is lost");
-                    lock(shared).health.dropped += 1;
-                }
-                Some(error) => {
-                    if before.as_ref() != Some(&error) {
-                        log::warn!("{error}; recordings wait in memory");
-                    }
-                    break;
-                }
-                None if before.is_some() => log::info!("The history is being written again"),
-                None => {}
+    while let Some((name, bytes)) = next() {
+        let failure = folder.write(name, &bytes).err();
+        // A recording that exceeds `ulimit -f` can never be written, and retrying it would block the others.
+        let is_too_large =
+            failure.as_ref().and_then(|error| error.downcast_ref()).map(io::Error::kind)
+                == Some(io::ErrorKind::FileTooLarge);
+        let error =
+            failure.map(|error| format!("cannot write to {}: {error:#}", folder.path().display()));
+        let before = std::mem::replace(&mut lock(shared).status.error, error.clone());
+        match error {
+            Some(error) if is_too_large => {
+                log::warn!("{error}; {name} is lost");
+                lock(shared).status.dropped += 1;
             }
-            lock(shared).backlog.retain(|(waiting, _)| *waiting != name);
-        }
-        lock(shared).health.bytes = self.sizes.values().sum();
-    }
-
-    fn write(&mut self, name: Name, bytes: &[u8]) -> Result<()> {
-        let id = |folder: fs::Metadata| (folder.dev(), folder.ino());
-        if fs::metadata(&self.path).map(id).ok() != self.lock.metadata().map(id).ok() {
-            *self = Self::open(&self.path, self.limits)?;
-        } else if self.listed.elapsed() > RELIST {
-            self.relist()?;
-        }
-        let draft = self.path.join(DRAFT);
-        let write = |mut file: File| file.write_all(bytes).and_then(|()| file.sync_all());
-        let written = self
-            .draft()
-            .and_then(write)
-            .and_then(|()| fs::rename(&draft, self.path.join(name.to_string())));
-        written.inspect_err(|_| _ = fs::remove_file(&draft))?;
-        self.sizes.insert(name, bytes.len() as u64);
-        self.prune(Some(name));
-        self.is_starting = false;
-        Ok(self.lock.sync_all().or_else(|error| {
-            if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) }
-        })?)
-    }
-
-    /// Deletes recordings until the limits hold. The one just written is never too old.
-    fn prune(&mut self, written: Option<Name>) {
-        let is_ageless = |name: &Name| Some(*name) == written || self.inherited.contains(name);
-        let Excess { too_old, too_large } =
-            self.limits.excess(&self.sizes, is_ageless, SystemTime::now());
-        let (age, size) =
-            (humantime::format_duration(self.limits.age), ByteSize(self.limits.bytes));
-        self.delete(too_old, &format!("older than --max-age {age}"));
-        self.delete(too_large, &format!("beyond --max-size {}", size.display().si()));
-    }
-
-    fn delete(&mut self, mut names: Vec<Name>, reason: &str) {
-        names.retain(|name| {
-            self.sizes.remove(name);
-            match fs::remove_file(self.path.join(name.to_string())) {
-                Ok(()) => return true,
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                Err(error) => log::warn!("cannot delete {name}: {error}"),
+            Some(error) => {
+                if before.as_ref() != Some(&error) {
+                    log::warn!("{error}; recordings are kept in memory until they can be written");
+                }
+                break;
             }
-            false
-        });
-        if self.is_starting
-            && let (Some(first), Some(last)) = (names.first(), names.last())
-        {
-            log::info!(
-                "Deleted {} {reason} from {}: {} to {}",
-                counted(names.len() as u64, "recording", "recordings"),
-                self.path.display(),
-                humantime::format_rfc3339_seconds(first.start),
-                humantime::format_rfc3339_seconds(last.end()),
-            );
+            None if before.is_some() => log::info!("The history is being written again"),
+            None => {}
         }
+        lock(shared).backlog.retain(|(waiting, _)| *waiting != name);
     }
+    lock(shared).status.bytes = folder.bytes();
 }
 
 #[cfg(test)]
 mod tests {
+    use std::{fs, time::SystemTime};
+
     use super::*;
+    use crate::watch::history::name::list;
 
     fn minute(minutes_ago: u64) -> Profile {
         Profile {
@@ -293,7 +181,7 @@ mod tests {
     }
 
     fn limits(age: Duration, bytes: u64) -> Limits {
-        Limits { age, spares_inherited: false, bytes }
+        Limits { age, keeps_existing: false, bytes }
     }
 
     /// Saves the last ten minutes, and returns how many are kept.
@@ -307,7 +195,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_go_first_and_nobody_elses_file_ever_does() {
+    fn the_oldest_recordings_are_deleted_first_and_other_files_never_are() {
         let (mut bytes, year) = (Vec::new(), Duration::from_secs(366 * 86_400));
         file::save(&mut bytes, &minute(1)).unwrap();
         let size = bytes.len() as u64;
@@ -328,14 +216,13 @@ mod tests {
     }
 
     #[test]
-    fn inherited_recordings_can_be_spared_by_age_but_never_by_size() {
+    fn existing_recordings_can_be_exempt_from_the_age_limit_but_not_from_the_size_limit() {
         let folder = tempfile::tempdir().unwrap();
         assert_eq!(kept(folder.path(), limits(Duration::MAX, u64::MAX)), 10);
-        let inherited = list(folder.path()).unwrap();
-        let size = fs::metadata(folder.path().join(inherited[0].to_string())).unwrap().len();
+        let existing = list(folder.path()).unwrap();
+        let size = fs::metadata(folder.path().join(existing[0].to_string())).unwrap().len();
         let restart = |bytes| {
-            let limits =
-                Limits { spares_inherited: true, ..limits(Duration::from_secs(30), bytes) };
+            let limits = Limits { keeps_existing: true, ..limits(Duration::from_secs(30), bytes) };
             let writer = Writer::start(folder.path(), limits).unwrap();
             let [expired, new] = [20, 0].map(|ago| writer.save(&minute(ago), Kind::Period));
             writer.finish().unwrap();
@@ -343,8 +230,8 @@ mod tests {
             fs::remove_file(new).unwrap();
             list(folder.path()).unwrap()
         };
-        assert_eq!(restart(u64::MAX), inherited);
-        assert_eq!(restart(size * 9 / 2), inherited[7..]);
+        assert_eq!(restart(u64::MAX), existing);
+        assert_eq!(restart(size * 9 / 2), existing[7..]);
     }
 
     #[test]

@@ -1,17 +1,14 @@
-//! Takes connections, on a thread of its own and within fixed limits, so that no client can hold up
-//! the capture or make it dearer.
+//! The HTTP server of `watch`. This module accepts connections, and [`routes`] answers the requests.
+//!
+//! The server has a thread of its own and fixed limits, so that no client can delay the capture or
+//! raise its overhead much.
 
+mod rate_limit;
 mod routes;
 
 use std::{
-    cell::Cell,
-    collections::VecDeque,
-    convert::Infallible,
-    net::SocketAddr,
-    rc::Rc,
-    sync::Arc,
-    thread,
-    time::{Duration, Instant},
+    cell::Cell, collections::VecDeque, convert::Infallible, net::SocketAddr, rc::Rc, sync::Arc,
+    thread, time::Duration,
 };
 
 use anyhow::{Context, Result};
@@ -23,37 +20,23 @@ use tokio::{
     time::sleep,
 };
 
-use self::routes::Routes;
-use super::Published;
+use self::{
+    rate_limit::{Rate, RateLimit},
+    routes::Routes,
+};
+use super::published::Published;
 
-/// One more closes the oldest, so that idle ones cannot keep a scraper out.
+/// The most open connections. A new one beyond this closes the oldest, so that idle connections cannot
+/// lock a scraper out. Connections that are waiting for a profile are closed last.
 const MAX_CONNECTIONS: usize = 32;
-/// A second, and at once. The rest wait in the kernel, which costs nothing.
-const CONNECTION_RATE: [f64; 2] = [50.0, 2000.0];
+/// How fast connections are accepted. The rest wait in the kernel's queue, at no cost to the profiler.
+const CONNECTION_RATE: Rate = Rate { per_second: 50.0, burst: 2000.0 };
 const MAX_REQUEST_BYTES: usize = 8192;
-/// For a request and its response, besides the time that a profile takes.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// The time allowed for a request and its response, not counting the time to collect a profile.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Allows so many things a second, and a burst.
-struct Rate {
-    limits: [f64; 2],
-    left: Cell<(f64, Instant)>,
-}
-
-impl Rate {
-    fn new(limits: [f64; 2]) -> Self {
-        Self { limits, left: Cell::new((limits[1], Instant::now())) }
-    }
-
-    fn allows(&self) -> bool {
-        let ((left, then), now) = (self.left.get(), Instant::now());
-        let left = (left + (now - then).as_secs_f64() * self.limits[0]).min(self.limits[1]);
-        self.left.set((if left >= 1.0 { left - 1.0 } else { left }, now));
-        left >= 1.0
-    }
-}
-
-/// Serves until the process ends. Returns the address, whose port may have been left to the kernel.
+/// Starts the server, which runs until the process ends. Returns the address that it listens on, in
+/// which a port of 0 is replaced by the one that the kernel chose.
 pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAddr> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
@@ -76,16 +59,16 @@ pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAdd
     thread::Builder::new()
         .name("http".to_owned())
         .spawn(serve)
-        .context("cannot start the server")?;
+        .context("cannot start the HTTP server")?;
     Ok(address)
 }
 
-/// How long a connection's request rightly takes.
-type Allowance = Rc<Cell<Duration>>;
+/// The time that a connection gets beyond the request timeout: the length of the profile it asked for.
+type ExtraTime = Rc<Cell<Duration>>;
 
 async fn accept(listener: TcpListener, routes: Rc<Routes>) {
     let (rate, mut open) =
-        (Rate::new(CONNECTION_RATE), VecDeque::<(JoinHandle<()>, Allowance)>::new());
+        (RateLimit::new(CONNECTION_RATE), VecDeque::<(JoinHandle<()>, ExtraTime)>::new());
     loop {
         let accepted = if rate.allows() { listener.accept().await.ok() } else { None };
         let Some((stream, _)) = accepted else {
@@ -94,31 +77,31 @@ async fn accept(listener: TcpListener, routes: Rc<Routes>) {
         };
         open.retain(|(task, _)| !task.is_finished());
         if open.len() >= MAX_CONNECTIONS {
-            let oldest = open.iter().position(|(_, allowance)| allowance.get().is_zero());
+            let oldest = open.iter().position(|(_, extra_time)| extra_time.get().is_zero());
             open.remove(oldest.unwrap_or(0)).into_iter().for_each(|(task, _)| task.abort());
         }
-        let allowance = Allowance::default();
+        let extra_time = ExtraTime::default();
         open.push_back((
-            task::spawn_local(serve(stream, Rc::clone(&routes), Rc::clone(&allowance))),
-            allowance,
+            task::spawn_local(serve(stream, Rc::clone(&routes), Rc::clone(&extra_time))),
+            extra_time,
         ));
-        // A request that has arrived whole is answered before later ones can push it out.
+        // Yielding lets a request that has fully arrived be answered before later connections evict it.
         task::yield_now().await;
     }
 }
 
-/// One request to a connection, so that the limit on those is one on requests too.
-async fn serve(stream: TcpStream, routes: Rc<Routes>, allowance: Allowance) {
+/// Serves one request and closes the connection, so that the limits on connections also limit requests.
+async fn serve(stream: TcpStream, routes: Rc<Routes>, extra_time: ExtraTime) {
     let service = service_fn(|request| async {
-        Ok::<_, Infallible>(routes.answer(request, &allowance).await)
+        Ok::<_, Infallible>(routes.answer(request, &extra_time).await)
     });
     let connection = http1::Builder::new()
         .keep_alive(false)
         .max_buf_size(MAX_REQUEST_BYTES)
         .serve_connection(TokioIo::new(stream), service);
     let deadline = async {
-        sleep(PATIENCE).await;
-        sleep(allowance.get()).await;
+        sleep(REQUEST_TIMEOUT).await;
+        sleep(extra_time.get()).await;
     };
     tokio::select! {
         _ = connection => {}

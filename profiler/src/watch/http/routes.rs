@@ -1,4 +1,6 @@
-//! The answer to each request.
+//! Answers each HTTP request: `/metrics`, `/debug/pprof/profile` and `/healthz`.
+//!
+//! Every answer comes from the state that the capture thread has published.
 
 use std::{
     cell::{Cell, RefCell},
@@ -14,38 +16,42 @@ use hyper::{
 };
 use tokio::sync::{Semaphore, broadcast::error::RecvError};
 
-use super::Rate;
+use super::rate_limit::{Rate, RateLimit};
 use crate::{
     model::{Mode, Profile},
     render::pprof,
     report::flame::Flame,
-    watch::Published,
+    watch::published::Published,
 };
 
-/// Of metrics and of profiles: a second, and at once.
-const METRICS_RATE: [f64; 2] = [5.0, 100.0];
-const PROFILE_RATE: [f64; 2] = [1.0, 10.0];
-/// How long the text of the metrics is used again.
-const FRESH: Duration = Duration::from_secs(1);
+/// How often `/metrics` may be requested, by all clients together.
+const METRICS_RATE: Rate = Rate { per_second: 5.0, burst: 100.0 };
+/// How often a profile may be requested, by all clients together.
+const PROFILE_RATE: Rate = Rate { per_second: 1.0, burst: 10.0 };
+/// How long the encoded metrics are reused for further scrapes.
+const METRICS_CACHE_TIME: Duration = Duration::from_secs(1);
+/// The most profiles that can be collected at once.
 const MAX_PROFILES: usize = 4;
+/// The longest profile that a client may ask for, in seconds.
 const MAX_SECONDS: u64 = 300;
-/// As in Go.
+/// The length of a profile, in seconds, if the request gives none. It matches Go's `net/http/pprof`.
 const DEFAULT_SECONDS: u64 = 30;
 const TEXT: &str = "text/plain; charset=utf-8";
 
 type Response = hyper::Response<Full<Bytes>>;
+/// The status and the message of an error response.
 type Refusal = (Status, String);
 
 pub struct Routes {
     published: Arc<Published>,
     metrics: RefCell<Option<(Instant, Bytes)>>,
-    metrics_rate: Rate,
-    profile_rate: Rate,
+    metrics_rate: RateLimit,
+    profile_rate: RateLimit,
     profiles: Semaphore,
 }
 
 fn too_many(limit: &str) -> Refusal {
-    (Status::TOO_MANY_REQUESTS, format!("the limit is {limit}"))
+    (Status::TOO_MANY_REQUESTS, format!("too many requests; the limit is {limit}"))
 }
 
 fn failed(error: impl ToString) -> Refusal {
@@ -57,32 +63,37 @@ impl Routes {
         Self {
             published,
             metrics: RefCell::default(),
-            metrics_rate: Rate::new(METRICS_RATE),
-            profile_rate: Rate::new(PROFILE_RATE),
+            metrics_rate: RateLimit::new(METRICS_RATE),
+            profile_rate: RateLimit::new(PROFILE_RATE),
             profiles: Semaphore::new(MAX_PROFILES),
         }
     }
 
-    /// No body is ever read.
-    pub async fn answer(&self, request: Request<Incoming>, allowance: &Cell<Duration>) -> Response {
+    /// Answers a request without reading its body. A request for a profile sets `extra_time` to the
+    /// profile's length, which extends the connection's timeout.
+    pub async fn answer(
+        &self,
+        request: Request<Incoming>,
+        extra_time: &Cell<Duration>,
+    ) -> Response {
         let answer = match request.uri().path() {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-                Err((Status::METHOD_NOT_ALLOWED, "only GET is served".to_owned()))
+                Err((Status::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed".to_owned()))
             }
             "/" => Ok((TEXT, "/metrics\n/debug/pprof/profile?seconds=30\n/healthz\n".into())),
             "/metrics" => {
                 self.metrics().map(|text| ("text/plain; version=0.0.4; charset=utf-8", text))
             }
             "/debug/pprof/profile" => self
-                .profile(request.uri().query(), allowance)
+                .profile(request.uri().query(), extra_time)
                 .await
                 .map(|bytes| ("application/octet-stream", bytes)),
-            "/healthz" => self.published.trouble().map_or(Ok((TEXT, "ok\n".into())), |trouble| {
-                Err((Status::SERVICE_UNAVAILABLE, trouble))
+            "/healthz" => self.published.problem().map_or(Ok((TEXT, "ok\n".into())), |problem| {
+                Err((Status::SERVICE_UNAVAILABLE, problem))
             }),
             _ => Err((
                 Status::NOT_FOUND,
-                "there are /metrics, /debug/pprof/profile and /healthz".to_owned(),
+                "not found; the paths are /metrics, /debug/pprof/profile and /healthz".to_owned(),
             )),
         };
         let (status, (kind, body)) = match answer {
@@ -105,21 +116,23 @@ impl Routes {
 
     fn metrics(&self) -> Result<Bytes, Refusal> {
         if !self.metrics_rate.allows() {
-            return Err(too_many(&format!("{} scrapes a second", METRICS_RATE[0])));
+            return Err(too_many(&format!("{} scrapes a second", METRICS_RATE.per_second)));
         }
         let mut cached = self.metrics.borrow_mut();
-        if let Some((_, text)) = cached.as_ref().filter(|(made, _)| made.elapsed() < FRESH) {
+        if let Some((_, text)) =
+            cached.as_ref().filter(|(made, _)| made.elapsed() < METRICS_CACHE_TIME)
+        {
             return Ok(text.clone());
         }
         let text = Bytes::from(self.published.state().metrics.registry.text().map_err(failed)?);
         Ok(cached.insert((Instant::now(), text)).1.clone())
     }
 
-    /// It is cut from the stacks that are sampled anyway, so asking adds no sampling.
+    /// Builds a pprof profile from the stacks that `watch` samples anyway, so a request adds no sampling.
     async fn profile(
         &self,
         query: Option<&str>,
-        allowance: &Cell<Duration>,
+        extra_time: &Cell<Duration>,
     ) -> Result<Bytes, Refusal> {
         let seconds = query
             .into_iter()
@@ -136,16 +149,16 @@ impl Routes {
             .try_acquire()
             .map_err(|_| too_many(&format!("{MAX_PROFILES} profiles at once")))?;
         if !self.profile_rate.allows() {
-            return Err(too_many(&format!("{} profile a second", PROFILE_RATE[0])));
+            return Err(too_many(&format!("{} profile a second", PROFILE_RATE.per_second)));
         }
-        allowance.set(Duration::from_secs(seconds));
-        let (mut slices, mut sum) = (self.published.slices.subscribe(), None::<Profile>);
-        // A slice is about a second.
+        extra_time.set(Duration::from_secs(seconds));
+        let (mut batches, mut sum) = (self.published.stack_batches.subscribe(), None::<Profile>);
+        // A batch covers about a second, so stop once the sum is within half a second of the length.
         while sum.as_ref().map_or(0, Profile::span_ns) + 500_000_000 < seconds * 1_000_000_000 {
-            match slices.recv().await {
-                Ok(slice) => sum
-                    .get_or_insert_with(|| Profile::new(slice.started_at, slice.context.clone()))
-                    .add(&slice),
+            match batches.recv().await {
+                Ok(batch) => sum
+                    .get_or_insert_with(|| Profile::new(batch.started_at, batch.context.clone()))
+                    .add(&batch),
                 Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => break,
             }

@@ -2,7 +2,7 @@
 
 pub mod families;
 mod registry;
-mod roster;
+mod top_k;
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ pub use self::registry::{Registry, labels};
 use self::{
     families::*,
     registry::{Family, Labels},
-    roster::Roster,
+    top_k::TopK,
 };
 use crate::{
     machine::load::Load,
@@ -33,8 +33,8 @@ type Operation = (Names, (Family, &'static str), String);
 
 pub struct Metrics {
     pub registry: Registry,
-    owners: Roster<Names>,
-    operations: Roster<Operation>,
+    owners: TopK<Names>,
+    operations: TopK<Operation>,
 }
 
 pub fn seconds(ns: u64) -> f64 {
@@ -64,7 +64,7 @@ impl Metrics {
         Loss::ALL
             .iter()
             .for_each(|loss| registry.add(LOST, labels(&[("reason", &loss.name())]), 0.0));
-        Self { registry, owners: Roster::new(MAX_OWNERS), operations: Roster::new(MAX_OPERATIONS) }
+        Self { registry, owners: TopK::new(MAX_OWNERS), operations: TopK::new(MAX_OPERATIONS) }
     }
 
     pub fn describe(&mut self, context: &Context) {

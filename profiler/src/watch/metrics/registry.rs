@@ -1,4 +1,4 @@
-//! Series, and their text in Prometheus's format.
+//! Holds the current value of every metric series, and encodes them all in Prometheus's text format.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,14 @@ use prometheus::{TextEncoder, proto};
 
 use crate::{model::Histogram, render::text::inert};
 
-/// A bucket ends just under each of these powers of two of nanoseconds, as one of ours does.
+/// Each exported bucket ends 1 ns below one of these powers of two of nanoseconds. A bucket of the
+/// model's histogram ends there too, so the exported counts are exact.
 const POWERS: std::ops::RangeInclusive<u32> = 10..=30;
+/// The number of series in one histogram: its buckets, including `+Inf`, its sum and its count.
 pub const SERIES_PER_HISTOGRAM: usize = (*POWERS.end() - *POWERS.start()) as usize + 4;
 
-/// A name after `profiler_`, and a help text. The name's ending gives its type.
+/// A metric's name, without the `profiler_` prefix, and its help text. A number is exported as a counter
+/// if the name ends in `_total`, and otherwise as a gauge.
 pub type Family = (&'static str, &'static str);
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -22,7 +25,7 @@ enum Value {
 #[derive(Default)]
 pub struct Registry(BTreeMap<Family, BTreeMap<Labels, Value>>);
 
-/// An empty value is the same as no label.
+/// Makes labels from names and values. Empty values are left out, since Prometheus treats them as absent.
 pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs
         .iter()

@@ -1,0 +1,84 @@
+//! Charges the profiler's overhead to the budget.
+//!
+//! Each `charge_*` method ends the [`Meter`]'s current span, and tells the [`Budget`] whether the span
+//! was a gap, a window or one-off work. The budget predicts future overhead from the first two only.
+
+use std::{mem, time::Duration};
+
+use super::{
+    budget::Budget,
+    meter::{Cost, Meter},
+    metrics::seconds,
+    published::Published,
+};
+use crate::{capture, recorder::windows::Windows};
+
+pub struct Overhead<'a> {
+    pub budget: Budget,
+    meter: Meter,
+    published: &'a Published,
+    has_warned: bool,
+}
+
+fn running_total(windows: &Windows) -> Cost {
+    Cost { probes_ns: windows.probes_ns(), own_ns: capture::own_cpu_ns() }
+}
+
+impl<'a> Overhead<'a> {
+    /// Starts measuring. The overhead up to this call is never charged.
+    pub fn new(budget: Budget, windows: &Windows, published: &'a Published) -> Self {
+        Self { budget, meter: Meter::new(running_total(windows)), published, has_warned: false }
+    }
+
+    /// The overhead since the last charge.
+    pub fn uncharged_ns(&self, windows: &Windows) -> u64 {
+        self.meter.peek(running_total(windows)).total_ns()
+    }
+
+    /// Whether the full capture that is in progress is still within its part of the budget.
+    pub fn is_full_capture_affordable(&self, windows: &Windows, cooldown: Duration) -> bool {
+        seconds(self.uncharged_ns(windows)) < self.budget.for_full_capture(cooldown)
+    }
+
+    /// Charges time in which the collectors were detached.
+    pub fn charge_gap(&mut self, windows: &Windows) {
+        let (elapsed, cost) = self.take(windows);
+        self.budget.note_gap(elapsed, seconds(cost.total_ns()));
+    }
+
+    /// Charges an ordinary window, in which the collectors ran for `length_ns`.
+    pub fn charge_window(&mut self, windows: &Windows, length_ns: u64) {
+        let (_, cost) = self.take(windows);
+        self.budget.note_window(seconds(length_ns), seconds(cost.probes_ns), seconds(cost.own_ns));
+    }
+
+    /// Charges work that predicts nothing: a full capture, a failed window or a reload of the probes.
+    pub fn charge_one_off(&mut self, windows: &Windows) {
+        let (elapsed, cost) = self.take(windows);
+        self.budget.charge(elapsed, seconds(cost.total_ns()));
+    }
+
+    /// Takes the overhead that has been charged since the last recording ended.
+    pub fn take_unrecorded_ns(&mut self) -> u64 {
+        mem::take(&mut self.meter.unrecorded_ns)
+    }
+
+    /// Continues the measurement with newly loaded probes.
+    pub fn switch_probes(&mut self, windows: &Windows) {
+        self.meter.rebase(windows.probes_ns());
+    }
+
+    /// Logs a warning, at most once, if the overhead between windows leaves no budget for them.
+    pub fn warn_if_exhausted(&mut self) {
+        if self.budget.is_exhausted() && !mem::replace(&mut self.has_warned, true) {
+            log::warn!(
+                "sampling stacks, reading counters and serving HTTP use up the whole budget, so windows will be rare; raise --budget or lower -F"
+            );
+        }
+    }
+
+    fn take(&mut self, windows: &Windows) -> (f64, Cost) {
+        let registry = &mut self.published.state().metrics.registry;
+        self.meter.take(running_total(windows), windows.context().host.cpus, registry)
+    }
+}
