@@ -1,4 +1,5 @@
-//! `profiler watch`: parses the command's options, and runs the continuous mode in [`crate::watch`].
+//! `profiler watch`: parses the command's options, and runs the continuous mode in
+//! [`crate::watch`].
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
@@ -52,7 +53,8 @@ pub struct Arguments {
     /// Serve /metrics, /debug/pprof/profile and /healthz here: IP:PORT, a port on loopback, or off
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9477", value_parser = parse_address)]
     listen: Address,
-    /// The least time between full captures, which start when system time, stalls or softirq imbalance jump
+    /// The least time between full captures, which start when system time, stalls or softirq
+    /// imbalance jump
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time)]
     cooldown: Duration,
     /// Never take a full capture
@@ -69,7 +71,8 @@ struct Address(Option<SocketAddr>);
 #[derive(Clone, Copy)]
 struct MaxAge {
     time: Duration,
-    /// Whether the age was given with no unit and is under an hour, so the user probably meant days.
+    /// Whether the age was given with no unit and is under an hour, so the user probably meant
+    /// days.
     may_mean_days: bool,
 }
 
@@ -145,7 +148,8 @@ fn parse_budget(text: &str) -> Result<f64, &'static str> {
         .ok_or("write a percentage from 0.01% to 100%")
 }
 
-/// Sizes under 1 kB are refused, because `--max-size 500` with no unit would delete the whole history.
+/// Sizes under 1 kB are refused, because `--max-size 500` with no unit would delete the whole
+/// history.
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let size = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
     size.filter(|&bytes| bytes >= 1000).ok_or("write a size of 1kB or more, such as 500MB or 2GiB")

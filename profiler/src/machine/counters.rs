@@ -1,4 +1,8 @@
-//! The kernel's own running totals, read at the edges of an interval.
+//! Reads the kernel's own counters at the start and end of a slice of time, and puts the increase
+//! in a profile.
+//!
+//! The counters are each CPU's idle and stolen time, the work of the kernel's memory threads, and
+//! the CPU throttling of the target's cgroup.
 
 use std::{
     collections::BTreeMap,
@@ -6,10 +10,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::stat;
+use procfs::{FromRead, VmStat, process::Schedstat};
+
+use super::{cgroups, stat};
 use crate::model::{Profile, counter::*};
 
-/// For each memory thread, its counters in `/proc/vmstat` and their names in a report.
+/// The kernel's memory threads. Each has two counters, given by their names in `/proc/vmstat` and
+/// in a report.
 const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
     (
         "kcompactd",
@@ -21,26 +28,30 @@ const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
     ),
 ];
 
-/// Reads from the `/proc` under a root.
+/// Holds the last reading of the kernel's counters, and knows which of them to read.
 pub struct Counters {
     proc: PathBuf,
+    /// Whether to read the idle and stolen time of each CPU.
     has_cpus: bool,
+    /// The folder of the cgroup whose throttling is read, if any.
     cgroup: Option<PathBuf>,
-    /// Each memory thread's name and folder; `None` if their work is not wanted.
+    /// The name and `/proc` folder of each memory thread, or `None` if those threads are not
+    /// measured.
     daemons: Option<Vec<(&'static str, PathBuf)>>,
     last: Reading,
 }
 
 #[derive(Default)]
 struct Reading {
-    /// Idle and stolen time.
+    /// The idle and the stolen nanoseconds of each CPU, by its number.
     cpus: BTreeMap<u32, [u64; 2]>,
     throttling: Vec<[u64; 3]>,
     daemons: BTreeMap<(&'static str, &'static str), u64>,
 }
 
 impl Counters {
-    /// Takes the first reading.
+    /// Takes the first reading. `root` is `/` except in tests, and `cgroup` is a folder relative to
+    /// it.
     pub fn start(root: &Path, has_cpus: bool, has_daemons: bool, cgroup: Option<String>) -> Self {
         let proc = root.join("proc");
         let mut this = Self {
@@ -54,12 +65,12 @@ impl Counters {
         this
     }
 
-    /// Forgets what has changed since the last reading.
+    /// Takes a new reading, and discards the increase since the last one.
     pub fn restart(&mut self) {
         self.last = self.read();
     }
 
-    /// Adds what has changed since the last reading.
+    /// Takes a new reading, and stores the increase since the last one in the profile.
     pub fn add_changes(&mut self, profile: &mut Profile) {
         let now = self.read();
         for (&number, &[idle_ns, steal_ns]) in &now.cpus {
@@ -77,58 +88,61 @@ impl Counters {
                 .or_default()
                 .insert((*counter).to_owned(), change);
         }
+        // Of the cgroup and its ancestors, report the one that was throttled longest.
         let levels = now.throttling.iter().zip(&self.last.throttling);
-        let gains = levels
+        let increases = levels
             .map(|(now, before)| [0, 1, 2].map(|index| now[index].saturating_sub(before[index])));
-        if let Some(gains) = gains.max_by_key(|gains| gains[2]).filter(|gains| gains[2] != 0) {
+        if let Some(increases) =
+            increases.max_by_key(|increases| increases[2]).filter(|increases| increases[2] != 0)
+        {
             profile.counters.extend(
                 [PERIODS, THROTTLED_PERIODS, THROTTLED_NS]
                     .map(str::to_owned)
                     .into_iter()
-                    .zip(gains),
+                    .zip(increases),
             );
         }
         self.last = now;
     }
 
     fn read(&self) -> Reading {
-        let text = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
-        let throttling = self.cgroup.as_deref().map(super::cgroups::throttling).unwrap_or_default();
+        let throttling = self.cgroup.as_deref().map(cgroups::throttling).unwrap_or_default();
         let mut reading = Reading { throttling, ..Reading::default() };
         if self.has_cpus {
-            reading.cpus = text(self.proc.join("stat")).lines().filter_map(parse_cpu).collect();
+            let stat = fs::read_to_string(self.proc.join("stat")).unwrap_or_default();
+            reading.cpus = stat.lines().filter_map(parse_cpu).collect();
         }
         let Some(threads) = &self.daemons else { return reading };
-        let vmstat = text(self.proc.join("vmstat"));
+        let vmstat =
+            VmStat::from_file(self.proc.join("vmstat")).map(|VmStat(all)| all).unwrap_or_default();
         for (daemon, counters) in DAEMONS {
             for (source, name) in counters {
-                let count = vmstat.lines().find_map(|line| {
-                    line.strip_prefix(source)?.strip_prefix(' ')?.parse::<u64>().ok()
-                });
+                let count = vmstat.get(source).and_then(|&count| u64::try_from(count).ok());
                 reading.daemons.extend(count.map(|count| ((daemon, name), count)));
             }
         }
         for (daemon, folder) in threads {
-            if let Some(ns) = text(folder.join("schedstat"))
-                .split(' ')
-                .next()
-                .and_then(|ns| ns.parse::<u64>().ok())
-            {
-                *reading.daemons.entry((daemon, "cpu_ns")).or_default() += ns;
+            if let Ok(schedstat) = Schedstat::from_file(folder.join("schedstat")) {
+                let cpu_ns = reading.daemons.entry((daemon, "cpu_ns")).or_default();
+                *cpu_ns = cpu_ns.saturating_add(schedstat.sum_exec_runtime);
             }
         }
         reading
     }
 }
 
-/// Idle time includes that with I/O outstanding.
+/// Parses one CPU's line of `/proc/stat` into its number and its idle and stolen time. I/O wait
+/// counts as idle.
 fn parse_cpu(line: &str) -> Option<(u32, [u64; 2])> {
     let (number, [_, _, _, idle_ns, io_wait_ns, _, _, steal_ns]) = stat::cpu_times(line)?;
     Some((number?, [idle_ns.saturating_add(io_wait_ns), steal_ns]))
 }
 
-/// There is a kcompactd for each NUMA node. None is visible from inside a PID namespace.
+/// Finds the kernel's memory threads. There is one kcompactd for each NUMA node. Kernel threads are
+/// not visible from inside a PID namespace.
 fn find_daemons(proc: &Path) -> Vec<(&'static str, PathBuf)> {
+    // Any process can take one of these names, but only kernel threads have kthreadd as their
+    // parent.
     const KTHREADD: u64 = 2;
     let identify = |folder: PathBuf| {
         let line = fs::read_to_string(folder.join("stat")).ok()?;
@@ -150,7 +164,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn changes_are_summed_over_nodes_and_an_impostor_is_left_out() {
+    fn changes_are_summed_over_nodes_and_a_user_process_with_a_daemons_name_is_left_out() {
         let root = tempfile::tempdir().unwrap();
         let fill = |scale: u64| {
             let mut files = vec![

@@ -1,20 +1,21 @@
-//! The settings of disks, file systems and network cards.
+//! Reads the settings of disks, mounts and network cards, as a part of [`super::settings`].
 
 use std::{
     fs,
-    os::fd::{AsRawFd, OwnedFd},
+    os::{fd::AsRawFd, unix::net::UnixDatagram},
 };
 
 use nix::libc;
-use rustix::net::{AddressFamily, SocketType, socket};
 
-use super::{secrets, settings::Reader};
+use super::{processes::processes_named, reader::Reader, secrets};
+use crate::model::Value;
 
-/// Of each kind, only so many are read.
+/// The most disks, the most mounts and the most network cards whose settings are recorded.
 const MAX_DEVICES: usize = 64;
 const DISK_FILES: [&str; 6] =
     ["scheduler", "read_ahead_kb", "nr_requests", "rotational", "write_cache", "wbt_lat_usec"];
-/// Those that a database can live on.
+/// The types of file system that a database can use. Other mounts are skipped, except `/` and
+/// `/dev/shm`.
 const FILE_SYSTEMS: &str =
     "ext2 ext3 ext4 xfs btrfs zfs f2fs bcachefs nfs nfs4 cifs smb3 ceph virtiofs hugetlbfs";
 
@@ -27,9 +28,14 @@ pub fn disks(reader: &mut Reader) {
     }
 }
 
-/// The source of a mount is left out: it can name a user.
+/// Records the type and options of each mount. Its source is left out, because it can hold a user's
+/// name.
+///
+/// The table is parsed here because `procfs` loses the order of the options, and rejects the whole
+/// table if one path is not UTF-8.
 pub fn mounts(reader: &mut Reader, target: Option<u32>) {
-    // A service's own are those of its sandbox.
+    // Prefer the mounts of the target or of init. As a service, the profiler sees only those of its
+    // sandbox.
     let table = fs::read(reader.path(&format!("proc/{}/mounts", target.unwrap_or(1))));
     let table = table.or_else(|_| fs::read(reader.path("proc/self/mounts"))).unwrap_or_default();
     let table = String::from_utf8_lossy(&table);
@@ -42,12 +48,13 @@ pub fn mounts(reader: &mut Reader, target: Option<u32>) {
         }
         _ => None,
     });
-    mounts.take(MAX_DEVICES).for_each(|(name, value)| reader.set(&name, value));
+    mounts.take(MAX_DEVICES).for_each(|(name, value)| reader.set_from_text(&name, value));
 }
 
 pub fn network(reader: &mut Reader) {
     let cards = reader.list("sys/class/net");
-    // A host of containers has no end of virtual ones, under names that change.
+    // Skip virtual interfaces: a container host can have any number of them, under names that
+    // change.
     let is_real = |card: &String| {
         card == "lo"
             || card.starts_with("eth")
@@ -56,52 +63,53 @@ pub fn network(reader: &mut Reader) {
     for card in cards.into_iter().filter(is_real).take(MAX_DEVICES).collect::<Vec<_>>() {
         let folder = format!("sys/class/net/{card}");
         let queues = reader.list(&format!("{folder}/queues"));
-        for (way, steering) in [("rx", "rps"), ("tx", "xps")] {
+        for (direction, steering) in [("rx", "rps"), ("tx", "xps")] {
             let queues: Vec<_> = queues
                 .iter()
-                .filter(|queue| queue.starts_with(way))
+                .filter(|queue| queue.starts_with(direction))
                 .map(|queue| format!("{folder}/queues/{queue}"))
                 .collect();
-            reader.set(&format!("net.{card}.{way}_queues"), queues.len().to_string());
-            reader.set(
+            reader
+                .set(&format!("net.{card}.{direction}_queues"), Value::Number(queues.len() as i64));
+            reader.copy_distinct(
                 &format!("net.{card}.{steering}"),
-                reader.distinct(&queues, &format!("{steering}_cpus")).join(" "),
+                &queues,
+                &format!("{steering}_cpus"),
             );
         }
         reader.copy(&format!("net.{card}.mtu"), &format!("{folder}/mtu"));
+        // The ioctl asks the real kernel, so it makes no sense under a test's root folder.
         if reader.path("") == std::path::Path::new("/") {
             reader.set(
                 &format!("net.{card}.max_rx_queues"),
-                available_queues(&card).map(|count| count.to_string()),
+                available_queues(&card).map(|count| Value::Number(count.into())),
             );
         }
         // A virtio card's interrupts belong to the PCI device above it.
-        let lines = ["device", "device/.."]
+        let irqs = ["device", "device/.."]
             .map(|device| reader.list(&format!("{folder}/{device}/msi_irqs")));
-        let lines: Vec<_> = lines
+        let irqs: Vec<_> = irqs
             .into_iter()
-            .find(|lines| !lines.is_empty())
+            .find(|irqs| !irqs.is_empty())
             .into_iter()
             .flatten()
-            .map(|line| format!("proc/irq/{line}"))
+            .map(|irq| format!("proc/irq/{irq}"))
             .collect();
-        reader.set(
-            &format!("net.{card}.irq_cpus"),
-            reader.distinct(&lines, "smp_affinity_list").join(" "),
-        );
+        reader.copy_distinct(&format!("net.{card}.irq_cpus"), &irqs, "smp_affinity_list");
     }
     reader.copy("irq.default_affinity", "proc/irq/default_smp_affinity");
-    let is_running = || !super::processes_named(&reader.path("proc"), &[b"irqbalance"]).is_empty();
+    let is_running = || !processes_named(&reader.path("proc"), &[b"irqbalance"]).is_empty();
     if reader.path("proc/irq").exists() {
-        reader.set("irqbalance", if is_running() { "running" } else { "not running" }.to_owned());
+        reader.set("irqbalance", Value::from(if is_running() { "running" } else { "not running" }));
     }
 }
 
-/// What `ethtool --show-channels` gives as the most receiving queues.
+/// The most receive queues that a network card supports, as `ethtool --show-channels` reports it.
 fn available_queues(card: &str) -> Option<u32> {
     const ETHTOOL_GCHANNELS: u32 = 0x3c;
-    let socket: OwnedFd = socket(AddressFamily::UNIX, SocketType::DGRAM, None).ok()?;
-    // The command; the most for receiving, sending, other and combined use; and those in use.
+    let socket = UnixDatagram::unbound().ok()?;
+    // A `struct ethtool_channels`: the command, then the maximum numbers of receive, transmit,
+    // other and combined queues, then the current numbers of the same four.
     let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
     let mut request = libc::ifreq {
         ifr_name: [0; _],
@@ -112,7 +120,8 @@ fn available_queues(card: &str) -> Option<u32> {
         .iter_mut()
         .zip(card.bytes().take(libc::IFNAMSIZ - 1))
         .for_each(|(to, byte)| *to = byte as _);
-    // SAFETY: this command only reads the device, and writes a `struct ethtool_channels`.
+    // SAFETY: `ETHTOOL_GCHANNELS` changes nothing in the device, and writes only the nine words of
+    // `channels`.
     let result =
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request) };
     (result == 0).then(|| channels[1].saturating_add(channels[4]))

@@ -1,4 +1,7 @@
-//! What a few basic operations cost on this machine now, with no probe attached.
+//! Measures what a page fault, a context switch and plain arithmetic cost on this machine.
+//!
+//! The measurements are taken before any probe is attached. Recordings keep them as settings, so
+//! that two machines, or two boots of one, can be compared.
 
 use std::{
     hint::black_box,
@@ -8,12 +11,17 @@ use std::{
 };
 
 use memmap2::{Advice, MmapMut};
-use rustix::thread::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::{
+    sched::{CpuSet, sched_getcpu, sched_setaffinity},
+    unistd::Pid,
+};
 
 use crate::model::{Value, setting};
 
+/// How many operations are timed together.
 const BATCH: usize = 50;
 const PAGE: usize = 4096;
+/// How long each kind of operation is measured for.
 const TIME_EACH: Duration = Duration::from_millis(15);
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -22,7 +30,7 @@ fn timed(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-/// Nanoseconds per operation in the fastest batch.
+/// Runs batches repeatedly, and returns the nanoseconds per operation in the fastest one.
 fn fastest(mut batch: impl FnMut() -> Option<Duration>) -> Option<u64> {
     let (start, mut best) = (Instant::now(), batch()?);
     while start.elapsed() < TIME_EACH {
@@ -31,6 +39,7 @@ fn fastest(mut batch: impl FnMut() -> Option<Duration>) -> Option<u64> {
     Some((best / BATCH as u32).as_nanos() as u64)
 }
 
+/// The time of a page fault on fresh anonymous memory.
 fn fault_ns() -> Option<u64> {
     fastest(|| {
         let mut pages = MmapMut::map_anon(BATCH * PAGE).ok()?;
@@ -39,11 +48,13 @@ fn fault_ns() -> Option<u64> {
     })
 }
 
-/// Two threads on one CPU wake each other through pipes, so this includes a read and a write.
+/// The time of a context switch. Two threads on one CPU wake each other through pipes, so the
+/// result includes one read and one write.
 fn switch_ns() -> Option<u64> {
     let mut cpu = CpuSet::new();
-    cpu.set(sched_getcpu());
-    sched_setaffinity(None, &cpu).ok()?;
+    cpu.set(sched_getcpu().ok()?).ok()?;
+    // PID 0 means the calling thread. The peer thread inherits its affinity.
+    sched_setaffinity(Pid::from_raw(0), &cpu).ok()?;
     let ((mut ping, mut to_peer), (mut from_peer, mut pong)) = (io::pipe().ok()?, io::pipe().ok()?);
     let peer =
         move || while ping.read_exact(&mut [0]).and_then(|()| pong.write_all(&[0])).is_ok() {};
@@ -54,15 +65,16 @@ fn switch_ns() -> Option<u64> {
     peer.join().ok().and(ns)
 }
 
-/// A thousand multiplications that each need the last, so that it follows the clock and little else.
+/// The time of a thousand multiplications that each depend on the one before. The result varies
+/// with the CPU's clock speed and little else.
 fn loop_ns() -> Option<u64> {
     let square = |number: u64, _| number.wrapping_mul(number) | 1;
     fastest(|| Some(timed(|| _ = black_box((0..BATCH * 1000).fold(black_box(3), square)))))
 }
 
-/// As settings. One that cannot be measured is absent.
+/// Measures each price and returns it as a setting. A price that cannot be measured is absent.
 pub fn measure() -> impl Iterator<Item = (String, Value)> {
-    // On a thread of its own, which may be pinned.
+    // The measurements get a thread of their own, because `switch_ns` pins its thread to one CPU.
     let all = || {
         [
             (setting::LOOP_NS, loop_ns()),

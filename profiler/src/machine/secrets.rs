@@ -1,7 +1,11 @@
-//! Keeps credentials out of the settings that can hold them. Only what is known to be harmless passes.
+//! Keeps credentials out of recordings, by filtering the kernel's command line and the options of
+//! mounts.
+//!
+//! Both filters are allow-lists: only text that is known to be harmless is kept.
 
 const HIDDEN: &str = "[hidden]";
-/// The kernel's parameters that bear on speed, and whose values are more than a number or a switch.
+/// The kernel parameters whose values are always shown. They affect performance, and their values
+/// can be more than a small number or a switch.
 const PARAMETERS: &str = "mitigations spectre_v2 spectre_v2_user spectre_bhi spec_store_bypass_disable \
     spec_rstack_overflow retbleed mds tsx tsx_async_abort l1tf mmio_stale_data gather_data_sampling \
     indirect_target_selection tsa vmscape nosmt preempt isolcpus nohz_full rcu_nocbs irqaffinity idle intel_pstate \
@@ -10,9 +14,12 @@ const PARAMETERS: &str = "mitigations spectre_v2 spectre_v2_user spectre_bhi spe
     pcie_aspm elevator lsm security lockdown cgroup_disable cgroup_enable cgroup_no_v1 zswap.compressor mem \
     clearcpuid split_lock_detect vsyscall schedstats";
 const SWITCHES: [&str; 8] = ["on", "off", "auto", "force", "y", "n", "Y", "N"];
-const SECRETIVE: [&str; 6] = ["pass", "key", "token", "secret", "pin", "cred"];
+/// Parts of a parameter's name that suggest a secret. Even a small value of such a parameter is
+/// hidden.
+const SECRET_HINTS: [&str; 6] = ["pass", "key", "token", "secret", "pin", "cred"];
+/// The kernel parameters without a value that are known to be harmless.
 const PLAIN_WORDS: [&str; 6] = ["ro", "rw", "quiet", "splash", "single", "threadirqs"];
-/// The mount options whose values bear on speed.
+/// The mount options whose values affect performance. Other options that have a value are left out.
 const MOUNT_OPTIONS: &str = "data commit barrier stripe errors discard dax compress compress-force space_cache \
     logbufs logbsize allocsize sunit swidth size huge pagesize vers proto rsize wsize nconnect actimeo cache";
 
@@ -21,7 +28,8 @@ fn is_name(text: &str) -> bool {
         && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.-".contains(&byte))
 }
 
-/// What follows `--` is for init, and is left out.
+/// The kernel's command line with possible secrets hidden. The arguments for init, after `--`, are
+/// left out.
 pub fn kernel_command_line(line: &str) -> String {
     let mut is_quoted = false;
     let words = line.split(|c: char| {
@@ -34,7 +42,7 @@ pub fn kernel_command_line(line: &str) -> String {
         let is_small = |value: &str| SWITCHES.contains(&value) || value.parse::<u8>().is_ok();
         let is_harmless = PARAMETERS.split_whitespace().any(|known| known == name)
             || (value.map_or(name.starts_with("no") && name.len() < 32, is_small)
-                && !SECRETIVE.iter().any(|part| name.to_lowercase().contains(part)));
+                && !SECRET_HINTS.iter().any(|part| name.to_lowercase().contains(part)));
         match value {
             _ if !is_name(name) => HIDDEN.to_owned(),
             _ if is_harmless || PLAIN_WORDS.contains(&word) => word.to_owned(),
@@ -50,7 +58,8 @@ pub fn kernel_command_line(line: &str) -> String {
         .join(" ")
 }
 
-/// The kernel writes these, so a word without a value is one of its own.
+/// A mount's options without any that could hold a secret. The kernel generates the list, so an
+/// option with no value is one of the kernel's own keywords, and is kept.
 pub fn mount_options(options: &str) -> String {
     let is_kept = |option: &&str| match option.split_once('=') {
         Some((name, _)) => MOUNT_OPTIONS.split_whitespace().any(|known| known == name),

@@ -1,4 +1,5 @@
-//! The interface through which `watch` follows a server across restarts, whatever kind of server it is.
+//! The interface through which `watch` follows a server across restarts, whatever kind of server it
+//! is.
 //!
 //! A restart changes a server's PIDs but not its data folder, so the folder identifies the server.
 

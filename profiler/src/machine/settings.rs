@@ -1,21 +1,18 @@
-//! The machine's settings, as text by name. One that is missing is absent.
+//! Reads the machine's settings that affect performance: kernel, CPU, memory, devices and cgroup
+//! limits.
+//!
+//! Recordings keep the settings, so that rules can check them and `diff` can show what changed. A
+//! setting that cannot be read is absent.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    io::{BufRead, BufReader, Read},
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
-use super::{cgroups, devices, secrets};
+use super::{cgroups, devices, reader::Reader, secrets};
 use crate::model::setting::{self, PTI, Settings, VULNERABILITY, Value};
 
-/// No setting is longer.
-const MAX_BYTES: u64 = 8192;
 const CPU: &str = "sys/devices/system/cpu";
 const THP: &str = "sys/kernel/mm/transparent_hugepage";
 
-/// The name of each, and the file that holds it.
+/// The settings that are copied straight from a file: each one's name, and the file's path.
 const FILES: &[(&str, &str)] = &[
     ("kernel.release", "proc/sys/kernel/osrelease"),
     ("clocksource", "sys/devices/system/clocksource/clocksource0/current_clocksource"),
@@ -34,6 +31,7 @@ const FILES: &[(&str, &str)] = &[
     ("sched.base_slice_ns", "sys/kernel/debug/sched/base_slice_ns"),
     ("sched.migration_cost_ns", "sys/kernel/debug/sched/migration_cost_ns"),
 ];
+/// The files that are recorded from the folder of transparent huge pages.
 const THP_FILES: &str = "enabled defrag shmem_enabled khugepaged/defrag khugepaged/max_ptes_none";
 const SYSCTLS: &str = "vm.swappiness vm.overcommit_memory vm.overcommit_ratio vm.dirty_ratio \
     vm.dirty_background_ratio vm.dirty_bytes vm.dirty_background_bytes vm.dirty_expire_centisecs \
@@ -44,7 +42,8 @@ const SYSCTLS: &str = "vm.swappiness vm.overcommit_memory vm.overcommit_ratio vm
     kernel.sched_migration_cost_ns kernel.sched_schedstats kernel.timer_migration kernel.io_uring_disabled \
     net.core.netdev_budget net.core.netdev_budget_usecs net.core.netdev_max_backlog net.core.busy_poll \
     net.core.busy_read net.core.rps_sock_flow_entries net.core.somaxconn net.ipv4.tcp_congestion_control";
-/// For each frequency policy.
+/// The settings that every CPU frequency policy has, and their files. Each setting lists the
+/// distinct values among the policies.
 const FREQUENCY_FILES: [(&str, &str); 6] = [
     (setting::GOVERNOR, "scaling_governor"),
     ("cpu.frequency_driver", "scaling_driver"),
@@ -54,166 +53,105 @@ const FREQUENCY_FILES: [(&str, &str); 6] = [
     (setting::HARDWARE_KHZ, "cpuinfo_max_freq"),
 ];
 
-/// Reads from the `/proc` and `/sys` under a root, and gathers what it finds.
-pub struct Reader<'a> {
-    root: &'a Path,
-    found: Settings,
-}
-
-impl Reader<'_> {
-    pub fn path(&self, file: &str) -> PathBuf {
-        self.root.join(file)
-    }
-
-    /// Of a list of choices, such as `always [madvise] never`, the one in force.
-    pub fn read(&self, file: &str) -> Option<String> {
-        let mut bytes = Vec::new();
-        fs::File::open(self.path(file)).ok()?.take(MAX_BYTES).read_to_end(&mut bytes).ok()?;
-        let text = String::from_utf8_lossy(&bytes);
-        let chosen =
-            text.split_whitespace().find_map(|word| word.strip_prefix('[')?.strip_suffix(']'));
-        Some(chosen.unwrap_or(text.trim()).to_owned()).filter(|text| !text.is_empty())
-    }
-
-    /// The names in a folder, in order.
-    pub fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
-        let mut names: Vec<_> =
-            entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        names.sort_by(|a, b| (a.len(), a).cmp(&(b.len(), b)));
-        names
-    }
-
-    pub fn set(&mut self, name: &str, value: impl Into<Option<String>>) {
-        self.found.extend(
-            value
-                .into()
-                .filter(|value| !value.is_empty())
-                .map(|value| (name.to_owned(), Value::decode(&value))),
-        );
-    }
-
-    pub fn copy(&mut self, name: &str, file: &str) {
-        self.set(name, self.read(file));
-    }
-
-    /// The distinct values of a file in each of some folders.
-    pub fn distinct(&self, folders: &[String], file: &str) -> Vec<String> {
-        let mut values: Vec<_> =
-            folders.iter().filter_map(|folder| self.read(&format!("{folder}/{file}"))).collect();
-        values.sort_unstable();
-        values.dedup();
-        values
-    }
-
-    fn lines(&self, file: &str) -> impl Iterator<Item = String> + use<> {
-        fs::File::open(self.path(file))
-            .into_iter()
-            .flat_map(|file| BufReader::new(file).lines().map_while(Result::ok))
-    }
-
-    /// The `name: value` lines of a file, as far as the first empty one.
-    fn fields(&self, file: &str) -> BTreeMap<String, String> {
-        let field = |line: String| {
-            line.split_once(':')
-                .map(|(name, value)| (name.trim().to_owned(), value.trim().to_owned()))
-        };
-        self.lines(file).map_while(field).collect()
-    }
-
-    fn kernel(&mut self) {
-        let line = self.lines("proc/cmdline").next().unwrap_or_default();
-        self.set("kernel.cmdline", secrets::kernel_command_line(&line));
-        // Only debugfs says which of the dynamic modes is in force.
-        let current = self
-            .read("sys/kernel/debug/sched/preempt")
-            .and_then(|modes| Some(modes.split_once('(')?.1.split_once(')')?.0.to_owned()));
-        let version = self.read("proc/sys/kernel/version");
-        let built = version.map(|version| {
-            match version.split(' ').find(|word| word.starts_with("PREEMPT")) {
-                Some("PREEMPT_DYNAMIC") => line
-                    .split(' ')
-                    .rev()
-                    .find_map(|word| word.strip_prefix("preempt="))
-                    .unwrap_or("dynamic")
-                    .to_owned(),
-                Some("PREEMPT_RT") => "rt".to_owned(),
-                Some(_) => "full".to_owned(),
-                None => "none or voluntary".to_owned(),
-            }
+fn kernel(reader: &mut Reader) {
+    // `procfs::cmdline` takes no root folder, and splits quoted values, which may hold secrets.
+    let line = reader.lines("proc/cmdline").next().unwrap_or_default();
+    reader.set_from_text("kernel.cmdline", secrets::kernel_command_line(&line));
+    // On a kernel with dynamic preemption, only debugfs shows the current mode. Without debugfs,
+    // the mode is inferred from how the kernel was built and booted.
+    let current = reader
+        .read("sys/kernel/debug/sched/preempt")
+        .and_then(|modes| Some(modes.split_once('(')?.1.split_once(')')?.0.to_owned()));
+    let version = reader.read("proc/sys/kernel/version");
+    let built =
+        version.map(|version| match version.split(' ').find(|word| word.starts_with("PREEMPT")) {
+            Some("PREEMPT_DYNAMIC") => line
+                .split(' ')
+                .rev()
+                .find_map(|word| word.strip_prefix("preempt="))
+                .unwrap_or("dynamic")
+                .to_owned(),
+            Some("PREEMPT_RT") => "rt".to_owned(),
+            Some(_) => "full".to_owned(),
+            None => "none or voluntary".to_owned(),
         });
-        self.set("kernel.preemption", current.or(built));
-        for name in self.list(&format!("{CPU}/vulnerabilities")) {
-            self.copy(&format!("{VULNERABILITY}{name}"), &format!("{CPU}/vulnerabilities/{name}"));
-        }
-    }
-
-    fn cpu(&mut self) {
-        let mut info = self.fields("proc/cpuinfo");
-        self.set("cpu.model", info.remove("model name"));
-        self.set("cpu.microcode", info.remove("microcode"));
-        if let Some(flags) = info.remove("flags") {
-            let has = |flag| flags.split(' ').any(|known| known == flag);
-            // Page-table isolation can be on where no vulnerability calls for it.
-            self.set(PTI, if has("pti") { "on" } else { "off" }.to_owned());
-            let clocks = self
-                .read("sys/devices/system/clocksource/clocksource0/available_clocksource")
-                .unwrap_or_default();
-            let mut kinds = [("kvm", "kvm"), ("xen", "xen"), ("hyperv", "hyper-v")].into_iter();
-            let kind =
-                kinds.find(|(clock, _)| clocks.contains(clock)).map_or("unknown", |kind| kind.1);
-            self.set("hypervisor", if has("hypervisor") { kind } else { "none" }.to_owned());
-            self.set("cpu.flags", flags);
-        }
-        let policies = self.list(&format!("{CPU}/cpufreq"));
-        let policies: Vec<_> =
-            policies.iter().map(|policy| format!("{CPU}/cpufreq/{policy}")).collect();
-        for (name, file) in FREQUENCY_FILES {
-            self.set(name, self.distinct(&policies, file).join(" "));
-        }
-        let speeds = self.distinct(&policies, "scaling_cur_freq");
-        let khz = speeds.iter().filter_map(|khz| khz.parse::<u64>().ok()).max();
-        let mhz = khz
-            .map(|khz| khz / 1000)
-            .or_else(|| info.get("cpu MHz")?.split('.').next()?.parse().ok());
-        self.set(setting::CPU_MHZ, mhz.map(|mhz| mhz.to_string()));
-    }
-
-    fn memory(&mut self) {
-        for file in THP_FILES.split(' ') {
-            self.copy(&format!("thp.{}", file.replace('/', ".")), &format!("{THP}/{file}"));
-        }
-        let mut info = self.fields("proc/meminfo");
-        // The kernel's own size moves the total a little at each boot.
-        for (name, field) in [("memory.total", "MemTotal"), ("memory.swap", "SwapTotal")] {
-            let kb =
-                info.get(field).and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
-            let size = kb.map(|kb| Value::rounded_bytes(kb.saturating_mul(1024)));
-            self.found.extend(size.map(|size| (name.to_owned(), size)));
-        }
-        self.set("memory.huge_page_size", info.remove("Hugepagesize"));
+    reader.set_from_text("kernel.preemption", current.or(built));
+    for name in reader.list(&format!("{CPU}/vulnerabilities")) {
+        reader.copy(&format!("{VULNERABILITY}{name}"), &format!("{CPU}/vulnerabilities/{name}"));
     }
 }
 
-/// `target` is a process of the target, whose cgroup's limits are wanted; or else `cgroup` is that.
+fn cpu(reader: &mut Reader) {
+    // This reads only the first CPU's block. `procfs` would have the kernel format the block of
+    // every CPU.
+    let mut info = reader.fields("proc/cpuinfo");
+    reader.set_from_text("cpu.model", info.remove("model name"));
+    reader.set_from_text("cpu.microcode", info.remove("microcode"));
+    if let Some(flags) = info.remove("flags") {
+        let has = |flag| flags.split(' ').any(|known| known == flag);
+        // The CPU flag is used because page-table isolation can be on even if no vulnerability
+        // needs it.
+        reader.set(PTI, Value::Switch(has("pti")));
+        let clocks = reader
+            .read("sys/devices/system/clocksource/clocksource0/available_clocksource")
+            .unwrap_or_default();
+        let mut kinds = [("kvm", "kvm"), ("xen", "xen"), ("hyperv", "hyper-v")].into_iter();
+        let kind = kinds.find(|(clock, _)| clocks.contains(clock)).map_or("unknown", |kind| kind.1);
+        reader.set("hypervisor", Value::from(if has("hypervisor") { kind } else { "none" }));
+        reader.set_from_text("cpu.flags", flags);
+    }
+    let policies = reader.list(&format!("{CPU}/cpufreq"));
+    let policies: Vec<_> =
+        policies.iter().map(|policy| format!("{CPU}/cpufreq/{policy}")).collect();
+    for (name, file) in FREQUENCY_FILES {
+        reader.copy_distinct(name, &policies, file);
+    }
+    let speeds = reader.distinct(&policies, "scaling_cur_freq");
+    let khz = speeds.iter().filter_map(|khz| khz.parse::<u64>().ok()).max();
+    let mhz =
+        khz.map(|khz| khz / 1000).or_else(|| info.get("cpu MHz")?.split('.').next()?.parse().ok());
+    reader.set(setting::CPU_MHZ, mhz.and_then(|mhz| mhz.try_into().ok()).map(Value::Number));
+}
+
+fn memory(reader: &mut Reader) {
+    for file in THP_FILES.split(' ') {
+        reader.copy(&format!("thp.{}", file.replace('/', ".")), &format!("{THP}/{file}"));
+    }
+    // `procfs` 0.18 panics on some malformed lines of this file, and fails if a field that is not
+    // needed here is missing.
+    let mut info = reader.fields("proc/meminfo");
+    // Sizes are rounded, because the memory that the kernel reserves differs a little between
+    // boots.
+    for (name, field) in [(setting::MEMORY, "MemTotal"), ("memory.swap", "SwapTotal")] {
+        let kb = info.get(field).and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
+        reader.set(name, kb.map(|kb| Value::rounded_bytes(kb.saturating_mul(1024))));
+    }
+    reader.set_from_text("memory.huge_page_size", info.remove("Hugepagesize"));
+}
+
+/// Reads all settings under `root`. `target` is one of the traced processes, whose mounts are
+/// recorded. The limits that are recorded are those of `cgroup` if it is given, and otherwise of
+/// that process's cgroup.
 pub fn read(root: &Path, target: Option<u32>, cgroup: Option<&Path>) -> Settings {
-    let mut reader = Reader { root, found: BTreeMap::new() };
+    let mut reader = Reader::new(root);
     FILES.iter().for_each(|(name, file)| reader.copy(name, file));
     for name in SYSCTLS.split_whitespace() {
         reader.copy(name, &format!("proc/sys/{}", name.replace('.', "/")));
     }
-    reader.kernel();
-    reader.cpu();
-    reader.memory();
+    kernel(&mut reader);
+    cpu(&mut reader);
+    memory(&mut reader);
     devices::disks(&mut reader);
     devices::mounts(&mut reader, target);
     devices::network(&mut reader);
     cgroups::limits(&mut reader, target, cgroup);
-    reader.found
+    reader.into_settings()
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use super::*;
 
     const MACHINE: &[(&str, &str)] = &[
@@ -240,6 +178,8 @@ mod tests {
         ("sys/class/net/eth0/queues/tx-0/xps_cpus", "1\n"),
         ("sys/devices/system/cpu/cpufreq/policy0/scaling_governor", "powersave\n"),
         ("sys/devices/system/cpu/cpufreq/policy1/scaling_governor", "powersave\n"),
+        ("sys/devices/system/cpu/cpufreq/policy0/cpuinfo_max_freq", "4700000\n"),
+        ("sys/devices/system/cpu/cpufreq/policy1/cpuinfo_max_freq", "3200000\n"),
         ("sys/fs/cgroup/db/memory.max", "1000\n"),
         ("sys/fs/cgroup/db/main/memory.max", "max\n"),
         ("sys/fs/cgroup/db/main/cpu.max", "50000 100000\n"),
@@ -267,6 +207,7 @@ cgroup.cpu.max = 50000 100000
 cgroup.memory.max = 1000
 cpu.flags = pti hypervisor
 cpu.governor = powersave
+cpu.hardware_max_khz = 3200000 4700000
 cpu.model = Chip
 cpu.pti = on
 hypervisor = unknown
@@ -283,5 +224,7 @@ thp.enabled = always
 vm.swappiness = 60
 ";
         assert_eq!(text, expected);
+        // A setting must have the same type in a live capture as after a recording is loaded.
+        settings.values().for_each(|value| assert_eq!(&Value::decode(&value.to_string()), value));
     }
 }

@@ -1,4 +1,6 @@
-//! The users on whose behalf root acts.
+//! Looks up the unprivileged user that the profiler acts for while it runs as root.
+//!
+//! That user is the one named by `--user`, or else the one who ran `sudo`.
 
 use std::{env, ffi::CString, path::PathBuf};
 
@@ -9,15 +11,15 @@ use nix::unistd::{self, Gid, Uid};
 pub struct User {
     pub uid: Uid,
     pub gid: Gid,
-    /// The name and home, if the user database knows the id.
+    /// The user's name and home folder, if the user database has an entry for the UID.
     pub account: Option<(String, PathBuf)>,
 }
 
 impl User {
-    /// By name or number.
+    /// Looks a user up by name or by UID. A UID needs no entry in the user database.
     pub fn find(name: &str) -> Result<Self> {
         let entry = match unistd::User::from_name(name) {
-            // A container may have no list of users at all.
+            // A container may have no user database at all.
             Err(nix::Error::ENOENT) => None,
             entry => entry.with_context(|| format!("cannot look up user {name}"))?,
         };
@@ -30,7 +32,7 @@ impl User {
         }
     }
 
-    /// Whoever ran sudo, if this process is root because of that.
+    /// The user who ran `sudo`, if this process is root and was started that way.
     pub fn sudo_caller() -> Option<Self> {
         let id = |variable| env::var(variable).ok()?.parse().ok().filter(|&id| id != u32::MAX);
         unistd::geteuid().is_root().then_some(Self::with_ids(id("SUDO_UID")?, id("SUDO_GID")))
@@ -43,7 +45,7 @@ impl User {
         Self { uid: uid.into(), gid, account: entry.map(|entry| (entry.name, entry.dir)) }
     }
 
-    /// All the groups that a login would have.
+    /// All the groups that this user would have after logging in.
     pub fn groups(&self) -> Vec<Gid> {
         let listed = |(name, _): &(String, _)| {
             unistd::getgrouplist(&CString::new(name.as_str()).ok()?, self.gid).ok()

@@ -1,7 +1,7 @@
 //! Finds the running PostgreSQL clusters by scanning `/proc`, without connecting to any of them.
 //!
-//! A postmaster is a server process whose parent is not a server process. Its children are the rest of
-//! its cluster.
+//! A postmaster is a server process whose parent is not a server process. Its children are the rest
+//! of its cluster.
 
 use std::{
     collections::BTreeMap,

@@ -1,6 +1,7 @@
 //! Reads the variables of a running PostgreSQL process through `/proc/PID/mem`.
 //!
-//! Reading this way neither stops nor wakes the process. [`super::program`] says where each variable is.
+//! Reading this way neither stops nor wakes the process. [`super::program`] says where each
+//! variable is.
 
 use std::{fs::File, os::unix::fs::FileExt};
 

@@ -1,6 +1,7 @@
 //! Reads a cluster's current performance settings from the variables in its postmaster's memory.
 //!
-//! Only the settings that are listed here are read. None of them is free text, so none can hold a secret.
+//! Only the settings that are listed here are read. None of them is free text, so none can hold a
+//! secret.
 
 use std::time::Duration;
 

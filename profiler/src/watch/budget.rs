@@ -1,12 +1,13 @@
-//! Chooses the lengths of windows and of the gaps between them, so that overhead stays within the budget.
+//! Chooses the lengths of windows and of the gaps between them, so that overhead stays within the
+//! budget.
 //!
-//! The choice rests on moving averages of the overhead measured so far. Times and costs are in seconds.
-//! A rate of overhead is in CPUs, that is, CPU seconds per second.
+//! The choice rests on moving averages of the overhead measured so far. Times and costs are in
+//! seconds. A rate of overhead is in CPUs, that is, CPU seconds per second.
 
 use std::time::Duration;
 
-/// The fraction of the budget that windows and gaps aim to use. The rest is for full captures, and for
-/// overhead that the estimate misses.
+/// The fraction of the budget that windows and gaps aim to use. The rest is for full captures, and
+/// for overhead that the estimate misses.
 const ROUTINE_FRACTION: f64 = 0.7;
 /// The fraction of the budget that full captures may use.
 const FULL_CAPTURE_FRACTION: f64 = 0.2;
@@ -15,7 +16,8 @@ const LONGEST_WINDOW: f64 = 1.0;
 const FIRST_WINDOW: f64 = 0.5;
 /// The seconds from the start of one window to the next, at a budget of 1% and with cheap windows.
 const USUAL_CYCLE: f64 = 8.0;
-/// The most seconds from the start of one window to the next, on average, at any budget and overhead.
+/// The most seconds from the start of one window to the next, on average, at any budget and
+/// overhead.
 const LONGEST_CYCLE: f64 = 600.0;
 /// The profiler's own CPU seconds for one window that are never treated as an outlier.
 const PLAUSIBLE_WINDOW_COST: f64 = 0.015;
@@ -26,12 +28,13 @@ pub struct Budget {
     /// The share of the machine's CPU time that profiling may use, from 0 to 1.
     pub share: f64,
     cpus: f64,
-    /// How many CPUs are busy, on average. Overhead slows only the work that is running, so idle CPUs
-    /// add nothing to the budget.
+    /// How many CPUs are busy, on average. Overhead slows only the work that is running, so idle
+    /// CPUs add nothing to the budget.
     busy_cpus: f64,
     /// The rate of overhead between windows.
     gap_rate: f64,
-    /// The rate of the probes' overhead during a window, or `None` until a window has been measured.
+    /// The rate of the probes' overhead during a window, or `None` until a window has been
+    /// measured.
     probes_rate: Option<f64>,
     /// The CPU time that the profiler's own process uses for each window.
     window_cost: f64,
@@ -103,7 +106,8 @@ impl Budget {
         let before = self.probes_rate.unwrap_or(0.0);
         self.probes_rate =
             Some(before + (now - before) * if now > 2.0 * before { 1.0 } else { weight });
-        // The cap keeps a one-off cost, such as reading a program's symbols, from being taken as typical.
+        // The cap keeps a one-off cost, such as reading a program's symbols, from being taken as
+        // typical.
         self.window_cost += (own_cost.min(2.0 * self.window_cost + PLAUSIBLE_WINDOW_COST)
             - self.window_cost)
             * weight;
@@ -117,7 +121,8 @@ impl Budget {
         // Windows get half as much while the debt is over ten seconds' worth of the budget.
         let spare_rate = (ROUTINE_FRACTION * self.allowed_rate() - self.gap_rate).max(1e-9)
             * if self.debt > 10.0 * self.allowed_rate() { 0.5 } else { 1.0 };
-        // At a budget of 1% on up to four CPUs, the profiler's own work for windows may use 0.2% of one CPU.
+        // At a budget of 1% on up to four CPUs, the profiler's own work for windows may use 0.2% of
+        // one CPU.
         let own_rate = (self.share * (self.cpus / 20.0).max(0.2)).min(spare_rate / 2.0);
         let usual = (USUAL_CYCLE * 0.01 / self.share).clamp(1.0, 30.0);
         let cycle = usual
@@ -142,8 +147,8 @@ mod tests {
 
     use super::*;
 
-    /// Simulates two hours. Returns the overhead as a share of the machine, and the share of the time
-    /// that windows cover.
+    /// Simulates two hours. Returns the overhead as a share of the machine, and the share of the
+    /// time that windows cover.
     fn simulate(
         share: f64,
         cpus: usize,

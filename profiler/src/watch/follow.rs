@@ -1,7 +1,7 @@
 //! Follows the targets across a restart.
 //!
-//! The probes identify a cgroup by its id, a server by its main process, and a server's variables by
-//! their addresses. A restart can change any of those, so the probes must then be loaded again.
+//! The probes identify a cgroup by its id, a server by its main process, and a server's variables
+//! by their addresses. A restart can change any of those, so the probes must then be loaded again.
 
 use std::{
     collections::BTreeMap,
@@ -57,7 +57,8 @@ impl Traced {
     }
 }
 
-/// Opens a pidfd for each process that is still running, so that a reused PID is not mistaken for it.
+/// Opens a pidfd for each process that is still running, so that a reused PID is not mistaken for
+/// it.
 fn open_all(pids: impl IntoIterator<Item = u32>) -> BTreeMap<u32, Process> {
     pids.into_iter().filter_map(|pid| Some((pid, Process::open(pid).ok()?))).collect()
 }
@@ -87,7 +88,8 @@ impl Follower {
     }
 
     /// Checks whether the targets are gone for good. Only targets given purely by PID can be, since
-    /// the others can come back. `have_exited` says whether those processes and their descendants have.
+    /// the others can come back. `have_exited` says whether those processes and their descendants
+    /// have.
     pub fn detect_end(&mut self, have_exited: impl FnOnce() -> bool) {
         let Target { pids, names, cgroups, command, .. } = &self.target;
         self.has_ended = !pids.is_empty()
@@ -109,8 +111,8 @@ impl Follower {
             && (self.server_folder.is_none() || !self.traced.servers.is_empty())
     }
 
-    /// Returns the target to reload the probes for, if a new server or cgroup has appeared. Call this
-    /// once a second.
+    /// Returns the target to reload the probes for, if a new server or cgroup has appeared. Call
+    /// this once a second.
     pub fn detect_restart(&mut self) -> Option<Target> {
         let (now, live_cgroup_ids) = (Instant::now(), cgroup_ids(&self.target));
         if self.traced.prune(&live_cgroup_ids) {
@@ -144,7 +146,8 @@ impl Follower {
         let mut target = self.target.clone();
         target.pids = self.roots.keys().copied().chain(server).collect();
         target.cgroups.retain(|path| cgroup_id(path).is_ok());
-        // An empty target means the whole machine, which must not be traced unless it was asked for.
+        // An empty target means the whole machine, which must not be traced unless it was asked
+        // for.
         (target.is_whole_machine() == self.target.is_whole_machine()).then_some(target)
     }
 }

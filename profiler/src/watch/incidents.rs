@@ -35,7 +35,8 @@ impl<'a> Incidents<'a> {
         self.cooldown.unwrap_or_default()
     }
 
-    /// Takes one reading of the counters. If a full capture is called for, returns the reason in words.
+    /// Takes one reading of the counters. If a full capture is called for, returns the reason in
+    /// words.
     pub fn observe(&mut self, increase: &Load, elapsed: Duration) -> Option<String> {
         // The trigger needs every reading, including those during a cooldown.
         let reason = self.trigger.observe(increase, elapsed.as_nanos() as u64)?;
@@ -48,9 +49,9 @@ impl<'a> Incidents<'a> {
         *self.last_started_at.insert(Instant::now())
     }
 
-    /// Saves a full capture and logs its findings. Then prepares the capture to be added to the open
-    /// recording: it gets a note that points to the file, and loses its stacks, which that recording
-    /// already has.
+    /// Saves a full capture and logs its findings. Then prepares the capture to be added to the
+    /// open recording: it gets a note that points to the file, and loses its stacks, which that
+    /// recording already has.
     pub fn save(&self, capture: &mut Profile, reason: &str) {
         capture.context.notes.push(format!("taken because {reason}"));
         let path = self.history.save(capture, Kind::Incident);

@@ -46,7 +46,8 @@ pub struct Meter {
     read_at: Instant,
     /// The overhead of the finished spans that no recording includes yet.
     pub unrecorded_ns: u64,
-    /// Exponentially decaying sums of overhead and of elapsed time. Their ratio is the moving average.
+    /// Exponentially decaying sums of overhead and of elapsed time. Their ratio is the moving
+    /// average.
     recent_cost_seconds: f64,
     recent_seconds: f64,
 }

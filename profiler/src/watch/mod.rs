@@ -1,8 +1,9 @@
 //! `profiler watch`, the continuous mode, which `docs/watch.md` describes for users.
 //!
-//! Stacks and the kernel's counters are sampled all the time. The collectors run only in short windows,
-//! so that the overhead stays within a budget. Three threads share the work: this module's loop drives
-//! the [`Watcher`], [`history`] writes recordings to disk, and [`http`] serves metrics and profiles.
+//! Stacks and the kernel's counters are sampled all the time. The collectors run only in short
+//! windows, so that the overhead stays within a budget. Three threads share the work: this module's
+//! loop drives the [`Watcher`], [`history`] writes recordings to disk, and [`http`] serves metrics
+//! and profiles.
 
 mod budget;
 mod follow;
@@ -40,8 +41,8 @@ pub const DEFAULT_HZ: u32 = 19;
 
 /// Profiles until a signal arrives, the plan's time is up, or the command or the targets end.
 ///
-/// This is the continuous counterpart of [`crate::recorder::record`]. If the plan has an interval, the
-/// observer gets each recording as one.
+/// This is the continuous counterpart of [`crate::recorder::record`]. If the plan has an interval,
+/// the observer gets each recording as one.
 pub async fn watch(
     plan: &Plan,
     options: &Options,

@@ -17,8 +17,10 @@ pub struct Options {
     pub cooldown: Option<Duration>,
     /// Finds the servers among the targets, since the probes must be reloaded when one restarts.
     pub servers: &'static dyn ServerFinder,
-    /// A PID in the target that stands for a server. When that server restarts, its new PID is traced.
+    /// A PID in the target that stands for a server. When that server restarts, its new PID is
+    /// traced.
     pub followed_server: Option<u32>,
-    /// Whether to return the sum of all recordings at the end. That sum grows for as long as `watch` runs.
+    /// Whether to return the sum of all recordings at the end. That sum grows for as long as
+    /// `watch` runs.
     pub is_summed: bool,
 }

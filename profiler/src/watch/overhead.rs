@@ -1,7 +1,8 @@
 //! Charges the profiler's overhead to the budget.
 //!
-//! Each `charge_*` method ends the [`Meter`]'s current span, and tells the [`Budget`] whether the span
-//! was a gap, a window or one-off work. The budget predicts future overhead from the first two only.
+//! Each `charge_*` method ends the [`Meter`]'s current span, and tells the [`Budget`] whether the
+//! span was a gap, a window or one-off work. The budget predicts future overhead from the first two
+//! only.
 
 use std::{mem, time::Duration};
 
@@ -52,7 +53,8 @@ impl<'a> Overhead<'a> {
         self.budget.note_window(seconds(length_ns), seconds(cost.probes_ns), seconds(cost.own_ns));
     }
 
-    /// Charges work that predicts nothing: a full capture, a failed window or a reload of the probes.
+    /// Charges work that predicts nothing: a full capture, a failed window or a reload of the
+    /// probes.
     pub fn charge_one_off(&mut self, windows: &Windows) {
         let (elapsed, cost) = self.take(windows);
         self.budget.charge(elapsed, seconds(cost.total_ns()));

@@ -19,8 +19,8 @@ pub struct Period {
 }
 
 impl Period {
-    /// Begins a recording that ends when the wall clock next reaches a multiple of `length`. If that is
-    /// less than a twentieth of `length` away, the recording runs on to the multiple after.
+    /// Begins a recording that ends when the wall clock next reaches a multiple of `length`. If
+    /// that is less than a twentieth of `length` away, the recording runs on to the multiple after.
     pub fn begin(context: &Context, length: Duration) -> Self {
         let (now, start) = (SystemTime::now(), Instant::now());
         let past_ns = now.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos()

@@ -1,4 +1,5 @@
-//! The state that the capture thread shares with the HTTP server: metrics, health and sampled stacks.
+//! The state that the capture thread shares with the HTTP server: metrics, health and sampled
+//! stacks.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},

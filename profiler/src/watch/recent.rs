@@ -1,4 +1,5 @@
-//! The windows of the last one to two minutes, from which the active findings in `/metrics` are computed.
+//! The windows of the last one to two minutes, from which the active findings in `/metrics` are
+//! computed.
 
 use std::time::{Duration, Instant};
 
@@ -30,7 +31,8 @@ impl Recent {
         }
         if let Some((_, latest)) = self.0.last_mut() {
             latest.add(window);
-            // Summing all but the 100 busiest processes keeps short-lived ones from piling up in memory.
+            // Summing all but the 100 busiest processes keeps short-lived ones from piling up in
+            // memory.
             latest.fold(100);
         }
         let mut sum = empty();

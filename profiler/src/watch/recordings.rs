@@ -1,5 +1,5 @@
-//! The series of recordings that makes up the history. One is always open, and each starts where the
-//! last one ended.
+//! The series of recordings that makes up the history. One is always open, and each starts where
+//! the last one ended.
 
 use std::{
     mem,

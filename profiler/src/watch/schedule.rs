@@ -1,7 +1,8 @@
 //! The schedule of windows and gaps: which one is in progress, and when it ends.
 //!
-//! The collectors are attached during a window and detached during a gap. A full capture is a longer
-//! window that an incident starts. [`Budget`] chooses the lengths, and the watcher acts on them.
+//! The collectors are attached during a window and detached during a gap. A full capture is a
+//! longer window that an incident starts. [`Budget`] chooses the lengths, and the watcher acts on
+//! them.
 
 use std::{
     mem,

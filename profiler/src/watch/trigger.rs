@@ -75,7 +75,8 @@ pub struct Trigger {
 }
 
 impl Trigger {
-    /// Takes the counters' increase over about a second. If any signal has jumped, describes the jump.
+    /// Takes the counters' increase over about a second. If any signal has jumped, describes the
+    /// jump.
     pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Option<String> {
         let describe_jump = |(signal, readings): (&Signal, &mut VecDeque<f64>)| {
             if readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {
@@ -115,7 +116,8 @@ mod tests {
 
     const PERCENT_NS: u64 = 10_000_000;
 
-    /// The first second in which the trigger fires, given system time and each CPU's softirq time in percent.
+    /// The first second in which the trigger fires, given system time and each CPU's softirq time
+    /// in percent.
     fn first_jump(seconds: impl Fn(usize) -> (u64, [u64; 2])) -> Option<(usize, String)> {
         let mut trigger = Trigger::default();
         (0..1000).find_map(|second| {

@@ -1,8 +1,8 @@
 //! Coordinates the parts of `watch`, and decides the order in which they act.
 //!
 //! The main loop sleeps until [`Watcher::next_step`] and then calls [`Watcher::step`], which does
-//! whatever is due: closing or opening a window, the once-a-second readings, a full capture, following
-//! a restart, or ending a recording. All of it runs on one thread.
+//! whatever is due: closing or opening a window, the once-a-second readings, a full capture,
+//! following a restart, or ending a recording. All of it runs on one thread.
 
 use std::time::{Duration, Instant};
 
@@ -220,8 +220,8 @@ impl<'a> Watcher<'a> {
         self.recordings.rotate(self.windows.context(), self.overhead.take_unrecorded_ns())
     }
 
-    /// Loads the probes again for a target that has restarted. On success this ends the open recording
-    /// and returns it, since the next one has other targets and settings.
+    /// Loads the probes again for a target that has restarted. On success this ends the open
+    /// recording and returns it, since the next one has other targets and settings.
     fn reload(&mut self, target: Target) -> Option<Profile> {
         self.overhead.charge_gap(&self.windows);
         let options = capture::Options { target, ..self.plan.capture.clone() }.with_servers();

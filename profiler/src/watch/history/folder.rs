@@ -1,5 +1,6 @@
-//! The file operations on the history's folder: locking it, writing a recording atomically, and deleting
-//! the recordings that exceed the limits. After the folder is opened, only the writer's thread uses it.
+//! The file operations on the history's folder: locking it, writing a recording atomically, and
+//! deleting the recordings that exceed the limits. After the folder is opened, only the writer's
+//! thread uses it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -20,23 +21,25 @@ use super::{
 };
 use crate::report::words::counted;
 
-/// The file that a recording is written to before it is renamed. Only the holder of the folder's lock
-/// writes it, so one fixed name is enough, and a killed process leaves at most one such file behind.
+/// The file that a recording is written to before it is renamed. Only the holder of the folder's
+/// lock writes it, so one fixed name is enough, and a killed process leaves at most one such file
+/// behind.
 const TEMPORARY_FILE: &str = ".watch-draft";
 /// How often the folder is listed again, to notice files that other programs have added or removed.
 const RELIST_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Folder {
     path: PathBuf,
-    /// The open folder, which holds the lock. Such a lock needs no disk space, and ends with the process.
+    /// The open folder, which holds the lock. Such a lock needs no disk space, and ends with the
+    /// process.
     lock: File,
     limits: Limits,
     sizes: BTreeMap<Name, u64>,
     listed_at: Instant,
     /// The recordings that were in the folder at start-up, if they are exempt from the age limit.
     existing: BTreeSet<Name>,
-    /// True until the first recording is written. Deletions are logged during that time, because new
-    /// limits can delete a large part of the history.
+    /// True until the first recording is written. Deletions are logged during that time, because
+    /// new limits can delete a large part of the history.
     is_starting: bool,
 }
 
@@ -98,14 +101,15 @@ impl Folder {
         Ok(())
     }
 
-    /// Creates the temporary file afresh, so that root never writes through a link that someone put there.
+    /// Creates the temporary file afresh, so that root never writes through a link that someone put
+    /// there.
     fn create_temporary(&self) -> io::Result<File> {
         let _ = fs::remove_file(self.path.join(TEMPORARY_FILE));
         File::create_new(self.path.join(TEMPORARY_FILE))
     }
 
-    /// Writes a recording and syncs it to disk, then prunes. If the folder has been deleted or replaced,
-    /// it is opened again first.
+    /// Writes a recording and syncs it to disk, then prunes. If the folder has been deleted or
+    /// replaced, it is opened again first.
     pub fn write(&mut self, name: Name, bytes: &[u8]) -> Result<()> {
         let id = |folder: fs::Metadata| (folder.dev(), folder.ino());
         if fs::metadata(&self.path).map(id).ok() != self.lock.metadata().map(id).ok() {
@@ -123,13 +127,15 @@ impl Folder {
         self.sizes.insert(name, bytes.len() as u64);
         self.prune(Some(name));
         self.is_starting = false;
-        // Syncing the folder makes the rename durable. A file system that cannot do so returns EINVAL.
+        // Syncing the folder makes the rename durable. A file system that cannot do so returns
+        // EINVAL.
         Ok(self.lock.sync_all().or_else(|error| {
             if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) }
         })?)
     }
 
-    /// Deletes recordings until the limits hold. The one just `written` is exempt from the age limit.
+    /// Deletes recordings until the limits hold. The one just `written` is exempt from the age
+    /// limit.
     pub fn prune(&mut self, written: Option<Name>) {
         let is_exempt = |name: &Name| Some(*name) == written || self.existing.contains(name);
         let Excess { too_old, too_large } =

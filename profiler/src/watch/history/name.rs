@@ -10,7 +10,8 @@ use std::{
 
 use crate::model::Profile;
 
-/// A recording ends a moment after its minute does, so an overlap with a span of up to this long is ignored.
+/// A recording ends a moment after its minute does, so an overlap with a span of up to this long is
+/// ignored.
 const OVERLAP_TOLERANCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,7 +38,8 @@ impl Name {
         Self { start: UNIX_EPOCH + Duration::from_millis(millis as u64), seconds, kind }
     }
 
-    /// Accepts only a name that is spelled exactly as `watch` writes it, so no other file is ever deleted.
+    /// Accepts only a name that is spelled exactly as `watch` writes it, so no other file is ever
+    /// deleted.
     fn parse(text: &str) -> Option<Self> {
         let (kind, rest) = text.strip_suffix("s.kprof")?.split_once('-')?;
         let (time, seconds) =

@@ -11,7 +11,8 @@ use super::name::Name;
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub age: Duration,
-    /// Whether recordings that were already in the folder at start-up are exempt from the age limit.
+    /// Whether recordings that were already in the folder at start-up are exempt from the age
+    /// limit.
     pub keeps_existing: bool,
     pub bytes: u64,
 }
@@ -23,8 +24,8 @@ pub struct Excess {
 }
 
 impl Limits {
-    /// Picks the recordings to delete. The size limit never deletes the newest recording, and the age
-    /// limit never deletes one for which `is_exempt` is true.
+    /// Picks the recordings to delete. The size limit never deletes the newest recording, and the
+    /// age limit never deletes one for which `is_exempt` is true.
     pub(super) fn excess(
         self,
         sizes: &BTreeMap<Name, u64>,

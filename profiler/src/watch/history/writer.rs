@@ -1,7 +1,7 @@
 //! Writes the history on a thread of its own, so that a slow disk cannot delay the capture.
 //!
-//! The capture thread encodes each recording and queues it. The writer's thread takes recordings from
-//! that bounded queue, and retries while the disk is full or failing.
+//! The capture thread encodes each recording and queues it. The writer's thread takes recordings
+//! from that bounded queue, and retries while the disk is full or failing.
 
 use std::{
     collections::VecDeque,
@@ -24,7 +24,8 @@ use super::{
 };
 use crate::model::{Profile, file};
 
-/// The most bytes of recordings that wait in memory to be written. Beyond this, the oldest are dropped.
+/// The most bytes of recordings that wait in memory to be written. Beyond this, the oldest are
+/// dropped.
 const BACKLOG_BYTES: usize = 8 << 20;
 /// How long to wait before trying a failed write again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
@@ -63,8 +64,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Starts the writer's thread. Fails if another `watch` has locked the folder, or if the folder is
-    /// not writable for a reason other than lack of space.
+    /// Starts the writer's thread. Fails if another `watch` has locked the folder, or if the folder
+    /// is not writable for a reason other than lack of space.
     pub fn start(path: &Path, limits: Limits) -> Result<Self> {
         let mut folder = Folder::open(path, limits)
             .with_context(|| format!("cannot keep the history in {}", path.display()))?;
@@ -78,8 +79,8 @@ impl Writer {
                 flush(&mut folder, &thread_shared);
             }
             flush(&mut folder, &thread_shared);
-            // Unlock explicitly, so that the lock is free before `ended` disconnects, even if a child
-            // process has a copy of the descriptor.
+            // Unlock explicitly, so that the lock is free before `ended` disconnects, even if a
+            // child process has a copy of the descriptor.
             folder.unlock();
         };
         thread::Builder::new()
@@ -112,8 +113,8 @@ impl Writer {
         Status { waiting: shared.backlog.len(), ..shared.status.clone() }
     }
 
-    /// Waits for the queued recordings to be written. Fails if any is still waiting after the timeout,
-    /// or if the last one was dropped.
+    /// Waits for the queued recordings to be written. Fails if any is still waiting after the
+    /// timeout, or if the last one was dropped.
     pub fn finish(self) -> Result<()> {
         drop(self.wake);
         let _ = self.ended.recv_timeout(SHUTDOWN_TIMEOUT);
@@ -131,13 +132,15 @@ impl Writer {
 /// Writes the waiting recordings in order, and stops at the first failure that a retry could fix.
 fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
     let next = || lock(shared).backlog.front().cloned();
-    // Prune only when there is something to write, so that a `watch` that fails to start deletes nothing.
+    // Prune only when there is something to write, so that a `watch` that fails to start deletes
+    // nothing.
     if next().is_some() {
         folder.prune(None);
     }
     while let Some((name, bytes)) = next() {
         let failure = folder.write(name, &bytes).err();
-        // A recording that exceeds `ulimit -f` can never be written, and retrying it would block the others.
+        // A recording that exceeds `ulimit -f` can never be written, and retrying it would block
+        // the others.
         let is_too_large =
             failure.as_ref().and_then(|error| error.downcast_ref()).map(io::Error::kind)
                 == Some(io::ErrorKind::FileTooLarge);

@@ -1,4 +1,5 @@
-//! The HTTP server of `watch`. This module accepts connections, and [`routes`] answers the requests.
+//! The HTTP server of `watch`. This module accepts connections, and [`routes`] answers the
+//! requests.
 //!
 //! The server has a thread of its own and fixed limits, so that no client can delay the capture or
 //! raise its overhead much.
@@ -26,10 +27,11 @@ use self::{
 };
 use super::published::Published;
 
-/// The most open connections. A new one beyond this closes the oldest, so that idle connections cannot
-/// lock a scraper out. Connections that are waiting for a profile are closed last.
+/// The most open connections. A new one beyond this closes the oldest, so that idle connections
+/// cannot lock a scraper out. Connections that are waiting for a profile are closed last.
 const MAX_CONNECTIONS: usize = 32;
-/// How fast connections are accepted. The rest wait in the kernel's queue, at no cost to the profiler.
+/// How fast connections are accepted. The rest wait in the kernel's queue, at no cost to the
+/// profiler.
 const CONNECTION_RATE: Rate = Rate { per_second: 50.0, burst: 2000.0 };
 const MAX_REQUEST_BYTES: usize = 8192;
 /// The time allowed for a request and its response, not counting the time to collect a profile.
@@ -63,7 +65,8 @@ pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAdd
     Ok(address)
 }
 
-/// The time that a connection gets beyond the request timeout: the length of the profile it asked for.
+/// The time that a connection gets beyond the request timeout: the length of the profile it asked
+/// for.
 type ExtraTime = Rc<Cell<Duration>>;
 
 async fn accept(listener: TcpListener, routes: Rc<Routes>) {
@@ -85,12 +88,14 @@ async fn accept(listener: TcpListener, routes: Rc<Routes>) {
             task::spawn_local(serve(stream, Rc::clone(&routes), Rc::clone(&extra_time))),
             extra_time,
         ));
-        // Yielding lets a request that has fully arrived be answered before later connections evict it.
+        // Yielding lets a request that has fully arrived be answered before later connections evict
+        // it.
         task::yield_now().await;
     }
 }
 
-/// Serves one request and closes the connection, so that the limits on connections also limit requests.
+/// Serves one request and closes the connection, so that the limits on connections also limit
+/// requests.
 async fn serve(stream: TcpStream, routes: Rc<Routes>, extra_time: ExtraTime) {
     let service = service_fn(|request| async {
         Ok::<_, Infallible>(routes.answer(request, &extra_time).await)

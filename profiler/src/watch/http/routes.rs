@@ -34,7 +34,8 @@ const METRICS_CACHE_TIME: Duration = Duration::from_secs(1);
 const MAX_PROFILES: usize = 4;
 /// The longest profile that a client may ask for, in seconds.
 const MAX_SECONDS: u64 = 300;
-/// The length of a profile, in seconds, if the request gives none. It matches Go's `net/http/pprof`.
+/// The length of a profile, in seconds, if the request gives none. It matches Go's
+/// `net/http/pprof`.
 const DEFAULT_SECONDS: u64 = 30;
 const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -128,7 +129,8 @@ impl Routes {
         Ok(cached.insert((Instant::now(), text)).1.clone())
     }
 
-    /// Builds a pprof profile from the stacks that `watch` samples anyway, so a request adds no sampling.
+    /// Builds a pprof profile from the stacks that `watch` samples anyway, so a request adds no
+    /// sampling.
     async fn profile(
         &self,
         query: Option<&str>,
@@ -153,7 +155,8 @@ impl Routes {
         }
         extra_time.set(Duration::from_secs(seconds));
         let (mut batches, mut sum) = (self.published.stack_batches.subscribe(), None::<Profile>);
-        // A batch covers about a second, so stop once the sum is within half a second of the length.
+        // A batch covers about a second, so stop once the sum is within half a second of the
+        // length.
         while sum.as_ref().map_or(0, Profile::span_ns) + 500_000_000 < seconds * 1_000_000_000 {
             match batches.recv().await {
                 Ok(batch) => sum

@@ -1,4 +1,5 @@
-//! Holds the current value of every metric series, and encodes them all in Prometheus's text format.
+//! Holds the current value of every metric series, and encodes them all in Prometheus's text
+//! format.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +13,8 @@ const POWERS: std::ops::RangeInclusive<u32> = 10..=30;
 /// The number of series in one histogram: its buckets, including `+Inf`, its sum and its count.
 pub const SERIES_PER_HISTOGRAM: usize = (*POWERS.end() - *POWERS.start()) as usize + 4;
 
-/// A metric's name, without the `profiler_` prefix, and its help text. A number is exported as a counter
-/// if the name ends in `_total`, and otherwise as a gauge.
+/// A metric's name, without the `profiler_` prefix, and its help text. A number is exported as a
+/// counter if the name ends in `_total`, and otherwise as a gauge.
 pub type Family = (&'static str, &'static str);
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -25,7 +26,8 @@ enum Value {
 #[derive(Default)]
 pub struct Registry(BTreeMap<Family, BTreeMap<Labels, Value>>);
 
-/// Makes labels from names and values. Empty values are left out, since Prometheus treats them as absent.
+/// Makes labels from names and values. Empty values are left out, since Prometheus treats them as
+/// absent.
 pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs
         .iter()

@@ -1,12 +1,12 @@
 //! Decides which label values get Prometheus series of their own.
 //!
-//! There is no limit to the names of processes, but the number of series must be bounded. The caller
-//! sums everything that is not chosen here under one catch-all label.
+//! There is no limit to the names of processes, but the number of series must be bounded. The
+//! caller sums everything that is not chosen here under one catch-all label.
 
 use std::collections::BTreeMap;
 
-/// A new key evicts the lightest one only if it weighs over this many times as much, which keeps the
-/// set of series stable.
+/// A new key evicts the lightest one only if it weighs over this many times as much, which keeps
+/// the set of series stable.
 const EVICTION_FACTOR: f64 = 4.0;
 /// The factor by which every weight is multiplied after each window.
 const DECAY: f64 = 0.95;
