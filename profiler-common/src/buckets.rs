@@ -2,9 +2,9 @@
 //!
 //! Each power of two is an *octave* of 16 equal buckets. Values under 32 have a bucket each.
 
-/// Buckets in an octave.
+/// How many buckets each octave (power of two) has.
 pub const PER_OCTAVE: usize = 16;
-/// Buckets in a whole histogram.
+/// How many buckets a whole histogram has.
 pub const COUNT: usize = 61 * PER_OCTAVE;
 
 /// The bucket that holds `value`.
@@ -21,7 +21,7 @@ pub const fn bounds(index: usize) -> (u64, u64) {
     (low, low + ((1 << shift) - 1))
 }
 
-/// The value that stands for a bucket: within 1/32 of every value in it.
+/// The value that represents a bucket, which is within 1/32 of every value in the bucket.
 pub const fn middle(index: usize) -> u64 {
     let (low, high) = bounds(index);
     low + (high - low) / 2

@@ -1,30 +1,33 @@
-//! What the probes keep for each CPU.
+//! The state that the interrupt probes keep for each CPU.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::table::Owner;
+use crate::table::CellIndex;
 
-/// One interrupt in progress.
+/// One CPU's state for one level of interrupts: hardirqs or softirqs.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Interrupt {
-    /// Zero while there is none.
+    /// When the interrupt in progress began, or zero if there is none.
     pub since_ns: u64,
+    /// Which interrupt is in progress, encoded as in [`crate::subject::irq`].
     pub subject: u64,
-    /// The time of all those so far, without that of any that interrupted them in turn.
+    /// The time of all this level's interrupts so far, excluding hardirqs nested inside them.
     pub total_ns: u64,
-    /// For a softirq: the total of hardirqs when it began. For a hardirq: whether another handler
-    /// of the same line is still to run.
+    /// For a softirq, the CPU's hardirq total when the softirq began. For a hardirq, whether another
+    /// handler of the same shared IRQ line is still to run.
     pub mark: u64,
-    /// Each level has its own, because a hardirq can land inside a softirq's probe.
-    pub owner: Owner,
+    /// Hardirqs and softirqs have separate cells, because a hardirq can interrupt a softirq's probe.
+    pub cells: CellIndex,
 }
 
+/// One element of the `CPUS` map.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Cpu {
     pub hard: Interrupt,
     pub soft: Interrupt,
-    /// An array's first element need not start a line, so a whole line lies between neighbours.
+    /// Padding of more than a cache line, so that neighbouring CPUs never share one even though the
+    /// array need not start on a line boundary.
     pub padding: [u64; 12],
 }

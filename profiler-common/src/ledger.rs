@@ -1,11 +1,11 @@
-//! Where each nanosecond of a thread goes.
+//! The ledger, which divides all of a thread's time into categories called *lines*.
 //!
-//! A ledger is settled at every event: the time since the last one goes to the line that the
-//! thread was on, less what interrupts took from its CPU meanwhile.
+//! A ledger is *settled* at each of its thread's events: the time since the previous event is charged
+//! to the line that the thread was on, less the time that interrupts took from its CPU meanwhile.
 
 use bytemuck::{Pod, Zeroable};
 
-/// What a thread's time is charged to. Kernel entry is no line here: no probe can see it.
+/// A category of a thread's time. Kernel entry has no line, because no probe can observe it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line {
     User,
@@ -18,43 +18,45 @@ pub enum Line {
     Unaccounted,
 }
 
-/// Nanoseconds by [`Line`], and then the counts of [`CROSSINGS`] and [`TURNS`].
+/// A ledger's nanoseconds for each [`Line`], followed by two counts: [`CROSSINGS`] and [`TURNS`].
 pub type Totals = [u64; 10];
-/// The index in [`Totals`] of the syscalls and faults that came from user mode.
+/// The index in [`Totals`] of the number of syscalls and faults that entered the kernel from user mode.
 pub const CROSSINGS: usize = 8;
-/// And that of the times that a thread got a CPU.
+/// The index in [`Totals`] of the number of times that the thread was switched onto a CPU.
 pub const TURNS: usize = 9;
 
-/// Values of [`Ledger::place`].
-pub mod place {
-    /// It has not been switched since it was found.
+/// A thread's scheduling state as the probes last saw it: the values of [`Ledger::run_state`].
+pub mod run_state {
+    /// The thread has had no context switch since it was found.
     pub const UNKNOWN: u32 = 0;
     pub const ON_CPU: u32 = 1;
     pub const RUNNABLE: u32 = 2;
     pub const BLOCKED: u32 = 3;
-    /// It is not a target now, or is dead.
-    pub const OUTSIDE: u32 = 4;
+    /// The thread is not a target at present, or is dead.
+    pub const UNTRACED: u32 = 4;
 }
 
-/// A stretch of time, divided between two lines.
+/// A span of time, divided between two lines of the ledger.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Split {
     pub first_ns: u64,
     pub second_ns: u64,
 }
 
+/// One thread's time by category, and what is needed to charge the time since its last event.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Ledger {
     /// The time up to which `totals` is settled.
     pub since_ns: u64,
-    /// Its CPU's running total of interrupt time, as far as it has been charged.
+    /// The running total of interrupt time on the thread's CPU, as far as it has been charged.
     pub irq_mark_ns: u64,
-    /// When it was woken, if it has been since it last blocked.
+    /// When the thread was woken, or zero if it has not been woken since it last blocked.
     pub woken_ns: u64,
-    pub place: u32,
-    /// Whether it last blocked uninterruptibly, as it does for a disk and not for work.
-    pub is_held: u32,
+    pub run_state: u32,
+    /// Whether the thread's last sleep was uninterruptible, as a wait for a disk is and a wait for
+    /// work is not.
+    pub is_uninterruptible: u32,
     pub totals: Totals,
 }
 
@@ -67,20 +69,21 @@ impl Ledger {
 
     /// Divides time on a CPU into the thread's own and that of interrupts.
     ///
-    /// An interrupt between the readings of the clock and of the total is left for the next time.
+    /// An interrupt that ends between the reading of the clock and the reading of the CPU's total is
+    /// charged at the next settlement.
     #[inline(always)]
     pub fn on_cpu(&self, open_ns: u64, irq_total_ns: u64) -> Split {
         let irq_ns = irq_total_ns.saturating_sub(self.irq_mark_ns).min(open_ns);
         Split { first_ns: open_ns - irq_ns, second_ns: irq_ns }
     }
 
-    /// Divides time off the CPU into blocked and runnable. `None` if it had blocked, and no wake-up
-    /// has been seen.
+    /// Divides time off the CPU into blocked and runnable. Returns `None` if the probes missed a
+    /// wake-up or a context switch, so that the division is unknown.
     #[inline(always)]
     pub fn off_cpu(&self, open_ns: u64, now_ns: u64) -> Option<Split> {
-        let runnable_ns = match (self.place, self.woken_ns) {
-            (place::RUNNABLE, _) | (place::UNKNOWN, 0) => open_ns,
-            (place::BLOCKED | place::UNKNOWN, woken_ns @ 1..) => {
+        let runnable_ns = match (self.run_state, self.woken_ns) {
+            (run_state::RUNNABLE, _) | (run_state::UNKNOWN, 0) => open_ns,
+            (run_state::BLOCKED | run_state::UNKNOWN, woken_ns @ 1..) => {
                 now_ns.saturating_sub(woken_ns).min(open_ns)
             }
             _ => return None,

@@ -1,19 +1,24 @@
-//! What the probes and the program that loads them must agree on.
+//! The data layouts and arithmetic that the probes and their loader must agree on.
 //!
 //! This crate is internal: its items are public only so that both sides can reach them, and they
 //! change with the probes. Logic that needs no kernel lives here so that it is tested on the host.
 #![no_std]
 
+pub mod arch;
 pub mod buckets;
 pub mod config;
+pub mod control;
 pub mod cpu;
+pub mod enricher;
 pub mod futex;
 pub mod layout;
 pub mod ledger;
 pub mod meter;
 pub mod postgres;
+pub mod scan;
 pub mod stack;
 pub mod subject;
 pub mod syscall;
 pub mod table;
+pub mod tag;
 pub mod thread;

@@ -1,13 +1,17 @@
-//! What the probes measure of themselves, when they run in windows.
+//! The counters with which the probes measure their own overhead, when a capture runs in windows.
+//!
+//! `profiler watch` uses the result to keep within its CPU budget.
 
 use bytemuck::{Pod, Zeroable};
 
-/// One run in this many is timed. It is prime, so that it keeps no step with a workload.
+/// One probe run in this many is timed. The number is prime so that it does not fall into step with
+/// a workload's own cycle.
 pub const STRIDE: u64 = 31;
-/// A run that took longer has lost its CPU on the way.
+/// The cap on one timed probe run. A run that took longer must have lost its CPU partway.
 pub const LONGEST_RUN_NS: u64 = 50_000;
 
-/// Probes that the kernel reaches in the same way. Those of one class seldom interrupt each other.
+/// A group of probes that the kernel calls in the same way. Probes of one class seldom interrupt each
+/// other, so they can share a meter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Syscall,
@@ -22,15 +26,15 @@ impl Class {
         [Self::Syscall, Self::Fault, Self::Scheduler, Self::Interrupt, Self::Tick];
 }
 
-/// That of one [`Class`] on one CPU. It counts the runs for untraced threads too.
+/// The overhead counters of one [`Class`] of probes on one CPU. Runs for untraced threads count too.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Meter {
     pub runs: u64,
     /// The number of the next run to be timed.
     pub next: u64,
-    /// Zero unless this run is timed.
+    /// When the current probe run began, or zero if it is not being timed.
     pub since_ns: u64,
-    /// The time of the timed ones.
+    /// The total duration of the probe runs that were timed.
     pub timed_ns: u64,
 }

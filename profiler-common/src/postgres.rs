@@ -1,70 +1,97 @@
-//! What the probes read from a PostgreSQL process, and how they pass it on.
+//! What the probes read from a PostgreSQL process, and how they pass it to the profiler.
+//!
+//! The core reaches these types only through the neutral names in [`crate::enricher`].
 
 use bytemuck::{Pod, Zeroable};
 
-/// How many different server programs one capture knows.
+use crate::arch::native;
+
+/// How many different PostgreSQL executables one capture can recognise.
 pub const MAX_SERVERS: usize = 4;
 
-/// A server's program. Its variables are given by their distance from the start of its code.
+/// A PostgreSQL executable. Each of its variables is given as an offset from the start of its code.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Server {
-    /// These two tell it from other programs.
+    /// The executable's inode number, which identifies it together with `code_bytes`.
     pub inode: u64,
     pub code_bytes: u64,
-    /// `MyBackendType`, `MyBgworkerEntry`, `my_wait_event_info` and `MyBEEntry`.
+    /// The offset of PostgreSQL's `MyBackendType`.
     pub backend_type: u64,
+    /// The offset of PostgreSQL's `MyBgworkerEntry`.
     pub worker_entry: u64,
+    /// The offset of PostgreSQL's `my_wait_event_info`.
     pub wait_pointer: u64,
+    /// The offset of PostgreSQL's `MyBEEntry`.
     pub status_pointer: u64,
-    /// Where the last of those leads to `st_query_id`.
+    /// The offset of `st_query_id` in the struct that `MyBEEntry` points to.
     pub query_id_offset: u64,
 }
 
-/// What a process is. All zeroes is one that no probe has looked at.
+/// Which PostgreSQL executable a process runs, and in which role. All zeroes is a process that no
+/// probe has looked at.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct Member {
-    /// One more than the index of its [`Server`], or [`Member::STRANGER`].
+pub struct ServerProcess {
+    /// One more than the index of the process's [`Server`], or [`Self::NOT_A_SERVER`].
     pub server: u16,
-    /// Whether `role` has been read, and whether it is final.
+    /// Whether a probe has tried to read `role` from the process's memory.
     pub is_read: u8,
-    pub is_settled: u8,
-    /// A `BackendType`, or one of [`role`].
+    /// Whether `role` can no longer change, so that the probes need not read it again.
+    pub is_final: u8,
+    /// A value of PostgreSQL's `BackendType`, or one of the constants in [`role`].
     pub role: u32,
 }
 
-impl Member {
-    pub const STRANGER: u16 = u16::MAX;
+impl ServerProcess {
+    /// The value of `server` for a process that runs some other program.
+    pub const NOT_A_SERVER: u16 = u16::MAX;
 }
 
-/// Roles that are no `BackendType`.
+/// The roles that PostgreSQL's `BackendType` has no value for.
 pub mod role {
-    /// The postmaster's type is the invalid one, and so is a child's for its first moments.
+    /// The postmaster has the invalid backend type, zero. So does a child for its first moments.
     pub const POSTMASTER: u32 = 0;
     pub const STARTING: u32 = 1000;
     pub const PARALLEL_WORKER: u32 = 1001;
     pub const REPLICATION_LAUNCHER: u32 = 1002;
 }
 
-/// What a process says that it is doing. Zero is nothing.
+/// The wait event and the query that a PostgreSQL process reports. Zero means none.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Status {
-    /// Its `wait_event_info`, with [`Member::server`] in the upper half.
+    /// The process's `wait_event_info`, with [`ServerProcess::server`] in the upper 32 bits.
     pub wait: u64,
     pub query_id: u64,
 }
 
-/// Where a process keeps its [`Status`]. Zero is nowhere.
+/// The addresses at which a PostgreSQL process keeps its [`Status`]. Zero means unknown.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct Places {
+pub struct StatusAddresses {
     pub wait: u64,
     pub query_id: u64,
 }
 
-/// The top byte of a wait event. These numbers are the same in every supported version.
+/// What the probes remember about a PostgreSQL thread between its syscalls.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct ThreadState {
+    /// How much of the thread's user time has been charged, either to a query or to none.
+    pub charged_user_ns: u64,
+    pub addresses: StatusAddresses,
+}
+
+/// What a task scan reports about a PostgreSQL thread.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Snapshot {
+    /// The thread's user time that has not been charged to a query yet.
+    pub uncharged_user_ns: u64,
+}
+
+/// The classes of wait events, which are an event's top byte in every supported PostgreSQL version.
 pub mod class {
     pub const LWLOCK: u8 = 1;
     pub const LOCK: u8 = 3;
@@ -74,7 +101,7 @@ pub mod class {
     pub const IO: u8 = 10;
 }
 
-/// The parts of a query's time.
+/// The parts into which a query's time is divided, as stored by [`crate::tag::Tag::with_part`].
 pub mod part {
     pub const USER: u32 = 1;
     pub const READ: u32 = 2;
@@ -83,14 +110,23 @@ pub mod part {
     pub const OTHER: u32 = 5;
 }
 
-/// Which part of a query a syscall is, given its number. `None` while the process is idle: the id of
-/// a query stays until the next one begins.
+/// Whether a wait event shows its process to be idle. An idle process still reports the id of its
+/// last query, until the next query begins.
+#[inline(always)]
+pub const fn is_idle(wait: u64) -> bool {
+    matches!((wait >> 24) as u8, class::ACTIVITY | class::CLIENT)
+}
+
+/// The [`part`] of a query's time that a syscall belongs to, given the wait event during the syscall.
+/// Returns `None` if the process [`is_idle`].
 #[inline(always)]
 pub const fn part_of(wait: u64, syscall: u32) -> Option<u32> {
-    // `read`, `pread64`, `preadv` and `preadv2`; and `epoll_wait` and `io_uring_enter`, for reading by others.
-    let is_read = matches!(syscall, 0 | 17 | 295 | 327 | 232 | 426);
+    use native::{EPOLL_WAIT, IO_URING_ENTER, PREAD64, PREADV, PREADV2, READ};
+    // `epoll_wait` and `io_uring_enter` wait for reads that an I/O worker or the kernel performs.
+    let is_read =
+        matches!(syscall, READ | PREAD64 | PREADV | PREADV2 | EPOLL_WAIT | IO_URING_ENTER);
     match (wait >> 24) as u8 {
-        class::ACTIVITY | class::CLIENT => None,
+        _ if is_idle(wait) => None,
         class::IO if is_read => Some(part::READ),
         class::IO => Some(part::OTHER_IO),
         class::LWLOCK | class::LOCK | class::BUFFER_PIN => Some(part::LOCK),
@@ -98,10 +134,11 @@ pub const fn part_of(wait: u64, syscall: u32) -> Option<u32> {
     }
 }
 
-/// Where `bgw_type` is in a `BackgroundWorker`. Only known text counts, so a wrong place finds nothing.
+/// The offset of `bgw_type` in PostgreSQL's `BackgroundWorker`. The text there is only compared with
+/// known names, so a wrong offset finds no role rather than a false one.
 pub const WORKER_TYPE_OFFSET: u64 = 96;
 
-/// The role of a background worker with this `bgw_type`, if it is one of those that have their own.
+/// The role of a background worker whose `bgw_type` starts with `text`, if that type has its own role.
 #[inline(always)]
 pub const fn worker_role(text: [u64; 4]) -> Option<u32> {
     const fn word(text: &[u8; 8]) -> u64 {

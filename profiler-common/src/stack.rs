@@ -1,23 +1,27 @@
-//! The records in which the probes send stacks, and the changes of mappings that give them meaning.
+//! The ring buffer records that carry stack samples, and the forks, execs and mappings that are needed
+//! to resolve their addresses.
 //!
 //! A sample has two halves. A [`Weight`] says how much time it stands for, with the kernel's frames;
 //! a [`UserStack`] has the bytes to unwind. They travel apart, because only a thread itself can read
-//! its user stack, and the length of a wait is known only in the thread that hands the CPU back.
+//! its user stack, while the length of a wait is known only at the context switch that ends it, which
+//! runs in the previous thread.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::{postgres::Status, table::Identity};
+use crate::{enricher::Status, table::Identity};
 
+/// The size of a memory page, in bytes.
 pub const PAGE: usize = 4096;
-/// The most of a user stack that is copied.
+/// The most pages of a user stack that are copied for one sample.
 pub const MAX_PAGES: usize = 32;
-/// The default of `kernel.perf_event_max_stack`.
+/// The most kernel frames in one sample, which is the default of `kernel.perf_event_max_stack`.
 pub const MAX_KERNEL_FRAMES: usize = 127;
-/// The most components in the path of a mapped file, and the most bytes in each.
+/// The most components that are recorded of the path of a mapped file.
 pub const PATH_DEPTH: usize = 24;
+/// The most bytes that are recorded of one path component, including its terminator.
 pub const PATH_COMPONENT: usize = 128;
 
-/// Values of [`Head::kind`].
+/// The kinds of records in the ring buffer: the values of [`Head::kind`].
 pub mod record {
     pub const WEIGHT: u32 = 1;
     /// A [`super::UserStack`] for the weights that came before it.
@@ -25,41 +29,44 @@ pub mod record {
     /// A [`super::UserStack`] for a weight that is to come.
     pub const USER_AHEAD: u32 = 3;
     pub const FORK: u32 = 4;
-    /// A [`super::Mapping`] of a new program, whose place is given by [`super::Head::image`].
+    /// A [`super::Mapping`] of a newly executed program, whose address is given by [`super::Head::image`].
     pub const EXEC: u32 = 5;
     pub const MAPPING: u32 = 6;
 }
 
-/// Values of [`Weight::user`]: where its user half is.
+/// Where to find a sample's user stack: the values of [`Weight::user`].
 pub mod user_half {
-    /// The thread has none, or it is not to blame.
+    /// The thread has no user stack, or the sample is of an interrupt that its code did not cause.
     pub const NONE: u32 = 0;
-    /// In the record with the same thread and serial.
+    /// The user stack is in a separate record with the same thread id and serial number.
     pub const SENT: u32 = 1;
-    /// Nowhere; only the registers are known.
+    /// The user stack was not copied, and only the registers are known.
     pub const MISSED: u32 = 2;
-    /// In the memory of a thread that is off its CPU.
+    /// The thread is off its CPU, and the profiler must read the user stack from the thread's memory.
     pub const IN_PLACE: u32 = 3;
 }
 
-/// The value of [`Weight::line`] for kernel entry, which is no [`crate::ledger::Line`].
+/// The value of [`Weight::line`] for kernel entry, which has no [`crate::ledger::Line`].
 pub const ENTRY: u32 = crate::ledger::CROSSINGS as u32;
 
-/// The value of [`Weight::subject`] for a tick in the kernel between windows. Only its frames can tell
-/// its line.
+/// The value of [`Weight::subject`] for a kernel-mode sample taken between windows, when no ledger is
+/// kept. Only the sample's frames can tell which ledger line it belongs to.
 pub const UNPLACED: u64 = u64::MAX;
 
-/// More than any ring holds. A change of mappings must be read while its process still runs.
+/// The pressure that makes the profiler read the ring buffer at once: more bytes than any ring holds.
+/// A change of mappings, for example, must be read while its process still runs.
 pub const URGENT: u64 = 1 << 32;
 
-/// Indices of [`crate::table::Control::stack_periods_ns`].
+/// The index of on-CPU samples in [`crate::control::Control::stack_periods_ns`].
 pub const ON_CPU: usize = 0;
+/// The index of off-CPU samples in [`crate::control::Control::stack_periods_ns`].
 pub const OFF_CPU: usize = 1;
 /// The longest period that [`draw`] can take.
 pub const MAX_PERIOD_NS: u64 = u32::MAX as u64;
 
-/// Picks stretches of time with a chance in proportion to their length, so that there is about one
-/// per period. Returns the time that this one stands for, or zero. The clock is the source of chance.
+/// Decides whether to sample a span of time, with a probability proportional to its length, so that
+/// about one span is sampled per period. Returns the time that the sample stands for, or zero if the
+/// span is not sampled. A hash of the clock serves as the random number.
 #[inline(always)]
 pub const fn draw(span_ns: u64, period_ns: u64, now_ns: u64) -> u64 {
     let mixed = now_ns.wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -71,53 +78,55 @@ pub const fn draw(span_ns: u64, period_ns: u64, now_ns: u64) -> u64 {
     }
 }
 
+/// The header with which every record in the ring buffer starts.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Head {
     pub kind: u32,
-    /// In the profiler's PID namespace, or zero.
+    /// The process id in the profiler's PID namespace, or zero if the process is outside it.
     pub pid: u32,
     pub tid: u32,
-    /// In the initial PID namespace.
+    /// The thread id in the initial PID namespace.
     pub global_tid: u32,
-    /// Joins the halves of a sample.
+    /// The per-thread serial number that joins a [`Weight`] to its [`UserStack`].
     pub serial: u64,
-    /// The start of its program's code and of its first stack, as in `/proc/PID/stat`. A fork keeps
-    /// both, and an exec changes them.
+    /// The addresses of the process's code and of its main stack, as in `/proc/PID/stat`. They identify
+    /// an address space, because a fork keeps both and an exec changes them.
     pub image: [u64; 2],
 }
 
-/// What it takes to unwind a user stack.
+/// The user registers from which a stack is unwound: instruction, stack and frame pointer.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Registers {
     pub ip: u64,
     pub sp: u64,
-    pub bp: u64,
+    pub fp: u64,
     /// How many pages, from the one that `sp` is in, the stack is thought to fill.
     pub pages: u64,
 }
 
+/// The half of a stack sample that holds its time, its thread and its kernel frames.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Weight {
     pub head: Head,
     pub identity: Identity,
     pub registers: Registers,
-    /// A [`crate::ledger::Line`], or [`ENTRY`].
+    /// The [`crate::ledger::Line`] that the sample's time belongs to, or [`ENTRY`].
     pub line: u32,
     pub user: u32,
     pub ns: u64,
-    /// For a wait: the time in the run queue that followed.
+    /// If the sample is of a wait, the time in the run queue that followed the blocked time.
     pub runqueue_ns: u64,
-    /// For an interrupt: which one. A hardirq has no frames.
+    /// If the sample is of an interrupt, which interrupt it was. A hardirq's sample has no frames.
     pub subject: u64,
     pub depth: u64,
-    /// The innermost first.
+    /// The kernel's frames, innermost first.
     pub frames: [u64; MAX_KERNEL_FRAMES],
 }
 
-/// The pages follow it.
+/// The half of a stack sample that holds the user stack. The copied pages follow this struct.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct UserStack {
@@ -128,7 +137,7 @@ pub struct UserStack {
     pub present: u64,
 }
 
-/// The head is the parent's.
+/// The record of a new process. Its header describes the parent.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Fork {
@@ -136,37 +145,39 @@ pub struct Fork {
     pub child_pid: u64,
 }
 
-/// New code in a process.
+/// The record of code that a process has mapped or executed.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Mapping {
     pub head: Head,
-    /// After an exec, these are instead the first instruction and the vDSO's address.
+    /// The mapping's address, or after an exec the address of the program's first instruction.
     pub start: u64,
+    /// The mapping's length in bytes, or after an exec the address of the vDSO.
     pub length: u64,
     pub offset: u64,
-    /// Zero for anonymous memory.
+    /// The mapped file's inode number, or zero for anonymous memory.
     pub inode: u64,
     pub device: u32,
     pub depth: u32,
-    /// The file's own name first. Each ends with a zero.
+    /// The components of the file's path, from its own name up to the root. Each ends with a zero byte.
     pub path: [[u8; PATH_COMPONENT]; PATH_DEPTH],
 }
 
-/// What the probes keep in each thread.
+/// The state that stack sampling keeps for each thread.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Sampling {
-    /// That of its next [`UserStack`].
+    /// The serial number of the thread's next [`UserStack`].
     pub serial: u64,
-    /// Whether a [`Weight`] is waiting for that.
-    pub is_owed: u64,
-    /// When it last lost its CPU in user mode.
+    /// Whether a [`Weight`] has been sent that still needs the thread's next [`UserStack`].
+    pub needs_user_stack: u64,
+    /// When the thread last lost its CPU in user mode.
     pub left_ns: u64,
-    /// The longest of its recent waits in user mode.
+    /// A decaying maximum of the thread's recent waits after being preempted in user mode.
     pub usual_wait_ns: u64,
-    /// If a stack was sent ahead of the present wait: one in how many such waits gets one, in 1/256.
+    /// If a user stack was sent ahead of the current wait, how many such waits it represents, in units
+    /// of 1/256. Otherwise zero.
     pub odds: u64,
-    /// Up to when a census has reported its present wait.
+    /// The time up to which a task scan has already reported the thread's current wait.
     pub reported_ns: u64,
 }

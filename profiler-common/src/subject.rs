@@ -1,6 +1,6 @@
-//! What a cell's subject holds, for the kinds that pack several facts into it.
+//! The encodings of a table cell's subject, for the streams that pack several facts into it.
 
-/// Page faults: one of these, plus [`fault::MAJOR`].
+/// A page fault's subject: its kind, combined with [`fault::MAJOR`] for a major fault.
 pub mod fault {
     pub const PLAIN: u32 = 0;
     pub const HUGE_PAGE: u32 = 1;
@@ -10,7 +10,8 @@ pub mod fault {
     pub const MAJOR: u32 = 1 << 8;
 }
 
-/// Stalls. A compaction has its order in the low byte, and one outcome.
+/// A memory stall's subject: the scope of a reclaim, or a compaction's outcome with its allocation
+/// order in the low byte.
 pub mod stall {
     pub const ORDER_MASK: u32 = 0xff;
     pub const DEFERRED: u32 = 1 << 8;
@@ -21,13 +22,13 @@ pub mod stall {
     pub const CGROUP_RECLAIM: u32 = 2 << 10;
 }
 
-/// Interrupts: a softirq's vector or a device's IRQ, plus these.
+/// An interrupt's subject: a softirq's vector or a device's IRQ number, combined with flags.
 pub mod irq {
     pub const NUMBER_MASK: u64 = u32::MAX as u64;
-    /// A softirq that ran in its CPU's thread, not on the way out of other work.
+    /// Marks a softirq that ran in its CPU's `ksoftirqd` thread rather than on top of other work.
     pub const IN_KSOFTIRQD: u64 = 1 << 32;
-    /// A hardirq whose number is one of the processor's own vectors.
+    /// Marks a hardirq whose number is one of the processor's own vectors.
     pub const SYSTEM_VECTOR: u64 = 1 << 32;
-    /// In a sample, where no kind tells a hardirq from a softirq.
+    /// Marks a hardirq in a stack sample, which has no stream to tell it from a softirq.
     pub const HARD: u64 = 1 << 33;
 }

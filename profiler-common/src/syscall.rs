@@ -1,17 +1,22 @@
-//! The x86-64 kernel's conventions for syscall numbers and results.
+//! The kernel's conventions for syscall numbers, results and restarts.
+//!
+//! A 64-bit kernel has two syscall tables: the native one, and the *compat* one for 32-bit programs.
+
+use crate::arch::{compat, native};
 
 /// A syscall number together with the table that it indexes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call(pub u32);
 
 impl Call {
-    /// How many distinct calls there are.
+    /// How many distinct values a `Call` can have, over both tables.
     pub const COUNT: usize = 2 * Self::COMPAT as usize;
     const COMPAT: u32 = 1024;
-    /// Stands for every number that no table could hold.
+    /// The stand-in for every syscall number that is too large for any table.
     const INVALID: u32 = Self::COMPAT - 1;
 
-    /// `compat` selects the 32-bit table. The kernel ignores the upper half of the register.
+    /// Decodes the syscall number register, whose upper half the kernel ignores. `compat` selects the
+    /// 32-bit table.
     #[inline(always)]
     pub const fn new(number: u64, compat: bool) -> Self {
         let number = number as u32;
@@ -19,7 +24,7 @@ impl Call {
         Self(number | (compat as u32 * Self::COMPAT))
     }
 
-    /// `None` for a number out of range, such as -1.
+    /// The syscall's number in its table, or `None` if it was out of range, as -1 is.
     #[inline(always)]
     pub const fn number(self) -> Option<u32> {
         match self.0 % Self::COMPAT {
@@ -33,28 +38,30 @@ impl Call {
         self.0 & Self::COMPAT != 0
     }
 
-    /// Whether the number register at the exit is the one of this call's entry.
+    /// Whether the syscall number register, read at a syscall's exit, still holds this call's number.
     #[inline(always)]
     pub const fn has_number(self, number: u64) -> bool {
         Self::new(number, self.is_compat()).0 == self.0
     }
 
-    /// `execve` and `execveat` can leave by another ABI than they entered by.
+    /// Whether the call is `execve` or `execveat`, which can return under a different ABI than they
+    /// were entered with.
     #[inline(always)]
     pub const fn is_exec(self) -> bool {
-        self.is_any([59, 322], [11, 358])
+        self.is_any([native::EXECVE, native::EXECVEAT], [compat::EXECVE, compat::EXECVEAT])
     }
 
-    /// `sigreturn` restores all registers: its number reads -1, and its result is not its own.
+    /// Whether the call is a `sigreturn`, which restores all registers. At its exit the syscall number
+    /// reads -1, and the result register belongs to the interrupted code.
     #[inline(always)]
     pub const fn is_sigreturn(self) -> bool {
-        self.is_any([15, 15], [119, 173])
+        self.is_any([native::RT_SIGRETURN; 2], [compat::SIGRETURN, compat::RT_SIGRETURN])
     }
 
-    /// `restart_syscall` goes on with a timed wait that a stop interrupted.
+    /// Whether the call is `restart_syscall`, which resumes a timed wait that a stop signal interrupted.
     #[inline(always)]
     pub const fn is_restart(self) -> bool {
-        self.is_any([219, 219], [0, 0])
+        self.is_any([native::RESTART_SYSCALL; 2], [compat::RESTART_SYSCALL; 2])
     }
 
     #[inline(always)]
@@ -74,21 +81,22 @@ const ERESTARTNOHAND: u32 = 514;
 const ERESTART_RESTARTBLOCK: u32 = 516;
 const SA_RESTART: u64 = 0x1000_0000;
 
-/// The error in a result register, or zero. A 32-bit caller sees only the lower half.
+/// The errno in a syscall's result register, or zero. A 32-bit caller sees only the lower half.
 #[inline(always)]
 pub const fn errno(result: u64, compat: bool) -> u32 {
     let result = if compat { result as i32 as u64 } else { result };
     if result.wrapping_neg() < 4096 { result.wrapping_neg() as u32 } else { 0 }
 }
 
-/// Whether a signal cut the call short. The program never sees these codes.
+/// Whether an errno is one of the kernel's internal codes for a syscall that a signal interrupted.
+/// A program never sees those codes.
 #[inline(always)]
 pub const fn is_interruption(errno: u32) -> bool {
     matches!(errno, ERESTARTSYS | ERESTARTNOINTR | ERESTARTNOHAND | ERESTART_RESTARTBLOCK)
 }
 
-/// Whether an interrupted call runs again after a handler with these flags. If not, it fails with
-/// `EINTR`.
+/// Whether an interrupted call runs again after a signal handler with the given `sa_flags`. If not,
+/// the call fails with `EINTR`.
 #[inline(always)]
 pub const fn restarts_after_handler(errno: u32, handler_flags: u64) -> bool {
     errno == ERESTARTNOINTR || (errno == ERESTARTSYS && handler_flags & SA_RESTART != 0)

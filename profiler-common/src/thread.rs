@@ -1,111 +1,106 @@
-//! What the probes keep for each thread, in task storage.
+//! The state that the probes keep for each traced thread, in BPF task storage.
+//!
+//! All collectors share this one struct, so that an event costs a single storage lookup.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{
+    enricher,
     ledger::{Ledger, Totals},
-    postgres::{Member, Places},
     stack::Sampling,
-    table::{Identity, Kind, Owner, Waits},
+    table::{CellIndex, Waits},
+    tag::StreamId,
 };
 
-/// Values of [`Thread::role`].
+/// Why a thread is or is not traced: the values of [`Thread::role`].
 pub mod role {
-    /// Traced only while it matches a name or a cgroup, or in a capture of the whole machine.
+    /// The thread is traced only while it matches a name or a cgroup, or if the whole machine is.
     pub const NONE: u32 = 0;
-    /// Named by its PID, or descended from a process that was.
-    pub const MEMBER: u32 = 1;
-    /// The profiler itself.
+    /// The thread's process was named by its PID, or descends from a process that was.
+    pub const IN_TREE: u32 = 1;
+    /// The thread belongs to the profiler itself.
     pub const PROFILER: u32 = 2;
-    /// A child of the profiler, which becomes a member at its exec.
+    /// The thread is the command that the profiler forked, and will be traced from its exec.
     pub const LAUNCHED: u32 = 3;
 }
 
-/// Values of [`Thread::call_state`]. A greater one is the time at which the open call began.
+/// The special values of [`Thread::call_state`]. Any greater value is the time at which the
+/// thread's current syscall began.
 pub mod call_state {
-    /// No probe has looked yet.
+    /// No probe has looked at the thread yet.
     pub const UNSEEN: u64 = 0;
-    /// It was not in a call when found, but the last one's exit may not have been reported yet.
+    /// A task scan found the thread outside any syscall, but the exit tracepoint of its last
+    /// syscall may still be about to fire.
     pub const FOUND_OUTSIDE: u64 = 1;
-    /// Between calls.
+    /// The thread is between syscalls.
     pub const IDLE: u64 = 2;
-    /// In a call that is not timed, or returning from the fork that made it.
+    /// The thread is in a syscall that is not timed, or is returning from the fork that made it.
     pub const IGNORED: u64 = 3;
-    /// A signal ended the last call, which will either fail or restart.
+    /// A signal interrupted the thread's last syscall, which will either fail or restart.
     pub const INTERRUPTED: u64 = 4;
-    /// In a call that began before the thread was found.
+    /// A task scan found the thread inside a syscall whose entry no probe saw.
     pub const FOUND_INSIDE: u64 = 5;
 }
 
-/// All zeroes is a thread that nothing is known of.
+/// The probes' state for one thread. All zeroes is a thread about which nothing is known.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Thread {
-    /// One word, so that a thread and the iterator can settle in one exchange who reports a call.
+    /// A [`call_state`] or the current syscall's start time. Both share one word, so that the thread
+    /// and a task scan can decide with one atomic exchange which of them reports the syscall.
     pub call_state: u64,
-    /// When the iterator first saw the thread.
+    /// When a task scan first found the thread.
     pub found_ns: u64,
-    /// The open or interrupted [`crate::syscall::Call`].
+    /// The [`crate::syscall::Call`] that is in progress or was just interrupted.
     pub call: u32,
-    /// The kernel's code for the interruption.
+    /// The kernel's internal restart code for the interrupted syscall, such as `ERESTARTSYS`.
     pub interruption: u32,
+    /// Why the thread is traced: a value from [`role`].
     pub role: u32,
-    /// The thread that last woke it during the open call, or zero.
+    /// The id of the thread that last woke this one during its current syscall, or zero.
     pub waker: u32,
-    pub member: Member,
-    /// During the open call.
+    pub process: enricher::Process,
+    /// The thread's time off the CPU during its current syscall.
     pub waits: Waits,
-    /// The part of the blocked time that was uninterruptible.
-    pub held_ns: u64,
+    /// How much of the current syscall's blocked time was uninterruptible sleep.
+    pub uninterruptible_ns: u64,
     pub fault: Open,
     pub ledger: Ledger,
-    /// How much of its user time has been given to queries, or to none.
-    pub query_user_ns: u64,
-    pub status_places: Places,
-    pub owner: Owner,
-    /// What `waits` was when the open fault began.
+    pub enricher: enricher::ThreadState,
+    pub sleep: TimedSleep,
+    pub cells: CellIndex,
+    /// The value of `waits` when the current page fault began.
     pub waits_before_fault: Waits,
-    /// The futex call that a signal interrupted and `restart_syscall` may go on with, or zero.
+    /// The futex call that a signal interrupted and `restart_syscall` may resume, or zero.
     pub interrupted_wait: u64,
     pub reclaim: Open,
     pub compaction: Open,
-    /// The last sign of life from the open compaction, whose end has no tracepoint.
+    /// The time of the current compaction's latest tracepoint. No tracepoint marks its end.
     pub compaction_seen_ns: u64,
-    /// How much of the ledger the reader has been given.
+    /// The ledger's totals as far as they have been reported to the profiler.
     pub reported: Totals,
     pub sampling: Sampling,
 }
 
-/// An operation that has begun.
+/// An operation that has begun and not yet ended.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Open {
-    /// Zero if there is none.
+    /// When the operation began, or zero if none is in progress.
     pub since_ns: u64,
     pub subject: u64,
 }
 
-/// What the task iterator reports of a thread.
+/// A collector's request to time a thread's next sleep, and that sleep's progress.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Sighting {
-    pub identity: Identity,
-    /// By [`Kind`]. One that was found in progress counts from then.
-    pub open: [Open; Kind::Stall as usize + 1],
-    /// If the stall is a compaction that is taken to be over: when it ended.
-    pub stall_seen_ns: u64,
-    /// The user time that no query has been given yet.
-    pub query_user_ns: u64,
-    /// Bits from [`sighted`].
-    pub flags: u64,
-}
-
-/// Bits of [`Sighting::flags`].
-pub mod sighted {
-    /// It is a member.
-    pub const MEMBER: u64 = 1;
-    /// It matches a name or a cgroup.
-    pub const MATCHES: u64 = 2;
-    /// This pass made it a member, so its own children may be still to find.
-    pub const ADOPTED: u64 = 4;
+pub struct TimedSleep {
+    /// The stream that the sleep will be recorded in. [`StreamId::OFF`] means that nothing is requested.
+    pub stream: StreamId,
+    pub padding: u32,
+    pub subject: u64,
+    /// When the thread blocked, or zero if it has not yet.
+    pub since_ns: u64,
+    /// When the thread was woken, or zero if no wake-up has been seen.
+    pub woken_ns: u64,
 }

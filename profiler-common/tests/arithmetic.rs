@@ -1,12 +1,15 @@
+//! Tests of the arithmetic and bit packing that the probes share with the profiler.
+
 use profiler_common::{
+    arch::{compat, native},
     buckets,
     config::NamePattern,
     syscall::{self, Call},
-    table::{Kind, Outcome, Tag},
+    tag::{Outcome, Owner, StreamId, Tag},
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 
-/// Spread evenly over magnitudes, not over values.
+/// Generates latencies that are spread evenly over magnitudes rather than over values.
 fn any_latency() -> impl Strategy<Value = u64> {
     (any::<u64>(), 0..64_u32).prop_map(|(value, shift)| value >> shift)
 }
@@ -23,17 +26,36 @@ proptest! {
     }
 
     #[test]
-    fn a_tag_gives_back_its_parts(errno in 0..4096_u32, octave in 0..61_usize, outcome in 0..4_usize) {
+    fn a_tag_gives_back_its_fields(
+        errno in 0..4096_u32,
+        octave in 0..61_usize,
+        outcome in 0..4_usize,
+        index in 0..StreamId::MAX_COUNT,
+        part in 0..=Tag::MAX_PART,
+        flags: [bool; 2],
+    ) {
         use Outcome::*;
         let outcome = [Finished, Unfinished, FailedLate, Restarted][outcome];
-        for (index, &kind) in Kind::ALL.iter().enumerate() {
-            let tag = Tag::new(kind, outcome, errno).with_octave(octave);
-            prop_assert_eq!(
-                (tag.kind_index(), tag.outcome(), tag.errno(), tag.octave()),
-                (index, outcome, errno, octave)
-            );
-        }
+        let owner = if flags[0] { Owner::Cpu } else { Owner::Thread };
+        let replaced = StreamId::new(StreamId::MAX_COUNT - 1, Owner::Cpu).unwrap();
+        let tag = Tag::new(replaced, outcome, errno)
+            .with_part(part)
+            .uninterruptible_if(flags[1])
+            .with_stream(StreamId::new(index, owner).unwrap())
+            .with_octave(octave);
+        prop_assert!(tag.stream().is_on());
+        prop_assert_eq!((tag.stream().index(), tag.stream().owner()), (index, owner));
+        prop_assert_eq!(
+            (tag.outcome(), tag.errno(), tag.part(), tag.is_uninterruptible(), tag.octave()),
+            (outcome, errno, part, flags[1], octave)
+        );
     }
+}
+
+#[test]
+fn a_stream_beyond_the_last_number_gets_no_id() {
+    assert_eq!(StreamId::new(StreamId::MAX_COUNT, Owner::Thread), None);
+    assert!(!StreamId::OFF.is_on() && StreamId::OFF.index() >= StreamId::MAX_COUNT);
 }
 
 #[test]
@@ -80,11 +102,16 @@ fn a_name_matches_whole_and_ignores_what_follows_its_terminator() {
 #[test]
 fn only_waiting_futex_operations_name_a_futex() {
     use profiler_common::futex::Futex;
-    let awaited = |operation| Futex::awaited_by(Call::new(202, false), [0x1000, operation, 0]);
+    let awaited = |operation| {
+        Futex::awaited_by(Call::new(native::FUTEX.into(), false), [0x1000, operation, 0])
+    };
     let waiting: Vec<_> = (0..128).filter(|&operation| awaited(operation).is_some()).collect();
     assert_eq!(waiting, [0, 6, 9, 11, 13]);
     let (private, shared) = (awaited(9 | 128 | 256).unwrap(), awaited(9).unwrap());
     assert_eq!((private.address(), private.is_shared()), (0x1000, false));
     assert_eq!((shared.address(), shared.is_shared()), (0x1000, true));
-    assert!(!Futex::concerns(Call::new(202, true)) && Futex::concerns(Call::new(240, true)));
+    assert!(
+        !Futex::can_be_awaited_by(Call::new(native::FUTEX.into(), true))
+            && Futex::can_be_awaited_by(Call::new(compat::FUTEX.into(), true))
+    );
 }

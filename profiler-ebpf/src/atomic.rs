@@ -1,4 +1,4 @@
-//! Access to words that another CPU may use at the same time.
+//! Volatile and atomic access to words that another CPU, or the profiler, may use at the same time.
 
 use core::intrinsics::{self, AtomicOrdering::SeqCst};
 
@@ -14,14 +14,14 @@ pub fn store<T: Copy>(word: &mut T, value: T) {
     unsafe { core::ptr::write_volatile(word, value) }
 }
 
-/// Returns the value before.
+/// Adds to a word atomically, and returns its previous value.
 #[inline(always)]
 pub fn add(word: &mut u64, amount: u64) -> u64 {
     // SAFETY: a mutable reference is valid and aligned.
     unsafe { intrinsics::atomic_xadd::<u64, u64, { SeqCst }>(word, amount) }
 }
 
-/// Returns the value before.
+/// Replaces a word atomically, and returns its previous value.
 #[inline(always)]
 pub fn swap(word: &mut u64, value: u64) -> u64 {
     // SAFETY: a mutable reference is valid and aligned.
@@ -34,7 +34,7 @@ pub fn take_if(clear: bool, word: &mut u64) -> u64 {
     if clear { swap(word, 0) } else { load(word) }
 }
 
-/// Writes `value` only over `expected`, and returns whether it did.
+/// Compare-and-swap: writes `value` only if the word holds `expected`, and returns whether it did.
 #[inline(always)]
 pub fn replace(word: &mut u64, expected: u64, value: u64) -> bool {
     // SAFETY: a mutable reference is valid and aligned.

@@ -1,4 +1,4 @@
-//! The capture's edges and its count of losses.
+//! Access to the control block, which says whether the capture is open and counts what the probes lose.
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
@@ -7,11 +7,11 @@ use aya_ebpf::{
     macros::btf_map,
 };
 use aya_log_ebpf::warn;
-use profiler_common::table::{Control, Loss};
+use profiler_common::control::{Control, Loss};
 
 use crate::{atomic, global::global};
 
-/// An array that the reader maps into its own memory. The loader sets the real length.
+/// An array that the profiler maps into its own memory. The loader sets the real length.
 pub type SharedArray<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
 
 #[btf_map]
@@ -60,9 +60,10 @@ global! {
         let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
             return;
         };
-        // The reader counts these from the sums.
-        let is_spare = loss == Loss::TableFull as u32 && atomic::load(count) >= LOGGED_LOSSES;
-        if is_spare || atomic::add(count, 1) >= LOGGED_LOSSES {
+        // The profiler counts a full table's losses from the overflow sums. This counter only limits
+        // the messages, so CPUs need not contend for it after that.
+        let is_needless = loss == Loss::TableFull as u32 && atomic::load(count) >= LOGGED_LOSSES;
+        if is_needless || atomic::add(count, 1) >= LOGGED_LOSSES {
             return;
         }
         let tid = bpf_get_current_pid_tgid() as u32;
@@ -74,9 +75,9 @@ global! {
         } else if is(Loss::Unpaired) {
             warn!((), "thread {} has an unpaired entry or exit", tid);
         } else if is(Loss::Transition) {
-            warn!((), "thread {} met a gap in a ledger", tid);
+            warn!((), "thread {} found that a wake-up or context switch was missed", tid);
         } else {
-            warn!((), "the ring of stacks is full for thread {}", tid);
+            warn!((), "the stack ring buffer is full for thread {}", tid);
         }
     }
 }

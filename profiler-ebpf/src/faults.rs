@@ -1,30 +1,39 @@
 //! Times the page faults of the traced threads.
 //!
-//! Hooks: the software perf events for a fault's start, and for its end as minor or major. A retry
-//! raises neither again, and a fault that fails has no end. Kprobes, if any, add the fault's kind.
-//! Yields: rows of [`Kind::Fault`].
+//! Hooks: the software perf events for a fault's start, and for its end as minor or major. A retried
+//! fault raises neither event again, and a fault that fails has no end event. Where the kernel has kprobes,
+//! they add the fault's kind.
+//! Yields: the stream of page faults.
 
 use aya_ebpf::{
     macros::{kprobe, perf_event},
     programs::{PerfEventContext, ProbeContext},
 };
 use profiler_common::{
+    control::Loss,
     layout::Field,
     ledger::Line,
+    scan::{OpenOperation, Snapshot, slot},
     subject::fault,
-    table::{Kind, Loss, Waits},
-    thread::{Open, Sighting, Thread, role},
+    table::Waits,
+    thread::{Open, Thread, role},
 };
 
 use crate::{
-    atomic,
-    config::config,
+    arch, atomic,
+    config::{config, stream},
     control::{self, now_ns},
+    enricher,
     kernel::Task,
-    ledger,
+    ledger, lines,
     meter::metered,
-    postgres, stacks, stalls, table, targets, threads,
+    stacks, stalls, table, targets, threads,
 };
+
+stream!(
+    /// Time in page faults. The subject is encoded as in [`fault`].
+    FAULT_STREAM
+);
 
 const TASK_INTERRUPTIBLE: u32 = 1;
 const TASK_UNINTERRUPTIBLE: u32 = 2;
@@ -42,14 +51,14 @@ fn begin() -> Option<()> {
         return None;
     }
     if config!(ledger) == 0 {
-        // Otherwise syscalls see to it, and there are fewer of them.
-        postgres::attend(thread);
+        // With the ledger on, the syscall probes do this instead, and they run less often.
+        enricher::refresh_process(thread);
     }
     let now_ns = now_ns();
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;
-        match ledger::line_of(task, thread) {
-            Line::User => ledger::cross(thread, true, Line::User, now_ns),
+        match lines::current(task, thread) {
+            Line::User => ledger::enter_kernel(thread, true, Line::User, now_ns),
             line => ledger::settle(thread, line, now_ns),
         }
     }
@@ -75,8 +84,8 @@ fn end(major: u32) -> Option<()> {
     let task = Task::current();
     let thread = threads::get(task)?;
     if thread.fault.since_ns == 0 {
-        // The kernel skips a perf event's program without counting it.
-        if thread.role == role::MEMBER {
+        // The fault's start was missed. The kernel can skip a perf event's program without counting that.
+        if thread.role == role::IN_TREE {
             control::lose_if_open(Loss::Unpaired);
         }
         return None;
@@ -93,9 +102,9 @@ fn end(major: u32) -> Option<()> {
         Waits::NONE
     };
     let open = Open { since_ns, subject: subject | u64::from(major) };
-    table::record_span(&mut thread.owner, Kind::Fault, open, now_ns, waits);
+    table::record_span(&mut thread.cells, FAULT_STREAM.get(), open, now_ns, waits);
     stalls::finish_compaction(thread);
-    stacks::returning(thread);
+    stacks::on_return_to_user(thread);
     None
 }
 
@@ -118,30 +127,34 @@ marker!(fault_is_copy, fault::COPY_ON_WRITE);
 marker!(fault_is_file, fault::FILE);
 marker!(fault_is_swap, fault::SWAP);
 
-/// Whether it sleeps in the kernel, having come in by no syscall. A stop is no sleep.
+/// Whether a task sleeps in the kernel without having entered by a syscall. A stopped task does not count.
 #[inline(always)]
 fn sleeps_in_exception(task: Task) -> bool {
     task.state() & (TASK_INTERRUPTIBLE | TASK_UNINTERRUPTIBLE) != 0
         && !task.stays_in_kernel()
-        && task.registers().is_some_and(|registers| registers.read::<i64>(Field::RegsSyscall) < 0)
+        && task.registers().is_some_and(|registers| {
+            !arch::entered_by_syscall(registers.read(Field::SyscallNumber))
+        })
 }
 
-/// Opens the fault that a thread was in before any probe met it.
+/// Starts timing the fault that a newly discovered thread was already sleeping in.
 #[inline(always)]
-pub fn find(task: Task, thread: &mut Thread) {
-    if config!(faults) != 0 && sleeps_in_exception(task) {
+pub fn on_discovery(task: Task, thread: &mut Thread) {
+    if FAULT_STREAM.get().is_on() && sleeps_in_exception(task) {
         atomic::replace(&mut thread.fault.since_ns, 0, thread.found_ns);
     }
 }
 
-/// Reports the fault that another thread sleeps in. Any other that looks open may have failed, and
-/// only the ledger closes those at the end of their syscall.
+/// Reports the fault that a scanned thread sleeps in. With `claim`, the thread will not record it too.
+///
+/// A failed fault has no end event, so it still looks open. A fault inside a syscall is therefore trusted
+/// only if the ledger is on, because then the syscall probes clear failed faults.
 #[inline(always)]
-pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
+pub fn add_to_snapshot(task: Task, thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
     let sleeps_in_call = config!(ledger) != 0 && task.state() & TASK_UNINTERRUPTIBLE != 0;
-    if config!(faults) != 0 && (sleeps_in_call || sleeps_in_exception(task)) {
+    if FAULT_STREAM.get().is_on() && (sleeps_in_call || sleeps_in_exception(task)) {
         let subject = thread.fault.subject | u64::from(fault::MAJOR);
-        sighting.open[Kind::Fault as usize] =
-            Open { since_ns: atomic::take_if(claim, &mut thread.fault.since_ns), subject };
+        let since_ns = atomic::take_if(claim, &mut thread.fault.since_ns);
+        snapshot.open[slot::FAULT] = OpenOperation::new(FAULT_STREAM.get(), subject, since_ns);
     }
 }

@@ -1,64 +1,93 @@
 //! Sums the syscalls that wait on a futex, by futex.
 //!
-//! Hooks: `sched_waking`, besides those of syscalls and the scheduler. Yields: rows of [`Kind::Futex`].
+//! Hooks: `sched_waking`. The syscall probes also call this module, and the scheduler's probes supply
+//! the off-CPU times.
+//! Yields: the stream of futex waits.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
     futex::Futex,
     layout::Field,
+    scan::{OpenOperation, Snapshot, slot},
     syscall::Call,
-    table::Kind,
     thread::{Thread, call_state},
 };
 
 use crate::{
-    config::config,
+    config::stream,
     kernel::{Object, Task},
     meter::metered,
     table::{self, Sample},
     threads,
 };
 
-/// The call itself, or the one that it goes on with.
+stream!(
+    /// Time waiting on futexes. The subject is a [`Futex`].
+    FUTEX_STREAM
+);
+
+#[inline(always)]
+pub fn is_on() -> bool {
+    FUTEX_STREAM.get().is_on()
+}
+
+/// The syscall that `restart_syscall` resumes, or else the given call itself.
 #[inline(always)]
 fn original(thread: &Thread, call: Call) -> Call {
     if call.is_restart() { Call(thread.interrupted_wait as u32) } else { call }
 }
 
-/// A syscall leaves its argument registers as they were.
+/// The futex that a syscall waits on, if any. The arguments can be read even at the syscall's exit,
+/// because a syscall leaves its argument registers as they were.
 #[inline(always)]
-pub fn awaited(thread: &Thread, call: Call, registers: Object) -> Option<Futex> {
-    if config!(futex_rows) == 0 {
+fn awaited(thread: &Thread, call: Call, registers: Object) -> Option<Futex> {
+    if !is_on() {
         return None;
     }
-    let call = Some(original(thread, call)).filter(|&call| Futex::concerns(call))?;
-    let (di, si, r10) = (
-        registers.read(Field::RegsDi),
-        registers.read(Field::RegsSi),
-        registers.read(Field::RegsR10),
-    );
-    let (bx, cx): (u64, u64) = (registers.read(Field::RegsBx), registers.read(Field::RegsCx));
-    Futex::awaited_by(
-        call,
-        if call.is_compat() { [bx as u32 as u64, cx, si] } else { [di, si, r10] },
-    )
+    let call = Some(original(thread, call)).filter(|&call| Futex::can_be_awaited_by(call))?;
+    let native = [
+        registers.read(Field::Argument0),
+        registers.read(Field::Argument1),
+        registers.read(Field::Argument3),
+    ];
+    let compat = [
+        registers.read::<u64>(Field::CompatArgument0) as u32 as u64,
+        registers.read(Field::CompatArgument1),
+        registers.read(Field::CompatArgument3),
+    ];
+    Futex::awaited_by(call, if call.is_compat() { compat } else { native })
 }
 
-/// Records a syscall's sample again, under its futex, if it was a wait.
+/// Reports the futex that a scanned thread's open syscall waits on, if any.
 #[inline(always)]
-pub fn record(thread: &mut Thread, registers: Object, sample: &mut Sample) {
+pub fn add_to_snapshot(
+    task: Task,
+    thread: &Thread,
+    call: Call,
+    since_ns: u64,
+    snapshot: &mut Snapshot,
+) {
+    if let Some(futex) = task.registers().and_then(|registers| awaited(thread, call, registers)) {
+        snapshot.open[slot::FUTEX] = OpenOperation::new(FUTEX_STREAM.get(), futex.0, since_ns);
+    }
+}
+
+/// Records a finished syscall again, under its futex, if it was a futex wait.
+#[inline(always)]
+pub fn on_syscall_exit(thread: &mut Thread, registers: Object, sample: &mut Sample) {
     let call = Call(sample.subject as u32);
     if let Some(futex) = awaited(thread, call, registers) {
         let is_interrupted = thread.call_state == call_state::INTERRUPTED;
         thread.interrupted_wait = if is_interrupted { original(thread, call).0.into() } else { 0 };
-        // A timer or a signal ends a wait that fails, in whichever thread it happens to land.
+        // A failed wait was ended by a timer or a signal, so the thread that happened to run the wake-up
+        // is not its real waker.
         sample.waker = if sample.tag.errno() == 0 && !is_interrupted { thread.waker } else { 0 };
-        (sample.tag, sample.subject) = (sample.tag.with_kind(Kind::Futex), futex.0);
-        table::record_rare(&mut thread.owner, sample);
+        (sample.tag, sample.subject) = (sample.tag.with_stream(FUTEX_STREAM.get()), futex.0);
+        table::record_rare(&mut thread.cells, sample);
     }
 }
 
-/// Unlike `sched_wakeup`, this always runs in the waker.
+/// Notes which thread wakes a futex waiter. Unlike `sched_wakeup`, `sched_waking` always runs in the waker.
 #[btf_tracepoint(function = "sched_waking")]
 fn waking(context: BtfTracePointContext) -> Option<()> {
     metered!(Scheduler, note_waker(&context))
@@ -67,7 +96,7 @@ fn waking(context: BtfTracePointContext) -> Option<()> {
 #[inline(always)]
 fn note_waker(context: &BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::argument(context, 0)?)?;
-    if Futex::concerns(original(thread, Call(thread.call))) {
+    if Futex::can_be_awaited_by(original(thread, Call(thread.call))) {
         thread.waker = Task::current().visible_tid();
     }
     None

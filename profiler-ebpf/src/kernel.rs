@@ -1,6 +1,6 @@
 //! Kernel objects, read at the offsets that the loader found in BTF.
 //!
-//! These are direct loads: the verifier checks each against the kernel's own types, and a load
+//! The reads are direct loads: the verifier checks each against the kernel's own types, and a load
 //! through a stale pointer gives zero. They cost far less than `bpf_probe_read_kernel`.
 //!
 //! To load a pointer out of a task, the verifier searches all the kernel's types, for about 2 ms. It
@@ -21,10 +21,10 @@ use crate::{config::config, global::global};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
-/// As vhost's threads are, from Linux 6.4.
+/// The task flag of kernel workers inside a user process, such as vhost's threads from Linux 6.4.
 const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x0020_0000;
-const TS_COMPAT: u32 = 0x2;
+/// The deepest nesting of PID namespaces that the kernel allows.
 const MAX_PID_NS_LEVEL: usize = 32;
 
 #[inline(always)]
@@ -32,7 +32,7 @@ pub fn offset(field: Field) -> usize {
     config!(offsets[field as usize]) as usize
 }
 
-/// A pointer whose type the verifier knows.
+/// A pointer to a kernel struct whose type the verifier knows.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Object(NonNull<u8>);
@@ -53,8 +53,9 @@ impl Object {
         self.0.as_ptr().cast()
     }
 
+    /// Reads the member at a byte offset that the loader found in BTF.
     #[inline(always)]
-    fn read_at<T>(self, offset: usize) -> T {
+    pub fn read_at<T>(self, offset: usize) -> T {
         // SAFETY: the verifier refuses the program unless this is a member of the object's type.
         unsafe { self.0.add(offset).cast::<T>().read_volatile() }
     }
@@ -70,14 +71,14 @@ impl Object {
     }
 }
 
-/// For what the verifier cannot type, such as an element of a flexible array.
+/// Reads kernel memory that the verifier has no type for, such as an element of a flexible array.
 #[inline(always)]
 pub fn copy_from<T>(address: usize) -> Option<T> {
     // SAFETY: the helper checks the address, and `T` is an integer.
     unsafe { bpf_probe_read_kernel(address as *const T).ok() }
 }
 
-/// A `task_struct`.
+/// A pointer to the kernel's `task_struct` for one thread.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Task(pub Object);
@@ -104,19 +105,19 @@ impl Task {
         self.0.follow(Field::TaskParent).map(Self)
     }
 
-    /// Its `mm_struct`.
+    /// The task's `mm_struct`, which a kernel thread lacks.
     #[inline(always)]
     pub fn memory(self) -> Option<Object> {
         self.0.follow(Field::TaskMemory)
     }
 
-    /// In the initial PID namespace.
+    /// The task's thread id in the initial PID namespace.
     #[inline(always)]
     pub fn global_tid(self) -> u32 {
         self.0.read(Field::TaskTid)
     }
 
-    /// In the initial PID namespace.
+    /// The task's process id in the initial PID namespace.
     #[inline(always)]
     pub fn global_pid(self) -> u32 {
         self.0.read(Field::TaskTgid)
@@ -138,7 +139,7 @@ impl Task {
         self.0.read::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
     }
 
-    /// Whether it will never run user code, or never again.
+    /// Whether the task runs no user code, because it is a kernel worker or is exiting.
     #[inline(always)]
     pub fn stays_in_kernel(self) -> bool {
         self.0.read::<u32>(Field::TaskFlags)
@@ -146,7 +147,7 @@ impl Task {
             != 0
     }
 
-    /// Zero while it is running or runnable.
+    /// The task's scheduler state bits, which are zero while it is running or runnable.
     #[inline(always)]
     pub fn state(self) -> u32 {
         self.0.read(Field::TaskState)
@@ -157,16 +158,10 @@ impl Task {
         self.0.read::<u8>(Field::TaskOnCpu) != 0
     }
 
-    /// Linux 5.15 keeps this elsewhere.
+    /// The CPU that the task last ran on, or `None` on Linux 5.15, which keeps it in another member.
     #[inline(always)]
     pub fn cpu(self) -> Option<u32> {
         (offset(Field::TaskCpu) != MISSING as usize).then(|| self.0.read(Field::TaskCpu))
-    }
-
-    /// Whether its current syscall came through a 32-bit entry, whatever the program's own width.
-    #[inline(always)]
-    pub fn is_in_compat_call(self) -> bool {
-        self.0.read::<u32>(Field::TaskStatus) & TS_COMPAT != 0
     }
 
     #[inline(always)]
@@ -175,28 +170,28 @@ impl Task {
             && self.0.read::<u32>(Field::TaskSeccomp) != 0
     }
 
-    /// Whether a kretprobe has replaced a return address on its kernel stack.
+    /// Whether a kretprobe has replaced a return address on the task's kernel stack.
     #[inline(always)]
     pub fn has_hooked_return(self) -> bool {
         offset(Field::TaskReturnHooks) != MISSING as usize
             && self.0.follow(Field::TaskReturnHooks).is_some()
     }
 
-    /// False only if no map has task storage for it.
+    /// Returns false only if no BPF map at all has task storage for the task.
     #[inline(always)]
     pub fn may_have_storage(self) -> bool {
         offset(Field::TaskStorage) == MISSING as usize
             || self.0.follow(Field::TaskStorage).is_some()
     }
 
-    /// The user registers, as saved at its last entry into the kernel.
+    /// The task's user registers, as saved at its last entry into the kernel.
     #[inline(always)]
     pub fn registers(self) -> Option<Object> {
         // SAFETY: the verifier checks that this is a task.
         Object::new(unsafe { bpf_task_pt_regs(self.0.as_ptr().cast()) } as *mut u8)
     }
 
-    /// Its thread id in the profiler's PID namespace, or zero if it has none there.
+    /// The task's thread id in the profiler's PID namespace, or zero if it has none there.
     #[inline(always)]
     pub fn visible_tid(self) -> u32 {
         match config!(pid_namespace) {
@@ -210,7 +205,7 @@ impl Task {
         }
     }
 
-    /// The same for its process.
+    /// The task's process id in the profiler's PID namespace, or zero if it has none there.
     #[inline(always)]
     pub fn visible_pid(self) -> u32 {
         match config!(pid_namespace) {
@@ -219,6 +214,7 @@ impl Task {
         }
     }
 
+    /// Fills in the task's ids, start times and names.
     #[inline(never)]
     pub fn identify(self, identity: &mut Identity) {
         let Some(leader) = self.leader() else { return };
@@ -232,7 +228,8 @@ impl Task {
 }
 
 global! {
-    /// A `struct pid` has one number for each namespace, from the initial one inwards.
+    /// Finds the number that a `struct pid` has in the profiler's PID namespace. The struct holds one
+    /// number for each namespace, from the initial one inwards.
     fn find_in_namespace(number: &mut u32; pid: usize) {
         if config!(pid_namespace) == 0 {
             return;

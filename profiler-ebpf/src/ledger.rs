@@ -1,63 +1,45 @@
-//! Keeps each traced thread's [`Ledger`].
+//! Keeps each traced thread's [`Ledger`], which divides its time into categories.
 //!
-//! Only the thread's own events and its context switches write one. They move `since_ns` before
-//! they add to a line, and the census reads in the opposite order, so that it can see too little,
-//! which it makes up next time, but never too much.
+//! Only the thread's own events and its context switches write a ledger, but a task scan can read it
+//! at any moment. Writers advance `since_ns` before they add to a line, and the scan reads in the opposite
+//! order. So a racing scan can see too little time, which the next scan makes up, but never too much.
 
 use profiler_common::{
-    ledger::{CROSSINGS, Ledger, Line, Split, TURNS, Totals, place},
-    table::{Control, Loss},
-    thread::{Thread, call_state},
+    control::{Control, Loss},
+    ledger::{CROSSINGS, Ledger, Line, Split, TURNS, Totals, run_state},
+    thread::Thread,
 };
 
 use crate::{
     atomic,
     config::config,
     control::{self, now_ns},
+    cpus,
     global::global,
-    interrupts,
     kernel::Task,
-    stacks, table, targets,
+    lines, stacks, table, targets,
 };
 
-/// The line that a thread is on while it has a CPU.
+/// Starts the ledger of a new thread, which begins by waiting for its first CPU.
 #[inline(always)]
-pub fn line_of(task: Task, thread: &Thread) -> Line {
-    if task.stays_in_kernel() {
-        Line::KernelOther
-    } else if thread.fault.since_ns != 0 {
-        Line::Fault
-    } else if thread.call_state >= call_state::FOUND_INSIDE
-        || thread.call_state == call_state::IGNORED
-    {
-        Line::Syscall
-    } else if config!(stalls) != 0 && thread.reclaim.since_ns != 0 {
-        Line::KernelOther
-    } else {
-        Line::User
-    }
-}
-
-/// A new thread waits for its first CPU.
-#[inline(always)]
-pub fn begin(thread: &mut Thread) {
+pub fn on_fork(thread: &mut Thread) {
     if config!(scheduler) != 0 {
         thread.ledger.since_ns = now_ns();
-        thread.ledger.place = place::RUNNABLE;
+        thread.ledger.run_state = run_state::RUNNABLE;
     }
 }
 
-/// When the unsettled time began, for a thread that may not have had an event yet.
+/// When a thread's unsettled time began. This also works for a thread that has had no event yet.
 #[inline(always)]
-fn since_ns(thread: &Thread, place: u32, now_ns: u64) -> u64 {
-    match (place, thread.found_ns) {
-        (place::OUTSIDE, _) | (place::UNKNOWN, 0) => now_ns,
-        (place::UNKNOWN, found_ns) => found_ns,
+fn since_ns(thread: &Thread, state: u32, now_ns: u64) -> u64 {
+    match (state, thread.found_ns) {
+        (run_state::UNTRACED, _) | (run_state::UNKNOWN, 0) => now_ns,
+        (run_state::UNKNOWN, found_ns) => found_ns,
         _ => atomic::load(&thread.ledger.since_ns),
     }
 }
 
-/// Moves the ledger's clock on, and returns the time to be charged.
+/// Advances a ledger's clock, and returns how much of the elapsed time lies inside the capture.
 #[inline(always)]
 fn advance(control: &Control, ledger: &mut Ledger, now_ns: u64) -> u64 {
     let open_ns =
@@ -72,8 +54,9 @@ fn charge(totals: &mut Totals, line: Line, ns: u64) {
     atomic::store(total, *total + ns);
 }
 
-/// Charges time that a switch or a wake-up has ended unseen. That is a loss even if it comes to light
-/// after the end, but not once the probes are being detached, when the ledgers have been read.
+/// Charges time as unaccounted, because the probes missed the context switch or wake-up that ended it.
+/// The gap counts as a loss even if it is noticed after the capture's end, but not once the probes are
+/// being detached, because the ledgers have been read by then.
 #[inline(always)]
 fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
     charge(totals, Line::Unaccounted, ns);
@@ -86,13 +69,13 @@ fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
 #[inline(always)]
 pub fn settle(thread: &mut Thread, line: Line, now_ns: u64) {
     let Some(control) = control::get() else { return };
-    if thread.ledger.place != place::ON_CPU && !resume(control, thread, now_ns) {
+    if thread.ledger.run_state != run_state::ON_CPU && !resume(control, thread, now_ns) {
         return;
     }
     let ledger = &mut thread.ledger;
     let open_ns = advance(control, ledger, now_ns);
     let Split { first_ns, second_ns } =
-        ledger.on_cpu(open_ns, interrupts::total_ns(interrupts::current_cpu()));
+        ledger.on_cpu(open_ns, cpus::interrupt_total_ns(cpus::current_number()));
     charge(&mut ledger.totals, line, first_ns);
     if second_ns != 0 {
         ledger.irq_mark_ns += second_ns;
@@ -100,51 +83,53 @@ pub fn settle(thread: &mut Thread, line: Line, now_ns: u64) {
     }
 }
 
-/// [`settle`], as the thread enters the kernel from user mode. `now_ns` matters only if it is traced.
+/// Settles the current thread's ledger as it enters the kernel from user mode, and counts the entry.
+/// `now_ns` is used only if the thread is traced.
 #[inline(always)]
-pub fn cross(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u64) {
+pub fn enter_kernel(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u64) {
     if !is_traced {
-        thread.ledger.place = place::OUTSIDE;
+        thread.ledger.run_state = run_state::UNTRACED;
         return;
     }
     settle(thread, line, now_ns);
     if control::get().is_some_and(|control| control::is_open(control)) {
         thread.ledger.totals[CROSSINGS] += 1;
-        stacks::crossed(thread, now_ns);
+        stacks::on_kernel_entry(thread, now_ns);
     }
 }
 
-/// The current thread has an event, and its ledger does not have it on a CPU. Returns whether it is
-/// traced.
+/// Repairs the ledger of a thread that has an event although its ledger does not show it on a CPU. The
+/// thread is new to the probes, or they missed its context switch. Returns whether the thread is traced.
 #[inline(never)]
 fn resume(control: &Control, thread: &mut Thread, now_ns: u64) -> bool {
     if !targets::is_traced(Task::current(), thread) {
-        thread.ledger.place = place::OUTSIDE;
+        thread.ledger.run_state = run_state::UNTRACED;
         return false;
     }
-    let place = thread.ledger.place;
-    let since_ns = since_ns(thread, place, now_ns);
+    let state = thread.ledger.run_state;
+    let since_ns = since_ns(thread, state, now_ns);
     let ledger = &mut thread.ledger;
     atomic::store(&mut ledger.since_ns, since_ns);
-    // A CPU's total counts from the capture's start, which suits a thread that has run since then.
-    if place != place::UNKNOWN || since_ns > atomic::load(&control.start_ns) {
-        ledger.irq_mark_ns = interrupts::total_ns(interrupts::current_cpu());
+    // A CPU's interrupt total counts from the capture's start, so a mark of zero is already right for
+    // a thread that has been running since then.
+    if state != run_state::UNKNOWN || since_ns > atomic::load(&control.start_ns) {
+        ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
     }
-    if place == place::RUNNABLE || place == place::BLOCKED {
+    if state == run_state::RUNNABLE || state == run_state::BLOCKED {
         let open_ns = advance(control, ledger, now_ns);
         charge_gap(control, &mut ledger.totals, open_ns);
     }
-    atomic::store(&mut ledger.place, place::ON_CPU);
+    atomic::store(&mut ledger.run_state, run_state::ON_CPU);
     true
 }
 
-/// Charges a thread's time off the CPU, as it gets one.
+/// Charges a thread's time off the CPU, as the thread is switched back in.
 #[inline(always)]
-pub fn arrive(task: Task, thread: &mut Thread, now_ns: u64) {
+pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
     let Some(control) = control::get() else { return };
-    let place = thread.ledger.place;
-    if place == place::UNKNOWN || place == place::OUTSIDE {
-        thread.ledger.since_ns = since_ns(thread, place, now_ns);
+    let state = thread.ledger.run_state;
+    if state == run_state::UNKNOWN || state == run_state::UNTRACED {
+        thread.ledger.since_ns = since_ns(thread, state, now_ns);
     }
     let is_traced = targets::is_traced(task, thread);
     let ledger = &mut thread.ledger;
@@ -155,21 +140,24 @@ pub fn arrive(task: Task, thread: &mut Thread, now_ns: u64) {
             charge(&mut ledger.totals, Line::Blocked, first_ns);
             charge(&mut ledger.totals, Line::RunQueue, second_ns);
             ledger.totals[TURNS] += 1;
-            thread.held_ns += first_ns * u64::from(ledger.is_held);
+            thread.uninterruptible_ns += first_ns * u64::from(ledger.is_uninterruptible);
             thread.waits.blocked_ns += first_ns;
             thread.waits.runqueue_ns += second_ns;
-            stacks::waited(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));
+            stacks::on_wait_end(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));
         }
         None => charge_gap(control, &mut ledger.totals, open_ns),
     }
     thread.sampling.odds = 0;
     let ledger = &mut thread.ledger;
-    ledger.irq_mark_ns = interrupts::total_ns(interrupts::current_cpu());
-    atomic::store(&mut ledger.place, if is_traced { place::ON_CPU } else { place::OUTSIDE });
+    ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
+    atomic::store(
+        &mut ledger.run_state,
+        if is_traced { run_state::ON_CPU } else { run_state::UNTRACED },
+    );
 }
 
 global! {
-    /// Replaces a total by its gain since the last report. The census and a dying thread may race
+    /// Replaces a total by its gain since the last report. A task scan and a dying thread may race
     /// here, and each nanosecond still goes to only one of them.
     fn take_gain(reported: &mut u64, total: &mut u64;) {
         let before = atomic::load(reported);
@@ -183,11 +171,11 @@ fn take_gains(reported: &mut Totals, totals: &mut Totals) {
     reported.iter_mut().zip(totals).for_each(|(reported, total)| take_gain(reported, total));
 }
 
-/// Hands the current thread's ledger over through the table, since no census may see it again.
+/// Writes the exiting thread's ledger to the table, because no task scan may see the thread again.
 #[inline(never)]
-pub fn hand_over(thread: &mut Thread) {
+pub fn flush_to_table(thread: &mut Thread) {
     let Some(control) = control::get() else { return };
-    // While the probes are being detached they miss events, and the census has had it all.
+    // While the probes are being detached they miss events, and the last scan has reported everything.
     if atomic::load(&control.start_ns) == u64::MAX || atomic::load(&control.is_attached) == 0 {
         return;
     }
@@ -204,35 +192,35 @@ pub fn hand_over(thread: &mut Thread) {
     }
 }
 
-/// Reports another thread's ledger, as if it were settled now.
+/// Reports what a scanned thread's ledger has gained, as if the ledger were settled at this moment.
 #[inline(never)]
-pub fn sight(task: Task, thread: &mut Thread, totals: &mut Totals) {
+pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
     let Some(control) = control::get() else { return };
     for (copy, total) in totals.iter_mut().zip(&thread.ledger.totals) {
         *copy = atomic::load(total);
     }
     let (start_ns, now_ns) =
         (atomic::load(&control.start_ns), now_ns().min(atomic::load(&control.end_ns)));
-    let place = atomic::load(&thread.ledger.place);
-    let line = line_of(task, thread);
-    let since_ns = since_ns(thread, place, now_ns);
-    let is_dead = task.is_exiting() && place == place::UNKNOWN;
+    let state = atomic::load(&thread.ledger.run_state);
+    let line = lines::current(task, thread);
+    let since_ns = since_ns(thread, state, now_ns);
+    let is_dead = task.is_exiting() && state == run_state::UNKNOWN;
     let open_ns = now_ns.saturating_sub(since_ns.max(start_ns));
     let ledger = &thread.ledger;
     if is_dead || !targets::is_traced(task, thread) {
-    } else if place == place::ON_CPU || (place == place::UNKNOWN && task.is_on_cpu()) {
-        let has_mark = place == place::ON_CPU || since_ns <= start_ns;
-        let irq_total_ns = task.cpu().filter(|_| has_mark).map_or(0, interrupts::total_ns);
+    } else if state == run_state::ON_CPU || (state == run_state::UNKNOWN && task.is_on_cpu()) {
+        let has_mark = state == run_state::ON_CPU || since_ns <= start_ns;
+        let irq_total_ns = task.cpu().filter(|_| has_mark).map_or(0, cpus::interrupt_total_ns);
         let Split { first_ns, second_ns } = ledger.on_cpu(open_ns, irq_total_ns);
         charge(totals, line, first_ns);
         charge(totals, Line::Irq, second_ns);
     } else {
-        let is_asleep = place == place::UNKNOWN && ledger.woken_ns == 0 && task.state() != 0;
+        let is_asleep = state == run_state::UNKNOWN && ledger.woken_ns == 0 && task.state() != 0;
         let asleep = Split { first_ns: open_ns, second_ns: 0 };
         let split = ledger.off_cpu(open_ns, now_ns).filter(|_| !is_asleep).unwrap_or(asleep);
         charge(totals, Line::Blocked, split.first_ns);
         charge(totals, Line::RunQueue, split.second_ns);
-        stacks::sight(task, thread, split, now_ns);
+        stacks::on_scan(task, thread, split, now_ns);
     }
     take_gains(&mut thread.reported, totals);
 }

@@ -1,23 +1,40 @@
-//! The probes: one module per collector, over one per-thread state and one table.
+//! The profiler's eBPF programs, which the project calls probes.
+//!
+//! The modules form layers, and each imports only from the layers before it:
+//!
+//! 1. Access to the kernel and the loader: `atomic`, `global`, `config`, `kernel`, `arch`, `user_memory`.
+//! 2. Shared state: `control`, `meter`, `threads`, `cpus`, `targets`, `lines`, `table`, `ring`.
+//! 3. Services that several collectors call: `enricher`, `sleeps`, `stacks`, `mappings`, `ledger`.
+//! 4. One module per collector, such as `syscalls` or `faults`, and the `lifecycle` and `scan` programs.
+//!
+//! A new collector is one more module in the last layer. It declares a stream with `config::stream!`,
+//! and records operations through `table`, or has a sleep timed through `sleeps`.
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has atomic operations only as intrinsics")]
 
+mod arch;
 mod atomic;
-mod census;
 mod config;
 mod control;
+mod cpus;
+mod enricher;
 mod faults;
 mod futex;
 mod global;
 mod interrupts;
 mod kernel;
 mod ledger;
+mod lifecycle;
+mod lines;
 mod mappings;
 mod meter;
 mod postgres;
+mod ring;
+mod scan;
 mod scheduler;
+mod sleeps;
 mod stacks;
 mod stalls;
 mod syscalls;
@@ -30,7 +47,7 @@ mod user_memory;
 #[unsafe(no_mangle)]
 static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
 
-/// The verifier refuses a program that can reach this.
+/// No probe may panic: the verifier refuses any program that can reach this endless loop.
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo) -> ! {
     loop {}

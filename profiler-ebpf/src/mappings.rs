@@ -1,7 +1,7 @@
-//! Reports the code that traced processes map, in order with their stacks. A process can be gone
-//! long before anything could read its `/proc/PID/maps`.
+//! Reports the code that traced processes map, in order with their stack samples. The probes must do
+//! this because a process can exit long before the profiler could read its `/proc/PID/maps`.
 //!
-//! Hooks: `sched_process_exec`; those of forks and syscalls call in here.
+//! Hooks: `sched_process_exec`. The fork and syscall probes also call this module.
 //! Yields: [`Fork`] and [`Mapping`] records.
 
 use aya_ebpf::{
@@ -9,26 +9,26 @@ use aya_ebpf::{
     programs::BtfTracePointContext,
 };
 use profiler_common::{
+    arch::native::MMAP,
     layout::Field,
     stack::{Fork, Mapping, PATH_COMPONENT, PATH_DEPTH, record},
     thread::Thread,
 };
 
 use crate::{
-    atomic,
+    arch, atomic,
     config::config,
     global::global,
     kernel::{Object, Task, copy_from, offset},
-    stacks::{reserve, submit},
+    ring::{reserve, submit},
     targets,
 };
 
-const MMAP: u64 = 9;
 const PROT_EXEC: u64 = 4;
 const MAP_ANONYMOUS: u64 = 0x20;
 
 #[inline(always)]
-pub fn forked(parent: Task, child: Task) {
+pub fn on_fork(parent: Task, child: Task) {
     if config!(mappings) != 0
         && let Some(fork) = reserve::<Fork>(record::FORK, Some(parent), 0)
     {
@@ -43,10 +43,11 @@ fn program_loaded(_: BtfTracePointContext) -> Option<()> {
     if config!(mappings) == 0 {
         return None;
     }
-    targets::state(task).filter(|thread| targets::is_traced(task, thread))?;
+    targets::current_traced()?;
     let (memory, registers) = (task.memory()?, task.registers()?);
     let mapping = reserve::<Mapping>(record::EXEC, None, 0)?;
-    (mapping.start, mapping.length) = (registers.read(Field::RegsIp), memory.read(Field::MmVdso));
+    (mapping.start, mapping.length) =
+        (registers.read(Field::InstructionPointer), memory.read(Field::MmVdso));
     mapping.offset = 0;
     describe(mapping, member(memory.as_ptr() as usize, Field::MmProgram));
     submit(mapping);
@@ -54,43 +55,48 @@ fn program_loaded(_: BtfTracePointContext) -> Option<()> {
 }
 
 #[inline(always)]
-pub fn syscall_left(thread: &Thread, registers: Object, result: i64) {
-    if config!(mappings) != 0 && registers.read::<u64>(Field::RegsSyscall) == MMAP && result > 0 {
+pub fn on_syscall_exit(thread: &Thread, registers: Object, result: i64) {
+    if config!(mappings) != 0
+        && registers.read::<u64>(Field::SyscallNumber) == MMAP.into()
+        && result > 0
+    {
         mapped(thread, registers, result as u64);
     }
 }
 
+/// Reports a successful `mmap(address, length, protection, flags, fd, offset)` if it mapped code.
 #[inline(never)]
 fn mapped(thread: &Thread, registers: Object, start: u64) {
     let task = Task::current();
-    if registers.read::<u64>(Field::RegsDx) & PROT_EXEC == 0
-        || task.is_in_compat_call()
+    if registers.read::<u64>(Field::Argument2) & PROT_EXEC == 0
+        || arch::is_in_compat_call(task)
         || !targets::is_traced(task, thread)
     {
         return;
     }
     let Some(mapping) = reserve::<Mapping>(record::MAPPING, None, 0) else { return };
-    (mapping.start, mapping.length) = (start, registers.read(Field::RegsSi));
-    mapping.offset = registers.read(Field::RegsR9);
+    (mapping.start, mapping.length) = (start, registers.read(Field::Argument1));
+    mapping.offset = registers.read(Field::Argument5);
     let mut file = 0;
-    if registers.read::<u64>(Field::RegsR10) & MAP_ANONYMOUS == 0 {
+    if registers.read::<u64>(Field::Argument3) & MAP_ANONYMOUS == 0 {
         let files = member(task.0.as_ptr() as usize, Field::TaskFiles);
         let table = member(member(files, Field::FilesTable), Field::TableFiles);
-        file = copy_from(table + 8 * registers.read::<u64>(Field::RegsR8) as u32 as usize)
+        file = copy_from(table + 8 * registers.read::<u64>(Field::Argument4) as u32 as usize)
             .unwrap_or(0);
     }
     describe(mapping, file);
     submit(mapping);
 }
 
-/// Zero if it cannot be read.
+/// Reads a pointer-sized member of a kernel struct at an untyped address, or gives zero on failure.
 #[inline(always)]
 fn member(object: usize, field: Field) -> usize {
     copy_from(atomic::load(&object) + offset(field)).unwrap_or(0)
 }
 
 global! {
-    /// Walks from a `struct file` up to the root of its mount namespace.
+    /// Fills in a mapping's inode, device and path, by walking from its `struct file` up to the root of
+    /// its mount namespace.
     fn describe(mapping: &mut Mapping; file: usize) {
         if config!(mappings) == 0 {
             return;
@@ -110,7 +116,7 @@ global! {
     }
 }
 
-/// A dentry and its `vfsmount`.
+/// A position in the walk up a path: a dentry and its `vfsmount`.
 #[repr(C)]
 struct Step {
     dentry: usize,
@@ -126,7 +132,8 @@ global! {
     }
 }
 
-/// The root of a mount has an empty name.
+/// Copies one path component and moves to its parent. Returns false at the end of the path. The root of a
+/// mount yields an empty name.
 #[inline(always)]
 fn step_up(dentry: &mut usize, mount: &mut usize, name: &mut [u8; PATH_COMPONENT]) -> bool {
     let before = [*dentry, *mount];
@@ -143,7 +150,7 @@ fn step_up(dentry: &mut usize, mount: &mut usize, name: &mut [u8; PATH_COMPONENT
     // SAFETY: the size is that of the buffer, and the helper checks the address.
     unsafe { bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), PATH_COMPONENT as u32, text) };
     *dentry = member(*dentry, Field::DentryParent);
-    // A file with no place, as from `memfd_create`, is its own parent.
+    // A file with no path, as from `memfd_create`, is its own parent.
     if *dentry == before[0] {
         *dentry = 0;
     }

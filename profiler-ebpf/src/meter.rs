@@ -1,4 +1,7 @@
-//! Counts the runs of the frequent probes, and times some where they really run, with cold caches.
+//! Measures the probes' own overhead when a capture runs in windows.
+//!
+//! Every run of a frequent probe is counted, and some are timed. Unlike a calibration loop, that
+//! includes the cost of cold caches.
 
 use aya_ebpf::{btf_maps::PerCpuArray, macros::btf_map};
 use profiler_common::meter::{Class, LONGEST_RUN_NS, Meter, STRIDE};
@@ -8,7 +11,7 @@ use crate::{config::config, control::now_ns, global::global};
 #[btf_map]
 static METERS: PerCpuArray<Meter, { Class::ALL.len() }> = PerCpuArray::new();
 
-/// Runs the body of a probe.
+/// Runs the body of a probe, and charges its cost to the meter of the given [`Class`].
 macro_rules! metered {
     ($class:ident, $body:expr) => {{
         $crate::meter::begin(profiler_common::meter::Class::$class);

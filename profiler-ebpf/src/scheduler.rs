@@ -1,17 +1,23 @@
-//! Follows traced threads onto and off the CPUs.
+//! Follows traced threads onto and off the CPUs, for the ledger and for timed sleeps.
 //!
 //! Hooks: `sched_switch`, `sched_wakeup`, `sched_process_exit`. The first two run under the lock of
 //! the thread's run queue, so they never race each other.
-//! Yields: the ledger's off-CPU and interrupt lines, and the waits of each call.
+//! Yields: the ledger's off-CPU and interrupt lines, and the off-CPU time of each syscall and fault.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
-use profiler_common::ledger::{Line, place};
+use profiler_common::{
+    ledger::{Line, run_state},
+    thread::Thread,
+};
 
-use crate::{atomic, control::now_ns, kernel::Task, ledger, meter::metered, stacks, threads};
+use crate::{
+    atomic, config::config, control::now_ns, kernel::Task, ledger, lines, meter::metered, sleeps,
+    stacks, threads,
+};
 
 const TASK_UNINTERRUPTIBLE: u32 = 2;
 const TASK_DEAD: u32 = 0x80;
-/// An idle kernel thread sleeps uninterruptibly too, with this flag.
+/// The task state bit that marks an uninterruptible sleep as mere idling, as a kernel thread's is.
 const TASK_NOLOAD: u32 = 0x400;
 
 #[btf_tracepoint(function = "sched_switch")]
@@ -28,32 +34,48 @@ fn switch(context: &BtfTracePointContext) -> Option<()> {
     }
     let now_ns = now_ns();
     if let Some(thread) = leaving {
-        let line = ledger::line_of(previous, thread);
-        ledger::settle(thread, line, now_ns);
-        if thread.ledger.place == place::ON_CPU {
-            // A thread can be preempted just after it has set out to sleep.
-            let state = if context.arg::<u8>(0) != 0 { 0 } else { previous.state() };
-            thread.ledger.woken_ns = 0;
-            thread.ledger.is_held =
-                (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE).into();
-            let place = match state {
-                0 => place::RUNNABLE,
-                TASK_DEAD => place::OUTSIDE,
-                _ => place::BLOCKED,
-            };
-            atomic::store(&mut thread.ledger.place, place);
-            if state == TASK_DEAD {
-                ledger::hand_over(thread);
-            } else if line == Line::User {
-                stacks::preempted(thread, now_ns);
-            }
+        let is_preempted = context.arg::<u8>(0) != 0;
+        sleeps::on_switch_out(previous, thread, is_preempted, now_ns);
+        if config!(scheduler) != 0 {
+            settle_leaving(previous, thread, is_preempted, now_ns);
         }
     }
-    ledger::arrive(next, arriving?, now_ns);
+    let thread = arriving?;
+    if config!(scheduler) != 0 {
+        ledger::on_switch_in(next, thread, now_ns);
+    }
+    sleeps::on_switch_in(next, thread, now_ns);
     None
 }
 
-/// This can run in an interrupt, and for a thread that has not left its CPU yet.
+/// Settles the ledger of a thread that leaves its CPU, and notes whether the thread has blocked.
+#[inline(always)]
+fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u64) {
+    let line = lines::current(task, thread);
+    ledger::settle(thread, line, now_ns);
+    if thread.ledger.run_state != run_state::ON_CPU {
+        return;
+    }
+    // A thread can be preempted just after it has set a sleeping state, and is then still runnable.
+    let state = if is_preempted { 0 } else { task.state() };
+    thread.ledger.woken_ns = 0;
+    thread.ledger.is_uninterruptible =
+        (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE).into();
+    let run_state = match state {
+        0 => run_state::RUNNABLE,
+        TASK_DEAD => run_state::UNTRACED,
+        _ => run_state::BLOCKED,
+    };
+    atomic::store(&mut thread.ledger.run_state, run_state);
+    if state == TASK_DEAD {
+        ledger::flush_to_table(thread);
+    } else if line == Line::User {
+        stacks::on_user_preemption(thread, now_ns);
+    }
+}
+
+/// Notes when a thread is woken. This probe can run in an interrupt, and for a thread that has not left
+/// its CPU yet.
 #[btf_tracepoint(function = "sched_wakeup")]
 fn woken(context: BtfTracePointContext) -> Option<()> {
     metered!(Scheduler, wake(&context))
@@ -61,21 +83,24 @@ fn woken(context: BtfTracePointContext) -> Option<()> {
 
 #[inline(always)]
 fn wake(context: &BtfTracePointContext) -> Option<()> {
-    let ledger = &mut threads::get(Task::argument(context, 0)?)?.ledger;
-    if ledger.place == place::BLOCKED || ledger.place == place::UNKNOWN {
-        ledger.woken_ns = now_ns();
+    let thread = threads::get(Task::argument(context, 0)?)?;
+    if config!(scheduler) != 0
+        && matches!(thread.ledger.run_state, run_state::BLOCKED | run_state::UNKNOWN)
+    {
+        thread.ledger.woken_ns = now_ns();
     }
+    sleeps::on_wakeup(thread);
     None
 }
 
-/// The last moment at which a thread is sure to have its ids.
+/// Reports an exiting thread's ledger, at the last moment at which the thread is sure to have its ids.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn exiting(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();
     let thread = threads::get(task)?;
-    ledger::settle(thread, ledger::line_of(task, thread), now_ns());
-    if thread.ledger.place == place::ON_CPU {
-        ledger::hand_over(thread);
+    ledger::settle(thread, lines::current(task, thread), now_ns());
+    if thread.ledger.run_state == run_state::ON_CPU {
+        ledger::flush_to_table(thread);
     }
     None
 }

@@ -1,98 +1,42 @@
-//! Samples the stacks of the traced threads, by time and never by event.
+//! Samples the stacks of the traced threads, in proportion to time rather than to events.
 //!
-//! Hooks: a perf event on each CPU, besides those of the ledger, which call in here.
+//! Hooks: a sampling perf event (the *tick*) on each CPU. The ledger and the interrupt probes also call
+//! this module, for time that the tick cannot see: waits, hardirqs and kernel entry.
 //! Yields: the records of [`profiler_common::stack`].
 
 use core::ffi::c_void;
 
 use aya_ebpf::{
     EbpfContext,
-    bindings::BPF_RB_NO_WAKEUP,
-    btf_maps::RingBuf,
-    helpers::{bpf_get_stack, bpf_get_task_stack, bpf_ringbuf_reserve, bpf_ringbuf_submit},
-    macros::{btf_map, perf_event},
+    helpers::{bpf_get_stack, bpf_get_task_stack},
+    macros::perf_event,
     programs::PerfEventContext,
 };
 use profiler_common::{
     layout::Field,
-    ledger::{Line, Split, place},
-    postgres::{Member, role},
+    ledger::{Line, Split, run_state},
     stack::{self, *},
-    table::{Identity, Loss},
+    table::Identity,
     thread::Thread,
 };
 
 use crate::{
-    atomic,
+    arch, atomic,
     config::config,
     control::{self, now_ns},
+    cpus, enricher,
     global::global,
-    interrupts,
     kernel::Task,
-    ledger,
+    lines,
     meter::metered,
-    postgres, targets, threads, user_memory,
+    ring::{reserve, submit},
+    targets, threads, user_memory,
 };
 
-/// The loader sets the real size.
-#[btf_map]
-static STACKS: RingBuf<Weight, PAGE> = RingBuf::new();
-
-/// The index of the instruction pointer in `struct bpf_perf_event_data`.
-const CONTEXT_IP: usize = 16;
-/// A stack whose end is not known gets this many pages.
+/// How many pages are copied of a user stack whose end is not known.
 const GUESSED_PAGES: u64 = 8;
-/// An address further than this above the stack pointer is not the end of that stack.
+/// The largest plausible user stack, in bytes. An address further above the stack pointer is not its end.
 const LARGEST_STACK: u64 = 8 << 20;
-
-/// Room for a record and `extra` bytes after it, with its head filled in. It concerns the current
-/// thread, unless another is given.
-#[inline(always)]
-pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
-    let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
-    let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
-    atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
-    // SAFETY: every record is plain integers, and starts with a head.
-    let Some(head) = (unsafe { bpf_ringbuf_reserve(ring, size as u64, 0).cast::<Head>().as_mut() })
-    else {
-        control::lose(Loss::Stacks);
-        return None;
-    };
-    head.kind = kind;
-    match other {
-        Some(task) => introduce(task, head),
-        None => introduce_current(head),
-    }
-    // SAFETY: as above.
-    Some(unsafe { &mut *(&raw mut *head).cast() })
-}
-
-global! {
-    fn introduce_current(head: &mut Head;) {
-        if config!(stack_lines) != 0 {
-            introduce(Task::current(), head);
-        }
-    }
-}
-
-#[inline(always)]
-fn introduce(task: Task, head: &mut Head) {
-    head.pid = task.visible_pid();
-    head.tid = task.visible_tid();
-    head.global_tid = task.global_tid();
-    head.serial = 0;
-    head.image = [0; 2];
-    if let Some(memory) = task.memory() {
-        head.image = [memory.read(Field::MmCodeStart), memory.read(Field::MmStackStart)];
-    }
-}
-
-/// The reader polls: a wake-up would cost the traced thread an interrupt.
-#[inline(always)]
-pub fn submit<T>(record: &'static mut T) {
-    // SAFETY: the verifier checks that it came from `reserve`.
-    unsafe { bpf_ringbuf_submit((&raw mut *record).cast(), BPF_RB_NO_WAKEUP.into()) }
-}
 
 #[inline(always)]
 fn is_wanted(line: u32) -> bool {
@@ -111,37 +55,39 @@ fn is_open() -> bool {
     control::get().is_some_and(|control| control::is_open(control))
 }
 
-/// A main thread's stack ends where the kernel began it, and libc puts any other's just below the
-/// thread's own storage.
+/// Reads a task's user registers, and estimates the size of its user stack. A main thread's stack ends
+/// where the kernel set it up, and libc puts any other thread's stack just below its thread-local storage.
 #[inline(never)]
 fn read_registers(task: Task, out: &mut Registers) {
-    *out = Registers { ip: 0, sp: 0, bp: 0, pages: 0 };
+    *out = Registers { ip: 0, sp: 0, fp: 0, pages: 0 };
     let (Some(registers), Some(memory)) = (task.registers(), task.memory()) else { return };
-    let sp: u64 = registers.read(Field::RegsSp);
+    let sp: u64 = registers.read(Field::StackPointer);
     let base = sp & !(PAGE as u64 - 1);
-    let ends = [memory.read::<u64>(Field::MmStackStart), task.0.read(Field::TaskFsBase)];
+    let ends = [memory.read::<u64>(Field::MmStackStart), task.0.read(Field::TaskThreadPointer)];
     let size = ends[0].wrapping_sub(base).min(ends[1].wrapping_sub(base));
     let pages = if size < LARGEST_STACK { size / PAGE as u64 + 1 } else { GUESSED_PAGES };
     *out = Registers {
-        ip: registers.read(Field::RegsIp),
+        ip: registers.read(Field::InstructionPointer),
         sp,
-        bp: registers.read(Field::RegsBp),
+        fp: registers.read(Field::FramePointer),
         pages: pages.min(MAX_PAGES as u64),
     };
 }
 
 global! {
-    /// Sends the current thread's user stack. One page that is not in memory would blank a whole read.
+    /// Sends the current thread's user stack. The copy goes page by page, because one page that is not in
+    /// memory would make a single large read fail as a whole.
     fn send_user(thread: &mut Thread; kind: u32) {
         if config!(stack_lines) == 0 {
             return;
         }
-        thread.sampling.is_owed = 0;
+        thread.sampling.needs_user_stack = 0;
         let (task, serial) = (Task::current(), atomic::add(&mut thread.sampling.serial, 1));
-        let mut registers = Registers { ip: 0, sp: 0, bp: 0, pages: 0 };
+        let mut registers = Registers { ip: 0, sp: 0, fp: 0, pages: 0 };
         read_registers(task, &mut registers);
         registers.pages = registers.pages.min(config!(stack_pages).into());
-        // The verifier needs a size that is a constant on each path, and the compiler must not see why.
+        // The verifier needs the record's size to be a constant on each path, so the size is doubled in a
+        // loop. The volatile loads keep the compiler from turning that loop into arithmetic.
         let mut room = 2;
         while atomic::load(&room) < registers.pages.min(MAX_PAGES as u64) as usize {
             room *= 2;
@@ -152,7 +98,7 @@ global! {
         let room = atomic::load(&room);
         let Some(stack) = reserve::<UserStack>(kind, None, room * PAGE) else { return };
         (stack.head.serial, stack.registers, stack.present) = (serial, registers, 0);
-        postgres::read_status(thread, &mut stack.status, u32::MAX);
+        enricher::read_status_for_stack(thread, &mut stack.status);
         let bytes = (&raw mut *stack).wrapping_add(1).cast::<[u8; PAGE]>();
         for page in 0..room {
             if page as u64 >= atomic::load(&stack.registers.pages) {
@@ -168,16 +114,21 @@ global! {
     }
 }
 
-/// A weight with no frames, for the current thread or for another.
+/// Reserves a [`Weight`] record with no frames yet, for the current thread or for `other`.
 #[inline(always)]
-fn weigh(other: Option<Task>, thread: &Thread, line: u32, ns: u64) -> Option<&'static mut Weight> {
+fn reserve_weight(
+    other: Option<Task>,
+    thread: &Thread,
+    line: u32,
+    ns: u64,
+) -> Option<&'static mut Weight> {
     let weight = reserve::<Weight>(record::WEIGHT, other, 0)?;
     match other {
         Some(task) => task.identify(&mut weight.identity),
         None => identify_current(&mut weight.identity),
     }
     let task = other.unwrap_or_else(Task::current);
-    weight.identity.member = thread.member;
+    weight.identity.process = thread.process;
     weight.head.serial = atomic::load(&thread.sampling.serial);
     weight.user = if task.stays_in_kernel() { user_half::NONE } else { user_half::SENT };
     (weight.line, weight.ns, weight.runqueue_ns, weight.subject, weight.depth) =
@@ -201,42 +152,40 @@ fn add_frames(weight: &mut Weight, walk: impl FnOnce(*mut c_void, u32) -> i64) {
 
 #[perf_event]
 fn ticked(context: PerfEventContext) -> Option<()> {
-    // The tick of an idle CPU takes nothing from anyone.
+    // A tick on an idle CPU delays no thread, so it is not counted as overhead.
     if Task::current().global_tid() == 0 { None } else { metered!(Tick, tick(&context)) }
 }
 
 #[inline(always)]
 fn tick(context: &PerfEventContext) -> Option<()> {
     let task = Task::current();
-    // No memory may be allocated here.
+    // The tick runs in an interrupt, where a thread's state cannot be allocated.
     let thread = threads::peek(task).filter(|thread| targets::is_traced(task, thread))?;
-    // SAFETY: the context starts with the interrupted registers.
-    let is_in_kernel = unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() } < 0;
+    let is_in_kernel = arch::interrupted_kernel(context);
     // Between windows, nothing keeps the state of a thread or a CPU up to date.
     let is_open = is_open();
-    let (is_in_hardirq, softirq) = if is_open { interrupts::in_progress() } else { (false, None) };
+    let (is_in_hardirq, softirq) =
+        if is_open { cpus::interrupts_in_progress() } else { (false, None) };
     let line = match softirq {
         Some(_) => Line::Irq,
-        None if is_open => ledger::line_of(task, thread),
+        None if is_open => lines::current(task, thread),
         None if is_in_kernel => Line::KernelOther,
         None => Line::User,
     };
-    // Hardirqs are sampled as they end.
+    // Hardirqs are sampled by their own probe as they end, so a tick inside one would count it twice.
     if (is_in_hardirq && config!(samples_in_nmi) != 0) || !(is_in_kernel || line == Line::User) {
         return None;
     }
     let ns = draw(ON_CPU, atomic::load(&control::get()?.tick_ns), now_ns());
-    // Only the frames can tell kernel entry, which must not count twice, from work on the way out.
+    // Kernel code outside any syscall or fault is either kernel entry, which is sampled separately, or work
+    // on the way back to user mode. The profiler tells the two apart by the sample's frames.
     let wanted_as = if is_in_kernel && line == Line::User { Line::KernelOther } else { line };
     if ns == 0 || !is_wanted(wanted_as as u32) || !(is_open || config!(windows) != 0) {
         return None;
     }
-    postgres::attend(thread);
-    let weight = weigh(None, thread, line as u32, ns)?;
-    // It has lived between two windows, and its role went with its memory.
-    if task.is_exiting() && thread.member.role == role::STARTING {
-        weight.identity.member.server = Member::STRANGER;
-    }
+    enricher::refresh_process(thread);
+    let weight = reserve_weight(None, thread, line as u32, ns)?;
+    enricher::finish_sample_identity(task, thread, &mut weight.identity.process);
     if is_in_kernel {
         // SAFETY: the size is that of the buffer.
         add_frames(weight, |to, size| unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) });
@@ -254,9 +203,9 @@ fn tick(context: &PerfEventContext) -> Option<()> {
     None
 }
 
-/// No timer can interrupt a hardirq.
+/// Samples a hardirq as it ends, because no timer can interrupt one.
 #[inline(always)]
-pub fn hardirq_ended(subject: u64, elapsed_ns: u64, now_ns: u64) {
+pub fn on_hardirq_end(subject: u64, elapsed_ns: u64, now_ns: u64) {
     if is_wanted(Line::Irq as u32)
         && let ns @ 1.. = draw(ON_CPU, elapsed_ns, now_ns)
     {
@@ -267,44 +216,45 @@ pub fn hardirq_ended(subject: u64, elapsed_ns: u64, now_ns: u64) {
 #[inline(never)]
 fn send_hardirq(subject: u64, ns: u64) {
     let task = Task::current();
-    if let Some(thread) = threads::peek(task).filter(|thread| thread.ledger.place != place::OUTSIDE)
-        && let Some(weight) = weigh(None, thread, Line::Irq as u32, ns)
+    if let Some(thread) =
+        threads::peek(task).filter(|thread| thread.ledger.run_state != run_state::UNTRACED)
+        && let Some(weight) = reserve_weight(None, thread, Line::Irq as u32, ns)
     {
         (weight.subject, weight.user) = (subject, user_half::NONE);
         submit(weight);
     }
 }
 
-/// Nor can one see kernel entry, so crossings are sampled at their price.
+/// Samples an entry into the kernel, weighted by its measured cost, because no timer can see that code.
 #[inline(always)]
-pub fn crossed(thread: &mut Thread, now_ns: u64) {
+pub fn on_kernel_entry(thread: &mut Thread, now_ns: u64) {
     if is_wanted(ENTRY)
         && let ns @ 1.. = draw(ON_CPU, config!(entry_ns).into(), now_ns)
     {
-        send_crossing(thread, ns);
+        send_kernel_entry(thread, ns);
     }
 }
 
 #[inline(never)]
-fn send_crossing(thread: &mut Thread, ns: u64) {
-    if let Some(weight) = weigh(None, thread, ENTRY, ns) {
+fn send_kernel_entry(thread: &mut Thread, ns: u64) {
+    if let Some(weight) = reserve_weight(None, thread, ENTRY, ns) {
         submit(weight);
         send_user(thread, record::USER);
     }
 }
 
-/// The current thread ends a syscall or a fault, in which it may have waited.
+/// Sends the current thread's user stack at the end of a syscall or a fault, if a wait in it was sampled.
 #[inline(always)]
-pub fn returning(thread: &mut Thread) {
-    if is_wanted(Line::Blocked as u32) && thread.sampling.is_owed != 0 {
+pub fn on_return_to_user(thread: &mut Thread) {
+    if is_wanted(Line::Blocked as u32) && thread.sampling.needs_user_stack != 0 {
         send_user(thread, record::USER);
     }
 }
 
-/// The current thread loses its CPU in user mode, and will not call in here when it has it back. So
-/// the stack goes ahead, with a better chance where waits have been long.
+/// Samples a thread that is preempted in user mode. No probe runs in that thread when it resumes, so its
+/// user stack is sent ahead of the wait. The longer its recent waits were, the likelier it is to be sampled.
 #[inline(always)]
-pub fn preempted(thread: &mut Thread, now_ns: u64) {
+pub fn on_user_preemption(thread: &mut Thread, now_ns: u64) {
     if !is_wanted(Line::RunQueue as u32) {
         return;
     }
@@ -319,7 +269,7 @@ pub fn preempted(thread: &mut Thread, now_ns: u64) {
     }
 }
 
-/// The part of a wait that no census has reported.
+/// The part of a wait that no task scan has reported.
 #[inline(always)]
 fn unreported(thread: &Thread, wait: Split, now_ns: u64) -> Split {
     let ns = (wait.first_ns + wait.second_ns)
@@ -327,9 +277,9 @@ fn unreported(thread: &Thread, wait: Split, now_ns: u64) -> Split {
     Split { first_ns: ns.saturating_sub(wait.second_ns), second_ns: wait.second_ns.min(ns) }
 }
 
-/// Another thread is about to get the CPU back.
+/// Samples the wait of a thread that is about to be switched back in.
 #[inline(always)]
-pub fn waited(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
+pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32) {
         return;
     }
@@ -337,7 +287,7 @@ pub fn waited(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     let span_ns = wait.first_ns + wait.second_ns;
     let (mut ns, mut user) = (draw(OFF_CPU, span_ns, now_ns), user_half::SENT);
     let odds = thread.sampling.odds;
-    if ledger::line_of(task, thread) == Line::User {
+    if lines::current(task, thread) == Line::User {
         let usual_ns = &mut thread.sampling.usual_wait_ns;
         *usual_ns = span_ns.max(*usual_ns - *usual_ns / 8).min(MAX_PERIOD_NS / 16);
         // A wait of a whole period stands for itself alone, and counts even without its stack.
@@ -348,44 +298,47 @@ pub fn waited(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
         }
     }
     if ns != 0 {
-        send_wait(task, thread, &Wait { split: wait, ns, user, is_behind: odds != 0 });
+        send_wait(task, thread, &Wait { split: wait, ns, user, is_user_stack_sent: odds != 0 });
     }
 }
 
-/// A census finds another thread off its CPU.
+/// Samples the wait so far of a thread that a task scan finds off its CPU.
 #[inline(always)]
-pub fn sight(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
+pub fn on_scan(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32) {
         return;
     }
     let wait = unreported(thread, wait, now_ns);
     atomic::store(&mut thread.sampling.reported_ns, now_ns);
     let ns = draw(OFF_CPU, wait.first_ns + wait.second_ns, now_ns ^ u64::from(task.global_tid()));
-    if ns != 0 || thread.sampling.is_owed != 0 {
-        // The reader copies this stack itself, before the thread moves on.
+    if ns != 0 || thread.sampling.needs_user_stack != 0 {
+        // The profiler reads this user stack from the thread's memory, and must do so before the thread wakes.
         if let Some(control) = control::get() {
             atomic::add(&mut control.ring_pressure, URGENT);
         }
         send_wait(
             task,
             thread,
-            &Wait { split: wait, ns, user: user_half::IN_PLACE, is_behind: false },
+            &Wait { split: wait, ns, user: user_half::IN_PLACE, is_user_stack_sent: false },
         );
     }
 }
 
+/// A wait that has been chosen as a sample.
 struct Wait {
     split: Split,
-    /// What it stands for.
+    /// The time that the sample stands for.
     ns: u64,
     user: u32,
-    /// Whether its user stack has gone ahead.
-    is_behind: bool,
+    /// Whether the thread's user stack was already sent ahead of the wait.
+    is_user_stack_sent: bool,
 }
 
 #[inline(never)]
 fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
-    let Some(weight) = weigh(Some(task), thread, Line::Blocked as u32, wait.ns) else { return };
+    let Some(weight) = reserve_weight(Some(task), thread, Line::Blocked as u32, wait.ns) else {
+        return;
+    };
     let Split { first_ns, second_ns } = wait.split;
     // A wait that stands for more than itself is under a period, so the product fits.
     weight.runqueue_ns = match first_ns + second_ns {
@@ -393,7 +346,7 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
         span_ns => (wait.ns * ((second_ns << 16) / span_ns.max(1))) >> 16,
     };
     weight.ns -= weight.runqueue_ns;
-    // Linux 6.1 raises a warning if it meets one in a task that is runnable.
+    // Linux 6.1 logs a kernel warning if it unwinds a runnable task through a kretprobe's trampoline.
     if !task.has_hooked_return() {
         // SAFETY: the size is that of the buffer.
         add_frames(weight, |to, size| unsafe {
@@ -403,8 +356,9 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
     read_registers(task, &mut weight.registers);
     if weight.user == user_half::SENT {
         weight.user = wait.user;
-        weight.head.serial -= u64::from(wait.is_behind);
-        thread.sampling.is_owed |= u64::from(wait.user == user_half::SENT && !wait.is_behind);
+        weight.head.serial -= u64::from(wait.is_user_stack_sent);
+        thread.sampling.needs_user_stack |=
+            u64::from(wait.user == user_half::SENT && !wait.is_user_stack_sent);
     }
     submit(weight);
 }

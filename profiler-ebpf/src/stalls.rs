@@ -2,56 +2,73 @@
 //!
 //! Hooks: `mm_vmscan_{direct,memcg}_reclaim_{begin,end}`; `mm_compaction_try_to_compact_pages`,
 //! `_deferred` and `_end`; and, if there are kprobes, the return of `try_to_compact_pages`.
-//! Yields: rows of [`Kind::Stall`].
+//! Yields: the stream of memory stalls.
 //!
-//! A compaction tries zone after zone, and no tracepoint marks the last. Without the kretprobe it
-//! is taken to end with the last zone heard of. As in `compact_stall`, it counts unless it skipped
-//! every zone.
+//! A compaction tries zone after zone, and no tracepoint marks the last. Without the kretprobe, a
+//! compaction is taken to end at its last zone's tracepoint. It is counted unless it skipped every zone,
+//! which matches the kernel's `compact_stall` counter.
 
 use aya_ebpf::{
     macros::{btf_tracepoint, kretprobe, raw_tracepoint},
     programs::{BtfTracePointContext, RawTracePointContext, RetProbeContext},
 };
 use profiler_common::{
+    scan::{OpenOperation, Snapshot, slot},
     subject::stall,
-    table::{Kind, Waits},
-    thread::{Open, Sighting, Thread},
+    table::Waits,
+    thread::{Open, Thread},
 };
 
 use crate::{
-    atomic, config::config, control::now_ns, kernel::Task, ledger, table, targets, threads,
+    atomic,
+    config::{config, constant, stream},
+    control::now_ns,
+    kernel::Task,
+    ledger, lines, table, targets, threads,
 };
 
-#[inline(always)]
-fn traced() -> Option<&'static mut Thread> {
-    let task = Task::current();
-    targets::state(task).filter(|thread| targets::is_traced(task, thread))
-}
+stream!(
+    /// Time in memory reclaim and compaction. The subject is encoded as in [`stall`].
+    STALL_STREAM
+);
+constant!(
+    /// The running kernel's value for a compaction that was skipped, from `enum compact_result`.
+    COMPACT_SKIPPED: u32
+);
+constant!(
+    /// The running kernel's value for a compaction that was deferred, from `enum compact_result`.
+    COMPACT_DEFERRED: u32
+);
+constant!(
+    /// The running kernel's value for a compaction that succeeded, from `enum compact_result`.
+    COMPACT_SUCCESS: u32
+);
 
 #[inline(never)]
 fn record(thread: &mut Thread, subject: u64, since_ns: u64, until_ns: u64) {
     table::record_span(
-        &mut thread.owner,
-        Kind::Stall,
+        &mut thread.cells,
+        STALL_STREAM.get(),
         Open { since_ns, subject },
         until_ns,
         Waits::NONE,
     );
 }
 
-/// Reclaim under `memory.high` runs on the way back to user mode, in no syscall or fault. Returns the time.
+/// Settles the ledger at the start or end of a reclaim, and returns the current time. Reclaim under
+/// `memory.high` runs on the way back to user mode, outside any syscall or fault, so no other probe would.
 #[inline(always)]
 fn settle(thread: &mut Thread) -> u64 {
     let now_ns = now_ns();
     if config!(ledger) != 0 {
-        ledger::settle(thread, ledger::line_of(Task::current(), thread), now_ns);
+        ledger::settle(thread, lines::current(Task::current(), thread), now_ns);
     }
     now_ns
 }
 
 #[inline(always)]
 fn begin_reclaim(subject: u32) -> Option<()> {
-    let thread = traced()?;
+    let thread = targets::current_traced()?;
     finish_compaction(thread);
     thread.reclaim = Open { since_ns: settle(thread), subject: subject.into() };
     None
@@ -79,7 +96,7 @@ fn reclaim_ended(_: RawTracePointContext) -> Option<()> {
 
 #[btf_tracepoint(function = "mm_compaction_try_to_compact_pages")]
 fn compaction_began(context: BtfTracePointContext) -> Option<()> {
-    let thread = traced()?;
+    let thread = targets::current_traced()?;
     finish_compaction(thread);
     thread.compaction =
         Open { since_ns: now_ns(), subject: (context.arg::<u32>(0) & stall::ORDER_MASK).into() };
@@ -108,23 +125,23 @@ fn compaction_ended(context: RetProbeContext) -> Option<()> {
 }
 
 #[raw_tracepoint]
-fn staller_exiting(_: RawTracePointContext) -> Option<()> {
+fn stalled_thread_exiting(_: RawTracePointContext) -> Option<()> {
     finish_compaction(threads::get(Task::current())?);
     None
 }
 
-/// Zero for a compaction that was skipped.
+/// Converts the kernel's `compact_result` to the outcome bits of a subject, or to zero if it was skipped.
 #[inline(always)]
 fn outcome_of(result: u32) -> u32 {
     match result {
-        _ if result == config!(compact_success) => stall::SUCCEEDED,
-        _ if result == config!(compact_deferred) => stall::DEFERRED,
-        _ if result == config!(compact_skipped) => 0,
+        _ if result == COMPACT_SUCCESS.get() => stall::SUCCEEDED,
+        _ if result == COMPACT_DEFERRED.get() => stall::DEFERRED,
+        _ if result == COMPACT_SKIPPED.get() => 0,
         _ => stall::FAILED,
     }
 }
 
-/// The best outcome of any zone is that of the whole.
+/// Notes one zone's outcome in the current thread's compaction, which keeps the best outcome of any zone.
 #[inline(always)]
 fn note_outcome(outcome: u32) -> Option<&'static mut Thread> {
     let thread = threads::get(Task::current()).filter(|thread| thread.compaction.since_ns != 0)?;
@@ -147,18 +164,18 @@ pub fn finish_compaction(thread: &mut Thread) {
     }
 }
 
-/// Reports another thread's open stall. Where a compaction's end cannot be seen, it is taken to be over
-/// at the capture's end.
+/// Reports the stall that a scanned thread is in. With `claim`, the thread will not record it too.
+///
+/// Without the kretprobe, a compaction may have ended unseen. The capture's last scan reports such a
+/// compaction as having ended at its latest tracepoint.
 #[inline(always)]
-pub fn sight(thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
+pub fn add_to_snapshot(thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
     if config!(stalls) == 0 {
         return;
     }
-    let open = &mut sighting.open[Kind::Stall as usize];
-    *open = Open {
-        since_ns: atomic::take_if(claim, &mut thread.reclaim.since_ns),
-        subject: thread.reclaim.subject,
-    };
+    let open = &mut snapshot.open[slot::STALL];
+    let since_ns = atomic::take_if(claim, &mut thread.reclaim.since_ns);
+    *open = OpenOperation::new(STALL_STREAM.get(), thread.reclaim.subject, since_ns);
     if open.since_ns == 0 && config!(sees_compaction_end) != 0 {
         open.since_ns = atomic::take_if(claim, &mut thread.compaction.since_ns);
         open.subject = thread.compaction.subject;
@@ -166,10 +183,8 @@ pub fn sight(thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
         && open.since_ns == 0
         && thread.compaction.subject as u32 & stall::OUTCOME_MASK != 0
     {
-        *open = Open {
-            since_ns: atomic::swap(&mut thread.compaction.since_ns, 0),
-            subject: thread.compaction.subject,
-        };
-        sighting.stall_seen_ns = thread.compaction_seen_ns;
+        open.since_ns = atomic::swap(&mut thread.compaction.since_ns, 0);
+        open.subject = thread.compaction.subject;
+        open.ended_ns = thread.compaction_seen_ns;
     }
 }

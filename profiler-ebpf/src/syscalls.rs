@@ -1,31 +1,40 @@
 //! Times every syscall of the traced threads.
 //!
 //! Hooks: `sys_enter`, `sys_exit`, `signal_deliver`, `sched_process_exit`.
-//! Yields: rows of [`Kind::Syscall`].
+//! Yields: the stream of syscalls. These probes also drive the ledger, futex waits and the enricher, so
+//! they can be attached while their own stream is off.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
+    control::{Control, Loss},
     layout::Field,
     ledger::Line,
+    scan::{OpenOperation, Snapshot, slot},
     syscall::{self, Call},
-    table::{Control, Kind, Loss, Outcome, Tag, Waits},
-    thread::{Open, Sighting, Thread, call_state::*, role},
+    table::Waits,
+    tag::{Outcome, Tag},
+    thread::{Thread, call_state::*, role},
 };
 
 use crate::{
-    atomic,
-    config::config,
+    arch, atomic,
+    config::{config, stream},
     control::{self, now_ns},
-    faults, futex,
+    enricher, faults, futex,
     kernel::{Object, Task},
     ledger, mappings,
     meter::metered,
-    postgres, stacks,
+    stacks,
     table::{self, Sample},
     targets, threads,
 };
 
-/// `SIG_DFL` is 0 and `SIG_IGN` is 1.
+stream!(
+    /// Time in syscalls. The subject is a [`Call`].
+    SYSCALL_STREAM
+);
+
+/// The least value of `sa_handler` that is a real signal handler: `SIG_DFL` is 0 and `SIG_IGN` is 1.
 const FIRST_HANDLER_ADDRESS: u64 = 2;
 
 #[btf_tracepoint(function = "sys_enter")]
@@ -38,24 +47,24 @@ fn enter(context: &BtfTracePointContext) -> Option<()> {
     let task = Task::current();
     let thread = targets::state(task)?;
     if thread.call_state != IDLE {
-        settle_last_call(thread);
+        resolve_previous_call(thread);
     }
-    let call = Call::new(context.arg(1), task.is_in_compat_call());
+    let call = Call::new(context.arg(1), arch::is_in_compat_call(task));
     let is_traced =
         targets::is_traced(task, thread) || (thread.role == role::LAUNCHED && call.is_exec());
     if is_traced {
-        postgres::attend(thread);
+        enricher::refresh_process(thread);
     }
     let is_timed = is_traced && is_selected(call);
     if config!(scheduler) != 0 {
         thread.waits = Waits::NONE;
-        (thread.waker, thread.held_ns) = (0, 0);
+        (thread.waker, thread.uninterruptible_ns) = (0, 0);
     }
     let now_ns = if is_timed || (is_traced && config!(ledger) != 0) { now_ns() } else { 0 };
     if config!(ledger) != 0 {
-        // No fault lasts across a syscall's edge; one that failed has had no end.
+        // A fault that still looks open here has failed, and a failed fault has no end event.
         thread.fault.since_ns = 0;
-        ledger::cross(thread, is_traced, Line::User, now_ns);
+        ledger::enter_kernel(thread, is_traced, Line::User, now_ns);
     }
     atomic::store(&mut thread.call, call.0);
     atomic::store(&mut thread.call_state, if is_timed { now_ns } else { IGNORED });
@@ -79,8 +88,8 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;
         ledger::settle(thread, if since_ns == IDLE { Line::User } else { Line::Syscall }, now_ns);
-        stacks::returning(thread);
-        mappings::syscall_left(thread, Object::argument(context, 0)?, context.arg(1));
+        stacks::on_return_to_user(thread);
+        mappings::on_syscall_exit(thread, Object::argument(context, 0)?, context.arg(1));
         if since_ns == IGNORED {
             thread.call_state = IDLE;
             return None;
@@ -90,23 +99,23 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
     let registers = Object::argument(context, 0)?;
     let call = Call(thread.call);
     let errno = syscall::errno(context.arg(1), call.is_compat());
-    // Every state that is not a time is also less than the start.
+    // The special call states are all smaller than any start time, so they fail this test too.
     let is_inside =
         since_ns >= atomic::load(&control.start_ns) && now_ns <= atomic::load(&control.end_ns);
     if is_inside
-        && call.has_number(registers.read(Field::RegsSyscall))
+        && call.has_number(registers.read(Field::SyscallNumber))
         && !syscall::is_interruption(errno)
     {
         thread.call_state = IDLE;
         let sample = sample(thread, tag(Outcome::Finished, errno), call, now_ns - since_ns);
-        if config!(syscall_rows) != 0 {
-            table::record(control, &mut thread.owner, sample);
+        if sample.tag.stream().is_on() {
+            table::record(control, &mut thread.cells, sample);
         }
-        if config!(server_count) != 0 {
-            postgres::record(thread, &mut { sample });
+        if enricher::is_on() {
+            enricher::on_syscall_exit(thread, &mut { sample });
         }
-        if config!(futex_rows) != 0 {
-            futex::record(thread, registers, &mut { sample });
+        if futex::is_on() {
+            futex::on_syscall_exit(thread, registers, &mut { sample });
         }
     } else {
         leave_irregularly(control, thread, registers, context.arg(1), now_ns);
@@ -114,7 +123,7 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
     None
 }
 
-/// A signal's handler decides whether the call that it interrupted fails or restarts.
+/// Records whether an interrupted syscall fails or restarts, which the signal handler's flags decide.
 #[btf_tracepoint(function = "signal_deliver")]
 fn signal_taken(context: BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
@@ -142,7 +151,7 @@ fn signal_taken(context: BtfTracePointContext) -> Option<()> {
     None
 }
 
-/// `exit` and `exit_group` never return: they end here.
+/// Ends the syscall that a thread exits in. `exit` and `exit_group` never reach `sys_exit`.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn call_died(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();
@@ -158,8 +167,8 @@ fn call_died(_: BtfTracePointContext) -> Option<()> {
 }
 
 #[inline(always)]
-const fn tag(outcome: Outcome, errno: u32) -> Tag {
-    Tag::new(Kind::Syscall, outcome, errno)
+fn tag(outcome: Outcome, errno: u32) -> Tag {
+    Tag::new(SYSCALL_STREAM.get(), outcome, errno)
 }
 
 #[inline(always)]
@@ -169,7 +178,7 @@ fn sample(thread: &Thread, tag: Tag, call: Call, elapsed_ns: u64) -> Sample {
         return sample;
     }
     Sample {
-        tag: tag.held_if(thread.held_ns > thread.waits.blocked_ns / 2),
+        tag: tag.uninterruptible_if(thread.uninterruptible_ns > thread.waits.blocked_ns / 2),
         waits: thread.waits,
         ..sample
     }
@@ -177,31 +186,34 @@ fn sample(thread: &Thread, tag: Tag, call: Call, elapsed_ns: u64) -> Sample {
 
 #[inline(always)]
 fn is_selected(call: Call) -> bool {
-    // The load hides the call's range from the compiler, which would drop the bound as needless.
+    // The volatile load hides the call's range from the compiler, which would otherwise drop the modulo
+    // that the verifier needs as a bound.
     config!(filter_calls) == 0
         || config!(selected_calls[atomic::load(&call.0) as usize % Call::COUNT]) != 0
 }
 
-/// Adds an untimed fact about the thread's last call.
+/// Records an untimed correction to the thread's last syscall: that it failed or was restarted.
 #[inline(always)]
 fn note(thread: &mut Thread, tag: Tag) {
-    if config!(syscall_rows) != 0 && control::get().is_some_and(|control| control::is_open(control))
+    if SYSCALL_STREAM.get().is_on()
+        && control::get().is_some_and(|control| control::is_open(control))
     {
-        table::record_rare(&mut thread.owner, &mut Sample::new(tag, thread.call.into(), 0));
+        table::record_rare(&mut thread.cells, &mut Sample::new(tag, thread.call.into(), 0));
     }
 }
 
+/// Accounts for a thread's previous syscall, if it did not end normally before the next one began.
 #[inline(never)]
-fn settle_last_call(thread: &mut Thread) {
+fn resolve_previous_call(thread: &mut Thread) {
     if thread.call_state == INTERRUPTED {
-        // No handler ran, so the kernel has restarted it.
+        // No handler ran, so the kernel has restarted the interrupted syscall.
         note(thread, tag(Outcome::Restarted, 0));
     } else if thread.call_state > FOUND_INSIDE {
         control::lose_if_open(Loss::Unpaired);
     }
 }
 
-/// Any exit but the plain return of a call that lies inside the capture.
+/// Handles every syscall exit other than the plain return of a call that lies wholly inside the capture.
 #[inline(never)]
 fn leave_irregularly(
     control: &Control,
@@ -210,12 +222,13 @@ fn leave_irregularly(
     result: u64,
     now_ns: u64,
 ) {
-    // Until entries are seen too, the next call may begin unseen, and only the census could find it.
+    // Until `sys_enter` is attached too, the thread's next syscall may begin unseen. The thread must stay
+    // `UNSEEN`, so that a task scan looks for that syscall.
     if atomic::load(&thread.call_state) == UNSEEN && atomic::load(&control.is_attached) == 0 {
         return;
     }
-    let number = registers.read(Field::RegsSyscall);
-    // Once the capture has ended, the census may claim the same call.
+    let number = registers.read(Field::SyscallNumber);
+    // Once the capture has ended, a task scan may claim the same call.
     let state = atomic::swap(&mut thread.call_state, IDLE);
     let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
     if now_ns < start_ns {
@@ -225,7 +238,7 @@ fn leave_irregularly(
     let call = if state > FOUND_INSIDE {
         Call(thread.call)
     } else {
-        Call::new(number, task.is_in_compat_call())
+        Call::new(number, arch::is_in_compat_call(task))
     };
     let mut errno = syscall::errno(result, call.is_compat());
     let since_ns = if state == FOUND_INSIDE { thread.found_ns } else { state };
@@ -263,68 +276,64 @@ fn leave_irregularly(
         if state < FOUND_INSIDE {
             sample.waits = Waits::NONE;
         }
-        if config!(syscall_rows) != 0 {
-            table::record_rare(&mut thread.owner, &mut sample);
+        if SYSCALL_STREAM.get().is_on() {
+            table::record_rare(&mut thread.cells, &mut sample);
         }
-        postgres::record(thread, &mut sample);
-        futex::record(thread, registers, &mut sample);
+        enricher::on_syscall_exit(thread, &mut sample);
+        futex::on_syscall_exit(thread, registers, &mut sample);
     }
 }
 
-/// The call that a task's saved registers show it to be in.
-///
-/// Entry code presets the result to `-ENOSYS`, and an interrupt or a fault sets the number to -1.
+/// The syscall that a task's saved registers show it to be in, if any.
 #[inline(always)]
 fn call_in_registers(task: Task) -> Option<Call> {
     let registers = task.registers()?;
-    let number: u64 = registers.read(Field::RegsSyscall);
-    let is_pending = syscall::errno(registers.read(Field::RegsResult), false) == syscall::ENOSYS;
-    (is_pending && number as i64 >= 0 && !task.is_kernel_thread())
-        .then(|| Call::new(number, task.is_in_compat_call()))
+    let number: u64 = registers.read(Field::SyscallNumber);
+    (arch::is_syscall_unfinished(registers)
+        && arch::entered_by_syscall(number)
+        && !task.is_kernel_thread())
+    .then(|| Call::new(number, arch::is_in_compat_call(task)))
 }
 
-/// Notes whether a thread that no probe has met is in a call.
+/// Notes whether a scanned thread that no probe has seen before is inside a syscall or a fault.
 #[inline(always)]
-pub fn find(task: Task, thread: &mut Thread) {
+pub fn on_discovery(task: Task, thread: &mut Thread) {
     if atomic::load(&thread.call_state) == UNSEEN {
         thread.found_ns = now_ns();
         let state = if call_in_registers(task).is_some() { FOUND_INSIDE } else { FOUND_OUTSIDE };
         if atomic::replace(&mut thread.call_state, UNSEEN, state) {
-            faults::find(task, thread);
+            faults::on_discovery(task, thread);
         }
     }
 }
 
-/// Reports another thread's open call. With `claim`, the thread itself will not report it too.
+/// Reports the syscall that a scanned thread is in. With `claim`, the thread will not record it too.
 #[inline(always)]
-pub fn sight(task: Task, thread: &mut Thread, claim: bool, sighting: &mut Sighting) {
+pub fn add_to_snapshot(task: Task, thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
     let state = atomic::load(&thread.call_state);
     let (call, since_ns) = match state {
         ..FOUND_INSIDE => return,
         FOUND_INSIDE => {
-            match task.registers().map(|registers| registers.read::<i64>(Field::RegsSyscall)) {
-                Some(number @ 0..) => {
-                    (Call::new(number as u64, task.is_in_compat_call()), thread.found_ns)
+            match task.registers().map(|registers| registers.read(Field::SyscallNumber)) {
+                Some(number) if arch::entered_by_syscall(number) => {
+                    (Call::new(number, arch::is_in_compat_call(task)), thread.found_ns)
                 }
                 _ => return,
             }
         }
         _ => (Call(atomic::load(&thread.call)), state),
     };
-    // The call just read belongs to the state only if that has not changed since.
+    // The syscall number that was just read matches the start time only if the state has not changed since.
     let state_after = if claim {
         atomic::swap(&mut thread.call_state, IGNORED)
     } else {
         atomic::load(&thread.call_state)
     };
     if state_after == state && is_selected(call) {
-        if config!(syscall_rows) != 0 {
-            sighting.open[Kind::Syscall as usize] = Open { since_ns, subject: call.0.into() };
+        if SYSCALL_STREAM.get().is_on() {
+            snapshot.open[slot::SYSCALL] =
+                OpenOperation::new(SYSCALL_STREAM.get(), call.0.into(), since_ns);
         }
-        if let Some(futex) =
-            task.registers().and_then(|registers| futex::awaited(thread, call, registers))
-        {
-            sighting.open[Kind::Futex as usize] = Open { since_ns, subject: futex.0 };
-        }
+        futex::add_to_snapshot(task, thread, call, since_ns, snapshot);
     }
 }

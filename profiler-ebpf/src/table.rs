@@ -1,4 +1,7 @@
-//! Sums timed operations in the table that [`profiler_common::table`] describes.
+//! Adds timed operations to the table that [`profiler_common::table`] describes.
+//!
+//! The table treats every stream alike. A sample's tag names its stream, and says whether a thread or a
+//! CPU owns it.
 
 use aya_ebpf::{
     btf_maps::{Array, ArrayOfMaps, PerCpuArray},
@@ -6,9 +9,9 @@ use aya_ebpf::{
 };
 use profiler_common::{
     buckets::{self, PER_OCTAVE},
-    table::{
-        CHAINS, Cell, Control, Identity, Kind, Loss, NONE, Outcome, Overflow, Owner, Tag, Waits,
-    },
+    control::{Control, Loss},
+    table::{CHAINS, Cell, CellIndex, Identity, NONE, Overflow, Waits},
+    tag::{Outcome, Owner, StreamId, Tag},
     thread::{Open, Thread},
 };
 
@@ -16,6 +19,7 @@ use crate::{
     atomic,
     config::config,
     control::{self, SharedArray, entry},
+    cpus,
     global::global,
     kernel::Task,
     threads,
@@ -25,73 +29,140 @@ use crate::{
 static CELLS: SharedArray<Cell> = Array::new();
 #[btf_map]
 static IDENTITIES: SharedArray<Identity> = Array::new();
-/// By kind, then by half.
+/// The sums of operations that found the table full. The loader sets the length: two for each stream.
 #[btf_map]
-static OVERFLOW: PerCpuArray<Overflow, { 2 * Kind::ALL.len() }> = PerCpuArray::new();
-/// No probe uses this. The kernel ends an update of it only when every running probe has returned.
+static OVERFLOW: PerCpuArray<Overflow, 1> = PerCpuArray::new();
+/// A map that no probe uses. The profiler updates it in order to wait for the probes, because the kernel
+/// finishes an update of a map of maps only when every running probe has returned.
 #[btf_map]
 static BARRIER: ArrayOfMaps<Array<u32, 1>, 1> = ArrayOfMaps::new();
 
-/// A search gives up after this many cells and takes a new one; the reader adds duplicates up.
+/// The most cells that are searched in one hash chain. After that a new cell is taken, and the profiler
+/// adds the duplicates up.
 const MAX_CHAIN: usize = 12;
 
-/// One operation.
+/// How much the table keeps of a [`Sample`]'s duration.
+#[repr(u64)]
+#[derive(Clone, Copy)]
+pub enum Detail {
+    /// The duration goes into a histogram, which takes one cell for each octave that occurs.
+    Histogram,
+    /// Only the count, total and maximum are kept, in one cell whatever the duration.
+    TotalOnly,
+}
+
+/// One timed operation, on its way into the table.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub tag: Tag,
-    /// The thread that ended its wait, or zero.
+    /// The id of the thread that ended the operation's wait, or zero.
     pub waker: u32,
     pub subject: u64,
     pub elapsed_ns: u64,
     pub waits: Waits,
+    pub detail: Detail,
 }
 
 impl Sample {
-    /// A server can run thousands of queries, so each part of each gets one cell.
-    #[inline(always)]
-    fn bucket(&self) -> usize {
-        if self.tag.kind_index() == Kind::Query as usize {
-            0
-        } else {
-            buckets::index(self.elapsed_ns)
-        }
-    }
     #[inline(always)]
     pub const fn new(tag: Tag, subject: u64, elapsed_ns: u64) -> Self {
-        Self { tag, waker: 0, subject, elapsed_ns, waits: Waits::NONE }
+        Self { tag, waker: 0, subject, elapsed_ns, waits: Waits::NONE, detail: Detail::Histogram }
+    }
+
+    /// The sample for the part of an operation that lies inside the capture, or `None` if no part does.
+    #[inline(always)]
+    pub fn of_span(
+        control: &Control,
+        stream: StreamId,
+        Open { since_ns, subject }: Open,
+        until_ns: u64,
+        waits: Waits,
+    ) -> Option<Self> {
+        let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
+        if until_ns < start_ns || since_ns > end_ns {
+            return None;
+        }
+        let is_inside = since_ns >= start_ns && until_ns <= end_ns;
+        let outcome = if is_inside { Outcome::Finished } else { Outcome::Unfinished };
+        let elapsed_ns = until_ns.min(end_ns).saturating_sub(since_ns.max(start_ns));
+        Some(Self { waits, ..Self::new(Tag::new(stream, outcome, 0), subject, elapsed_ns) })
+    }
+
+    #[inline(always)]
+    fn bucket(&self) -> usize {
+        match self.detail {
+            Detail::Histogram => buckets::index(self.elapsed_ns),
+            Detail::TotalOnly => 0,
+        }
     }
 }
 
-/// Adds an operation of the current thread, or of the current CPU if it is of such a kind.
+/// Adds an operation of the current thread, or of the current CPU if a CPU owns the sample's stream.
 #[inline(always)]
-pub fn record(control: &Control, owner: &mut Owner, sample: Sample) {
+pub fn record(control: &Control, cells: &mut CellIndex, sample: Sample) {
     let epoch = atomic::load(&control.epoch);
-    if !add_to_known(epoch, owner, &sample) {
-        // A copy, so that the common path keeps its own in registers.
-        record_first(owner, &mut { sample }, epoch);
+    if !add_to_existing_cell(epoch, cells, &sample) {
+        // The slow path gets a copy, so that the common path can keep the sample in registers.
+        add_to_new_cell(cells, &mut { sample }, epoch);
     }
 }
 
 global! {
-    /// [`record`], out of line, for what is rare. The verifier allows 512 bytes of stack to a whole
-    /// chain of calls, so this makes no copy.
-    pub fn record_rare(owner: &mut Owner, sample: &mut Sample;) {
+    /// Does the same as [`record`] without being inlined, for operations that are rare. It makes no copy
+    /// of the sample, because the verifier allows only 512 bytes of stack to a whole chain of calls.
+    pub fn record_rare(cells: &mut CellIndex, sample: &mut Sample;) {
         let Some(control) = control::get() else { return };
         let epoch = atomic::load(&control.epoch);
-        if !add_to_known(epoch, owner, sample) {
-            record_first(owner, sample, epoch);
+        if !add_to_existing_cell(epoch, cells, sample) {
+            add_to_new_cell(cells, sample, epoch);
         }
     }
 }
 
-/// Returns false if the owner has no cell for it yet.
+/// Adds an operation of the current thread that ended at `until_ns`, as far as it lies inside the capture.
 #[inline(always)]
-fn add_to_known(epoch: u64, owner: &mut Owner, sample: &Sample) -> bool {
+pub fn record_span(
+    cells: &mut CellIndex,
+    stream: StreamId,
+    open: Open,
+    until_ns: u64,
+    waits: Waits,
+) {
+    if let Some(control) = control::get()
+        && let Some(sample) = Sample::of_span(control, stream, open, until_ns, waits)
+    {
+        record(control, cells, sample);
+    }
+}
+
+/// Adds an operation of a thread other than the current one. That thread must be unable to run meanwhile,
+/// as at the context switch to it, because cells have no lock.
+#[inline(always)]
+pub fn record_for(control: &Control, task: Task, thread: &mut Thread, sample: &mut Sample) {
+    let epoch = atomic::load(&control.epoch);
+    if thread.cells.epoch != epoch {
+        register_thread(epoch, task, &mut thread.cells);
+    }
+    record_without_registering(&mut thread.cells, sample, epoch);
+}
+
+global! {
+    /// Adds an operation, or counts it as overflow if its owner could not be registered in `epoch`.
+    fn record_without_registering(cells: &mut CellIndex, sample: &mut Sample; epoch: u64) {
+        if !add_to_existing_cell(epoch, cells, sample) {
+            add_or_overflow(epoch, cells, cells.epoch == epoch, sample);
+        }
+    }
+}
+
+/// Adds a sample to the matching cell of its owner. Returns false if there is none with room.
+#[inline(always)]
+fn add_to_existing_cell(epoch: u64, cells: &mut CellIndex, sample: &Sample) -> bool {
     let bucket = sample.bucket();
     let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
-    if owner.epoch == epoch {
-        let mut index = *chain(owner, tag, sample.subject);
+    if cells.epoch == epoch {
+        let mut index = *chain(cells, tag, sample.subject);
         for _ in 0..MAX_CHAIN {
             let Some(cell) = entry(&CELLS, index) else { break };
             if cell.tag == tag && cell.subject == sample.subject {
@@ -105,20 +176,6 @@ fn add_to_known(epoch: u64, owner: &mut Owner, sample: &Sample) -> bool {
         }
     }
     false
-}
-
-/// Adds an operation that ends now, as far as it lies inside the capture.
-#[inline(always)]
-pub fn record_span(owner: &mut Owner, kind: Kind, open: Open, now_ns: u64, waits: Waits) {
-    let (Some(control), Open { since_ns, subject }) = (control::get(), open) else { return };
-    let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
-    if now_ns >= start_ns && since_ns <= end_ns {
-        let is_inside = since_ns >= start_ns && now_ns <= end_ns;
-        let tag =
-            Tag::new(kind, if is_inside { Outcome::Finished } else { Outcome::Unfinished }, 0);
-        let elapsed_ns = now_ns.min(end_ns).saturating_sub(since_ns.max(start_ns));
-        record(control, owner, Sample { waits, ..Sample::new(tag, subject, elapsed_ns) });
-    }
 }
 
 #[inline(always)]
@@ -140,31 +197,44 @@ fn add(cell: &mut Cell, bucket: usize, sample: &Sample) {
 }
 
 #[inline(always)]
-fn chain(owner: &mut Owner, tag: Tag, subject: u64) -> &mut u32 {
+fn chain(cells: &mut CellIndex, tag: Tag, subject: u64) -> &mut u32 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
     let hash = (subject ^ u64::from(tag.0) << 32).wrapping_mul(GOLDEN_RATIO);
-    &mut owner.chains[(hash >> (64 - CHAINS.ilog2())) as usize]
+    &mut cells.chains[(hash >> (64 - CHAINS.ilog2())) as usize]
 }
 
 global! {
-    fn record_first(owner: &mut Owner, sample: &mut Sample; epoch: u64) {
-        let bucket = sample.bucket();
-        match new_cell(epoch, owner, sample.tag.with_octave(bucket / PER_OCTAVE), sample.subject) {
-            Some(cell) => add(cell, bucket, sample),
-            None => overflow(epoch, bucket, sample),
-        }
+    /// Adds a sample to a new cell, first registering the current thread or CPU if the epoch is new to it.
+    fn add_to_new_cell(cells: &mut CellIndex, sample: &mut Sample; epoch: u64) {
+        let is_registered = cells.epoch == epoch || match sample.tag.stream().owner() {
+            Owner::Thread => register_thread(epoch, Task::current(), cells),
+            Owner::Cpu => {
+                reset_index(cells, epoch, cpus::current_number());
+                true
+            }
+        };
+        add_or_overflow(epoch, cells, is_registered, sample);
     }
 }
 
 #[inline(always)]
-fn new_cell(epoch: u64, owner: &mut Owner, tag: Tag, subject: u64) -> Option<&'static mut Cell> {
-    if owner.epoch != epoch {
-        if tag.kind_index() >= Kind::Softirq as usize {
-            enrol(owner, epoch, crate::interrupts::current_cpu());
-        } else if !check_in(epoch, owner) {
-            return None;
-        }
+fn add_or_overflow(epoch: u64, cells: &mut CellIndex, is_registered: bool, sample: &Sample) {
+    let bucket = sample.bucket();
+    let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
+    let cell = if is_registered { new_cell(epoch, cells, tag, sample.subject) } else { None };
+    match cell {
+        Some(cell) => add(cell, bucket, sample),
+        None => overflow(epoch, bucket, sample),
     }
+}
+
+#[inline(always)]
+fn new_cell(
+    epoch: u64,
+    cells: &mut CellIndex,
+    tag: Tag,
+    subject: u64,
+) -> Option<&'static mut Cell> {
     let (half, capacity) = ((epoch & 1) as u32, config!(cell_capacity));
     let index = half * capacity + take(&mut control::get()?.cells_used[half as usize], capacity)?;
     let cell = entry(&CELLS, index)?;
@@ -174,18 +244,19 @@ fn new_cell(epoch: u64, owner: &mut Owner, tag: Tag, subject: u64) -> Option<&'s
     }
     cell.tag = tag;
     cell.subject = subject;
-    cell.owner = owner.index as u32;
-    cell.next = core::mem::replace(chain(owner, tag, subject), index);
+    cell.owner = cells.owner as u32;
+    cell.next = core::mem::replace(chain(cells, tag, subject), index);
     Some(cell)
 }
 
+/// Empties the cell index of a thread or a CPU, for a new epoch.
 #[inline(never)]
-fn enrol(owner: &mut Owner, epoch: u64, index: u32) {
-    for first in &mut owner.chains {
+fn reset_index(cells: &mut CellIndex, epoch: u64, owner: u32) {
+    for first in &mut cells.chains {
         atomic::store(first, NONE);
     }
-    owner.index = index.into();
-    owner.epoch = epoch;
+    cells.owner = owner.into();
+    cells.epoch = epoch;
 }
 
 #[inline(always)]
@@ -193,36 +264,36 @@ fn identity_at(epoch: u64, index: u32) -> Option<&'static mut Identity> {
     entry(&IDENTITIES, (epoch & 1) as u32 * config!(identity_capacity) + index)
 }
 
-/// Writes down who the current thread is. Returns false if there is no room.
+/// Writes a thread's identity into the half of the table for `epoch`. Returns false if there is no room.
 #[inline(never)]
-fn check_in(epoch: u64, owner: &mut Owner) -> bool {
+fn register_thread(epoch: u64, task: Task, cells: &mut CellIndex) -> bool {
     let Some(control) = control::get() else { return false };
     let used = &mut control.identities_used[(epoch & 1) as usize];
     let Some(index) = take(used, config!(identity_capacity)) else { return false };
     let Some(identity) = identity_at(epoch, index) else { return false };
-    let task = Task::current();
     task.identify(identity);
-    identity.member = threads::peek(task).map_or_else(Default::default, |thread| thread.member);
+    identity.process = threads::peek(task).map_or_else(Default::default, |thread| thread.process);
     for total in &mut identity.time {
         atomic::store(total, 0);
     }
-    enrol(owner, epoch, index);
+    reset_index(cells, epoch, index);
     true
 }
 
-/// The current thread's entry in the half that is being filled.
+/// The current thread's identity in the half of the table that is being filled.
 #[inline(always)]
 pub fn identity(control: &Control, thread: &mut Thread) -> Option<&'static mut Identity> {
     let epoch = atomic::load(&control.epoch);
-    if thread.owner.epoch != epoch && !check_in(epoch, &mut thread.owner) {
+    if thread.cells.epoch != epoch && !register_thread(epoch, Task::current(), &mut thread.cells) {
         return None;
     }
-    identity_at(epoch, thread.owner.index as u32)
+    identity_at(epoch, thread.cells.owner as u32)
 }
 
+/// Allocates the next free index of an array, or returns `None` if the array is full.
 #[inline(always)]
 fn take(used: &mut u64, capacity: u32) -> Option<u32> {
-    // Once the table is full, all CPUs come here for every event, and must not fight over the count.
+    // Once the table is full, all CPUs come here for every event, and must not contend for the counter.
     if atomic::load(used) > capacity.into() {
         return None;
     }
@@ -230,12 +301,15 @@ fn take(used: &mut u64, capacity: u32) -> Option<u32> {
     (index < capacity.into()).then_some(index as u32)
 }
 
-/// The sums are per CPU, and still atomic: a probe can be preempted on some kernels.
+/// Adds a sample to its stream's overflow sums. The sums are per CPU but still updated atomically, because
+/// a probe can be preempted on some kernels.
 #[inline(never)]
 fn overflow(epoch: u64, bucket: usize, sample: &Sample) {
     let Sample { tag, elapsed_ns, waits, .. } = *sample;
     control::lose(Loss::TableFull);
-    let Some(sums) = OVERFLOW.get_ptr_mut(2 * tag.kind_index() as u32 + (epoch & 1) as u32) else {
+    let Some(sums) =
+        OVERFLOW.get_ptr_mut(Overflow::index(tag.stream().index(), (epoch & 1) as usize))
+    else {
         return;
     };
     // SAFETY: an array's values live as long as the programs that use it.

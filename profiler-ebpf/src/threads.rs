@@ -7,11 +7,12 @@ use aya_ebpf::{
     helpers::{bpf_task_storage_delete, bpf_task_storage_get},
     macros::btf_map,
 };
-use profiler_common::{table::Loss, thread::Thread};
+use profiler_common::{control::Loss, thread::Thread};
 
 use crate::{control, kernel::Task};
 
-/// aya has no wrapper for this map type. The loader reads the members' types, never their values.
+/// The definition of a task storage map, for which aya has no wrapper.
+/// The loader reads the members' types, never their values.
 #[repr(C)]
 struct TaskStorage {
     r#type: *const [i32; bpf_map_type::BPF_MAP_TYPE_TASK_STORAGE as usize],
@@ -38,7 +39,7 @@ impl TaskStorage {
 
 #[btf_map]
 static THREADS: TaskStorage = TaskStorage::new();
-/// Always empty: see [`count_if_busy`].
+/// A task storage map that stays empty, so that [`count_if_busy`] can delete from it harmlessly.
 #[btf_map]
 static NO_THREADS: TaskStorage = TaskStorage::new();
 
@@ -55,9 +56,10 @@ fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
     }
 }
 
+/// Looks up a task's state, and counts a loss if the kernel refuses the lookup.
 #[inline(always)]
 pub fn get(task: Task) -> Option<&'static mut Thread> {
-    // Most untraced tasks have no storage at all, and a load says so for less than a helper call.
+    // Most untraced tasks have no storage at all, and one load shows that more cheaply than a helper call.
     if !task.may_have_storage() {
         return None;
     }
@@ -68,7 +70,8 @@ pub fn get(task: Task) -> Option<&'static mut Thread> {
     thread
 }
 
-/// For an interrupt, where a failed lookup loses nothing that is counted.
+/// Looks up a task's state without counting a refusal. This suits an interrupt, where a failed lookup
+/// loses nothing that is counted.
 #[inline(always)]
 pub fn peek(task: Task) -> Option<&'static mut Thread> {
     storage(task, 0)
@@ -85,7 +88,7 @@ fn count_if_busy(task: Task) {
     }
 }
 
-/// Call this in task context only.
+/// Looks up a task's state, or allocates it. Allocation is only safe in task context, never in an interrupt.
 #[inline(always)]
 pub fn get_or_create(task: Task) -> Option<&'static mut Thread> {
     // Creation fails when another CPU has just won the race to do the same.

@@ -9,14 +9,14 @@ use profiler_common::stack::PAGE;
 
 use crate::config::config;
 
-/// The verifier knows the answer, and removes the reads if it is no.
+/// Whether the loader allows reads of user memory. If it does not, the verifier removes them.
 #[inline(always)]
 fn is_allowed() -> bool {
     config!(reads_user_memory) != 0
 }
 
-/// `None` if reads are not allowed, or if the page is not in memory, as in a new child that has not
-/// touched it. `T` must be integers.
+/// Reads plain integers from the current process. Returns `None` if reads are not allowed, or if the page
+/// is not mapped in, as in a new child that has not touched it.
 #[inline(always)]
 pub fn read<T>(address: u64) -> Option<T> {
     if !is_allowed() {
@@ -26,8 +26,8 @@ pub fn read<T>(address: u64) -> Option<T> {
     unsafe { bpf_probe_read_user(address as *const T).ok() }
 }
 
-/// Returns 1 if the page was copied, and 0 if not. A branch on that would double the verifier's work
-/// with each page.
+/// Copies one page of the current process. Returns 1 on success and 0 on failure, computed without a
+/// branch, because a branch would double the verifier's work with each page.
 ///
 /// # Safety
 ///

@@ -10,11 +10,13 @@
 mod arch;
 mod capture;
 mod cli;
+mod collectors;
 #[cfg(test)]
 mod fuzz;
 mod machine;
 pub mod model;
 mod postgres;
+mod presets;
 mod recorder;
 pub mod registry;
 pub mod render;

@@ -3,25 +3,62 @@
 //! The model, the diagnosis and the outputs do not name any optional collector or enricher. Commands
 //! take these lists from here and pass them down.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use crate::{
-    model::{Catalog, collector, families},
+    capture::{Collector, Enricher},
+    collectors,
+    model::{Catalog, Target, families},
     postgres,
 };
 
+/// The collector whose probes read the application that [`find_enricher`] looks for.
+pub(crate) const ENRICHER_COLLECTOR: &Collector = &postgres::COLLECTOR;
+
+/// Every collector, in the order in which they are attached.
+pub(crate) fn collectors() -> Vec<&'static Collector> {
+    collectors::all().into_iter().chain([ENRICHER_COLLECTOR]).collect()
+}
+
+/// Looks among a capture's targets for the application that this build can label.
+pub(crate) fn find_enricher(target: &Target) -> Arc<dyn Enricher> {
+    Arc::new(postgres::Servers::find(target))
+}
+
 /// The families and descriptions of every collector, for captures and for reading recordings.
 pub fn catalog() -> &'static Catalog {
-    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
-        families: [families::STANDARD, postgres::families::ALL].concat(),
-        provides: [
-            (collector::FAULT_KINDS, "the kind of each fault"),
-            (collector::COMPACTION_SPAN, "the exact end of each compaction"),
-            (collector::USER_STACKS, "user stacks"),
-            (collector::MAPPINGS, "names for the stacks of short-lived programs"),
-            (postgres::families::COLLECTOR, "PostgreSQL's roles and wait events"),
-        ]
-        .into(),
+    static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+        // The standard families come first, because outputs list them in their own fixed order.
+        let mut catalog =
+            Catalog { families: families::STANDARD.to_vec(), provides: <_>::default() };
+        for collector in collectors() {
+            catalog.provides.extend(collector.provides.map(|text| (collector.name, text)));
+            for stream in collector.streams {
+                if !catalog.families.contains(&stream.family) {
+                    catalog.families.push(stream.family);
+                }
+            }
+        }
+        catalog
     });
     &CATALOG
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn collectors_and_streams_have_unique_names_and_each_family_names_its_collector() {
+        let (mut names, mut globals) = (BTreeSet::new(), BTreeSet::new());
+        for collector in collectors() {
+            assert!(names.insert(collector.name), "{}", collector.name);
+            for stream in collector.streams {
+                assert!(globals.insert(stream.global), "{}", stream.global);
+                assert_eq!(stream.family.collector, collector.name);
+            }
+        }
+    }
 }

@@ -114,6 +114,6 @@ fn a_field_that_this_capture_does_not_need_may_be_missing() {
 fn the_probes_log_messages_appear_only_with_verbose() {
     let said =
         |options: &str| stderr(&profiler(&format!("syscalls {options} -- true")).output().unwrap());
-    assert!(said("-v").contains("[probes::targets] following new thread"));
+    assert!(said("-v").contains("[probes::lifecycle] following new thread"));
     assert_eq!(said("").lines().count(), 1);
 }

@@ -13,6 +13,10 @@ use crate::{
 pub fn run() -> Result<()> {
     step("rustfmt, clippy and shellcheck");
     cargo().args(["fmt", "--all", "--check"]).run()?;
+    // A macro declares the collectors' modules, which hides them from `cargo fmt`.
+    let collectors = std::fs::read_dir(workspace().join("profiler/src/collectors"))?;
+    let collectors = collectors.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    Command::new("rustfmt").args(["--check", "--edition", "2024"]).args(collectors).run()?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"];
     together(|| shellcheck().and_then(|()| ebpf::lint()), || cargo().args(clippy).run()).map(drop)
 }

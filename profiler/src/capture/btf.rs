@@ -1,13 +1,13 @@
-//! Finds struct members in the kernel's description of its own types.
+//! Finds struct members and tracepoint arguments in BTF, the kernel's description of its own types.
 //!
 //! aya keeps members private, and `btfparse` builds a tree of all types, which takes more memory
-//! than the whole profiler may. This reads the format in place.
+//! than the whole profiler may. So this module reads the format in place.
 
 use std::collections::HashMap;
 
 const MAGIC: u16 = 0xeb9f;
 const WORD: usize = 4;
-/// Deeper nesting than this is a cycle in a damaged file.
+/// The deepest nesting of types that is followed. Anything deeper is a cycle in a damaged file.
 const MAX_DEPTH: usize = 32;
 
 mod kind {
@@ -32,13 +32,13 @@ mod kind {
     pub const ENUM64: u32 = 19;
 }
 
-/// One type: three words, then a list whose shape depends on the kind.
+/// One BTF type record: three words, then a list whose shape depends on the type's kind.
 #[derive(Clone, Copy)]
 struct Type<'a> {
     name: u32,
     kind: u32,
     length: usize,
-    /// Its size, or the type that it refers to.
+    /// The type's size in bytes or, for kinds such as pointers, the id of the type that it refers to.
     size_or_type: u32,
     list: &'a [u8],
 }
@@ -67,21 +67,22 @@ fn word(bytes: &[u8], index: usize) -> Option<u32> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Member {
     pub offset: u32,
-    /// Zero for an array.
+    /// The member's size in bytes, or zero for an array.
     pub size: u32,
 }
 
+/// An index over the types in a BTF file, which borrows the file's bytes.
 pub struct Types<'a> {
     types: &'a [u8],
     strings: &'a [u8],
-    /// Where each type starts. Ids count from 1.
+    /// The byte offset of each type's record. Type ids count from 1.
     starts: Vec<u32>,
     /// The ids of the structs and enums, and of the typedefs that describe tracepoints.
     named: HashMap<&'a [u8], u32>,
 }
 
 impl<'a> Types<'a> {
-    /// `None` if this is not BTF, or is damaged.
+    /// Returns `None` if the bytes are not BTF, or are damaged.
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         (u16::from_ne_bytes(*bytes.first_chunk()?) == MAGIC).then_some(())?;
         let body = bytes.get(word(bytes, 1)? as usize..)?;
@@ -141,7 +142,7 @@ impl<'a> Types<'a> {
         Some((1..prototype.length).map(|index| pointee(index).unwrap_or_default()).collect())
     }
 
-    /// The value of one name in an enum.
+    /// The value of one named constant of an enum.
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
         let values = self.named_type(enumeration).filter(|ty| ty.kind == kind::ENUM)?.list;
         let is_named = |value: &&[u8]| {
@@ -154,7 +155,7 @@ impl<'a> Types<'a> {
         self.resolve(*self.named.get(name.as_bytes())?)
     }
 
-    /// Looks inside anonymous structs and unions too, as C does.
+    /// Finds a member and its byte offset. As in C, members of anonymous structs and unions are found too.
     fn find_member(&self, outer: Type<'a>, name: &[u8], depth: usize) -> Option<(Type<'a>, u32)> {
         if !matches!(outer.kind, kind::STRUCT | kind::UNION) || depth > MAX_DEPTH {
             return None;
@@ -192,34 +193,35 @@ impl<'a> Types<'a> {
     }
 }
 
+/// Builds test BTF for `struct task { int pid; union { struct task *next; }; const int state; int bits: 3; }`,
+/// with `state` at the given byte offset, and for a tracepoint `wake(struct task *, int)`.
+#[cfg(test)]
+pub fn sample(state_offset: u32) -> Vec<u8> {
+    let strings = b"\0int\0task\0pid\0next\0state\0bits\0btf_trace_wake\0";
+    let [int, task, pid, next, state, bits, wake] = [1, 5, 10, 14, 19, 25, 30];
+    let info = |kind: u32, length: u32| kind << 24 | length;
+    let types = [
+        &[int, info(kind::INT, 0), 4, 32][..],
+        &[task, 1 << 31 | info(kind::STRUCT, 4), 64],
+        &[pid, 1, 0, 0, 3, 64, state, 5, state_offset * 8, bits, 1, 3 << 24 | 480],
+        &[0, info(kind::UNION, 1), 8, next, 4, 0],
+        &[0, info(kind::POINTER, 0), 2],
+        &[0, info(kind::CONST, 0), 1],
+        &[0, info(kind::PROTOTYPE, 3), 0, 0, 4, 0, 4, 0, 1],
+        &[0, info(kind::POINTER, 0), 6],
+        &[wake, info(kind::TYPEDEF, 0), 7],
+    ]
+    .concat();
+    let size = (types.len() * WORD) as u32;
+    let header = [0x0001_eb9f, 24, 0, size, size, strings.len() as u32];
+    [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
-
-    /// `struct task { int pid; union { struct task *next; }; const int state; int bits: 3; }`, with
-    /// `state` where asked, and a tracepoint `wake(struct task *, int)`.
-    fn sample(state_offset: u32) -> Vec<u8> {
-        let strings = b"\0int\0task\0pid\0next\0state\0bits\0btf_trace_wake\0";
-        let [int, task, pid, next, state, bits, wake] = [1, 5, 10, 14, 19, 25, 30];
-        let info = |kind: u32, length: u32| kind << 24 | length;
-        let types = [
-            &[int, info(kind::INT, 0), 4, 32][..],
-            &[task, 1 << 31 | info(kind::STRUCT, 4), 64],
-            &[pid, 1, 0, 0, 3, 64, state, 5, state_offset * 8, bits, 1, 3 << 24 | 480],
-            &[0, info(kind::UNION, 1), 8, next, 4, 0],
-            &[0, info(kind::POINTER, 0), 2],
-            &[0, info(kind::CONST, 0), 1],
-            &[0, info(kind::PROTOTYPE, 3), 0, 0, 4, 0, 4, 0, 1],
-            &[0, info(kind::POINTER, 0), 6],
-            &[wake, info(kind::TYPEDEF, 0), 7],
-        ]
-        .concat();
-        let size = (types.len() * WORD) as u32;
-        let header = [0x0001_eb9f, 24, 0, size, size, strings.len() as u32];
-        [bytemuck::cast_slice(&header), bytemuck::cast_slice(&types), &strings[..]].concat()
-    }
 
     #[test]
     fn fuzz_the_kernels_types() {

@@ -1,16 +1,20 @@
-//! What the cheapest syscall costs this thread now.
+//! Measures the cost of the cheapest syscall, `getppid`.
+//!
+//! Without probes, that is the cost of entering and leaving the kernel. With them, it shows what they add.
 
 use std::{
     hint::black_box,
     time::{Duration, Instant},
 };
 
+/// How many syscalls are timed together, so that reading the clock adds little to each.
 const BATCH: u32 = 50;
 
-/// A capture calibrates twice. A moment can be slow throughout, so each lasts a while.
+/// How long each of a capture's two calibrations lasts. A much shorter one could fall entirely within a
+/// moment when the machine is slow.
 pub const TIME: Duration = Duration::from_millis(30);
 
-/// Nanoseconds per call in the fastest batch, and in the median one.
+/// Times syscalls for the given time. Returns the nanoseconds per call in the fastest batch and in the median one.
 pub fn null_call_ns(time: Duration) -> (u64, u64) {
     let start = Instant::now();
     let batch = |_| {

@@ -1,88 +1,100 @@
-//! What a collector is made of.
+//! The declaration of a collector: a set of probes that answers one question.
+//!
+//! A [`Collector`] holds everything that the rest of the profiler needs to know in order to check, load
+//! and read those probes, and to decide which commands run them. The declarations are in
+//! `crate::collectors`.
 
-use aya::programs::perf_event::SoftwareEvent;
 use profiler_common::{config::Config, layout::Field};
 
-use super::Obstacle;
+use super::{hook::Hook, obstacle::Obstacle, stream::Stream};
 
-pub(super) type Check = fn() -> Result<(), Obstacle>;
+/// A test of whether this machine allows a collector to run.
+pub type Check = fn() -> Result<(), Obstacle>;
 
-/// A set of probes that answers one question. Several may share a hook.
+/// A set of probes that answers one question. Declare one as `Collector { .., ..Collector::new(name) }`.
 pub struct Collector {
+    /// The collector's name in `profiler check`, JSON and recordings. It never changes once released.
     pub name: &'static str,
-    /// Whether it only refines what another gives, so that its absence is no failure.
+    /// What users go without if the collector cannot run, for when its name does not say that.
+    pub provides: Option<&'static str>,
+    /// Whether the collector only refines another's results, so that its absence is no failure.
     pub is_refinement: bool,
-    /// What can rule it out, beyond a hook or a field that the kernel lacks.
-    pub(super) checks: &'static [Check],
-    /// Attached in this order. Ends come before beginnings, so that none looks endless.
-    pub(super) hooks: &'static [&'static [Hook]],
-    /// What it reads, beyond what all probes do.
+    /// The groups of commands that run the collector. `record` and `check` run every collector.
+    pub presets: &'static [Preset],
+    /// Conditions for running, beyond the presence of the collector's hooks and fields.
+    pub checks: &'static [Check],
+    /// The shared probes that the collector relies on. Their hooks are attached before its own.
+    pub facilities: &'static [&'static Facility],
+    /// The collector's own hooks, in the order of attachment. List the hook for an operation's end before
+    /// the hook for its start, so that no operation seems to last for ever.
+    pub hooks: &'static [Hook],
+    /// The members of [`Field`] that the collector reads, beyond those that all probes read.
+    pub fields: &'static [Field],
+    /// The globals that the collector's probe module declares with `constant!`.
+    pub constants: &'static [Constant],
+    pub streams: &'static [Stream],
+    /// Sets the options of the core probes that the collector needs.
+    pub enable: fn(&mut Config),
+}
+
+/// A group of commands that run the same collectors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preset {
+    /// The commands that account for all of a process's time: `time` and `diagnose`.
+    Ledger,
+    /// The commands that also sample stacks: `flame`, `watch`, and any that is asked for a flamegraph.
+    Stacks,
+    /// `profiler faults`, which also runs every collector that has rows in the list of stalls.
+    Faults,
+}
+
+/// A part of the core probes that several collectors can rely on. Its hooks are attached only once.
+pub struct Facility {
+    pub(super) hooks: &'static [Hook],
     pub(super) fields: &'static [Field],
     pub(super) enable: fn(&mut Config),
 }
 
+/// A `u32` global of a probe module, whose value the loader looks up in the running kernel's BTF.
+pub enum Constant {
+    /// The byte offset of a struct's member, such as "irqaction.next". The collector is unavailable unless
+    /// the member exists and is `size` bytes long.
+    Offset { global: &'static str, path: &'static str, size: u32 },
+    /// The value of an enum's constant, or `u32::MAX` if the kernel lacks it. The global has the same
+    /// name as the constant.
+    Enumerator { enumeration: &'static str, name: &'static str },
+}
+
 impl Collector {
-    pub(super) fn hooks(&self) -> impl Iterator<Item = &'static Hook> + use<> {
-        self.hooks.iter().copied().flatten()
-    }
-}
-
-/// A program, and where it runs.
-#[derive(PartialEq)]
-pub(super) struct Hook {
-    pub program: &'static str,
-    pub point: Point,
-    /// Whether a kernel that lacks the point also lacks what it would show.
-    pub is_optional: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Point {
-    /// A BTF tracepoint, with the arguments that the program knows: the struct that each points
-    /// to, or "". More may follow.
-    Typed(&'static str, &'static [&'static str]),
-    /// A tracepoint whose arguments the program does not follow.
-    Raw(&'static str),
-    /// Every occurrence, on every CPU.
-    Software(SoftwareEvent),
-    /// A sample on every CPU: by its cycles if the hardware counts them, or else by its clock.
-    Tick,
-    /// A kprobe on whichever of these names the kernel has.
-    Function(&'static [&'static str]),
-}
-
-impl Point {
-    pub fn is_per_cpu(self) -> bool {
-        matches!(self, Self::Software(_) | Self::Tick)
-    }
-
-    pub fn name(self) -> String {
-        match self {
-            Self::Typed(name, _) | Self::Raw(name) => name.to_owned(),
-            Self::Software(event) => format!("{event:?} perf event"),
-            Self::Tick => "sampling perf event".to_owned(),
-            Self::Function(names) => names.join(" or "),
+    /// A collector that does nothing yet, from which a declaration takes its unspecified fields.
+    pub const fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            provides: None,
+            is_refinement: false,
+            presets: &[],
+            checks: &[],
+            facilities: &[],
+            hooks: &[],
+            fields: &[],
+            constants: &[],
+            streams: &[],
+            enable: |_| {},
         }
     }
-}
 
-impl PartialEq for Point {
-    fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
-    }
-}
-
-impl Hook {
-    /// Whether it stays attached between windows.
-    pub fn is_lasting(&self) -> bool {
-        matches!(self.point, Point::Tick) || super::targets::HOOKS.contains(self)
+    /// The hooks of the collector's facilities, followed by its own.
+    pub(super) fn all_hooks(&self) -> impl Iterator<Item = &'static Hook> + Clone + use<> {
+        self.facilities.iter().flat_map(|facility| facility.hooks).chain(self.hooks)
     }
 
-    pub const fn new(program: &'static str, point: Point) -> Self {
-        Self { program, point, is_optional: false }
+    pub(super) fn all_fields(&self) -> impl Iterator<Item = Field> + use<> {
+        self.facilities.iter().flat_map(|facility| facility.fields).chain(self.fields).copied()
     }
 
-    pub const fn optional(program: &'static str, point: Point) -> Self {
-        Self { program, point, is_optional: true }
+    /// Switches on what the collector and its facilities need of the core probes.
+    pub(super) fn configure(&self, config: &mut Config) {
+        self.facilities.iter().for_each(|facility| (facility.enable)(config));
+        (self.enable)(config);
     }
 }

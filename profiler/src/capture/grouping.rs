@@ -1,12 +1,11 @@
-//! Which threads are summed together.
+//! Decides which threads' measurements are summed together, as `--by` asks.
 
 use profiler_common::table::Identity;
 
-use crate::{
-    model::{GroupId, Names, TaskId, name_from_bytes},
-    postgres::Servers,
-};
+use super::enricher::Enricher;
+use crate::model::{GroupId, Names, TaskId, name_from_bytes};
 
+/// The unit by which measurements are summed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grouping {
     #[default]
@@ -18,13 +17,15 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    pub fn of(self, identity: &Identity, servers: &Servers) -> (GroupId, Names) {
+    /// The group that a thread belongs to, and the group's names. The enricher first completes the identity.
+    pub fn group_of(self, identity: &mut Identity, enricher: &dyn Enricher) -> (GroupId, Names) {
+        enricher.complete(identity);
         let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };
         let process = task(identity.pid, identity.process_started_ns);
         let mut names = Names {
             process: name(identity.process_name),
             thread: None,
-            role: servers.role(identity.member),
+            role: enricher.role(identity),
         };
         let id = match self {
             Self::Process => GroupId::Process(process),
@@ -41,6 +42,7 @@ impl Grouping {
     }
 }
 
+/// Decodes a task's name from the two words in which the probes store it.
 pub(super) fn name(words: [u64; 2]) -> String {
     name_from_bytes(bytemuck::bytes_of(&words).split(|&byte| byte == 0).next().unwrap_or_default())
 }

@@ -1,4 +1,4 @@
-//! What the running kernel offers the probes: its struct layouts, tracepoints and clock.
+//! Matches what the probes need against the running kernel: its tracepoints and its struct layouts.
 
 use std::{
     fs,
@@ -6,20 +6,21 @@ use std::{
     path::Path,
 };
 
-use nix::time::{ClockId, clock_gettime};
 use profiler_common::{
     config::Config,
     layout::{Field, MISSING},
 };
 
 use super::{
-    COLLECTORS, Obstacle,
     btf::Types,
-    collector::{Collector, Hook, Point},
+    collector::{Collector, Constant},
+    facilities::LIFECYCLE_HOOKS,
+    hook::{Hook, Kind, Need},
+    obstacle::Obstacle,
 };
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
-
+/// A directory that exists only if the kernel can attach kprobes through perf events.
 const KPROBE_EVENTS: &str = "/sys/bus/event_source/devices/kprobe";
 
 pub fn read_btf() -> Result<Vec<u8>, Obstacle> {
@@ -32,84 +33,165 @@ pub fn read_btf() -> Result<Vec<u8>, Obstacle> {
     })
 }
 
-pub struct Kernel<'a>(Types<'a>);
+/// What the running kernel offers to probes, according to its BTF.
+pub struct Kernel<'a> {
+    types: Types<'a>,
+    has_kprobes: bool,
+}
 
 impl<'a> Kernel<'a> {
     pub fn parse(btf: &'a [u8]) -> Result<Self, Obstacle> {
-        Types::parse(btf).map(Self).ok_or_else(|| {
+        let types = Types::parse(btf).ok_or_else(|| {
             Obstacle::unknown_kernel(format!("{BTF_PATH} is not BTF in a known format"))
-        })
+        })?;
+        Ok(Self { types, has_kprobes: Path::new(KPROBE_EVENTS).exists() })
     }
 
-    /// Whether to attach a hook. Fails if it is needed and missing, or is not as its program expects.
-    pub(super) fn has(&self, hook: &Hook) -> Result<bool, Obstacle> {
-        let (name, arguments) = match hook.point {
-            Point::Typed(name, arguments) => (name, arguments),
-            Point::Raw(name) => (name, &[][..]),
-            Point::Function(_) if !Path::new(KPROBE_EVENTS).exists() => {
+    /// Chooses all the hooks of a capture, in the order of attachment and without duplicates.
+    pub fn select_for_capture(
+        &self,
+        collectors: &[&Collector],
+        run_time_hooks: &[Hook],
+    ) -> Result<Vec<Hook>, Obstacle> {
+        let mut hooks = self.select(LIFECYCLE_HOOKS.iter())?;
+        let of_collectors = collectors.iter().map(|collector| self.select(collector.all_hooks()));
+        for selected in of_collectors.chain([self.select(run_time_hooks.iter())]) {
+            for hook in selected? {
+                if !hooks.contains(&hook) {
+                    hooks.push(hook);
+                }
+            }
+        }
+        Ok(hooks)
+    }
+
+    /// Chooses which hooks of one list to attach on this kernel. Fails if a required hook is missing, or if
+    /// a tracepoint has arguments that no program for it expects.
+    pub fn select<'h>(
+        &self,
+        hooks: impl Iterator<Item = &'h Hook> + Clone,
+    ) -> Result<Vec<Hook>, Obstacle> {
+        let mut selected = Vec::new();
+        for hook in hooks.clone() {
+            if let Kind::RawEach(names) = hook.kind {
+                let present =
+                    names.iter().filter(|name| self.types.tracepoint_arguments(name).is_some());
+                selected.extend(present.map(|&name| Hook::raw(hook.program, "").at(name)));
+                continue;
+            }
+            let mut alternatives = hooks
+                .clone()
+                .filter(|other| other.need == Need::Alternative && other.name == hook.name);
+            let chosen = match hook.need {
+                Need::Alternative => {
+                    alternatives.find(|other| matches!(self.offers(other), Ok(true)))
+                }
+                Need::Required | Need::Optional => None,
+            };
+            // If no alternative matches, `offers` fails for this one too, and gives the reason.
+            if chosen.is_none_or(|chosen| chosen == hook) && self.offers(hook)? {
+                selected.push(hook.clone());
+            }
+        }
+        Ok(selected)
+    }
+
+    /// Whether a hook can be attached. Only an optional hook can be absent without an error. Whether a kernel
+    /// function exists is found out later, by attaching to it.
+    fn offers(&self, hook: &Hook) -> Result<bool, Obstacle> {
+        let arguments = match hook.kind {
+            Kind::Typed(arguments) => arguments,
+            Kind::Raw => &[],
+            Kind::Function(_) if !self.has_kprobes => {
                 return Err(Obstacle::new(
                     "this kernel has no kprobes",
                     "use one built with CONFIG_KPROBE_EVENTS",
                 ));
             }
-            Point::Function(_) | Point::Software(_) | Point::Tick => return Ok(true),
+            Kind::Function(_) | Kind::RawEach(_) | Kind::Software(_) | Kind::Tick => {
+                return Ok(true);
+            }
         };
-        let reason = match self.0.tracepoint_arguments(name) {
+        let name = &hook.name;
+        let reason = match self.types.tracepoint_arguments(name) {
             Some(found) if found.starts_with(arguments) => return Ok(true),
-            None if hook.is_optional => return Ok(false),
+            None if hook.need == Need::Optional => return Ok(false),
             Some(_) => format!("the {name} tracepoint has unknown arguments on this kernel"),
             None => format!("this kernel has no {name} tracepoint"),
         };
         Err(Obstacle::unknown_kernel(reason))
     }
 
-    fn offset(&self, field: Field) -> Option<u32> {
-        let fits = |size| size == field.size() || (field.size() == 1 && size != 0);
-        self.0.member(field.path()).filter(|member| fits(member.size)).map(|member| member.offset)
+    /// The byte offset of a struct's member, which must be `size` bytes long. A size of one accepts a flag
+    /// of any width.
+    fn offset(&self, path: &str, size: u32) -> Result<u32, Obstacle> {
+        let fits = |found| found == size || (size == 1 && found != 0);
+        let member = self.types.member(path).filter(|member| fits(member.size));
+        member.map(|member| member.offset).ok_or_else(|| {
+            Obstacle::unknown_kernel(format!("this kernel has no {path} of the known size"))
+        })
     }
 
-    fn require(&self, mut fields: impl Iterator<Item = Field>) -> Result<(), Obstacle> {
-        match fields.find(|&field| self.offset(field).is_none()) {
-            Some(field) => Err(Obstacle::unknown_kernel(format!(
-                "this kernel has no {} of the known size",
-                field.path()
-            ))),
-            None => Ok(()),
-        }
+    fn require(&self, fields: impl IntoIterator<Item = Field>) -> Result<(), Obstacle> {
+        fields.into_iter().try_for_each(|field| self.offset(field.path(), field.size()).map(drop))
     }
 
+    /// The name of a constant's global in the probes, and its value on this kernel.
+    pub fn resolve(&self, constant: &Constant) -> Result<(&'static str, u32), Obstacle> {
+        Ok(match *constant {
+            Constant::Offset { global, path, size } => (global, self.offset(path, size)?),
+            Constant::Enumerator { enumeration, name } => {
+                (name, self.types.enumerator(enumeration, name).unwrap_or(MISSING))
+            }
+        })
+    }
+
+    /// Checks everything about a collector that can be known without loading its programs.
     pub fn check(&self, collector: &Collector) -> Result<(), Obstacle> {
         collector.checks.iter().try_for_each(|check| check())?;
-        collector.hooks().try_for_each(|hook| self.has(hook).map(drop))?;
-        self.require(collector.fields.iter().copied())
+        self.select(collector.all_hooks())?;
+        collector.constants.iter().try_for_each(|constant| self.resolve(constant).map(drop))?;
+        self.require(collector.all_fields())
     }
 
-    /// Fills in the layout. The verifier drops the code for what is off, and so never sees an
-    /// offset that only that code would use.
+    /// Writes the kernel's struct layouts into the probes' options. Fails if a member that the core probes
+    /// read is missing. Any other member may be missing: the collectors that read it are then switched off,
+    /// and the verifier drops their code without looking at the offset.
     pub fn describe(&self, config: &mut Config) -> Result<(), Obstacle> {
         use Field::*;
-        self.require(Field::ALL.iter().copied().filter(|field| match field {
-            TaskCgroups | CssSetCgroup | CgroupParent | CgroupNode | CssCgroup | NodeId => {
-                config.cgroup_count != 0
-            }
-            TaskPid | PidLevel | PidNumbers | UpidNumber | UpidNamespace | NamespaceInode => {
-                config.pid_namespace != 0
-            }
-            TaskSeccomp | TaskStorage | TaskCpu | TaskReturnHooks => false,
-            field => !COLLECTORS.iter().any(|collector| collector.fields.contains(field)),
-        }))?;
-        for &field in Field::ALL {
-            config.offsets[field as usize] = self.offset(field).unwrap_or(MISSING);
+        self.require([TaskCompatFlags, TaskFlags, TaskTid, TaskTgid, TaskLeader, TaskParent])?;
+        self.require([
+            TaskName,
+            TaskStarted,
+            SyscallResult,
+            SyscallNumber,
+            ActionHandler,
+            ActionFlags,
+        ])?;
+        if config.cgroup_count != 0 {
+            self.require([TaskCgroups, CssSetCgroup, CgroupParent, CgroupNode, CssCgroup, NodeId])?;
         }
-        config.upid_size = self.0.member("upid").map_or(0, |upid| upid.size);
-        [config.compact_skipped, config.compact_deferred, config.compact_success] =
-            ["COMPACT_SKIPPED", "COMPACT_DEFERRED", "COMPACT_SUCCESS"]
-                .map(|name| self.0.enumerator("compact_result", name).unwrap_or(MISSING));
+        if config.pid_namespace != 0 {
+            self.require([
+                TaskPid,
+                PidLevel,
+                PidNumbers,
+                UpidNumber,
+                UpidNamespace,
+                NamespaceInode,
+            ])?;
+        }
+        for &field in Field::ALL {
+            config.offsets[field as usize] =
+                self.offset(field.path(), field.size()).unwrap_or(MISSING);
+        }
+        config.upid_size = self.types.member("upid").map_or(0, |upid| upid.size);
         Ok(())
     }
 }
 
-/// The names under which the compiler has left a function, such as `name.isra.0`.
+/// Finds the compiler's renamed copies of a function, such as `name.isra.0`, in the text of `/proc/kallsyms`.
+/// Fragments of the function, such as `name.cold`, are left out.
 pub fn clones_of(function: &str, symbols: impl BufRead) -> Vec<String> {
     let is_whole = |suffix: &str| {
         suffix.starts_with('.') && !suffix.contains(".cold") && !suffix.contains(".part")
@@ -121,35 +203,60 @@ pub fn clones_of(function: &str, symbols: impl BufRead) -> Vec<String> {
     symbols.lines().map_while(Result::ok).filter_map(clone).collect()
 }
 
-/// The clock that the probes read: monotonic, without the offset of any time namespace.
-pub struct Clock {
-    offset_ns: i64,
-}
-
-impl Clock {
-    pub fn new() -> Self {
-        let offsets = fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
-        let offset_ns = offsets.lines().find_map(|line| {
-            let mut numbers =
-                line.strip_prefix("monotonic")?.split_whitespace().map(str::parse::<i64>);
-            Some(numbers.next()?.ok()?.saturating_mul(1_000_000_000) + numbers.next()?.ok()?)
-        });
-        Self { offset_ns: offset_ns.unwrap_or(0) }
-    }
-
-    pub fn now_ns(&self) -> u64 {
-        (read_clock_ns(ClockId::CLOCK_MONOTONIC) as i64 - self.offset_ns) as u64
-    }
-}
-
-/// Zero only for a clock that Linux does not have.
-pub fn read_clock_ns(clock: ClockId) -> u64 {
-    clock_gettime(clock).map_or(0, |time| std::time::Duration::from(time).as_nanos() as u64)
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{super::btf::sample, *};
+
+    /// The program and place of each hook that is chosen on a kernel whose only tracepoint is
+    /// `wake(struct task *, int)`, or else the reason for the refusal.
+    fn select(has_kprobes: bool, hooks: &[Hook]) -> Result<Vec<String>, String> {
+        let btf = sample(16);
+        let kernel = Kernel { types: Types::parse(&btf).unwrap(), has_kprobes };
+        let selected = kernel.select(hooks.iter()).map_err(|obstacle| obstacle.reason)?;
+        Ok(selected.iter().map(|hook| format!("{} at {}", hook.program, hook.place())).collect())
+    }
+
+    #[test]
+    fn a_hook_made_at_run_time_is_selected_like_a_declared_one() {
+        let cases = [
+            (
+                Hook::function("entered", "vfs_read"),
+                Hook::function("entered", "").at("vfs_read".to_owned()),
+            ),
+            (Hook::raw("fired", "wake"), Hook::raw("fired", "").at("wake".to_owned())),
+            (Hook::raw("fired", "sleep"), Hook::raw("fired", "").at("sleep".to_owned())),
+        ];
+        let expected = [
+            Ok(vec!["entered at vfs_read".to_owned()]),
+            Ok(vec!["fired at wake".to_owned()]),
+            Err("this kernel has no sleep tracepoint".to_owned()),
+        ];
+        for ((declared, made), expected) in cases.into_iter().zip(expected) {
+            assert_eq!(select(true, &[declared]), expected);
+            assert_eq!(select(true, &[made]), expected);
+        }
+        let kprobe = Hook::function("entered", "").at("vfs_read".to_owned());
+        assert_eq!(select(false, &[kprobe]).unwrap_err(), "this kernel has no kprobes");
+    }
+
+    #[test]
+    fn only_the_first_alternative_whose_arguments_match_is_selected() {
+        let hooks = [
+            Hook::typed("newer", "wake", &["task", "file"]).alternative(),
+            Hook::typed("older", "wake", &["task", ""]).alternative(),
+            Hook::typed("vaguer", "wake", &["task"]).alternative(),
+        ];
+        assert_eq!(select(true, &hooks).unwrap(), ["older at wake"]);
+        let refusal = select(true, &hooks[..1]).unwrap_err();
+        assert_eq!(refusal, "the wake tracepoint has unknown arguments on this kernel");
+    }
+
+    #[test]
+    fn optional_tracepoints_that_the_kernel_lacks_are_left_out() {
+        let hooks =
+            [Hook::raw("one", "sleep").optional(), Hook::raw_each("each", &["sleep", "wake"])];
+        assert_eq!(select(true, &hooks).unwrap(), ["each at wake"]);
+    }
 
     #[test]
     fn a_renamed_function_is_found_and_its_fragments_are_not() {

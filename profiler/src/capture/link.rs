@@ -1,8 +1,8 @@
-//! Attaches one loaded program to its hook.
+//! Attaches one loaded program to its place in the kernel.
 
 use std::{
     any::Any,
-    fs,
+    fmt, fs,
     io::{self, BufReader},
 };
 
@@ -16,14 +16,23 @@ use aya::{
 };
 
 use super::{
-    Obstacle,
-    collector::{Hook, Point},
+    hook::{Hook, Kind, Need},
     kernel,
-    probes::Culprit,
+    obstacle::{Action, Obstacle},
 };
 
-/// Any of aya's kinds. The program is detached when it is dropped.
+/// An attachment of any of aya's link types. Dropping it detaches the program.
 pub type Link = Box<dyn Any>;
+
+/// The context of an [`Obstacle`] that concerns one program. It tells the loader which collectors to drop.
+#[derive(Debug)]
+pub struct RefusedProgram(pub &'static str);
+
+impl fmt::Display for RefusedProgram {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "probe {}", self.0)
+    }
+}
 
 macro_rules! link {
     ($program:expr, $($argument:expr),*) => {{
@@ -32,27 +41,30 @@ macro_rules! link {
     }};
 }
 
-/// For a hook that serves all CPUs. An optional function that the kernel lacks gives no link.
+/// Attaches a hook that serves all CPUs at once. An optional function that the kernel lacks gives no link.
 pub fn attach(ebpf: &mut Ebpf, hook: &Hook) -> Result<Vec<Link>> {
-    let links = match hook.point {
-        Point::Typed(..) => {
+    let links = match hook.kind {
+        Kind::Typed(_) => {
             link!(program::<BtfTracePoint>(ebpf, hook.program)?,).map(|link| vec![link])
         }
-        Point::Raw(name) => {
-            link!(program::<RawTracePoint>(ebpf, hook.program)?, name).map(|link| vec![link])
+        Kind::Raw => {
+            link!(program::<RawTracePoint>(ebpf, hook.program)?, &hook.name).map(|link| vec![link])
         }
-        Point::Software(_) | Point::Tick => return Ok(Vec::new()),
-        Point::Function(names) => attach_kprobe(program(ebpf, hook.program)?, names),
+        // Perf events are attached CPU by CPU, and selection has already expanded each list of tracepoints.
+        Kind::Software(_) | Kind::Tick | Kind::RawEach(_) => return Ok(Vec::new()),
+        Kind::Function(others) => {
+            attach_kprobe(program(ebpf, hook.program)?, &[&[&*hook.name], others].concat())
+        }
     };
-    let links = links.map_err(|error| refusal("attach", hook, &error))?;
-    if links.is_empty() && !hook.is_optional {
-        let reason = format!("this kernel has no function {}", hook.point.name());
-        return Err(Obstacle::unknown_kernel(reason)).context(Culprit(hook.program));
+    let links = links.map_err(|error| refusal(Action::AttachProbe, hook, &error))?;
+    if links.is_empty() && hook.need != Need::Optional {
+        let reason = format!("this kernel has no function {}", hook.place());
+        return Err(Obstacle::unknown_kernel(reason)).context(RefusedProgram(hook.program));
     }
     Ok(links)
 }
 
-/// For a perf event, with its period.
+/// Opens a perf event with the given sampling period on one CPU, and attaches a hook's program to it.
 pub fn attach_on(
     ebpf: &mut Ebpf,
     hook: &Hook,
@@ -62,10 +74,11 @@ pub fn attach_on(
     let (scope, policy) =
         (PerfEventScope::AllProcessesOneCpu { cpu }, SamplePolicy::Period(period));
     link!(program::<PerfEvent>(ebpf, hook.program)?, event, scope, policy, false)
-        .map_err(|error| refusal("attach", hook, &error))
+        .map_err(|error| refusal(Action::AttachPerfEvent, hook, &error))
 }
 
-/// To the first of these functions that the kernel has, or else to each of their clones.
+/// Attaches a kprobe to the first of the named functions that the kernel has. If it has none, the kprobe goes
+/// on each renamed copy that the compiler made of them.
 fn attach_kprobe(program: &mut KProbe, names: &[&str]) -> Result<Vec<Link>, ProgramError> {
     let mut attach = |name: &str| match link!(&mut *program, name, 0) {
         Err(ProgramError::SyscallError(error))
@@ -88,9 +101,10 @@ fn attach_kprobe(program: &mut KProbe, names: &[&str]) -> Result<Vec<Link>, Prog
     names.iter().flat_map(clones).filter_map(|clone| attach(&clone).transpose()).collect()
 }
 
-pub fn refusal(verb: &str, hook: &Hook, error: &ProgramError) -> anyhow::Error {
-    let obstacle = Obstacle::refusal(&format!("{verb} the {} probe", hook.point.name()), error);
-    anyhow::Error::new(obstacle).context(Culprit(hook.program))
+/// Explains why the kernel refused to load or attach a hook, and notes which program it concerns.
+pub fn refusal(action: fn(String) -> Action, hook: &Hook, error: &ProgramError) -> anyhow::Error {
+    let obstacle = Obstacle::refusal(action(hook.place()), error);
+    anyhow::Error::new(obstacle).context(RefusedProgram(hook.program))
 }
 
 pub fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>

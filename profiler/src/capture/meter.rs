@@ -1,4 +1,5 @@
-//! What the probes have cost every process on the machine, by their own count and timing.
+//! Estimates the probes' overhead on the whole machine, from the counts and timings that they keep of
+//! themselves. `profiler watch` uses the estimate to keep within its budget.
 
 use anyhow::Result;
 use aya::maps::{MapData, PerCpuArray};
@@ -6,16 +7,17 @@ use profiler_common::meter::{Class, Meter, STRIDE};
 
 use super::probes::{Plain, Probes};
 
-/// A timer interrupt, which no probe can time. This is its price in a virtual machine.
+/// The cost of one timer interrupt in a virtual machine, in nanoseconds. No probe can measure it.
 const TICK_NS: u64 = 5000;
 
-/// The probes also push a program's own code and data out of the caches, and attaching them interrupts every
-/// CPU. No probe can time that. By pgbench's throughput, it costs as much again as the probes do.
+/// The factor by which the probes' measured time is multiplied to cover costs that no probe can time: they
+/// push a program's code and data out of the caches, and attaching them interrupts every CPU. Measured by
+/// pgbench's throughput, those effects cost as much again as the probes themselves.
 const WITH_SIDE_EFFECTS: u64 = 2;
 
 pub struct Meters {
     map: PerCpuArray<MapData, Plain<Meter>>,
-    /// What the kernel takes to reach a tracepoint's program and to come back.
+    /// The time that the kernel takes to reach a tracepoint's program and to come back.
     dispatch_ns: u64,
 }
 
@@ -24,7 +26,7 @@ impl Meters {
         Ok(Self { map: probes.take_map("METERS")?.try_into()?, dispatch_ns: 0 })
     }
 
-    /// The runs so far, and an estimate of the time inside them.
+    /// How often the probes of a class have run so far, and an estimate of the time spent inside them.
     fn read(&self, class: Class) -> [u64; 2] {
         let cpus = self.map.get(&(class as u32), 0);
         let meters = cpus.iter().flat_map(|cpus| cpus.iter());
@@ -33,8 +35,8 @@ impl Meters {
         })
     }
 
-    /// Runs a measurement of what the probes add to a syscall. What they did not see of that
-    /// themselves is the price of two dispatches.
+    /// Runs `measure`, which returns the time that the probes add to one syscall, and returns its result.
+    /// The part of that time which the probes did not measure themselves is the cost of two dispatches.
     pub fn calibrate(&mut self, measure: impl FnOnce() -> u64) -> u64 {
         let (before, added_ns, after) =
             (self.read(Class::Syscall), measure(), self.read(Class::Syscall));
@@ -44,7 +46,7 @@ impl Meters {
         added_ns
     }
 
-    /// Since the probes were loaded.
+    /// The probes' estimated total CPU time since they were loaded.
     pub fn total_ns(&self) -> u64 {
         let cost_ns = |class| {
             let [runs, inside_ns] = self.read(class);
@@ -52,7 +54,7 @@ impl Meters {
                 Class::Tick => TICK_NS,
                 // A perf event goes through twice as much code as a tracepoint.
                 Class::Fault => 2 * self.dispatch_ns,
-                _ => self.dispatch_ns,
+                Class::Syscall | Class::Scheduler | Class::Interrupt => self.dispatch_ns,
             };
             inside_ns + runs * outside_ns
         };

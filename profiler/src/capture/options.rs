@@ -1,62 +1,57 @@
-//! What a capture is to collect.
+//! The options of a capture: which collectors run, on which processes, and how results are grouped.
 
 use std::sync::Arc;
 
-use super::{COLLECTORS, Collector, Grouping, postgres, stacks};
-use crate::{
-    model::{Mode, Target, collector as names},
-    postgres::Servers,
+use super::{
+    collector::Collector,
+    enricher::{Enricher, NoEnricher},
+    grouping::Grouping,
+    hook::Hook,
+    stacks,
 };
+use crate::model::Target;
 
-#[derive(Clone, Default)]
+/// Everything that a command decides about a capture. `crate::presets` fills in the usual choices.
+#[derive(Clone)]
 pub struct Options {
     pub collectors: Vec<&'static Collector>,
+    /// Hooks that belong to no collector because they were made at run time, such as a kprobe on a
+    /// function that the user names. The capture fails if a required one cannot be attached.
+    pub hooks: Vec<Hook>,
     pub target: Target,
     pub grouping: Grouping,
-    /// The syscalls to time; all, if empty.
+    /// The names of the syscalls to time. If the list is empty, all are timed.
     pub syscalls: Vec<String>,
-    /// Cells in each half of the table; by default it grows with the number of CPUs.
+    /// How many cells each half of the table holds. The default grows with the number of CPUs.
     pub map_entries: Option<u32>,
     pub stacks: stacks::Options,
-    pub servers: Arc<Servers>,
-    /// Whether it is to be paused and resumed, with stacks sampled throughout.
+    pub enricher: Arc<dyn Enricher>,
+    /// Whether the capture will be paused and resumed, with stacks sampled throughout.
     pub in_windows: bool,
-    /// Whether its results will list the settings. Some of those take time to measure.
+    /// Whether any output will list the machine's settings, some of which take time to measure.
     pub lists_settings: bool,
 }
 
 impl Options {
-    /// Adds every collector that the ledger draws on.
-    pub fn with_ledger(self) -> Self {
-        // The kinds of faults are no part of it, and their kprobes would add to its cost.
-        self.with(|name| {
-            ![names::FAULT_KINDS, names::STACKS, names::USER_STACKS, names::MAPPINGS]
-                .contains(&name)
-        })
-    }
-
-    /// Adds stacks, and the ledger that they are scaled to.
-    pub fn with_stacks(mut self, mode: Mode) -> Self {
-        self.stacks.mode = mode;
-        self.with(|name| ![names::FAULT_KINDS, names::COMPACTION_SPAN].contains(&name))
-    }
-
-    /// Adds what can be read of the PostgreSQL servers among the targets.
-    pub fn with_servers(mut self) -> Self {
-        self.servers = Arc::new(Servers::find(&self.target));
-        self.collectors.retain(|collector| collector.name != names::POSTGRES);
-        self.collectors.extend((self.servers.layouts().len() != 0).then_some(&postgres::COLLECTOR));
-        self
-    }
-
+    /// Whether the collector with this name is requested.
     pub fn has(&self, name: &str) -> bool {
         self.collectors.iter().any(|collector| collector.name == name)
     }
+}
 
-    fn with(self, is_added: impl Fn(&str) -> bool) -> Self {
-        let wanted = COLLECTORS
-            .iter()
-            .filter(|collector| is_added(collector.name) || self.has(collector.name));
-        Self { collectors: wanted.copied().collect(), ..self }
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            collectors: Vec::new(),
+            hooks: Vec::new(),
+            target: Target::default(),
+            grouping: Grouping::default(),
+            syscalls: Vec::new(),
+            map_entries: None,
+            stacks: stacks::Options::default(),
+            enricher: Arc::new(NoEnricher),
+            in_windows: false,
+            lists_settings: false,
+        }
     }
 }

@@ -1,9 +1,11 @@
-//! Loads the probes and attaches them. Nothing is pinned: all of it ends with this process.
+//! Loads the compiled probes into the kernel, and keeps track of which hooks are attached.
+//!
+//! Nothing is pinned, so the kernel removes every program and map when this process ends.
 
 use std::{
     collections::{BTreeMap, btree_map::Entry},
     fs,
-    io::Read,
+    io::{BufRead, BufReader, Read},
     os::fd::{AsFd, AsRawFd},
 };
 
@@ -16,20 +18,27 @@ use aya::{
         perf_event::{HardwareEvent, PerfEventConfig, SoftwareEvent},
     },
 };
-use bytemuck::Pod;
-use profiler_common::{config::Config, thread::Sighting};
+use bytemuck::{Pod, Zeroable};
+use profiler_common::{scan::Snapshot, table::Overflow};
 
 use super::{
-    Obstacle,
-    collector::{Hook, Point},
+    globals::Globals,
+    hook::{Hook, Kind},
     link::{self, Link, program, refusal},
-    stacks::{self, Ring},
+    obstacle::{Action, Obstacle},
+    ring::Ring,
+    stacks,
 };
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
-const CENSUS: &str = "census";
+/// The name of the task iterator's program.
+const SCAN_PROGRAM: &str = "scan_task";
+/// How many bytes are read from the task iterator at a time. This must be well under the kernel's 32 kB
+/// buffer. If a read overflows that, the kernel drops a snapshot and visits its thread again, when the first
+/// visit has already claimed what the thread had to report.
+const SCAN_READ_BYTES: usize = 8192;
 
-/// A shared type, as aya wants it.
+/// Wraps a type from `profiler-common` so that it implements aya's own `Pod` trait.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
 pub struct Plain<T>(pub T);
@@ -37,37 +46,40 @@ pub struct Plain<T>(pub T);
 // SAFETY: `bytemuck::Pod` promises the same: no padding, and any bytes are a value.
 unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 
-/// The program that an [`Obstacle`] concerns, as an error's context.
-#[derive(Debug)]
-pub struct Culprit(pub &'static str);
-
-impl std::fmt::Display for Culprit {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "probe {}", self.0)
-    }
-}
-
+/// The loaded probe programs and maps, and the links that attach the programs.
 pub struct Probes {
     ebpf: Ebpf,
-    hooks: Vec<&'static Hook>,
+    hooks: Vec<Hook>,
     samples_in_nmi: bool,
     tick_ns: u32,
-    /// Whether only the lasting hooks are wanted.
+    /// Whether the capture is between windows, so that only the permanent hooks are attached.
     is_paused: bool,
-    /// By the index of each hook and, for a perf event, its CPU. Those end when it goes offline.
+    /// The links of each attached hook, by the hook's index and, for a perf event, by CPU. A perf event stops
+    /// working when its CPU goes offline.
     links: BTreeMap<(usize, Option<u32>), Vec<Link>>,
 }
 
 impl Probes {
-    pub(super) fn load(config: Config, hooks: Vec<&'static Hook>, btf: &[u8]) -> Result<Self> {
+    /// Creates the maps and loads the programs of the given hooks, without attaching them.
+    pub fn load(
+        globals: &Globals,
+        stream_count: usize,
+        hooks: Vec<Hook>,
+        btf: &[u8],
+    ) -> Result<Self> {
+        let config = globals.config;
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose { aya_log::Level::Debug as u8 } else { 0 };
         let possible_cpus =
             aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;
-        let mut ebpf = EbpfLoader::new()
+        let mut loader = EbpfLoader::new();
+        for (name, bytes) in &globals.named {
+            loader.override_global(name, bytes.as_slice(), true);
+        }
+        let mut ebpf = loader
             .btf(None)
             .allow_unsupported_maps()
-            .override_global("CONFIG", &Plain(config), true)
+            .override_global("CONFIG", bytemuck::bytes_of(&globals.config), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 18 } else { 1 })
             .map_max_entries("CELLS", 2 * config.cell_capacity)
@@ -76,27 +88,30 @@ impl Probes {
                 "STACKS",
                 if config.stack_lines != 0 { Ring::bytes(config.windows != 0) } else { 1 },
             )
+            .map_max_entries("OVERFLOW", Overflow::index(stream_count, 0).max(1))
             .map_max_entries("CPUS", possible_cpus as u32)
             .load(OBJECT)
-            .map_err(|error| Obstacle::refusal("create the maps", &error))?;
+            .map_err(|error| Obstacle::refusal(Action::CreateMaps, &error))?;
 
         let btf = Btf::parse(btf, Endianness::default())
-            .map_err(|error| Obstacle::refusal("read BTF", &error))?;
-        let loaded = program::<Iter>(&mut ebpf, CENSUS)?.load("task", &btf);
-        loaded.map_err(|error| Obstacle::refusal("load the task iterator", &error))?;
+            .map_err(|error| Obstacle::refusal(Action::ReadBtf, &error))?;
+        let loaded = program::<Iter>(&mut ebpf, SCAN_PROGRAM)?.load("task", &btf);
+        loaded.map_err(|error| Obstacle::refusal(Action::LoadTaskIterator, &error))?;
         for hook in &hooks {
-            let loaded = match hook.point {
-                Point::Typed(name, _) => {
-                    program::<BtfTracePoint>(&mut ebpf, hook.program)?.load(name, &btf)
+            let loaded = match hook.kind {
+                Kind::Typed(_) => {
+                    program::<BtfTracePoint>(&mut ebpf, hook.program)?.load(&hook.name, &btf)
                 }
-                Point::Raw(_) => program::<RawTracePoint>(&mut ebpf, hook.program)?.load(),
-                Point::Software(_) | Point::Tick => {
+                Kind::Raw | Kind::RawEach(_) => {
+                    program::<RawTracePoint>(&mut ebpf, hook.program)?.load()
+                }
+                Kind::Software(_) | Kind::Tick => {
                     program::<PerfEvent>(&mut ebpf, hook.program)?.load()
                 }
-                Point::Function(_) => program::<KProbe>(&mut ebpf, hook.program)?.load(),
+                Kind::Function(_) => program::<KProbe>(&mut ebpf, hook.program)?.load(),
             };
             if !matches!(loaded, Err(ProgramError::AlreadyLoaded)) {
-                loaded.map_err(|error| refusal("load", hook, &error))?;
+                loaded.map_err(|error| refusal(Action::LoadProbe, hook, &error))?;
             }
         }
         let samples_in_nmi = config.samples_in_nmi != 0;
@@ -118,37 +133,36 @@ impl Probes {
     /// Attaches the hooks that are not attached, in the order in which they were given.
     pub fn attach(&mut self) -> Result<()> {
         self.is_paused = false;
-        for (index, &hook) in self.hooks.iter().enumerate() {
-            if !hook.point.is_per_cpu() && !self.links.contains_key(&(index, None)) {
+        for (index, hook) in self.hooks.iter().enumerate() {
+            if !hook.is_per_cpu() && !self.links.contains_key(&(index, None)) {
                 self.links.insert((index, None), link::attach(&mut self.ebpf, hook)?);
             }
         }
-        self.cover_cpus().map(drop)
+        self.attach_online_cpus().map(drop)
     }
 
-    /// Leaves only the lasting hooks attached.
+    /// Leaves only the permanent hooks attached.
     pub fn pause(&mut self) {
         self.is_paused = true;
         let hooks = &self.hooks;
-        // The kernel takes some 50 ms to part programs that share a tracepoint. Those go last, so that
-        // the frequent probes do not tax the machine meanwhile.
+        // The kernel takes about 50 ms to detach a program from a tracepoint that another program shares.
+        // Such programs are detached last, so that the frequent probes add no overhead meanwhile.
         let is_shared =
-            |hook: &Hook| hooks.iter().filter(|other| other.point == hook.point).count() > 1;
-        self.links.retain(|&(index, _), _| hooks[index].is_lasting() || is_shared(hooks[index]));
-        self.links.retain(|&(index, _), _| hooks[index].is_lasting());
+            |hook: &Hook| hooks.iter().filter(|other| other.place() == hook.place()).count() > 1;
+        self.links.retain(|&(index, _), _| hooks[index].is_permanent || is_shared(&hooks[index]));
+        self.links.retain(|&(index, _), _| hooks[index].is_permanent);
     }
 
-    /// The ticks start again when the CPUs are next covered.
+    /// Sets the stack-sampling period and closes the sampling perf events. [`Self::attach_online_cpus`] reopens them.
     pub fn set_tick(&mut self, tick_ns: u32) {
         self.tick_ns = tick_ns;
-        self.links.retain(|&(index, _), _| self.hooks[index].point != Point::Tick);
+        self.links.retain(|&(index, _), _| !matches!(self.hooks[index].kind, Kind::Tick));
     }
 
-    /// Opens the perf events on each online CPU that lacks them, and returns how many CPUs did.
-    pub fn cover_cpus(&mut self) -> Result<u64> {
-        let is_wanted =
-            |hook: &Hook| hook.point.is_per_cpu() && (!self.is_paused || hook.is_lasting());
-        if !self.hooks.iter().any(|hook| is_wanted(hook)) {
+    /// Opens the perf events on each online CPU that lacks them, and returns how many such CPUs there were.
+    pub fn attach_online_cpus(&mut self) -> Result<u64> {
+        let is_wanted = |hook: &Hook| hook.is_per_cpu() && (!self.is_paused || hook.is_permanent);
+        if !self.hooks.iter().any(is_wanted) {
             return Ok(0);
         }
         let online =
@@ -164,11 +178,10 @@ impl Probes {
         let mut uncovered = 0;
         for cpu in online {
             let before = self.links.len();
-            for (index, &hook) in self.hooks.iter().enumerate().filter(|(_, hook)| is_wanted(hook))
-            {
+            for (index, hook) in self.hooks.iter().enumerate().filter(|(_, hook)| is_wanted(hook)) {
                 if let Entry::Vacant(place) = self.links.entry((index, Some(cpu))) {
-                    let event = match hook.point {
-                        Point::Software(event) => (PerfEventConfig::Software(event), 1),
+                    let event = match hook.kind {
+                        Kind::Software(event) => (PerfEventConfig::Software(event), 1),
                         _ => tick,
                     };
                     place.insert(vec![link::attach_on(&mut self.ebpf, hook, event, cpu)?]);
@@ -183,7 +196,7 @@ impl Probes {
         self.ebpf.take_map(name).with_context(|| format!("the probes have no {name} map"))
     }
 
-    /// A map that aya has no fitting wrapper for.
+    /// Takes a map as a plain descriptor, for uses that none of aya's typed wrappers supports.
     pub fn take_raw_map(&mut self, name: &str) -> Result<MapData> {
         match self.take_map(name)? {
             Map::Array(data) | Map::Unsupported(data) => Ok(data),
@@ -195,32 +208,30 @@ impl Probes {
         Ok(aya_log::EbpfLogger::init(&mut self.ebpf)?)
     }
 
-    /// Runs the task iterator over every thread that this PID namespace can see.
-    pub fn census(&mut self) -> Result<Vec<Sighting>> {
-        let mut run = || -> Result<Vec<u8>> {
-            let iterator = program::<Iter>(&mut self.ebpf, CENSUS)?;
+    /// Runs a task scan: one pass of the task iterator over every thread that this PID namespace can see.
+    pub fn scan(&mut self) -> Result<Vec<Snapshot>> {
+        let mut run = || -> Result<Vec<Snapshot>> {
+            let iterator = program::<Iter>(&mut self.ebpf, SCAN_PROGRAM)?;
             let link = iterator.attach()?;
-            let (mut file, mut bytes) = (iterator.take_link(link)?.into_file()?, Vec::new());
-            // If a read overflows the kernel's 32 kB buffer, it drops a record and visits that
-            // thread again, when the first visit has already claimed what the thread had to report.
-            let mut piece = [0; 8192];
-            loop {
-                match file.read(&mut piece)? {
-                    0 => return Ok(bytes),
-                    length => bytes.extend_from_slice(&piece[..length]),
-                }
+            let file = iterator.take_link(link)?.into_file()?;
+            let (mut reader, mut snapshots) =
+                (BufReader::with_capacity(SCAN_READ_BYTES, file), Vec::new());
+            while !reader.fill_buf()?.is_empty() {
+                let mut snapshot = Snapshot::zeroed();
+                reader.read_exact(bytemuck::bytes_of_mut(&mut snapshot))?;
+                snapshots.push(snapshot);
             }
+            Ok(snapshots)
         };
-        let bytes = run().context("cannot list the threads")?;
-        Ok(bytes.chunks_exact(size_of::<Sighting>()).map(bytemuck::pod_read_unaligned).collect())
+        run().context("cannot list the threads")
     }
 
-    /// How many runs the kernel's recursion guard has skipped so far.
+    /// How many probe runs the kernel's recursion guard has skipped so far.
     pub fn skipped_runs(&self) -> u64 {
         self.counts("recursion_misses:").map(|(_, count)| count).sum()
     }
 
-    /// A count that the kernel keeps for each loaded program.
+    /// Reads one of the counts in each loaded program's `fdinfo`, along with the program's name.
     fn counts(&self, field: &str) -> impl Iterator<Item = (&str, u64)> {
         self.ebpf.programs().filter_map(move |(name, program)| {
             let path = format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd());

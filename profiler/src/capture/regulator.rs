@@ -1,17 +1,20 @@
-//! Judges by how much the period between samples must change to keep their rate under a limit.
+//! Computes how the period between stack samples must change to keep their rate under a limit.
+//!
+//! Samples are counted over short rounds. Each round ends by scaling the sampling period, and a flood of
+//! samples can lengthen the period before the round is over.
 
 use std::time::Duration;
 
-/// How often the rate is judged.
-const WINDOW: Duration = Duration::from_millis(200);
-/// The least and the most by which one window scales a period.
+/// How long samples are normally counted before the sampling period is adjusted.
+const ROUND: Duration = Duration::from_millis(200);
+/// The least and the greatest factor by which one round can scale the sampling period.
 const STEPS: (f64, f64) = (0.5, 64.0);
 
-/// One class of samples, in one window.
+/// The count of on-CPU or of off-CPU samples in the current round.
 #[derive(Clone, Copy)]
 pub(super) struct Tally {
     samples: u32,
-    /// What the period has been scaled by already.
+    /// The factor by which the sampling period has already been scaled in this round.
     applied: f64,
 }
 
@@ -31,21 +34,22 @@ impl Tally {
         f64::from(self.samples) > 2.0 * f64::from(max_rate) * age.as_secs_f64() + 50.0
     }
 
-    /// Whether the window should end, now that every sample in it has been read.
-    pub fn is_ripe(self, max_rate: u32, age: Duration) -> bool {
-        age >= WINDOW || self.applied > 1.0 || self.is_flooded(max_rate, age)
+    /// Whether the round should end, given that every sample so far has been read.
+    pub fn is_due(self, max_rate: u32, age: Duration) -> bool {
+        age >= ROUND || self.applied > 1.0 || self.is_flooded(max_rate, age)
     }
 
-    /// The factor for the period while samples are still unread, which can only show it too short.
-    pub fn brake(&mut self, max_rate: u32, age: Duration) -> f64 {
+    /// The factor for the sampling period in the middle of a flood. It is never less than 1, because a count
+    /// with samples still unread can only show that the period is too short.
+    pub fn slow_down_early(&mut self, max_rate: u32, age: Duration) -> f64 {
         let needed = if self.is_flooded(max_rate, age) { self.excess(max_rate, age) } else { 1.0 };
         let factor = (needed / self.applied).max(1.0);
         self.applied *= factor;
         factor
     }
 
-    /// The factor for the period at the window's end.
-    pub fn verdict(self, max_rate: u32, age: Duration) -> f64 {
+    /// The factor for the sampling period at the end of the round.
+    pub fn final_factor(self, max_rate: u32, age: Duration) -> f64 {
         (self.excess(max_rate, age) / self.applied).max(STEPS.0)
     }
 }
@@ -55,14 +59,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_stall_of_the_reader_does_not_release_the_brake() {
+    fn a_stall_of_the_reader_does_not_undo_an_early_slowdown() {
         let mut tally = Tally { samples: 4000, applied: 1.0 };
-        assert_eq!(tally.brake(2000, Duration::from_millis(100)), 20.0);
-        assert_eq!(tally.verdict(2000, Duration::from_secs(3)), STEPS.0);
+        assert_eq!(tally.slow_down_early(2000, Duration::from_millis(100)), 20.0);
+        assert_eq!(tally.final_factor(2000, Duration::from_secs(3)), STEPS.0);
     }
 
     #[test]
-    fn a_window_scales_the_period_alike_however_often_its_reading_pauses() {
+    fn a_round_scales_the_period_alike_however_often_its_reading_pauses() {
         let age = Duration::from_millis(250);
         for (samples, expected) in [(250, 0.5), (500, 1.0), (5000, 10.0), (1_000_000, 64.0)] {
             for pause in [1, 64, 1000] {
@@ -70,11 +74,11 @@ mod tests {
                 for read in 1..=samples {
                     tally.count();
                     if read % pause == 0 {
-                        factor *= tally.brake(2000, age);
+                        factor *= tally.slow_down_early(2000, age);
                         assert!(factor <= f64::max(expected, 1.0) + 1e-6);
                     }
                 }
-                factor *= tally.verdict(2000, age);
+                factor *= tally.final_factor(2000, age);
                 assert!((factor - expected).abs() < 1e-6, "{samples}, {pause}: {factor}");
             }
         }

@@ -1,35 +1,49 @@
-//! Gets as many of the wanted collectors attached as the kernel allows.
+//! Loads and attaches as many of the requested collectors as the running kernel allows.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, Result};
 use bytemuck::Zeroable;
 use profiler_common::config::Config;
 
 use super::{
-    Collector, Grouping, Obstacle, Options,
+    checks,
+    collector::Collector,
+    control::ControlBlock,
+    facilities::LIFECYCLE_HOOKS,
+    globals::Globals,
+    grouping::Grouping,
+    hook::{Hook, Kind},
     kernel::{self, Kernel},
-    obstacle,
-    probes::{Culprit, Probes},
-    stacks, syscalls,
+    labeler::Labeler,
+    link::RefusedProgram,
+    obstacle::Obstacle,
+    options::Options,
+    probes::Probes,
+    syscall_names,
     table::Table,
-    targets, user_memory,
+    targets,
 };
 
+/// Probes that are attached, with the means to read them.
 pub struct Attached {
     pub probes: Probes,
+    pub control: ControlBlock,
     pub table: Table,
-    pub samples_in_nmi: bool,
-    /// The collectors that are left out, by name.
-    pub missing: BTreeMap<&'static str, Obstacle>,
+    pub labeler: Labeler,
+    /// The options with which the probes were loaded in the end.
+    pub config: Config,
 }
 
+/// The requested collectors that cannot run, by name, each with the reason.
+pub type Missing = BTreeMap<&'static str, Obstacle>;
+
+/// Translates a capture's options into those of the core probes, with every collector still off.
 pub fn configure(options: &Options) -> Result<Config> {
     let mut config = Config::zeroed();
     targets::configure(&options.target, &mut config)?;
-    syscalls::configure(&options.syscalls, &mut config);
+    syscall_names::configure(&options.syscalls, &mut config);
     options.stacks.configure(&mut config);
-    super::postgres::configure(&options.servers, &mut config);
     config.thread_names = (options.grouping == Grouping::Thread).into();
     config.windows = options.in_windows.into();
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
@@ -38,21 +52,23 @@ pub fn configure(options: &Options) -> Result<Config> {
     Ok(config)
 }
 
-/// Fails only if no collector but refinements is left.
-pub fn attach(mut config: Config, options: &Options) -> Result<Attached> {
+/// Attaches the collectors that can run. Fails if only refinements are left, or if the kernel refuses
+/// something that every capture needs.
+pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missing)> {
     let wanted = &options.collectors;
-    obstacle::check_real_time()?;
-    obstacle::check_privileges()?;
+    checks::real_time()?;
+    checks::privileges()?;
     let btf = kernel::read_btf()?;
     let kernel = Kernel::parse(&btf)?;
     kernel.describe(&mut config)?;
-    config.reads_user_memory = user_memory::check().is_ok().into();
-    targets::HOOKS.iter().try_for_each(|hook| kernel.has(hook).map(drop))?;
-    let mut missing: BTreeMap<_, _> = wanted
+    config.reads_user_memory = checks::user_memory().is_ok().into();
+    kernel.select(LIFECYCLE_HOOKS.iter())?;
+    let mut missing: Missing = wanted
         .iter()
         .filter_map(|collector| Some((collector.name, kernel.check(collector).err()?)))
         .collect();
-    // What is on is a constant to the verifier, so each refusal means loading afresh.
+    // The verifier treats the set of collectors as constant, so after each refusal the probes must be
+    // loaded again without the collectors that it affects.
     loop {
         let left: Vec<_> = wanted
             .iter()
@@ -65,29 +81,26 @@ pub fn attach(mut config: Config, options: &Options) -> Result<Attached> {
         {
             return Err(obstacle.into());
         }
-        let error = match attach_all(config, &left, options.stacks.tick_ns(), &kernel, &btf) {
-            Ok((probes, table)) => {
-                return Ok(Attached {
-                    probes,
-                    table,
-                    samples_in_nmi: config.samples_in_nmi != 0,
-                    missing,
-                });
-            }
+        let error = match attach_all(config, &left, options, &kernel, &btf) {
+            Ok(attached) => return Ok((attached, missing)),
             Err(error) => error,
         };
-        let (Some(&Culprit(program)), Some(obstacle)) =
+        let (Some(&RefusedProgram(program)), Some(obstacle)) =
             (error.downcast_ref(), error.downcast_ref::<Obstacle>())
         else {
             return Err(error);
         };
-        // A virtual machine can list a counter of cycles that it cannot sample.
-        if program == stacks::PROGRAM && std::mem::take(&mut config.samples_in_nmi) != 0 {
+        let is_refused = |hook: &Hook| hook.program == program;
+        let is_tick = left
+            .iter()
+            .flat_map(|collector| collector.all_hooks())
+            .any(|hook| is_refused(hook) && matches!(hook.kind, Kind::Tick));
+        // A virtual machine can list a cycle counter that it cannot sample, so the timer is tried next.
+        if is_tick && std::mem::take(&mut config.samples_in_nmi) != 0 {
             continue;
         }
         let count = missing.len();
-        let refused =
-            left.iter().filter(|collector| collector.hooks().any(|hook| hook.program == program));
+        let refused = left.iter().filter(|collector| collector.all_hooks().any(is_refused));
         missing.extend(refused.map(|collector| (collector.name, obstacle.clone())));
         if missing.len() == count {
             return Err(obstacle.clone().into());
@@ -96,26 +109,35 @@ pub fn attach(mut config: Config, options: &Options) -> Result<Attached> {
 }
 
 fn attach_all(
-    mut config: Config,
+    config: Config,
     collectors: &[&Collector],
-    tick_ns: u32,
+    options: &Options,
     kernel: &Kernel,
     btf: &[u8],
-) -> Result<(Probes, Table)> {
-    let mut hooks = Vec::new();
-    for hook in
-        targets::HOOKS.iter().chain(collectors.iter().flat_map(|collector| collector.hooks()))
-    {
-        if !hooks.contains(&hook) && kernel.has(hook)? {
-            hooks.push(hook);
+) -> Result<Attached> {
+    let hooks = kernel.select_for_capture(collectors, &options.hooks)?;
+    let labeler = Labeler::new(collectors, options.grouping, Arc::clone(&options.enricher));
+    let mut globals = Globals::new(config);
+    labeler.assign_ids(&mut globals)?;
+    for collector in collectors {
+        collector.configure(&mut globals.config);
+        for constant in collector.constants {
+            let (global, value) = kernel.resolve(constant)?;
+            globals.set(global, &value);
+        }
+        if options.enricher.collector() == Some(collector.name) {
+            options.enricher.configure(&mut globals);
         }
     }
-    collectors.iter().for_each(|collector| (collector.enable)(&mut config));
-    let mut probes = Probes::load(config, hooks, btf)?;
-    let table = Table::new(&mut probes, &config).context("cannot map the probes' table")?;
-    probes.set_tick(tick_ns);
-    table.set_tick(tick_ns);
+    let config = globals.config;
+    let mut probes = Probes::load(&globals, labeler.streams.len(), hooks, btf)?;
+    let control = ControlBlock::new(&probes.take_raw_map("CONTROL")?)
+        .context("cannot map the probes' control block")?;
+    let table = Table::new(&mut probes, control.clone(), &config)
+        .context("cannot map the probes' table")?;
+    probes.set_tick(options.stacks.tick_ns());
+    control.set_tick(options.stacks.tick_ns());
     probes.attach()?;
-    table.set_attached(true);
-    Ok((probes, table))
+    control.set_attached(true);
+    Ok(Attached { probes, control, table, labeler, config })
 }

@@ -1,4 +1,4 @@
-//! The probes' arrays, mapped into this process.
+//! Maps the probes' arrays into this process, so that reading them takes no syscall per element.
 
 use std::{
     io,
@@ -10,7 +10,7 @@ use aya::maps::MapData;
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
 
-/// Words that the probes use at the same time.
+/// A mapped array of words that the probes may be using at the same time, so every access is atomic.
 #[derive(Clone)]
 pub struct Words(Arc<MmapRaw>);
 

@@ -1,6 +1,6 @@
-//! The reader's side of the table that [`profiler_common::table`] describes.
+//! Empties the probes' table, which [`profiler_common::table`] describes, into a profile.
 
-use std::{borrow::Cow, collections::HashMap, fs, mem::offset_of, sync::atomic::Ordering::SeqCst};
+use std::{borrow::Cow, collections::HashMap, sync::atomic::Ordering::SeqCst};
 
 use anyhow::{Context, Result};
 use aya::maps::{Array, ArrayOfMaps, MapData, PerCpuArray, PerCpuValues};
@@ -8,23 +8,32 @@ use bytemuck::Zeroable;
 use profiler_common::{
     buckets::PER_OCTAVE,
     config::Config,
-    table::{self, Cell, Control, Identity, Kind, Outcome, Overflow},
+    control,
+    table::{Cell, Identity, Overflow},
+    tag::Outcome,
 };
 
 use super::{
-    Grouping,
-    label::{Label, Labels},
+    control::ControlBlock,
+    grouping,
+    labeler::Labeler,
     probes::{Plain, Probes},
-    shared::{self, Words},
+    process, shared,
+    stream::{RowId, Stream},
 };
-use crate::model::{GroupId, Loss, Names, Profile, Row, name_from_bytes};
+use crate::model::{
+    GroupId, Label, Loss, Names, Profile, Row,
+    family::{Accounting, Owner},
+};
 
-/// The half that the probes have just left, which must be drained before the next turn.
+/// The half of the table that the probes have just stopped filling. It must be drained before the halves are
+/// switched again.
 #[must_use]
 pub struct Half(usize);
 
+/// The profiler's side of the table.
 pub struct Table {
-    pub control: Words,
+    control: ControlBlock,
     cells: MapData,
     identities: MapData,
     overflow: PerCpuArray<MapData, Plain<Overflow>>,
@@ -35,10 +44,8 @@ pub struct Table {
 }
 
 impl Table {
-    pub fn new(probes: &mut Probes, config: &Config) -> Result<Self> {
-        let control = Words::map(&probes.take_raw_map("CONTROL")?, size_of::<Control>())?;
-        control.at(offset_of!(Control, epoch), 0).store(1, SeqCst);
-        let this = Self {
+    pub fn new(probes: &mut Probes, control: ControlBlock, config: &Config) -> Result<Self> {
+        Ok(Self {
             control,
             cells: probes.take_raw_map("CELLS")?,
             identities: probes.take_raw_map("IDENTITIES")?,
@@ -47,77 +54,47 @@ impl Table {
             barrier_value: Array::create(1, 0)?,
             cell_capacity: config.cell_capacity as usize,
             identity_capacity: config.identity_capacity as usize,
-        };
-        this.rewind();
-        Ok(this)
+        })
     }
 
-    pub fn open(&self, start_ns: u64) {
-        self.control.at(offset_of!(Control, start_ns), 0).store(start_ns, SeqCst);
-    }
-
-    /// On return, every probe knows of the end.
-    pub fn close(&mut self, end_ns: u64) -> Result<()> {
-        self.control.at(offset_of!(Control, end_ns), 0).store(end_ns, SeqCst);
-        self.wait_for_running_probes()
-    }
-
-    /// Makes it ready to be opened again.
-    pub fn rewind(&self) {
-        self.open(u64::MAX);
-        self.control.at(offset_of!(Control, end_ns), 0).store(u64::MAX, SeqCst);
-    }
-
-    pub fn set_errand(&self, errand: u64) {
-        self.control.at(offset_of!(Control, errand), 0).store(errand, SeqCst);
-    }
-
-    pub fn set_attached(&self, is_attached: bool) {
-        self.control.at(offset_of!(Control, is_attached), 0).store(is_attached.into(), SeqCst);
-    }
-
-    pub fn set_tick(&self, tick_ns: u32) {
-        self.control.at(offset_of!(Control, tick_ns), 0).store(tick_ns.into(), SeqCst);
-    }
-
-    fn wait_for_running_probes(&mut self) -> Result<()> {
+    /// Returns once every probe that was running has finished. The kernel waits for that, through an RCU grace
+    /// period, before it completes an update of a map of maps.
+    pub fn wait_for_running_probes(&mut self) -> Result<()> {
         self.barrier.set(0, &self.barrier_value, 0).context("cannot wait for the probes")
     }
 
-    /// Whether the half in use is filling up. Draining takes a while, so this says so early.
-    pub fn is_crowded(&self) -> bool {
-        let half = self.control.at(offset_of!(Control, epoch), 0).load(SeqCst) as usize & 1;
-        let used = |counter| self.control.at(counter, half).load(SeqCst) as usize;
-        used(offset_of!(Control, cells_used)) > self.cell_capacity / 3
-            || used(offset_of!(Control, identities_used)) > self.identity_capacity / 3
+    /// Whether the half in use is over a third full. The threshold is low because draining takes a while.
+    pub fn is_filling_up(&self) -> bool {
+        let half = self.control.epoch().load(SeqCst) as usize & 1;
+        self.control.cells_used(half).load(SeqCst) as usize > self.cell_capacity / 3
+            || self.control.identities_used(half).load(SeqCst) as usize > self.identity_capacity / 3
     }
 
-    /// Turns the probes to the other half.
-    pub fn turn(&self) -> Half {
-        Half(self.control.at(offset_of!(Control, epoch), 0).fetch_add(1, SeqCst) as usize & 1)
+    /// Starts a new epoch, in which the probes fill the other half.
+    pub fn switch_halves(&self) -> Half {
+        Half(self.control.epoch().fetch_add(1, SeqCst) as usize & 1)
     }
 
-    /// Moves a half into the profile. Returns how many operations it held.
+    /// Moves one half of the table into a profile. Returns how many operations it held.
     pub fn drain(
         &mut self,
         Half(half): Half,
-        grouping: Grouping,
-        labels: &mut Labels,
+        labeler: &mut Labeler,
         profile: &mut Profile,
     ) -> Result<u64> {
         self.wait_for_running_probes()?;
-        let take = |counter, index| self.control.at(counter, index).swap(0, SeqCst);
-        let cells_used = take(offset_of!(Control, cells_used), half) as usize;
-        let identities_used = take(offset_of!(Control, identities_used), half) as usize;
-        for loss in table::Loss::ALL {
-            match (loss, take(offset_of!(Control, lost), loss as usize)) {
-                // Counted from the sums themselves, so that it falls in the same interval.
-                (table::Loss::TableFull, _) => {}
-                (table::Loss::ThreadState, count) => profile.lose(Loss::ThreadState, count),
-                (table::Loss::Unpaired, count) => profile.lose(Loss::Unpaired, count),
-                (table::Loss::Transition, count) => profile.lose(Loss::Transitions, count),
-                (table::Loss::Stacks, count) => profile.lose(Loss::Stacks, count),
-                (table::Loss::ThreadTime, count) => profile.lose(Loss::ThreadTime, count),
+        let cells_used = self.control.cells_used(half).swap(0, SeqCst) as usize;
+        let identities_used = self.control.identities_used(half).swap(0, SeqCst) as usize;
+        for loss in control::Loss::ALL {
+            let count = self.control.take_loss(loss);
+            match loss {
+                // A full table's losses are counted from the overflow sums, so that both fall in one interval.
+                control::Loss::TableFull => {}
+                control::Loss::ThreadState => profile.lose(Loss::ThreadState, count),
+                control::Loss::Unpaired => profile.lose(Loss::Unpaired, count),
+                control::Loss::Transition => profile.lose(Loss::Transitions, count),
+                control::Loss::Stacks => profile.lose(Loss::Stacks, count),
+                control::Loss::ThreadTime => profile.lose(Loss::ThreadTime, count),
             }
         }
 
@@ -125,56 +102,56 @@ impl Table {
         let (first, count) =
             (half * self.identity_capacity, identities_used.min(self.identity_capacity));
         shared::visit(&self.identities, first, count, |identity: &Identity| {
-            let mut identity = *identity;
-            labels.servers.complete(identity.pid, &mut identity.member);
-            let (id, names) = grouping.of(&identity, &labels.servers);
+            let (id, names) = labeler.group(&mut { *identity });
             profile.groups.add_time(&id, &names, &identity.time);
-            thread_names.insert(identity.tid, super::grouping::name(identity.thread_name));
+            thread_names.insert(identity.tid, grouping::name(identity.thread_name));
             owners.push((id, names));
         })?;
         let (first, count) = (half * self.cell_capacity, cells_used.min(self.cell_capacity));
         shared::visit(&self.cells, first, count, |cell: &Cell| {
-            let Some(&kind) = Kind::ALL.get(cell.tag.kind_index()) else { return };
-            let (Label { operation, part }, mut cell) = match kind {
-                Kind::Query => {
-                    (super::postgres::query_label(cell.subject, cell.tag.errno()), *cell)
-                }
-                _ => (labels.of(kind, cell.subject), *cell),
-            };
-            if kind == Kind::Query {
-                cell.tag = cell.tag.without_errno();
-            }
+            let row = labeler.row(cell.tag.stream(), cell.subject, cell.tag.part());
+            let Some(RowId { key, part }) = row else { return };
+            let family = key.family;
             let add = |row: &mut Row| {
-                let count = add_cell(row, &cell, part);
-                // These are syscalls again.
-                operations += if matches!(kind, Kind::Wait | Kind::Query) { 0 } else { count };
+                let count = add_cell(row, cell, part);
+                // An enricher's rows repeat syscalls that have already been counted.
+                operations += if family.accounting == Accounting::Enriched { 0 } else { count };
                 if cell.waker_votes != 0 {
                     let name = thread_names
                         .entry(cell.waker)
-                        .or_insert_with(|| name_of_thread(cell.waker));
+                        .or_insert_with(|| process::thread_name(cell.waker));
                     row.add_waker(cell.waker, name, cell.waker_votes.into());
                 }
             };
-            if kind.is_per_cpu() {
-                add(profile.cpus.entry(cell.owner).or_default().rows.entry(operation));
-            } else if let Some((id, names)) = owners.get(cell.owner as usize) {
-                profile.groups.update(id, names, operation, add);
+            match family.owner {
+                Owner::Cpu => add(profile.cpus.entry(cell.owner).or_default().rows.entry(key)),
+                Owner::Thread => {
+                    if let Some((id, names)) = owners.get(cell.owner as usize) {
+                        profile.groups.update(id, names, key, add);
+                    }
+                }
             }
         })?;
-        // Threads check in again after a rename, so the last name is the newest.
+        // A thread registers again after a rename, so the last identity has the newest name.
         for (id, names) in &owners {
             profile.groups.rename(id, names);
         }
         if cells_used > self.cell_capacity || identities_used > self.identity_capacity {
-            operations += self.drain_overflow(half, profile)?;
+            operations += self.drain_overflow(half, &labeler.streams, profile)?;
         }
         Ok(operations)
     }
 
-    fn drain_overflow(&mut self, half: usize, profile: &mut Profile) -> Result<u64> {
+    /// Moves the sums of the operations that found the table full into each stream's `[other]` row.
+    fn drain_overflow(
+        &mut self,
+        half: usize,
+        streams: &[&Stream],
+        profile: &mut Profile,
+    ) -> Result<u64> {
         let mut operations = 0;
-        for &kind in Kind::ALL {
-            let index = 2 * kind as u32 + half as u32;
+        for (stream_index, stream) in streams.iter().enumerate() {
+            let index = Overflow::index(stream_index, half);
             let cpus = self.overflow.get(&index, 0)?;
             self.overflow.set(
                 index,
@@ -192,21 +169,16 @@ impl Table {
                 }
                 operations += sum.latency.count();
                 profile.lose(Loss::MapFull, (sum.latency.count() + sum.unfinished.count).max(1));
-                let operation = Label::overflow(kind).operation;
-                match kind.is_per_cpu() {
-                    true => profile
-                        .cpus
-                        .entry(number as u32)
-                        .or_default()
-                        .rows
-                        .entry(operation)
-                        .add(&sum),
-                    false => profile.groups.update(
-                        &GroupId::Other,
-                        &Names::default(),
-                        operation,
-                        |row| row.add(&sum),
-                    ),
+                let key = stream.family.key(Label::OTHER);
+                match stream.family.owner {
+                    Owner::Cpu => {
+                        profile.cpus.entry(number as u32).or_default().rows.entry(key).add(&sum)
+                    }
+                    Owner::Thread => {
+                        profile
+                            .groups
+                            .update(&GroupId::Other, &Names::default(), key, |row| row.add(&sum))
+                    }
                 }
             }
         }
@@ -214,13 +186,7 @@ impl Table {
     }
 }
 
-/// Empty if it has gone.
-fn name_of_thread(tid: u32) -> String {
-    let name = fs::read(format!("/proc/{tid}/comm")).unwrap_or_default();
-    name_from_bytes(name.strip_suffix(b"\n").unwrap_or_default())
-}
-
-/// Returns how many finished operations the cell held.
+/// Adds a cell to a row, and returns how many finished operations the cell held.
 fn add_cell(row: &mut Row, cell: &Cell, part: Option<Cow<'static, str>>) -> u64 {
     let counts = cell.counts.map(u64::from);
     let count = counts.iter().sum();
@@ -236,7 +202,8 @@ fn add_cell(row: &mut Row, cell: &Cell, part: Option<Cow<'static, str>>) -> u64 
                 cell.max_ns,
             );
             row.blocked_ns += cell.waits.blocked_ns;
-            row.uninterruptible_ns += if cell.tag.is_held() { cell.waits.blocked_ns } else { 0 };
+            row.uninterruptible_ns +=
+                if cell.tag.is_uninterruptible() { cell.waits.blocked_ns } else { 0 };
             row.runqueue_ns += cell.waits.runqueue_ns;
             if let Some(part) = part {
                 row.parts.entry(part).or_default().add(count, cell.total_ns);

@@ -1,15 +1,15 @@
-//! Turns what the user named into what the probes recognise.
+//! Turns the PIDs, names and cgroups that the user gave into the marks and patterns that the probes check.
 
 use std::{
     fs,
     os::{
-        fd::{AsRawFd, OwnedFd},
+        fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use aya::maps::{HashMap, Map, MapData};
 use bytemuck::Zeroable;
 use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
@@ -17,77 +17,41 @@ use profiler_common::{
     config::{Config, MAX_PATTERNS, NamePattern},
     thread::Thread,
 };
-use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
-    io::Errno,
-    process::{Pid, PidfdFlags, pidfd_open},
-};
 
 use super::{
-    collector::{Hook, Point::Typed},
     probes::{Plain, Probes},
+    process::Process,
 };
 use crate::model::Target;
-
-pub(super) const HOOKS: &[Hook] = &[
-    Hook::new("task_forked", Typed("sched_process_fork", &["task_struct", "task_struct"])),
-    Hook::new("task_renamed", Typed("task_rename", &["task_struct"])),
-];
 
 /// The kernel gives the initial PID namespace this inode on every machine.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
 const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
-/// A process, held so that its PID cannot come to mean another.
-pub struct Process(OwnedFd);
-
-impl Process {
-    pub fn open(pid: u32) -> Result<Self> {
-        let id = i32::try_from(pid).ok().and_then(Pid::from_raw).ok_or(Errno::SRCH);
-        let process = id.and_then(|id| pidfd_open(id, PidfdFlags::empty())).map(Self).map_err(|error| {
-            match (error, process_of_thread(pid)) {
-                (Errno::SRCH, _) => anyhow!("no process has PID {pid}"),
-                (_, Some(process)) if process != pid => {
-                    anyhow!("{pid} is a thread of process {process}, not a process; use -p {process} --by thread")
-                }
-                (error, _) => anyhow!("cannot open process {pid}: {error}"),
-            }
-        })?;
-        ensure!(!process.has_exited(), "process {pid} has already exited");
-        Ok(process)
-    }
-
-    /// Whether all of its threads have ended.
-    pub fn has_exited(&self) -> bool {
-        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
-    }
-}
-
-fn process_of_thread(tid: u32) -> Option<u32> {
-    let status = fs::read(format!("/proc/{tid}/status")).ok()?;
-    String::from_utf8_lossy(&status)
-        .lines()
-        .find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
-}
-
-/// The probes' per-thread state, which is reached through a process's descriptor.
+/// The map of the probes' per-thread state, through which processes are marked as targets by their pidfds.
 pub struct Roles(HashMap<MapData, i32, Plain<Thread>>);
 
 impl Roles {
     pub fn new(probes: &mut Probes) -> Result<Self> {
-        // Task storage answers to the same commands as a hash map.
+        // Task storage accepts the same `bpf` commands as a hash map.
         Ok(Self(Map::HashMap(probes.take_raw_map("THREADS")?).try_into()?))
     }
 
-    /// Resets the state of the process's leader. The next census spreads the role to its kin.
+    /// Gives a role to a process's main thread, and resets the rest of its state. The next task scan spreads
+    /// a target's role to its other threads and its descendants.
     pub fn assign(&mut self, process: &Process, role: u32) -> Result<()> {
-        match self.0.insert(process.0.as_raw_fd(), Plain(Thread { role, ..Thread::zeroed() }), 0) {
+        match self.0.insert(
+            process.as_fd().as_raw_fd(),
+            Plain(Thread { role, ..Thread::zeroed() }),
+            0,
+        ) {
             Err(_) if process.has_exited() => Ok(()),
             result => result.context("cannot mark a process for tracing"),
         }
     }
 }
 
+/// Writes a target's names and cgroups, and the profiler's PID namespace, into the probes' options.
 pub fn configure(target: &Target, config: &mut Config) -> Result<()> {
     let count = target.names.len().max(target.cgroups.len());
     ensure!(
@@ -111,7 +75,8 @@ pub fn configure(target: &Target, config: &mut Config) -> Result<()> {
     Ok(())
 }
 
-/// The path may be a real one, or one from the root of the hierarchy, as in `/proc/PID/cgroup`.
+/// Finds a cgroup's id. The path may be a file system path, or relative to the root of the cgroup hierarchy
+/// as in `/proc/PID/cgroup`.
 pub fn cgroup_id(path: &Path) -> Result<u64> {
     let is_cgroup =
         |path: &PathBuf| statfs(path).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC);

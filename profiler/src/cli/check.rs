@@ -5,9 +5,10 @@ use clap::Args;
 
 use super::{FAILED, console};
 use crate::{
-    capture::{self, COLLECTORS, Capture, Collector, Obstacle},
+    capture::{self, Capture, Collector, Obstacle},
     machine,
     model::Target,
+    registry,
     render::{self, json},
     report::{Availability, Check},
 };
@@ -34,12 +35,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         }
         None => (collector.name, Availability::Available),
     };
-    let check = Check::new(machine::host(), COLLECTORS.iter().map(availability).collect());
+    let check =
+        Check::new(machine::host(), registry::collectors().iter().map(availability).collect());
     let _ = console::print(|out| match arguments.json {
         true => json::write_document(out, &check),
         false => render::check::write(out, &check),
     })?;
-    let is_complete = COLLECTORS
+    let is_complete = registry::collectors()
         .iter()
         .all(|collector| collector.is_refinement || obstacles(collector.name).is_none());
     Ok(if is_complete { 0 } else { FAILED })
@@ -49,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 /// Returns what stands in each collector's way, by its name.
 fn attempt() -> impl Fn(&str) -> Option<Obstacle> {
     let target = Target { pids: vec![std::process::id()], ..Target::default() };
-    let options = capture::Options { collectors: COLLECTORS.to_vec(), target, ..<_>::default() };
+    let options = capture::Options { collectors: registry::collectors(), target, ..<_>::default() };
     let missing = Capture::attach(&options).map(|capture| capture.missing).map_err(|error| {
         error
             .downcast_ref()

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::{options::Options, session, view};
 use crate::{
-    capture::{self, faults, stalls},
+    capture::{self, Preset},
     render,
 };
 
@@ -25,9 +25,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let collectors = vec![&faults::COLLECTOR, &faults::KINDS, &stalls::COLLECTOR, &stalls::SPAN];
-    let capture =
-        capture::Options { collectors, grouping: arguments.view.options.by, ..<_>::default() };
+    let capture = capture::Options { grouping: arguments.view.options.by, ..<_>::default() }
+        .with_preset(Preset::Faults);
     let view = arguments.view.view();
     session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
         render::faults::write(&mut out, profile, view)

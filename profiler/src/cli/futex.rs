@@ -4,10 +4,7 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{options::Options, session, view};
-use crate::{
-    capture::{self, futex},
-    render,
-};
+use crate::{capture, collectors::futex, render};
 
 const EXAMPLES: &str = "\
 Examples:

@@ -140,7 +140,7 @@ impl Options {
             capture = capture.with_stacks(Mode::default());
         }
         Ok(Plan {
-            capture: capture.with_servers(),
+            capture: capture.with_enricher(),
             duration: self.duration,
             interval: self.interval,
             command,

@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::{files::Format, options::Options, session};
 use crate::{
-    capture::{self, COLLECTORS, Grouping},
+    capture::{self, Grouping},
     model::Mode,
     render::{table, text},
 };
@@ -34,7 +34,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         arguments.options.add_default_output("profile", ".kprof")?;
     }
     let capture = capture::Options {
-        collectors: COLLECTORS.to_vec(),
+        collectors: crate::registry::collectors(),
         grouping: arguments.by,
         ..<_>::default()
     };

@@ -5,7 +5,8 @@ use clap::Args;
 
 use super::{options::Options, session, view};
 use crate::{
-    capture::{self, interrupts, scheduler},
+    capture,
+    collectors::{interrupts, scheduler},
     render,
 };
 

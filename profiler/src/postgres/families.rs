@@ -42,8 +42,6 @@ pub const QUERIES: Family = Family {
     ..WAITS
 };
 
-pub const ALL: &[&Family] = &[&WAITS, &QUERIES];
-
 /// The role of a server process, given its name as in `pg_stat_activity.backend_type`.
 pub fn role(name: &str) -> Role {
     Role { name: name.to_owned(), source: COLLECTOR.into() }

@@ -1,4 +1,4 @@
-//! The program that `-- COMMAND` starts.
+//! Starts the program that the user gives after `--`, waits for it, and terminates it if the capture ends first.
 
 use std::{
     ffi::OsString,
@@ -21,16 +21,18 @@ use tokio::process::{Child, Command};
 use crate::machine::user::User;
 
 /// How long a command gets to obey SIGTERM before the profiler leaves without it.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TERMINATION_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// A command that has been checked and is ready to start.
 pub struct Launch {
-    /// Looked up beforehand, so that the search is not traced as a row of failed calls.
+    /// The program's path. It is looked up before the capture, so that the search through `PATH` is not traced
+    /// as a series of failed syscalls.
     path: PathBuf,
     name: OsString,
     arguments: Vec<OsString>,
     user: Option<User>,
     stdout_to_stderr: bool,
-    /// The limits of open files, from before the profiler raises its own.
+    /// The soft and hard limits on open files from before the profiler raised its own. The command gets these.
     open_files: (u64, u64),
 }
 
@@ -87,7 +89,7 @@ impl Launch {
         }
         let as_user = user.map(|user| format!(" as user {}", user.uid)).unwrap_or_default();
         let started = command.spawn().map(Running).map_err(|error| match error.kind() {
-            // The file itself was there a moment ago.
+            // The program's own file was found earlier, so the missing file must be its interpreter.
             io::ErrorKind::NotFound => anyhow!("its interpreter is missing"),
             _ => error.into(),
         });
@@ -95,6 +97,7 @@ impl Launch {
     }
 }
 
+/// A command that has been started.
 pub struct Running(Child);
 
 impl Running {
@@ -102,7 +105,8 @@ impl Running {
         self.0.id()
     }
 
-    /// Waits for the end, if there is a command, and gives the status as a shell would.
+    /// Waits for a command to exit, and returns its status as a shell would report it. With no command, this
+    /// waits for ever.
     pub async fn end_of(command: &mut Option<Self>) -> Result<u8> {
         let Some(Self(child)) = command else { return std::future::pending().await };
         let status = child.wait().await.context("cannot wait for the command")?;
@@ -110,7 +114,7 @@ impl Running {
     }
 
     pub fn terminate(&self) {
-        // Until it has been waited for, its PID cannot be another's.
+        // The child's PID cannot be reused until it has been waited for, so the signal cannot hit another process.
         if let Some(pid) = self.0.id() {
             let _ = kill(Pid::from_raw(pid as i32), Signal::SIGTERM);
         }
@@ -118,7 +122,7 @@ impl Running {
 
     /// Gives a terminated command time to end.
     pub async fn reap(mut self) {
-        if tokio::time::timeout(PATIENCE, self.0.wait()).await.is_err() {
+        if tokio::time::timeout(TERMINATION_TIMEOUT, self.0.wait()).await.is_err() {
             log::warn!(
                 "the command (PID {}) is still running after SIGTERM",
                 self.0.id().unwrap_or(0)

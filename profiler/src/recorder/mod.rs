@@ -1,4 +1,7 @@
-//! Runs a capture from its start to its end, and yields [`Profile`]s.
+//! Runs a capture from its start to its end, and yields a [`Profile`] for each interval.
+//!
+//! The recorder combines the probes with the stack sampler, the kernel's own counters and the command that the
+//! user launched. [`record`] runs one continuous capture, and [`windows`] runs the short ones of `profiler watch`.
 
 mod command;
 mod sampler;
@@ -27,12 +30,13 @@ use crate::{
 };
 
 /// How often to see whether the table is filling up, and whether the targets still run.
-const TICK: Duration = Duration::from_millis(50);
+const POLL_PERIOD: Duration = Duration::from_millis(50);
 /// How often to empty a table that is not filling up.
 const DRAIN_PERIOD: Duration = Duration::from_secs(1);
 /// How often to look through all threads for surviving targets, when nothing cheaper can tell.
-const CENSUS_PERIOD: Duration = Duration::from_millis(500);
+const SCAN_PERIOD: Duration = Duration::from_millis(500);
 
+/// What to capture, for how long, and in which intervals to report it.
 pub struct Plan {
     pub capture: capture::Options,
     pub duration: Option<Duration>,
@@ -40,26 +44,28 @@ pub struct Plan {
     pub command: Option<Launch>,
 }
 
-/// Whoever is told how a capture goes.
+/// Receives a capture's progress and its intervals while the capture runs.
 pub trait Observer {
-    /// Every probe is attached and counting.
+    /// Called once, when every probe is attached and counting.
     fn started(&mut self, context: &Context);
     fn progressed(&mut self, elapsed: Duration, operations: u64);
-    /// While it is, the current interval goes on.
+    /// Whether the observer cannot take another profile yet. The current interval is extended until it can.
     fn is_busy(&self) -> bool;
-    /// Takes each interval but the last, and may end the capture.
+    /// Takes the profile of each interval but the last, and may end the capture by returning `Break`.
     fn interval_ended(&mut self, profile: Profile) -> ControlFlow<()>;
 }
 
+/// The results that remain when a capture ends.
 pub struct Ending {
     /// The last interval, or the whole capture if there were no intervals.
     pub profile: Profile,
-    /// The status of a command that ended by itself, or else zero.
+    /// The exit status of a command that ended by itself, or else zero.
     pub status: u8,
     /// A command that outlived the capture, and has been sent SIGTERM.
     pub terminated: Option<Running>,
 }
 
+/// Runs a capture until its duration is over, its command or its targets have exited, or a signal arrives.
 pub async fn record(
     plan: &Plan,
     signals: &mut Signals,
@@ -81,7 +87,7 @@ pub async fn record(
     counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
     drop(capture);
-    // While the command is still there to have its stack read.
+    // The stacks are completed before the command is terminated, because some are read from its memory.
     if let Some(mut sampler) = sampler {
         sampler.complete(&mut profile, signals).await;
     }
@@ -114,9 +120,9 @@ impl Recorder<'_> {
             let wake = [deadline, next_interval]
                 .into_iter()
                 .flatten()
-                .fold(Instant::now() + TICK, Instant::min);
+                .fold(Instant::now() + POLL_PERIOD, Instant::min);
             tokio::select! {
-                // Ctrl-C reaches the command too, and is not its own failure.
+                // Signals are checked first. Ctrl-C also kills the command, which must not count as its failure.
                 biased;
                 () = self.signals.next() => return Ok(None),
                 status = Running::end_of(&mut self.command) => return status.map(Some),
@@ -139,7 +145,7 @@ impl Recorder<'_> {
                     None => false,
                 };
                 drained = now;
-                // After a delay, keep to the beat rather than catch up with short intervals.
+                // After a delay, skip to the next scheduled boundary rather than catch up with short intervals.
                 while *end <= Instant::now() {
                     *end += interval;
                 }
@@ -151,49 +157,49 @@ impl Recorder<'_> {
                 {
                     return Ok(None);
                 }
-            } else if self.capture.is_crowded()
+            } else if self.capture.is_filling_up()
                 || (now - drained >= DRAIN_PERIOD && !is_soon(interval_end) && !is_soon(deadline))
             {
                 self.capture.drain(&mut self.profile)?;
                 drained = now;
             }
-            self.capture.tend(&mut self.profile);
+            self.capture.poll(&mut self.profile);
             observer.progressed(now - self.start, self.capture.operations);
         }
     }
 }
 
-/// A drain waits for the kernel, and must not make an edge late.
+/// Whether the end of an interval or of the capture is near. A drain waits for the kernel, and would delay it.
 fn is_soon(edge: Option<Instant>) -> bool {
     let now = Instant::now();
-    edge.is_some_and(|edge| (now..now + 2 * TICK).contains(&edge))
+    edge.is_some_and(|edge| (now..now + 2 * POLL_PERIOD).contains(&edge))
 }
 
-/// Tells when the targets are gone.
+/// Detects when all target processes have exited, which ends the capture.
 struct Lifetime {
-    /// When to look next; `None` if there can always be more targets.
-    next_census: Option<Instant>,
+    /// When to scan for live targets next, or `None` if the capture does not end with its targets.
+    next_scan: Option<Instant>,
 }
 
 impl Lifetime {
     fn new(plan: &Plan, capture: &mut Capture) -> Result<Self> {
         let target = &plan.capture.target;
         let has_patterns = !target.names.is_empty() || !target.cgroups.is_empty();
-        let is_awaited = has_patterns && !capture.survivors()?.of_patterns;
-        if is_awaited && plan.command.is_none() {
+        let has_no_match_yet = has_patterns && !capture.survivors()?.of_patterns;
+        if has_no_match_yet && plan.command.is_none() {
             log::warn!("no process has that name or cgroup yet; any that comes will be traced");
         }
-        // Another process can take a name or join a cgroup at any time, so `-d` is sat out.
-        let is_open_ended = is_awaited || (has_patterns && plan.duration.is_some());
+        // Another process can take a name or join a cgroup at any time, so a capture with `-d` runs to its end.
+        let is_open_ended = has_no_match_yet || (has_patterns && plan.duration.is_some());
         let can_end = !target.is_whole_machine() && plan.command.is_none() && !is_open_ended;
-        Ok(Self { next_census: can_end.then(Instant::now) })
+        Ok(Self { next_scan: can_end.then(Instant::now) })
     }
 
     fn is_over(&mut self, capture: &mut Capture) -> Result<bool> {
-        if self.next_census.is_none_or(|next| Instant::now() < next) || capture.has_live_root() {
+        if self.next_scan.is_none_or(|next| Instant::now() < next) || capture.has_live_root() {
             return Ok(false);
         }
-        self.next_census = Some(Instant::now() + CENSUS_PERIOD);
+        self.next_scan = Some(Instant::now() + SCAN_PERIOD);
         let survivors = capture.survivors()?;
         Ok(!survivors.of_pids && !survivors.of_patterns)
     }

@@ -1,4 +1,7 @@
-//! The two threads that unwind and name stacks while a capture runs.
+//! Runs the two threads that process stack samples during a capture.
+//!
+//! The unwinder reads the ring buffer and must keep up with it. The symbolizer names the frames, and may take
+//! seconds over one file. A bounded queue connects them.
 
 use std::{
     collections::BTreeMap,
@@ -11,51 +14,57 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use profiler_common::postgres::{Status, part_of};
 
-use super::Signals;
+use super::signals::Signals;
 use crate::{
     capture::{
-        Grouping, Options,
-        stacks::{Interrupts, Pace, Ring},
+        Enricher, Grouping, Options,
+        enricher::StackFrames,
+        ring::{Pace, Ring},
     },
+    collectors::interrupts::FrameNames,
     model::{Activity, Loss, Profile},
-    postgres::Servers,
     stacks::{Labels, Sample, Symbolized, Symbolizer, Unwinder},
 };
 
-/// A flood of records must not keep the rate from being lowered.
+/// How many samples are unwound before they are passed on and the sampling rate is checked, so that a flood of
+/// records cannot keep the rate from being lowered.
 const BATCH: usize = 64;
-/// How many batches may wait for their names. After that the ring fills, and the loss is counted.
+/// How many batches may wait for the symbolizer. After that the ring fills, and the loss is counted.
 const BACKLOG: usize = 512;
 
-/// How long the end of an interval waits for names; and how long, once a signal has come.
-const PATIENCE: Duration = Duration::from_secs(120);
-const GRACE: Duration = Duration::from_secs(3);
+/// How long the end of an interval waits for the symbolizer.
+const TIMEOUT: Duration = Duration::from_secs(120);
+/// How long the end of an interval waits for the symbolizer if a signal arrives during the wait.
+const TIMEOUT_AFTER_SIGNAL: Duration = Duration::from_secs(3);
 
+/// A message from the recorder to the unwinder.
 enum Request {
-    HandOver,
+    /// Process every sample so far, and have the symbolizer send its results.
+    Flush,
     Pace(Pace),
 }
 
+/// A message from the unwinder to the symbolizer.
 enum Work {
     Samples(Vec<Sample>),
-    HandOver,
+    Flush,
 }
 
-/// The threads end when this is dropped.
+/// The handle to the unwinder and symbolizer threads, which end when it is dropped.
 pub struct Sampler {
     requests: Sender<Request>,
     results: Receiver<Symbolized>,
-    unanswered: usize,
+    pending_flushes: usize,
 }
 
 impl Sampler {
-    /// Returns once the processes that are traced already have been read.
+    /// Starts both threads, and returns once the mappings of the processes that are already traced have been read.
     pub fn start(ring: Ring, processes: BTreeMap<u32, u32>, options: &Options) -> Result<Self> {
-        let ((requests, requested), (handed, results)) = (mpsc::channel(), mpsc::channel());
-        let ((work, to_name), (ready, is_ready)) = (mpsc::sync_channel(BACKLOG), mpsc::channel());
-        let (grouping, servers) = (options.grouping, Arc::clone(&options.servers));
+        let ((requests, requested), (result_sender, results)) = (mpsc::channel(), mpsc::channel());
+        let ((work, to_symbolize), (ready, is_ready)) =
+            (mpsc::sync_channel(BACKLOG), mpsc::channel());
+        let (grouping, enricher) = (options.grouping, Arc::clone(&options.enricher));
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
         let unwinding = move || {
             let unwinder = Unwinder::new(processes);
@@ -64,36 +73,37 @@ impl Sampler {
         };
         spawn("unwinder").spawn(unwinding).context("cannot start the unwinder")?;
         spawn("symbolizer")
-            .spawn(move || name(&to_name, &handed, grouping, &servers))
+            .spawn(move || symbolize(&to_symbolize, &result_sender, grouping, &*enricher))
             .context("cannot start the symbolizer")?;
         is_ready.recv().context("the unwinder has stopped")?;
-        Ok(Self { requests, results, unanswered: 0 })
+        Ok(Self { requests, results, pending_flushes: 0 })
     }
 
     pub fn set_pace(&self, pace: Pace) {
         let _ = self.requests.send(Request::Pace(pace));
     }
 
-    /// What the probes have sent since the last time. What is not named by then comes with the next.
-    pub fn take(&mut self, patience: Duration) -> Option<Symbolized> {
-        if self.unanswered == 0 {
-            self.requests.send(Request::HandOver).ok()?;
-            self.unanswered = 1;
+    /// Returns the stacks sampled since the previous call. If they are not symbolized within the timeout, this
+    /// returns `None` and a later call gets them.
+    pub fn take(&mut self, timeout: Duration) -> Option<Symbolized> {
+        if self.pending_flushes == 0 {
+            self.requests.send(Request::Flush).ok()?;
+            self.pending_flushes = 1;
         }
-        self.results.recv_timeout(patience).ok().inspect(|_| self.unanswered = 0)
+        self.results.recv_timeout(timeout).ok().inspect(|_| self.pending_flushes = 0)
     }
 
-    /// Gives a profile all that the probes have sent since the last one. A file or a server that does
-    /// not answer costs the stacks and nothing else. Returns whether a signal cut the wait short.
+    /// Adds to a profile all the stacks sampled since the previous profile. If a file or a debuginfod server does
+    /// not answer in time, only the stacks are lost. Returns whether a signal arrived during the wait.
     pub async fn complete(&mut self, profile: &mut Profile, signals: &mut Signals) -> bool {
         let (start, mut is_signalled) = (Instant::now(), false);
-        self.unanswered += usize::from(self.requests.send(Request::HandOver).is_ok());
-        // One signal is the usual way to end a capture, and can come twice at once.
-        while start.elapsed() < if is_signalled { GRACE } else { PATIENCE } {
+        self.pending_flushes += usize::from(self.requests.send(Request::Flush).is_ok());
+        // A signal only shortens the wait, because the one that ends a capture can be delivered twice at once.
+        while start.elapsed() < if is_signalled { TIMEOUT_AFTER_SIGNAL } else { TIMEOUT } {
             match self.results.try_recv() {
                 Ok(Symbolized { stacks, returning_ns, .. }) => {
-                    self.unanswered -= 1;
-                    if self.unanswered == 0 {
+                    self.pending_flushes -= 1;
+                    if self.pending_flushes == 0 {
                         profile.stacks = stacks;
                         profile.move_returning_time(&returning_ns);
                         return is_signalled;
@@ -107,12 +117,13 @@ impl Sampler {
                 }
             }
         }
-        log::warn!("the stacks were not named in time, and are left out");
+        log::warn!("the stacks were not symbolized in time, and are left out");
         profile.lose(Loss::Stacks, 1);
         is_signalled
     }
 }
 
+/// The unwinder thread's loop, which returns when the sampler is dropped.
 fn unwind(
     mut ring: Ring,
     mut unwinder: Unwinder,
@@ -130,7 +141,7 @@ fn unwind(
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => return None,
         };
-        // The ring holds no more than this, so that what was there at the request is all read.
+        // Reading one ring's worth of bytes covers all that was there at the request, and ends even in a flood.
         let mut budget = ring.bytes as usize;
         while budget != 0
             && ring.next(|record| {
@@ -139,7 +150,7 @@ fn unwind(
             })
         {
             if unwinder.finished.len() >= BATCH {
-                ring.brake();
+                ring.slow_down_if_flooded();
                 pass_on(&mut unwinder)?;
             }
         }
@@ -147,24 +158,25 @@ fn unwind(
             Some(Request::Pace(pace)) => ring.set_pace(pace),
             _ => ring.regulate(),
         }
-        let is_requested = matches!(request, Some(Request::HandOver));
+        let is_requested = matches!(request, Some(Request::Flush));
         if is_requested {
             unwinder.flush();
         }
         pass_on(&mut unwinder)?;
         if is_requested {
-            work.send(Work::HandOver).ok()?;
+            work.send(Work::Flush).ok()?;
         }
     }
 }
 
-fn name(
+/// The symbolizer thread's loop, which returns when the sampler is dropped.
+fn symbolize(
     work: &Receiver<Work>,
     results: &Sender<Symbolized>,
     grouping: Grouping,
-    servers: &Servers,
+    enricher: &dyn Enricher,
 ) -> Option<()> {
-    let (mut symbolizer, mut interrupts) = (Symbolizer::new(), Interrupts::new());
+    let (mut symbolizer, mut interrupts) = (Symbolizer::new(), FrameNames::default());
     loop {
         let Work::Samples(samples) = work.recv().ok()? else {
             results.send(symbolizer.take()).ok()?;
@@ -172,21 +184,10 @@ fn name(
         };
         for mut sample in samples {
             let interrupt =
-                (sample.times_ns[0].0 == Activity::Irq).then(|| interrupts.name(sample.subject));
-            let identity = &mut sample.identity;
-            servers.complete(identity.pid, &mut identity.member);
-            let Status { wait, query_id } = sample
-                .status
-                .or_else(|| servers.status(identity.pid, identity.member))
-                .unwrap_or_default();
-            let is_in_query = query_id != 0 && part_of(wait, 0).is_some();
-            let query = is_in_query.then(|| format!("[query {}]", query_id as i64));
-            let labels = Labels {
-                interrupt,
-                query,
-                wait: (wait != 0).then(|| format!("[{}]", servers.wait(wait))),
-            };
-            symbolizer.add(grouping.of(identity, servers), labels, sample);
+                (sample.times_ns[0].0 == Activity::Irq).then(|| interrupts.get(sample.subject));
+            let group = grouping.group_of(&mut sample.identity, enricher);
+            let StackFrames { work, wait } = enricher.stack_frames(&sample.identity, sample.status);
+            symbolizer.add(group, Labels { interrupt, work, wait }, sample);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Everything that has to be in place before a capture opens.
+//! Prepares everything that must be in place before a capture opens: the machine's settings, the probes, the
+//! stack sampler and the kernel's counters.
 
 use std::path::Path;
 
@@ -11,6 +12,7 @@ use crate::{
     model::{Context, Settings, Target, collector},
 };
 
+/// A capture that is attached but not yet counting, with everything that runs beside it.
 pub struct Setup {
     pub capture: Capture,
     pub context: Context,
@@ -20,7 +22,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn new(options: &Options) -> Result<Self> {
-        // Before any probe is attached, because some are timings.
+        // The settings are read before any probe is attached, because some are timings that probes would skew.
         let mut settings = read_settings(options);
         if options.has(collector::TIME) && options.lists_settings {
             settings.extend(machine::prices::measure());
@@ -36,17 +38,9 @@ impl Setup {
             collectors: options.collectors.iter().map(|collector| status(collector.name)).collect(),
             prices: capture.prices,
             sampling: capture.sampling,
-            notes: options.servers.notes.clone(),
+            notes: Vec::new(),
         };
-        if let Some(obstacle) = &options.servers.obstacle {
-            let reason = format!("{obstacle}; its processes are shown like any others");
-            match context.has(collector::POSTGRES) {
-                true => context.notes.push(reason),
-                false => {
-                    _ = context.collectors.insert(collector::POSTGRES.to_owned(), Some(reason))
-                }
-            }
-        }
+        options.enricher.annotate(&mut context);
         if machine::is_real_time() && context.has(collector::SOFTIRQS) {
             context.notes.push(
                 "on this real-time kernel, a softirq's time takes in whatever preempted it"
@@ -56,7 +50,7 @@ impl Setup {
         let start_sampler = |(ring, processes)| Sampler::start(ring, processes, options);
         let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
         let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
-        let (process, cgroup) = place(&options.target);
+        let (process, cgroup) = representative(&options.target);
         let cgroup = machine::cgroups::folder(Path::new("/"), process, cgroup)
             .filter(|_| context.has(collector::TIME));
         let counters =
@@ -65,9 +59,9 @@ impl Setup {
     }
 }
 
-/// A process that is in the target's cgroup, and that cgroup if it is named. A command starts in the
-/// profiler's own.
-fn place(target: &Target) -> (Option<u32>, Option<&Path>) {
+/// Picks a target process and a target cgroup, as far as there are any, whose limits are recorded as the
+/// target's. A command starts in the profiler's own cgroup, so the profiler stands in for it.
+fn representative(target: &Target) -> (Option<u32>, Option<&Path>) {
     let named =
         || machine::processes_named(Path::new("/proc"), &[target.names.first()?]).first().copied();
     let process = target.pids.first().copied().or_else(named);
@@ -77,11 +71,11 @@ fn place(target: &Target) -> (Option<u32>, Option<&Path>) {
     )
 }
 
-/// Those that take no timing.
+/// Reads the settings of the machine and of the traced application, except those that must be measured.
 pub fn read_settings(options: &Options) -> Settings {
-    let (process, cgroup) = place(&options.target);
+    let (process, cgroup) = representative(&options.target);
     let mut settings = machine::settings::read(Path::new("/"), process, cgroup);
-    settings.extend(options.servers.settings());
+    settings.extend(options.enricher.settings());
     if !options.syscalls.is_empty() {
         settings.insert("capture.syscalls".to_owned(), options.syscalls.join(",").as_str().into());
     }

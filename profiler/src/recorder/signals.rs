@@ -1,4 +1,4 @@
-//! The signals that end a capture instead of the process.
+//! Catches SIGINT, SIGTERM and SIGHUP, so that they end the capture cleanly instead of killing the profiler.
 
 use std::{future::poll_fn, task::Poll};
 
@@ -9,12 +9,14 @@ use nix::sys::signal::{
 };
 use tokio::signal::unix::{Signal, signal as listen};
 
-/// Once this is dropped they kill again, so that a write to a stalled reader can be cut short.
+/// The handlers of the signals that end a capture. Dropping this restores the default actions, so that the user
+/// can interrupt a write to a stalled reader.
 pub struct Signals(Vec<(signal::Signal, Signal)>);
 
 impl Signals {
     pub fn catch() -> Result<Self> {
-        // SAFETY: no handler is installed. This is how to learn whether `nohup` has ignored it.
+        // Setting an action returns the previous one, which shows whether `nohup` has ignored SIGHUP.
+        // SAFETY: no handler is installed.
         let is_nohup =
             matches!(unsafe { signal::signal(SIGHUP, SigHandler::SigIgn) }, Ok(SigHandler::SigIgn));
         let wanted = [SIGINT, SIGTERM].into_iter().chain((!is_nohup).then_some(SIGHUP));

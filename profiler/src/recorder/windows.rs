@@ -1,4 +1,7 @@
-//! A capture in short windows, each of which yields a [`Profile`], with stacks sampled throughout.
+//! Runs a capture in short windows, each of which yields a [`Profile`].
+//!
+//! `profiler watch` uses this to keep its overhead low. The probes are loaded once, most are attached only during
+//! a window, and stacks are sampled throughout.
 
 use std::{
     collections::BTreeMap,
@@ -9,21 +12,23 @@ use anyhow::Result;
 
 use super::setup::{self, Setup};
 use crate::{
-    capture::{Options, stacks::Pace},
+    capture::{Options, ring::Pace},
     model::{Context, GroupId, Profile, setting},
     stacks::Symbolized,
 };
 
-/// In a full capture: the least frequency of stacks, and the most samples a second.
+/// The least frequency at which a full capture samples stacks.
 const FULL_HZ: u32 = 199;
+/// The least value of a full capture's limit on stack samples per second.
 const FULL_RATE: u32 = 500;
-/// How often the ring is read in a window, and between two.
+/// How often the stack ring buffer is polled during a window, and between windows.
 const POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1200)];
 
+/// Loaded probes, and the window that is open, if any.
 pub struct Windows {
     setup: Setup,
     options: Options,
-    /// The most samples of stacks a second.
+    /// The most stack samples per second, outside a full capture.
     max_rate: u32,
     open: Option<Window>,
 }
@@ -35,7 +40,7 @@ struct Window {
 }
 
 impl Windows {
-    /// No window is open at first.
+    /// Loads the probes and starts sampling stacks, with no window open.
     pub fn load(options: Options, max_rate: u32) -> Result<Self> {
         let options = Options { in_windows: true, lists_settings: true, ..options };
         let mut this = Self { setup: Setup::new(&options)?, options, max_rate, open: None };
@@ -62,7 +67,7 @@ impl Windows {
         self.setup.sampler.iter().for_each(|sampler| sampler.set_pace(pace));
     }
 
-    /// Reads the settings and the price of kernel entry again. Call it between windows.
+    /// Reads the settings and the cost of kernel entry again. Call it between windows.
     pub fn refresh(&mut self) {
         let Setup { capture, context, .. } = &mut self.setup;
         capture.recalibrate();
@@ -72,7 +77,8 @@ impl Windows {
         context.settings.extend(setup::read_settings(&self.options));
     }
 
-    /// A full capture is a window with more stacks, which it keeps for itself too.
+    /// Opens a window. With `is_full`, the window is a full capture: it samples stacks faster, and keeps them in its
+    /// own profile too.
     pub fn open(&mut self, is_full: bool) -> Result<()> {
         self.setup.capture.resume()?;
         let (frequency_hz, mut context) = (self.frequency_hz(is_full), self.setup.context.clone());
@@ -88,17 +94,17 @@ impl Windows {
         Ok(())
     }
 
-    /// Call this often while a window is open.
-    pub fn tend(&mut self) -> Result<()> {
+    /// Drains the table if it is filling up, and attaches to new CPUs. Call this often while a window is open.
+    pub fn poll(&mut self) -> Result<()> {
         let (Some(Window { profile, .. }), capture) = (&mut self.open, &mut self.setup.capture)
         else {
             return Ok(());
         };
-        capture.tend(profile);
-        if capture.is_crowded() { capture.drain(profile) } else { Ok(()) }
+        capture.poll(profile);
+        if capture.is_filling_up() { capture.drain(profile) } else { Ok(()) }
     }
 
-    /// Detaches the collectors. Take the last stacks, and then the window's [`Self::result`].
+    /// Ends the window and detaches the collectors. Call [`Self::stacks`] next, and then [`Self::result`].
     pub fn close(&mut self) -> Result<()> {
         let Some(Window { profile, is_full, .. }) = &mut self.open else { return Ok(()) };
         self.setup.counters.add_changes(profile);
@@ -117,11 +123,11 @@ impl Windows {
         Some(profile)
     }
 
-    /// A profile that holds nothing but the stacks since the last time, and their owners' names.
-    pub fn stacks(&mut self, patience: Duration) -> Profile {
+    /// Returns a profile that holds only the stacks sampled since the previous call, and their owners' names.
+    pub fn stacks(&mut self, timeout: Duration) -> Profile {
         let context = Context { sampling: self.setup.context.sampling, ..Context::default() };
         let mut slice = Profile::new(SystemTime::now(), context);
-        let named = self.setup.sampler.as_mut().and_then(|sampler| sampler.take(patience));
+        let named = self.setup.sampler.as_mut().and_then(|sampler| sampler.take(timeout));
         let Some(Symbolized { stacks, owners, returning_ns }) = named else { return slice };
         slice.stacks = stacks;
         owners.iter().for_each(|(id, names)| slice.groups.introduce(id, names));
@@ -136,12 +142,12 @@ impl Windows {
         slice
     }
 
-    /// What the probes have cost all processes since they were loaded.
+    /// The CPU time that the probes have cost all processes since they were loaded.
     pub fn probes_ns(&self) -> u64 {
         self.setup.capture.probes_ns()
     }
 
-    /// Whether a process that was named by its PID runs, or a descendant of one. Call it between windows.
+    /// Whether a process that was named by its PID, or a descendant of one, still runs. Call this between windows.
     pub fn has_members(&mut self) -> Result<bool> {
         Ok(self.setup.capture.has_live_root() || self.setup.capture.survivors()?.of_pids)
     }

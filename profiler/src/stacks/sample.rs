@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use profiler_common::{postgres::Status, table::Identity};
+use profiler_common::{enricher::Status, table::Identity};
 
 use super::binary::Binary;
 use crate::model::Activity;

@@ -90,7 +90,7 @@ impl<'a> Watcher<'a> {
 
     /// Does whatever is due. Returns a recording if one has ended.
     pub fn step(&mut self) -> Option<Profile> {
-        let polled = self.windows.tend();
+        let polled = self.windows.poll();
         let is_affordable =
             || self.overhead.is_full_capture_affordable(&self.windows, self.incidents.cooldown());
         if polled.is_err() || self.schedule.is_window_over(is_affordable) {
@@ -224,7 +224,7 @@ impl<'a> Watcher<'a> {
     /// recording and returns it, since the next one has other targets and settings.
     fn reload(&mut self, target: Target) -> Option<Profile> {
         self.overhead.charge_gap(&self.windows);
-        let options = capture::Options { target, ..self.plan.capture.clone() }.with_servers();
+        let options = capture::Options { target, ..self.plan.capture.clone() }.with_enricher();
         let loaded = Windows::load(options, self.overhead.budget.stack_rate());
         self.overhead.charge_one_off(&self.windows);
         let windows = loaded

@@ -2,5 +2,7 @@
 
 pub mod elf;
 pub mod emulator;
+pub mod interrupts;
 pub mod kernel_symbols;
+pub mod syscalls;
 pub mod unwind;

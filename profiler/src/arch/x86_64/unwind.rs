@@ -25,7 +25,7 @@ const SIGNAL_CONTEXT_OFFSETS: [u64; 3] = [120, 160, 168];
 
 /// Returns the registers of a stack's innermost frame, from those that the probes sampled.
 pub fn innermost_registers(sampled: &stack::Registers) -> Registers {
-    Registers::new(sampled.ip, sampled.sp, sampled.bp)
+    Registers::new(sampled.ip, sampled.sp, sampled.fp)
 }
 
 /// Whether framehop is unable to unwind a function that computes its canonical frame address (CFA)

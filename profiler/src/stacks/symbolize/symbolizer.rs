@@ -35,8 +35,8 @@ const MAX_UNNAMED_FILES: usize = 1000;
 pub struct Labels {
     /// The interrupt that was being handled, which goes before the interrupt's kernel frames.
     pub interrupt: Option<String>,
-    /// The query that was running, which goes before the user frames.
-    pub query: Option<String>,
+    /// The unit of work that was running, such as a query, which goes before the user frames.
+    pub work: Option<String>,
     /// The wait event that the process reported, which goes between the user and kernel frames.
     pub wait: Option<String>,
 }
@@ -104,10 +104,10 @@ impl Symbolizer {
             self.kernel.append_frames(&sample.kernel, false, &mut frames);
             (sample.times_ns[0].0, labels.interrupt) = kernel_activity::classify(&frames);
             if labels.interrupt.is_some() {
-                (sample.user, labels.query, labels.wait) = (None, None, None);
+                (sample.user, labels.work, labels.wait) = (None, None, None);
             }
         }
-        let mut frames: Vec<_> = labels.query.iter().map(|query| Frame::label(query)).collect();
+        let mut frames: Vec<_> = labels.work.iter().map(|work| Frame::label(work)).collect();
         if let Some(chain) = &sample.user {
             frames.extend((!chain.is_complete).then(|| Frame::label(Frame::TRUNCATED)));
             for location in chain.locations.iter().rev() {

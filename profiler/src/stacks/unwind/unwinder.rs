@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use lru::LruCache;
 use profiler_common::{
-    postgres::Status,
+    enricher::Status,
     stack::{Fork, Head, Mapping, UserStack, Weight, record, user_half},
 };
 

@@ -1,0 +1,55 @@
+//! The syscall numbers and saved registers of Linux on x86-64.
+
+/// Syscall numbers in the 64-bit table.
+pub mod native {
+    pub const READ: u32 = 0;
+    pub const MMAP: u32 = 9;
+    pub const RT_SIGRETURN: u32 = 15;
+    pub const PREAD64: u32 = 17;
+    pub const SENDTO: u32 = 44;
+    pub const RECVFROM: u32 = 45;
+    pub const EXECVE: u32 = 59;
+    pub const FUTEX: u32 = 202;
+    pub const RESTART_SYSCALL: u32 = 219;
+    /// The syscall that libc's `epoll_wait` function makes.
+    pub const EPOLL_WAIT: u32 = 232;
+    pub const PREADV: u32 = 295;
+    pub const EXECVEAT: u32 = 322;
+    pub const PREADV2: u32 = 327;
+    pub const IO_URING_ENTER: u32 = 426;
+    pub const FUTEX_WAITV: u32 = 449;
+    pub const FUTEX_WAIT: u32 = 455;
+}
+
+/// Syscall numbers in the 32-bit (i386) table.
+pub mod compat {
+    pub const RESTART_SYSCALL: u32 = 0;
+    pub const EXECVE: u32 = 11;
+    pub const SIGRETURN: u32 = 119;
+    pub const RT_SIGRETURN: u32 = 173;
+    pub const FUTEX: u32 = 240;
+    pub const EXECVEAT: u32 = 358;
+    pub const FUTEX_TIME64: u32 = 422;
+    pub const FUTEX_WAITV: u32 = 449;
+    pub const FUTEX_WAIT: u32 = 455;
+}
+
+/// The BTF paths of the kernel's struct members that hold architecture-specific state.
+pub mod member {
+    /// The flags that say whether the current syscall came through a 32-bit entry point.
+    pub const COMPAT_FLAGS: &str = "task_struct.thread_info.status";
+    /// The address of a thread's thread-local storage.
+    pub const THREAD_POINTER: &str = "task_struct.thread.fsbase";
+    pub const VDSO: &str = "mm_struct.context.vdso";
+    pub const SYSCALL_NUMBER: &str = "pt_regs.orig_ax";
+    pub const SYSCALL_RESULT: &str = "pt_regs.ax";
+    /// The registers that hold a 64-bit syscall's arguments, in order.
+    pub const ARGUMENTS: [&str; 6] =
+        ["pt_regs.di", "pt_regs.si", "pt_regs.dx", "pt_regs.r10", "pt_regs.r8", "pt_regs.r9"];
+    /// The registers that hold a 32-bit syscall's first four arguments, in order.
+    pub const COMPAT_ARGUMENTS: [&str; 4] =
+        ["pt_regs.bx", "pt_regs.cx", "pt_regs.dx", "pt_regs.si"];
+    pub const INSTRUCTION_POINTER: &str = "pt_regs.ip";
+    pub const STACK_POINTER: &str = "pt_regs.sp";
+    pub const FRAME_POINTER: &str = "pt_regs.bp";
+}

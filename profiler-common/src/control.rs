@@ -1,0 +1,65 @@
+//! The control block: the memory that the probes and the profiler both use while a capture runs.
+//!
+//! The profiler writes the capture's start and end there, and the probes count what they lose.
+
+use bytemuck::{Pod, Zeroable};
+
+/// The only element of the `CONTROL` map, which the profiler maps into its own memory.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Control {
+    /// The capture's start on the kernel's monotonic clock, or `u64::MAX` before it starts.
+    pub start_ns: u64,
+    /// The capture's end on the kernel's monotonic clock, or `u64::MAX` before it ends.
+    pub end_ns: u64,
+    /// The table's epoch, counted from 1. Its lowest bit selects the half that the probes fill.
+    pub epoch: u64,
+    /// What the running task scan is for: a value from [`crate::scan::mode`].
+    pub scan_mode: u64,
+    /// Whether every collector is attached, so that none of a new thread's events will be missed.
+    pub is_attached: u64,
+    /// The period of the timer that samples stacks on each CPU.
+    pub tick_ns: u64,
+    /// The least time that one stack sample stands for, on a CPU and off it.
+    pub stack_periods_ns: [u64; 2],
+    /// Every event reads the fields before this padding, so the counters that probes write are
+    /// kept on other cache lines.
+    pub padding: [u64; 8],
+    /// How many cells were asked for in each half of the table. A count can exceed the capacity.
+    pub cells_used: [u64; 2],
+    /// How many identities were asked for in each half of the table. A count can exceed the capacity.
+    pub identities_used: [u64; 2],
+    /// The bytes offered to the stack ring buffer since it was last read, plus
+    /// [`crate::stack::URGENT`] for each record that must be read at once.
+    pub ring_pressure: u64,
+    /// How often each [`Loss`] has occurred since the profiler last cleared its count.
+    pub lost: [u64; Loss::ALL.len()],
+}
+
+/// Why the probes could not account for something in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Loss {
+    /// The table was full, so an operation was added to [`crate::table::Overflow`] instead.
+    TableFull,
+    /// The kernel could not allocate a thread's state, or would not look it up.
+    ThreadState,
+    /// The probes saw an operation's start without its end, or the reverse.
+    Unpaired,
+    /// A thread ran again with no wake-up or switch seen, so some of its time is unaccounted.
+    Transition,
+    /// An exiting thread found no room in the table for its ledger.
+    ThreadTime,
+    /// A record was dropped because the stack ring buffer was full.
+    Stacks,
+}
+
+impl Loss {
+    pub const ALL: [Self; 6] = [
+        Self::TableFull,
+        Self::ThreadState,
+        Self::Unpaired,
+        Self::Transition,
+        Self::ThreadTime,
+        Self::Stacks,
+    ];
+}

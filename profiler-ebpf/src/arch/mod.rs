@@ -1,0 +1,12 @@
+//! Reads the kernel state whose form depends on the processor architecture.
+//!
+//! The rest of the probes use only these functions, and the register fields that
+//! [`profiler_common::layout`] gives neutral names.
+
+#[cfg(bpf_target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(bpf_target_arch = "x86_64")]
+pub use self::x86_64::{
+    entered_by_syscall, interrupted_kernel, is_in_compat_call, is_syscall_unfinished,
+};

@@ -1,0 +1,37 @@
+//! How Linux on x86-64 records a thread's entry into the kernel.
+
+use aya_ebpf::{EbpfContext, programs::PerfEventContext};
+use profiler_common::{layout::Field, syscall};
+
+use crate::kernel::{Object, Task};
+
+/// The bit of `thread_info.status` that is set during a 32-bit syscall.
+const TS_COMPAT: u32 = 0x2;
+/// The index of the instruction pointer among the words of `struct bpf_perf_event_data`.
+const CONTEXT_IP: usize = 16;
+
+/// Whether a task's current syscall came through a 32-bit entry point. A 64-bit program can use one too.
+#[inline(always)]
+pub fn is_in_compat_call(task: Task) -> bool {
+    task.0.read::<u32>(Field::TaskCompatFlags) & TS_COMPAT != 0
+}
+
+/// Whether saved user registers come from a syscall. An interrupt or a fault saves -1 as the number.
+#[inline(always)]
+pub fn entered_by_syscall(number: u64) -> bool {
+    number as i64 >= 0
+}
+
+/// Whether the syscall that saved these registers has yet to store its result. The kernel's entry
+/// code presets the result to `-ENOSYS`.
+#[inline(always)]
+pub fn is_syscall_unfinished(registers: Object) -> bool {
+    syscall::errno(registers.read(Field::SyscallResult), false) == syscall::ENOSYS
+}
+
+/// Whether a perf event interrupted kernel code, which lies in the upper half of the address space.
+#[inline(always)]
+pub fn interrupted_kernel(context: &PerfEventContext) -> bool {
+    // SAFETY: the context starts with the interrupted registers.
+    unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() < 0 }
+}

@@ -1,0 +1,10 @@
+//! The points at which the core probes call the enricher.
+//!
+//! An *enricher* reads what a traced application says about itself, and adds that to identities, rows
+//! and stack samples. The core calls only these names. Each of them does nothing unless the loader has
+//! switched the enricher on.
+
+pub use crate::postgres::{
+    add_to_snapshot, finish_sample_identity, identify_process, is_on, on_fork, on_rename,
+    on_syscall_exit, read_status_for_stack, refresh_process,
+};

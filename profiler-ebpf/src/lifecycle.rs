@@ -1,0 +1,61 @@
+//! Follows forks, execs and renames, to keep each thread's role and identity up to date.
+//!
+//! Hooks: `sched_process_fork`, `task_rename`. Every capture attaches them, and they stay attached
+//! between windows.
+
+use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
+use aya_log_ebpf::debug;
+use profiler_common::thread::{call_state, role};
+
+use crate::{
+    atomic, config::config, control, enricher, kernel::Task, ledger, mappings, meter::metered,
+    targets, threads,
+};
+
+#[btf_tracepoint(function = "sched_process_fork")]
+fn task_forked(context: BtfTracePointContext) -> Option<()> {
+    metered!(Scheduler, fork(&context))
+}
+
+#[inline(always)]
+fn fork(context: &BtfTracePointContext) -> Option<()> {
+    let (parent, child) = (Task::argument(context, 0)?, Task::argument(context, 1)?);
+    let is_thread = parent.global_pid() == child.global_pid();
+    let role = match targets::role_of(Some(parent)) {
+        role::IN_TREE if is_thread || config!(follow_children) != 0 => role::IN_TREE,
+        role::PROFILER if is_thread => role::PROFILER,
+        role::PROFILER => role::LAUNCHED,
+        _ if targets::matches(child) => role::NONE,
+        _ => return None,
+    };
+    let thread = threads::get_or_create(child)?;
+    thread.role = role;
+    // While collectors are detached they would miss the child's events, so a task scan must find it.
+    if atomic::load(&control::get()?.is_attached) != 0 {
+        // The child will exit from the fork syscall without having entered it.
+        thread.call_state = call_state::IGNORED;
+        ledger::on_fork(thread);
+    }
+    enricher::on_fork(parent, &mut thread.process);
+    if !is_thread {
+        mappings::on_fork(parent, child);
+    }
+    debug!(context, "following new thread {}", child.global_tid());
+    None
+}
+
+/// Handles renames and execs. An exec renames its task, after giving it the thread group leader's id.
+#[btf_tracepoint(function = "task_rename")]
+fn task_renamed(context: BtfTracePointContext) -> Option<()> {
+    let task = Task::argument(&context, 0)?;
+    let thread = threads::get(task)?;
+    if thread.role == role::LAUNCHED {
+        thread.role = role::IN_TREE;
+    }
+    enricher::on_rename(thread);
+    if config!(thread_names) != 0 || task.global_tid() == task.global_pid() {
+        // An invalid epoch makes the thread register in the table again, under its new name.
+        atomic::store(&mut thread.cells.epoch, 0);
+    }
+    None
+}

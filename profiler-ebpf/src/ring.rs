@@ -1,0 +1,69 @@
+//! The ring buffer that carries the records of [`profiler_common::stack`] to the profiler, in order.
+
+use aya_ebpf::{
+    bindings::BPF_RB_NO_WAKEUP,
+    btf_maps::RingBuf,
+    helpers::{bpf_ringbuf_reserve, bpf_ringbuf_submit},
+    macros::btf_map,
+};
+use profiler_common::{
+    control::Loss,
+    layout::Field,
+    stack::{Head, PAGE, URGENT, Weight, record},
+};
+
+use crate::{atomic, config::config, control, global::global, kernel::Task};
+
+/// The ring buffer of stack samples and mappings. The loader sets its real size.
+#[btf_map]
+static STACKS: RingBuf<Weight, PAGE> = RingBuf::new();
+
+/// Reserves room for a record and `extra` bytes after it, and fills in its header. The header describes
+/// the current thread, unless `other` is given.
+#[inline(always)]
+pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
+    let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
+    let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
+    atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
+    // SAFETY: every record is plain integers, and starts with a head.
+    let Some(head) = (unsafe { bpf_ringbuf_reserve(ring, size as u64, 0).cast::<Head>().as_mut() })
+    else {
+        control::lose(Loss::Stacks);
+        return None;
+    };
+    head.kind = kind;
+    match other {
+        Some(task) => fill_head(task, head),
+        None => fill_head_for_current(head),
+    }
+    // SAFETY: the reserved room holds a `T`, which is plain integers.
+    Some(unsafe { &mut *(&raw mut *head).cast() })
+}
+
+global! {
+    fn fill_head_for_current(head: &mut Head;) {
+        if config!(stack_lines) != 0 {
+            fill_head(Task::current(), head);
+        }
+    }
+}
+
+#[inline(always)]
+fn fill_head(task: Task, head: &mut Head) {
+    head.pid = task.visible_pid();
+    head.tid = task.visible_tid();
+    head.global_tid = task.global_tid();
+    head.serial = 0;
+    head.image = [0; 2];
+    if let Some(memory) = task.memory() {
+        head.image = [memory.read(Field::MmCodeStart), memory.read(Field::MmStackStart)];
+    }
+}
+
+/// Publishes a reserved record without waking the profiler, which polls instead. A wake-up would cost the
+/// traced thread an interrupt.
+#[inline(always)]
+pub fn submit<T>(record: &'static mut T) {
+    // SAFETY: the verifier checks that the record came from `reserve`.
+    unsafe { bpf_ringbuf_submit((&raw mut *record).cast(), BPF_RB_NO_WAKEUP.into()) }
+}

@@ -1,0 +1,128 @@
+//! The task scan, which visits every thread whether it runs or not.
+//!
+//! A scan adopts the target threads that existed before the probes were attached, reports each thread's
+//! ledger and operations in progress, or clears its state between windows.
+//!
+//! Hook: the task iterator. Yields: a [`Snapshot`] per traced thread.
+
+use core::mem::offset_of;
+
+use aya_ebpf::{btf_maps::Array, helpers::bpf_seq_write, macros::btf_map};
+use aya_log_ebpf::debug;
+use profiler_common::{
+    scan::{Snapshot, flag, mode},
+    thread::{Thread, role},
+};
+
+use crate::{
+    atomic,
+    config::config,
+    control, enricher, faults,
+    kernel::{Object, Task},
+    ledger, sleeps, stalls, syscalls, targets, threads,
+};
+
+/// Space for the snapshot being built, which is too large for the BPF stack. One is enough, because only
+/// one scan runs at a time.
+#[btf_map]
+static SCRATCH: control::SharedArray<Snapshot> = Array::new();
+
+/// `struct bpf_iter__task`, whose layout is part of the kernel's interface to iterators.
+#[repr(C)]
+struct Context {
+    meta: *const Meta,
+    task: *mut u8,
+}
+
+/// The start of `struct bpf_iter_meta`.
+#[repr(C)]
+struct Meta {
+    seq: *mut u8,
+}
+
+#[unsafe(no_mangle)]
+#[unsafe(link_section = "iter/task")]
+extern "C" fn scan_task(context: &Context) -> i32 {
+    let Some(snapshot) = control::entry(&SCRATCH, 0) else { return 0 };
+    // SAFETY: a snapshot is plain words.
+    for word in unsafe { &mut *(&raw mut *snapshot).cast::<[u64; size_of::<Snapshot>() / 8]>() } {
+        atomic::store(word, 0);
+    }
+    if Object::new(context.task).and_then(|task| visit(Task(task), snapshot)).is_some() {
+        // SAFETY: the kernel passes a valid `meta`, and the length is that of the data.
+        unsafe {
+            bpf_seq_write(
+                (*context.meta).seq.cast(),
+                (&raw const *snapshot).cast(),
+                size_of::<Snapshot>() as u32,
+            );
+        }
+    }
+    0
+}
+
+/// Fills in the snapshot of one task. Returns `None` if there is nothing to report about the task.
+#[inline(always)]
+fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
+    let (known, control) = (threads::get(task), control::get()?);
+    if atomic::load(&control.scan_mode) == mode::RESET {
+        reset(known?);
+        return None;
+    }
+    if task.is_exiting() && known.is_none() {
+        return None;
+    }
+    let is_adopted = known.as_ref().is_none_or(|thread| thread.role == role::NONE)
+        && targets::belongs_to_traced_tree(task);
+    let matches = targets::matches(task);
+    let thread = match known {
+        None if is_adopted || matches => threads::get_or_create(task)?,
+        thread => thread?,
+    };
+    if is_adopted {
+        thread.role = role::IN_TREE;
+        snapshot.flags |= flag::ADOPTED;
+        debug!((), "following running thread {}", task.global_tid());
+    }
+    if thread.role != role::IN_TREE && !matches && thread.call_state == 0 {
+        return None;
+    }
+    if !task.is_exiting() {
+        snapshot.flags |= u64::from(thread.role == role::IN_TREE) * flag::IN_TREE;
+        snapshot.flags |= u64::from(matches) * flag::MATCHES;
+    }
+    syscalls::on_discovery(task, thread);
+    enricher::identify_process(task, &mut thread.process);
+    snapshot.identity.process = thread.process;
+    if atomic::load(&control.scan_mode) == mode::REPORT {
+        let has_ended = atomic::load(&control.end_ns) != u64::MAX;
+        if config!(scheduler) != 0 {
+            ledger::add_to_snapshot(task, thread, &mut snapshot.identity.time);
+        }
+        enricher::add_to_snapshot(thread, snapshot);
+        sleeps::add_to_snapshot(thread, has_ended, snapshot);
+        faults::add_to_snapshot(task, thread, has_ended, snapshot);
+        stalls::add_to_snapshot(thread, has_ended, snapshot);
+        syscalls::add_to_snapshot(task, thread, has_ended, snapshot);
+    }
+    task.identify(&mut snapshot.identity);
+    Some(())
+}
+
+/// Clears a thread's state, except for the words that the probes attached between windows rely on.
+#[inline(never)]
+fn reset(thread: &mut Thread) {
+    const KEPT: [usize; 3] = [
+        offset_of!(Thread, role),
+        offset_of!(Thread, process),
+        offset_of!(Thread, sampling.serial),
+    ];
+    const _: () = assert!(size_of::<profiler_common::enricher::Process>() == 8);
+    // SAFETY: a thread's state is plain words.
+    let words = unsafe { &mut *(&raw mut *thread).cast::<[u64; size_of::<Thread>() / 8]>() };
+    for (index, word) in words.iter_mut().enumerate() {
+        if index != KEPT[0] / 8 && index != KEPT[1] / 8 && index != KEPT[2] / 8 {
+            atomic::store(word, 0);
+        }
+    }
+}

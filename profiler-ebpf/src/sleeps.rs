@@ -1,0 +1,110 @@
+//! Times a thread's next sleep on behalf of any collector.
+//!
+//! Some tracepoints fire just before the kernel puts a thread to sleep, and have no counterpart for the
+//! sleep's end. A collector's probe on such a tracepoint calls [`time_next`], and the scheduler's probes
+//! do the rest. The sleep lasts from the context switch at which the thread blocks until its wake-up,
+//! and is recorded when the thread is switched back in. A task scan reports a sleep that is still in
+//! progress, and clears the request between windows.
+//!
+//! The collector's declaration in the profiler must use the `SLEEP_TIMER` facility, which attaches the
+//! scheduler's probes and switches this module on. It does not switch on the ledger.
+
+use profiler_common::{
+    scan::{OpenOperation, Snapshot, slot},
+    table::Waits,
+    tag::StreamId,
+    thread::{Open, Thread, TimedSleep},
+};
+
+use crate::{
+    atomic,
+    config::{Constant, config},
+    control::{self, now_ns},
+    kernel::Task,
+    table::{self, Sample},
+    targets,
+};
+
+/// Asks for the current thread's next sleep to be recorded in `stream` under `subject`, if the thread
+/// is traced.
+///
+/// Call this only when the thread is about to sleep. The request survives a preemption. It is dropped
+/// if the thread is woken before it blocks, or gives up its CPU without blocking. But if the thread
+/// skips the sleep and keeps its CPU, the probes cannot tell, and they time whichever sleep comes next.
+#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
+#[inline(always)]
+pub fn time_next(stream: &Constant<StreamId>, subject: u64) {
+    if let Some(thread) = targets::current_traced() {
+        thread.sleep =
+            TimedSleep { stream: stream.get(), padding: 0, subject, since_ns: 0, woken_ns: 0 };
+    }
+}
+
+#[inline(always)]
+fn is_requested(thread: &Thread) -> bool {
+    config!(times_sleeps) != 0 && thread.sleep.stream.is_on()
+}
+
+/// Starts the clock of a requested sleep, when its thread leaves the CPU by blocking.
+#[inline(always)]
+pub fn on_switch_out(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u64) {
+    if !is_requested(thread) || is_preempted {
+        return;
+    }
+    // A start time that is already set means that the probes missed the switch back in.
+    if task.state() != 0 && thread.sleep.since_ns == 0 {
+        atomic::store(&mut thread.sleep.since_ns, now_ns);
+    } else {
+        thread.sleep.stream = StreamId::OFF;
+        atomic::store(&mut thread.sleep.since_ns, 0);
+    }
+}
+
+/// Notes the end of a timed sleep. The table cannot be written here, because a wake-up can run in an
+/// interrupt, or on another CPU while the thread itself still runs.
+#[inline(always)]
+pub fn on_wakeup(thread: &mut Thread) {
+    if !is_requested(thread) {
+        return;
+    }
+    if thread.sleep.since_ns == 0 {
+        thread.sleep.stream = StreamId::OFF;
+    } else {
+        thread.sleep.woken_ns = now_ns();
+    }
+}
+
+/// Records a timed sleep, as its thread is about to get a CPU again.
+#[inline(always)]
+pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
+    if is_requested(thread) && thread.sleep.since_ns != 0 {
+        finish(task, thread, now_ns);
+    }
+}
+
+#[inline(never)]
+fn finish(task: Task, thread: &mut Thread, now_ns: u64) {
+    let sleep = &mut thread.sleep;
+    // Once the capture has ended, a task scan may claim the same sleep.
+    let open = Open { since_ns: atomic::swap(&mut sleep.since_ns, 0), subject: sleep.subject };
+    let stream = core::mem::replace(&mut sleep.stream, StreamId::OFF);
+    let until_ns = if sleep.woken_ns != 0 { sleep.woken_ns } else { now_ns };
+    if open.since_ns != 0
+        && let Some(control) = control::get()
+        && let Some(mut sample) = Sample::of_span(control, stream, open, until_ns, Waits::NONE)
+    {
+        table::record_for(control, task, thread, &mut sample);
+    }
+}
+
+/// Reports the timed sleep that a scanned thread is in. With `claim`, the thread will not record it too.
+#[inline(always)]
+pub fn add_to_snapshot(thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
+    if config!(times_sleeps) != 0 {
+        // The thread clears the stream after the start time, so the stream must be read first.
+        let (stream, subject) =
+            (atomic::load(&thread.sleep.stream), atomic::load(&thread.sleep.subject));
+        let since_ns = atomic::take_if(claim, &mut thread.sleep.since_ns);
+        snapshot.open[slot::SLEEP] = OpenOperation::new(stream, subject, since_ns);
+    }
+}

@@ -1,0 +1,36 @@
+//! The interrupt vectors that an x86-64 processor raises itself, such as timers and IPIs.
+//!
+//! They bypass the generic `irq_handler_entry` tracepoint, and have a pair of tracepoints each. The first
+//! argument of each tracepoint is the vector's number.
+
+macro_rules! tracepoints {
+    ($($name:literal),*) => {
+        /// The tracepoints at the start of the processor's own interrupts. A kernel may lack some.
+        pub const VECTOR_ENTRIES: &[&str] = &[$(concat!($name, "_entry")),*];
+        /// The tracepoints at the end of the processor's own interrupts. A kernel may lack some.
+        pub const VECTOR_EXITS: &[&str] = &[$(concat!($name, "_exit")),*];
+    };
+}
+
+tracepoints!(
+    "local_timer",
+    "reschedule",
+    "call_function",
+    "call_function_single",
+    "irq_work",
+    "x86_platform_ipi",
+    "thermal_apic"
+);
+
+/// What Linux uses one of the processor's own vectors for.
+pub fn vector_name(vector: u64) -> Option<&'static str> {
+    Some(match vector {
+        0xec => "local timer",
+        0xfd => "reschedule IPI",
+        0xfb | 0xfc => "function call IPI",
+        0xf6 => "IRQ work",
+        0xf7 => "platform IPI",
+        0xfa => "thermal",
+        _ => return None,
+    })
+}

@@ -1,0 +1,82 @@
+//! The profiler's side of the control block that [`profiler_common::control`] describes.
+
+use std::{
+    mem::offset_of,
+    sync::atomic::{AtomicU64, Ordering::SeqCst},
+};
+
+use anyhow::Result;
+use aya::maps::MapData;
+use profiler_common::control::{Control, Loss};
+
+use super::shared::Words;
+
+/// The probes' control block, mapped into this process. Clones refer to the same memory.
+#[derive(Clone)]
+pub struct ControlBlock(Words);
+
+impl ControlBlock {
+    pub fn new(map: &MapData) -> Result<Self> {
+        let this = Self(Words::map(map, size_of::<Control>())?);
+        this.epoch().store(1, SeqCst);
+        this.clear_span();
+        Ok(this)
+    }
+
+    fn store(&self, offset: usize, value: u64) {
+        self.0.at(offset, 0).store(value, SeqCst);
+    }
+
+    pub fn set_start(&self, start_ns: u64) {
+        self.store(offset_of!(Control, start_ns), start_ns);
+    }
+
+    pub fn set_end(&self, end_ns: u64) {
+        self.store(offset_of!(Control, end_ns), end_ns);
+    }
+
+    /// Marks the capture as neither started nor ended, so that it can be opened again.
+    pub fn clear_span(&self) {
+        self.set_start(u64::MAX);
+        self.set_end(u64::MAX);
+    }
+
+    /// Tells the next task scan what it is for, with a value from [`profiler_common::scan::mode`].
+    pub fn set_scan_mode(&self, mode: u64) {
+        self.store(offset_of!(Control, scan_mode), mode);
+    }
+
+    pub fn set_attached(&self, is_attached: bool) {
+        self.store(offset_of!(Control, is_attached), is_attached.into());
+    }
+
+    pub fn set_tick(&self, tick_ns: u32) {
+        self.store(offset_of!(Control, tick_ns), tick_ns.into());
+    }
+
+    /// Returns how often a loss has occurred since the last call.
+    pub fn take_loss(&self, loss: Loss) -> u64 {
+        self.0.at(offset_of!(Control, lost), loss as usize).swap(0, SeqCst)
+    }
+
+    pub fn epoch(&self) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, epoch), 0)
+    }
+
+    pub fn cells_used(&self, half: usize) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, cells_used), half)
+    }
+
+    pub fn identities_used(&self, half: usize) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, identities_used), half)
+    }
+
+    /// The sampling period of on-CPU or of off-CPU stacks.
+    pub fn stack_period_ns(&self, class: usize) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, stack_periods_ns), class)
+    }
+
+    pub fn ring_pressure(&self) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, ring_pressure), 0)
+    }
+}

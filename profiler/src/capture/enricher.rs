@@ -1,0 +1,95 @@
+//! The interface through which a capture learns what a traced application is doing.
+//!
+//! An *enricher* knows one application. It configures the probes that read the application's memory, and
+//! turns the raw numbers that they report into roles, rows and stack frames. The registry chooses the
+//! enricher, so the capture and the recorder never name an application.
+
+use profiler_common::{enricher::Status, scan::Snapshot, table::Identity};
+
+use super::{
+    globals::Globals,
+    stream::{RowId, Subject},
+};
+use crate::model::{Context, Family, Label, Role, Settings};
+
+/// Adds an application's own view to a capture. Each method's default adds nothing.
+pub trait Enricher: Send + Sync {
+    /// The name of the collector whose probes the enricher needs, or `None` if it has found nothing to read.
+    fn collector(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// Sets the probes' globals. This is called only if the enricher's collector can run.
+    fn configure(&self, _globals: &mut Globals) {}
+
+    /// Fills in what the probes could not learn about a process, for example because it never ran.
+    fn complete(&self, _identity: &mut Identity) {}
+
+    /// What a process does for the application, if it belongs to the application.
+    fn role(&self, _identity: &Identity) -> Option<Role> {
+        None
+    }
+
+    /// The row for a subject in one of the enricher's streams, which is identified by its family.
+    fn row(&self, family: &'static Family, _subject: Subject) -> RowId {
+        RowId::new(family, Label::OTHER)
+    }
+
+    /// The application's operations that a thread is in the middle of when an interval ends.
+    fn open_operations(&self, _snapshot: &Snapshot, _end: IntervalEnd) -> Vec<(RowId, Progress)> {
+        Vec::new()
+    }
+
+    /// The frames to add to a stack sample. `status` is `None` if the probes could not read it.
+    fn stack_frames(&self, _identity: &Identity, _status: Option<Status>) -> StackFrames {
+        StackFrames::default()
+    }
+
+    /// The application's current settings.
+    fn settings(&self) -> Settings {
+        Settings::new()
+    }
+
+    /// Adds the enricher's notes to a capture's context, including why anything could not be read.
+    fn annotate(&self, _context: &mut Context) {}
+}
+
+/// The enricher of a capture that knows no application.
+pub struct NoEnricher;
+
+impl Enricher for NoEnricher {}
+
+/// The end of an interval, at which a task scan looked for operations in progress.
+#[derive(Clone, Copy)]
+pub struct IntervalEnd {
+    /// When the whole capture started, on the probes' clock.
+    pub capture_start_ns: u64,
+    pub end_ns: u64,
+    /// Whether the capture ends here too, so that the probes will never record what is in progress.
+    pub is_last: bool,
+}
+
+impl IntervalEnd {
+    /// How much of an operation that began at `since_ns` lies between the capture's start and this end.
+    pub fn elapsed_ns(self, since_ns: u64) -> u64 {
+        self.end_ns.saturating_sub(since_ns.max(self.capture_start_ns))
+    }
+}
+
+/// How to count an operation that the probes had not recorded when an interval ended.
+#[derive(Clone, Copy)]
+pub enum Progress {
+    /// The operation is still running. It is ignored if `since_ns` is zero or after the interval's end.
+    Running { since_ns: u64 },
+    /// The operation counts as finished, with this duration.
+    Finished { elapsed_ns: u64 },
+}
+
+/// The names of the synthetic frames that an enricher adds to one stack sample.
+#[derive(Default)]
+pub struct StackFrames {
+    /// The unit of work that the process was serving, which goes above its user frames.
+    pub work: Option<String>,
+    /// What the process said it was waiting for, which goes between its user and kernel frames.
+    pub wait: Option<String>,
+}

@@ -1,0 +1,298 @@
+//! The life cycle of a capture: attaching, opening, draining, closing, and pausing between windows.
+
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+
+use anyhow::{Context, Result};
+use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+use profiler_common::{
+    cpu::Cpu,
+    scan::{Snapshot, flag, mode},
+    thread::role,
+};
+
+use super::{
+    calibration,
+    clock::{Clock, own_cpu_ns},
+    control::ControlBlock,
+    enricher::IntervalEnd,
+    labeler::Labeler,
+    meter::Meters,
+    options::Options,
+    probes::Probes,
+    process::Process,
+    ring::{Pace, Ring},
+    setup::{self, Attached, Missing},
+    shared::Words,
+    snapshots, stacks,
+    table::{Half, Table},
+    targets::Roles,
+};
+use crate::model::{Loss, Prices, Profile, Sampling};
+
+/// How long the cost of kernel entry is measured between windows. It is brief because it runs every minute.
+const RECALIBRATION_TIME: Duration = Duration::from_millis(4);
+
+/// Which kinds of target still have a live thread.
+pub struct Survivors {
+    /// Whether a process that was named by PID, or one of its descendants, is alive.
+    pub of_pids: bool,
+    /// Whether a process that matches a target name or cgroup is alive.
+    pub of_patterns: bool,
+}
+
+/// A set of attached probes. They count events between [`Self::open`] and [`Self::close`].
+///
+/// A capture in windows is opened and closed repeatedly. Its programs stay loaded, and between windows
+/// only those that sample stacks and follow forks are attached.
+pub struct Capture {
+    probes: Probes,
+    control: ControlBlock,
+    table: Table,
+    labeler: Labeler,
+    /// The interrupt probes' state for all CPUs, which is cleared between windows.
+    cpus: Words,
+    meters: Meters,
+    is_in_windows: bool,
+    logger: aya_log::EbpfLogger<&'static dyn log::Log>,
+    /// The processes that were named by their PIDs.
+    roots: Vec<Process>,
+    clock: Clock,
+    /// Whether the probes record the enricher's streams, which they do only along with off-CPU times.
+    is_enriched: bool,
+    pub prices: Prices,
+    pub sampling: Option<Sampling>,
+    pub missing: Missing,
+    start_ns: u64,
+    /// The readings at the end of the previous interval.
+    reported: Readings,
+    /// How many operations have been drained from the table so far.
+    pub operations: u64,
+}
+
+/// The running totals whose growth during an interval goes into its profile.
+#[derive(Default)]
+struct Readings {
+    time_ns: u64,
+    own_cpu_ns: u64,
+    skipped_runs: u64,
+}
+
+impl Capture {
+    /// Attaches the probes, measures their cost, and marks the target processes.
+    pub fn attach(options: &Options) -> Result<Self> {
+        // Each target PID takes a file descriptor. If the limit cannot be raised, the open that exceeds
+        // it reports the error.
+        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
+        let roots = options
+            .target
+            .pids
+            .iter()
+            .map(|&pid| Process::open(pid))
+            .collect::<Result<Vec<_>>>()?;
+        let mut config = setup::configure(options)?;
+        let (entry_ns, median_ns) = calibration::null_call_ns(calibration::TIME);
+        config.entry_ns = entry_ns as u32;
+        let (Attached { mut probes, control, table, labeler, config }, missing) =
+            setup::attach(config, options).context("cannot load probes")?;
+        let stacks::Options { mode, frequency_hz } = options.stacks;
+
+        // The profiler traces itself for a moment, to measure what the probes add to a syscall.
+        let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
+        roles.assign(&myself, role::IN_TREE)?;
+        let mut meters = Meters::new(&mut probes)?;
+        let probes_ns = meters
+            .calibrate(|| calibration::null_call_ns(calibration::TIME).0.saturating_sub(entry_ns));
+        for root in &roots {
+            roles.assign(root, role::IN_TREE)?;
+        }
+        roles.assign(&myself, role::PROFILER)?;
+        // A scan misses any child that it visits before the child's parent, so scans are repeated until
+        // one adopts no more threads.
+        while probes.scan()?.iter().any(|snapshot| snapshot.flags & flag::ADOPTED != 0) {}
+
+        let cpus = probes.take_raw_map("CPUS")?;
+        Ok(Self {
+            cpus: Words::map(&cpus, cpus.info()?.max_entries() as usize * size_of::<Cpu>())?,
+            meters,
+            is_in_windows: options.in_windows,
+            logger: probes.take_logger()?,
+            probes,
+            control,
+            table,
+            labeler,
+            roots,
+            clock: Clock::new(),
+            is_enriched: config.enricher != 0 && config.scheduler != 0,
+            sampling: (config.stack_lines != 0).then_some(Sampling {
+                mode,
+                frequency_hz,
+                by_cycles: config.samples_in_nmi != 0,
+            }),
+            prices: Prices { entry_ns, entry_spread_ns: median_ns - entry_ns, probes_ns },
+            missing,
+            start_ns: 0,
+            reported: Readings::default(),
+            operations: 0,
+        })
+    }
+
+    /// If stacks are sampled, returns their ring buffer, and a map from the PID of each traced process to
+    /// the id of one of its live threads.
+    pub fn take_ring(&mut self) -> Result<Option<(Ring, BTreeMap<u32, u32>)>> {
+        let Some(sampling) = self.sampling else { return Ok(None) };
+        let (control, pace) = (self.control.clone(), Pace::full(sampling.frequency_hz));
+        let snapshots = self.probes.scan()?;
+        let busy_cpus = snapshots.len().min(crate::machine::host().cpus);
+        let records = self.probes.take_map("STACKS")?.try_into()?;
+        let ring = Ring::new(records, control, self.is_in_windows, pace, busy_cpus);
+        let live = snapshots.iter().filter(|snapshot| snapshot.flags != 0);
+        let processes: BTreeMap<_, _> =
+            live.map(|snapshot| (snapshot.identity.pid, snapshot.identity.tid)).collect();
+        Ok(Some((ring, processes)))
+    }
+
+    /// Starts counting events.
+    pub fn open(&mut self) {
+        self.reported.skipped_runs = self.probes.skipped_runs();
+        self.start_ns = self.clock.now_ns();
+        self.reported.time_ns = self.start_ns;
+        self.control.set_start(self.start_ns);
+    }
+
+    /// Logs the probes' messages, and attaches to any CPU that has come online. Call this often.
+    pub fn poll(&mut self, profile: &mut Profile) {
+        self.logger.flush();
+        // Attaching fails if the new CPU has already gone offline again. The next call retries.
+        profile.lose(Loss::LateCpus, self.probes.attach_online_cpus().unwrap_or(1));
+    }
+
+    fn scan(&mut self, scan_mode: u64) -> Result<Vec<Snapshot>> {
+        self.control.set_scan_mode(scan_mode);
+        let snapshots = self.probes.scan();
+        self.control.set_scan_mode(mode::DISCOVER);
+        snapshots
+    }
+
+    /// Whether the table is filling up, so that [`Self::drain`] should be called soon.
+    pub fn is_filling_up(&self) -> bool {
+        self.table.is_filling_up()
+    }
+
+    /// Moves the operations that have ended so far from the kernel into a profile.
+    pub fn drain(&mut self, profile: &mut Profile) -> Result<()> {
+        self.drain_half(self.table.switch_halves(), profile)
+    }
+
+    fn drain_half(&mut self, half: Half, profile: &mut Profile) -> Result<()> {
+        let operations = self
+            .table
+            .drain(half, &mut self.labeler, profile)
+            .context("cannot read the probes' table")?;
+        self.operations += operations;
+        profile.overhead_ns += operations * self.prices.probes_ns;
+        Ok(())
+    }
+
+    /// Completes the profile of an interval that ends at this moment, while the capture goes on.
+    pub fn end_interval(&mut self, profile: &mut Profile) -> Result<()> {
+        let (end_ns, half) = (self.clock.now_ns(), self.table.switch_halves());
+        // The scan comes first, because draining takes long enough for many open syscalls to end.
+        let snapshots = self.scan(mode::REPORT);
+        self.drain_half(half, profile)?;
+        self.complete(profile, end_ns, snapshots?, false);
+        Ok(())
+    }
+
+    /// Stops counting events, and completes the profile of the last interval or of a window.
+    pub fn close(&mut self, profile: &mut Profile) -> Result<()> {
+        let end_ns = self.clock.now_ns();
+        self.control.set_end(end_ns);
+        // After this wait, every probe that runs has seen the end time.
+        self.table.wait_for_running_probes()?;
+        // An open operation is reported by the scan or, if it ends first, through the table.
+        let snapshots = self.scan(mode::REPORT);
+        // The ledgers have been read, so exiting threads need not flush theirs, and gaps are no loss.
+        self.control.set_attached(false);
+        if self.is_in_windows {
+            self.pause();
+        }
+        self.drain(profile)?;
+        self.complete(profile, end_ns, snapshots?, true);
+        self.logger.flush();
+        Ok(())
+    }
+
+    /// Adds a scan's snapshots to a profile, and sets the profile's duration and overhead.
+    fn complete(
+        &mut self,
+        profile: &mut Profile,
+        end_ns: u64,
+        snapshots: Vec<Snapshot>,
+        is_last: bool,
+    ) {
+        let end = IntervalEnd { capture_start_ns: self.start_ns, end_ns, is_last };
+        for snapshot in snapshots {
+            snapshots::add(snapshot, end, self.is_enriched, &mut self.labeler, profile);
+        }
+        profile.groups.estimate_entry(self.prices);
+        let now = Readings {
+            time_ns: end_ns,
+            own_cpu_ns: own_cpu_ns(),
+            skipped_runs: self.probes.skipped_runs(),
+        };
+        profile.duration_ns = now.time_ns - self.reported.time_ns;
+        profile.overhead_ns += now.own_cpu_ns - self.reported.own_cpu_ns;
+        profile
+            .lose(Loss::SkippedProbes, now.skipped_runs.saturating_sub(self.reported.skipped_runs));
+        self.reported = now;
+    }
+
+    /// Whether a process that was named by its PID still runs. This is cheap.
+    pub fn has_live_root(&self) -> bool {
+        !self.roots.iter().all(Process::has_exited)
+    }
+
+    /// Finds out which kinds of target are alive. This is expensive: it visits every thread on the machine.
+    pub fn survivors(&mut self) -> Result<Survivors> {
+        let snapshots = self.probes.scan()?;
+        let any = |flag| snapshots.iter().any(|snapshot| snapshot.flags & flag != 0);
+        Ok(Survivors { of_pids: any(flag::IN_TREE), of_patterns: any(flag::MATCHES) })
+    }
+
+    /// Detaches every probe that is not needed between windows.
+    pub fn pause(&mut self) {
+        self.control.set_attached(false);
+        self.probes.pause();
+    }
+
+    /// Clears the previous window's state and attaches the collectors again, ready for [`Self::open`].
+    pub fn resume(&mut self) -> Result<()> {
+        self.control.clear_span();
+        self.cpus.all().iter().for_each(|word| word.store(0, Relaxed));
+        self.scan(mode::RESET)?;
+        self.probes.attach().inspect_err(|_| self.probes.pause())?;
+        self.control.set_attached(true);
+        self.scan(mode::DISCOVER).map(drop).inspect_err(|_| self.pause())
+    }
+
+    /// Reopens the stack-sampling perf events at a new frequency. That also restores the event of a CPU
+    /// that was briefly offline.
+    pub fn set_frequency(&mut self, frequency_hz: u32) {
+        let tick_ns = Sampling::period_ns(frequency_hz);
+        self.probes.set_tick(tick_ns);
+        self.control.set_tick(tick_ns);
+        // A CPU that fails here is tried again at the start of each window.
+        let _ = self.probes.attach_online_cpus();
+    }
+
+    /// Measures the cost of kernel entry again. Call this only while the capture is paused.
+    pub fn recalibrate(&mut self) {
+        let (entry_ns, median_ns) = calibration::null_call_ns(RECALIBRATION_TIME);
+        (self.prices.entry_ns, self.prices.entry_spread_ns) = (entry_ns, median_ns - entry_ns);
+    }
+
+    /// The CPU time that the probes have cost all processes so far, whether traced or not.
+    pub fn probes_ns(&self) -> u64 {
+        self.meters.total_ns()
+    }
+}

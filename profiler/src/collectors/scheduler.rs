@@ -1,0 +1,23 @@
+//! The collectors of context switches, and of the ledger that is built on them.
+
+use crate::{
+    capture::{Collector, Preset, facilities},
+    model::collector,
+};
+
+pub const ALL: &[&Collector] = &[&COLLECTOR, &LEDGER];
+
+/// Divides other collectors' times into on the CPU, blocked, runnable and interrupted.
+pub const COLLECTOR: Collector = Collector {
+    presets: &[Preset::Ledger, Preset::Stacks],
+    facilities: &[&facilities::OFF_CPU_TIME],
+    ..Collector::new(collector::SCHEDULER)
+};
+
+/// Keeps the ledger, which divides all of each thread's time into categories.
+const LEDGER: Collector = Collector {
+    presets: &[Preset::Ledger, Preset::Stacks],
+    facilities: &[&facilities::OFF_CPU_TIME, &facilities::SYSCALL_EVENTS],
+    enable: |config| config.ledger = 1,
+    ..Collector::new(collector::TIME)
+};

@@ -1,0 +1,145 @@
+//! Finds the PostgreSQL servers among a capture's targets, and reads and names what their processes report.
+
+use std::path::Path;
+
+use profiler_common::postgres::{
+    self, MAX_SERVERS, Server, ServerProcess, Status, WORKER_TYPE_OFFSET, role,
+};
+
+use super::{
+    clusters::{self, Cluster},
+    process::Process,
+    program::Program,
+    settings,
+};
+use crate::model::{Settings, Target};
+
+/// The PostgreSQL servers among a capture's targets.
+#[derive(Default)]
+pub struct Servers {
+    programs: Vec<Program>,
+    /// Why the executable of one of the servers could not be read, if there is such a server.
+    pub(super) obstacle: Option<String>,
+    /// The running servers whose executables could be read, each with its index in `programs`.
+    clusters: Vec<(Cluster, usize)>,
+    /// Caveats for the capture's outputs, such as that only a part of a server is traced.
+    pub(super) notes: Vec<String>,
+}
+
+impl Servers {
+    /// Finds the running servers that a target includes, and the one that its command will start.
+    pub fn find(target: &Target) -> Self {
+        let (mut this, clusters) = (Self::default(), clusters::among(target));
+        if let Some(Cluster { postmaster, .. }) = clusters.iter().find(|cluster| !cluster.is_whole)
+        {
+            this.notes.push(format!(
+                "only a part of the server is traced: a backend's parallel workers and I/O workers are outside the capture; -p {postmaster} traces all"
+            ));
+        }
+        for cluster in clusters {
+            let index = this.load(Path::new(&format!("/proc/{}/exe", cluster.postmaster)));
+            this.clusters.extend(index.map(|index| (cluster, index)));
+        }
+        if let Some(command) = target.command.as_ref().filter(|path| path.ends_with("postgres")) {
+            this.load(command);
+        }
+        this
+    }
+
+    /// Reads the servers' current settings from their memory.
+    pub(super) fn read_settings(&self) -> Settings {
+        let mut all = Settings::new();
+        for (Cluster { postmaster, folder, .. }, index) in &self.clusters {
+            let Some(process) = Process::open(*postmaster) else { continue };
+            // The findings use the first server's settings. Any other's are prefixed with its data directory.
+            let prefix =
+                if all.is_empty() { String::new() } else { format!("{}.", folder.display()) };
+            let settings = settings::read(&self.programs[*index], &process).into_iter();
+            all.extend(settings.map(|(name, value)| (format!("postgres.{prefix}{name}"), value)));
+        }
+        all
+    }
+
+    /// Reads a server's executable unless it is already known, and returns its index in `programs`.
+    fn load(&mut self, path: &Path) -> Option<usize> {
+        let known = |program: &Program| {
+            self.programs.iter().position(|known| known.layout.inode == program.layout.inode)
+        };
+        match Program::read(path, settings::symbols()) {
+            Ok(program) if known(&program).is_some() => return known(&program),
+            Ok(program) if self.programs.len() < MAX_SERVERS => {
+                self.programs.push(program);
+                return Some(self.programs.len() - 1);
+            }
+            Ok(_) => {
+                self.obstacle =
+                    Some(format!("there are over {MAX_SERVERS} different server programs"))
+            }
+            Err(error) => self.obstacle = Some(format!("{error:#}")),
+        }
+        None
+    }
+
+    pub(super) fn has_programs(&self) -> bool {
+        !self.programs.is_empty()
+    }
+
+    /// Where each server's executable keeps its variables, in the form that the probes take.
+    pub(super) fn layouts(&self) -> [Server; MAX_SERVERS] {
+        std::array::from_fn(|index| {
+            self.programs.get(index).map(|program| program.layout).unwrap_or_default()
+        })
+    }
+
+    fn program(&self, server: u16) -> Option<&Program> {
+        self.programs.get(usize::from(server).checked_sub(1)?)
+    }
+
+    /// The name of a process's role, spelled as in `pg_stat_activity.backend_type`.
+    pub(super) fn role_name(&self, process: ServerProcess) -> Option<&str> {
+        let program = self.program(process.server)?;
+        let name = match process.role {
+            role::POSTMASTER => "postmaster",
+            role::STARTING => "starting",
+            role::PARALLEL_WORKER => "parallel worker",
+            role::REPLICATION_LAUNCHER => "logical replication launcher",
+            kind => program.roles.get(&kind)?,
+        };
+        Some(name)
+    }
+
+    /// The name of a wait event as `wait_event_type:wait_event`, with a number if the executable has no name.
+    pub(super) fn wait_name(&self, wait: u64) -> String {
+        let (program, event) = (self.program((wait >> 32) as u16), wait as u32);
+        let name = program.and_then(|program| program.waits.get(&event)).cloned();
+        let class = program.and_then(|program| program.classes.get(&(event >> 24)));
+        name.unwrap_or_else(|| {
+            format!("{}:{:#x}", class.map_or("Unknown", String::as_str), event & 0xff_ffff)
+        })
+    }
+
+    /// Reads the role of a server process that no probe has seen because it has not run. Returns `None` for
+    /// any other process.
+    pub(super) fn read_missing_role(&self, pid: u32, known: ServerProcess) -> Option<u32> {
+        let is_missing = known.is_read == 0 && known.role == role::POSTMASTER;
+        let layout = self.program(known.server).filter(|_| is_missing)?.layout;
+        let process = Process::open(pid)?;
+        let worker = process
+            .variable(layout.worker_entry)
+            .and_then(|entry: u64| process.read(entry.checked_add(WORKER_TYPE_OFFSET)?));
+        worker.and_then(postgres::worker_role).or(process.variable(layout.backend_type))
+    }
+
+    /// Reads the wait event and the query id of a sleeping process from its memory.
+    pub(super) fn read_status(&self, pid: u32, known: ServerProcess) -> Option<Status> {
+        let (layout, process) = (self.program(known.server)?.layout, Process::open(pid)?);
+        let wait: u32 = process.read(process.variable(layout.wait_pointer)?)?;
+        let entry = process.variable(layout.status_pointer).filter(|&entry: &u64| entry != 0);
+        Some(Status {
+            wait: if wait == 0 { 0 } else { u64::from(known.server) << 32 | u64::from(wait) },
+            query_id: entry
+                .and_then(|entry| process.read(entry.checked_add(layout.query_id_offset)?))
+                .unwrap_or(0),
+        })
+    }
+}
