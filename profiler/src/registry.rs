@@ -6,9 +6,10 @@
 use std::sync::{Arc, LazyLock};
 
 use crate::{
+    analysis::Analysis,
     capture::{Collector, Enricher},
     collectors,
-    model::{Catalog, Target, families},
+    model::{Catalog, Profile, Target, families},
     postgres,
 };
 
@@ -23,6 +24,11 @@ pub(crate) fn collectors() -> Vec<&'static Collector> {
 /// Looks among a capture's targets for the application that this build can label.
 pub(crate) fn find_enricher(target: &Target) -> Arc<dyn Enricher> {
     Arc::new(postgres::Servers::find(target))
+}
+
+/// Prepares a profile to be diagnosed and shown, with what every enricher adds.
+pub fn analyse(profile: &Profile) -> Analysis<'_> {
+    Analysis { profile, enrichments: &[postgres::ENRICHMENT] }
 }
 
 /// The families and descriptions of every collector, for captures and for reading recordings.

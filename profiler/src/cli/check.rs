@@ -1,16 +1,17 @@
-//! `profiler check`
+//! `profiler check`: tries to attach every collector, and says which of them can run.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{FAILED, console};
+use super::{console, exit::FAILED};
 use crate::{
     capture::{self, Capture, Collector, Obstacle},
     machine,
     model::Target,
     registry,
-    render::{self, json},
+    render::{json, text},
     report::{Availability, Check},
+    view,
 };
 
 const EXAMPLES: &str = "\
@@ -39,7 +40,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         Check::new(machine::host(), registry::collectors().iter().map(availability).collect());
     let _ = console::print(|out| match arguments.json {
         true => json::write_document(out, &check),
-        false => render::check::write(out, &check),
+        false => text::write(out, &view::check::collectors(&check)),
     })?;
     let is_complete = registry::collectors()
         .iter()
@@ -47,8 +48,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     Ok(if is_complete { 0 } else { FAILED })
 }
 
-/// Only the kernel knows what it allows, so this really attaches, with itself as the target.
-/// Returns what stands in each collector's way, by its name.
+/// Attaches every collector to the profiler's own process, because only the kernel can tell what it allows.
+/// Returns a function that gives the reason why the collector with a given name cannot run.
 fn attempt() -> impl Fn(&str) -> Option<Obstacle> {
     let target = Target { pids: vec![std::process::id()], ..Target::default() };
     let options = capture::Options { collectors: registry::collectors(), target, ..<_>::default() };

@@ -1,4 +1,5 @@
-//! Standard output and standard error, neither of which may have a reader.
+//! Writes results, messages and progress to standard output and standard error. Either stream can be a
+//! pipe whose reader has exited, which must not crash the profiler.
 
 use std::{
     io::{self, BufWriter, StdoutLock, Write},
@@ -11,12 +12,12 @@ use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
-use crate::render::text::{self, inert};
+use crate::words::{counted, inert};
 
 /// A capture shows no progress until it has run this long.
 const QUIET_START: Duration = Duration::from_secs(1);
 
-/// Draws only on a terminal.
+/// The progress line, which is drawn only if standard error is a terminal.
 static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
     let style =
         ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner());
@@ -28,7 +29,7 @@ pub fn say(line: &str) {
     PROGRESS.suspend(|| _ = io::stderr().write_all(format!("{}\n", inert(line)).as_bytes()));
 }
 
-/// Writes a result to standard output. Breaks if the reader has gone.
+/// Writes a result to standard output. Returns `Break` if the reader has exited.
 pub fn print(
     write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>,
 ) -> Result<ControlFlow<()>> {
@@ -46,7 +47,7 @@ pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: u
         PROGRESS.set_message(format!(
             "{}{planned} s, {}",
             elapsed.as_secs(),
-            text::counted(operations, "event", "events")
+            counted(operations, "event", "events")
         ));
     }
 }
@@ -59,7 +60,7 @@ struct Logger;
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        // What a library warns of is a detail: if it matters, it ends in an error of ours.
+        // Libraries' warnings are shown only under -v. One that matters also leads to an error of our own.
         let is_ours =
             ["profiler::", "probes::"].iter().any(|ours| metadata.target().starts_with(ours));
         is_ours || (log::max_level() >= LevelFilter::Debug && metadata.level() <= Level::Warn)

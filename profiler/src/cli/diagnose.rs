@@ -1,4 +1,4 @@
-//! `profiler diagnose`
+//! `profiler diagnose`: captures the ledger, and prints the findings.
 
 use std::time::Duration;
 
@@ -6,11 +6,14 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{options::Options, session};
-use crate::{capture, render};
+use crate::{
+    capture,
+    view::{self, tables::Table},
+};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const EXAMPLES: &str = "\
-It watches for 10 s, or until a command ends, unless -d says otherwise.
+The capture lasts 10 s, or until COMMAND ends, unless -d sets another length.
 
 Examples:
   sudo profiler diagnose --postgres
@@ -27,7 +30,5 @@ pub struct Arguments {
 pub fn run(mut arguments: Arguments) -> Result<u8> {
     arguments.options.last_at_most(DEFAULT_DURATION);
     let capture = capture::Options::default().with_ledger();
-    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
-        render::findings::write(&mut out, profile)
-    })
+    session::run(&arguments.options, capture, Table::Findings, view::Options::default())
 }

@@ -1,4 +1,4 @@
-//! `profiler diff`
+//! `profiler diff`: compares two recordings, or two spans of the history.
 
 use std::path::{Path, PathBuf};
 
@@ -6,17 +6,21 @@ use anyhow::{Result, ensure};
 use clap::{Args, builder::TypedValueParser};
 
 use super::{
-    FAILED, REGRESSED, console,
+    console,
+    exit::{FAILED, REGRESSED, wrong_usage},
     files::{Destination, Format},
     options::parse_percent,
-    recordings::{self, Sum},
+    recordings::{self, Source, Sum},
     spans::Span,
-    view,
+    table_options,
 };
 use crate::{
+    diff::Diff,
     model::{Mode, Profile},
-    render::{self, diff_svg, html, json},
-    report::diff::Diff,
+    registry,
+    render::{diff_svg, html, json, text},
+    report::DiffReport,
+    view,
     watch::history::DEFAULT_FOLDER,
 };
 
@@ -31,21 +35,21 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// The recording from before, or a span of the history such as 02:00..02:10
+    /// The earlier recording, or a span of the history such as 02:00..02:10
     old: PathBuf,
-    /// The recording or the span from after
+    /// The later recording or span
     new: PathBuf,
-    /// Where `profiler watch` keeps that history [default: /var/lib/profiler]
+    /// The folder in which `profiler watch` keeps its history [default: /var/lib/profiler]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// How much each did, such as transactions; compare per unit of that, not per second
+    /// The work done in each recording, such as transactions; times are then compared per unit of work
     #[arg(long, value_name = "OLD,NEW", value_parser = parse_work, allow_hyphen_values = true)]
     work: Option<[f64; 2]>,
-    /// Exit with 3 if the entry price, a mean latency, or system time per unit of work rose by more
+    /// Exit with 3 if the cost of kernel entry, a mean latency, or system time per unit of work rose by more than this
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     max_regression: Option<f64>,
     #[command(flatten)]
-    top: view::Top,
+    top: table_options::Top,
     /// Which time the flamegraph shows
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
@@ -66,7 +70,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         (Some(folder), ..) => Some(folder.as_path()),
         (None, true, true) => Some(Path::new(DEFAULT_FOLDER)),
         (None, false, false) => None,
-        _ => return Err(super::wrong_usage("give two recordings, or two spans")),
+        _ => return Err(wrong_usage("give two recordings, or two spans")),
     };
     let open = |side: &PathBuf| match folder {
         Some(folder) => open_span(folder, &side.to_string_lossy()),
@@ -77,18 +81,15 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         log::warn!("the new span is earlier than the old one");
     }
     let diff = Diff::new(&old, &new, arguments.work, arguments.max_regression);
-    let mut status = 0;
+    let (analyses, mut status) = ([&old, &new].map(registry::analyse), 0);
     for output in &arguments.outputs {
         let written = output.write(|out| match output.format {
             Format::Svg => {
-                ensure!(
-                    [&old, &new].iter().all(|profile| profile.context.sampling.is_some()),
-                    "a recording has no stacks"
-                );
+                ensure!(diff.has_stacks(), "a recording has no stacks");
                 Ok(diff_svg::write(out, &diff, arguments.mode)?)
             }
-            Format::Html => Ok(html::write_diff(out, &diff, arguments.mode)?),
-            _ => Ok(json::write_document(out, &diff.document())?),
+            Format::Html => Ok(html::write_diff(out, &diff, analyses[1], arguments.mode)?),
+            _ => Ok(json::write_document(out, &DiffReport::new(&diff, analyses[1]))?),
         });
         if let Err(error) = written {
             log::error!("{error:#}");
@@ -96,21 +97,22 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         }
     }
     let _ = console::print(|out| match arguments.json {
-        true => json::write_document(out, &diff.document()),
-        false => render::diff::write(out, &diff, arguments.top.count()),
+        true => json::write_document(out, &DiffReport::new(&diff, analyses[1])),
+        false => text::write(out, &view::diff::all(&diff, analyses, arguments.top.count())),
     })?;
-    match diff.doubt().filter(|_| diff.limit.is_some()) {
+    match diff.why_inconclusive().filter(|_| diff.limit.is_some()) {
         _ if diff.has_regression() => Ok(REGRESSED),
-        // A gate that passes for want of anything to judge would pass any update.
-        Some(doubt) => anyhow::bail!("cannot judge a regression: {doubt}"),
+        // Succeeding when there was nothing to compare would let any change through.
+        Some(reason) => anyhow::bail!("cannot judge a regression: {reason}"),
         None => Ok(status),
     }
 }
 
 fn open_span(folder: &Path, span: &str) -> Result<Profile> {
     let mut sum = Sum::default();
-    recordings::open_each(&Span::parse(span)?.recordings(folder)?)
-        .try_for_each(|profile| sum.add(profile))?;
+    for path in Span::parse(span)?.recordings(folder)? {
+        Source::History(path).open()?.map(|profile| sum.add(profile)).transpose()?;
+    }
     let profile = sum.finish()?;
     ensure!(profile.duration_ns != 0, "no window fell in {span}; take a longer span");
     Ok(profile)

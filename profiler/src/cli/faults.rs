@@ -1,12 +1,12 @@
-//! `profiler faults`
+//! `profiler faults`: times page faults and stalls.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, view};
+use super::{options::Options, session, table_options};
 use crate::{
     capture::{self, Preset},
-    render,
+    view::tables::Table,
 };
 
 const EXAMPLES: &str = "\
@@ -19,7 +19,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Rows,
+    view: table_options::Rows,
     #[command(flatten)]
     options: Options,
 }
@@ -28,7 +28,5 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let capture = capture::Options { grouping: arguments.view.options.by, ..<_>::default() }
         .with_preset(Preset::Faults);
     let view = arguments.view.view();
-    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
-        render::faults::write(&mut out, profile, view)
-    })
+    session::run(&arguments.options, capture, Table::Faults, view)
 }

@@ -1,4 +1,5 @@
-//! The files that `-o` names. Each appears whole or not at all.
+//! Writes the files that `-o` names. A file appears only when it is complete, so a failure or a kill never
+//! leaves a partial one.
 
 use std::{
     fs::{self, File, Permissions},
@@ -15,8 +16,11 @@ use tempfile::NamedTempFile;
 use crate::{
     machine::user::User,
     model::{Mode, Profile, file},
+    query::flame::Flame,
+    registry,
     render::{folded, hlog, html, json, pprof, svg},
-    report::{Report, flame::Flame},
+    report::Report,
+    view::timeline::Timeline,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,11 +44,12 @@ const ENDINGS: &[(&str, Format)] = &[
     (".hlog", Format::Hlog),
 ];
 
+/// The path of an output file, and the format that its name implies.
 #[derive(Clone)]
 pub struct Destination {
     path: PathBuf,
     pub format: Format,
-    /// Whether the user has yet to learn its name.
+    /// Whether the profiler chose the name, and so must print it.
     is_announced: bool,
 }
 
@@ -68,10 +73,10 @@ impl Destination {
         Self { is_announced: true, ..self }
     }
 
-    /// The file appears only once all of it is on the disk.
+    /// Writes the file with `content`, syncs it, and only then moves it into place.
     pub fn write(&self, content: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
         let write = || -> Result<()> {
-            // A kill while the content is being made then leaves nothing behind.
+            // The content goes to an unnamed file first, so that a kill during this slow step leaves nothing behind.
             let mut draft = tempfile::tempfile_in(self.directory())?;
             let mut out = BufWriter::new(&draft);
             content(&mut out)?;
@@ -97,13 +102,13 @@ impl Destination {
         self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// An empty file beside the destination, with the owner and the mode that the result will have.
+    /// Creates an empty file beside the destination, with the owner and the mode that the result will have.
     fn stage(&self) -> Result<NamedTempFile> {
         let existing = match fs::symlink_metadata(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             result => Some(result?),
         };
-        // Root must not be led through a link, nor replace a device.
+        // The profiler usually runs as root, so it must not follow a symbolic link or replace a device.
         ensure!(
             existing.as_ref().is_none_or(fs::Metadata::is_file),
             "it exists and is not a regular file"
@@ -116,10 +121,10 @@ impl Destination {
         if let Some(existing) = &existing {
             file.as_file().set_permissions(Permissions::from_mode(existing.mode() & 0o777))?;
         }
-        // A slip of the hand must not make one of root's files a user's.
+        // An existing file keeps its owner, so that a mistyped name cannot give one of root's files to a user.
         let owner = existing.map(|existing| (existing.uid(), existing.gid()));
         let caller = User::sudo_caller().map(|user| (user.uid.into(), user.gid.into()));
-        // Some file systems have no owners, and the result matters more.
+        // A failure is only logged, because some file systems have no owners and the result is still wanted.
         if let Some((uid, gid)) = owner.or(caller)
             && let Err(error) = fchown(file.as_file(), Some(uid), Some(gid))
         {
@@ -133,22 +138,51 @@ impl Destination {
     }
 }
 
-/// A file on its way. Its content gathers in a nameless one, so that a kill leaves nothing behind.
+/// An output file that is being collected while intervals arrive.
 pub struct Output {
     destination: Destination,
-    content: BufWriter<File>,
-    start: Option<SystemTime>,
+    content: Content,
+}
+
+/// What an output keeps of each interval. Anything large goes to an unnamed temporary file, so that memory
+/// stays flat and a kill leaves nothing behind.
+enum Content {
+    /// The output is made from the sum of the intervals alone.
+    Sum,
+    /// A histogram log, with the start of its first interval.
+    Log(BufWriter<File>, Option<SystemTime>),
+    Slices(Box<file::Writer<File>>),
+    Timeline(Timeline),
 }
 
 impl Output {
-    /// Fails now if writing would fail later.
-    pub fn open(destination: &Destination) -> Result<Self> {
-        let open = || -> Result<File> {
-            destination.stage()?.as_file().write_all(b"Is there any room?")?;
-            Ok(tempfile::tempfile_in(destination.directory())?)
+    /// Fails at once if the file could not be written later. `is_sliced` says whether a recording or a
+    /// page is to keep the intervals as well as their sum.
+    pub fn open(destination: &Destination, is_sliced: bool) -> Result<Self> {
+        let open = || -> Result<Content> {
+            destination
+                .stage()?
+                .as_file()
+                .write_all(b"A test of whether the file system has room.")?;
+            let spool = tempfile::tempfile_in(destination.directory())?;
+            Ok(match destination.format {
+                Format::Hlog => Content::Log(BufWriter::new(spool), None),
+                Format::Recording if is_sliced => {
+                    Content::Slices(file::Writer::new(spool, file::LIMITS).into())
+                }
+                Format::Html if is_sliced => Content::Timeline(Timeline::default()),
+                Format::Recording
+                | Format::Html
+                | Format::Json
+                | Format::Svg
+                | Format::Folded
+                | Format::Pprof => Content::Sum,
+            })
         };
-        let content = BufWriter::new(open().with_context(|| destination.cannot_write())?);
-        Ok(Self { destination: destination.clone(), content, start: None })
+        Ok(Self {
+            content: open().with_context(|| destination.cannot_write())?,
+            destination: destination.clone(),
+        })
     }
 
     /// Whether [`Self::finish`] uses the sum of the intervals.
@@ -157,35 +191,51 @@ impl Output {
     }
 
     pub fn add_interval(&mut self, profile: &Profile) -> Result<()> {
-        let start = self.start;
-        self.start.get_or_insert(profile.started_at);
-        match self.destination.format {
-            Format::Hlog => hlog::write(&mut self.content, profile, start)
-                .with_context(|| self.destination.cannot_write()),
-            _ => Ok(()),
-        }
+        let added = match &mut self.content {
+            Content::Sum => Ok(()),
+            Content::Log(log, start) => {
+                let earlier = *start;
+                start.get_or_insert(profile.started_at);
+                hlog::write(log, profile, earlier)
+            }
+            Content::Slices(recording) => recording.add(profile),
+            Content::Timeline(timeline) => {
+                timeline.add(profile);
+                Ok(())
+            }
+        };
+        added.with_context(|| self.destination.cannot_write())
     }
 
-    /// Returns its path, if that is news to the user.
-    pub fn finish(mut self, sum: &Profile, mode: Mode) -> Result<Option<PathBuf>> {
+    /// Writes the file. Returns its path if the profiler chose the name, so that it can be printed.
+    pub fn finish(self, sum: &Profile, mode: Mode) -> Result<Option<PathBuf>> {
+        let Self { destination, content } = self;
+        let analysis = registry::analyse(sum);
         let flame = || {
             sum.context.sampling.map(|_| Flame::new(sum, mode)).context("no stacks were sampled")
         };
-        self.destination.write(|out| {
-            match self.destination.format {
-                Format::Recording => file::save(out, sum)?,
-                Format::Html => html::write_report(out, sum, mode)?,
-                Format::Svg => svg::write(out, sum, &flame()?)?,
-                Format::Folded => folded::write(out, &flame()?)?,
-                Format::Pprof => pprof::write(out, sum, &flame()?)?,
-                Format::Json => json::write_document(out, &Report::new(sum))?,
-                Format::Hlog => {
-                    self.content.rewind()?;
-                    io::copy(self.content.get_mut(), out)?;
+        destination.write(|out| {
+            match (content, destination.format) {
+                (Content::Log(mut log, _), _) => {
+                    log.rewind()?;
+                    io::copy(log.get_mut(), out)?;
                 }
+                (Content::Slices(recording), _) => recording.finish(out, sum)?,
+                (Content::Timeline(timeline), _) => {
+                    html::write_report(out, analysis, &timeline, mode)?
+                }
+                (Content::Sum, Format::Recording) => file::save(out, sum)?,
+                (Content::Sum, Format::Html) => {
+                    html::write_report(out, analysis, &Timeline::default(), mode)?
+                }
+                (Content::Sum, Format::Svg) => svg::write(out, sum, &flame()?)?,
+                (Content::Sum, Format::Folded) => folded::write(out, &flame()?)?,
+                (Content::Sum, Format::Pprof) => pprof::write(out, sum, &flame()?)?,
+                (Content::Sum, Format::Json) => json::write_document(out, &Report::new(analysis))?,
+                (Content::Sum, Format::Hlog) => hlog::write(out, sum, None)?,
             }
             Ok(())
         })?;
-        Ok(self.destination.is_announced.then_some(self.destination.path))
+        Ok(destination.is_announced.then_some(destination.path))
     }
 }

@@ -1,10 +1,14 @@
-//! `profiler flame`
+//! `profiler flame`: samples stacks, prints the widest, and draws a flamegraph.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, view};
-use crate::{capture, model::Mode, render, report::flame::Flame};
+use super::{options::Options, session, table_options};
+use crate::{
+    capture,
+    model::Mode,
+    view::{self, tables::Table},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,19 +24,17 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
     #[command(flatten)]
-    view: view::Options,
+    view: table_options::Options,
     #[command(flatten)]
     options: Options,
 }
 
 pub fn run(mut arguments: Arguments) -> Result<u8> {
-    let (mode, top) = (arguments.mode, arguments.view.view().top);
+    let view = view::Options { mode: arguments.mode, ..arguments.view.view() };
     if arguments.options.outputs.is_empty() && !arguments.options.json {
         arguments.options.add_default_output("flame", ".svg")?;
     }
     let capture =
-        capture::Options { grouping: arguments.view.by, ..<_>::default() }.with_stacks(mode);
-    session::run(&arguments.options, capture, mode, &|mut out, profile| {
-        render::flame::write(&mut out, profile, &Flame::new(profile, mode), top)
-    })
+        capture::Options { grouping: arguments.view.by, ..<_>::default() }.with_stacks(view.mode);
+    session::run(&arguments.options, capture, Table::Flame, view)
 }

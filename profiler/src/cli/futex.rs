@@ -1,10 +1,10 @@
-//! `profiler futex`
+//! `profiler futex`: times the waits on each futex.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, view};
-use crate::{capture, collectors::futex, render};
+use super::{options::Options, session, table_options};
+use crate::{capture, collectors::futex, view::tables::Table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +16,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Rows,
+    view: table_options::Rows,
     #[command(flatten)]
     options: Options,
 }
@@ -31,7 +31,5 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         ..<_>::default()
     };
     let view = arguments.view.view();
-    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
-        render::futex::write(&mut out, profile, view)
-    })
+    session::run(&arguments.options, capture, Table::Futex, view)
 }

@@ -1,17 +1,17 @@
-//! `profiler manuals`, with which the packages are made.
+//! `profiler manuals`: a hidden command that generates the man pages and shell completions for the packages.
 
 use std::{fs, io, path::PathBuf};
 
 use anyhow::{Context, Result};
-use clap::{Args, Command, CommandFactory};
+use clap::{Args, Command};
 use clap_complete::Shell;
 use clap_mangen::{
     Man,
     roff::{Roff, roman},
 };
 
-const EXIT_STATUS: &str = "0 when done, 1 on a failure, 2 for wrong usage, and 3 if diff --max-regression finds one. \
-    A command that fails by itself passes its status on.";
+const EXIT_STATUS: &str = "0 on success, 1 on a failure, 2 for wrong usage, and 3 if diff --max-regression finds a regression. \
+    If a command that the profiler started fails, the profiler exits with the status of that command.";
 
 /// Write the man pages and the shells' completions into a folder
 #[derive(Args)]
@@ -20,7 +20,7 @@ pub struct Arguments {
     folder: PathBuf,
 }
 
-/// The synopsis and the examples are those of `--help`, line for line.
+/// Renders one command's man page. Its synopsis and examples are copied from `--help`, line for line.
 fn page(command: &mut Command) -> io::Result<Vec<u8>> {
     let section = |title: &str, text: &str, filling: &str| {
         let mut roff = Roff::new();
@@ -54,14 +54,14 @@ fn page(command: &mut Command) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
-pub fn run(Arguments { folder }: &Arguments) -> Result<u8> {
+/// Writes the files for `all`, which is the definition of the whole command line.
+pub fn run(Arguments { folder }: &Arguments, all: &Command) -> Result<u8> {
     let write = || {
         fs::create_dir_all(folder)?;
-        let all = super::Arguments::command();
         let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
         let mut command = Command::new("profiler")
             .about(all.get_about().cloned().unwrap_or_default())
-            .after_help(super::EXAMPLES)
+            .after_help(all.get_after_help().cloned().unwrap_or_default())
             .version(env!("CARGO_PKG_VERSION"))
             .args(all.get_arguments().cloned())
             .subcommands(shown)

@@ -1,9 +1,11 @@
-//! The command line: one file per command, over shared options and outputs.
+//! The command line. Each command has a file of its own, and the other files hold the options, the
+//! terminal output and the file handling that commands share.
 
 mod check;
 mod console;
 mod diagnose;
 mod diff;
+mod exit;
 mod faults;
 mod files;
 mod flame;
@@ -17,18 +19,16 @@ mod session;
 mod softirqs;
 mod spans;
 mod syscalls;
+mod table_options;
 mod time;
-mod view;
 mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, error::ErrorKind};
+use clap::{CommandFactory, Parser, Subcommand, error::ErrorKind};
 use nix::sys::signal::{SigHandler, Signal::SIGXFSZ, signal};
 
-const FAILED: u8 = 1;
-const WRONG_USAGE: u8 = 2;
-const REGRESSED: u8 = 3;
+use self::exit::{FAILED, WRONG_USAGE};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,7 +43,7 @@ Examples:
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Show the details of a failure, and the messages of any probes
+    /// Show the details of a failure, and the probes' debug messages
     #[arg(short, long, global = true, display_order = 900)]
     verbose: bool,
 }
@@ -85,7 +85,7 @@ pub fn run() -> ExitCode {
         Command::Diff(arguments) => diff::run(&arguments),
         Command::Watch(arguments) => watch::run(arguments),
         Command::Check(arguments) => check::run(&arguments),
-        Command::Manuals(arguments) => manuals::run(&arguments),
+        Command::Manuals(arguments) => manuals::run(&arguments, &Arguments::command()),
     };
     let status = result.unwrap_or_else(|error| match error.downcast_ref() {
         Some(error) => usage(error),
@@ -110,15 +110,10 @@ fn survive_the_file_size_limit() {
     }
 }
 
-/// A mistake in the arguments that only shows when they are taken together.
-fn wrong_usage(message: impl std::fmt::Display) -> anyhow::Error {
-    clap::Error::raw(ErrorKind::ValueValidation, message).into()
-}
-
-/// Prints help, or a mistake in the arguments.
+/// Prints help or a mistake in the arguments, and returns the exit code.
 fn usage(error: &clap::Error) -> u8 {
     if error.kind() == ErrorKind::ValueValidation {
-        // The first line says it all; the rest points to `--help`.
+        // Only the first line describes the mistake. The other lines refer to `--help`.
         console::say(error.to_string().lines().next().unwrap_or_default());
     } else {
         let _ = error.print();

@@ -23,25 +23,25 @@ use crate::{
     recorder::{Launch, Plan},
 };
 
-/// Ending an interval waits for the kernel, which takes tens of milliseconds.
+/// The shortest interval for -i. Ending an interval has to wait for the kernel for tens of milliseconds.
 const MIN_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
-const TARGETS: &str = "Targets (several are a union; none is the whole machine)";
+const TARGETS: &str = "Targets (all that are given are traced; with none, the whole machine is)";
 const CAPTURE: &str = "Capture";
 const OUTPUT: &str = "Output";
 
 #[derive(Args)]
 pub struct Options {
-    /// These processes, as in 12 or 12,34, with their threads and descendants
+    /// Trace these processes, as in 12 or 12,34, with their threads and descendants
     #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = parse_pid, help_heading = TARGETS)]
     pids: Vec<u32>,
-    /// The running PostgreSQL cluster; of several, choose one with -p or --cgroup
+    /// Trace the running PostgreSQL cluster; if there are several, choose one with -p or --cgroup
     #[arg(long, help_heading = TARGETS)]
     pub postgres: bool,
-    /// Processes with exactly this name
+    /// Trace the processes with exactly this name
     #[arg(long = "name", value_name = "NAME", value_parser = OsStringValueParser::new().try_map(parse_name), help_heading = TARGETS)]
     names: Vec<OsString>,
-    /// Processes in this cgroup v2 subtree
+    /// Trace the processes in this cgroup v2 subtree
     #[arg(long = "cgroup", value_name = "PATH", help_heading = TARGETS)]
     cgroups: Vec<PathBuf>,
     /// Leave out the descendants of -p, --postgres and COMMAND
@@ -57,14 +57,14 @@ pub struct Options {
     /// Stop after this long, as in 10s, 500ms or 2m; a bare number is seconds
     #[arg(short, long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true, help_heading = CAPTURE)]
     duration: Option<Duration>,
-    /// Print a result for each interval of this length
+    /// Print a result for each interval of this length; a recording keeps each as a slice
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
     interval: Option<Duration>,
-    /// The size of the kernel's table; an entry takes 330 bytes [default: 65536, more above 32 CPUs]
+    /// The number of entries in the probes' table; an entry takes 330 bytes [default: 65536, more above 32 CPUs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
     map_entries: Option<u32>,
 
-    /// Stack samples a second, on each busy CPU and in each waiting thread [default: 499; 19 in `watch`]
+    /// Stack samples per second, on each busy CPU and in each waiting thread [default: 499; 19 in `watch`]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]
     pub frequency: Option<u32>,
 
@@ -77,7 +77,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Adds a file in the current folder, named after the time.
+    /// Adds an output file in the current folder, with the current time in its name.
     pub fn add_default_output(&mut self, stem: &str, ending: &str) -> Result<()> {
         let now = humantime::format_rfc3339_seconds(SystemTime::now())
             .to_string()
@@ -96,7 +96,7 @@ impl Options {
         Ok(())
     }
 
-    /// For when neither -d nor a command ends the capture.
+    /// Sets the duration to use if neither -d nor a command ends the capture.
     pub fn last_at_most(&mut self, duration: Duration) {
         self.duration = self.duration.or(self.command.is_empty().then_some(duration));
     }
@@ -109,12 +109,12 @@ impl Options {
                 && self.command.is_empty())
     }
 
-    /// Completes a command's own choice of what to capture.
+    /// Combines a command's choice of collectors with the targets, times and outputs that the user gave.
     pub fn plan(&self, capture: capture::Options) -> Result<Plan> {
         if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {
             let message =
                 format!("--name and --cgroup can each be given at most {MAX_PATTERNS} times");
-            return Err(super::wrong_usage(message));
+            return Err(super::exit::wrong_usage(message));
         }
         let user = self.user.as_deref().map(User::find).transpose()?.or_else(User::sudo_caller);
         let command = self
@@ -179,7 +179,7 @@ pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
         .ok_or("it must be above zero and at most a year")
 }
 
-/// As a fraction. A bare number is a percentage too.
+/// Parses a percentage, with or without the percent sign, into a fraction.
 pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
     let percent = text
         .trim()

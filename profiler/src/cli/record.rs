@@ -1,4 +1,4 @@
-//! `profiler record`
+//! `profiler record`: runs every collector, and saves a recording.
 
 use anyhow::Result;
 use clap::Args;
@@ -7,7 +7,7 @@ use super::{files::Format, options::Options, session};
 use crate::{
     capture::{self, Grouping},
     model::Mode,
-    render::{table, text},
+    view, words,
 };
 
 const EXAMPLES: &str = "\
@@ -19,10 +19,10 @@ Examples:
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// What to sum by
+    /// Sum the rows for each process, thread, name or role
     #[arg(long, value_enum, default_value_t)]
     by: Grouping,
-    /// Which time a flamegraph from -o shows; the recording holds all
+    /// Which time a flamegraph from -o shows; the recording keeps all modes
     #[arg(long, value_enum, default_value_t)]
     mode: Mode,
     #[command(flatten)]
@@ -38,14 +38,13 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         grouping: arguments.by,
         ..<_>::default()
     };
-    session::run(
+    session::run_with(
         &arguments.options,
         capture.with_stacks(Mode::Wall),
         arguments.mode,
-        &|mut out, profile| {
-            let groups = || profile.groups.iter().map(|(_, group)| group);
-            let system = text::duration(groups().map(|group| group.time.system_ns()).sum());
-            table::write_header(&mut out, &format!("Recorded {system} of system time"), profile)
+        &|analysis| {
+            let system = words::duration(analysis.threads().ledger().system_ns());
+            vec![view::header(&format!("Recorded {system} of system time"), analysis.profile)]
         },
     )
 }

@@ -1,53 +1,116 @@
-//! Opens recordings, and sums them.
+//! Opens the recordings that `report` and `diff` read, and adds them up.
 
 use std::{
     fs::File,
     io::BufReader,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use anyhow::{Context, Result, ensure};
 
-use crate::model::{Profile, file};
+use crate::{
+    capture::Grouping,
+    diff::changes,
+    model::{
+        GroupId, Names, Profile,
+        file::{self, Recording},
+        setting,
+    },
+    registry,
+};
 
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+/// Reads the sum that a recording holds.
 pub fn open(path: &Path) -> Result<Profile> {
-    let open = || file::load(BufReader::new(File::open(path)?), crate::registry::catalog());
-    open().with_context(|| format!("cannot read {}", path.display()))
+    let open = || file::load(BufReader::new(File::open(path)?), registry::catalog());
+    open().with_context(|| cannot_read(path))
 }
 
-/// Opens those of a history. One that is damaged, or has just been pruned, costs only its own time.
-pub fn open_each(paths: &[PathBuf]) -> impl Iterator<Item = Profile> {
-    paths.iter().filter_map(|path| {
-        open(path).inspect_err(|error| log::warn!("{error:#}; it is left out")).ok()
-    })
+/// The path of a recording, and how much it matters if it cannot be read.
+pub enum Source {
+    /// A file that the user named. Failing to read it is an error.
+    Named(PathBuf),
+    /// A file of the history. If it is damaged or has just been deleted, it is skipped with a warning.
+    History(PathBuf),
 }
 
-/// Takes recordings one by one, in any order, so that only their sum is held.
+impl Source {
+    fn path(&self) -> &Path {
+        let (Self::Named(path) | Self::History(path)) = self;
+        path
+    }
+
+    /// Turns a failure to read a file of the history into a warning and `None`.
+    fn skip_failure<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        match self {
+            Self::Named(_) => result.map(Some),
+            Self::History(_) => {
+                Ok(result.inspect_err(|error| log::warn!("{error:#}; it is left out")).ok())
+            }
+        }
+    }
+
+    /// Reads the recording's sum, or returns `None` if the recording is skipped.
+    pub fn open(&self) -> Result<Option<Profile>> {
+        self.skip_failure(open(self.path()))
+    }
+
+    /// Passes each of the recording's slices to `take`. A recording without slices counts as one slice.
+    pub fn each_slice(&self, mut take: impl FnMut(Profile) -> Result<()>) -> Result<()> {
+        let open =
+            || Recording::open(BufReader::new(File::open(self.path())?), registry::catalog());
+        let recording = self.skip_failure(open().with_context(|| cannot_read(self.path())))?;
+        let Some(Recording { sum, mut slices }) = recording else { return Ok(()) };
+        if slices.count == 0 {
+            return take(sum);
+        }
+        drop(sum);
+        while let Some(slice) = slices.next_slice().with_context(|| cannot_read(self.path()))? {
+            take(slice)?;
+        }
+        Ok(())
+    }
+}
+
+/// The running total of all numbers in some profiles, which shows whether adding them could overflow.
+#[derive(Default)]
+pub struct Magnitude(u128);
+
+impl Magnitude {
+    pub fn add(&mut self, profile: &Profile) -> Result<()> {
+        self.0 += profile.magnitude();
+        ensure!(
+            self.0 <= Profile::MAX_MAGNITUDE,
+            "the recordings hold too much time to be added up"
+        );
+        Ok(())
+    }
+}
+
+/// Adds recordings one at a time, in any order, so that only their sum is held in memory.
 #[derive(Default)]
 pub struct Sum {
     profile: Option<Profile>,
-    magnitude: u128,
-    latest_start: Option<std::time::SystemTime>,
+    magnitude: Magnitude,
+    latest_start: Option<SystemTime>,
     has_warned: bool,
 }
 
 impl Sum {
     pub fn add(&mut self, next: Profile) -> Result<()> {
-        self.magnitude += next.magnitude();
-        ensure!(
-            self.magnitude <= Profile::MAX_MAGNITUDE,
-            "the recordings hold too much time to be added up"
-        );
+        self.magnitude.add(&next)?;
         let is_latest = self.latest_start <= Some(next.started_at);
         self.latest_start = self.latest_start.max(Some(next.started_at));
         let Some(sum) = &mut self.profile else {
             self.profile = Some(next);
             return Ok(());
         };
-        let changes = crate::report::diff::changes::between(sum, &next);
-        let change = changes
-            .iter()
-            .find(|change| !change.setting.starts_with(crate::model::setting::MEASURED));
+        let changes = changes::between(sum, &next);
+        let change = changes.iter().find(|change| !change.setting.starts_with(setting::MEASURED));
         if let Some(change) = change.filter(|_| !std::mem::replace(&mut self.has_warned, true)) {
             log::warn!(
                 "the recordings differ in settings, such as {}; the latest are shown",
@@ -66,4 +129,36 @@ impl Sum {
     pub fn finish(self) -> Result<Profile> {
         self.profile.context("no recording could be read")
     }
+}
+
+/// Sums a profile's groups as `--by` asks. Fails if that would need finer groups than were recorded.
+pub fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
+    let is_too_coarse = |id: &GroupId| match id {
+        // A history keeps its busiest processes separate and sums only the rest by name, so it can
+        // still be shown by process.
+        GroupId::Name(_) => {
+            grouping == Grouping::Thread || (grouping == Grouping::Process && !profile.has_gaps())
+        }
+        GroupId::Process(_) => grouping == Grouping::Thread,
+        GroupId::Thread { .. } | GroupId::Other => false,
+    };
+    ensure!(
+        !profile.groups.iter().any(|(id, _)| is_too_coarse(id)),
+        "a recording is summed more coarsely than --by asks for; give the same --by to `profiler record`"
+    );
+    profile.regroup(|id, names| {
+        let whole = Names { thread: None, ..names.clone() };
+        match (grouping, id) {
+            (Grouping::Thread, _) | (_, GroupId::Other) => (id.clone(), names.clone()),
+            (Grouping::Name, _) => {
+                (GroupId::Name(names.process.clone()), Names { role: None, ..whole })
+            }
+            (Grouping::Role, _) => (GroupId::Name(names.label()), whole),
+            (Grouping::Process, GroupId::Thread { process, .. }) => {
+                (GroupId::Process(*process), whole)
+            }
+            (Grouping::Process, GroupId::Process(_) | GroupId::Name(_)) => (id.clone(), whole),
+        }
+    });
+    Ok(())
 }

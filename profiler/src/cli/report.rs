@@ -1,62 +1,81 @@
-//! `profiler report`
+//! `profiler report`: shows saved recordings or a span of the history, as a sum or slice by slice.
 
-use std::path::PathBuf;
+use std::{ffi::OsString, ops::ControlFlow, path::PathBuf, time::Duration};
 
-use anyhow::{Result, ensure};
-use clap::{Args, ValueEnum};
+use anyhow::{Result, bail};
+use clap::{
+    Args,
+    builder::{OsStringValueParser, PossibleValuesParser, TypedValueParser},
+};
 
 use super::{
-    FAILED, console,
+    console,
+    exit::{FAILED, wrong_usage},
     files::{Destination, Output},
-    recordings::{self, Sum},
+    options::parse_time,
+    recordings::{self, Source, Sum},
     spans::{Moment, Span},
-    view,
+    table_options,
 };
 use crate::{
     capture::Grouping,
-    model::{GroupId, Mode, Names, Profile},
-    render::{self, all::Table, json},
+    document::Block,
+    model::{Mode, Profile},
+    query::Intervals,
+    registry,
+    render::{json, text},
     report::Report,
+    view::{
+        self, losses,
+        tables::{self, Table},
+        timeline::Timeline,
+    },
     watch::history,
+    words,
 };
 
 const EXAMPLES: &str = "\
 Examples:
   profiler report before.kprof
   profiler report before.kprof --show syscalls --by name --histograms
+  profiler report incident.kprof -i
+  profiler report incident.kprof -i 10s --show findings
   profiler report monday.kprof tuesday.kprof -o report.html
   sudo profiler report --since 03:00 --until 03:10";
 
-/// Show the sum of some recordings, or a span of the history
+/// Show recordings or a span of the history, as a sum or over time
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// Recordings, from `profiler record`
-    #[arg(required_unless_present_any = ["dir", "since", "until"], conflicts_with_all = ["dir", "since", "until"], value_name = "FILE")]
+    /// The recordings to read, from `profiler record` or another command's -o
+    #[arg(required_unless_present_any = ["dir", "since", "until", "interval"], conflicts_with_all = ["dir", "since", "until"], value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Read the history that `profiler watch` keeps in this folder [default: /var/lib/profiler]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// From this time in the history: 03:00, 1h (ago), a date, or RFC 3339
+    /// Read the history from this time: 03:00, 1h (ago), a date, or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
     since: Option<Moment>,
-    /// Up to this time in the history
+    /// Read the history up to this time
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
     until: Option<Moment>,
-    /// The tables to print [default: all that there are, unless -o is given]
-    #[arg(long, value_enum, value_name = "TABLE", value_delimiter = ',')]
+    /// Show a timeline of the recorded slices, or with --show or --json a result for each; TIME sums them into longer intervals
+    #[arg(short, long, value_name = "TIME", num_args = 0..=1, value_parser = OsStringValueParser::new().try_map(parse_interval))]
+    interval: Option<Option<AfterInterval>>,
+    /// The tables to print [default: every table that was recorded, unless -o or -i is given]
+    #[arg(long, value_name = "TABLE", value_delimiter = ',', value_parser = table_parser())]
     show: Vec<Table>,
-    /// What to sum by [default: as recorded]
+    /// Sum the rows for each process, thread, name or role [default: as recorded]
     #[arg(long, value_enum)]
     by: Option<Grouping>,
     #[command(flatten)]
-    top: view::Top,
-    /// Which time the flamegraph shows [default: system, or as `flame` recorded it]
+    top: table_options::Top,
+    /// Which time the flamegraph shows [default: system, or the mode that `flame` recorded]
     #[arg(long, value_enum)]
     mode: Option<Mode>,
     #[command(flatten)]
-    details: view::Details,
-    /// Print JSON instead of tables
+    details: table_options::Details,
+    /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long)]
     json: bool,
     /// Write this file: .html, .svg, .folded, .pb.gz (pprof), .json, .hlog or .kprof; repeatable
@@ -64,79 +83,207 @@ pub struct Arguments {
     outputs: Vec<Destination>,
 }
 
+/// The word after `-i`. The option's value is optional, so in `report -i FILE` that word is a recording.
+#[derive(Clone)]
+enum AfterInterval {
+    Length(Duration),
+    File(PathBuf),
+}
+
+fn parse_interval(word: OsString) -> Result<AfterInterval, &'static str> {
+    let path = PathBuf::from(word);
+    match parse_time(&path.to_string_lossy()) {
+        Ok(length) => Ok(AfterInterval::Length(length)),
+        Err(_) if path.exists() || path.extension().is_some_and(|it| it == "kprof") => {
+            Ok(AfterInterval::File(path))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn table_parser() -> impl TypedValueParser<Value = Table> {
+    let tables = Table::all(registry::catalog());
+    PossibleValuesParser::new(tables.iter().map(|table| table.name())).try_map(move |name| {
+        tables.iter().copied().find(|table| table.name() == name).ok_or("no such table")
+    })
+}
+
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let mut outputs: Vec<_> = arguments.outputs.iter().map(Output::open).collect::<Result<_>>()?;
-    let mut sum = Sum::default();
-    let folder = arguments.dir.clone().unwrap_or_else(|| history::DEFAULT_FOLDER.into());
-    let span = Span(arguments.since.clone(), arguments.until.clone());
-    let history = if arguments.files.is_empty() { span.recordings(&folder)? } else { Vec::new() };
-    for profile in arguments
-        .files
-        .iter()
-        .map(|path| recordings::open(path))
-        .chain(recordings::open_each(&history).map(Ok))
-    {
-        let mut profile = profile?;
-        arguments.by.map(|grouping| regroup(&mut profile, grouping)).transpose()?;
-        outputs.iter_mut().try_for_each(|output| output.add_interval(&profile))?;
-        sum.add(profile)?;
-    }
-    let profile = sum.finish()?;
-    if let Some(table) = arguments.show.iter().find(|table| !table.is_in(&profile)) {
-        let name = table.to_possible_value().map(|value| value.get_name().to_owned());
-        anyhow::bail!(
-            "nothing was recorded for the {} table; `profiler record` collects everything",
-            name.unwrap_or_default()
-        );
-    }
-    let recorded =
-        profile.context.sampling.map(|sampling| sampling.mode).filter(|&mode| mode != Mode::Wall);
-    let (mode, mut status) = (arguments.mode.or(recorded).unwrap_or_default(), 0);
-    for output in outputs {
-        if let Err(error) = output.finish(&profile, mode) {
+    let is_sliced = arguments.interval.is_some();
+    let outputs = arguments.outputs.iter().map(|output| Output::open(output, is_sliced));
+    let mut reader = Reader {
+        arguments,
+        outputs: outputs.collect::<Result<_>>()?,
+        timeline: Timeline::default(),
+        has_reader: true,
+    };
+    let sum = reader.read(&arguments.sources()?)?;
+
+    let (options, mut status) = (arguments.view_options(&sum), 0);
+    for output in reader.outputs {
+        if let Err(error) = output.finish(&sum, options.mode) {
             log::error!("{error:#}");
             status = FAILED;
         }
     }
-    let all = Table::ALL
-        .iter()
-        .copied()
-        .filter(|table| table.is_in(&profile) && arguments.outputs.is_empty());
-    let tables = if arguments.show.is_empty() { all.collect() } else { arguments.show.clone() };
-    let view = arguments.details.view(&arguments.top);
-    let _ = console::print(|out| match arguments.json {
-        true => json::write_document(out, &Report::new(&profile)),
-        false if tables.is_empty() => Ok(()),
-        false => render::all::write(out, &profile, &tables, view, mode),
+    let (analysis, prints_defaults) =
+        (registry::analyse(&sum), arguments.show.is_empty() && arguments.outputs.is_empty());
+    let _ = console::print(|out| match (is_sliced, arguments.json) {
+        (false, true) => json::write_document(out, &Report::new(analysis)),
+        (false, false) if prints_defaults => {
+            let mut recorded = Table::all(sum.context.catalog);
+            recorded.retain(|table| table.is_in(&sum));
+            text::write(out, &tables::several(&recorded, analysis, options))
+        }
+        (false, false) if !arguments.show.is_empty() => {
+            text::write(out, &tables::several(&arguments.show, analysis, options))
+        }
+        (true, false) if prints_defaults => {
+            text::write(out, &timeline_blocks(&reader.timeline, &sum))
+        }
+        _ => Ok(()),
     })?;
     Ok(status)
 }
 
-/// What was summed when it was recorded cannot be taken apart.
-fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
-    let is_too_coarse = |id: &GroupId| match id {
-        // A history sums only its least busy processes so.
-        GroupId::Name(_) => {
-            grouping == Grouping::Thread || (grouping == Grouping::Process && !profile.has_gaps())
+fn timeline_blocks(timeline: &Timeline, sum: &Profile) -> Vec<Block> {
+    let count = timeline.count() as u64;
+    let mut blocks =
+        vec![view::header(&words::counted(count, "slice", "slices"), sum), Block::Space];
+    blocks.extend(timeline.table(usize::MAX));
+    let hint = match count {
+        1 => {
+            "There is only one slice. A capture keeps a slice for each interval if it is run with -i."
         }
-        GroupId::Process(_) => grouping == Grouping::Thread,
-        GroupId::Thread { .. } | GroupId::Other => false,
+        _ => "Add --show TABLE to print a table, such as findings or syscalls, for each slice.",
     };
-    ensure!(
-        !profile.groups.iter().any(|(id, _)| is_too_coarse(id)),
-        "a recording is summed more coarsely than that; give the same --by to `profiler record`"
-    );
-    profile.regroup(|id, names| {
-        let whole = Names { thread: None, ..names.clone() };
-        match (grouping, id) {
-            (Grouping::Thread, _) | (_, GroupId::Other) => (id.clone(), names.clone()),
-            (Grouping::Name, _) => {
-                (GroupId::Name(names.process.clone()), Names { role: None, ..whole })
+    blocks.push(Block::Aside(hint.to_owned()));
+    blocks.extend(losses::footer(sum));
+    blocks
+}
+
+impl Arguments {
+    /// The files that were named, or else the recordings in the chosen span of the history.
+    fn sources(&self) -> Result<Vec<Source>> {
+        let after_interval = match &self.interval {
+            Some(Some(AfterInterval::File(path))) => Some(path),
+            Some(Some(AfterInterval::Length(_)) | None) | None => None,
+        };
+        let files: Vec<_> =
+            after_interval.into_iter().chain(&self.files).cloned().map(Source::Named).collect();
+        match (files.is_empty(), self.dir.is_some() || self.since.is_some() || self.until.is_some())
+        {
+            (false, false) => Ok(files),
+            (false, true) => Err(wrong_usage("give recordings or a span of the history, not both")),
+            (true, false) => Err(wrong_usage("give a recording, or --since to read the history")),
+            (true, true) => {
+                let folder = self.dir.clone().unwrap_or_else(|| history::DEFAULT_FOLDER.into());
+                let paths = Span(self.since.clone(), self.until.clone()).recordings(&folder)?;
+                Ok(paths.into_iter().map(Source::History).collect())
             }
-            (Grouping::Role, _) => (GroupId::Name(names.label()), whole),
-            (_, GroupId::Thread { process, .. }) => (GroupId::Process(*process), whole),
-            _ => (id.clone(), whole),
         }
-    });
-    Ok(())
+    }
+
+    fn view_options(&self, profile: &Profile) -> view::Options {
+        let recorded = profile
+            .context
+            .sampling
+            .map(|sampling| sampling.mode)
+            .filter(|&mode| mode != Mode::Wall);
+        view::Options {
+            mode: self.mode.or(recorded).unwrap_or_default(),
+            ..self.details.view(&self.top)
+        }
+    }
+
+    /// Fails if `--show` names a table that a profile has nothing for.
+    fn check_tables(&self, profile: &Profile) -> Result<()> {
+        match self.show.iter().find(|table| !table.is_in(profile)) {
+            Some(table) => bail!(
+                "nothing was recorded for the {} table; `profiler record` collects everything",
+                table.name()
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Passes what it reads to the output files and, under `-i`, prints each interval as it is complete.
+struct Reader<'a> {
+    arguments: &'a Arguments,
+    outputs: Vec<Output>,
+    timeline: Timeline,
+    /// Whether standard output is still being read.
+    has_reader: bool,
+}
+
+impl Reader<'_> {
+    /// Reads every source, and returns their sum.
+    fn read(&mut self, sources: &[Source]) -> Result<Profile> {
+        let (arguments, mut sum, mut readable) = (self.arguments, Sum::default(), Vec::new());
+        let regrouped = |mut profile: Profile| -> Result<Profile> {
+            arguments.by.map(|grouping| recordings::regroup(&mut profile, grouping)).transpose()?;
+            Ok(profile)
+        };
+        // Every file is verified and summed before any interval is printed.
+        for source in sources {
+            let Some(profile) = source.open()?.map(regrouped).transpose()? else { continue };
+            if arguments.interval.is_none() {
+                self.outputs.iter_mut().try_for_each(|output| output.add_interval(&profile))?;
+            }
+            readable.push((profile.started_at, source));
+            sum.add(profile)?;
+        }
+        let sum = sum.finish()?;
+        arguments.check_tables(&sum)?;
+        let Some(after_interval) = &arguments.interval else { return Ok(sum) };
+
+        let mut intervals = match after_interval {
+            Some(AfterInterval::Length(length)) => Some(Intervals::new(*length)),
+            Some(AfterInterval::File(_)) | None => None,
+        };
+        readable.sort_by_key(|(started_at, _)| *started_at);
+        let mut magnitude = recordings::Magnitude::default();
+        for (_, source) in readable {
+            source.each_slice(|slice| {
+                magnitude.add(&slice)?;
+                let slice = regrouped(slice)?;
+                let complete = match &mut intervals {
+                    Some(intervals) => intervals.add(slice),
+                    None => Some(slice),
+                };
+                complete.map_or(Ok(()), |interval| self.show(&interval))
+            })?;
+        }
+        if let Some(intervals) = intervals {
+            if let Some(slice_ns) = intervals.longer_slice_ns() {
+                let length = words::duration(slice_ns);
+                log::warn!(
+                    "a recorded slice lasts {length}, and cannot be divided into shorter intervals"
+                );
+            }
+            intervals.finish().map_or(Ok(()), |interval| self.show(&interval))?;
+        }
+        Ok(sum)
+    }
+
+    fn show(&mut self, interval: &Profile) -> Result<()> {
+        self.outputs.iter_mut().try_for_each(|output| output.add_interval(interval))?;
+        let (arguments, analysis) = (self.arguments, registry::analyse(interval));
+        if !arguments.json && arguments.show.is_empty() {
+            self.timeline.add(interval);
+        } else if self.has_reader {
+            let printed = console::print(|out| {
+                if arguments.json {
+                    return json::write_line(out, &Report::new(analysis));
+                }
+                let mut blocks =
+                    tables::several(&arguments.show, analysis, arguments.view_options(interval));
+                blocks.push(Block::Space);
+                text::write(out, &blocks)
+            });
+            self.has_reader = printed? == ControlFlow::Continue(());
+        }
+        Ok(())
+    }
 }

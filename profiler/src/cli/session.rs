@@ -1,4 +1,5 @@
-//! Joins a capture to everything that its results go to.
+//! Runs a capture for a command, and delivers each interval and the final result to the terminal and to the
+//! output files.
 
 use std::{
     io::{self, Write},
@@ -9,50 +10,74 @@ use std::{
 
 use anyhow::{Context as _, Result};
 
-use super::{FAILED, console, files::Output, options::Options};
+use super::{console, exit::FAILED, files::Output, options::Options};
 use crate::{
+    analysis::Analysis,
     capture,
+    document::Block,
     model::{Context, Mode, Profile},
     recorder::{self, Ending, Observer, Plan, Signals},
-    render::{json, losses, table::write_footer, text},
+    registry,
+    render::{json, text},
     report::Report,
+    view::{self, losses, tables::Table},
+    words,
 };
 
-/// Draws a command's table.
-pub type Table<'a> = &'a dyn Fn(&mut dyn Write, &Profile) -> io::Result<()>;
+/// Builds what a command prints for one profile, without the footer of caveats.
+pub type Printout<'a> = &'a dyn Fn(Analysis) -> Vec<Block>;
 
-/// Runs a capture and delivers its results, with any flamegraph in this mode. Returns the exit status.
-pub fn run(options: &Options, capture: capture::Options, mode: Mode, table: Table) -> Result<u8> {
+/// Runs a capture that prints one of the standard tables. Returns the exit status.
+pub fn run(
+    options: &Options,
+    capture: capture::Options,
+    table: Table,
+    view: view::Options,
+) -> Result<u8> {
+    run_with(options, capture, view.mode, &|analysis| table.build(analysis, view))
+}
+
+/// Runs a capture that prints `printout`, and draws any flamegraph in this mode. Returns the exit status.
+pub fn run_with(
+    options: &Options,
+    capture: capture::Options,
+    mode: Mode,
+    printout: Printout,
+) -> Result<u8> {
     let plan = options.plan(capture)?;
-    drive(options, &plan, mode, table, async |signals, session| {
+    drive(options, &plan, mode, printout, async |signals, session| {
         recorder::record(&plan, signals, session).await
     })
 }
 
-/// The same, with any way of capturing.
+/// Like [`run_with`], but the caller supplies the function that captures.
 pub fn drive(
     options: &Options,
     plan: &Plan,
     mode: Mode,
-    table: Table,
+    printout: Printout,
     capture: impl AsyncFnOnce(&mut Signals, &mut Session) -> Result<Ending>,
 ) -> Result<u8> {
-    let outputs = options.outputs.iter().map(Output::open).collect::<Result<_>>()?;
+    let outputs = options
+        .outputs
+        .iter()
+        .map(|output| Output::open(output, plan.interval.is_some()))
+        .collect::<Result<_>>()?;
     let mut session = Session {
         plan,
         json: options.json,
         mode,
-        table,
+        printout,
         outputs,
         sum: None,
         printing: None,
         failed: false,
     };
-    // The probes know the profiler, and so its command, by its main thread.
+    // The probes recognise the command as a child of the profiler's main thread, so everything runs on it.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .context("cannot start")?;
+        .context("cannot start the event loop")?;
     runtime.block_on(async {
         let mut signals = Signals::catch()?;
         let ending = capture(&mut signals, &mut session).await;
@@ -66,30 +91,29 @@ pub fn drive(
     })
 }
 
+/// Receives a capture's intervals, and passes them on to the terminal and the files.
 pub struct Session<'a> {
     plan: &'a Plan,
     json: bool,
     mode: Mode,
-    table: Table<'a>,
+    printout: Printout<'a>,
     outputs: Vec<Output>,
-    /// The intervals so far, if an output needs them.
+    /// The sum of the intervals so far, if an output file needs it.
     sum: Option<Profile>,
-    /// The last interval on its way to standard output, whose reader must not hold up the capture.
+    /// The thread that is printing the latest interval. A slow reader must not hold up the capture.
     printing: Option<JoinHandle<Result<ControlFlow<()>>>>,
-    /// One output's failure does not keep the result from the others.
+    /// Whether any output has failed. The other outputs are still written.
     failed: bool,
 }
 
 impl Session<'_> {
-    /// Gives an interval to the files.
+    /// Passes an interval to the output files.
     fn keep(&mut self, profile: &Profile) {
         self.outputs.retain_mut(|output| {
-            tolerate(output.add_interval(profile), &mut self.failed).is_some()
+            log_failure(output.add_interval(profile), &mut self.failed).is_some()
         });
         if self.plan.interval.is_some() && self.outputs.iter().any(Output::needs_sum) {
-            self.sum
-                .get_or_insert_with(|| Profile::new(profile.started_at, profile.context.clone()))
-                .add(profile);
+            self.sum.get_or_insert_with(|| profile.emptied()).add(profile);
         }
         if self.json {
             losses::sentences(profile).for_each(|sentence| log::warn!("{sentence}"));
@@ -97,51 +121,56 @@ impl Session<'_> {
     }
 
     fn render(&self, out: &mut impl Write, profile: &Profile) -> io::Result<()> {
+        let analysis = registry::analyse(profile);
         match (self.json, self.plan.interval) {
-            (true, Some(_)) => json::write_line(out, &Report::new(profile)),
-            (true, None) => json::write_document(out, &Report::new(profile)),
-            (false, Some(_)) => (self.table)(out, profile)
-                .and_then(|()| write_footer(out, profile))
-                .and_then(|()| writeln!(out)),
-            (false, None) => (self.table)(out, profile).and_then(|()| write_footer(out, profile)),
+            (true, Some(_)) => json::write_line(out, &Report::new(analysis)),
+            (true, None) => json::write_document(out, &Report::new(analysis)),
+            (false, interval) => {
+                let mut blocks = (self.printout)(analysis);
+                blocks.extend(losses::footer(profile));
+                blocks.extend(interval.map(|_| Block::Space));
+                text::write(out, &blocks)
+            }
         }
     }
 
-    /// Breaks if nothing more can be printed.
+    /// Waits until the latest interval is printed. Returns `Break` if nothing more can be printed.
     fn finish_printing(&mut self) -> ControlFlow<()> {
         let printed = self.printing.take().and_then(|printing| printing.join().ok());
         printed.map_or(ControlFlow::Continue(()), |printed| {
-            tolerate(printed, &mut self.failed).unwrap_or(ControlFlow::Break(()))
+            log_failure(printed, &mut self.failed).unwrap_or(ControlFlow::Break(()))
         })
     }
 
-    /// Returns whether any output failed. The files come first, because they cannot stall.
+    /// Delivers the last interval, and returns whether any output failed. The files are written first,
+    /// because printing can block on a slow reader.
     fn finish(mut self, last: &Profile, signals: Signals) -> bool {
         self.keep(last);
-        let mut news = Vec::new();
+        let mut announcements = Vec::new();
         for output in self.outputs.drain(..) {
-            let path = tolerate(
+            let path = log_failure(
                 output.finish(self.sum.as_ref().unwrap_or(last), self.mode),
                 &mut self.failed,
             );
-            news.extend(path.flatten().map(|path| format!("Wrote {}", path.display())));
+            announcements.extend(path.flatten().map(|path| format!("Wrote {}", path.display())));
         }
         if self.json {
-            news.drain(..).for_each(|line| console::say(&line));
+            announcements.drain(..).for_each(|line| console::say(&line));
         }
         drop(signals);
         if self.finish_printing().is_continue() {
             let printed = console::print(|out| {
                 self.render(out, last)?;
-                news.iter().try_for_each(|line| writeln!(out, "\n{line}"))
+                announcements.iter().try_for_each(|line| writeln!(out, "\n{line}"))
             });
-            tolerate(printed, &mut self.failed);
+            log_failure(printed, &mut self.failed);
         }
         self.failed
     }
 }
 
-fn tolerate<T>(result: Result<T>, failed: &mut bool) -> Option<T> {
+/// Logs an error and records that an output failed, so that the caller can carry on.
+fn log_failure<T>(result: Result<T>, failed: &mut bool) -> Option<T> {
     *failed |= result.is_err();
     result.inspect_err(|error| log::error!("{error:#}")).ok()
 }
@@ -153,16 +182,16 @@ impl Observer for Session<'_> {
             (None, Some(_)) => String::new(),
             (None, None) => "; Ctrl-C ends it".to_owned(),
         };
-        // A table ends with these.
+        // Tables show these caveats in their footer. With JSON they go to standard error.
         if self.json {
             context.notes.iter().for_each(|note| log::warn!("{note}"));
             losses::missing(context).for_each(|sentence| log::warn!("missing {sentence}"));
         }
-        console::say(&format!("Tracing {}{until}", text::target(&context.target)));
+        console::say(&format!("Tracing {}{until}", words::target(&context.target)));
     }
 
     fn progressed(&mut self, elapsed: Duration, operations: u64) {
-        // Intervals are progress enough, and a command has the terminal to itself.
+        // Printed intervals already show progress, and a started command may be using the terminal.
         if self.plan.interval.is_none() && self.plan.command.is_none() {
             console::show_progress(elapsed, self.plan.duration, operations);
         }
@@ -175,11 +204,11 @@ impl Observer for Session<'_> {
     fn interval_ended(&mut self, profile: Profile) -> ControlFlow<()> {
         self.keep(&profile);
         self.finish_printing()?;
-        let mut text = Vec::new();
-        let printing = self.render(&mut text, &profile).and_then(|()| {
-            thread::Builder::new().spawn(move || console::print(|out| out.write_all(&text)))
+        let mut bytes = Vec::new();
+        let printing = self.render(&mut bytes, &profile).and_then(|()| {
+            thread::Builder::new().spawn(move || console::print(|out| out.write_all(&bytes)))
         });
-        self.printing = tolerate(printing.context("cannot print an interval"), &mut self.failed);
+        self.printing = log_failure(printing.context("cannot print an interval"), &mut self.failed);
         ControlFlow::Continue(())
     }
 }

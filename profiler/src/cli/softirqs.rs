@@ -1,13 +1,13 @@
-//! `profiler softirqs`
+//! `profiler softirqs`: times interrupts on each CPU.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, view};
+use super::{options::Options, session, table_options};
 use crate::{
     capture,
     collectors::{interrupts, scheduler},
-    render,
+    view::tables::Table,
 };
 
 const EXAMPLES: &str = "\
@@ -20,7 +20,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Rows,
+    view: table_options::Rows,
     #[command(flatten)]
     options: Options,
 }
@@ -33,7 +33,5 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     let capture =
         capture::Options { collectors, grouping: arguments.view.options.by, ..<_>::default() };
     let view = arguments.view.view();
-    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
-        render::interrupts::write(&mut out, profile, view)
-    })
+    session::run(&arguments.options, capture, Table::Softirqs, view)
 }

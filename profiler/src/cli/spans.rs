@@ -1,4 +1,4 @@
-//! Times as people write them, and the recordings of a history that lie between two.
+//! Parses moments and spans of time as people write them, and finds the history's recordings in a span.
 
 use std::{
     path::{Path, PathBuf},
@@ -8,12 +8,13 @@ use std::{
 use anyhow::{Context, Result, bail};
 use jiff::{Timestamp, ToSpan, ZonedDateTime, civil};
 
-use super::wrong_usage;
+use super::exit::wrong_usage;
 use crate::watch::history::{self, Kind};
 
 const FORMS: &str =
     "write 03:00, 2026-01-31, '2026-01-31 03:00', 2026-01-31T03:00:00Z, 1h (ago) or now";
 
+/// A moment as the user wrote it, before it is resolved against the clock and the time zone.
 #[derive(Clone, Debug)]
 pub enum Moment {
     Exact(Timestamp),
@@ -26,7 +27,7 @@ impl Moment {
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let text = text.trim();
         let ago = text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(text);
-        // People leave the first zero out of 03:00.
+        // Accept 3:00 as well as 03:00.
         let time = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
         let is_plain_time =
             time.contains(':') && time.chars().all(|c| c.is_ascii_digit() || ":.".contains(c));
@@ -39,7 +40,8 @@ impl Moment {
         }
     }
 
-    /// A time of day is the first after `after`; or with none, the last that has passed.
+    /// Turns the moment into a timestamp. A time of day means its first occurrence after `after`, or, if
+    /// `after` is `None`, its most recent occurrence.
     fn resolve(
         &self,
         now: &ZonedDateTime,
@@ -67,16 +69,16 @@ impl Moment {
     }
 }
 
-/// An end that is left out is that of the history.
+/// A start and an end. If either is `None`, the span reaches to that end of the history.
 pub struct Span(pub Option<Moment>, pub Option<Moment>);
 
 impl Span {
-    /// `SINCE..UNTIL`
+    /// Parses a span that is written as `SINCE..UNTIL`.
     pub fn parse(text: &str) -> Result<Self> {
         let end = |end: &str| (!end.trim().is_empty()).then(|| Moment::parse(end)).transpose();
         let ends = text.split_once("..").ok_or("write a span such as 03:00..03:10 or 2h..1h");
         ends.and_then(|(since, until)| Ok(Self(end(since)?, end(until)?)))
-            .map_err(|cure| wrong_usage(format!("invalid span '{text}': {cure}")))
+            .map_err(|advice| wrong_usage(format!("invalid span '{text}': {advice}")))
     }
 
     fn resolve(&self, now: &ZonedDateTime) -> Result<[Timestamp; 2], jiff::Error> {
@@ -85,7 +87,7 @@ impl Span {
         Ok([since.unwrap_or(Timestamp::UNIX_EPOCH), until.unwrap_or(Timestamp::MAX)])
     }
 
-    /// The paths of its recordings, the oldest first. There is at least one.
+    /// The paths of the history's recordings in the span, with the oldest first. Fails if there are none.
     pub fn recordings(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let now = ZonedDateTime::try_from(SystemTime::now())?;
         let ends = self.resolve(&now).map_err(|_| wrong_usage("that time is out of range"))?;
@@ -139,7 +141,7 @@ impl Span {
 mod tests {
     use super::*;
 
-    /// At 09:30 in Berlin, on the morning after the clocks went forward.
+    /// Resolves a span at 09:30 in Berlin on the morning after the clocks went forward, and formats it in UTC.
     fn span(text: &str) -> String {
         let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let now = civil::date(2026, 3, 29).at(9, 30, 0, 0).to_zoned_datetime(zone).unwrap();
@@ -183,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_time_is_refused() {
+    fn text_that_is_not_a_time_is_refused() {
         for text in ["", "3", "0300", "25:00", "03:00+02", "2026-02-30", "yesterday"] {
             assert!(Moment::parse(text).is_err(), "{text}");
         }

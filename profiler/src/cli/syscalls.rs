@@ -1,13 +1,13 @@
-//! `profiler syscalls`
+//! `profiler syscalls`: times every syscall of each process.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, view};
+use super::{options::Options, session, table_options};
 use crate::{
     capture,
     collectors::{scheduler, syscalls},
-    render,
+    view::tables::Table,
 };
 
 const EXAMPLES: &str = "\
@@ -22,12 +22,12 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Options,
+    view: table_options::Options,
     /// Time only these syscalls
     #[arg(short = 'e', long = "syscall", value_name = "NAME", value_delimiter = ',', value_parser = parse_syscall)]
     syscalls: Vec<String>,
     #[command(flatten)]
-    details: view::Details,
+    details: table_options::Details,
     #[command(flatten)]
     options: Options,
 }
@@ -40,9 +40,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         .chain(view.split.then_some(&scheduler::COLLECTOR))
         .collect();
     let capture = capture::Options { collectors, grouping, syscalls, ..<_>::default() };
-    session::run(&options, capture, <_>::default(), &|mut out, profile| {
-        render::syscalls::write(&mut out, profile, view)
-    })
+    session::run(&options, capture, Table::Syscalls, view)
 }
 
 fn parse_syscall(text: &str) -> Result<String, String> {

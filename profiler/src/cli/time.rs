@@ -1,10 +1,10 @@
-//! `profiler time`
+//! `profiler time`: captures the ledger, and prints it for each process.
 
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, view};
-use crate::{capture, render};
+use super::{options::Options, session, table_options};
+use crate::{capture, view::tables::Table};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -16,7 +16,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
     #[command(flatten)]
-    view: view::Options,
+    view: table_options::Options,
     #[command(flatten)]
     options: Options,
 }
@@ -24,7 +24,5 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let capture = capture::Options { grouping: arguments.view.by, ..<_>::default() }.with_ledger();
     let view = arguments.view.view();
-    session::run(&arguments.options, capture, <_>::default(), &|mut out, profile| {
-        render::time::write(&mut out, profile, view)
-    })
+    session::run(&arguments.options, capture, Table::Time, view)
 }

@@ -12,14 +12,16 @@ use bytesize::ByteSize;
 use clap::Args;
 
 use super::{
+    exit::wrong_usage,
     options::{Options, parse_percent, parse_time},
-    session, wrong_usage,
+    session,
 };
 use crate::{
     capture::{self, Grouping},
+    document::Block,
     model::Mode,
     postgres::clusters,
-    render::{findings, text::inert},
+    view::findings,
     watch::{self, history},
 };
 
@@ -122,13 +124,12 @@ pub fn run(
     if max_age.may_mean_days {
         log::warn!("{}", max_age.warning());
     }
-    let table: session::Table = &|mut out, profile| match is_summed || plan.interval.is_some() {
-        true => findings::write(&mut out, profile),
-        false => writeln!(
-            out,
+    let table: session::Printout = &|analysis| match is_summed || plan.interval.is_some() {
+        true => findings::with_ledger(analysis),
+        false => vec![Block::Line(format!(
             "Stopped. `profiler report --dir {}` shows the history.",
-            inert(&watch_options.folder.display().to_string())
-        ),
+            watch_options.folder.display()
+        ))],
     };
     session::drive(&options, &plan, Mode::default(), table, async |signals, session| {
         watch::watch(&plan, &watch_options, signals, session).await

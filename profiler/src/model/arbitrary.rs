@@ -1,4 +1,4 @@
-//! Generates random profiles for property tests, with rows of every registered family.
+//! Profiles for tests: random ones with rows of every registered family, and one small fixed one.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -98,4 +98,49 @@ pub fn profile() -> impl Strategy<Value = Profile> {
             profile
         },
     )
+}
+
+/// Two seconds of a process with this name, which made five reads, of which one failed, and is stuck in a futex.
+pub fn sample(name: &[u8]) -> Profile {
+    let mut profile =
+        Profile::new(UNIX_EPOCH + Duration::from_secs(1_800_000_000), Context::default());
+    profile.duration_ns = 2_000_000_000;
+    let id = GroupId::Process(TaskId { id: Some(42), started_ns: 7 });
+    let names = Names { process: name_from_bytes(name), ..Names::default() };
+    profile.groups.update(&id, &names, families::SYSCALLS.key("read"), |row| {
+        row.latency = Histogram::of(&[1100, 1100, 1100, 1100, 5000]);
+        row.add_errors(11, 1);
+    });
+    profile.groups.update(&id, &names, families::SYSCALLS.key("futex"), |row| {
+        row.unfinished.add(1, 2_000_000_000)
+    });
+    profile
+}
+
+/// A family that no collector of this build has, for checking that outputs need only the declaration.
+pub const INVENTED: Family = Family {
+    name: "naps",
+    list: "naps",
+    collector: "naps",
+    label_name: "nap",
+    label_type: LabelType::Name,
+    titles: family::Titles::new("nap", "naps"),
+    metric: Some(family::Metric { name: "nap_duration_seconds", help: "Naps." }),
+    histogram_tag: Some(":nap"),
+    ..families::STALLS
+};
+
+/// A profile in which a process named `cat` took this many naps of the [`INVENTED`] family, of 5 ms each.
+pub fn with_invented_family(naps: usize) -> Profile {
+    let catalog =
+        Catalog { families: [families::STANDARD, &[&INVENTED]].concat(), provides: <_>::default() };
+    let mut profile = sample(b"cat");
+    profile.context.catalog = Box::leak(catalog.into());
+    profile.context.collectors.insert(INVENTED.collector.to_owned(), None);
+    let (id, group) = profile.groups.iter().next().unwrap();
+    let (id, names) = (id.clone(), group.names.clone());
+    profile.groups.update(&id, &names, INVENTED.key("siesta"), |row| {
+        row.latency = Histogram::of(&vec![5_000_000; naps])
+    });
+    profile
 }

@@ -12,7 +12,6 @@ pub const STALLS: &str = "stalls";
 pub const COMPACTION_SPAN: &str = "compaction_span";
 pub const SOFTIRQS: &str = "softirqs";
 pub const HARDIRQS: &str = "hardirqs";
-pub const POSTGRES: &str = "postgres";
 pub const STACKS: &str = "stacks";
 pub const USER_STACKS: &str = "user_stacks";
 pub const MAPPINGS: &str = "mappings";

@@ -8,7 +8,7 @@ use super::{
     activity::{Activity, Mode},
     collector, families,
     family::{Family, OffCpu, Owner},
-    setting::{Settings, Value},
+    setting::{self, Settings, Value},
 };
 
 /// What is needed to interpret a profile's measurements.
@@ -37,6 +37,22 @@ impl Context {
         self.settings.get(name)
     }
 
+    /// The mitigations of CPU vulnerabilities that are in force.
+    pub fn mitigations(&self) -> Vec<Mitigation<'_>> {
+        let is_isolated = self.setting(setting::PTI) == Some(&Value::Switch(true));
+        let isolation =
+            Mitigation { name: "pti", method: "page-table isolation", is_for_guests: false };
+        // The kernel reports a mitigation as "Mitigation: METHOD" or as "KVM: Mitigation: METHOD".
+        let reported = self.settings.iter().filter_map(|(name, state)| {
+            let (name, (scope, method)) = (
+                name.strip_prefix(setting::VULNERABILITY)?,
+                state.text()?.split_once("Mitigation: ")?,
+            );
+            Some(Mitigation { name, method, is_for_guests: !scope.is_empty() })
+        });
+        is_isolated.then_some(isolation).into_iter().chain(reported).collect()
+    }
+
     /// Whether a line of the ledger was measured. If not, its time is included in the other lines.
     pub fn measures(&self, activity: Activity) -> bool {
         use Activity::*;
@@ -56,18 +72,27 @@ impl Context {
         }
     }
 
-    /// The lists of rows that were collected for threads or for CPUs. Each list is represented by the
-    /// first of its families whose collector was running.
-    pub fn lists(&self, owner: Owner) -> Vec<&'static Family> {
-        let mut lists: Vec<&Family> = Vec::new();
-        for &family in &self.catalog.families {
-            let is_new = lists.iter().all(|known| known.list != family.list);
-            if is_new && family.owner == owner && family.is_listed() && self.has(family.collector) {
-                lists.push(family);
-            }
-        }
-        lists
+    /// Whether a collector was running for any family in the same list as this one.
+    pub fn has_list(&self, family: &Family) -> bool {
+        self.catalog
+            .families
+            .iter()
+            .any(|other| other.list == family.list && self.has(other.collector))
     }
+
+    /// The lists of rows that were collected for threads or for CPUs, each given by its first family.
+    pub fn lists(&self, owner: Owner) -> Vec<&'static Family> {
+        let lists = self.catalog.lists().into_iter();
+        lists.filter(|family| family.owner == owner && self.has_list(family)).collect()
+    }
+}
+
+/// A defence against one CPU vulnerability.
+pub struct Mitigation<'a> {
+    pub name: &'a str,
+    pub method: &'a str,
+    /// Whether the mitigation applies only to virtual machines that this kernel hosts.
+    pub is_for_guests: bool,
 }
 
 /// The declarations that the collectors of this build contribute to the model.
@@ -83,6 +108,17 @@ pub struct Catalog {
 impl Catalog {
     pub fn family(&self, name: &str) -> Option<&'static Family> {
         self.families.iter().copied().find(|family| family.name == name)
+    }
+
+    /// The lists that the general tables and JSON show, each given by its first family.
+    pub fn lists(&self) -> Vec<&'static Family> {
+        let mut lists: Vec<&Family> = Vec::new();
+        for &family in self.families.iter().filter(|family| family.is_listed()) {
+            if lists.iter().all(|known| known.list != family.list) {
+                lists.push(family);
+            }
+        }
+        lists
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
     activity::Activity,
     context::Prices,
     family::Key,
-    label::{Label, LabelType, OTHER},
+    label::{Label, OTHER},
     ledger::Ledger,
     row::Row,
 };
@@ -35,6 +35,29 @@ pub enum GroupId {
     Thread { process: TaskId, thread: TaskId },
     Name(String),
     Other,
+}
+
+impl GroupId {
+    /// The group's process, unless the group sums several processes.
+    pub fn process(&self) -> Option<TaskId> {
+        match *self {
+            Self::Process(process) | Self::Thread { process, .. } => Some(process),
+            Self::Name(_) | Self::Other => None,
+        }
+    }
+
+    /// The PID of the group's process, if it is one process inside the profiler's PID namespace.
+    pub fn pid(&self) -> Option<u32> {
+        self.process()?.id
+    }
+
+    /// The group's thread, if the group is a single thread.
+    pub fn thread(&self) -> Option<TaskId> {
+        match *self {
+            Self::Thread { thread, .. } => Some(thread),
+            Self::Process(_) | Self::Name(_) | Self::Other => None,
+        }
+    }
 }
 
 /// The job that a process does for its server, such as "checkpointer".
@@ -120,16 +143,6 @@ impl Rows {
 impl Group {
     pub fn is_empty(&self) -> bool {
         self.rows.0.is_empty() && self.time == Ledger::default()
-    }
-
-    /// Adds another process's ledger and rows, except for rows whose labels are addresses.
-    pub fn add(&mut self, other: &Self) {
-        self.time.add(&other.time);
-        for (key, row) in
-            other.rows.iter().filter(|(key, _)| key.family.label_type != LabelType::Address)
-        {
-            self.rows.entry(key.clone()).add(row);
-        }
     }
 }
 

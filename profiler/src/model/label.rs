@@ -74,7 +74,7 @@ pub enum LabelType {
     OneOf(&'static [&'static str]),
     /// A name from a large but finite set, such as the syscalls.
     Name,
-    /// An address. Addresses mean nothing outside their process, so sums of processes omit them.
+    /// An address. Addresses mean nothing outside their process, so sums over several processes omit them.
     Address,
     /// An id, of which a process can produce any number.
     Id,

@@ -21,7 +21,6 @@ mod ledger;
 mod loss;
 mod profile;
 mod row;
-mod section;
 pub mod setting;
 mod stacks;
 mod sum;
@@ -38,7 +37,6 @@ pub use self::{
     loss::Loss,
     profile::{Coverage, Cpu, Gaps, Profile},
     row::{Partial, Row},
-    section::{Abi, Section},
     setting::{Settings, Value},
     stacks::{MAX_STACK_ENTRIES, Stacks, Weight},
     tree::{Frame, Node, Origin, Tree},

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::{
     collector,
     context::Context,
+    counter,
     groups::{GroupId, Groups, Rows},
     loss::Loss,
     setting::{self, Settings, Value},
@@ -86,6 +87,11 @@ impl Profile {
         }
     }
 
+    /// A profile with the same start and context and no measurements, to which others can be added.
+    pub fn emptied(&self) -> Self {
+        Self::new(self.started_at, self.context.clone())
+    }
+
     pub fn coverage(&self) -> Coverage {
         match (self.gaps, self.duration_ns) {
             (None, _) => Coverage::Exact,
@@ -141,6 +147,14 @@ impl Profile {
 
     pub fn counter(&self, name: &str) -> u64 {
         self.counters.get(name).copied().unwrap_or(0)
+    }
+
+    /// The increase in the whole machine's counters, by their names without the prefix.
+    pub fn machine_counters(&self) -> BTreeMap<&str, u64> {
+        let counters = self.counters.iter();
+        counters
+            .filter_map(|(name, &count)| Some((name.strip_prefix(counter::MACHINE)?, count)))
+            .collect()
     }
 
     /// The context's settings, plus the two that come from the capture's own measurements.

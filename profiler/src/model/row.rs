@@ -5,9 +5,10 @@ use std::{borrow::Cow, collections::BTreeMap};
 use super::histogram::Histogram;
 
 /// A number of operations and their total time, without a histogram.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Partial {
     pub count: u64,
+    #[serde(rename = "total_ns")]
     pub time_ns: u64,
 }
 
@@ -96,6 +97,12 @@ impl Row {
             self.add_waker(tid, &waker.name, waker.lead);
         }
         self.unfinished.add(other.unfinished.count, other.unfinished.time_ns);
+    }
+
+    /// Adds a row from the same interval, including its operations in progress.
+    pub fn add_concurrent(&mut self, other: &Self) {
+        self.add(other);
+        self.in_progress.add(other.in_progress.count, other.in_progress.time_ns);
     }
 
     /// Adds one finished operation.

@@ -29,7 +29,7 @@ pub struct Stacks {
     owners: IndexSet<GroupId, RandomState>,
     weights: IndexMap<(u32, Activity, Node), Weight, RandomState>,
     /// Advice on how to get symbols, for each file that has unnamed frames.
-    pub cures: BTreeMap<String, String>,
+    pub remedies: BTreeMap<String, String>,
     /// The number of samples that were truncated because of [`MAX_STACK_ENTRIES`].
     pub past_limit: u64,
 }
@@ -91,7 +91,7 @@ impl Stacks {
                 None => self.add_stack(&new_owner(owner), activity, other.tree.path(node), weight),
             }
         }
-        self.cures.extend(other.cures.clone());
+        self.remedies.extend(other.remedies.clone());
         self.past_limit += other.past_limit;
     }
 }

@@ -184,7 +184,7 @@ mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::{model::arbitrary, report::flame::Flame};
+    use crate::{model::arbitrary, query::flame::Flame};
 
     fn added(first: &Profile, second: &Profile) -> Profile {
         let mut sum = first.clone();

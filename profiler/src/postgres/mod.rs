@@ -4,13 +4,18 @@
 //! here says what a role's or a wait event's number means, because the numbers change between versions.
 //! The names come from the server's own executable instead: see [`image`].
 
+mod analysis;
 pub mod clusters;
 mod enricher;
 pub mod families;
 mod image;
+mod json;
 mod process;
 mod program;
+mod rules;
 mod servers;
 mod settings;
+mod tables;
+mod waits;
 
-pub use self::{enricher::COLLECTOR, servers::Servers};
+pub use self::{analysis::ENRICHMENT, enricher::COLLECTOR, servers::Servers};

@@ -12,16 +12,15 @@ use std::{
 use inferno::flamegraph::color::{Color, PaletteMap};
 
 use super::{
-    diff::{per, time},
-    flame, folded,
+    folded,
     picture::{self, Picture, Shade},
 };
 use crate::{
+    diff::Diff,
     model::{Frame, Mode, Node, Tree},
-    report::{
-        diff::Diff,
-        flame::{Flame, Quality},
-    },
+    query::flame::{Flame, Quality},
+    view::{diff::per, flame},
+    words::scaled_duration,
 };
 
 const NEW: Shade = Shade::new("new, or over twice as wide", [240, 90, 80]);
@@ -68,7 +67,8 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
     });
 
     let (old_ns, new_ns) = widths(Node::ROOT);
-    let (subject, before, after) = (flame::subject(mode), time(old_ns), time(new_ns));
+    let (subject, before, after) =
+        (flame::subject(mode), scaled_duration(old_ns), scaled_duration(new_ns));
     let note =
         "Widths and times are the new recording's. A stack that only the old one has is not drawn.";
     let picture = Picture {

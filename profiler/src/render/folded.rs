@@ -5,10 +5,10 @@
 
 use std::io::{self, Write};
 
-use super::text::inert;
 use crate::{
     model::{Frame, Origin},
-    report::flame::Flame,
+    query::flame::Flame,
+    words::inert,
 };
 
 /// Returns a frame's name, changed so that no tool that reads folded stacks can mistake a part of it for

@@ -1,4 +1,4 @@
-//! The HdrHistogram interval log: one tagged histogram of nanoseconds per row and interval.
+//! Writes an HdrHistogram interval log, with one tagged histogram of nanoseconds per row and interval.
 
 use std::{
     io::Write,
@@ -11,16 +11,16 @@ use hdrhistogram::serialization::{
     interval_log::{IntervalLogWriterBuilder, Tag},
 };
 
-use super::losses;
 use crate::{
-    model::{Abi, Key, Profile, Row, Section},
-    report::{Process, ranked_rows},
+    model::{Profile, Row},
+    query::{Process, Query},
+    view::losses,
 };
 
-/// Appends a profile to a log that began at `log_start`, or begins one.
+/// Appends a profile to the log that began at `log_start`. Without a start, it first writes the log's header.
 pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTime>) -> Result<()> {
     let mut builder = IntervalLogWriterBuilder::new();
-    // The usual tools expect the column of maxima in milliseconds.
+    // HdrHistogram's tools expect the column of maxima to be in milliseconds.
     builder.with_max_value_divisor(1e6);
     let (is_first, log_start) = (log_start.is_none(), log_start.unwrap_or(profile.started_at));
     if is_first {
@@ -34,13 +34,17 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTi
         log.write_comment(&format!("Lost: {sentence}"))?;
     }
     let offset = profile.started_at.duration_since(log_start).unwrap_or_default();
-    let processes = Process::ranked(profile, |_| true, Row::time_ns);
-    let cpus = profile.cpus.iter().map(|(number, cpu)| (format!("[cpu]/{number}"), &cpu.rows));
+    let processes = Query::threads(profile).ranked_processes(|process| process.sum(Row::time_ns));
+    let cpus = Query::cpus(profile)
+        .by_cpu()
+        .into_iter()
+        .map(|(number, _, rows)| (format!("[cpu]/{number}"), rows));
     for (owner, rows) in
-        processes.iter().map(|process| (owner(process), &process.group.rows)).chain(cpus)
+        processes.into_iter().map(|process| (owner(&process), process.query)).chain(cpus)
     {
-        for (operation, row) in ranked_rows(rows, |section| section != Section::Queries) {
-            let tag = format!("{owner}/{}", row_name(operation));
+        for (key, row) in rows.by_key() {
+            let Some(suffix) = key.family.histogram_tag else { continue };
+            let tag = format!("{owner}/{}{suffix}", percent_encoded(&key.label.to_string()));
             if row.unfinished.count != 0 {
                 log.write_comment(&format!(
                     "Unfinished: {tag} {} {} ns",
@@ -61,7 +65,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTi
     Ok(())
 }
 
-/// A tag cannot hold commas or white space.
+/// Encodes a name for use in a tag, which cannot hold commas or white space.
 fn percent_encoded(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
     name.bytes()
@@ -73,25 +77,11 @@ fn percent_encoded(name: &str) -> String {
         .collect()
 }
 
-fn owner(process: &Process) -> String {
-    let ids = process.pid.into_iter().chain(process.thread.as_ref().and_then(|thread| thread.tid));
-    let name = if process.pid.is_some() { process.name } else { &process.group.names.label() };
+/// The start of the tags of a process's rows: its name, its PID and its thread's id.
+fn owner(Process { id, group, .. }: &Process) -> String {
+    let ids = id.pid().into_iter().chain(id.thread().and_then(|thread| thread.id));
+    let name = if id.pid().is_some() { &group.names.process } else { &group.names.label() };
     ids.fold(percent_encoded(name), |owner, id| format!("{owner}/{id}"))
-}
-
-fn row_name(operation: &Key) -> String {
-    let suffix = match operation.section() {
-        Section::Syscalls(Abi::Native) => "",
-        Section::Syscalls(Abi::Compat) => ":compat",
-        Section::Faults => ":fault",
-        Section::Stalls => ":stall",
-        Section::Futexes => ":futex",
-        Section::Softirqs => ":softirq",
-        Section::Hardirqs => ":hardirq",
-        Section::Waits => ":wait",
-        Section::Queries => ":query",
-    };
-    percent_encoded(&operation.label.to_string()) + suffix
 }
 
 #[cfg(test)]
@@ -107,14 +97,14 @@ mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::render::sample;
+    use crate::model::arbitrary;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
 
         #[test]
         fn the_log_reads_back_whatever_the_process_is_called(name in vec(any::<u8>(), 0..16)) {
-            let (profile, mut log) = (sample::profile(&name), Vec::new());
+            let (profile, mut log) = (arbitrary::sample(&name), Vec::new());
             write(&mut log, &profile, None).unwrap();
             let entries: Vec<_> = IntervalLogIterator::new(&log).map(Result::unwrap).collect();
             let [LogEntry::StartTime(_), LogEntry::BaseTime(_), LogEntry::Interval(read)] = &entries[..] else {

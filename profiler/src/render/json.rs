@@ -1,4 +1,4 @@
-//! JSON, as a document or as one line of JSON Lines.
+//! Writes a value as an indented JSON document, or as one line of JSON Lines.
 
 use std::io::{self, Write};
 

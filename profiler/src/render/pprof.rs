@@ -12,10 +12,11 @@ use flate2::{Compression, write::GzEncoder};
 use indexmap::IndexSet;
 use prost::Message;
 
-use super::{flame, text::inert};
 use crate::{
     model::{Mode, Origin, Profile, Sampling},
-    report::flame::Flame,
+    query::flame::Flame,
+    view::flame,
+    words::inert,
 };
 
 /// pprof's top-level `Profile` message. Every text in it, or in the messages inside it, is stored as an

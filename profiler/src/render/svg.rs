@@ -7,12 +7,13 @@ use std::io::{self, Write};
 use inferno::flamegraph::color::{Color, PaletteMap};
 
 use super::{
-    flame, folded,
+    folded,
     picture::{self, Picture, Shade},
 };
 use crate::{
-    model::{Frame, Origin, Profile},
-    report::flame::{BLOCKED, ENTRY, Flame, RUN_QUEUE},
+    model::{Activity, Frame, Origin, Profile},
+    query::flame::{Flame, line_frame},
+    view::flame,
 };
 
 const USER: Shade = Shade::new("user", [150, 208, 140]);
@@ -50,9 +51,9 @@ fn shade(frame: &Frame) -> Shade {
         Origin::User => USER,
         Origin::Kernel => KERNEL,
         Origin::Interrupt => INTERRUPT,
-        Origin::Label if frame.is_label(ENTRY) => KERNEL_ENTRY,
-        Origin::Label if frame.is_label(BLOCKED) => ASLEEP,
-        Origin::Label if frame.is_label(RUN_QUEUE) => RUNNABLE,
+        Origin::Label if frame.is_label(&line_frame(Activity::Entry)) => KERNEL_ENTRY,
+        Origin::Label if frame.is_label(&line_frame(Activity::Blocked)) => ASLEEP,
+        Origin::Label if frame.is_label(&line_frame(Activity::RunQueue)) => RUNNABLE,
         Origin::Label => LABEL,
     }
 }

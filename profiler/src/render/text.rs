@@ -1,64 +1,170 @@
-//! Names, for people.
+//! Draws a document as plain text for a terminal. All text is escaped here, so that nothing from a traced
+//! program can control the terminal.
 
-use crate::model::{Profile, Target, name_from_bytes};
-pub use crate::report::words::*;
+use std::io::{self, Write};
 
-/// The time that a profile's counts are of.
-pub fn coverage(profile: &Profile) -> String {
-    match profile.has_gaps() {
-        true => format!(
-            "{} sampled out of {}",
-            duration(profile.duration_ns),
-            duration(profile.span_ns())
-        ),
-        false => duration(profile.duration_ns),
+use crate::{
+    document::{Bar, Block, Cell, Chart, Column, ColumnKind, Row, Table},
+    words::{count, duration, inert},
+};
+
+/// The width that tables try to fit, in characters.
+const TABLE_WIDTH: usize = 80;
+/// The width at which paragraphs are wrapped, in characters.
+const PARAGRAPH_WIDTH: usize = 96;
+/// The width of the longest bar in a histogram, in characters.
+const CHART_WIDTH: u128 = 38;
+/// The indentation of nested rows and of the notes under a row.
+const INDENT: &str = "    ";
+/// The space between two columns.
+const GAP: &str = "  ";
+
+pub fn write(out: &mut impl Write, blocks: &[Block]) -> io::Result<()> {
+    let are_fields =
+        |a: &Block, b: &Block| matches!((a, b), (Block::Field { .. }, Block::Field { .. }));
+    for run in blocks.chunk_by(are_fields) {
+        let label_length = |block: &Block| {
+            if let Block::Field { label, .. } = block { label.len() } else { 0 }
+        };
+        let label_width = run.iter().map(label_length).max().unwrap_or(0);
+        run.iter().try_for_each(|block| write_block(out, block, label_width))?;
+    }
+    Ok(())
+}
+
+fn write_block(out: &mut impl Write, block: &Block, label_width: usize) -> io::Result<()> {
+    match block {
+        Block::Section(text) => writeln!(out, "\n{}", inert(text)),
+        Block::Heading(text) | Block::Line(text) | Block::Aside(text) => {
+            writeln!(out, "{}", inert(text))
+        }
+        Block::Field { label, text } => {
+            write_wrapped(out, &format!("   {label:<label_width$} "), text)
+        }
+        Block::Paragraph(text) => write_wrapped(out, "", text),
+        Block::Table(table) => write_table(out, table),
+        Block::Cards(cards) => cards.iter().try_for_each(|card| {
+            writeln!(out, "{}: {}", inert(&card.title), inert(&card.summary.join("; ")))?;
+            write_chart(out, &card.chart)
+        }),
+        Block::Legend(_) | Block::Picture(_) => Ok(()),
+        Block::Space => writeln!(out),
+        Block::Divider => writeln!(out, "\n{}\n", "-".repeat(TABLE_WIDTH)),
     }
 }
 
-pub fn target(target: &Target) -> String {
-    if target.is_whole_machine() {
-        return "the whole machine".to_owned();
+/// Writes `text` after `prefix`, and indents its further lines to match.
+fn write_wrapped(out: &mut impl Write, prefix: &str, text: &str) -> io::Result<()> {
+    let (mut line, mut separator) = (prefix.to_owned(), "");
+    for word in inert(text).split(' ') {
+        if line.len() + word.len() >= PARAGRAPH_WIDTH && line.len() > prefix.len() {
+            writeln!(out, "{line}")?;
+            (line, separator) = (" ".repeat(prefix.len()), "");
+        }
+        line = line + std::mem::replace(&mut separator, " ") + word;
     }
-    let pids = match &target.pids[..] {
-        pids @ [_, _, _, _, ..] => vec![format!("{} processes", pids.len())],
-        pids => pids.iter().map(|pid| format!("PID {pid}")).collect(),
-    };
-    let names =
-        target.names.iter().map(|name| format!("processes named {}", name_from_bytes(name)));
-    let cgroups = target.cgroups.iter().map(|path| format!("cgroup {}", path.display()));
-    let command = target.command.iter().map(|path| path.display().to_string());
-    pids.into_iter().chain(names).chain(cgroups).chain(command).collect::<Vec<_>>().join(", ")
+    writeln!(out, "{line}")
 }
 
-/// Text as it stands in XML or HTML.
-pub fn markup(text: &str) -> String {
-    let escapes = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&quot;"), ('\'', "&#39;")];
-    escapes.iter().fold(text.to_owned(), |text, &(from, to)| text.replace(from, to))
+fn write_table(out: &mut impl Write, table: &Table) -> io::Result<()> {
+    let headings: Vec<_> = table.columns.iter().map(|column| column.heading.clone()).collect();
+    let lines: Vec<_> = table.rows.iter().map(|row| texts(row, &table.columns)).collect();
+    let widths = widths(&table.columns, lines.iter().chain([&headings]));
+    if table.has_headings() {
+        write_line(out, &headings, &table.columns, &widths)?;
+    }
+    for (line, row) in lines.iter().zip(&table.rows) {
+        write_line(out, line, &table.columns, &widths)?;
+        row.notes.iter().try_for_each(|note| writeln!(out, "{INDENT}{}", inert(note)))?;
+        row.chart.iter().try_for_each(|chart| write_chart(out, chart))?;
+    }
+    Ok(())
 }
 
-/// Text from outside, made unable to move the cursor, end a line or reorder one.
-pub fn inert(text: &str) -> String {
-    let is_unsafe = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+/// The escaped text of each cell in a row.
+fn texts(row: &Row, columns: &[Column]) -> Vec<String> {
+    let text = |(cell, column): (&Cell, &Column)| match cell {
+        Cell::Bar(bar) => draw_bar(bar, column.width),
+        other => inert(&other.to_string()),
     };
-    text.chars()
-        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
+    let mut texts: Vec<_> = row.cells.iter().zip(columns).map(text).collect();
+    if let Some(first) = texts.first_mut().filter(|_| row.is_nested) {
+        first.insert_str(0, INDENT);
+    }
+    texts
+}
+
+/// Draws a bar to the nearest character, after the line that marks its start.
+fn draw_bar(bar: &Bar, width: usize) -> String {
+    let full_ns = u128::from(bar.full_ns.max(1));
+    let ns: u128 = bar.segments.iter().map(|segment| u128::from(segment.ns)).sum();
+    format!("|{}", "#".repeat(((ns.min(full_ns) * width as u128 + full_ns / 2) / full_ns) as usize))
+}
+
+/// Makes each column as wide as its widest cell, and then pads columns toward their preferred widths,
+/// from the right, for as long as the table fits the terminal.
+fn widths<'a>(columns: &[Column], lines: impl Iterator<Item = &'a Vec<String>>) -> Vec<usize> {
+    let mut widths = vec![0; columns.len()];
+    for (column, text) in lines.flat_map(|line| line.iter().enumerate()) {
+        widths[column] = widths[column].max(text.chars().count());
+    }
+    // Text or a bar at the end of a line can run on without shifting any other column.
+    let runs_on = columns.last().is_some_and(|column| column.kind != ColumnKind::Number);
+    let fixed = &mut widths[..columns.len() - usize::from(runs_on)];
+    let used = fixed.iter().sum::<usize>() + GAP.len() * fixed.len().saturating_sub(1);
+    let mut room = TABLE_WIDTH.saturating_sub(used);
+    for (width, column) in fixed.iter_mut().zip(columns).rev() {
+        let padding = column.width.saturating_sub(*width).min(room);
+        (*width, room) = (*width + padding, room - padding);
+    }
+    widths
+}
+
+fn write_line(
+    out: &mut impl Write,
+    texts: &[String],
+    columns: &[Column],
+    widths: &[usize],
+) -> io::Result<()> {
+    let mut line = String::new();
+    for (index, ((text, column), &width)) in texts.iter().zip(columns).zip(widths).enumerate() {
+        let gap = if index == 0 { "" } else { GAP };
+        line += &match column.kind {
+            ColumnKind::Text => format!("{gap}{text:<width$}"),
+            ColumnKind::Number => format!("{gap}{text:>width$}"),
+            ColumnKind::Bar => format!(" {text:<width$}"),
+        };
+    }
+    writeln!(out, "{}", line.trim_end())
+}
+
+fn write_chart(out: &mut impl Write, chart: &Chart) -> io::Result<()> {
+    let peak = chart.peak().into();
+    for bin in &chart.bins {
+        // Rounding up keeps a single outlier visible.
+        let bar = "#".repeat((u128::from(bin.count) * CHART_WIDTH).div_ceil(peak) as usize);
+        let [low, high] = [bin.low_ns, bin.high_ns].map(duration);
+        writeln!(out, "{INDENT}{low:>8} .. {high:<8} {:>11} |{bar}", count(bin.count))?;
+    }
+    Ok(())
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
     use super::*;
 
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
-
-        #[test]
-        fn inert_text_has_no_control_character(characters: Vec<char>) {
-            prop_assert!(!inert(&String::from_iter(characters)).contains(char::is_control));
-        }
+    #[test]
+    fn padding_gives_way_to_wide_cells_and_no_cell_is_cut() {
+        let fit = |cells: [usize; 8]| {
+            let line = cells.map(|length| "x".repeat(length)).to_vec();
+            widths(
+                &[16, 9, 7, 6, 7, 7, 7, 7].map(|width| Column::number("", width)),
+                [&line].into_iter(),
+            )
+        };
+        assert_eq!(fit([7, 5, 7, 6, 7, 6, 6, 7]), [16, 9, 7, 6, 7, 7, 7, 7]);
+        assert_eq!(fit([7, 5, 9, 6, 7, 6, 6, 7]), [14, 9, 9, 6, 7, 7, 7, 7]);
+        assert_eq!(fit([22, 5, 7, 6, 7, 6, 6, 7]), [22, 5, 7, 6, 7, 6, 6, 7]);
+        assert_eq!(fit([22, 13, 9, 6, 7, 6, 6, 7]), [22, 13, 9, 6, 7, 6, 6, 7]);
     }
 }

@@ -1,52 +1,45 @@
-//! Rows, and the order in which every view lists them.
+//! A list of rows in the JSON report. Which optional fields a row has depends on its family.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde::{Serialize, Serializer};
 
-use crate::model::{self, Abi, Key, Section};
+use crate::{
+    model::{self, Context, Family, Key, Label, Partial, family::Detail},
+    query::Query,
+    words::errno_name,
+};
 
-/// Picks the sections of one list.
-pub type Filter = fn(Section) -> bool;
-
-pub const SYSCALLS: Filter = |section| matches!(section, Section::Syscalls(_));
-
-/// Those with the most time come first.
-pub fn ranked_rows(rows: &model::Rows, filter: Filter) -> Vec<(&Key, &model::Row)> {
-    let mut rows: Vec<_> =
-        rows.iter().filter(|(operation, _)| filter(operation.section())).collect();
-    rows.sort_by_key(|(_, row)| Reverse(row.time_ns()));
-    rows
+/// One field for each of some lists, holding an owner's rows in it. Rows are converted as they are
+/// written, so that a large report is never held in memory twice.
+pub struct Lists<'a> {
+    pub owner: Query<'a>,
+    pub lists: &'a [&'static Family],
 }
 
-pub fn errno_name(errno: u16) -> String {
-    match (errno, syscalls::Errno::new(errno.into()).name()) {
-        (0, _) => model::OTHER.to_owned(),
-        (_, Some(name)) => name.to_owned(),
-        (_, None) => format!("errno_{errno}"),
+impl Serialize for Lists<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(
+            self.lists.iter().map(|family| (family.list, List(self.owner.list(family)))),
+        )
     }
 }
 
-/// One list. Its rows are made as they are written, so that a large report is not held twice.
-pub struct Rows<'a> {
-    pub rows: &'a model::Rows,
-    pub filter: Filter,
-    /// Whether time off the CPU was followed.
-    pub is_split: bool,
-}
+struct List<'a>(Query<'a>);
 
-impl Serialize for Rows<'_> {
+impl Serialize for List<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let rows = ranked_rows(self.rows, self.filter).into_iter();
-        serializer.collect_seq(rows.map(|(operation, row)| Row::new(operation, row, self.is_split)))
+        serializer.collect_seq(
+            self.0.by_key().iter().map(|(key, row)| Row::new(key, row, self.0.context())),
+        )
     }
 }
 
 #[derive(Serialize)]
 struct Row<'a> {
-    name: &'a model::Label,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    abi: Option<&'static str>,
+    name: &'a Label,
+    #[serde(flatten)]
+    fixed_labels: BTreeMap<&'static str, &'static str>,
     count: u64,
     errors: u64,
     total_ns: u64,
@@ -64,11 +57,12 @@ struct Row<'a> {
     #[serde(flatten)]
     split: Option<Split>,
     #[serde(flatten)]
-    futex: Option<Futex<'a>>,
+    wakers: Option<Wakers<'a>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    parts: BTreeMap<&'a str, Part>,
+    parts: &'a BTreeMap<Cow<'static, str>, Partial>,
 }
 
+/// The parts of a row's total time, where context switches were traced.
 #[derive(Serialize)]
 struct Split {
     on_cpu_ns: u64,
@@ -78,8 +72,9 @@ struct Split {
     runqueue_ns: u64,
 }
 
+/// What ended a row's waits.
 #[derive(Serialize)]
-struct Futex<'a> {
+struct Wakers<'a> {
     timeouts: u64,
     waker: Option<Waker<'a>>,
 }
@@ -90,23 +85,17 @@ struct Waker<'a> {
     name: Option<&'a str>,
 }
 
-#[derive(Serialize)]
-struct Part {
-    count: u64,
-    total_ns: u64,
-}
-
 impl<'a> Row<'a> {
-    fn new(operation: &'a Key, row: &'a model::Row, is_split: bool) -> Self {
+    fn new(Key { family, label }: &'a Key, row: &'a model::Row, context: &Context) -> Self {
+        let waker = |(tid, name): (u32, &'a str)| Waker {
+            tid,
+            name: Some(name).filter(|name| !name.is_empty()),
+        };
         Self {
-            name: &operation.label,
-            abi: match operation.section() {
-                Section::Syscalls(Abi::Native) => Some("native"),
-                Section::Syscalls(Abi::Compat) => Some("compat"),
-                _ => None,
-            },
+            name: label,
+            fixed_labels: family.fixed_labels.iter().copied().collect(),
             count: row.latency.count(),
-            errors: row.errors.values().sum(),
+            errors: row.failures(),
             total_ns: row.latency.total_ns,
             p50_ns: row.latency.percentile(500),
             p90_ns: row.latency.percentile(900),
@@ -119,24 +108,18 @@ impl<'a> Row<'a> {
             restarts: row.restarts,
             in_progress: row.in_progress.count,
             in_progress_ns: row.in_progress.time_ns,
-            split: is_split.then(|| Split {
+            split: context.splits(family).then(|| Split {
                 on_cpu_ns: row.on_cpu_ns(),
                 blocked_ns: row.blocked_ns,
-                uninterruptible_ns: SYSCALLS(operation.section()).then_some(row.uninterruptible_ns),
+                uninterruptible_ns: family
+                    .has(Detail::Uninterruptible)
+                    .then_some(row.uninterruptible_ns),
                 runqueue_ns: row.runqueue_ns,
             }),
-            futex: (operation.section() == Section::Futexes).then(|| Futex {
-                timeouts: row.timeouts(),
-                waker: row.main_waker().map(|(tid, name)| Waker {
-                    tid,
-                    name: Some(name).filter(|name| !name.is_empty()),
-                }),
-            }),
-            parts: row
-                .parts
-                .iter()
-                .map(|(name, part)| (&**name, Part { count: part.count, total_ns: part.time_ns }))
-                .collect(),
+            wakers: family
+                .has(Detail::Wakers)
+                .then(|| Wakers { timeouts: row.timeouts(), waker: row.main_waker().map(waker) }),
+            parts: &row.parts,
         }
     }
 }

@@ -13,8 +13,9 @@ use super::{
 use crate::{
     machine::load::Load,
     model::{Profile, Stacks},
-    render::{findings, text},
-    report::findings::Diagnosis,
+    registry,
+    view::findings,
+    words,
 };
 
 pub struct Incidents<'a> {
@@ -57,10 +58,12 @@ impl<'a> Incidents<'a> {
         let path = self.history.save(capture, Kind::Incident);
         log::info!(
             "Saved {} of full capture as {}",
-            text::duration(capture.duration_ns),
+            words::duration(capture.duration_ns),
             path.display()
         );
-        findings::log_lines(&Diagnosis::new(capture)).iter().for_each(|line| log::info!("{line}"));
+        findings::log_lines(&registry::analyse(capture).diagnose())
+            .iter()
+            .for_each(|line| log::info!("{line}"));
         let name = path.file_name().unwrap_or_default().display();
         capture.context.notes.pop();
         capture.context.notes.push(format!(

@@ -4,8 +4,9 @@
 use std::time::{Duration, Instant};
 
 use crate::{
+    explain::Diagnosis,
     model::{Gaps, Profile},
-    report::findings::Diagnosis,
+    registry,
 };
 
 /// How long windows are added to one sum before the next sum is started.
@@ -38,6 +39,6 @@ impl Recent {
         let mut sum = empty();
         self.0.iter().for_each(|(_, part)| sum.add(part));
         sum.gaps = Some(Gaps::default());
-        Diagnosis::new(&sum)
+        registry::analyse(&sum).diagnose()
     }
 }

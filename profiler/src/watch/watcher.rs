@@ -27,7 +27,7 @@ use crate::{
     capture, machine,
     model::{Context, Profile, Target},
     recorder::{Plan, windows::Windows},
-    render::text,
+    words,
 };
 
 pub struct Watcher<'a> {
@@ -240,7 +240,7 @@ impl<'a> Watcher<'a> {
         self.recordings.open.profile.context = self.windows.context().clone();
         self.published.state().metrics.describe(self.windows.context());
         machine::release_memory();
-        log::info!("Following a restart: now tracing {}", text::target(&self.context().target));
+        log::info!("Following a restart: now tracing {}", words::target(&self.context().target));
         self.schedule.end_gap();
         Some(recording)
     }

@@ -1,31 +1,35 @@
-//! Each rule names its cause, and leaves the healthy twin alone.
+//! Tests that each rule finds its cause in a recording of that problem, and not in a similar healthy one.
 
 use std::collections::BTreeSet;
 
 use insta::assert_snapshot;
-use profiler::{model::Profile, report::findings::Diagnosis};
+use profiler::{model::Profile, registry::analyse};
 
 use crate::{cases, harness::*};
 
-/// What the machine that made a recording can add by itself.
+/// The findings that the machine which made a recording can cause, whatever the workload is.
 const AMBIENT: [&str; 2] = ["entry-cost", "steal-time"];
 
-/// The dearest first, and without what the machine added unless that is `wanted`.
+/// The ids of a profile's findings in ranked order. Ambient findings other than `wanted` are left out.
 fn found(profile: &Profile, wanted: &str) -> Vec<&'static str> {
-    let ids = Diagnosis::new(profile).findings.into_iter().map(|finding| finding.id);
+    let ids = analyse(profile).diagnose().findings.into_iter().map(|finding| finding.id);
     ids.filter(|id| *id == wanted || !AMBIENT.contains(id)).collect()
 }
 
 #[test]
 fn every_rule_has_a_case() {
     let with_case: BTreeSet<_> = cases::all().iter().map(|case| case.finding).collect();
-    assert_eq!(with_case, Diagnosis::ids().collect());
+    let diagnosis = analyse(&recorded("computing")).diagnose();
+    assert_eq!(
+        with_case,
+        diagnosis.checked.into_iter().chain(diagnosis.not_checked.into_keys()).collect()
+    );
 }
 
 #[test]
 fn a_sick_capture_leads_with_its_cause() {
     for case in cases::all() {
-        // The checkpoints are staged together with slow commits, which cost more.
+        // The recording of frequent checkpoints also has slow commits, which cost more.
         let place = usize::from(case.finding == "pg-checkpoints");
         let ids = found(&case.sick, case.finding);
         assert_eq!(ids.get(place), Some(&case.finding), "{ids:?}");
@@ -35,7 +39,7 @@ fn a_sick_capture_leads_with_its_cause() {
 #[test]
 fn a_healthy_twin_is_checked_for_the_cause_and_lacks_it() {
     for case in cases::all() {
-        let not_checked = Diagnosis::new(&case.healthy).not_checked;
+        let not_checked = analyse(&case.healthy).diagnose().not_checked;
         assert!(!not_checked.contains_key(case.finding), "{not_checked:?}");
         assert!(!found(&case.healthy, case.finding).contains(&case.finding), "{}", case.finding);
     }

@@ -1,4 +1,4 @@
-//! Every table and every file format.
+//! Compares every table and every file format with its snapshot.
 
 use base64::prelude::*;
 use hdrhistogram::{Histogram, serialization::Deserializer};
@@ -7,13 +7,14 @@ use profiler::{
     model::{Gaps, Loss, counter},
     render,
     report::{Availability, Check},
+    view,
 };
 
 use crate::harness::*;
 
-/// It has stacks, roles, waits and queries.
+/// A recording of PostgreSQL, with stacks, roles, wait events and queries.
 const SERVER: &str = "pg-reads-small-buffers";
-/// It has stacks, and is small.
+/// A small recording of an ordinary program, with stacks.
 pub const PROGRAM: &str = "calls-under-pti";
 
 #[test]
@@ -129,7 +130,7 @@ fn a_constructed_check_reads_as_its_snapshot() {
     let collectors = [("fault_kinds", missing), ("syscalls", Availability::Available)];
     let (check, mut text) =
         (Check::new(recorded(PROGRAM).context.host, collectors.into()), Vec::new());
-    render::check::write(&mut text, &check).unwrap();
+    render::text::write(&mut text, &view::check::collectors(&check)).unwrap();
     let json = serde_json::to_string_pretty(&check).unwrap();
     assert_snapshot!("check-constructed", String::from_utf8(text).unwrap() + &json, "check");
 }

@@ -4,7 +4,6 @@
 //! are listed where they are used instead.
 
 /// Name prefixes of the kernel's entry and exit code, which says nothing about the work being done.
-#[expect(dead_code, reason = "render/flame.rs still has its own copy of this list")]
 pub const ENTRY_PREFIXES: [&str; 4] = ["entry_", "do_syscall_", "x64_sys_call", "asm_"];
 
 /// A kernel stack is inside a syscall if the name of one of its functions contains one of these strings.

@@ -282,7 +282,7 @@ fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Res
     for (loss, count) in capture.lost {
         profile.lose(serde_json::from_value(loss.into()).unwrap_or(Loss::Unknown), count);
     }
-    profile.stacks.cures = capture.unnamed;
+    profile.stacks.remedies = capture.unnamed;
     Ok(profile)
 }
 

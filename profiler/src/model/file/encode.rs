@@ -104,7 +104,7 @@ pub fn capture(profile: &Profile) -> records::Capture {
         lost: profile.losses().into_iter().map(|(loss, count)| (loss.name(), count)).collect(),
         counters,
         notes,
-        unnamed: profile.stacks.cures.clone(),
+        unnamed: profile.stacks.remedies.clone(),
         slices: 0,
         same_settings: false,
     }

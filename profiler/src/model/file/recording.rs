@@ -133,8 +133,7 @@ impl<S: Read + Write + Seek> Writer<S> {
         if self.count < self.limits.slices && self.expanded < self.limits.bytes {
             return self.write_slice(slice);
         }
-        let empty = || Profile::new(slice.started_at, slice.context.clone());
-        self.rest.get_or_insert_with(empty).add(slice);
+        self.rest.get_or_insert_with(|| slice.emptied()).add(slice);
         Ok(())
     }
 

@@ -1,3 +1,5 @@
+//! Tests that recordings read back exactly, and that damaged or hostile ones are refused.
+
 use proptest::{collection::vec, prelude::*, sample::Index, test_runner::RngSeed};
 
 use std::io::{self, Write};
@@ -5,17 +7,25 @@ use std::io::{self, Write};
 use flate2::{Compression, read::DeflateDecoder, write::DeflateEncoder};
 
 use super::{
+    Limits, Recording, Writer,
     block::{Block, HEADER_BYTES, MAX_BYTES, SINGLE},
     save,
 };
 use crate::{
+    diff::Diff,
     model::{Mode, Profile, arbitrary},
-    render::{self, table::View},
-    report::{Report, diff::Diff, flame::Flame},
+    query::flame::Flame,
+    registry, render,
+    report::Report,
+    view::{
+        self,
+        tables::{self, Table},
+        timeline::Timeline,
+    },
 };
 
 fn load(bytes: &[u8]) -> anyhow::Result<Profile> {
-    super::load(bytes, crate::registry::catalog())
+    super::load(bytes, registry::catalog())
 }
 
 fn saved(profile: &Profile) -> Vec<u8> {
@@ -28,7 +38,7 @@ fn records(profile: &Profile) -> String {
     io::read_to_string(DeflateDecoder::new(&saved(profile)[HEADER_BYTES..])).unwrap()
 }
 
-/// A file with a sound checksum around any records.
+/// Wraps any records in a file with a valid header and checksum.
 fn sealed(records: &[u8], expanded: u64) -> Vec<u8> {
     let mut body = DeflateEncoder::new(Vec::new(), Compression::fast());
     body.write_all(records).unwrap();
@@ -41,14 +51,22 @@ fn refusal(bytes: &[u8]) -> String {
     format!("{:#}", load(bytes).unwrap_err())
 }
 
-/// Every view that there is, end to end.
+/// Every output of a profile, joined into one text.
 fn views(profile: &Profile) -> String {
     let (mut out, flame) = (Vec::new(), Flame::new(profile, Mode::Wall));
-    let view = View { top: 99, errors: true, histograms: true, split: true };
-    render::json::write_document(&mut out, &Report::new(profile)).unwrap();
-    render::all::write(&mut out, profile, render::all::Table::ALL, view, Mode::Wall).unwrap();
+    let options =
+        view::Options { top: 99, errors: true, histograms: true, split: true, mode: Mode::Wall };
+    let (analysis, mut timeline) = (registry::analyse(profile), Timeline::default());
+    timeline.add(profile);
+    timeline.add(profile);
+    render::json::write_document(&mut out, &Report::new(analysis)).unwrap();
+    render::text::write(
+        &mut out,
+        &tables::several(&Table::all(registry::catalog()), analysis, options),
+    )
+    .unwrap();
     render::folded::write(&mut out, &flame).unwrap();
-    render::html::write_report(&mut out, profile, Mode::Wall).unwrap();
+    render::html::write_report(&mut out, analysis, &timeline, Mode::Wall).unwrap();
     render::hlog::write(&mut out, profile, None).unwrap();
     String::from_utf8(out).unwrap()
 }
@@ -81,8 +99,66 @@ fn a_file_that_would_expand_past_a_limit_is_refused_for_it() {
     assert!(refusal(&sealed(chain.as_bytes(), chain.len() as u64)).contains("frames deep"));
 }
 
+/// Saves profiles as the slices of one recording, and returns the file and their sum.
+fn sliced(slices: &[Profile], limits: Limits) -> (Vec<u8>, Profile) {
+    let (mut writer, mut sum, mut bytes) =
+        (Writer::new(io::Cursor::new(Vec::new()), limits), slices[0].emptied(), Vec::new());
+    for slice in slices {
+        writer.add(slice).unwrap();
+        sum.add(slice);
+    }
+    writer.finish(&mut bytes, &sum).unwrap();
+    (bytes, sum)
+}
+
+fn slices_of(bytes: &[u8]) -> Vec<Profile> {
+    let mut slices = Recording::open(bytes, registry::catalog()).unwrap().slices;
+    std::iter::from_fn(|| slices.next_slice().unwrap()).collect()
+}
+
+#[test]
+fn intervals_past_a_limit_are_summed_in_a_last_slice_that_says_so() {
+    let intervals = vec![arbitrary::sample(b"a"); 7];
+    for (limits, seconds) in [
+        (Limits { slices: 3, ..super::LIMITS }, &[2, 2, 2, 8][..]),
+        (Limits { bytes: 1, ..super::LIMITS }, &[2, 12]),
+    ] {
+        let slices = slices_of(&sliced(&intervals, limits).0);
+        assert_eq!(
+            slices.iter().map(|slice| slice.duration_ns / 1_000_000_000).collect::<Vec<_>>(),
+            seconds
+        );
+        assert!(slices.last().unwrap().context.notes[0].contains("sums all later intervals"));
+    }
+}
+
+#[test]
+fn a_single_interval_is_saved_in_version_1() {
+    let (bytes, sum) = sliced(&[arbitrary::sample(b"a")], super::LIMITS);
+    assert!(bytes == saved(&sum) && bytes[8] == 1);
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
+
+    #[test]
+    fn each_slice_and_the_sum_show_exactly_what_they_did_before_saving(a in arbitrary::profile(), b in arbitrary::profile()) {
+        let slices = [a.clone(), a, b];
+        let (bytes, sum) = sliced(&slices, super::LIMITS);
+        prop_assert_eq!(views(&load(&bytes).unwrap()), views(&sum));
+        prop_assert_eq!(slices_of(&bytes).iter().map(views).collect::<Vec<_>>(), slices.each_ref().map(views));
+    }
+
+    #[test]
+    fn a_recording_with_slices_is_refused_after_any_cut_or_changed_byte(profile in arbitrary::profile(), at: Index, change in 1..=255_u8) {
+        let (mut bytes, _) = sliced(&[profile.clone(), profile], super::LIMITS);
+        let at = 1 + at.index(bytes.len() - 1);
+        prop_assert!(refusal(&bytes[..at]).contains("truncated"));
+        let last = bytes.windows(5).rposition(|word| word == b"KPROF").unwrap() - 1;
+        prop_assert_eq!(refusal(&bytes[..last]), "slice 2 of 2: it is truncated");
+        bytes[at] ^= change;
+        prop_assert!(load(&bytes).is_err());
+    }
 
     #[test]
     fn a_loaded_profile_shows_exactly_what_the_saved_one_did(profile in arbitrary::profile()) {
@@ -103,7 +179,7 @@ proptest! {
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
 
-    /// `PROPTEST_CASES` makes this a long run of fuzzing.
+    /// Set `PROPTEST_CASES` to a large number to use this test as a fuzzer.
     #[test]
     fn records_that_lie_are_refused_or_shown_and_never_panic(
         profile in arbitrary::profile(),
@@ -129,7 +205,7 @@ proptest! {
         if let Ok(loaded) = load(&sealed(records.as_bytes(), records.len() as u64)[..]) {
             prop_assert!(views(&loaded).contains("\"format\": 1"));
             let diff = Diff::new(&profile, &loaded, None, Some(0.1));
-            render::html::write_diff(&mut io::sink(), &diff, Mode::Wall).unwrap();
+            render::html::write_diff(&mut io::sink(), &diff, registry::analyse(&loaded), Mode::Wall).unwrap();
         }
     }
 }

@@ -17,7 +17,7 @@ use quick_xml::{
 };
 
 use super::shade::Shade;
-use crate::render::text::{duration, inert};
+use crate::words::{duration, inert};
 
 /// The unit that inferno must be told to print after each frame's weight.
 pub const COUNT_NAME: &str = "ns";

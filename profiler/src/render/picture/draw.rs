@@ -9,7 +9,7 @@ use inferno::flamegraph::{
 use quick_xml::{Writer, events::BytesText};
 
 use super::{additions, shade::Shade};
-use crate::{model::Mode, render::text::inert};
+use crate::{model::Mode, words::inert};
 
 /// Everything that a flamegraph shows besides its stacks.
 pub struct Picture<'a> {

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{model::Node, report::flame::Flame};
+use crate::{model::Node, query::flame::Flame};
 
 /// The most frames that fit side by side in a flamegraph. A frame that is narrower than the whole
 /// divided by this number is drawn as a part of its caller.

@@ -142,7 +142,7 @@ impl Symbolizer {
     pub fn take(&mut self) -> Symbolized {
         self.evict_idle_symbols();
         let mut results = mem::take(&mut self.results);
-        results.stacks.cures = self.take_remedies();
+        results.stacks.remedies = self.take_remedies();
         results
     }
 
@@ -250,7 +250,7 @@ mod tests {
     }
 
     fn advice(symbolizer: &mut Symbolizer, file: &str) -> Option<String> {
-        symbolizer.take().stacks.cures.remove(file)
+        symbolizer.take().stacks.remedies.remove(file)
     }
 
     #[test]

@@ -19,7 +19,7 @@ use super::{
     name::{Name, list},
     retention::{Excess, Limits},
 };
-use crate::report::words::counted;
+use crate::words::counted;
 
 /// The file that a recording is written to before it is renamed. Only the holder of the folder's
 /// lock writes it, so one fixed name is enough, and a killed process leaves at most one such file

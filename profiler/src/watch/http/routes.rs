@@ -19,8 +19,8 @@ use tokio::sync::{Semaphore, broadcast::error::RecvError};
 use super::rate_limit::{Rate, RateLimit};
 use crate::{
     model::{Mode, Profile},
+    query::flame::Flame,
     render::pprof,
-    report::flame::Flame,
     watch::published::Published,
 };
 

@@ -1,4 +1,7 @@
-//! What `/metrics` shows: sums of what was observed, never scaled up, under a bounded set of labels.
+//! The Prometheus metrics that `watch` serves.
+//!
+//! Counts are sums over the tracing windows and are never scaled up. Only the busiest processes and
+//! operations get series of their own, so the number of series is bounded.
 
 pub mod families;
 mod registry;
@@ -13,23 +16,60 @@ use self::{
     top_k::TopK,
 };
 use crate::{
+    explain::Diagnosis,
     machine::load::Load,
-    model::{Activity, Context, Loss, Names, OTHER, Profile, Row, Section},
-    report::{Time, cost, findings::Diagnosis},
+    model::{
+        self, Activity, Context, Key, LabelType, Loss, Names, OTHER, Profile, Row, family::Detail,
+    },
+    query::{Query, cost},
 };
 
-/// How many names and roles have a ledger of their own, and how many operations a histogram.
+/// The most combinations of process name and role that have their own ledger series.
 const MAX_OWNERS: usize = 32;
+/// The most operations that have their own histogram.
 const MAX_OPERATIONS: usize = 128;
-/// Besides one for each CPU.
-const MAX_SERIES: usize = 4500;
-const _: () = assert!(
-    (MAX_OPERATIONS + 7) * (registry::SERIES_PER_HISTOGRAM + 3) + (MAX_OWNERS + 1) * 9 + 200
-        <= MAX_SERIES
-);
 
-/// Who, the family of its histogram with the label that names it, and its name.
-type Operation = (Names, (Family, &'static str), String);
+/// Identifies the series of one kind of operation in the processes that share a name and a role.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Operation {
+    owner: Names,
+    histogram: Family,
+    /// The name of the label that tells the histogram's operations apart, such as "syscall".
+    label_name: &'static str,
+    label: String,
+}
+
+impl Operation {
+    /// Returns `None` for a family that exports no histogram.
+    fn new(owner: &Names, Key { family, label }: &Key) -> Option<Self> {
+        let metric = family.metric?;
+        // An address means nothing in another process, so all addresses share one series.
+        let label =
+            if family.label_type == LabelType::Address { String::new() } else { label.to_string() };
+        Some(Self {
+            owner: owner.clone(),
+            histogram: (metric.name, metric.help),
+            label_name: family.label_name,
+            label,
+        })
+    }
+
+    /// The series that sums this operation with the others that have no series of their own.
+    fn merged(self, label_type: LabelType) -> Self {
+        let label = match label_type {
+            LabelType::OneOf(_) | LabelType::Address => self.label,
+            LabelType::Name | LabelType::Id => OTHER.to_owned(),
+        };
+        Self { owner: Names::other(), label, ..self }
+    }
+
+    /// The labels of the operation's histogram, and the labels of its counters of unfinished operations.
+    fn labels(&self) -> [Labels; 2] {
+        let Self { owner, label_name, label, .. } = self;
+        [labels(&[(label_name, label)]), labels(&[("kind", label_name), ("operation", label)])]
+            .map(|own| [owner_labels(owner), own].concat())
+    }
+}
 
 pub struct Metrics {
     pub registry: Registry,
@@ -41,18 +81,8 @@ pub fn seconds(ns: u64) -> f64 {
     ns as f64 / 1e9
 }
 
-fn nobody() -> Names {
-    Names { process: OTHER.to_owned(), ..Names::default() }
-}
-
 fn owner_labels(names: &Names) -> Labels {
     labels(&[("name", &names.process), ("role", names.role_name().unwrap_or_default())])
-}
-
-/// Those of its histogram, and those of its unfinished part.
-fn operation_labels((names, (_, kind), name): &Operation) -> [Labels; 2] {
-    [labels(&[(kind, name)]), labels(&[("kind", kind), ("operation", name)])]
-        .map(|own| [owner_labels(names), own].concat())
 }
 
 impl Metrics {
@@ -104,8 +134,8 @@ impl Metrics {
 
     pub fn set_findings(&mut self, diagnosis: &Diagnosis) {
         self.clear_findings();
-        // A rule that could not be checked is not known to be clear.
-        for id in Diagnosis::ids().filter(|id| !diagnosis.not_checked.contains_key(id)) {
+        // A rule that could not be checked gets no series, since 0 would claim that its cause is absent.
+        for id in diagnosis.checked.iter().copied() {
             let cost_ns = diagnosis
                 .findings
                 .iter()
@@ -126,90 +156,80 @@ impl Metrics {
         for (loss, count) in window.losses() {
             self.registry.add(LOST, labels(&[("reason", &loss.name())]), count as f64);
         }
-        for (number, cpu) in
-            window.cpus.iter().filter(|_| window.context.has(crate::model::collector::SOFTIRQS))
-        {
-            let mut cpu_ns = 0;
-            for (operation, row) in
-                cpu.rows.iter().filter(|(operation, _)| operation.section() == Section::Softirqs)
-            {
-                self.registry.add(
-                    VECTORS,
-                    labels(&[("vector", operation.label.name())]),
-                    seconds(row.time_ns()),
-                );
-                cpu_ns += row.time_ns();
-            }
-            self.registry.add(SOFTIRQS, labels(&[("cpu", &number.to_string())]), seconds(cpu_ns));
+        if window.context.has_list(&model::families::SOFTIRQS) {
+            self.add_softirqs(window);
         }
         self.add_ledgers(window);
         self.add_operations(window);
     }
 
+    fn add_softirqs(&mut self, window: &Profile) {
+        for (number, _, cpu) in Query::cpus(window).list(&model::families::SOFTIRQS).by_cpu() {
+            for (key, row) in cpu.rows() {
+                self.registry.add(
+                    VECTORS,
+                    labels(&[("vector", key.label.name())]),
+                    seconds(row.time_ns()),
+                );
+            }
+            self.registry.add(
+                SOFTIRQS,
+                labels(&[("cpu", &number.to_string())]),
+                seconds(cpu.sum(Row::time_ns)),
+            );
+        }
+    }
+
     fn add_ledgers(&mut self, window: &Profile) {
-        let groups = cost::by_name(window);
-        let weights = groups.iter().map(|(names, group)| {
-            (names.clone(), group.time.wall_ns() - group.time[Activity::Blocked])
-        });
-        for names in self.owners.update(weights) {
+        let groups = Query::threads(window).by_name().into_iter();
+        let ledgers: Vec<_> = groups.map(|(names, query)| (names, query.ledger())).collect();
+        for names in self
+            .owners
+            .update(ledgers.iter().map(|(names, ledger)| (names.clone(), ledger.active_ns())))
+        {
             self.registry.remove(LEDGER, |labels| {
                 labels.split_last().is_some_and(|(_, owner)| owner == owner_labels(&names))
             });
         }
-        for (names, group) in groups {
-            let owner = owner_labels(&if self.owners.has(&names) { names } else { nobody() });
-            for (line, ns) in Time::new(&group.time, &window.context).lines.named() {
-                self.registry.add(
-                    LEDGER,
-                    [owner.clone(), labels(&[("line", line)])].concat(),
-                    seconds(ns),
-                );
+        for (names, ledger) in ledgers {
+            let owner = owner_labels(&if self.owners.has(&names) { names } else { Names::other() });
+            for line in Activity::SHOWN.into_iter().filter(|&line| window.context.measures(line)) {
+                let labels = [owner.clone(), labels(&[("line", line.name())])].concat();
+                self.registry.add(LEDGER, labels, seconds(ledger[line]));
             }
         }
     }
 
     fn add_operations(&mut self, window: &Profile) {
-        let mut rows: BTreeMap<Operation, (Row, u64)> = BTreeMap::new();
-        for (_, group) in window.groups.iter() {
-            for (operation, row) in group.rows.iter() {
-                let (family, name) = match operation.section() {
-                    Section::Syscalls(_) => ((SYSCALLS, "syscall"), operation.label.name()),
-                    Section::Faults => ((FAULTS, "fault"), operation.label.name()),
-                    Section::Stalls => ((STALLS, "stall"), operation.label.name()),
-                    Section::Waits => ((WAITS, "wait"), operation.label.name()),
-                    // An address means nothing in the next process.
-                    Section::Futexes => ((FUTEXES, "futex"), ""),
-                    _ => continue,
-                };
-                let (sum, weight) =
-                    rows.entry((group.names.clone(), family, name.to_owned())).or_default();
+        let mut sums: BTreeMap<Operation, (&model::Family, Row, u64)> = BTreeMap::new();
+        for (names, query) in Query::all(window).by_name() {
+            for (key, row) in query.rows() {
+                let Some(operation) = Operation::new(&names, key) else { continue };
+                let (_, sum, weight) =
+                    sums.entry(operation).or_insert_with(|| (key.family, Row::default(), 0));
                 sum.add(row);
-                // Idle sleep counts for a little, so that a call that hangs finds a place.
-                *weight += cost::of_row(operation, row, true).ns + row.time_ns() / 10_000;
+                // Idle sleep adds a little weight, so that a call that hangs can still get a series.
+                *weight += cost::of_row(key, row, true).ns + row.time_ns() / 10_000;
             }
         }
-        for operation in self
-            .operations
-            .update(rows.iter().map(|(operation, (_, weight))| (operation.clone(), *weight)))
-        {
-            let gone = operation_labels(&operation);
-            for family in [operation.1.0, ERRORS, UNFINISHED, UNFINISHED_TIME] {
+        let weights = sums.iter().map(|(operation, (.., weight))| (operation.clone(), *weight));
+        for evicted in self.operations.update(weights) {
+            let gone = evicted.labels();
+            for family in [evicted.histogram, ERRORS, UNFINISHED, UNFINISHED_TIME] {
                 self.registry.remove(family, |labels| gone.contains(labels));
             }
         }
-        for (mut operation, (row, _)) in rows {
-            let family = operation.1.0;
-            if !self.operations.has(&operation) {
-                operation.0 = nobody();
-                if family == SYSCALLS || family == WAITS {
-                    OTHER.clone_into(&mut operation.2);
-                }
+        for (operation, (family, row, _)) in sums {
+            let operation = if self.operations.has(&operation) {
+                operation
+            } else {
+                operation.merged(family.label_type)
+            };
+            let [own, unfinished] = operation.labels();
+            if family.has(Detail::Errors) {
+                self.registry.add(ERRORS, own.clone(), row.failures() as f64);
             }
-            let [own, unfinished] = operation_labels(&operation);
-            if family == SYSCALLS {
-                self.registry.add(ERRORS, own.clone(), row.errors.values().sum::<u64>() as f64);
-            }
-            self.registry.observe(family, own, &row.latency);
+            self.registry.observe(operation.histogram, own, &row.latency);
             self.registry.add(UNFINISHED, unfinished.clone(), row.unfinished.count as f64);
             self.registry.add(UNFINISHED_TIME, unfinished, seconds(row.unfinished.time_ns));
         }
@@ -219,14 +239,17 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{Abi, GroupId, Histogram};
+    use crate::model::{GroupId, Histogram};
+
+    /// The documented limit on series, which excludes the one series for each CPU.
+    const MAX_SERIES: usize = 4500;
 
     fn window(names: impl Iterator<Item = (String, u64)>) -> Profile {
         let mut window = Profile::new(std::time::UNIX_EPOCH, Context::default());
         for (name, ns) in names {
             let (id, names) =
                 (GroupId::Name(name.clone()), Names { process: name, ..Names::default() });
-            let read = Section::Syscalls(Abi::Native).key("read");
+            let read = model::families::SYSCALLS.key("read");
             window.groups.update(&id, &names, read, |row| row.latency = Histogram::of(&[ns]));
             window.groups.add_time(&id, &names, &[ns; 10]);
         }
@@ -262,8 +285,41 @@ mod tests {
     }
 
     #[test]
+    fn a_new_family_gets_its_histogram_through_its_declaration_alone() {
+        let mut metrics = Metrics::new();
+        metrics.add_window(&model::arbitrary::with_invented_family(200));
+        let text = metrics.registry.text().unwrap();
+        assert_eq!(
+            sum(&text, r#"profiler_nap_duration_seconds_count{name="cat",nap="siesta"}"#),
+            200.0
+        );
+    }
+
+    #[test]
     fn every_metric_is_in_the_manual() {
         let manual = include_str!("../../../../docs/metrics.md");
-        ALL.iter().for_each(|(name, _)| assert!(manual.contains(&format!("`{name}`")), "{name}"));
+        let histograms = crate::registry::catalog()
+            .families
+            .iter()
+            .filter_map(|family| Some(family.metric?.name));
+        for name in ALL.iter().map(|(name, _)| *name).chain(histograms) {
+            assert!(manual.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+
+    #[test]
+    fn the_registered_families_fit_the_limit_on_series() {
+        let merged_series = |family: &&model::Family| match family.label_type {
+            LabelType::OneOf(names) => names.len(),
+            LabelType::Name | LabelType::Address | LabelType::Id => 1,
+        };
+        let families = crate::registry::catalog().families.iter();
+        let merged: usize =
+            families.filter(|family| family.metric.is_some()).map(merged_series).sum();
+        let (ledgers, fixed) = ((MAX_OWNERS + 1) * Activity::ALL.len(), 200);
+        assert!(
+            (MAX_OPERATIONS + merged) * (registry::SERIES_PER_HISTOGRAM + 3) + ledgers + fixed
+                <= MAX_SERIES
+        );
     }
 }

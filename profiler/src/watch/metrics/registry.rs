@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use prometheus::{TextEncoder, proto};
 
-use crate::{model::Histogram, render::text::inert};
+use crate::{model::Histogram, words::inert};
 
 /// Each exported bucket ends 1 ns below one of these powers of two of nanoseconds. A bucket of the
 /// model's histogram ends there too, so the exported counts are exact.
 const POWERS: std::ops::RangeInclusive<u32> = 10..=30;
 /// The number of series in one histogram: its buckets, including `+Inf`, its sum and its count.
+#[cfg(test)]
 pub const SERIES_PER_HISTOGRAM: usize = (*POWERS.end() - *POWERS.start()) as usize + 4;
 
 /// A metric's name, without the `profiler_` prefix, and its help text. A number is exported as a

@@ -1,0 +1,53 @@
+//! Pairs a profile with the enrichers that interpret it.
+//!
+//! An enricher knows one kind of server. It adds rules to the diagnosis, tables to the views and fields
+//! to the JSON report, and none of those needs to know which enrichers exist.
+
+use crate::{
+    document::Block,
+    explain::{Diagnosis, RuleSet},
+    model::{Profile, collector},
+    query::{Process, Query},
+};
+
+/// What an enricher contributes after a capture has ended. Its part during a capture is `capture::Enricher`.
+pub struct Enrichment {
+    pub rules: &'static RuleSet,
+    /// The heading above the enricher's tables on the HTML page.
+    pub heading: &'static str,
+    /// Builds the enricher's tables for some threads, with at most the given number of rows in each.
+    pub tables: fn(&Query, usize) -> Vec<Block>,
+    /// Returns the fields to add to one process in the JSON report.
+    pub json_fields: fn(&Process) -> serde_json::Map<String, serde_json::Value>,
+}
+
+/// A profile, ready to be diagnosed and shown. `registry::analyse` makes one with every enricher.
+#[derive(Clone, Copy)]
+pub struct Analysis<'a> {
+    pub profile: &'a Profile,
+    pub enrichments: &'static [Enrichment],
+}
+
+impl<'a> Analysis<'a> {
+    /// Checks every rule, including those of the enrichers.
+    pub fn diagnose(self) -> Diagnosis {
+        let rule_sets: Vec<_> = self.enrichments.iter().map(|added| added.rules).collect();
+        Diagnosis::new(self.profile, &rule_sets)
+    }
+
+    /// The diagnosis, or `None` if the capture lacks the ledger that rules are judged against.
+    pub fn diagnosis(self) -> Option<Diagnosis> {
+        self.profile.context.has(collector::TIME).then(|| self.diagnose())
+    }
+
+    /// Selects all traced threads.
+    pub fn threads(self) -> Query<'a> {
+        Query::threads(self.profile)
+    }
+
+    /// The tables of every enricher, with at most `top` rows in each.
+    pub fn enricher_tables(self, top: usize) -> Vec<Block> {
+        let threads = self.threads();
+        self.enrichments.iter().flat_map(|added| (added.tables)(&threads, top)).collect()
+    }
+}

@@ -1,0 +1,13 @@
+//! The exit codes other than success, and the error that leads to the one for wrong usage.
+
+use clap::error::ErrorKind;
+
+pub const FAILED: u8 = 1;
+pub const WRONG_USAGE: u8 = 2;
+/// The exit code with which `diff --max-regression` reports a regression.
+pub const REGRESSED: u8 = 3;
+
+/// An error for arguments that are each valid, but wrong in combination.
+pub fn wrong_usage(message: impl std::fmt::Display) -> anyhow::Error {
+    clap::Error::raw(ErrorKind::ValueValidation, message).into()
+}

@@ -1,0 +1,76 @@
+//! The options that choose how tables are grouped and how much they show.
+
+use clap::Args;
+
+use crate::{capture::Grouping, view::Options as View};
+
+#[derive(Args)]
+#[group(id = "view")]
+pub struct Options {
+    /// Sum the rows for each process, thread, name or role
+    #[arg(long, value_enum, default_value_t)]
+    pub by: Grouping,
+    #[command(flatten)]
+    pub top: Top,
+}
+
+#[derive(Args)]
+pub struct Top {
+    /// Show this many processes, and this many rows of each; 0 shows all
+    #[arg(long, value_name = "N", default_value_t = 12)]
+    top: usize,
+}
+
+impl Top {
+    pub fn count(&self) -> usize {
+        if self.top == 0 { usize::MAX } else { self.top }
+    }
+}
+
+impl Options {
+    pub fn view(&self) -> View {
+        View { top: self.top.count(), ..View::default() }
+    }
+}
+
+/// The options of a command whose tables list rows that have histograms.
+#[derive(Args)]
+pub struct Rows {
+    #[command(flatten)]
+    pub options: Options,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+}
+
+impl Rows {
+    pub fn view(&self) -> View {
+        View { histograms: self.histograms, ..self.options.view() }
+    }
+}
+
+/// The options that add detail to the table of syscalls.
+#[derive(Args)]
+pub struct Details {
+    /// List each syscall's errors by errno
+    #[arg(long)]
+    errors: bool,
+    /// Draw each row's latency histogram
+    #[arg(long)]
+    histograms: bool,
+    /// Split each syscall's time into running, blocked and waiting for a CPU
+    #[arg(long)]
+    split: bool,
+}
+
+impl Details {
+    pub fn view(&self, top: &Top) -> View {
+        View {
+            top: top.count(),
+            errors: self.errors,
+            histograms: self.histograms,
+            split: self.split,
+            ..View::default()
+        }
+    }
+}

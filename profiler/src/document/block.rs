@@ -1,0 +1,55 @@
+//! Blocks: the pieces that a document is a list of.
+
+use super::{chart::Chart, table::Table};
+
+/// One piece of a document. All text is unescaped, and may come from a traced program.
+pub enum Block {
+    /// The heading of a major section of a page.
+    Section(String),
+    /// The heading of the blocks that follow, such as the name of a process.
+    Heading(String),
+    /// A sentence or a line of figures. A terminal prints it on one line.
+    Line(String),
+    /// A line that matters less, such as a caveat. A page shows it in smaller type.
+    Aside(String),
+    /// Running text, which a terminal wraps.
+    Paragraph(String),
+    /// An indented paragraph after a label, such as "Evidence:". A terminal wraps it, and aligns it
+    /// with the fields next to it. Without a label it is an item of a list.
+    Field {
+        label: &'static str,
+        text: String,
+    },
+    Table(Table),
+    /// Latency histograms, which a page lays out side by side.
+    Cards(Vec<Card>),
+    /// The title and CSS colour of each kind of segment in the bars that follow. A terminal omits it.
+    Legend(Vec<(String, &'static str)>),
+    /// A complete SVG element, which is already escaped. A terminal omits it.
+    Picture(String),
+    /// An empty line in a terminal.
+    Space,
+    /// A line across a terminal, between two unrelated tables.
+    Divider,
+}
+
+impl Block {
+    /// An indented item of a list.
+    pub fn item(text: String) -> Self {
+        Self::Field { label: "", text }
+    }
+}
+
+/// A latency histogram with a title and a summary.
+pub struct Card {
+    pub title: String,
+    pub chart: Chart,
+    pub summary: Vec<String>,
+}
+
+impl Table {
+    /// The table as a block, or `None` if it has no rows.
+    pub fn unless_empty(self) -> Option<Block> {
+        (!self.rows.is_empty()).then_some(Block::Table(self))
+    }
+}

@@ -1,0 +1,95 @@
+//! The typed values in a table's cells, and how each is written for people.
+
+use std::fmt;
+
+use crate::words;
+
+/// One value in a table. It keeps its type until a renderer draws it.
+#[derive(Clone)]
+pub enum Cell {
+    /// Any text. It may come from a traced program, so renderers escape it.
+    Text(String),
+    Count(u64),
+    /// A time in nanoseconds.
+    Time(u64),
+    /// A time in nanoseconds per second or per unit of work, which can be a fraction.
+    ScaledTime(f64),
+    /// A change in a scaled time, which is written with its sign.
+    Change(f64),
+    /// A number of events, which is written as a rate per second.
+    Rate {
+        count: u64,
+        duration_ns: u64,
+    },
+    /// A fraction, which is written as a percentage.
+    Share {
+        part: u64,
+        whole: u64,
+    },
+    /// A fraction, which is written as a decimal number.
+    Ratio {
+        part: u64,
+        whole: u64,
+    },
+    Bar(Bar),
+    /// A value that was not measured or does not exist, which is different from zero.
+    Missing,
+}
+
+/// A horizontal bar of times.
+#[derive(Clone)]
+pub struct Bar {
+    /// The segments from left to right. A terminal draws only their total length.
+    pub segments: Vec<Segment>,
+    /// The time that would fill the bar's whole width.
+    pub full_ns: u64,
+}
+
+#[derive(Clone)]
+pub struct Segment {
+    pub title: String,
+    /// A CSS colour.
+    pub colour: &'static str,
+    pub ns: u64,
+}
+
+impl Cell {
+    /// A bar with a single segment.
+    pub fn bar(title: &str, colour: &'static str, ns: u64, full_ns: u64) -> Self {
+        Self::Bar(Bar { segments: vec![Segment { title: title.to_owned(), colour, ns }], full_ns })
+    }
+}
+
+impl From<String> for Cell {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+/// Writes the value without escaping it. A bar has no text, because each renderer draws its own.
+impl fmt::Display for Cell {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Text(ref text) => f.write_str(text),
+            Self::Count(count) => f.write_str(&words::count(count)),
+            Self::Time(ns) => f.write_str(&words::duration(ns)),
+            Self::ScaledTime(ns) => f.write_str(&words::scaled_duration(ns)),
+            Self::Change(ns) => {
+                write!(f, "{}{}", if ns < 0.0 { '-' } else { '+' }, words::scaled_duration(ns))
+            }
+            Self::Rate { count, duration_ns } => {
+                f.write_str(&words::per_second(count, duration_ns))
+            }
+            Self::Share { part, whole } => f.write_str(&words::percent(part, whole)),
+            Self::Ratio { part, whole } => write!(f, "{:.2}", part as f64 / whole.max(1) as f64),
+            Self::Bar(_) => Ok(()),
+            Self::Missing => f.write_str("-"),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The totals that every rule measures against, and the arithmetic that rules share.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use super::server::{LockWait, Server};
+use crate::{
+    model::{Activity, Ledger, Names, Profile, Row, Value, families},
+    query::{Query, cost},
+    words,
+};
+
+/// A profile, with the totals that are computed once for all rules.
+pub struct Facts<'a> {
+    pub profile: &'a Profile,
+    /// Selects all traced threads.
+    pub threads: Query<'a>,
+    /// The sum of all traced threads' ledgers.
+    pub ledger: Ledger,
+    /// The traced threads' time on a CPU.
+    pub cpu_ns: u64,
+    /// The traced threads' time on a CPU or in any wait that is not idle.
+    pub busy_ns: u64,
+    /// The waits for each lock, with the longest total first.
+    pub locks: Vec<LockWait>,
+    /// The kinds of server that enrichers know.
+    pub servers: Vec<&'static dyn Server>,
+}
+
+impl<'a> Facts<'a> {
+    pub fn new(profile: &'a Profile, servers: Vec<&'static dyn Server>) -> Self {
+        let threads = Query::threads(profile);
+        let mut locks =
+            futex_waits(&threads.owned_by(|names| server_of(&servers, names).is_none()));
+        locks.extend(servers.iter().flat_map(|server| server.lock_waits(&threads)));
+        locks.sort_by_cached_key(|lock| (Reverse(lock.blocked_ns), lock.title.clone()));
+        let hung_syncs_ns = syscalls(&threads, &["fsync", "fdatasync"]).unfinished.time_ns;
+        let busy_ns = active_ns(&threads)
+            + hung_syncs_ns
+            + locks.iter().map(|lock| lock.blocked_ns).sum::<u64>()
+            + servers.iter().map(|server| server.other_waits_ns(&threads)).sum::<u64>();
+        let ledger = threads.ledger();
+        Self { profile, threads, cpu_ns: ledger.cpu_ns(), ledger, busy_ns, locks, servers }
+    }
+
+    /// The kind of server that a process belongs to, if an enricher recognised it.
+    pub fn server_of(&self, names: &Names) -> Option<&'static dyn Server> {
+        server_of(&self.servers, names)
+    }
+
+    /// The sum of all threads' stalls of one kind, such as "reclaim".
+    pub fn stalls(&self, name: &str) -> Row {
+        self.threads.list(&families::STALLS).named(&[name]).total()
+    }
+
+    /// The CPU time of some syscalls, including the cost of entering the kernel for each.
+    pub fn with_entry(&self, calls: &Row) -> u64 {
+        let entry_ns = calls.latency.count().saturating_mul(self.profile.context.prices.entry_ns);
+        calls.on_cpu_ns().saturating_add(entry_ns).min(self.cpu_ns)
+    }
+
+    /// Adds to some CPU time its share of the run queue, because using a CPU makes others wait for one.
+    pub fn with_queueing(&self, cpu_ns: u64) -> u64 {
+        cpu_ns + scaled(self.ledger[Activity::RunQueue], cpu_ns, self.cpu_ns)
+    }
+
+    /// Formats a count as a rate per second of the capture.
+    pub fn rate(&self, count: u64) -> String {
+        words::per_second(count, self.profile.duration_ns)
+    }
+
+    pub fn setting(&self, name: &str) -> Option<&'a Value> {
+        self.profile.context.setting(name)
+    }
+}
+
+fn server_of(servers: &[&'static dyn Server], names: &Names) -> Option<&'static dyn Server> {
+    servers.iter().copied().find(|server| names.has_role_from(server.collector()))
+}
+
+/// The futexes that look like locks. A futex whose waits are long, or mostly time out, is waited on for work.
+fn futex_waits(threads: &Query) -> Vec<LockWait> {
+    let mut sums: BTreeMap<_, u64> = BTreeMap::new();
+    for process in threads.list(&families::FUTEXES).processes() {
+        for (key, row) in process.query.rows() {
+            if cost::is_brief(row) && row.timeouts() < row.latency.count() / 2 {
+                *sums.entry((&process.group.names.process, &key.label)).or_default() +=
+                    row.blocked_ns;
+            }
+        }
+    }
+    let wait = |((process, address), blocked_ns): ((&String, _), _)| LockWait {
+        title: format!("futex {address} in {process}"),
+        blocked_ns,
+        process: Some(process.clone()),
+        is_part_of_commit: false,
+    };
+    sums.into_iter().map(wait).collect()
+}
+
+/// The sum of the named syscalls in some threads.
+pub fn syscalls(threads: &Query, names: &[&str]) -> Row {
+    threads.list(&families::SYSCALLS).named(names).total()
+}
+
+/// The time that some threads spent on a CPU, waiting for one, or asleep for a disk.
+pub fn active_ns(threads: &Query) -> u64 {
+    let ledger = threads.ledger();
+    let disk_ns = threads.list(&families::SYSCALLS).sum(|row| row.uninterruptible_ns)
+        + threads.list(&families::FAULTS).sum(|row| row.blocked_ns);
+    ledger.cpu_ns() + ledger[Activity::RunQueue] + disk_ns
+}
+
+/// A row's time without its time in the run queue, which the operation itself did not cause.
+pub fn own_ns(row: &Row) -> u64 {
+    row.time_ns().saturating_sub(row.runqueue_ns)
+}
+
+/// The mean latency of a row's finished operations, without their time in the run queue.
+pub fn mean_ns(row: &Row) -> u64 {
+    row.latency.total_ns.saturating_sub(row.runqueue_ns) / row.latency.count().max(1)
+}
+
+/// A row's blocked time, assuming that its unfinished operations were blocked throughout.
+pub fn asleep_ns(row: &Row) -> u64 {
+    row.blocked_ns + row.unfinished.time_ns
+}
+
+/// Whether `part` is above zero and at least `percent` percent of `whole`.
+pub fn reaches(part: u64, percent: u64, whole: u64) -> bool {
+    part != 0 && u128::from(part) * 100 >= u128::from(whole) * u128::from(percent)
+}
+
+/// Multiplies `amount` by the fraction `part / whole`, which is capped at 1.
+pub fn scaled(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part.min(whole)) / u128::from(whole.max(1))) as u64
+}

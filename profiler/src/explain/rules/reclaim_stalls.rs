@@ -1,0 +1,46 @@
+//! Finds threads that stall because they must free memory before they can allocate any.
+
+use crate::{
+    explain::{Facts, Found, Need, Rule, facts::reaches},
+    model::collector,
+    words::duration,
+};
+
+pub const RULE: Rule = Rule {
+    id: "reclaim-stalls",
+    title: "Threads stall to reclaim memory",
+    needs: &[Need::collector(collector::STALLS)],
+    settings: &[
+        "cgroup.memory.",
+        "memory.total",
+        "vm.swappiness",
+        "vm.watermark_scale_factor",
+        "vm.zone_reclaim_mode",
+    ],
+    explained_by: &[],
+    check,
+};
+
+fn check(facts: &Facts) -> Option<Found> {
+    let stalls = facts.stalls("reclaim");
+    let by_limit_ns = stalls.part("cgroup").time_ns;
+    let (cause, advice) = match by_limit_ns > stalls.latency.total_ns / 2 {
+        true => (
+            "a cgroup is at its memory limit",
+            "Raise memory.max or memory.high: the page cache counts against them too.",
+        ),
+        false => (
+            "the machine is short of free memory",
+            "Lower the use of memory or add some. Raising vm.watermark_scale_factor makes kswapd start sooner.",
+        ),
+    };
+    reaches(stalls.time_ns(), 5, facts.busy_ns).then(|| Found {
+        cost_ns: stalls.time_ns(),
+        evidence: format!(
+            "{} stalls a second, the longest of {}: {cause}.",
+            facts.rate(stalls.latency.count()),
+            duration(stalls.latency.max_ns)
+        ),
+        advice: advice.to_owned(),
+    })
+}

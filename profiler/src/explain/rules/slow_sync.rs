@@ -1,0 +1,105 @@
+//! Finds a disk that takes long to make writes durable.
+
+use crate::{
+    explain::{
+        CommitLog, Facts, Found, Need, Rule,
+        facts::{mean_ns, own_ns, reaches, syscalls},
+    },
+    model::{Names, Row, collector},
+    words::duration,
+};
+
+pub const RULE: Rule = Rule {
+    id: "slow-sync",
+    title: "The disk is slow to make writes durable",
+    needs: &[Need::collector(collector::SYSCALLS)],
+    settings: &["mount."],
+    explained_by: &[],
+    check,
+};
+
+/// A median sync of this length is slower than any healthy solid-state or network disk.
+const SLOW_NS: u64 = 5_000_000;
+/// Unfinished syncs that have run this long on average are hung.
+const HUNG_NS: u64 = 1_000_000_000;
+/// The same limit for a profile whose short windows cut most syncs off. It is half of the shortest window.
+const HUNG_IN_WINDOWS_NS: u64 = 50_000_000;
+
+/// The calls by which some processes make data durable.
+struct Candidate {
+    names: Names,
+    /// "syncs" or "writes", for the evidence.
+    what: &'static str,
+    row: Row,
+}
+
+fn candidates(facts: &Facts) -> Vec<Candidate> {
+    let mut candidates = Vec::new();
+    for (names, processes) in facts.threads.by_name() {
+        let CommitLog { syncs, writes } = match facts.server_of(&names) {
+            Some(server) => server.commit_log(&processes),
+            None => CommitLog {
+                syncs: syscalls(&processes, &["fsync", "fdatasync", "msync"]),
+                writes: syscalls(&processes, &["write", "pwrite64"]),
+            },
+        };
+        candidates.push(Candidate { names: names.clone(), what: "syncs", row: syncs });
+        // On a file that was opened with `O_DSYNC`, each write waits for the disk as a sync does.
+        if reaches(writes.uninterruptible_ns, 50, own_ns(&writes)) {
+            candidates.push(Candidate { names, what: "writes", row: writes });
+        }
+    }
+    candidates
+}
+
+fn is_slow(row: &Row, facts: &Facts) -> bool {
+    let is_usually_slow = row.latency.percentile(500) >= Some(SLOW_NS) && mean_ns(row) >= SLOW_NS;
+    let is_cut_off = facts.profile.has_gaps() && row.unfinished.time_ns > row.latency.total_ns;
+    let hung_ns = if is_cut_off { HUNG_IN_WINDOWS_NS } else { HUNG_NS };
+    is_usually_slow || row.unfinished.time_ns / row.unfinished.count.max(1) >= hung_ns
+}
+
+/// The lock waits that a process causes by holding its locks while it syncs.
+fn waits_behind_ns(names: &Names, facts: &Facts) -> u64 {
+    match facts.server_of(names) {
+        Some(server) => server.behind_commits_ns(&facts.threads),
+        None => {
+            let own =
+                facts.locks.iter().filter(|lock| lock.process.as_ref() == Some(&names.process));
+            own.map(|lock| lock.blocked_ns).sum()
+        }
+    }
+}
+
+fn check(facts: &Facts) -> Option<Found> {
+    let mut slow = candidates(facts);
+    slow.retain(|candidate| is_slow(&candidate.row, facts));
+    let Candidate { names, what, row } =
+        slow.iter().max_by_key(|candidate| own_ns(&candidate.row))?;
+    let syncing_ns: u64 = slow.iter().map(|candidate| own_ns(&candidate.row)).sum();
+    // Syncs that take up little of the capture cannot account for the lock waits.
+    let is_frequent = reaches(syncing_ns, 30, facts.profile.duration_ns);
+    let behind_ns = if is_frequent { waits_behind_ns(names, facts) } else { 0 };
+    let queue = if behind_ns == 0 {
+        String::new()
+    } else {
+        format!(" The cost takes in {} of lock waits behind them.", duration(behind_ns))
+    };
+    let unfinished_ns = row.unfinished.time_ns / row.unfinished.count.max(1);
+    reaches(syncing_ns + behind_ns, 10, facts.busy_ns).then(|| Found {
+        cost_ns: syncing_ns + behind_ns,
+        evidence: match row.latency.percentile(500) {
+            Some(median_ns) => format!(
+                "{} {what} a second in {}, with a median of {} and a longest of {}.{queue}",
+                facts.rate(row.latency.count()),
+                names.label(),
+                duration(median_ns),
+                duration(row.latency.max_ns.max(unfinished_ns))
+            ),
+            None => format!("No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}", names.label(), duration(unfinished_ns)),
+        },
+        advice: "Check the device with `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
+                 faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data."
+            .to_owned(),
+    })
+}

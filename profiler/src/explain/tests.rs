@@ -1,0 +1,129 @@
+//! Tests the general rules on constructed profiles, for causes that no test machine can reproduce.
+
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::Diagnosis;
+use crate::{model::*, registry};
+
+pub const SECOND: u64 = 1_000_000_000;
+
+/// Ten seconds in which one process computed for eight, on a machine with four CPUs.
+pub fn profile(settings: &[(&str, &str)]) -> Profile {
+    let context = Context {
+        collectors: [collector::TIME, collector::SOFTIRQS]
+            .map(|name| (name.to_owned(), None))
+            .into(),
+        settings: settings
+            .iter()
+            .map(|&(name, value)| (name.to_owned(), Value::decode(value)))
+            .collect(),
+        ..Context::default()
+    };
+    let mut profile = Profile::new(std::time::UNIX_EPOCH, context);
+    profile.duration_ns = 10 * SECOND;
+    let mut time = Ledger::default();
+    time[Activity::User] = 8 * SECOND;
+    profile.groups.add_ledger(&GroupId::Other, &Names::default(), &time);
+    profile.cpus =
+        (0..4).map(|number| (number, Cpu { idle_ns: 8 * SECOND, ..Cpu::default() })).collect();
+    profile
+}
+
+pub fn diagnose(profile: &Profile) -> Diagnosis {
+    registry::analyse(profile).diagnose()
+}
+
+/// The id and the cost of each finding, in the order of their ranks.
+pub fn found(profile: &Profile) -> Vec<(&'static str, u64)> {
+    diagnose(profile).findings.iter().map(|finding| (finding.id, finding.cost_ns)).collect()
+}
+
+#[test]
+fn a_slow_governor_is_a_finding_only_while_the_cpus_are_slow() {
+    let at = |mhz| {
+        profile(&[
+            (setting::GOVERNOR, "powersave"),
+            (setting::HARDWARE_KHZ, "3200000"),
+            (setting::CPU_MHZ, mhz),
+        ])
+    };
+    assert_eq!(found(&at("800")), [("cpu-frequency", 6 * SECOND)]);
+    let fast = diagnose(&at("3000"));
+    assert!(fast.findings.is_empty() && fast.notes[0].starts_with("cpu.governor is powersave"));
+    assert!(diagnose(&profile(&[])).not_checked.contains_key("cpu-frequency"));
+}
+
+#[test]
+fn steal_is_judged_against_the_time_that_the_cpus_had_work() {
+    let with = |steal_ns| {
+        let mut profile = profile(&[]);
+        profile.cpus.values_mut().for_each(|cpu| cpu.steal_ns = steal_ns);
+        found(&profile)
+    };
+    assert_eq!((with(SECOND / 2), with(SECOND / 20)), (vec![("steal-time", 2 * SECOND)], vec![]));
+}
+
+#[test]
+fn a_card_with_unused_queues_is_named_beside_its_hot_cpu() {
+    let with = |seconds: [u64; 4]| {
+        let mut profile = profile(&[("net.eth0.rx_queues", "1"), ("net.eth0.max_rx_queues", "8")]);
+        for (cpu, seconds) in profile.cpus.values_mut().zip(seconds) {
+            cpu.rows.entry(families::SOFTIRQS.key("NET_RX")).latency =
+                Histogram::of(&[seconds * SECOND]);
+        }
+        diagnose(&profile).findings
+    };
+    assert!(with([9, 0, 1, 0])[0].advice.starts_with("eth0 uses 1 of its 8 queues"));
+    assert!(with([5, 4, 4, 5]).is_empty());
+}
+
+#[test]
+fn the_manual_has_every_rule() {
+    let manual = include_str!("../../../docs/findings.md");
+    let diagnosis = diagnose(&profile(&[]));
+    let ids: Vec<_> = diagnosis.checked.iter().chain(diagnosis.not_checked.keys()).collect();
+    assert!(ids.len() > super::rules::ALL.len());
+    assert_eq!(ids.into_iter().find(|id| !manual.contains(&format!("| `{id}` |"))), None);
+}
+
+#[test]
+fn a_symptom_keeps_its_whole_cost_and_ranks_after_its_cause() {
+    let with = |stall_ns| {
+        let mut profile = profile(&[]);
+        profile
+            .context
+            .collectors
+            .extend([collector::FAULTS, collector::STALLS].map(|name| (name.to_owned(), None)));
+        for (key, ns) in [
+            (families::FAULTS.key("minor"), 7 * SECOND),
+            (families::STALLS.key("reclaim"), stall_ns),
+        ] {
+            profile
+                .groups
+                .update(&GroupId::Other, &Names::other(), key, |row| row.add_one(None, ns));
+        }
+        profile
+    };
+    assert_eq!(
+        found(&with(2 * SECOND)),
+        [("reclaim-stalls", 2 * SECOND), ("fault-storm", 5 * SECOND)]
+    );
+    assert_eq!(diagnose(&with(2 * SECOND)).findings[1].explained_by, ["reclaim-stalls"]);
+    // Stalls that are under a tenth of the faults' time do not explain them.
+    assert_eq!(
+        found(&with(SECOND / 2)),
+        [("fault-storm", 13 * SECOND / 2), ("reclaim-stalls", SECOND / 2)]
+    );
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
+
+    #[test]
+    fn twice_as_long_a_capture_of_the_same_has_the_same_findings(profile in arbitrary::profile()) {
+        let mut longer = profile.clone();
+        longer.add(&profile);
+        let ids = |profile| found(profile).into_iter().map(|finding| finding.0).collect::<std::collections::BTreeSet<_>>();
+        prop_assert_eq!(ids(&longer), ids(&profile));
+    }
+}

@@ -1,0 +1,39 @@
+//! The fields that a PostgreSQL process has in the JSON report: `waits`, `io` and `queries`.
+
+use serde_json::{Map, Value, json};
+
+use super::{families::COLLECTOR, waits};
+use crate::{model::collector, query::Process};
+
+/// The extra fields of one process, which are none unless it is a server's and its waits were traced.
+pub fn fields(process: &Process) -> Map<String, Value> {
+    let (threads, mut fields) = (&process.query, Map::new());
+    let has = |name| threads.context().has(name);
+    let has_waits =
+        has(collector::FUTEX) || (has(collector::SCHEDULER) && has(collector::SYSCALLS));
+    if !has_waits || !process.group.names.has_role_from(COLLECTOR) {
+        return fields;
+    }
+    let events = waits::ranked_waits(threads).into_iter().map(|wait| {
+        json!({
+            "name": wait.name,
+            "idle": wait.is_idle,
+            "total_ns": wait.total_ns(),
+            "count": wait.row.latency.count(),
+            "p50_ns": wait.row.latency.percentile(500),
+            "p99_ns": wait.row.latency.percentile(990),
+        })
+    });
+    fields.insert("waits".to_owned(), events.collect());
+    fields.insert("io".to_owned(), json!(waits::io(threads)));
+    if has(collector::TIME) {
+        // An id is signed, as in `pg_stat_statements`. It is written as text, because some readers of
+        // JSON cannot hold a 64-bit integer.
+        let queries = waits::ranked_queries(threads).into_iter();
+        let queries = queries.map(
+            |(id, row)| json!({"id": id, "total_ns": row.latency.total_ns, "parts": row.parts}),
+        );
+        fields.insert("queries".to_owned(), queries.collect());
+    }
+    fields
+}

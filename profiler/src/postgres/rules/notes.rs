@@ -1,0 +1,71 @@
+//! Remarks on a PostgreSQL server that are worth reading, but are not findings.
+
+use super::{shared::flush_queue_ns, wal_sync};
+use crate::{
+    explain::{
+        Facts,
+        facts::{mean_ns, own_ns, reaches},
+        notes::{self, RiskySetting},
+        rules::slow_sync,
+    },
+    model::Value,
+    postgres::waits::{self, waits},
+    words::{duration, percent},
+};
+
+const RISKY_SETTINGS: &[RiskySetting] = &[
+    RiskySetting {
+        name: "postgres.fsync",
+        is_risky: is_off,
+        finding: None,
+        risk: "a crash can corrupt the data",
+    },
+    RiskySetting {
+        name: "postgres.autovacuum",
+        is_risky: is_off,
+        finding: None,
+        risk: "tables will bloat",
+    },
+];
+
+fn is_off(value: &Value) -> bool {
+    *value == Value::Switch(false)
+}
+
+/// Every note on the server, given the ids of the findings that were made.
+pub fn all(facts: &Facts, found: &[&str]) -> Vec<String> {
+    let mut notes = notes::on_settings(RISKY_SETTINGS, facts, found);
+    let has_slow_commits =
+        [slow_sync::RULE.id, wal_sync::RULE.id].iter().any(|id| found.contains(id));
+    notes.extend(on_ordinary_commits(facts).filter(|_| !has_slow_commits));
+    notes.extend(on_unjudged_waits(facts));
+    notes
+}
+
+/// A note if commits take much of the time although each flush is as fast as expected.
+fn on_ordinary_commits(facts: &Facts) -> Option<String> {
+    let syncs = waits(&facts.threads, &["IO:WalSync"]);
+    let committing_ns = own_ns(&syncs) + flush_queue_ns(facts);
+    reaches(committing_ns, 20, facts.busy_ns).then(|| {
+        format!(
+            "Commits wait for WAL for {} of the time that is not idle, at an ordinary {} a flush. Only fewer, larger commits would lessen that.",
+            percent(committing_ns, facts.busy_ns),
+            duration(mean_ns(&syncs))
+        )
+    })
+}
+
+/// A note if processes spend much time in an IPC wait event for which there is no rule.
+fn on_unjudged_waits(facts: &Facts) -> Option<String> {
+    let events = waits::ranked_waits(&facts.threads);
+    let unjudged =
+        events.iter().filter(|wait| wait.name.starts_with("IPC:") && wait.name != "IPC:SyncRep");
+    let longest = unjudged.min_by_key(|wait| std::cmp::Reverse(wait.total_ns()))?;
+    reaches(longest.total_ns(), 20, facts.busy_ns.max(facts.profile.duration_ns)).then(|| {
+        format!(
+            "Processes wait {} for each other on {}, which no rule judges.",
+            duration(longest.total_ns()),
+            longest.name
+        )
+    })
+}

@@ -1,0 +1,38 @@
+//! Finds commits that wait for a synchronous standby to answer.
+
+use super::{server::Postgres, shared::SERVER};
+use crate::{
+    explain::{
+        Facts, Found, Rule, Server,
+        facts::{mean_ns, own_ns, reaches},
+    },
+    postgres::waits::waits,
+    words::{count, duration},
+};
+
+pub const RULE: Rule = Rule {
+    id: "pg-sync-replication",
+    title: "Commits wait for a synchronous standby",
+    needs: &[SERVER],
+    settings: &["postgres.synchronous_commit"],
+    explained_by: &[],
+    check,
+};
+
+fn check(facts: &Facts) -> Option<Found> {
+    let waits = waits(&facts.threads, &["IPC:SyncRep"]);
+    // A backend keeps its locks while it waits for the standby, so the waits behind it count too.
+    let cost_ns = own_ns(&waits) + Postgres.behind_commits_ns(&facts.threads);
+    reaches(own_ns(&waits), 20, facts.busy_ns).then(|| Found {
+        cost_ns,
+        evidence: format!(
+            "{} waits a second for a standby's answer, of {} each; {} crossed an edge of the capture.",
+            facts.rate(waits.latency.count()),
+            duration(mean_ns(&waits)),
+            count(waits.unfinished.count)
+        ),
+        advice: "Check in pg_stat_replication that the standbys in synchronous_standby_names are connected, and their \
+                 lag. Lowering synchronous_commit would risk the latest commits in a failover."
+            .to_owned(),
+    })
+}

@@ -1,0 +1,77 @@
+//! Tests PostgreSQL's rules on constructed profiles, for cases that a test server cannot reproduce.
+
+use super::shared::CLIENT;
+use crate::{
+    explain::tests::*,
+    model::*,
+    postgres::families::{COLLECTOR, WAITS, role},
+};
+
+/// A busy machine with a backend that made this many writes to temporary files, of 1 us each.
+fn spilling(writes: usize, change: impl FnOnce(&mut Row), unlink_ns: u64) -> Profile {
+    let mut profile = profile(&[]);
+    profile.context.collectors.insert(COLLECTOR.to_owned(), None);
+    profile.context.prices.entry_ns = 1000;
+    let id = GroupId::Name("postgres".to_owned());
+    let names = Names { role: Some(role(CLIENT)), ..Names::default() };
+    let write = WAITS.key("IO:BufFileWrite");
+    profile.groups.update(&id, &names, write, |row| {
+        row.latency = Histogram::of(&vec![1000; writes]);
+        change(row);
+    });
+    let unlink = families::SYSCALLS.key("unlink");
+    profile.groups.update(&id, &names, unlink, |row| {
+        row.latency = Histogram::of(&[unlink_ns]);
+        [row.blocked_ns, row.uninterruptible_ns] = [unlink_ns; 2];
+    });
+    profile
+}
+
+#[test]
+fn a_spill_costs_its_kernel_entries_and_hung_writes_and_removals_at_most_double_that() {
+    let ms = |count: u64| vec![("pg-temp-files", count * SECOND / 1000)];
+    assert_eq!(found(&spilling(100_000, |_| {}, 0)), []);
+    assert_eq!(found(&spilling(150_000, |_| {}, 0)), ms(300));
+    assert_eq!(found(&spilling(150_000, |_| {}, 9 * SECOND)), ms(600));
+    assert_eq!(found(&spilling(0, |row| row.unfinished.add(1, 5 * SECOND), 0)), ms(5000));
+}
+
+#[test]
+fn a_spill_points_to_the_disk_only_when_its_calls_hang() {
+    let hung = diagnose(&spilling(0, |row| row.unfinished.add(1, 5 * SECOND), 0)).findings;
+    assert!(hung[0].evidence.contains("outlast the capture took 5.00 s"), "{}", hung[0].evidence);
+    assert!(hung[0].advice.starts_with("First check the disk"));
+    let busy = diagnose(&spilling(150_000, |_| {}, 0)).findings;
+    assert!(!busy[0].evidence.contains("outlast") && !busy[0].advice.contains("disk"));
+}
+
+#[test]
+fn synchronous_wal_writes_keep_their_whole_cost_and_rank_after_the_slow_disk() {
+    let mut profile = profile(&[]);
+    profile
+        .context
+        .collectors
+        .extend([COLLECTOR, collector::SYSCALLS].map(|name| (name.to_owned(), None)));
+    let names = Names { role: Some(role(CLIENT)), ..Names::default() };
+    for (event, count) in [("IO:WalWrite", 200), ("LWLock:WALWrite", 300)] {
+        profile.groups.update(
+            &GroupId::Name("postgres".to_owned()),
+            &names,
+            WAITS.key(event),
+            |row| {
+                row.latency = Histogram::of(&vec![SECOND / 100; count]);
+                [row.blocked_ns, row.uninterruptible_ns] = [row.latency.total_ns; 2];
+            },
+        );
+    }
+    assert_eq!(found(&profile), [("slow-sync", 2 * SECOND), ("pg-wal-sync", 5 * SECOND)]);
+}
+
+#[test]
+fn a_role_from_another_kind_of_server_is_not_taken_for_postgresql() {
+    let mut profile = spilling(150_000, |_| {}, 0);
+    assert_eq!(found(&profile).len(), 1);
+    let other = Role { name: CLIENT.to_owned(), source: "another".into() };
+    profile.regroup(|id, names| (id.clone(), Names { role: Some(other.clone()), ..names.clone() }));
+    assert_eq!(found(&profile), []);
+}

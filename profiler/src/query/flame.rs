@@ -1,0 +1,289 @@
+//! Builds the stacks of a flamegraph from a profile, scaled so that their widths are measured times.
+//!
+//! Samples show only where time went in proportion, while the ledger has each process's exact time for
+//! each activity. So the samples of one process and activity are scaled to add up to the ledger's
+//! figure. Every flamegraph format draws the resulting [`Flame`].
+//!
+//! A recording by `watch` is the exception. Its ledger covers only the windows, but its on-CPU samples
+//! cover the gaps between them too, so there each sample stands for its own sampling period.
+
+use std::collections::{BTreeMap, HashMap};
+
+use serde::Serialize;
+
+use crate::model::{Activity, Frame, Group, GroupId, Mode, Names, Node, Origin, Profile, Tree};
+
+/// The frame for time that eBPF probes took.
+const PROBES: &str = "[probes]";
+/// The frame for time in the ledger that no sample fell in.
+const UNSAMPLED: &str = "[unsampled]";
+
+/// The name of the frame that stands for a line of the ledger, such as `[blocked]`.
+pub fn line_frame(line: Activity) -> String {
+    format!("[{}]", line.title())
+}
+
+/// The stacks of one flamegraph, with their times. The outermost frame of each is its process's name.
+pub struct Flame {
+    pub mode: Mode,
+    /// Whether the flamegraph covers the gaps between the windows of `watch` too. Its widths then come
+    /// from the samples alone, and not from the ledger.
+    pub is_continuous: bool,
+    pub tree: Tree,
+    /// The self time of each stack in nanoseconds, which leaves out the longer stacks that start with it.
+    pub stacks: BTreeMap<Node, u64>,
+}
+
+/// The samples that share a root frame and an activity, and the total time that they are scaled to.
+#[derive(Default)]
+struct Pool {
+    total_ns: u64,
+    /// The sampled time of each stack, by its node in the profile's tree.
+    samples: BTreeMap<Node, u128>,
+}
+
+impl Flame {
+    /// Builds the flamegraph of the activities that `mode` selects.
+    pub fn new(profile: &Profile, mode: Mode) -> Self {
+        let is_continuous = profile.has_gaps() && matches!(mode, Mode::System | Mode::Cpu);
+        let mut this = Self { mode, is_continuous, tree: Tree::default(), stacks: BTreeMap::new() };
+        let mut roots: HashMap<&GroupId, Node> = HashMap::new();
+        let mut pools: BTreeMap<(Node, Activity), Pool> = BTreeMap::new();
+        for (id, Group { names, time, .. }) in profile.groups.iter() {
+            let root = *roots.entry(id).or_insert(this.root(names));
+            for activity in
+                Activity::ALL.into_iter().filter(|&activity| mode.has(activity) && !is_continuous)
+            {
+                let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
+                this.add(root, [&Frame::label(PROBES)], probes_ns);
+                pools.entry((root, activity)).or_default().total_ns += time[activity] - probes_ns;
+            }
+        }
+        let other = this.root(&Names::other());
+        for (owner, activity, node, weight) in
+            profile.stacks.iter().filter(|sample| sample.3.ns != 0)
+        {
+            let key = (*roots.get(owner).unwrap_or(&other), activity);
+            let is_hardirq = || {
+                profile
+                    .stacks
+                    .tree
+                    .path(node)
+                    .first()
+                    .is_some_and(|frame| frame.name.starts_with("[hardirq"))
+            };
+            // A continuous flamegraph leaves out kernel entry and hardirqs. They are sampled only inside
+            // windows, so they would not be to scale with the other samples.
+            if is_continuous
+                && mode.has(activity)
+                && activity != Activity::Entry
+                && !(activity == Activity::Irq && is_hardirq())
+            {
+                pools.entry(key).or_default().total_ns += weight.ns;
+            } else if is_continuous || (profile.has_gaps() && activity == Activity::Irq) {
+                continue;
+            }
+            if let Some(pool) = pools.get_mut(&key) {
+                *pool.samples.entry(node).or_default() += u128::from(weight.ns);
+            }
+        }
+        let mut copier = Copier {
+            from: &profile.stacks.tree,
+            frames: profile.stacks.tree.frames().collect(),
+            copies: HashMap::new(),
+        };
+        for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.total_ns != 0) {
+            this.add_pool(root, activity, pool, &mut copier);
+        }
+        this
+    }
+
+    /// Adds a pool's stacks under `root`, scaled so that their times add up to the pool's total.
+    fn add_pool(&mut self, mut root: Node, activity: Activity, pool: Pool, copier: &mut Copier) {
+        let label = &line_frame(activity);
+        // These lines are not time in the sampled code itself, so their frame ends every stack.
+        let is_always_shown =
+            matches!(activity, Activity::Entry | Activity::Blocked | Activity::RunQueue);
+        if activity == Activity::Irq {
+            root = self.tree.extend(root, [&Frame::new(label, Origin::Interrupt)]);
+        }
+        let leaf = (is_always_shown || (pool.samples.is_empty() && activity != Activity::Irq))
+            .then(|| Frame::label(label));
+        if pool.samples.is_empty() {
+            return self.add(
+                root,
+                [&Frame::label(UNSAMPLED)].into_iter().chain(&leaf),
+                pool.total_ns,
+            );
+        }
+        // The running total is scaled, and each stack gets its increase, so that rounding errors do not
+        // accumulate.
+        let (sampled_ns, mut sum_ns, mut given_ns) = (pool.samples.values().sum::<u128>(), 0, 0);
+        for (node, ns) in pool.samples {
+            sum_ns += ns;
+            let until_ns = (sum_ns.saturating_mul(pool.total_ns.into()) / sampled_ns) as u64;
+            let stack = copier.copy(node, &mut self.tree, root);
+            self.add(stack, &leaf, until_ns - std::mem::replace(&mut given_ns, until_ns));
+        }
+    }
+
+    /// Returns the node under which a group's stacks go: its process's name, then its role and its
+    /// thread's name if it has them.
+    fn root(&mut self, names: &Names) -> Node {
+        let role = names.role_name().map(|role| format!("[{role}]"));
+        let frames: Vec<_> = [&names.process]
+            .into_iter()
+            .chain(&role)
+            .chain(&names.thread)
+            .map(|name| Frame::label(name))
+            .collect();
+        self.tree.extend(Node::ROOT, &frames)
+    }
+
+    /// Adds time to the stack that continues from `start` through `frames`.
+    fn add<'a>(&mut self, start: Node, frames: impl IntoIterator<Item = &'a Frame>, ns: u64) {
+        if ns != 0 {
+            *self.stacks.entry(self.tree.extend(start, frames)).or_default() += ns;
+        }
+    }
+
+    /// Returns the length of wall-clock time that the flamegraph covers.
+    pub fn covered_ns(&self, profile: &Profile) -> u64 {
+        if self.is_continuous { profile.span_ns() } else { profile.duration_ns }
+    }
+
+    pub fn total_ns(&self) -> u64 {
+        self.stacks.values().sum()
+    }
+
+    /// Returns the width of every frame, indexed by node: the total time of all the stacks that pass
+    /// through that node.
+    pub fn widths(&self) -> Vec<u64> {
+        let mut widths = vec![0; self.tree.size()];
+        for index in (0..widths.len()).rev() {
+            let node = Node(index as u32);
+            widths[index] += self.stacks.get(&node).unwrap_or(&0);
+            if let Some((parent, _)) = self.tree.step(node) {
+                widths[parent.0 as usize] += widths[index];
+            }
+        }
+        widths
+    }
+}
+
+/// Copies call paths from a profile's tree to beneath root nodes in a flamegraph's tree. It remembers
+/// what it has copied, so that the callers that many paths share are copied only once.
+struct Copier<'a> {
+    from: &'a Tree,
+    frames: Vec<&'a Frame>,
+    /// The copy of each path, by the root that it was copied under and its node in the source tree.
+    copies: HashMap<(Node, Node), Node>,
+}
+
+impl Copier<'_> {
+    fn copy(&mut self, node: Node, to: &mut Tree, root: Node) -> Node {
+        let (mut at, mut steps) = (node, Vec::new());
+        let mut copy = loop {
+            match (self.copies.get(&(root, at)), self.from.step(at)) {
+                (Some(&copy), _) => break copy,
+                (None, None) => break root,
+                (None, Some((parent, frame))) => {
+                    steps.push((std::mem::replace(&mut at, parent), frame))
+                }
+            }
+        };
+        for (node, frame) in steps.into_iter().rev() {
+            copy = to.extend(copy, [self.frames[frame]]);
+            self.copies.insert((root, node), copy);
+        }
+        copy
+    }
+}
+
+/// How far the sampled stacks can be trusted. This is the `stacks` object of the JSON report.
+#[derive(Serialize)]
+pub struct Quality<'a> {
+    mode: Mode,
+    pub frequency_hz: u32,
+    /// What triggered the samples: `cycles` for the hardware counter, or `cpu-clock` for a timer.
+    pub clock: &'static str,
+    pub samples: u64,
+    /// The total width of the sampled stacks, without interrupts.
+    pub sampled_ns: u64,
+    /// The total width of the sampled stacks that were unwound all the way to their outermost frame.
+    pub complete_ns: u64,
+    /// For each file that has frames without names, what the user can do to get them named.
+    pub unnamed: &'a BTreeMap<String, String>,
+}
+
+impl<'a> Quality<'a> {
+    /// Assesses a flamegraph's samples. Returns `None` if the profile was captured without stacks.
+    pub fn new(profile: &'a Profile, flame: &Flame) -> Option<Self> {
+        let (sampling, stacks, mode) = (profile.context.sampling?, &profile.stacks, flame.mode);
+        let (widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
+        let interrupts = line_frame(Activity::Irq);
+        let (mut sampled_ns, mut complete_ns) = (widths[0], widths[0]);
+        for (node, width) in (0..).map(Node).zip(widths) {
+            let mut path = flame.tree.ancestry(node).map(|frame| frames[frame]);
+            let (Some(own), Some(parent)) = (path.next(), path.next()) else { continue };
+            // A marker is recognized only directly under a label, so that a function that happens to
+            // have the same name is not mistaken for it.
+            let is_marker = own.origin != Origin::User && parent.origin == Origin::Label;
+            match &*own.name {
+                Frame::TRUNCATED if is_marker => complete_ns = complete_ns.saturating_sub(width),
+                name if is_marker && [&*interrupts, PROBES, UNSAMPLED].contains(&name) => {
+                    (sampled_ns, complete_ns) =
+                        (sampled_ns.saturating_sub(width), complete_ns.saturating_sub(width));
+                }
+                _ => {}
+            }
+        }
+        Some(Self {
+            mode,
+            frequency_hz: sampling.frequency_hz,
+            clock: if sampling.by_cycles { "cycles" } else { "cpu-clock" },
+            samples: stacks
+                .iter()
+                .filter(|sample| mode.has(sample.1))
+                .map(|sample| sample.3.samples)
+                .sum(),
+            sampled_ns,
+            complete_ns,
+            unnamed: &stacks.remedies,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::model::{Context, Prices, Weight, collector};
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn widths_add_up_to_the_ledger_whatever_was_sampled(
+            totals: [u32; 10],
+            samples in vec((0..9_usize, 0..4_u8, any::<u32>()), 0..30),
+        ) {
+            let prices = Prices { entry_ns: 300, probes_ns: 200, entry_spread_ns: 0 };
+            let collectors = [collector::FAULTS, collector::SOFTIRQS].map(|name| (name.to_owned(), None)).into();
+            let mut profile = Profile::new(std::time::UNIX_EPOCH, Context { prices, collectors, ..<_>::default() });
+            let (id, totals) = (GroupId::Name("a".into()), totals.map(u64::from));
+            profile.groups.add_time(&id, &Names::default(), &totals);
+            for (line, name, ns) in samples {
+                let (frame, weight) = (Frame::label(&name.to_string()), Weight { ns: ns.into(), samples: 1 });
+                profile.stacks.add_stack(&id, Activity::ALL[line], [&frame], weight);
+            }
+            profile.groups.estimate_entry(prices);
+            let time = crate::query::Query::threads(&profile).ledger();
+            let total_ns = |mode| Flame::new(&profile, mode).widths()[0];
+            prop_assert_eq!(total_ns(Mode::Wall), time.wall_ns());
+            prop_assert_eq!(total_ns(Mode::Offcpu), time[Activity::Blocked] + time[Activity::RunQueue]);
+            prop_assert_eq!(total_ns(Mode::Cpu), total_ns(Mode::System) + time[Activity::User]);
+        }
+    }
+}

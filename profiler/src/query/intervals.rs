@@ -1,0 +1,123 @@
+//! Combines consecutive slices of time into intervals of a chosen length, for `report -i`.
+
+use std::time::{Duration, SystemTime};
+
+use crate::model::Profile;
+
+/// Sums slices into intervals. A slice is never divided: it goes to the interval that holds its middle,
+/// so a slice that ends a moment late does not spill into the next interval.
+pub struct Intervals {
+    length: Duration,
+    /// The start of the first slice, from which intervals are counted.
+    origin: Option<SystemTime>,
+    open: Option<Open>,
+    longest_slice_ns: u64,
+}
+
+/// The interval that is being summed.
+struct Open {
+    index: i128,
+    /// The sum of the interval's slices before the latest, if there are any.
+    earlier: Option<Profile>,
+    latest: Profile,
+}
+
+impl Intervals {
+    pub fn new(length: Duration) -> Self {
+        Self { length, origin: None, open: None, longest_slice_ns: 0 }
+    }
+
+    /// Takes the next slice. If the slice starts a new interval, returns the one before it.
+    pub fn add(&mut self, slice: Profile) -> Option<Profile> {
+        self.longest_slice_ns = self.longest_slice_ns.max(slice.span_ns());
+        let origin = *self.origin.get_or_insert(slice.started_at);
+        let start_ns = match slice.started_at.duration_since(origin) {
+            Ok(after) => after.as_nanos() as i128,
+            Err(before) => -(before.duration().as_nanos() as i128),
+        };
+        let middle_ns = start_ns + i128::from(slice.span_ns() / 2);
+        let index = middle_ns.div_euclid(self.length.as_nanos().max(1) as i128);
+        let (earlier, finished) = match self.open.take() {
+            Some(open) if open.index == index => (Some(open.sum()), None),
+            other => (None, other.map(Open::finish)),
+        };
+        self.open = Some(Open { index, earlier, latest: slice });
+        finished
+    }
+
+    /// The length of the longest slice so far, if it is clearly longer than an interval.
+    pub fn longer_slice_ns(&self) -> Option<u64> {
+        Some(self.longest_slice_ns).filter(|&ns| u128::from(ns) > self.length.as_nanos() * 3 / 2)
+    }
+
+    /// Returns the last interval, unless no slice was added.
+    pub fn finish(self) -> Option<Profile> {
+        self.open.map(Open::finish)
+    }
+}
+
+impl Open {
+    /// The sum of the slices so far, without operations in progress.
+    fn sum(self) -> Profile {
+        let mut sum = self.earlier.unwrap_or_else(|| self.latest.emptied());
+        sum.add(&self.latest);
+        sum
+    }
+
+    fn finish(self) -> Profile {
+        let Some(mut sum) = self.earlier else { return self.latest };
+        sum.add(&self.latest);
+        sum.keep_in_progress(&self.latest);
+        sum
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::UNIX_EPOCH;
+
+    use super::*;
+    use crate::{
+        model::{GroupId, Names, families::SYSCALLS},
+        query::Query,
+    };
+
+    /// Slices of these lengths in milliseconds, in each of which one `read` ends and another is in progress.
+    fn combined(lengths: &[u64], interval: u64) -> Vec<[u64; 3]> {
+        let (mut intervals, mut start) =
+            (Intervals::new(Duration::from_millis(interval)), UNIX_EPOCH);
+        let slice = |&length: &u64| {
+            let mut slice = Profile::new(start, <_>::default());
+            slice.duration_ns = length * 1_000_000;
+            start = slice.ended_at();
+            slice.groups.update(&GroupId::Other, &Names::other(), SYSCALLS.key("read"), |row| {
+                row.add_one(None, 1);
+                row.in_progress.add(1, 1);
+            });
+            slice
+        };
+        let mut all: Vec<_> =
+            lengths.iter().map(slice).filter_map(|slice| intervals.add(slice)).collect();
+        all.extend(intervals.finish());
+        let figures = |interval: &Profile| {
+            let query = Query::threads(interval);
+            [
+                interval.duration_ns / 1_000_000,
+                query.count(),
+                query.sum(|row| row.in_progress.count),
+            ]
+        };
+        all.iter().map(figures).collect()
+    }
+
+    #[test]
+    fn slices_that_end_a_little_early_or_late_still_fill_whole_intervals() {
+        let lengths = [1003, 990, 1001, 1020, 985, 1002, 400];
+        assert_eq!(combined(&lengths, 3000), [[2994, 3, 1], [3007, 3, 1], [400, 1, 1]]);
+    }
+
+    #[test]
+    fn a_slice_is_never_divided() {
+        assert_eq!(combined(&[1000, 1000], 100), [[1000, 1, 1]; 2]);
+    }
+}

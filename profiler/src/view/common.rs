@@ -1,0 +1,65 @@
+//! The options, headers and titles that several views share.
+
+use crate::{
+    document::Block,
+    model::{Mode, Profile},
+    query::Process,
+    words::{self, counted},
+};
+
+/// The user's choices of what tables show.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// How many processes to list, and how many rows of each, before one line sums the rest.
+    pub top: usize,
+    /// Whether to list each row's errors by errno.
+    pub errors: bool,
+    /// Whether to draw each row's latency histogram.
+    pub histograms: bool,
+    /// Whether to divide each syscall's time into on a CPU, blocked and waiting for a CPU.
+    pub split: bool,
+    /// Which time a flamegraph shows.
+    pub mode: Mode,
+}
+
+/// A table's first line: a summary, followed by the time that it covers and when that began.
+pub fn header(summary: &str, profile: &Profile) -> Block {
+    dated(&format!("{summary} in {}", words::coverage(profile)), profile)
+}
+
+/// A line of text, followed by the time at which the profile began.
+pub fn dated(text: &str, profile: &Profile) -> Block {
+    Block::Line(format!("{text}, from {}", words::timestamp(profile.started_at)))
+}
+
+/// Splits a ranked list into the first `top` items and the rest.
+pub fn split_top<T>(ranked: &[T], top: usize) -> (&[T], &[T]) {
+    ranked.split_at(top.min(ranked.len()))
+}
+
+/// A process's name and role, with its PID and thread where it has them.
+pub fn process_title(process: &Process) -> String {
+    let names = &process.group.names;
+    match (process.id.pid(), process.id.thread()) {
+        (Some(pid), Some(thread)) => format!(
+            "{} (PID {pid}), thread {} ({})",
+            names.label(),
+            names.thread.as_deref().unwrap_or_default(),
+            thread.id.unwrap_or(0)
+        ),
+        (Some(pid), None) => format!("{} (PID {pid})", names.label()),
+        (None, _) => names.label(),
+    }
+}
+
+/// A line that counts the processes that `--top` leaves out and gives their `totals`, if there are any.
+pub fn more_processes(rest: &[Process], totals: &str) -> Vec<Block> {
+    let Some(first) = rest.first() else { return Vec::new() };
+    let (one, many) = match (first.id.thread(), first.id.pid()) {
+        (Some(_), _) => ("more thread", "more threads"),
+        (None, Some(_)) => ("more process", "more processes"),
+        (None, None) => ("more name", "more names"),
+    };
+    let count = counted(rest.len() as u64, one, many);
+    vec![Block::Space, Block::Aside(format!("{count}: {totals} (--top 0 shows all)"))]
+}

@@ -1,0 +1,206 @@
+//! The output of `profiler diff`: what takes more or less time, and which settings changed.
+
+use super::losses;
+use crate::{
+    analysis::Analysis,
+    diff::{Diff, Difference, Regression, Unit},
+    document::{Block, Cell, Column, Table},
+    model::Profile,
+    words::{self, counted, scaled_duration},
+};
+
+/// The whole comparison, with at most `top` differences in each direction. `analyses` are those of the
+/// old and the new profile.
+pub fn all(diff: &Diff, analyses: [Analysis; 2], top: usize) -> Vec<Block> {
+    let mut blocks: Vec<_> = overview(diff).into_iter().map(Block::Line).collect();
+    for (heading, table) in
+        slower_and_faster(diff, top).into_iter().filter(|(_, table)| !table.is_empty())
+    {
+        blocks.extend([Block::Space, Block::Heading(heading + ":")].into_iter().chain(table));
+    }
+    blocks.push(Block::Space);
+    match changed_settings(diff).unless_empty() {
+        Some(table) => blocks.extend([Block::Heading("Settings that changed:".to_owned()), table]),
+        None => blocks.push(Block::Line("No setting changed.".to_owned())),
+    }
+    blocks.extend(findings(analyses));
+    blocks.push(Block::Space);
+    blocks.extend(remarks(diff).into_iter().map(Block::Line));
+    blocks
+}
+
+/// The unit of the comparison's times, as in "per second".
+pub fn per(diff: &Diff) -> &'static str {
+    match diff.comparison.per {
+        Unit::Second => "per second",
+        Unit::Work => "per unit of work",
+    }
+}
+
+/// Says what the two profiles cover, and how their totals changed.
+pub fn overview(diff: &Diff) -> Vec<String> {
+    let (old, new) = (&diff.comparison.old, &diff.comparison.new);
+    let side = |(name, profile): (&str, &Profile)| {
+        let start = words::timestamp(profile.started_at);
+        format!(
+            "{name}: {} on {}, from {start}",
+            words::coverage(profile),
+            profile.context.host.name
+        )
+    };
+    let change = |name, old: f64, new: f64| {
+        let percent = if old > 0.0 {
+            format!(" ({:+.0}%)", (new / old - 1.0) * 100.0)
+        } else {
+            String::new()
+        };
+        format!(
+            "{name} {}: {} -> {}{percent}",
+            per(diff),
+            scaled_duration(old),
+            scaled_duration(new)
+        )
+    };
+    let system = old.system_ns.zip(new.system_ns).map(|(old, new)| change("System time", old, new));
+    let totals = system.into_iter().chain([change("Busy time", old.busy_ns, new.busy_ns)]);
+    ["Old", "New"].into_iter().zip(diff.profiles).map(side).chain(totals).collect()
+}
+
+/// A heading and a table for the costs that grew, and the same for those that shrank. Noise is left out,
+/// the largest changes come first, and a direction with no changes has no blocks.
+pub fn slower_and_faster(diff: &Diff, top: usize) -> [(String, Vec<Block>); 2] {
+    let real = diff.comparison.differences.iter().filter(|difference| !difference.noise);
+    let (slower, mut faster): (Vec<_>, Vec<_>) =
+        real.partition(|difference| difference.added_ns > 0.0);
+    faster.reverse();
+    [("More time", slower), ("Less time", faster)].map(|(heading, differences)| {
+        let mut table = Table::new([
+            Column::number("ADDED", 9),
+            Column::number("BEFORE", 7),
+            Column::number("AFTER", 7),
+            Column::text("WHAT", 0),
+            Column::text("WHY", 0),
+        ]);
+        for difference in differences.iter().take(top) {
+            let [before, after] =
+                [difference.old, difference.new].map(|side| Cell::ScaledTime(side.time_ns));
+            let what = format!("{}: {}", difference.owner(), difference.name);
+            table.push([
+                Cell::Change(difference.added_ns),
+                before,
+                after,
+                what.into(),
+                reasons(difference).into(),
+            ]);
+        }
+        let hidden = differences.len().saturating_sub(top);
+        let hidden =
+            (hidden != 0).then(|| Block::Aside(format!("({hidden} more; --top 0 shows all)")));
+        (
+            format!("{heading}, {}", per(diff)),
+            table.unless_empty().into_iter().chain(hidden).collect(),
+        )
+    })
+}
+
+/// Says whether a cost changed through the number of operations, their latency, or a move from another syscall.
+fn reasons(difference: &Difference) -> String {
+    let Difference { old, new, added_ns, .. } = difference;
+    let matters = |ns: &f64| ns.abs() >= added_ns.abs() / 5.0;
+    let latency = difference.from_cost_ns.filter(matters).zip(old.mean_ns.zip(new.mean_ns)).map(
+        |(ns, (old, new))| {
+            let direction = if ns < 0.0 { "faster" } else { "slower" };
+            format!("{direction}: {} -> {} each", scaled_duration(old), scaled_duration(new))
+        },
+    );
+    let count = difference.from_count_ns.filter(matters).map(|ns| {
+        let [old, new] = [old, new].map(|side| words::scaled_count(side.count.unwrap_or(0.0)));
+        format!("{}: {old} -> {new}", if ns < 0.0 { "fewer" } else { "more" })
+    });
+    let moved = difference
+        .moved_from
+        .as_ref()
+        .map(|moved| format!("{} moved from {}", scaled_duration(moved.time_ns), moved.name));
+    let nested = difference.kind.is_nested().then(|| "within faults and syscalls".to_owned());
+    [latency, count, moved, nested].into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+pub fn changed_settings(diff: &Diff) -> Table {
+    let mut table = Table::new([Column::text("", 0)]);
+    for change in &diff.changes {
+        let [old, new] = change.shortened();
+        table.push([format!("{}: {old} -> {new}", change.setting).into()]).is_nested = true;
+    }
+    table
+}
+
+/// Lists the new profile's findings, and marks those that the old profile lacks.
+fn findings(analyses: [Analysis; 2]) -> Vec<Block> {
+    let [old, new] =
+        analyses.map(|analysis| analysis.diagnosis().map(|it| it.findings).unwrap_or_default());
+    let mut blocks = Vec::new();
+    if !new.is_empty() {
+        let heading = "Findings in the new recording (`profiler report` has their evidence):";
+        blocks.extend([Block::Space, Block::Heading(heading.to_owned())]);
+    }
+    for finding in &new {
+        let when = if old.iter().any(|known| known.id == finding.id) { "both:" } else { "new: " };
+        blocks.push(Block::item(format!("{when} {} ({})", finding.title, finding.id)));
+    }
+    blocks
+}
+
+/// Says what was left out or lost, and gives the verdict of `--max-regression`.
+pub fn remarks(diff: &Diff) -> Vec<String> {
+    let comparison = &diff.comparison;
+    let noise = comparison.differences.iter().filter(|difference| difference.noise).count();
+    let mut remarks = vec![if noise == comparison.differences.len() {
+        "No difference in time is more than noise.".to_owned()
+    } else {
+        let others = counted(noise as u64, "other difference is", "other differences are");
+        format!("{others} noise. Idle waiting is left out.")
+    }];
+    if !comparison.not_compared.is_empty() {
+        let collectors = comparison.not_compared.join(", ");
+        remarks.push(format!("Not compared, because these collectors did not run throughout both recordings: {collectors}."));
+    }
+    for (name, profile) in ["old", "new"].into_iter().zip(diff.profiles) {
+        remarks.extend(
+            losses::sentences(profile)
+                .map(|sentence| format!("Lost in the {name} recording: {sentence}")),
+        );
+    }
+    remarks.extend(verdict(diff));
+    remarks
+}
+
+fn verdict(diff: &Diff) -> Vec<String> {
+    let (limit, noise_floor) = (
+        format!("{}%", (diff.limit.unwrap_or(0.0) * 1e4).round() / 100.0),
+        diff.comparison.noise_floor,
+    );
+    let failure = |Regression { subject, old_ns, new_ns, .. }: &Regression| match old_ns {
+        0.0 => {
+            format!("Regression: {subject} is a new wait, of {} each.", scaled_duration(*new_ns))
+        }
+        _ => format!(
+            "Regression beyond {limit}: {subject} rose {:.0}%, from {} to {}.",
+            (new_ns / old_ns - 1.0) * 100.0,
+            scaled_duration(*old_ns),
+            scaled_duration(*new_ns)
+        ),
+    };
+    match diff.comparison.regressions.as_deref() {
+        None => Vec::new(),
+        // The command fails with its own message in this case.
+        Some([]) if diff.why_inconclusive().is_some() => Vec::new(),
+        Some([]) if diff.limit < Some(noise_floor) => {
+            vec![format!(
+                "No regression beyond {limit} and beyond noise, which is {:.0}% here.",
+                noise_floor * 100.0
+            )]
+        }
+        Some([]) => vec![format!("No regression beyond {limit}.")],
+        Some(regressions) => regressions.iter().map(failure).collect(),
+    }
+}

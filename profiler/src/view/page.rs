@@ -1,0 +1,170 @@
+//! Arranges views into the two HTML pages: the report on one profile, and the comparison of two.
+
+use std::cmp::Reverse;
+
+use super::{
+    common::{Options, split_top},
+    diff, findings, interrupts, ledger, losses, machine,
+    rows::{self, Layout},
+    timeline::Timeline,
+};
+use crate::{
+    analysis::Analysis,
+    diff::Diff,
+    document::{Block, Card, Chart},
+    model::{Ledger, Profile, Row, collector, family::Owner},
+    query::{Query, cost},
+    words::{self, counted, duration},
+};
+
+/// The most names of processes whose ledgers a page shows.
+const MAX_PROCESSES: usize = 20;
+/// The most rows in each table of a page, and the most latency histograms.
+const MAX_ROWS: usize = 12;
+/// The most slices in a page's timeline.
+const MAX_SLICES: usize = 1000;
+
+/// A document with a title, which is drawn as one HTML file.
+pub struct Page {
+    pub title: String,
+    pub blocks: Vec<Block>,
+}
+
+impl Page {
+    /// Adds a section, unless it has no content.
+    fn section(&mut self, heading: &str, blocks: impl IntoIterator<Item = Block>) {
+        let mut blocks = blocks.into_iter().peekable();
+        self.blocks.extend(blocks.peek().map(|_| Block::Section(heading.to_owned())));
+        self.blocks.extend(blocks);
+    }
+
+    fn findings(&mut self, analysis: Analysis) {
+        if let Some(diagnosis) = analysis.diagnosis() {
+            self.section(
+                "Findings",
+                findings::ranked(&diagnosis).into_iter().chain(findings::remarks(&diagnosis)),
+            );
+        }
+    }
+}
+
+/// The page for one profile. `flamegraph` is an SVG element, if stacks were sampled.
+pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String>) -> Page {
+    let (profile, context) = (analysis.profile, &analysis.profile.context);
+    let about = format!(
+        "{} from {}, on Linux {} with {}.",
+        words::coverage(profile),
+        words::timestamp(profile.started_at),
+        context.host.kernel,
+        counted(context.host.cpus as u64, "CPU", "CPUs")
+    );
+    let mut page = Page {
+        title: format!("Profile of {} on {}", words::target(&context.target), context.host.name),
+        blocks: [about].into_iter().chain(losses::caveats(profile)).map(Block::Line).collect(),
+    };
+    page.findings(analysis);
+    if timeline.count() > 1 {
+        page.section("Timeline", timeline.table(MAX_SLICES));
+    }
+    if context.has(collector::TIME) {
+        let ledgers = busiest_ledgers(profile);
+        let (shown, rest) = split_top(&ledgers, MAX_PROCESSES);
+        let left_out = counted(rest.len() as u64, "less busy name is", "less busy names are");
+        let left_out = (!rest.is_empty()).then(|| Block::Aside(format!("{left_out} left out.")));
+        page.section("Where the time goes", ledger::bars(shown).into_iter().chain(left_out));
+    }
+    for added in analysis.enrichments {
+        page.section(added.heading, (added.tables)(&analysis.threads(), MAX_ROWS));
+    }
+    page.section("Latencies", latency_cards(profile).into_iter().chain(list_tables(profile)));
+    if context.has(collector::SOFTIRQS) {
+        page.section("Softirq time per CPU", interrupts::overview(profile));
+    }
+    page.section("Flamegraph", flamegraph.map(Block::Picture));
+    page.section("Settings", [machine::settings(profile)]);
+    page
+}
+
+/// The page for a comparison, given the analysis of its newer profile. `flamegraph` is an SVG element,
+/// if both profiles have stacks.
+pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) -> Page {
+    let lines = diff::overview(comparison).into_iter().chain(diff::remarks(comparison));
+    let mut page =
+        Page { title: "What changed".to_owned(), blocks: lines.map(Block::Line).collect() };
+    for (heading, blocks) in diff::slower_and_faster(comparison, usize::MAX) {
+        page.section(&heading, blocks);
+    }
+    page.findings(new);
+    let changes = diff::changed_settings(comparison);
+    page.section(
+        "Settings that changed",
+        [changes.unless_empty().unwrap_or(Block::Line("None.".to_owned()))],
+    );
+    if comparison.profiles.iter().all(|profile| profile.context.has(collector::TIME)) {
+        let [old, new] = comparison.profiles.map(busiest_ledgers);
+        let mut pairs = Vec::new();
+        for (name, after) in new.into_iter().take(MAX_PROCESSES / 2) {
+            let before = old.iter().find(|(known, _)| *known == name);
+            pairs.extend(before.map(|(_, before)| (format!("{name}, before"), *before)));
+            pairs.push((format!("{name}, after"), after));
+        }
+        page.section("Where the time goes", ledger::bars(&pairs));
+    }
+    page.section("Flamegraph", flamegraph.map(Block::Picture));
+    page
+}
+
+/// The ledger for each name and role, with the busiest first.
+fn busiest_ledgers(profile: &Profile) -> Vec<(String, Ledger)> {
+    let groups = Query::threads(profile).by_name().into_iter();
+    let mut ledgers: Vec<_> =
+        groups.map(|(names, query)| (names.label(), query.ledger())).collect();
+    ledgers.sort_by_key(|(_, ledger)| Reverse(ledger.active_ns()));
+    ledgers
+}
+
+/// The latency histograms of the operations that cost the most.
+fn latency_cards(profile: &Profile) -> Vec<Block> {
+    let mut rows = Vec::new();
+    for (names, query) in Query::all(profile).matching(|key| cost::is_cost(key.family)).by_name() {
+        let finished = query.by_key().into_iter().filter(|(_, row)| row.latency.count() != 0);
+        rows.extend(finished.map(|(key, row)| (names.label(), key, row)));
+    }
+    let is_split = profile.context.has(collector::SCHEDULER);
+    rows.sort_by_cached_key(|(_, key, row)| Reverse(cost::of_row(key, row, is_split).ns));
+    let top = rows.iter().take(MAX_ROWS);
+    let cards: Vec<_> =
+        top.map(|(name, key, row)| card(format!("{name}: {}", key.full_title()), row)).collect();
+    if cards.is_empty() {
+        return Vec::new();
+    }
+    let key = "The operations that cost the most come first. Each column covers a power of two.";
+    vec![Block::Aside(key.to_owned()), Block::Cards(cards)]
+}
+
+fn card(title: String, Row { latency, .. }: &Row) -> Card {
+    let [p50, p99, max] =
+        [500, 990, 1000].map(|rank| duration(latency.percentile(rank).unwrap_or(0)));
+    let summary = vec![
+        format!("{} in {}", words::count(latency.count()), duration(latency.total_ns)),
+        format!("p50 {p50}, p99 {p99}, max {max}"),
+    ];
+    Card { title, chart: Chart::new(latency), summary }
+}
+
+/// A table for each list of rows, summed over all processes or all CPUs.
+fn list_tables(profile: &Profile) -> Vec<Block> {
+    let (options, mut blocks) = (Options { top: MAX_ROWS, ..Options::default() }, Vec::new());
+    for (owner, query, whose) in [
+        (Owner::Thread, Query::threads(profile), "processes"),
+        (Owner::Cpu, Query::cpus(profile), "CPUs"),
+    ] {
+        for family in profile.context.lists(owner) {
+            if let Some(table) = rows::table(&query, Layout::of(family), options) {
+                blocks
+                    .extend([Block::Heading(format!("The {} of all {whose}", family.list)), table]);
+            }
+        }
+    }
+    blocks
+}

@@ -1,0 +1,165 @@
+//! The table of any family's rows, with the columns that the family declares.
+
+use std::{borrow::Cow, cmp::Reverse};
+
+use super::common::{Options, header, more_processes, process_title, split_top};
+use crate::{
+    document::{self, Block, Cell, Chart, Table},
+    model::{
+        Family, Partial, Profile, Row,
+        family::{Column, Detail},
+    },
+    query::{Process, Query},
+    words::{count, counted, duration, errno_name},
+};
+
+/// How to show one list of rows.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// The family whose list is shown.
+    pub family: &'static Family,
+    pub columns: &'static [Column],
+    /// The figure that is summed over a process's rows to rank the process.
+    pub rank: fn(&Row) -> u64,
+}
+
+impl Layout {
+    /// The layout that a family declares.
+    pub fn of(family: &'static Family) -> Self {
+        Self { family, columns: family.columns, rank: Row::time_ns }
+    }
+}
+
+/// A header, and a table of one list for each of the processes with the most time in it.
+pub fn per_process(profile: &Profile, layout: Layout, options: Options) -> Vec<Block> {
+    let threads = Query::threads(profile).list(layout.family);
+    let processes = threads.ranked_processes(|process| process.sum(layout.rank));
+    let [one, many] = layout.family.titles.noun;
+    let totals = |processes: &[Process]| {
+        let sum = |figure: fn(&Query) -> u64| {
+            processes.iter().map(|process| figure(&process.query)).sum()
+        };
+        let (count, ns) = (sum(|query| query.count()), sum(|query| query.sum(Row::time_ns)));
+        format!("{}, {}", counted(count, one, many), duration(ns))
+    };
+    let (shown, rest) = split_top(&processes, options.top);
+    let mut blocks = vec![header(&counted(threads.count(), one, many), profile)];
+    for process in shown {
+        let heading =
+            format!("{}: {}", process_title(process), totals(std::slice::from_ref(process)));
+        blocks.extend([Block::Space, Block::Heading(heading)]);
+        blocks.extend(table(&process.query, layout, options));
+    }
+    blocks.extend(more_processes(rest, &totals(rest)));
+    blocks
+}
+
+/// The table of one list, summed over the owners in `query`, or `None` if they have no such rows.
+pub fn table(query: &Query, layout: Layout, options: Options) -> Option<Block> {
+    let ranked = query.list(layout.family).by_key();
+    // A line that sums the rest would be no shorter than a single row that it hid.
+    let top =
+        if ranked.len().saturating_sub(1) <= options.top { ranked.len() } else { options.top };
+    let (shown, rest) = split_top(&ranked, top);
+    let mut rows: Vec<_> =
+        shown.iter().map(|(key, row)| (key.title(), Cow::Borrowed(&**row))).collect();
+    if !rest.is_empty() {
+        let mut sum = Row::default();
+        rest.iter().for_each(|(_, row)| sum.add_concurrent(row));
+        sum.wakers.clear();
+        rows.push((format!("({} more)", rest.len()), Cow::Owned(sum)));
+    }
+
+    let label = document::Column::text(&layout.family.label_name.to_uppercase(), 16);
+    let mut table =
+        Table::new([label].into_iter().chain(layout.columns.iter().copied().map(heading)));
+    for (title, row) in rows {
+        let cells =
+            layout.columns.iter().map(|&column| cell(column, &row, query.profile.duration_ns));
+        let line = table.push([title.into()].into_iter().chain(cells));
+        line.notes = notes(&row, layout.family, options);
+        line.chart = options.histograms.then(|| Chart::new(&row.latency));
+    }
+    table.unless_empty()
+}
+
+fn heading(column: Column) -> document::Column {
+    let (heading, width) = match column {
+        Column::Count(heading) | Column::Part { heading, .. } => (heading, 9),
+        Column::Rate => ("PER SEC", 7),
+        Column::Errors => ("ERRORS", 6),
+        Column::Timeouts => ("TIMEOUTS", 8),
+        Column::Total => ("TOTAL", 7),
+        Column::OnCpu => ("ON CPU", 7),
+        Column::Blocked => ("BLOCKED", 7),
+        Column::RunQueue => ("RUN QUEUE", 9),
+        Column::P50 => ("P50", 7),
+        Column::P99 => ("P99", 7),
+        Column::Max => ("MAX", 7),
+    };
+    document::Column::number(heading, width)
+}
+
+fn cell(column: Column, row: &Row, duration_ns: u64) -> Cell {
+    let count = row.latency.count();
+    // A row with no finished operation has no times, which is not the same as times of zero.
+    let time = |ns| if count == 0 { Cell::Missing } else { Cell::Time(ns) };
+    let percentile =
+        |per_mille| row.latency.percentile(per_mille).map_or(Cell::Missing, Cell::Time);
+    match column {
+        Column::Count(_) => Cell::Count(count),
+        Column::Rate => Cell::Rate { count, duration_ns },
+        Column::Errors => Cell::Count(row.failures()),
+        Column::Timeouts => Cell::Count(row.timeouts()),
+        Column::Total => time(row.latency.total_ns),
+        Column::OnCpu => time(row.on_cpu_ns()),
+        Column::Blocked => time(row.blocked_ns),
+        Column::RunQueue => time(row.runqueue_ns),
+        Column::Part { name, .. } => time(row.part(name).time_ns),
+        Column::P50 => percentile(500),
+        Column::P99 => percentile(990),
+        Column::Max => percentile(1000),
+    }
+}
+
+/// The lines under a row, for the figures that have no column.
+fn notes(row: &Row, family: &Family, options: Options) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Partial { count: open @ 1.., time_ns } = row.unfinished {
+        notes.push(format!(
+            "+ {} unfinished, {} inside the capture",
+            count(open),
+            duration(time_ns)
+        ));
+    }
+    if let Partial { count: open @ 1.., time_ns } = row.in_progress {
+        notes.push(format!("+ {} in progress, {} so far", count(open), duration(time_ns)));
+    }
+    if family.has(Detail::Parts) {
+        let mut parts: Vec<_> = row.parts.iter().collect();
+        parts.sort_by_key(|(_, part)| Reverse(part.time_ns));
+        notes.extend(parts.iter().map(|(name, part)| {
+            format!("{name}: {} in {}", count(part.count), duration(part.time_ns))
+        }));
+    }
+    match row.main_waker() {
+        Some((tid, "")) => notes.push(format!("main waker: a thread that has ended ({tid})")),
+        Some((tid, name)) => notes.push(format!("main waker: {name} ({tid})")),
+        None if !row.wakers.is_empty() => notes.push("no main waker".to_owned()),
+        None => {}
+    }
+    if options.errors {
+        let mut errors: Vec<_> = row.errors.iter().collect();
+        errors.sort_by_key(|&(_, failures)| Reverse(failures));
+        notes.extend(
+            errors
+                .into_iter()
+                .map(|(&errno, &failures)| format!("{} {}", count(failures), errno_name(errno))),
+        );
+        notes.extend(
+            (row.restarts != 0)
+                .then(|| format!("{} restarted after a signal", count(row.restarts))),
+        );
+    }
+    notes
+}

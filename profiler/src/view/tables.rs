@@ -1,0 +1,135 @@
+//! The tables that commands print and that `report --show` chooses among.
+
+use super::{
+    common::Options,
+    faults, findings, flame, interrupts, ledger, losses, machine,
+    rows::{self, Layout},
+};
+use crate::{
+    analysis::Analysis,
+    document::Block,
+    model::{
+        Catalog, Family, Profile, collector, families,
+        family::{Column, Owner},
+    },
+    query::flame::Flame,
+};
+
+/// The syscall table under `--split`. It ranks processes without their sleep, because an idle process
+/// sleeps in a syscall for as long as the capture lasts.
+const SPLIT_SYSCALLS: Layout = Layout {
+    family: &families::SYSCALLS,
+    columns: &[
+        Column::Count("CALLS"),
+        Column::Total,
+        Column::OnCpu,
+        Column::Blocked,
+        Column::RunQueue,
+        Column::P99,
+    ],
+    rank: |row| row.on_cpu_ns() + row.runqueue_ns,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Table {
+    Findings,
+    Time,
+    Syscalls,
+    Futex,
+    Faults,
+    Softirqs,
+    /// The rows of a list that no other table shows, such as that of a new collector.
+    List(&'static Family),
+    Flame,
+    Machine,
+    Settings,
+}
+
+impl Table {
+    /// Every table, in the order in which `report` prints them.
+    pub fn all(catalog: &Catalog) -> Vec<Self> {
+        // The softirq table shows every list of the CPUs.
+        let lacks_table = |family: &&Family| {
+            family.owner == Owner::Thread
+                && families::STANDARD.iter().all(|standard| standard.list != family.list)
+        };
+        let lists = catalog.lists().into_iter().filter(lacks_table).map(Self::List);
+        let first =
+            [Self::Findings, Self::Time, Self::Syscalls, Self::Futex, Self::Faults, Self::Softirqs];
+        first.into_iter().chain(lists).chain([Self::Flame, Self::Machine, Self::Settings]).collect()
+    }
+
+    /// The table's name for `--show`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Findings => "findings",
+            Self::Time => "time",
+            Self::Syscalls => "syscalls",
+            Self::Futex => "futex",
+            Self::Faults => "faults",
+            Self::Softirqs => "softirqs",
+            Self::List(family) => family.list,
+            Self::Flame => "flame",
+            Self::Machine => "machine",
+            Self::Settings => "settings",
+        }
+    }
+
+    /// Whether a profile holds what the table shows.
+    pub fn is_in(self, profile: &Profile) -> bool {
+        let context = &profile.context;
+        match self {
+            Self::Findings | Self::Time => context.has(collector::TIME),
+            Self::Syscalls => context.has_list(&families::SYSCALLS),
+            Self::Futex => context.has_list(&families::FUTEXES),
+            Self::Faults => {
+                context.has_list(&families::FAULTS) || context.has_list(&families::STALLS)
+            }
+            Self::Softirqs => !context.lists(Owner::Cpu).is_empty(),
+            Self::List(family) => context.has_list(family),
+            Self::Flame => context.has(collector::STACKS),
+            Self::Machine => profile.has_gaps(),
+            Self::Settings => true,
+        }
+    }
+
+    /// The table, without the footer of caveats.
+    pub fn build(self, analysis: Analysis, options: Options) -> Vec<Block> {
+        let profile = analysis.profile;
+        let list = |family| rows::per_process(profile, Layout::of(family), options);
+        match self {
+            Self::Findings => findings::with_ledger(analysis),
+            Self::Time => ledger::per_process(analysis, options),
+            Self::Syscalls if options.split && profile.context.splits(&families::SYSCALLS) => {
+                rows::per_process(profile, SPLIT_SYSCALLS, options)
+            }
+            Self::Syscalls => list(&families::SYSCALLS),
+            Self::Futex => list(&families::FUTEXES)
+                .into_iter()
+                .chain(analysis.enricher_tables(options.top))
+                .collect(),
+            Self::Faults => faults::all(profile, options),
+            Self::Softirqs => interrupts::all(profile, options),
+            Self::List(family) => list(family),
+            Self::Flame => {
+                flame::widest_stacks(profile, &Flame::new(profile, options.mode), options.top)
+            }
+            Self::Machine => machine::counters(profile),
+            Self::Settings => {
+                let heading = Block::Line(format!("Settings of {}", profile.context.host.name));
+                vec![heading, Block::Space, machine::settings(profile)]
+            }
+        }
+    }
+}
+
+/// Several tables, each as its own command prints it, with one footer of caveats at the end.
+pub fn several(tables: &[Table], analysis: Analysis, options: Options) -> Vec<Block> {
+    let mut blocks = Vec::new();
+    for table in tables {
+        blocks.extend((!blocks.is_empty()).then_some(Block::Divider));
+        blocks.extend(table.build(analysis, options));
+    }
+    blocks.extend(losses::footer(analysis.profile));
+    blocks
+}

@@ -1,0 +1,78 @@
+//! Tests that the views show constructed profiles as intended.
+
+use super::{
+    Options,
+    tables::{self, Table},
+    timeline::Timeline,
+};
+use crate::{
+    diff::Diff,
+    model::{Loss, Mode, arbitrary, file},
+    registry, render,
+    report::Report,
+};
+
+#[test]
+fn the_table_ranks_a_stuck_call_first_and_escapes_a_hostile_name() {
+    let (mut profile, mut out) = (arbitrary::sample(b"a\n\x1b[2J\xff"), Vec::new());
+    profile.lose(Loss::Unpaired, 3);
+    let options = Options { top: 10, errors: true, histograms: true, ..Options::default() };
+    let blocks = tables::several(&[Table::Syscalls], registry::analyse(&profile), options);
+    render::text::write(&mut out, &blocks).unwrap();
+    let expected = r"5 calls in 2.00 s, from 2027-01-15T08:00:00Z
+
+a\n\u{1b}[2J\xff (PID 42): 5 calls, 2.00 s
+SYSCALL               CALLS  PER SEC  ERRORS    TOTAL      P50      P99      MAX
+futex                     0        -       0        -        -        -        -
+    + 1 unfinished, 2.00 s inside the capture
+read                      5      2.5       1  9.40 us  1.12 us  5.00 us  5.00 us
+    1 EAGAIN
+     1.02 us .. 2.05 us            4 |######################################
+     2.05 us .. 4.10 us            0 |
+     4.10 us .. 8.19 us            1 |##########
+
+Lost: 3 events are missing: the probes saw only the start or only the end
+";
+    assert_eq!(String::from_utf8(out).unwrap(), expected);
+}
+
+#[test]
+fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alone() {
+    let [old, new] = [10, 200].map(|naps| {
+        let (profile, mut bytes) = (arbitrary::with_invented_family(naps), Vec::new());
+        file::save(&mut bytes, &profile).unwrap();
+        let without_it = file::load(&bytes[..], registry::catalog()).unwrap();
+        assert_eq!(without_it.losses(), [(Loss::Unknown, 1)].into());
+        file::load(&bytes[..], profile.context.catalog).unwrap()
+    });
+    let (analysis, options) = (registry::analyse(&new), Options { top: 10, ..Options::default() });
+    let row = &serde_json::to_value(Report::new(analysis)).unwrap()["processes"][0]["naps"][0];
+    assert_eq!((&row["name"], &row["count"]), (&"siesta".into(), &200.into()));
+
+    let written = |write: &dyn Fn(&mut Vec<u8>)| {
+        let mut out = Vec::new();
+        write(&mut out);
+        String::from_utf8(out).unwrap()
+    };
+    let mut recorded = Table::all(new.context.catalog);
+    recorded.retain(|table| table.is_in(&new));
+    let text = written(&|out| {
+        render::text::write(out, &tables::several(&recorded, analysis, options)).unwrap()
+    });
+    assert!(
+        text.contains("cat (PID 42): 200 naps, 1.00 s\nNAP ") && text.contains("\nsiesta "),
+        "{text}"
+    );
+    let page = written(&|out| {
+        render::html::write_report(out, analysis, &Timeline::default(), Mode::System).unwrap()
+    });
+    assert!(page.contains("The naps of all processes") && page.contains("cat: siesta"), "{page}");
+    assert!(
+        written(&|out| render::hlog::write(out, &new, None).unwrap())
+            .contains("Tag=cat/42/siesta:nap,")
+    );
+    let diff = Diff::new(&old, &new, None, None);
+    let blocks = super::diff::all(&diff, [registry::analyse(&old), analysis], 10);
+    let text = written(&|out| render::text::write(out, &blocks).unwrap());
+    assert!(text.contains("+475 ms  25.0 ms   500 ms  cat: siesta"), "{text}");
+}

@@ -1,0 +1,157 @@
+//! The timeline: one line for each slice of time, with how busy the targets were and on what.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use jiff::Timestamp;
+
+use super::ledger;
+use crate::{
+    document::{Block, Cell, Column, Table},
+    model::{Activity, Coverage, Profile, family::Accounting},
+    query::{
+        Query,
+        cost::{self, Item},
+    },
+    words::{self, counted},
+};
+
+/// Summaries of slices. It is small enough to keep for a capture of any length.
+#[derive(Default)]
+pub struct Timeline(Vec<Point>);
+
+/// The summary of one slice.
+struct Point {
+    started_at: SystemTime,
+    span_ns: u64,
+    /// The time for which the collectors ran.
+    duration_ns: u64,
+    coverage: Coverage,
+    events: u64,
+    /// The sum of the slice's costs, which is the thread time that was not idle.
+    busy_ns: u64,
+    /// The title of the largest cost, with the name of the processes that had it.
+    largest: Option<String>,
+    has_losses: bool,
+}
+
+impl Timeline {
+    pub fn add(&mut self, slice: &Profile) {
+        let mut costs = cost::all(slice, |collector| slice.context.has(collector));
+        let mut operations = Query::all(slice).matching(|key| {
+            key.family.is_listed() && key.family.accounting != Accounting::Repeated
+        });
+        if costs.is_empty() {
+            // A capture of only interrupts or futexes has no costs, so its rows take their place.
+            operations = Query::all(slice).matching(|key| key.family.is_listed());
+            for (names, query) in operations.by_name() {
+                for (key, row) in query.rows() {
+                    costs.entry(Item::of_row(&names, key)).or_default().ns += row.time_ns();
+                }
+            }
+        }
+        let largest = costs.iter().filter(|(_, cost)| cost.ns != 0).max_by_key(|(_, cost)| cost.ns);
+        self.0.push(Point {
+            started_at: slice.started_at,
+            span_ns: slice.span_ns(),
+            duration_ns: slice.duration_ns,
+            coverage: slice.coverage(),
+            events: operations.count(),
+            busy_ns: costs
+                .iter()
+                .filter(|(item, _)| !item.kind.is_nested())
+                .map(|(_, cost)| cost.ns)
+                .sum(),
+            largest: largest.map(|(Item { names, title, .. }, _)| {
+                format!("{}: {title}", names.role_name().unwrap_or(&names.process))
+            }),
+            has_losses: !slice.losses().is_empty(),
+        });
+    }
+
+    /// The number of slices.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The `strftime` format of the start times. It has a date and milliseconds only if they are needed.
+    fn time_format(&self) -> String {
+        let day = |point: &Point| {
+            point.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / 86_400
+        };
+        let spans_days = self.0.first().map(day) != self.0.last().map(day);
+        // The last slice of a capture is usually cut short, and is no reason for more digits.
+        let has_short_slices = self.0.iter().rev().skip(1).any(|point| point.span_ns < 900_000_000);
+        format!(
+            "{}%T{}",
+            if spans_days { "%F " } else { "" },
+            if has_short_slices { "%.3f" } else { "" }
+        )
+    }
+
+    /// A table of at most `limit` slices, followed by an explanation of its columns.
+    pub fn table(&self, limit: usize) -> Vec<Block> {
+        // The bars compare busy time per second that was covered, since slices can differ in length.
+        let per_second =
+            |point: &Point| (point.busy_ns as f64 * 1e9 / point.duration_ns.max(1) as f64) as u64;
+        let full_ns = self.0.iter().map(per_second).max().unwrap_or(0);
+        let mut table = Table::new([
+            Column::text("START", 0),
+            Column::number("LENGTH", 7),
+            Column::text("COVERAGE", 0),
+            Column::number("EVENTS", 7),
+            Column::number("BUSY", 4),
+            Column::bar(10),
+            Column::text("LARGEST COST", 0),
+        ]);
+        let format = self.time_format();
+        for point in self.0.iter().take(limit) {
+            let (events, busy) = match point.coverage {
+                Coverage::Sampled => (Cell::Missing, Cell::Missing),
+                Coverage::Exact | Coverage::Windowed => (
+                    Cell::Count(point.events),
+                    Cell::Ratio { part: point.busy_ns, whole: point.duration_ns },
+                ),
+            };
+            table.push([
+                Timestamp::try_from(point.started_at)
+                    .map_or(Cell::Missing, |time| time.strftime(&format).to_string().into()),
+                Cell::Time(point.span_ns),
+                coverage(point).into(),
+                events,
+                busy,
+                Cell::bar(
+                    "busy time per second",
+                    ledger::colour(Activity::Syscall),
+                    per_second(point),
+                    full_ns,
+                ),
+                point.largest.clone().map_or(Cell::Missing, Cell::Text),
+            ]);
+        }
+        let mut blocks = vec![Block::Table(table), Block::Space];
+        if let Some(hidden @ 1..) = self.0.len().checked_sub(limit) {
+            let hidden = counted(hidden as u64, "later slice is", "later slices are");
+            blocks.push(Block::Aside(format!(
+                "{hidden} not shown; `profiler report -i TIME` sums slices into longer ones."
+            )));
+        }
+        let key = "Times are in UTC. BUSY is the mean number of threads that were not idle in what was traced.";
+        blocks.push(Block::Aside(key.to_owned()));
+        blocks
+    }
+}
+
+fn coverage(point: &Point) -> String {
+    let kind = match point.coverage {
+        Coverage::Exact => "exact".to_owned(),
+        Coverage::Windowed => {
+            format!("windowed {}", words::percent(point.duration_ns, point.span_ns))
+        }
+        Coverage::Sampled => "sampled".to_owned(),
+    };
+    match (point.has_losses, point.coverage) {
+        (false, _) => kind,
+        (true, Coverage::Exact) => "with losses".to_owned(),
+        (true, Coverage::Windowed | Coverage::Sampled) => format!("{kind}, with losses"),
+    }
+}

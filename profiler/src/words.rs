@@ -1,0 +1,158 @@
+//! Formats numbers, times and names for people. Every output uses these, so they all read alike.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use crate::model::{OTHER, Profile, Target, name_from_bytes};
+
+/// A time with three significant digits, in the most suitable unit.
+pub fn duration(ns: u64) -> String {
+    const UNITS: [(f64, &str); 3] = [(1e3, "us"), (1e6, "ms"), (1e9, "s")];
+    if ns < 1000 {
+        return format!("{ns} ns");
+    }
+    let (size, unit) =
+        UNITS.into_iter().find(|(size, _)| ns as f64 / size < 999.5).unwrap_or(UNITS[2]);
+    let value = ns as f64 / size;
+    let decimals = if value < 9.995 { 2 } else { usize::from(value < 99.95) };
+    format!("{value:.decimals$} {unit}")
+}
+
+/// The size of a time per second or per unit of work, which can be a fraction of a nanosecond.
+pub fn scaled_duration(ns: f64) -> String {
+    match ns.abs() {
+        ns @ 0.005..10.0 => format!("{ns:.2} ns"),
+        ns => duration(ns.round() as u64),
+    }
+}
+
+/// A count per second or per unit of work, with enough decimals to show a small one.
+pub fn scaled_count(amount: f64) -> String {
+    match amount {
+        0.0 => "0".to_owned(),
+        ..0.1 => format!("{amount:.1e}"),
+        ..99.5 => format!("{amount:.*}", if amount < 9.95 { 2 } else { 1 }),
+        _ => count(amount.round() as u64),
+    }
+}
+
+pub fn count(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+/// A count with its noun in the singular or the plural, as in "1 call" or "2,000 calls".
+pub fn counted(number: u64, one: &str, many: &str) -> String {
+    format!("{} {}", count(number), if number == 1 { one } else { many })
+}
+
+pub fn per_second(events: u64, duration_ns: u64) -> String {
+    match events as f64 * 1e9 / duration_ns.max(1) as f64 {
+        _ if events == 0 => "-".to_owned(),
+        ..0.05 => "<0.1".to_owned(),
+        rate @ ..9.95 => format!("{rate:.1}"),
+        rate => count(rate.round() as u64),
+    }
+}
+
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
+/// A moment in RFC 3339, in UTC and to the second.
+pub fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time.max(UNIX_EPOCH)).to_string()
+}
+
+/// A moment in RFC 3339, in UTC and to the microsecond.
+pub fn precise_timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_micros(time.max(UNIX_EPOCH)).to_string()
+}
+
+/// The time that a profile's counts cover, and its whole span if that is longer.
+pub fn coverage(profile: &Profile) -> String {
+    match profile.has_gaps() {
+        true => format!(
+            "{} sampled out of {}",
+            duration(profile.duration_ns),
+            duration(profile.span_ns())
+        ),
+        false => duration(profile.duration_ns),
+    }
+}
+
+/// Describes what was traced, as in "PID 12, processes named nginx".
+pub fn target(target: &Target) -> String {
+    if target.is_whole_machine() {
+        return "the whole machine".to_owned();
+    }
+    let pids = match &target.pids[..] {
+        pids @ [_, _, _, _, ..] => vec![format!("{} processes", pids.len())],
+        pids => pids.iter().map(|pid| format!("PID {pid}")).collect(),
+    };
+    let names =
+        target.names.iter().map(|name| format!("processes named {}", name_from_bytes(name)));
+    let cgroups = target.cgroups.iter().map(|path| format!("cgroup {}", path.display()));
+    let command = target.command.iter().map(|path| path.display().to_string());
+    pids.into_iter().chain(names).chain(cgroups).chain(command).collect::<Vec<_>>().join(", ")
+}
+
+/// An errno's symbolic name. Errno 0 stands for failures whose errno was not kept.
+pub fn errno_name(errno: u16) -> String {
+    match (errno, syscalls::Errno::new(errno.into()).name()) {
+        (0, _) => OTHER.to_owned(),
+        (_, Some(name)) => name.to_owned(),
+        (_, None) => format!("errno_{errno}"),
+    }
+}
+
+/// Escapes text from a traced program, so that it cannot move the cursor, end a line or reorder one.
+pub fn inert(text: &str) -> String {
+    let is_unsafe = |c: char| {
+        c.is_control()
+            || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    text.chars()
+        .map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_duration_that_rounds_up_takes_the_next_form() {
+        let shown =
+            [0, 999, 1000, 9_996, 99_960, 999_499, 999_500, 3_600_000_000_000].map(duration);
+        assert_eq!(
+            shown,
+            ["0 ns", "999 ns", "1.00 us", "10.0 us", "100 us", "999 us", "1.00 ms", "3600 s"]
+        );
+    }
+
+    #[test]
+    fn a_rare_call_has_a_rate_above_zero() {
+        let shown = [0, 1, 50, 1_234_567].map(|calls| per_second(calls, 100_000_000_000));
+        assert_eq!(shown, ["-", "<0.1", "0.5", "12,346"]);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn inert_text_has_no_control_character(characters: Vec<char>) {
+            prop_assert!(!inert(&String::from_iter(characters)).contains(char::is_control));
+        }
+
+        #[test]
+        fn a_duration_reads_back_within_its_rounding(value: u64, shift in 14..64) {
+            let ns = value >> shift;
+            let shown = duration(ns);
+            let (number, unit) = shown.split_once(' ').unwrap();
+            let power = ["ns", "us", "ms", "s"].iter().position(|known| *known == unit).unwrap();
+            let back = number.parse::<f64>().unwrap() * 1000_f64.powi(power as i32);
+            prop_assert!((back - ns as f64).abs() <= ns as f64 * 0.00501, "{shown} for {ns}");
+        }
+    }
+}
