@@ -1,5 +1,5 @@
-//! Copies recordings into a folder, small and without what identifies the machine that made them:
-//! `anonymize FOLDER FILE...`. `cargo xtask recordings` runs it. It changes no measured figure.
+//! Copies recordings into a folder, making them small and removing what identifies the machine that made
+//! them. It changes no measured figure. `cargo xtask recordings` runs it as `anonymize FOLDER FILE...`.
 
 use std::{
     env,
@@ -13,7 +13,7 @@ use profiler::{
     registry,
 };
 
-/// The processes that stay apart. The rest are summed by name and role, as in a history.
+/// The number of processes that are kept separate. The rest are summed by name and role, as in a history.
 const PROCESSES: usize = 12;
 /// The prefixes of the settings that describe a machine's hardware, boot and folders.
 const PRIVATE_SETTINGS: [&str; 5] =
@@ -43,17 +43,24 @@ fn anonymize(profile: &mut Profile) {
     profile.fold(PROCESSES);
 }
 
+fn copy_anonymized(from: &Path, to: &Path) -> Result<()> {
+    let file::Recording { mut sum, mut slices } =
+        file::Recording::open(File::open(from)?, registry::catalog())?;
+    let mut copy = file::Writer::new(tempfile::tempfile()?, file::LIMITS);
+    while let Some(mut slice) = slices.next_slice()? {
+        anonymize(&mut slice);
+        copy.add(&slice)?;
+    }
+    anonymize(&mut sum);
+    copy.finish(&mut File::create(to)?, &sum)
+}
+
 fn main() -> Result<()> {
     let mut paths = env::args_os().skip(1).map(PathBuf::from);
     let folder = paths.next().context("usage: anonymize FOLDER FILE...")?;
     for path in paths {
-        let mut profile = file::load(File::open(&path)?, registry::catalog())
-            .with_context(|| path.display().to_string())?;
-        anonymize(&mut profile);
-        file::save(
-            &mut File::create(folder.join(path.file_name().context("no file name")?))?,
-            &profile,
-        )?;
+        let copy = folder.join(path.file_name().context("no file name")?);
+        copy_anonymized(&path, &copy).with_context(|| path.display().to_string())?;
     }
     Ok(())
 }

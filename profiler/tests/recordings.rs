@@ -1,4 +1,5 @@
-//! Recordings, as anyone can open them: with no root, and no kernel.
+//! Tests that saved recordings of every format version open, and that bad ones are refused. Nothing here
+//! needs root.
 
 use std::{
     fs,
@@ -8,9 +9,12 @@ use std::{
 
 use serde_json::Value;
 
-/// Never change or replace these: a released recording opens, whole, for ever.
+// Never change or replace these files. Every later release must read a released recording in full.
 const VERSION_1: &[u8] = include_bytes!("recordings/version-1.kprof");
 const VERSION_1_REPORT: &str = include_str!("recordings/version-1.json");
+const VERSION_2: &[u8] = include_bytes!("recordings/version-2.kprof");
+/// The measurements that the capture of `VERSION_2` printed while it ran, with one line for each interval.
+const VERSION_2_INTERVALS: &str = include_str!("recordings/version-2.jsonl");
 
 fn run(folder: &Path, arguments: &str) -> Output {
     Command::new(env!("CARGO_BIN_EXE_profiler"))
@@ -27,7 +31,7 @@ fn folder_with(bytes: &[u8]) -> tempfile::TempDir {
     folder
 }
 
-/// Later releases may add fields.
+/// Asserts that a JSON value has every field of the expected one. It may have more, since releases add fields.
 #[track_caller]
 fn assert_holds(found: &Value, expected: &Value) {
     match (found, expected) {
@@ -54,6 +58,69 @@ fn a_version_1_recording_gives_the_report_that_its_capture_gave() {
     );
 }
 
+fn json_lines(text: &[u8]) -> Vec<Value> {
+    serde_json::Deserializer::from_slice(text).into_iter().map(Result::unwrap).collect()
+}
+
+#[test]
+fn a_version_2_recording_gives_the_intervals_that_its_capture_gave() {
+    let folder = folder_with(VERSION_2);
+    let expected = json_lines(VERSION_2_INTERVALS.as_bytes()).into();
+    run(folder.path(), "report given.kprof -i -o copy.kprof");
+    for command in [
+        "report given.kprof -i --json",
+        "report --json -i given.kprof",
+        "report copy.kprof -i 1s --json",
+    ] {
+        assert_holds(&json_lines(&run(folder.path(), command).stdout).into(), &expected);
+    }
+}
+
+#[test]
+fn slices_add_up_to_the_whole_recording_at_any_interval() {
+    let folder = folder_with(VERSION_2);
+    // The recorded command is a `dd` that makes 3,000 writes.
+    for (options, intervals) in [("", 1), (" -i", 5), (" -i 2s", 3), (" -i 1h", 1), (" -i 0.1", 5)]
+    {
+        let reports =
+            json_lines(&run(folder.path(), &format!("report given.kprof --json{options}")).stdout);
+        let processes = reports.iter().flat_map(|report| report["processes"].as_array().unwrap());
+        let rows = processes
+            .filter(|process| process["name"] == "dd")
+            .flat_map(|dd| dd["syscalls"].as_array().unwrap());
+        let writes: u64 = rows
+            .filter(|row| row["name"] == "write")
+            .map(|row| row["count"].as_u64().unwrap())
+            .sum();
+        assert_eq!((reports.len(), writes), (intervals, 3000), "{options}");
+    }
+}
+
+#[test]
+fn report_i_prints_a_timeline_or_the_chosen_tables_for_each_slice() {
+    let folder = folder_with(VERSION_2);
+    let text = |command| String::from_utf8(run(folder.path(), command).stdout).unwrap();
+    let timeline = text("report given.kprof -i");
+    assert!(
+        timeline.starts_with("5 slices in ") && timeline.contains(" sha256sum: user\n"),
+        "{timeline}"
+    );
+    assert_eq!(
+        (timeline.matches("s  exact").count(), timeline.matches(" with losses ").count()),
+        (5, 1),
+        "{timeline}"
+    );
+    assert_eq!(text("report given.kprof -i --show syscalls").matches(" calls in ").count(), 5);
+    assert!(text("report good.kprof -i").contains("There is only one slice"));
+    text("report given.kprof -i -o out.html");
+    assert!(
+        fs::read_to_string(folder.path().join("out.html")).unwrap().contains("<h2>Timeline</h2>")
+    );
+    for wrong in ["report -i", "report given.kprof -i soon", "report -i given.kprof --since 1h"] {
+        assert_eq!(run(folder.path(), wrong).status.code(), Some(2), "{wrong}");
+    }
+}
+
 #[test]
 fn a_bad_file_gets_one_line_with_its_name_and_the_cause() {
     let changed = |at: usize, byte| [&VERSION_1[..at], &[byte], &VERSION_1[at + 1..]].concat();
@@ -61,6 +128,7 @@ fn a_bad_file_gets_one_line_with_its_name_and_the_cause() {
         (Vec::new(), "it is empty"),
         (VERSION_1[..20].to_vec(), "it is truncated"),
         (VERSION_1[..VERSION_1.len() - 1].to_vec(), "it is truncated"),
+        (VERSION_2[..VERSION_2.len() - 1].to_vec(), "slice 5 of 5: it is truncated"),
         (changed(100, !VERSION_1[100]), "checksum"),
         ([VERSION_1, b"\n"].concat(), "more after its end"),
         (

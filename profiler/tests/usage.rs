@@ -1,4 +1,4 @@
-//! Bad input, which is refused before any privilege is needed.
+//! Tests that bad input is refused with a clear message, before any privilege is needed.
 
 use std::{
     fs,

@@ -40,6 +40,21 @@ fn a_recording_gives_what_the_live_command_did_without_root_or_the_binaries() {
     );
 }
 
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_recording_with_intervals_gives_each_one_as_the_live_command_printed_it() {
+    let folder = Folder::new();
+    // The traced shell ends only when the profiler has printed two intervals.
+    let script = r#""$PROFILER" record -i 100ms --json -o a.kprof -o live.hlog -o live.html -- sh -c 'until [ $(wc -l <live) -ge 2 ]; do sleep 0.02; done' >live
+        "$PROFILER" report a.kprof -i --json -o later.hlog -o later.html >later"#;
+    folder.script("", script);
+    assert!(folder.read("live").lines().count() >= 3);
+    for ending in ["", ".hlog", ".html"] {
+        let [live, later] = ["live", "later"].map(|stem| folder.read(&format!("{stem}{ending}")));
+        assert!(live == later, "live{ending} differs");
+    }
+}
+
 /// A `dd` command that writes over the same pages of a file in every run. In a virtual machine,
 /// writing to new pages can cost several times as much, which would look like a regression.
 const DD: &str = "dd if=/dev/zero of=data bs=8k count=2000 conv=notrunc status=none";

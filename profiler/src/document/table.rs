@@ -44,6 +44,7 @@ impl Column {
         Self { kind: ColumnKind::Number, ..Self::text(heading, width) }
     }
 
+    /// A column of bars. With a width of 0, the bars appear only on a page, and not in a terminal.
     pub fn bar(width: usize) -> Self {
         Self { kind: ColumnKind::Bar, ..Self::text("", width) }
     }

@@ -9,6 +9,8 @@ use crate::{
     words,
 };
 
+const BAR_COLOUR: &str = "#7dafee";
+
 /// The tables for all PostgreSQL processes among `threads`, with at most `top` rows in each. There are
 /// no tables if no server was traced.
 pub fn all(threads: &Query, top: usize) -> Vec<Block> {
@@ -32,7 +34,9 @@ fn wait_events(server: &Query, top: usize) -> Option<Block> {
         Column::number("CALLS", 9),
         Column::number("TOTAL", 7),
         Column::number("P99", 7),
+        Column::bar(0),
     ]);
+    let longest_ns = events.first().map_or(0, |(_, wait)| wait.row.time_ns());
     for (role, Wait { name, row, .. }) in events.into_iter().take(top) {
         let p99 = row.latency.percentile(990).map_or(Cell::Missing, Cell::Time);
         table.push([
@@ -41,6 +45,7 @@ fn wait_events(server: &Query, top: usize) -> Option<Block> {
             Cell::Count(row.latency.count()),
             Cell::Time(row.time_ns()),
             p99,
+            Cell::bar(name, BAR_COLOUR, row.time_ns(), longest_ns),
         ]);
     }
     table.unless_empty()

@@ -84,6 +84,7 @@ fn write_table(out: &mut impl Write, table: &Table) -> io::Result<()> {
 /// The escaped text of each cell in a row.
 fn texts(row: &Row, columns: &[Column]) -> Vec<String> {
     let text = |(cell, column): (&Cell, &Column)| match cell {
+        Cell::Bar(_) if column.width == 0 => String::new(),
         Cell::Bar(bar) => draw_bar(bar, column.width),
         other => inert(&other.to_string()),
     };

@@ -23,7 +23,7 @@ const LEAST_ITEM_DIVISOR: u64 = 100;
 type Items = Vec<(String, u64)>;
 
 /// The colour of a line of the ledger in bars.
-pub fn colour(line: Activity) -> &'static str {
+fn colour(line: Activity) -> &'static str {
     match line {
         Activity::User => "#96d08c",
         Activity::Syscall => "#f8ac5a",

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     diff::Diff,
-    model::{Loss, Mode, arbitrary, file},
+    model::{Gaps, GroupId, Loss, Mode, Names, Profile, arbitrary, collector, families, file},
     registry, render,
     report::Report,
 };
@@ -75,4 +75,43 @@ fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alon
     let blocks = super::diff::all(&diff, [registry::analyse(&old), analysis], 10);
     let text = written(&|out| render::text::write(out, &blocks).unwrap());
     assert!(text.contains("+475 ms  25.0 ms   500 ms  cat: siesta"), "{text}");
+}
+
+#[test]
+fn the_timeline_marks_each_coverage_and_shows_a_hung_sync_in_every_slice_that_it_spans() {
+    const SECOND: u64 = 1_000_000_000;
+    let (mut timeline, mut start) = (Timeline::default(), std::time::UNIX_EPOCH);
+    // Each slice has a length, a time between windows, and the sync's time in progress and when finished.
+    for (seconds, gap, in_progress, finished) in
+        [(1, 0, 1, 0), (1, 0, 2, 0), (2, 0, 0, 3), (1, 3, 0, 1), (0, 5, 0, 0)]
+    {
+        let mut slice = Profile::new(start, <_>::default());
+        slice.context.collectors.insert(collector::SYSCALLS.to_owned(), None);
+        slice.duration_ns = seconds * SECOND;
+        slice.gaps = (gap != 0).then_some(Gaps { windows: seconds, total_ns: gap * SECOND });
+        slice.groups.update(
+            &GroupId::Other,
+            &Names::other(),
+            families::SYSCALLS.key("fsync"),
+            |row| {
+                row.in_progress.add(in_progress.min(1), in_progress * SECOND);
+                if finished != 0 {
+                    row.add_one(None, finished * SECOND);
+                }
+            },
+        );
+        timeline.add(&slice);
+        start = slice.ended_at();
+    }
+    let mut out = Vec::new();
+    render::text::write(&mut out, &timeline.table(9)[..1]).unwrap();
+    let expected = "\
+START      LENGTH  COVERAGE         EVENTS  BUSY              LARGEST COST
+00:00:00   1.00 s  exact                 0  1.00 |##########  [other]: fsync
+00:00:01   1.00 s  exact                 0  1.00 |##########  [other]: fsync
+00:00:02   2.00 s  exact                 1  0.50 |#####       [other]: fsync
+00:00:04   4.00 s  windowed 25.0%        1  1.00 |##########  [other]: fsync
+00:00:08   5.00 s  sampled               -     - |            -
+";
+    assert_eq!(String::from_utf8(out).unwrap(), expected);
 }

@@ -1,23 +1,29 @@
 //! The timeline: one line for each slice of time, with how busy the targets were and on what.
 
+use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use jiff::Timestamp;
 
-use super::ledger;
 use crate::{
     document::{Block, Cell, Column, Table},
-    model::{Activity, Coverage, Profile, family::Accounting},
+    model::{Coverage, Profile, family::Accounting},
     query::{
         Query,
-        cost::{self, Item},
+        cost::{self, Costs, Item},
     },
     words::{self, counted},
 };
 
-/// Summaries of slices. It is small enough to keep for a capture of any length.
+const BAR_COLOUR: &str = "#5f7f9f";
+
+/// A short summary of each slice. The summaries are small enough to keep for a long capture.
 #[derive(Default)]
-pub struct Timeline(Vec<Point>);
+pub struct Timeline {
+    points: Vec<Point>,
+    /// For each cost, the time so far of its operations that were in progress when the last slice ended.
+    in_progress_ns: BTreeMap<Item, u64>,
+}
 
 /// The summary of one slice.
 struct Point {
@@ -37,6 +43,7 @@ struct Point {
 impl Timeline {
     pub fn add(&mut self, slice: &Profile) {
         let mut costs = cost::all(slice, |collector| slice.context.has(collector));
+        self.spread_long_operations(&mut costs);
         let mut operations = Query::all(slice).matching(|key| {
             key.family.is_listed() && key.family.accounting != Accounting::Repeated
         });
@@ -50,7 +57,7 @@ impl Timeline {
             }
         }
         let largest = costs.iter().filter(|(_, cost)| cost.ns != 0).max_by_key(|(_, cost)| cost.ns);
-        self.0.push(Point {
+        self.points.push(Point {
             started_at: slice.started_at,
             span_ns: slice.span_ns(),
             duration_ns: slice.duration_ns,
@@ -68,9 +75,21 @@ impl Timeline {
         });
     }
 
+    /// Gives each slice its own part of the operations that span several. Without this, a sync that
+    /// hangs for a minute would look like an idle minute, followed by one very busy slice.
+    fn spread_long_operations(&mut self, costs: &mut Costs) {
+        let counted_ns = std::mem::take(&mut self.in_progress_ns);
+        for (item, cost) in costs {
+            cost.ns = (cost.ns + cost.in_progress_ns)
+                .saturating_sub(counted_ns.get(item).copied().unwrap_or(0));
+            self.in_progress_ns
+                .extend((cost.in_progress_ns != 0).then(|| (item.clone(), cost.in_progress_ns)));
+        }
+    }
+
     /// The number of slices.
     pub fn count(&self) -> usize {
-        self.0.len()
+        self.points.len()
     }
 
     /// The `strftime` format of the start times. It has a date and milliseconds only if they are needed.
@@ -78,9 +97,10 @@ impl Timeline {
         let day = |point: &Point| {
             point.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / 86_400
         };
-        let spans_days = self.0.first().map(day) != self.0.last().map(day);
+        let spans_days = self.points.first().map(day) != self.points.last().map(day);
         // The last slice of a capture is usually cut short, and is no reason for more digits.
-        let has_short_slices = self.0.iter().rev().skip(1).any(|point| point.span_ns < 900_000_000);
+        let has_short_slices =
+            self.points.iter().rev().skip(1).any(|point| point.span_ns < 900_000_000);
         format!(
             "{}%T{}",
             if spans_days { "%F " } else { "" },
@@ -93,7 +113,7 @@ impl Timeline {
         // The bars compare busy time per second that was covered, since slices can differ in length.
         let per_second =
             |point: &Point| (point.busy_ns as f64 * 1e9 / point.duration_ns.max(1) as f64) as u64;
-        let full_ns = self.0.iter().map(per_second).max().unwrap_or(0);
+        let full_ns = self.points.iter().map(per_second).max().unwrap_or(0);
         let mut table = Table::new([
             Column::text("START", 0),
             Column::number("LENGTH", 7),
@@ -104,7 +124,7 @@ impl Timeline {
             Column::text("LARGEST COST", 0),
         ]);
         let format = self.time_format();
-        for point in self.0.iter().take(limit) {
+        for point in self.points.iter().take(limit) {
             let (events, busy) = match point.coverage {
                 Coverage::Sampled => (Cell::Missing, Cell::Missing),
                 Coverage::Exact | Coverage::Windowed => (
@@ -119,23 +139,18 @@ impl Timeline {
                 coverage(point).into(),
                 events,
                 busy,
-                Cell::bar(
-                    "busy time per second",
-                    ledger::colour(Activity::Syscall),
-                    per_second(point),
-                    full_ns,
-                ),
+                Cell::bar("busy time per second", BAR_COLOUR, per_second(point), full_ns),
                 point.largest.clone().map_or(Cell::Missing, Cell::Text),
             ]);
         }
         let mut blocks = vec![Block::Table(table), Block::Space];
-        if let Some(hidden @ 1..) = self.0.len().checked_sub(limit) {
+        if let Some(hidden @ 1..) = self.points.len().checked_sub(limit) {
             let hidden = counted(hidden as u64, "later slice is", "later slices are");
             blocks.push(Block::Aside(format!(
                 "{hidden} not shown; `profiler report -i TIME` sums slices into longer ones."
             )));
         }
-        let key = "Times are in UTC. BUSY is the mean number of threads that were not idle in what was traced.";
+        let key = "Times are in UTC. BUSY is the mean number of traced threads that were not idle.";
         blocks.push(Block::Aside(key.to_owned()));
         blocks
     }
@@ -149,9 +164,5 @@ fn coverage(point: &Point) -> String {
         }
         Coverage::Sampled => "sampled".to_owned(),
     };
-    match (point.has_losses, point.coverage) {
-        (false, _) => kind,
-        (true, Coverage::Exact) => "with losses".to_owned(),
-        (true, Coverage::Windowed | Coverage::Sampled) => format!("{kind}, with losses"),
-    }
+    if point.has_losses { kind + ", with losses" } else { kind }
 }

@@ -1,4 +1,4 @@
-//! For each finding, a capture that has its cause and a healthy twin that does not.
+//! For each finding, a recording that has the problem and one of a similar healthy workload.
 
 use profiler::model::{Profile, Value, setting};
 
@@ -8,24 +8,24 @@ pub struct Case {
     pub finding: &'static str,
     pub sick: Profile,
     pub healthy: Profile,
-    /// Whether the figures of its cause are made up, as no test can stage it.
+    /// Whether the figures that show the problem are made up, because no test can reproduce it.
     pub is_constructed: bool,
 }
 
 impl Case {
-    /// A snapshot's name says if its case is constructed.
+    /// The name of the case's snapshots, which says whether the case is constructed.
     pub fn name(&self) -> String {
         format!("{}{}", self.finding, if self.is_constructed { "-constructed" } else { "" })
     }
 
-    /// Holds `sick.kprof` and `healthy.kprof`.
+    /// Makes a folder that holds the two recordings as `sick.kprof` and `healthy.kprof`.
     pub fn folder(&self) -> Folder {
         Folder::with(&[("sick", &self.sick), ("healthy", &self.healthy)])
     }
 }
 
-/// The finding, the sick recording and its twin. `tests/kernel/diagnosis.rs`,
-/// `tests/kernel/postgres_findings.rs` and `xtask/src/boots.rs` have the recipes, under these names.
+/// Each finding, with the recording of its problem and the healthy one. `tests/kernel/diagnosis.rs`,
+/// `tests/kernel/postgres_findings.rs` and `xtask/src/boots.rs` make the recordings under these names.
 const RECORDED: [[&str; 3]; 17] = [
     ["compaction-stalls", "fragmented-memory", "free-huge-pages"],
     ["cpu-throttled", "cpu-quota", "no-cpu-quota"],
@@ -66,7 +66,7 @@ pub fn all() -> Vec<Case> {
     real.into_iter().chain(constructed).collect()
 }
 
-/// A busy process on CPUs that can do 3,500 MHz.
+/// A recording of a busy process, on CPUs that can reach 3,500 MHz and are running at `mhz`.
 fn with_governor(governor: &str, mhz: u32) -> Profile {
     let mut profile = with_steal(0);
     let settings = [
@@ -81,7 +81,7 @@ fn with_governor(governor: &str, mhz: u32) -> Profile {
     profile
 }
 
-/// A busy process on CPUs that lose this much of their busy time to a hypervisor.
+/// A recording of a busy process, on CPUs that lose this percentage of their busy time to a hypervisor.
 fn with_steal(percent: u64) -> Profile {
     let mut profile = recorded("computing");
     for cpu in profile.cpus.values_mut() {

@@ -1,4 +1,4 @@
-//! `diff`, from each healthy twin to its sick capture.
+//! Tests `diff` by comparing the recording of each problem with that of a similar healthy workload.
 
 use insta::assert_snapshot;
 

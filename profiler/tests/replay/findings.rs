@@ -27,7 +27,7 @@ fn every_rule_has_a_case() {
 }
 
 #[test]
-fn a_sick_capture_leads_with_its_cause() {
+fn the_first_finding_in_a_recording_of_a_problem_is_its_cause() {
     for case in cases::all() {
         // The recording of frequent checkpoints also has slow commits, which cost more.
         let place = usize::from(case.finding == "pg-checkpoints");
@@ -37,7 +37,7 @@ fn a_sick_capture_leads_with_its_cause() {
 }
 
 #[test]
-fn a_healthy_twin_is_checked_for_the_cause_and_lacks_it() {
+fn a_healthy_workload_is_checked_for_the_cause_and_lacks_it() {
     for case in cases::all() {
         let not_checked = analyse(&case.healthy).diagnose().not_checked;
         assert!(!not_checked.contains_key(case.finding), "{not_checked:?}");

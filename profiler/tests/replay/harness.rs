@@ -1,4 +1,4 @@
-//! Runs the real binary on recordings, in a folder of its own.
+//! Runs the real binary on recordings, in a temporary folder.
 
 use std::{
     fs::{self, File},
@@ -20,7 +20,7 @@ pub fn recorded(name: &str) -> Profile {
 pub struct Folder(TempDir);
 
 impl Folder {
-    /// Holds each profile as `NAME.kprof`.
+    /// Makes a folder that holds each profile as `NAME.kprof`.
     pub fn with(profiles: &[(&str, &Profile)]) -> Self {
         let folder = Self(tempfile::tempdir().unwrap());
         for (name, profile) in profiles {
@@ -30,7 +30,7 @@ impl Folder {
         folder
     }
 
-    /// Holds the committed files of these names.
+    /// Makes a folder that holds copies of the committed recordings with these names.
     pub fn with_recorded(names: &[&str]) -> Self {
         let folder = Self::with(&[]);
         for file in names.iter().map(|name| format!("{name}.kprof")) {
@@ -54,7 +54,7 @@ impl Folder {
         command.output().unwrap()
     }
 
-    /// What a command that must succeed prints.
+    /// Runs a command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> String {
         let output = self.output(arguments);
@@ -70,7 +70,7 @@ impl Folder {
         serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
     }
 
-    /// The file that a command writes under this name.
+    /// Runs a command with `-o FILE`, and returns the content of that file.
     pub fn written(&self, arguments: &str, file: &str) -> Vec<u8> {
         self.run(&format!("{arguments} -o {file}"));
         fs::read(self.path(file)).unwrap()

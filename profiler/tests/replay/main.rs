@@ -1,6 +1,6 @@
-//! Findings, `diff` and every output, on recordings of real runs. Nothing here needs root or a kernel.
+//! Tests the findings, `diff` and every output on recordings of real runs. Nothing here needs root.
 //!
-//! `cargo xtask recordings` makes the files in `recordings/` again. After a change that is meant to
+//! `cargo xtask recordings` regenerates the files in `recordings/`. After a change that is meant to
 //! alter an output, run `INSTA_UPDATE=always cargo test --test replay`, and read `git diff`.
 
 mod cases;

@@ -1,4 +1,4 @@
-//! The pprof format, through a reader of its own.
+//! Tests the pprof output by decoding it with a reader that shares no code with the writer.
 
 use std::io::Read;
 

@@ -1,4 +1,4 @@
-//! The committed recordings are small, and tell nothing of the machine that made them.
+//! Tests that the committed recordings are small, and reveal nothing about the machine that made them.
 
 use std::{fs, io};
 

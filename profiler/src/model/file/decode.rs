@@ -196,7 +196,7 @@ impl Loader {
             .profile
             .as_mut()
             .filter(|_| self.items <= MAX_ITEMS)
-            .context("it is of no known kind")?;
+            .context("it is of an unknown kind")?;
         profile.lose(Loss::Unknown, 1);
         Ok(())
     }
@@ -220,7 +220,7 @@ fn role_from(role: String, source: Option<String>) -> Result<Role> {
 }
 
 fn listed<T: Copy>(list: &[T], index: u8) -> Result<T> {
-    list.get(usize::from(index)).copied().with_context(|| format!("{index} is no known code"))
+    list.get(usize::from(index)).copied().with_context(|| format!("{index} is not a known code"))
 }
 
 fn name(text: String) -> Result<String> {

@@ -181,7 +181,7 @@ proptest! {
 
     /// Set `PROPTEST_CASES` to a large number to use this test as a fuzzer.
     #[test]
-    fn records_that_lie_are_refused_or_shown_and_never_panic(
+    fn records_with_wrong_numbers_are_refused_or_shown_and_never_panic(
         profile in arbitrary::profile(),
         changes in vec((any::<Index>(), any::<Index>(), 0..8_u8), 1..4),
     ) {
