@@ -47,7 +47,7 @@ pub struct Split {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Ledger {
-    /// The time up to which `totals` is settled.
+    /// The moment up to which the thread's time has been added to `totals`.
     pub since_ns: u64,
     /// The running total of interrupt time on the thread's CPU, as far as it has been charged.
     pub irq_mark_ns: u64,

@@ -31,7 +31,7 @@ impl Class {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Meter {
     pub runs: u64,
-    /// The number of the next run to be timed.
+    /// The value of `runs` at which the next probe run will be timed.
     pub next: u64,
     /// When the current probe run began, or zero if it is not being timed.
     pub since_ns: u64,

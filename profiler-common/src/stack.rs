@@ -24,9 +24,9 @@ pub const PATH_COMPONENT: usize = 128;
 /// The kinds of records in the ring buffer: the values of [`Head::kind`].
 pub mod record {
     pub const WEIGHT: u32 = 1;
-    /// A [`super::UserStack`] for the weights that came before it.
+    /// A [`super::UserStack`] that completes the thread's preceding [`super::Weight`] records.
     pub const USER: u32 = 2;
-    /// A [`super::UserStack`] for a weight that is to come.
+    /// A [`super::UserStack`] that is sent before a wait, whose [`super::Weight`] will follow.
     pub const USER_AHEAD: u32 = 3;
     pub const FORK: u32 = 4;
     /// A [`super::Mapping`] of a newly executed program, whose address is given by [`super::Head::image`].
@@ -61,7 +61,7 @@ pub const URGENT: u64 = 1 << 32;
 pub const ON_CPU: usize = 0;
 /// The index of off-CPU samples in [`crate::control::Control::stack_periods_ns`].
 pub const OFF_CPU: usize = 1;
-/// The longest period that [`draw`] can take.
+/// The longest sampling period that [`draw`] can take without overflow.
 pub const MAX_PERIOD_NS: u64 = u32::MAX as u64;
 
 /// Decides whether to sample a span of time, with a probability proportional to its length, so that
@@ -133,7 +133,7 @@ pub struct UserStack {
     pub head: Head,
     pub registers: Registers,
     pub status: Status,
-    /// A bit for each page that could be read.
+    /// One bit for each page of the stack that could be copied.
     pub present: u64,
 }
 

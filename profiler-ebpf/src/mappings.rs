@@ -139,7 +139,7 @@ fn step_up(dentry: &mut usize, mount: &mut usize, name: &mut [u8; PATH_COMPONENT
     let before = [*dentry, *mount];
     name[0] = 0;
     if *dentry == member(*mount, Field::VfsmountRoot) {
-        // A `vfsmount` lies inside a `mount`.
+        // The kernel embeds each `vfsmount` in a `struct mount`, which leads to the parent mount.
         let inset = offset(Field::MountVfsmount).wrapping_sub(offset(Field::VfsmountRoot));
         let outer = mount.wrapping_sub(inset);
         *dentry = member(outer, Field::MountPoint);

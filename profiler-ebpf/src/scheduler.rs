@@ -35,10 +35,10 @@ fn switch(context: &BtfTracePointContext) -> Option<()> {
     let now_ns = now_ns();
     if let Some(thread) = leaving {
         let is_preempted = context.arg::<u8>(0) != 0;
-        sleeps::on_switch_out(previous, thread, is_preempted, now_ns);
         if config!(scheduler) != 0 {
             settle_leaving(previous, thread, is_preempted, now_ns);
         }
+        sleeps::on_switch_out(previous, thread, is_preempted, now_ns);
     }
     let thread = arriving?;
     if config!(scheduler) != 0 {

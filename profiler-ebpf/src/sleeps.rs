@@ -29,7 +29,7 @@ use crate::{
 /// is traced.
 ///
 /// Call this only when the thread is about to sleep. The request survives a preemption. It is dropped
-/// if the thread is woken before it blocks, or gives up its CPU without blocking. But if the thread
+/// if the thread is woken before it blocks, gives up its CPU without blocking, or exits. But if the thread
 /// skips the sleep and keeps its CPU, the probes cannot tell, and they time whichever sleep comes next.
 #[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
 #[inline(always)]
@@ -51,8 +51,9 @@ pub fn on_switch_out(task: Task, thread: &mut Thread, is_preempted: bool, now_ns
     if !is_requested(thread) || is_preempted {
         return;
     }
-    // A start time that is already set means that the probes missed the switch back in.
-    if task.state() != 0 && thread.sleep.since_ns == 0 {
+    // A fatal signal makes a thread skip the requested sleep, so an exiting thread's request is stale. A
+    // start time that is already set means that the probes missed the switch back in.
+    if task.state() != 0 && !task.is_exiting() && thread.sleep.since_ns == 0 {
         atomic::store(&mut thread.sleep.since_ns, now_ns);
     } else {
         thread.sleep.stream = StreamId::OFF;

@@ -290,7 +290,8 @@ pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if lines::current(task, thread) == Line::User {
         let usual_ns = &mut thread.sampling.usual_wait_ns;
         *usual_ns = span_ns.max(*usual_ns - *usual_ns / 8).min(MAX_PERIOD_NS / 16);
-        // A wait of a whole period stands for itself alone, and counts even without its stack.
+        // A wait of at least one sampling period is always sampled, at its true length, even if its user
+        // stack was not sent ahead. A shorter one is scaled by the odds of its stack having been sent.
         match (ns == span_ns, odds) {
             (true, 0) => user = user_half::MISSED,
             (true, _) => {}
@@ -340,7 +341,8 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
         return;
     };
     let Split { first_ns, second_ns } = wait.split;
-    // A wait that stands for more than itself is under a period, so the product fits.
+    // The sample's time is divided in the wait's own proportions. A wait that is scaled up is shorter than
+    // one sampling period, so the fixed-point product cannot overflow.
     weight.runqueue_ns = match first_ns + second_ns {
         span_ns if span_ns == wait.ns => second_ns,
         span_ns => (wait.ns * ((second_ns << 16) / span_ns.max(1))) >> 16,

@@ -128,7 +128,7 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
 fn signal_taken(context: BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
     if config!(ledger) != 0 && thread.fault.since_ns != 0 {
-        // The signal is the end of a fault that failed.
+        // A page fault that failed has no end event, so the signal that it raised marks its end.
         ledger::settle(thread, Line::Fault, now_ns());
         thread.fault.since_ns = 0;
     }

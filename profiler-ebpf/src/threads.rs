@@ -91,7 +91,7 @@ fn count_if_busy(task: Task) {
 /// Looks up a task's state, or allocates it. Allocation is only safe in task context, never in an interrupt.
 #[inline(always)]
 pub fn get_or_create(task: Task) -> Option<&'static mut Thread> {
-    // Creation fails when another CPU has just won the race to do the same.
+    // Creating a task's state fails if another CPU has just created it, and a lookup then finds it.
     let thread = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()).or_else(|| peek(task));
     if thread.is_none() {
         control::lose(Loss::ThreadState);

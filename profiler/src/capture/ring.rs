@@ -29,7 +29,7 @@ pub struct Pace {
     pub max_rate: u32,
     /// How often the reader checks whether the ring buffer is due to be read.
     pub poll: Duration,
-    /// Whether waits are being sampled. While they are not, their period stays as it last had to be.
+    /// Whether off-CPU time is being sampled. While it is not, its sampling period is left unchanged.
     pub has_waits: bool,
 }
 
