@@ -16,8 +16,8 @@ pub struct Sample {
     pub times_ns: [(Activity, u64); 2],
     /// Which interrupt the sample was taken in, if any.
     pub subject: u64,
-    /// The PostgreSQL wait event and query of the thread, or `None` if the probes could not send them
-    /// and they must still be read from the process's memory.
+    /// What the enricher read of the thread, or `None` if the probes could not send that
+    /// and it must still be read from the process's memory.
     pub status: Option<Status>,
     /// The addresses on the kernel stack, the innermost first.
     pub(super) kernel: Vec<u64>,
