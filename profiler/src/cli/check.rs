@@ -1,4 +1,4 @@
-//! `profiler check`: tries to attach every collector, and says which of them can run.
+//! `profiler check`: tries to attach every collector (a set of eBPF probes), and says which of them can run.
 
 use anyhow::Result;
 use clap::Args;
@@ -48,8 +48,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     Ok(if is_complete { 0 } else { FAILED })
 }
 
-/// Attaches every collector to the profiler's own process, because only the kernel can tell what it allows.
-/// Returns a function that gives the reason why the collector with a given name cannot run.
+/// Attaches every collector's probes to the profiler's own process, because only the kernel can tell what it
+/// allows. Returns a function that gives the reason why the collector with a given name cannot run.
 fn attempt() -> impl Fn(&str) -> Option<Obstacle> {
     let target = Target { pids: vec![std::process::id()], ..Target::default() };
     let options = capture::Options { collectors: registry::collectors(), target, ..<_>::default() };

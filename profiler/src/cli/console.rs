@@ -60,7 +60,8 @@ struct Logger;
 
 impl Log for Logger {
     fn enabled(&self, metadata: &Metadata) -> bool {
-        // Libraries' warnings are shown only under -v. One that matters also leads to an error of our own.
+        // Warnings that libraries log are shown only under -v. If one matters, the profiler reports
+        // an error of its own as well.
         let is_ours =
             ["profiler::", "probes::"].iter().any(|ours| metadata.target().starts_with(ours));
         is_ours || (log::max_level() >= LevelFilter::Debug && metadata.level() <= Level::Warn)

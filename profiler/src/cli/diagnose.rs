@@ -1,4 +1,4 @@
-//! `profiler diagnose`: captures the ledger, and prints the findings.
+//! `profiler diagnose`: measures where each thread's time goes, and prints the problems found.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! `profiler diff`: compares two recordings, or two spans of the history.
+//! `profiler diff`: compares two recordings, or two time ranges of the history that `watch` keeps.
 
 use std::path::{Path, PathBuf};
 
@@ -102,7 +102,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     })?;
     match diff.why_inconclusive().filter(|_| diff.limit.is_some()) {
         _ if diff.has_regression() => Ok(REGRESSED),
-        // Succeeding when there was nothing to compare would let any change through.
+        // `--max-regression` fails if there was nothing to compare, or else any regression would pass.
         Some(reason) => anyhow::bail!("cannot judge a regression: {reason}"),
         None => Ok(status),
     }

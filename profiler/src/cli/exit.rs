@@ -1,4 +1,5 @@
-//! The exit codes other than success, and the error that leads to the one for wrong usage.
+//! The exit codes other than success, and the error that makes the profiler exit with the code for
+//! wrong usage.
 
 use clap::error::ErrorKind;
 
@@ -7,7 +8,7 @@ pub const WRONG_USAGE: u8 = 2;
 /// The exit code with which `diff --max-regression` reports a regression.
 pub const REGRESSED: u8 = 3;
 
-/// An error for arguments that are each valid, but wrong in combination.
+/// An error for command-line arguments that are each valid, but wrong in combination.
 pub fn wrong_usage(message: impl std::fmt::Display) -> anyhow::Error {
     clap::Error::raw(ErrorKind::ValueValidation, message).into()
 }

@@ -1,4 +1,4 @@
-//! `profiler faults`: times page faults and stalls.
+//! `profiler faults`: times page faults and stalls in memory compaction and reclaim.
 
 use anyhow::Result;
 use clap::Args;

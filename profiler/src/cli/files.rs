@@ -49,7 +49,7 @@ const ENDINGS: &[(&str, Format)] = &[
 pub struct Destination {
     path: PathBuf,
     pub format: Format,
-    /// Whether the profiler chose the name, and so must print it.
+    /// Whether the profiler chose the file's name, and so must tell the user what it is.
     is_announced: bool,
 }
 
@@ -102,7 +102,8 @@ impl Destination {
         self.path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
 
-    /// Creates an empty file beside the destination, with the owner and the mode that the result will have.
+    /// Creates an empty file beside the output's path, with the owner and the permissions that the
+    /// output file will have.
     fn stage(&self) -> Result<NamedTempFile> {
         let existing = match fs::symlink_metadata(&self.path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -124,7 +125,8 @@ impl Destination {
         // An existing file keeps its owner, so that a mistyped name cannot give one of root's files to a user.
         let owner = existing.map(|existing| (existing.uid(), existing.gid()));
         let caller = User::sudo_caller().map(|user| (user.uid.into(), user.gid.into()));
-        // A failure is only logged, because some file systems have no owners and the result is still wanted.
+        // A failure to set the file's owner is only logged, because some file systems have no
+        // owners and the output is still wanted.
         if let Some((uid, gid)) = owner.or(caller)
             && let Err(error) = fchown(file.as_file(), Some(uid), Some(gid))
         {
@@ -138,26 +140,26 @@ impl Destination {
     }
 }
 
-/// An output file that is being collected while intervals arrive.
+/// An output file whose content is built up as each interval of a capture arrives.
 pub struct Output {
     destination: Destination,
     content: Content,
 }
 
-/// What an output keeps of each interval. Anything large goes to an unnamed temporary file, so that memory
-/// stays flat and a kill leaves nothing behind.
+/// What an output file keeps of each interval of a capture. Anything large goes to an unnamed
+/// temporary file, so that memory stays flat and a kill leaves nothing behind.
 enum Content {
-    /// The output is made from the sum of the intervals alone.
+    /// Nothing is kept for each interval, because the file is made from the whole capture's sum.
     Sum,
-    /// A histogram log, with the start of its first interval.
+    /// An HdrHistogram log, with the start time of its first interval.
     Log(BufWriter<File>, Option<SystemTime>),
     Slices(Box<file::Writer<File>>),
     Timeline(Timeline),
 }
 
 impl Output {
-    /// Fails at once if the file could not be written later. `is_sliced` says whether a recording or a
-    /// page is to keep the intervals as well as their sum.
+    /// Fails at once if the output file could not be written later. `is_sliced` says whether a
+    /// recording or an HTML page is to keep the capture's separate intervals as well as their sum.
     pub fn open(destination: &Destination, is_sliced: bool) -> Result<Self> {
         let open = || -> Result<Content> {
             destination
@@ -185,7 +187,7 @@ impl Output {
         })
     }
 
-    /// Whether [`Self::finish`] uses the sum of the intervals.
+    /// Whether [`Self::finish`] needs the sum of all the capture's intervals to write this file.
     pub fn needs_sum(&self) -> bool {
         self.destination.format != Format::Hlog
     }
@@ -207,7 +209,7 @@ impl Output {
         added.with_context(|| self.destination.cannot_write())
     }
 
-    /// Writes the file. Returns its path if the profiler chose the name, so that it can be printed.
+    /// Writes the output file. Returns its path if the profiler chose the name, so that it can be printed.
     pub fn finish(self, sum: &Profile, mode: Mode) -> Result<Option<PathBuf>> {
         let Self { destination, content } = self;
         let analysis = registry::analyse(sum);

@@ -1,4 +1,4 @@
-//! `profiler flame`: samples stacks, prints the widest, and draws a flamegraph.
+//! `profiler flame`: samples stacks, prints those with the most time, and draws a flamegraph.
 
 use anyhow::Result;
 use clap::Args;

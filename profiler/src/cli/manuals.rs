@@ -54,7 +54,7 @@ fn page(command: &mut Command) -> io::Result<Vec<u8>> {
     Ok(out)
 }
 
-/// Writes the files for `all`, which is the definition of the whole command line.
+/// Writes the man pages and shell completions for `all`, which is the definition of the whole command line.
 pub fn run(Arguments { folder }: &Arguments, all: &Command) -> Result<u8> {
     let write = || {
         fs::create_dir_all(folder)?;

@@ -99,10 +99,10 @@ pub fn run() -> ExitCode {
 
 /// Makes a write past `ulimit -f` fail with an error, as on a full disk. By default it ends the process.
 ///
-/// The signal is caught and not ignored, because a traced command would inherit an ignored one.
+/// SIGXFSZ is caught rather than ignored, because a traced command would inherit an ignored one.
 fn survive_the_file_size_limit() {
     extern "C" fn do_nothing(_: std::ffi::c_int) {}
-    // SAFETY: the handler does nothing.
+    // SAFETY: the signal handler does nothing.
     unsafe {
         if let Ok(SigHandler::SigDfl) = signal(SIGXFSZ, SigHandler::SigIgn) {
             let _ = signal(SIGXFSZ, SigHandler::Handler(do_nothing));
@@ -113,7 +113,7 @@ fn survive_the_file_size_limit() {
 /// Prints help or a mistake in the arguments, and returns the exit code.
 fn usage(error: &clap::Error) -> u8 {
     if error.kind() == ErrorKind::ValueValidation {
-        // Only the first line describes the mistake. The other lines refer to `--help`.
+        // Only the first line of clap's message describes the mistake. The other lines refer to `--help`.
         console::say(error.to_string().lines().next().unwrap_or_default());
     } else {
         let _ = error.print();

@@ -109,7 +109,8 @@ impl Options {
                 && self.command.is_empty())
     }
 
-    /// Combines a command's choice of collectors with the targets, times and outputs that the user gave.
+    /// Combines a subcommand's choice of what to measure with the targets, duration and output
+    /// files that the user gave.
     pub fn plan(&self, capture: capture::Options) -> Result<Plan> {
         if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {
             let message =

@@ -1,4 +1,4 @@
-//! `profiler record`: runs every collector, and saves a recording.
+//! `profiler record`: runs every collector (a set of eBPF probes), and saves a recording.
 
 use anyhow::Result;
 use clap::Args;

@@ -24,7 +24,7 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-/// Reads the sum that a recording holds.
+/// Reads a recording's totals for its whole duration.
 pub fn open(path: &Path) -> Result<Profile> {
     let open = || file::load(BufReader::new(File::open(path)?), registry::catalog());
     open().with_context(|| cannot_read(path))
@@ -34,7 +34,8 @@ pub fn open(path: &Path) -> Result<Profile> {
 pub enum Source {
     /// A file that the user named. Failing to read it is an error.
     Named(PathBuf),
-    /// A file of the history. If it is damaged or has just been deleted, it is skipped with a warning.
+    /// A recording in the history that `watch` keeps. If it is damaged or has just been deleted, it
+    /// is skipped with a warning.
     History(PathBuf),
 }
 
@@ -44,7 +45,7 @@ impl Source {
         path
     }
 
-    /// Turns a failure to read a file of the history into a warning and `None`.
+    /// Turns a failure to read a recording from `watch`'s history into a warning and `None`.
     fn skip_failure<T>(&self, result: Result<T>) -> Result<Option<T>> {
         match self {
             Self::Named(_) => result.map(Some),
@@ -54,12 +55,12 @@ impl Source {
         }
     }
 
-    /// Reads the recording's sum, or returns `None` if the recording is skipped.
+    /// Reads the recording's totals, or returns `None` if it is an unreadable file of `watch`'s history.
     pub fn open(&self) -> Result<Option<Profile>> {
         self.skip_failure(open(self.path()))
     }
 
-    /// Passes each of the recording's slices to `take`. A recording without slices counts as one slice.
+    /// Passes each of the recording's time slices to `take`. A recording without slices counts as one slice.
     pub fn each_slice(&self, mut take: impl FnMut(Profile) -> Result<()>) -> Result<()> {
         let open =
             || Recording::open(BufReader::new(File::open(self.path())?), registry::catalog());
@@ -76,7 +77,8 @@ impl Source {
     }
 }
 
-/// The running total of all numbers in some profiles, which shows whether adding them could overflow.
+/// The total of all counts and times in the profiles read so far, which shows whether merging those
+/// profiles could overflow.
 #[derive(Default)]
 pub struct Magnitude(u128);
 
@@ -131,11 +133,12 @@ impl Sum {
     }
 }
 
-/// Sums a profile's groups as `--by` asks. Fails if that would need finer groups than were recorded.
+/// Sums a profile by process, thread, name or role, as `--by` asks. Fails if that needs more detail
+/// than was recorded.
 pub fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
     let is_too_coarse = |id: &GroupId| match id {
-        // A history keeps its busiest processes separate and sums only the rest by name, so it can
-        // still be shown by process.
+        // A recording from `watch` keeps its busiest processes separate and sums only the rest by
+        // name, so it can still be shown by process.
         GroupId::Name(_) => {
             grouping == Grouping::Thread || (grouping == Grouping::Process && !profile.has_gaps())
         }

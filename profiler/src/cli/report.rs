@@ -1,4 +1,5 @@
-//! `profiler report`: shows saved recordings or a span of the history, as a sum or slice by slice.
+//! `profiler report`: shows saved recordings or a time range of `watch`'s history, either summed or
+//! one time slice after another.
 
 use std::{ffi::OsString, ops::ControlFlow, path::PathBuf, time::Duration};
 
@@ -163,7 +164,7 @@ fn timeline_blocks(timeline: &Timeline, sum: &Profile) -> Vec<Block> {
 }
 
 impl Arguments {
-    /// The files that were named, or else the recordings in the chosen span of the history.
+    /// The recordings that the user named, or else those in the chosen time range of `watch`'s history.
     fn sources(&self) -> Result<Vec<Source>> {
         let after_interval = match &self.interval {
             Some(Some(AfterInterval::File(path))) => Some(path),
@@ -196,7 +197,7 @@ impl Arguments {
         }
     }
 
-    /// Fails if `--show` names a table that a profile has nothing for.
+    /// Fails if `--show` names a table for which the profile has no data.
     fn check_tables(&self, profile: &Profile) -> Result<()> {
         match self.show.iter().find(|table| !table.is_in(profile)) {
             Some(table) => bail!(
@@ -208,7 +209,8 @@ impl Arguments {
     }
 }
 
-/// Passes what it reads to the output files and, under `-i`, prints each interval as it is complete.
+/// Reads recordings, passes their data to the output files and, under `-i`, prints each interval as
+/// it is complete.
 struct Reader<'a> {
     arguments: &'a Arguments,
     outputs: Vec<Output>,
@@ -218,14 +220,14 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// Reads every source, and returns their sum.
+    /// Reads every recording, and returns their sum.
     fn read(&mut self, sources: &[Source]) -> Result<Profile> {
         let (arguments, mut sum, mut readable) = (self.arguments, Sum::default(), Vec::new());
         let regrouped = |mut profile: Profile| -> Result<Profile> {
             arguments.by.map(|grouping| recordings::regroup(&mut profile, grouping)).transpose()?;
             Ok(profile)
         };
-        // Every file is verified and summed before any interval is printed.
+        // Every recording is verified and summed before any interval is printed.
         for source in sources {
             let Some(profile) = source.open()?.map(regrouped).transpose()? else { continue };
             if arguments.interval.is_none() {

@@ -24,7 +24,7 @@ use crate::{
     words,
 };
 
-/// Builds what a command prints for one profile, without the footer of caveats.
+/// Builds what a command prints for one profile, without the footer of caveats about the capture.
 pub type Printout<'a> = &'a dyn Fn(Analysis) -> Vec<Block>;
 
 /// Runs a capture that prints one of the standard tables. Returns the exit status.
@@ -37,7 +37,8 @@ pub fn run(
     run_with(options, capture, view.mode, &|analysis| table.build(analysis, view))
 }
 
-/// Runs a capture that prints `printout`, and draws any flamegraph in this mode. Returns the exit status.
+/// Runs a capture that prints `printout`, and draws any flamegraph for the kind of time that `mode`
+/// selects. Returns the exit status.
 pub fn run_with(
     options: &Options,
     capture: capture::Options,
@@ -50,7 +51,7 @@ pub fn run_with(
     })
 }
 
-/// Like [`run_with`], but the caller supplies the function that captures.
+/// Like [`run_with`], but the caller supplies the function that performs the capture.
 pub fn drive(
     options: &Options,
     plan: &Plan,
@@ -73,7 +74,8 @@ pub fn drive(
         printing: None,
         failed: false,
     };
-    // The probes recognise the command as a child of the profiler's main thread, so everything runs on it.
+    // The probes recognise the command to be traced as a child of the profiler's main thread, so
+    // everything runs on it.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -91,23 +93,25 @@ pub fn drive(
     })
 }
 
-/// Receives a capture's intervals, and passes them on to the terminal and the files.
+/// Receives the results of each interval of a capture, and passes them on to the terminal and the
+/// output files.
 pub struct Session<'a> {
     plan: &'a Plan,
     json: bool,
     mode: Mode,
     printout: Printout<'a>,
     outputs: Vec<Output>,
-    /// The sum of the intervals so far, if an output file needs it.
+    /// The sum of the capture's intervals so far, if an output file needs it.
     sum: Option<Profile>,
-    /// The thread that is printing the latest interval. A slow reader must not hold up the capture.
+    /// The thread that is printing the latest interval's results. A slow reader of standard output
+    /// must not hold up the capture.
     printing: Option<JoinHandle<Result<ControlFlow<()>>>>,
-    /// Whether any output has failed. The other outputs are still written.
+    /// Whether writing any output has failed. The other outputs are still written.
     failed: bool,
 }
 
 impl Session<'_> {
-    /// Passes an interval to the output files.
+    /// Passes the results of one interval of the capture to the output files.
     fn keep(&mut self, profile: &Profile) {
         self.outputs.retain_mut(|output| {
             log_failure(output.add_interval(profile), &mut self.failed).is_some()
@@ -134,7 +138,7 @@ impl Session<'_> {
         }
     }
 
-    /// Waits until the latest interval is printed. Returns `Break` if nothing more can be printed.
+    /// Waits until the latest interval's results are printed. Returns `Break` if nothing more can be printed.
     fn finish_printing(&mut self) -> ControlFlow<()> {
         let printed = self.printing.take().and_then(|printing| printing.join().ok());
         printed.map_or(ControlFlow::Continue(()), |printed| {
@@ -142,8 +146,8 @@ impl Session<'_> {
         })
     }
 
-    /// Delivers the last interval, and returns whether any output failed. The files are written first,
-    /// because printing can block on a slow reader.
+    /// Writes and prints the results of the capture's last interval, and returns whether any output
+    /// failed. The files are written first, because printing can block on a slow reader.
     fn finish(mut self, last: &Profile, signals: Signals) -> bool {
         self.keep(last);
         let mut announcements = Vec::new();
@@ -182,7 +186,7 @@ impl Observer for Session<'_> {
             (None, Some(_)) => String::new(),
             (None, None) => "; Ctrl-C ends it".to_owned(),
         };
-        // Tables show these caveats in their footer. With JSON they go to standard error.
+        // Tables show the caveats about the capture in their footer. With JSON they go to standard error.
         if self.json {
             context.notes.iter().for_each(|note| log::warn!("{note}"));
             losses::missing(context).for_each(|sentence| log::warn!("missing {sentence}"));
@@ -191,7 +195,8 @@ impl Observer for Session<'_> {
     }
 
     fn progressed(&mut self, elapsed: Duration, operations: u64) {
-        // Printed intervals already show progress, and a started command may be using the terminal.
+        // The progress line is not drawn if -i prints results anyway, or if a command that the
+        // profiler started may be using the terminal.
         if self.plan.interval.is_none() && self.plan.command.is_none() {
             console::show_progress(elapsed, self.plan.duration, operations);
         }

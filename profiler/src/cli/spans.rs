@@ -1,4 +1,5 @@
-//! Parses moments and spans of time as people write them, and finds the history's recordings in a span.
+//! Parses moments and spans of time as people write them, and finds the recordings of `watch`'s
+//! history that fall in a span.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,7 +15,8 @@ use crate::watch::history::{self, Kind};
 const FORMS: &str =
     "write 03:00, 2026-01-31, '2026-01-31 03:00', 2026-01-31T03:00:00Z, 1h (ago) or now";
 
-/// A moment as the user wrote it, before it is resolved against the clock and the time zone.
+/// A point in time as the user wrote it, such as `03:00` or `1h`, before it is resolved against the
+/// clock and the time zone.
 #[derive(Clone, Debug)]
 pub enum Moment {
     Exact(Timestamp),
@@ -69,11 +71,11 @@ impl Moment {
     }
 }
 
-/// A start and an end. If either is `None`, the span reaches to that end of the history.
+/// A time range of `watch`'s history. If its start or end is `None`, the range is open on that side.
 pub struct Span(pub Option<Moment>, pub Option<Moment>);
 
 impl Span {
-    /// Parses a span that is written as `SINCE..UNTIL`.
+    /// Parses a time range that is written as `SINCE..UNTIL`.
     pub fn parse(text: &str) -> Result<Self> {
         let end = |end: &str| (!end.trim().is_empty()).then(|| Moment::parse(end)).transpose();
         let ends = text.split_once("..").ok_or("write a span such as 03:00..03:10 or 2h..1h");
@@ -87,7 +89,8 @@ impl Span {
         Ok([since.unwrap_or(Timestamp::UNIX_EPOCH), until.unwrap_or(Timestamp::MAX)])
     }
 
-    /// The paths of the history's recordings in the span, with the oldest first. Fails if there are none.
+    /// The paths of the recordings of `watch`'s history in this time range, with the oldest first.
+    /// Fails if there are none.
     pub fn recordings(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let now = ZonedDateTime::try_from(SystemTime::now())?;
         let ends = self.resolve(&now).map_err(|_| wrong_usage("that time is out of range"))?;
@@ -141,7 +144,8 @@ impl Span {
 mod tests {
     use super::*;
 
-    /// Resolves a span at 09:30 in Berlin on the morning after the clocks went forward, and formats it in UTC.
+    /// Resolves a time range as if it were 09:30 in Berlin on the morning after the clocks went
+    /// forward, and formats it in UTC.
     fn span(text: &str) -> String {
         let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let now = civil::date(2026, 3, 29).at(9, 30, 0, 0).to_zoned_datetime(zone).unwrap();

@@ -33,7 +33,7 @@ impl Options {
     }
 }
 
-/// The options of a command whose tables list rows that have histograms.
+/// The options of a command whose table rows each have a latency histogram.
 #[derive(Args)]
 pub struct Rows {
     #[command(flatten)]

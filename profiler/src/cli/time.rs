@@ -1,4 +1,4 @@
-//! `profiler time`: captures the ledger, and prints it for each process.
+//! `profiler time`: splits all thread time into categories, and prints them for each process.
 
 use anyhow::Result;
 use clap::Args;

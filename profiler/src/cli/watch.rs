@@ -25,7 +25,7 @@ use crate::{
     watch::{self, history},
 };
 
-/// The lengths of a recording that `-i` accepts.
+/// The durations that `watch -i` accepts for each recording in the history.
 const RECORDING_LENGTHS: std::ops::RangeInclusive<Duration> =
     Duration::from_secs(1)..=Duration::from_secs(3600);
 const EXAMPLES: &str = "\
@@ -73,8 +73,7 @@ struct Address(Option<SocketAddr>);
 #[derive(Clone, Copy)]
 struct MaxAge {
     time: Duration,
-    /// Whether the age was given with no unit and is under an hour, so the user probably meant
-    /// days.
+    /// Whether `--max-age` was given with no unit and is under an hour, so the user probably meant days.
     may_mean_days: bool,
 }
 
@@ -156,7 +155,8 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
     size.filter(|&bytes| bytes >= 1000).ok_or("write a size of 1kB or more, such as 500MB or 2GiB")
 }
 
-/// Host names are never resolved. The server stays on loopback unless an IP address says otherwise.
+/// Parses `--listen`. Host names are never resolved, and the HTTP server stays on loopback unless
+/// an IP address says otherwise.
 fn parse_address(text: &str) -> Result<Address, &'static str> {
     let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text).parse();
     match (text, port) {

@@ -8,10 +8,10 @@ use procfs::{FromRead, ProcessCGroups};
 
 use super::reader::Reader;
 
-/// The limits that a cgroup's ancestors impose too. The tightest value up to the root is recorded.
+/// The cgroup limits that also apply to descendant cgroups. The tightest value up to the root is recorded.
 const INHERITED: [&str; 5] =
     ["cpu.max", "memory.max", "memory.high", "memory.swap.max", "pids.max"];
-/// The settings that are read only from the cgroup itself.
+/// The cgroup settings that are read from the target's own cgroup, and not from its ancestors.
 const OWN: [&str; 4] = ["cpu.weight", "cpuset.cpus.effective", "io.max", "io.weight"];
 
 /// The folder of the `named` cgroup, or else of the process's cgroup, as a path relative to `root`.
@@ -43,8 +43,8 @@ pub fn limits(reader: &mut Reader, process: Option<u32>, named: Option<&Path>) {
     }
 }
 
-/// Turns a limit into a number that can be compared. A limit is `max`, a number, or a quota and its
-/// period.
+/// Turns a cgroup limit into a number that can be compared. A limit is `max`, a number, or a quota
+/// and its period.
 fn size(limit: &str) -> f64 {
     let mut numbers = limit.split(' ').map(str::parse::<f64>);
     numbers.next().and_then(Result::ok).unwrap_or(f64::INFINITY)

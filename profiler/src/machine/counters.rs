@@ -1,5 +1,4 @@
-//! Reads the kernel's own counters at the start and end of a slice of time, and puts the increase
-//! in a profile.
+//! Reads the kernel's own counters at the start and end of an interval, and puts the increase in a profile.
 //!
 //! The counters are each CPU's idle and stolen time, the work of the kernel's memory threads, and
 //! the CPU throttling of the target's cgroup.
@@ -15,8 +14,8 @@ use procfs::{FromRead, VmStat, process::Schedstat};
 use super::{cgroups, stat};
 use crate::model::{Profile, counter::*};
 
-/// The kernel's memory threads. Each has two counters, given by their names in `/proc/vmstat` and
-/// in a report.
+/// The kernel's memory threads, khugepaged and kcompactd. Each has two counters, given by their names
+/// in `/proc/vmstat` and in a report.
 const DAEMONS: [(&str, [(&str, &str); 2]); 2] = [
     (
         "kcompactd",
@@ -35,8 +34,8 @@ pub struct Counters {
     has_cpus: bool,
     /// The folder of the cgroup whose throttling is read, if any.
     cgroup: Option<PathBuf>,
-    /// The name and `/proc` folder of each memory thread, or `None` if those threads are not
-    /// measured.
+    /// The name and `/proc` folder of each khugepaged and kcompactd thread, or `None` if those threads
+    /// are not measured.
     daemons: Option<Vec<(&'static str, PathBuf)>>,
     last: Reading,
 }
@@ -50,8 +49,8 @@ struct Reading {
 }
 
 impl Counters {
-    /// Takes the first reading. `root` is `/` except in tests, and `cgroup` is a folder relative to
-    /// it.
+    /// Takes the first reading of the kernel's counters. `root` is `/` except in tests, and
+    /// `cgroup` is a folder relative to it.
     pub fn start(root: &Path, has_cpus: bool, has_daemons: bool, cgroup: Option<String>) -> Self {
         let proc = root.join("proc");
         let mut this = Self {
@@ -65,12 +64,12 @@ impl Counters {
         this
     }
 
-    /// Takes a new reading, and discards the increase since the last one.
+    /// Reads the kernel's counters, and discards their increase since the last reading.
     pub fn restart(&mut self) {
         self.last = self.read();
     }
 
-    /// Takes a new reading, and stores the increase since the last one in the profile.
+    /// Reads the kernel's counters, and stores their increase since the last reading in the profile.
     pub fn add_changes(&mut self, profile: &mut Profile) {
         let now = self.read();
         for (&number, &[idle_ns, steal_ns]) in &now.cpus {
@@ -138,11 +137,10 @@ fn parse_cpu(line: &str) -> Option<(u32, [u64; 2])> {
     Some((number?, [idle_ns.saturating_add(io_wait_ns), steal_ns]))
 }
 
-/// Finds the kernel's memory threads. There is one kcompactd for each NUMA node. Kernel threads are
-/// not visible from inside a PID namespace.
+/// Finds the kernel's khugepaged and kcompactd threads. There is one kcompactd for each NUMA node.
+/// Kernel threads are not visible from inside a PID namespace.
 fn find_daemons(proc: &Path) -> Vec<(&'static str, PathBuf)> {
-    // Any process can take one of these names, but only kernel threads have kthreadd as their
-    // parent.
+    // Any process can call itself khugepaged or kcompactd, but only kernel threads have kthreadd as their parent.
     const KTHREADD: u64 = 2;
     let identify = |folder: PathBuf| {
         let line = fs::read_to_string(folder.join("stat")).ok()?;

@@ -31,8 +31,8 @@ pub fn disks(reader: &mut Reader) {
 /// Records the type and options of each mount. Its source is left out, because it can hold a user's
 /// name.
 ///
-/// The table is parsed here because `procfs` loses the order of the options, and rejects the whole
-/// table if one path is not UTF-8.
+/// The mount table is parsed here because `procfs` loses the order of the options, and rejects the
+/// whole table if one path is not UTF-8.
 pub fn mounts(reader: &mut Reader, target: Option<u32>) {
     // Prefer the mounts of the target or of init. As a service, the profiler sees only those of its
     // sandbox.
@@ -53,8 +53,7 @@ pub fn mounts(reader: &mut Reader, target: Option<u32>) {
 
 pub fn network(reader: &mut Reader) {
     let cards = reader.list("sys/class/net");
-    // Skip virtual interfaces: a container host can have any number of them, under names that
-    // change.
+    // Skip virtual network interfaces: a container host can have any number of them, under names that change.
     let is_real = |card: &String| {
         card == "lo"
             || card.starts_with("eth")
@@ -78,7 +77,7 @@ pub fn network(reader: &mut Reader) {
             );
         }
         reader.copy(&format!("net.{card}.mtu"), &format!("{folder}/mtu"));
-        // The ioctl asks the real kernel, so it makes no sense under a test's root folder.
+        // The ioctl asks the real kernel, so it makes no sense when a test supplies a fake `/sys` tree.
         if reader.path("") == std::path::Path::new("/") {
             reader.set(
                 &format!("net.{card}.max_rx_queues"),

@@ -2,7 +2,7 @@
 //! them.
 //!
 //! The kernel keeps these totals anyway, so they are cheap to read. `watch` reads them every
-//! second, to size its budget and to detect incidents, and stores them in its recordings.
+//! second, to size its overhead budget and to detect incidents, and stores them in its recordings.
 
 use std::{collections::BTreeMap, fs, path::Path};
 
@@ -10,8 +10,8 @@ use procfs::{FromRead, VmStat, parse_pressure_record};
 
 use super::stat::cpu_times;
 
-/// The total that each CPU column of `/proc/stat` is added to. Nice time counts as user time. The
-/// guest columns are skipped, because the kernel includes them in user and nice time.
+/// The name of the counter that each CPU column of `/proc/stat` is added to. Nice time counts as user time.
+/// The guest columns are skipped, because the kernel includes them in user and nice time.
 const MODES: [&str; 8] =
     ["cpu.user_ns", "cpu.user_ns", SYSTEM, IDLE, IO_WAIT, "cpu.irq_ns", SOFTIRQ, STEAL];
 pub const SYSTEM: &str = "cpu.system_ns";
@@ -31,14 +31,14 @@ pub const STALLS: &str = "stalls";
 /// readings.
 #[derive(Clone, Default)]
 pub struct Load {
-    /// The counters by name. Recordings and metrics use these names, so they must not change.
+    /// The machine's load counters by name. Recordings and metrics use these names, so they must not change.
     pub totals: BTreeMap<&'static str, u64>,
     /// The softirq time of each CPU that is online, by its number.
     pub softirq_ns: BTreeMap<u32, u64>,
 }
 
 impl Load {
-    /// Reads the running totals. A counter that cannot be read is absent.
+    /// Reads the running totals of the machine's load counters. A counter that cannot be read is absent.
     pub fn read(proc: &Path) -> Self {
         let (mut this, text) =
             (Self::default(), |file| fs::read_to_string(proc.join(file)).unwrap_or_default());
@@ -82,8 +82,8 @@ impl Load {
         this
     }
 
-    /// The increase since an earlier reading. A counter that the earlier reading lacks has an
-    /// increase of 0.
+    /// The increase in each load counter since an earlier reading. A counter that the earlier
+    /// reading lacks has an increase of 0.
     pub fn since(&self, earlier: &Self) -> Self {
         fn increases<K: Ord + Copy>(
             now: &BTreeMap<K, u64>,

@@ -64,8 +64,8 @@ mod tests {
         const FILES: &str = "proc/stat proc/vmstat proc/pressure/io proc/7/cgroup proc/7/stat \
             proc/7/schedstat proc/8/schedstat proc/self/mounts proc/cmdline proc/cpuinfo proc/meminfo \
             proc/sys/kernel/version sys/fs/cgroup/a/cpu.max sys/fs/cgroup/a/cpu.stat";
-        // The parsers of these lines skip any line that is not theirs, so the lines can share a
-        // seed.
+        // Each `/proc` file's parser skips the lines that it does not know, so one fuzzing seed can
+        // hold lines for all of them.
         const SHARED: &str = "some avg10=0.00 avg60=0.00 avg300=0.00 total=9\ncpu  1 2 3 4 5 6 7 8\n\
             cpu0 1 2 3 4 5 6 7 8\nctxt 5\nthrottled_usec 7\n/dev/a / ext4 rw,commit=5 0 0\n";
         let folder = tempfile::tempdir().unwrap();

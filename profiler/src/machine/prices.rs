@@ -18,10 +18,10 @@ use nix::{
 
 use crate::model::{Value, setting};
 
-/// How many operations are timed together.
+/// How many operations, such as page faults, are timed together in one batch.
 const BATCH: usize = 50;
 const PAGE: usize = 4096;
-/// How long each kind of operation is measured for.
+/// How long each micro-benchmark (page fault, context switch, arithmetic) runs.
 const TIME_EACH: Duration = Duration::from_millis(15);
 
 fn timed(work: impl FnOnce()) -> Duration {
@@ -30,7 +30,7 @@ fn timed(work: impl FnOnce()) -> Duration {
     start.elapsed()
 }
 
-/// Runs batches repeatedly, and returns the nanoseconds per operation in the fastest one.
+/// Times a batch of operations repeatedly, and returns the nanoseconds per operation in the fastest one.
 fn fastest(mut batch: impl FnMut() -> Option<Duration>) -> Option<u64> {
     let (start, mut best) = (Instant::now(), batch()?);
     while start.elapsed() < TIME_EACH {
@@ -72,7 +72,8 @@ fn loop_ns() -> Option<u64> {
     fastest(|| Some(timed(|| _ = black_box((0..BATCH * 1000).fold(black_box(3), square)))))
 }
 
-/// Measures each price and returns it as a setting. A price that cannot be measured is absent.
+/// Measures the cost of each basic operation, and returns it as a machine setting. A cost that
+/// cannot be measured is absent.
 pub fn measure() -> impl Iterator<Item = (String, Value)> {
     // The measurements get a thread of their own, because `switch_ns` pins its thread to one CPU.
     let all = || {

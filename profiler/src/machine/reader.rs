@@ -77,25 +77,24 @@ impl<'a> Reader<'a> {
         self.lines(file).map_while(field).collect()
     }
 
-    /// Adds a setting, unless its value is `None`.
+    /// Records a machine setting, unless its value is `None`.
     pub fn set(&mut self, name: &str, value: impl Into<Option<Value>>) {
         self.found.extend(value.into().map(|value| (name.to_owned(), value)));
     }
 
-    /// Adds a setting from text that the kernel wrote. The text's spelling decides the value's
-    /// type.
+    /// Records a machine setting from text that the kernel wrote. The value's type is inferred from the text.
     pub fn set_from_text(&mut self, name: &str, text: impl Into<Option<String>>) {
         let text = text.into().filter(|text| !text.is_empty());
         self.set(name, text.as_deref().map(Value::decode));
     }
 
-    /// Adds a setting whose value is the content of a file.
+    /// Records a machine setting whose value is the content of a file.
     pub fn copy(&mut self, name: &str, file: &str) {
         self.set_from_text(name, self.read(file));
     }
 
-    /// Adds a setting that lists the distinct contents of the file with this name in each of the
-    /// folders.
+    /// Records a machine setting that lists the distinct contents of the file with this name in
+    /// each of the folders.
     pub fn copy_distinct(&mut self, name: &str, folders: &[String], file: &str) {
         let texts = self.distinct(folders, file);
         let number = |text: &String| match Value::decode(text) {

@@ -4,8 +4,8 @@
 //! Both filters are allow-lists: only text that is known to be harmless is kept.
 
 const HIDDEN: &str = "[hidden]";
-/// The kernel parameters whose values are always shown. They affect performance, and their values
-/// can be more than a small number or a switch.
+/// The kernel parameters whose values are always recorded. They affect performance, and their
+/// values can be more than a small number or a switch.
 const PARAMETERS: &str = "mitigations spectre_v2 spectre_v2_user spectre_bhi spec_store_bypass_disable \
     spec_rstack_overflow retbleed mds tsx tsx_async_abort l1tf mmio_stale_data gather_data_sampling \
     indirect_target_selection tsa vmscape nosmt preempt isolcpus nohz_full rcu_nocbs irqaffinity idle intel_pstate \
@@ -14,8 +14,8 @@ const PARAMETERS: &str = "mitigations spectre_v2 spectre_v2_user spectre_bhi spe
     pcie_aspm elevator lsm security lockdown cgroup_disable cgroup_enable cgroup_no_v1 zswap.compressor mem \
     clearcpuid split_lock_detect vsyscall schedstats";
 const SWITCHES: [&str; 8] = ["on", "off", "auto", "force", "y", "n", "Y", "N"];
-/// Parts of a parameter's name that suggest a secret. Even a small value of such a parameter is
-/// hidden.
+/// Parts of a kernel parameter's name that suggest a secret. Even a small value of such a parameter
+/// is hidden.
 const SECRET_HINTS: [&str; 6] = ["pass", "key", "token", "secret", "pin", "cred"];
 /// The kernel parameters without a value that are known to be harmless.
 const PLAIN_WORDS: [&str; 6] = ["ro", "rw", "quiet", "splash", "single", "threadirqs"];

@@ -1,8 +1,8 @@
 //! Reads the machine's settings that affect performance: kernel, CPU, memory, devices and cgroup
 //! limits.
 //!
-//! Recordings keep the settings, so that rules can check them and `diff` can show what changed. A
-//! setting that cannot be read is absent.
+//! Recordings keep the settings, so that diagnosis rules can check them and `diff` can show what
+//! changed. A setting that cannot be read is absent.
 
 use std::path::Path;
 
@@ -31,7 +31,7 @@ const FILES: &[(&str, &str)] = &[
     ("sched.base_slice_ns", "sys/kernel/debug/sched/base_slice_ns"),
     ("sched.migration_cost_ns", "sys/kernel/debug/sched/migration_cost_ns"),
 ];
-/// The files that are recorded from the folder of transparent huge pages.
+/// The files that are recorded from sysfs's folder of settings for transparent huge pages.
 const THP_FILES: &str = "enabled defrag shmem_enabled khugepaged/defrag khugepaged/max_ptes_none";
 const SYSCTLS: &str = "vm.swappiness vm.overcommit_memory vm.overcommit_ratio vm.dirty_ratio \
     vm.dirty_background_ratio vm.dirty_bytes vm.dirty_background_bytes vm.dirty_expire_centisecs \
@@ -82,8 +82,8 @@ fn kernel(reader: &mut Reader) {
 }
 
 fn cpu(reader: &mut Reader) {
-    // This reads only the first CPU's block. `procfs` would have the kernel format the block of
-    // every CPU.
+    // This reads only the first CPU's block of `/proc/cpuinfo`. `procfs` would have the kernel
+    // format the block of every CPU.
     let mut info = reader.fields("proc/cpuinfo");
     reader.set_from_text("cpu.model", info.remove("model name"));
     reader.set_from_text("cpu.microcode", info.remove("microcode"));
@@ -117,8 +117,8 @@ fn memory(reader: &mut Reader) {
     for file in THP_FILES.split(' ') {
         reader.copy(&format!("thp.{}", file.replace('/', ".")), &format!("{THP}/{file}"));
     }
-    // `procfs` 0.18 panics on some malformed lines of this file, and fails if a field that is not
-    // needed here is missing.
+    // `procfs` 0.18 panics on some malformed lines of `/proc/meminfo`, and fails if a field that is
+    // not needed here is missing.
     let mut info = reader.fields("proc/meminfo");
     // Sizes are rounded, because the memory that the kernel reserves differs a little between
     // boots.

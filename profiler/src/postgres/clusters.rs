@@ -17,14 +17,14 @@ use crate::{
     model::Target,
 };
 
-/// The process names of a server. Older packages start it through a link named `postmaster`.
+/// The process names of a PostgreSQL server. Older packages start it through a link named `postmaster`.
 const NAMES: [&[u8]; 2] = [b"postgres", b"postmaster"];
 
 pub struct Cluster {
     pub postmaster: u32,
     /// The cluster's data directory.
     pub folder: PathBuf,
-    /// Whether the target includes all of the cluster's processes.
+    /// Whether all of the PostgreSQL cluster's processes are traced.
     pub is_whole: bool,
 }
 
@@ -52,7 +52,7 @@ fn folder(postmaster: u32) -> PathBuf {
     fs::read_link(format!("/proc/{postmaster}/cwd")).unwrap_or_else(|_| "(unknown)".into())
 }
 
-/// The clusters that have a process in the target, sorted by data directory.
+/// The PostgreSQL clusters that have at least one traced process, sorted by data directory.
 pub fn among(target: &Target) -> Vec<Cluster> {
     let is_traced = |pid: u32| {
         let ancestry =
@@ -84,7 +84,7 @@ pub fn among(target: &Target) -> Vec<Cluster> {
     clusters
 }
 
-/// Lets `watch` follow clusters across restarts. A cluster's main process is its postmaster.
+/// Lets `watch` follow PostgreSQL clusters across restarts. A cluster's main process is its postmaster.
 pub struct Finder;
 
 impl ServerFinder for Finder {

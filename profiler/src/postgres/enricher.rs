@@ -1,5 +1,5 @@
-//! Connects PostgreSQL to a capture: the collector of roles, wait events and query ids, and the
-//! [`Enricher`] that turns the numbers from its probes into names.
+//! Adds PostgreSQL's own state to a capture. Probe code reads each process's role (backend type),
+//! wait event and query id as numbers, and an [`Enricher`] turns those numbers into names.
 
 use profiler_common::{
     layout::Field::*,
@@ -17,8 +17,8 @@ use crate::{
     model::{Context, Family, Label, Role, Settings},
 };
 
-/// Reads each PostgreSQL process's role, wait event and query id. The collector has no hook of its own,
-/// because the probes of syscalls, faults and stacks call its code.
+/// Reads each PostgreSQL process's role, wait event and query id. This eBPF code is not attached to
+/// any kernel hook, because the probes of syscalls, faults and stacks call it.
 pub const COLLECTOR: Collector = Collector {
     provides: Some("PostgreSQL's roles and wait events"),
     is_refinement: true,
@@ -63,8 +63,9 @@ impl Enricher for Servers {
         RowId::new(family, self.wait_name(subject.value))
     }
 
-    /// Reports the wait event of the thread's open syscall. At the capture's end, the running query is also
-    /// charged with that syscall and with the user time since the previous one, which no probe will record.
+    /// Reports the PostgreSQL wait event of the syscall that a thread is still in. At the capture's
+    /// end, the running query is also charged with that syscall and with the user time since the
+    /// previous one, which no probe will record.
     fn open_operations(&self, snapshot: &Snapshot, end: IntervalEnd) -> Vec<(RowId, Progress)> {
         let (identity, call) = (&snapshot.identity, snapshot.open[slot::SYSCALL]);
         let Status { wait, query_id } =

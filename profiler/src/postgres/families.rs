@@ -1,14 +1,15 @@
-//! What PostgreSQL adds to the model: a role for each process, and rows for wait events and queries.
+//! What PostgreSQL adds to a profile: a role (backend type) for each process, and statistics for
+//! each wait event and query.
 
 use crate::model::{
     Family, LabelType, Role,
     family::{Accounting, Idleness, Metric, OffCpu, Owner, Titles},
 };
 
-/// The name of the collector that reads roles, wait events and query ids.
+/// The name of the collector that reads PostgreSQL's process roles, wait events and query ids.
 pub const COLLECTOR: &str = "postgres";
 
-/// A server's syscalls, by the wait event under which each was made, such as `IO:WalSync`.
+/// A PostgreSQL server's syscalls, by the wait event under which each was made, such as `IO:WalSync`.
 pub const WAITS: Family = Family {
     name: "waits",
     list: "waits",
@@ -30,7 +31,8 @@ pub const WAITS: Family = Family {
     histogram_tag: Some(":wait"),
 };
 
-/// A server's time by query id. A row's parts say what the query was doing; rows have no histogram.
+/// A PostgreSQL server's time by query id. Each query's time is split by what it was doing, such as
+/// reading or waiting for a lock, and has no latency histogram.
 pub const QUERIES: Family = Family {
     name: "queries",
     list: "queries",
@@ -42,7 +44,7 @@ pub const QUERIES: Family = Family {
     ..WAITS
 };
 
-/// The role of a server process, given its name as in `pg_stat_activity.backend_type`.
+/// The role of a PostgreSQL process, given its name as in `pg_stat_activity.backend_type`.
 pub fn role(name: &str) -> Role {
     Role { name: name.to_owned(), source: COLLECTOR.into() }
 }

@@ -1,4 +1,4 @@
-//! A server's executable laid out as it would be in memory, so that its functions can be emulated.
+//! A PostgreSQL server's executable laid out as it would be in memory, so that its functions can be emulated.
 //!
 //! PostgreSQL numbers its roles and wait events differently in each version, and a patched build can
 //! differ again. But it exports the functions that name them, and those are plain `switch` statements.
@@ -16,8 +16,8 @@ use crate::arch::{
     emulator::{self, Memory},
 };
 
-/// The address of a made-up struct, which stands in for one that only a running server has. No
-/// program is loaded at this address.
+/// The address of a made-up struct, which emulated functions read in place of one that only a
+/// running PostgreSQL server has. No program is loaded at this address.
 const FAKE_STRUCT_ADDRESS: u64 = 1 << 40;
 /// The size, in bytes, of the made-up struct whose fields an emulated function can read.
 const FAKE_STRUCT_BYTES: u64 = 4096;

@@ -5,7 +5,8 @@ use serde_json::{Map, Value, json};
 use super::{families::COLLECTOR, waits};
 use crate::{model::collector, query::Process};
 
-/// The extra fields of one process, which are none unless it is a server's and its waits were traced.
+/// The extra JSON fields of one process. There are none unless it is a PostgreSQL process whose
+/// wait events were traced.
 pub fn fields(process: &Process) -> Map<String, Value> {
     let (threads, mut fields) = (&process.query, Map::new());
     let has = |name| threads.context().has(name);
@@ -27,8 +28,8 @@ pub fn fields(process: &Process) -> Map<String, Value> {
     fields.insert("waits".to_owned(), events.collect());
     fields.insert("io".to_owned(), json!(waits::io(threads)));
     if has(collector::TIME) {
-        // An id is signed, as in `pg_stat_statements`. It is written as text, because some readers of
-        // JSON cannot hold a 64-bit integer.
+        // A query id is signed, as in `pg_stat_statements`. It is written as text, because some
+        // readers of JSON cannot hold a 64-bit integer.
         let queries = waits::ranked_queries(threads).into_iter();
         let queries = queries.map(
             |(id, row)| json!({"id": id, "total_ns": row.latency.total_ns, "parts": row.parts}),

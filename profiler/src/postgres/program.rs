@@ -23,21 +23,23 @@ const SUPPORTED: RangeInclusive<u32> = 14..=18;
 /// The start of what `postgres --version` prints. A fork puts its own name in the brackets.
 const BANNER: &[u8] = b"postgres (PostgreSQL) ";
 const NOT_POSTGRESQL: &str = "the program is not PostgreSQL, or is a fork of it";
-/// The highest backend type whose name is looked up.
+/// The highest PostgreSQL backend type whose name is looked up.
 const MAX_ROLE: u32 = 63;
-/// The highest class of wait events whose name is looked up. No supported version has more classes.
+/// The highest class of PostgreSQL wait events whose name is looked up. No supported version has
+/// more classes.
 const MAX_CLASS: u32 = 15;
-/// The highest wait event in each class whose name is looked up. No supported version has more events.
+/// The highest PostgreSQL wait event in each class whose name is looked up. No supported version
+/// has more events.
 const MAX_EVENT: u32 = 255;
 
 /// What the profiler has learnt from one PostgreSQL executable.
 pub struct Program {
     pub version: String,
-    /// Where the probes find the server's variables in a running process.
+    /// Where the probes find PostgreSQL's global variables in a running process.
     pub layout: Server,
-    /// The offset of each setting's variable from the start of the program's code, by its symbol.
+    /// The offset of each PostgreSQL setting's variable from the start of the program's code, by its symbol.
     pub variables: HashMap<&'static str, u64>,
-    /// The name of each role, by its `BackendType` number.
+    /// The name of each PostgreSQL process role, by its `BackendType` number.
     pub roles: HashMap<u32, String>,
     /// The name of each class of wait events, by the top byte of `wait_event_info`.
     pub classes: HashMap<u32, String>,
@@ -46,7 +48,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Reads the executable at `path`. `settings` gives the symbol and the size in bytes of each
+    /// Reads the PostgreSQL executable at `path`. `settings` gives the symbol and the size in bytes of each
     /// setting's variable. A variable that this build lacks, or that has another size, is left out.
     pub fn read(path: &Path, settings: impl Iterator<Item = (&'static str, u64)>) -> Result<Self> {
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -111,7 +113,7 @@ impl Program {
     }
 }
 
-/// Finds the server's version in its read-only data, and fails unless that version is supported.
+/// Finds PostgreSQL's version in its executable's read-only data, and fails unless that version is supported.
 fn supported_version(rodata: &[u8]) -> Result<String> {
     let version = find_version(rodata).context(NOT_POSTGRESQL)?;
     let major = version.split(|c: char| !c.is_ascii_digit()).next().and_then(|it| it.parse().ok());
@@ -139,7 +141,8 @@ fn code_range<'a, R: ReadRef<'a>>(elf: &ElfFile64<'a, LE, R>) -> Option<(u64, u6
     Some((start, end))
 }
 
-/// Names every wait event of the given classes, by emulating the server's `function` for that purpose.
+/// Finds the name of every wait event in the given classes, by emulating `function`, which is
+/// PostgreSQL's own function for naming them.
 fn wait_names(
     image: &Image,
     function: u64,
@@ -155,8 +158,8 @@ fn wait_names(
         .collect()
 }
 
-/// Whether a build numbers its classes of wait events as the probes assume, and has the wait events
-/// that the rules for findings refer to by name.
+/// Whether a PostgreSQL build numbers its classes of wait events as the probes assume, and has the
+/// wait events that the diagnosis rules refer to by name.
 fn has_expected_waits(classes: &HashMap<u32, String>, waits: &HashMap<u32, String>) -> bool {
     const CLASSES: [(u8, &str); 5] = [
         (class::LWLOCK, "LWLock"),

@@ -1,4 +1,5 @@
-//! Finds the PostgreSQL servers among a capture's targets, and reads and names what their processes report.
+//! Finds the PostgreSQL servers among a capture's targets, and reads their settings and their
+//! processes' roles and wait events.
 
 use std::path::Path;
 
@@ -18,16 +19,18 @@ use crate::model::{Settings, Target};
 #[derive(Default)]
 pub struct Servers {
     programs: Vec<Program>,
-    /// Why the executable of one of the servers could not be read, if there is such a server.
+    /// Why the executable of one of the PostgreSQL servers could not be read, if there is such a server.
     pub(super) obstacle: Option<String>,
-    /// The running servers whose executables could be read, each with its index in `programs`.
+    /// The running PostgreSQL servers whose executables could be read, each with its index in `programs`.
     clusters: Vec<(Cluster, usize)>,
-    /// Caveats for the capture's outputs, such as that only a part of a server is traced.
+    /// Caveats for the capture's outputs, such as that only some of a PostgreSQL server's processes
+    /// are traced.
     pub(super) notes: Vec<String>,
 }
 
 impl Servers {
-    /// Finds the running servers that a target includes, and the one that its command will start.
+    /// Finds the running PostgreSQL servers among the traced processes, and any that the traced
+    /// command will start.
     pub fn find(target: &Target) -> Self {
         let (mut this, clusters) = (Self::default(), clusters::among(target));
         if let Some(Cluster { postmaster, .. }) = clusters.iter().find(|cluster| !cluster.is_whole)
@@ -46,12 +49,13 @@ impl Servers {
         this
     }
 
-    /// Reads the servers' current settings from their memory.
+    /// Reads the PostgreSQL servers' current settings from their memory.
     pub(super) fn read_settings(&self) -> Settings {
         let mut all = Settings::new();
         for (Cluster { postmaster, folder, .. }, index) in &self.clusters {
             let Some(process) = Process::open(*postmaster) else { continue };
-            // The findings use the first server's settings. Any other's are prefixed with its data directory.
+            // The diagnosis uses the first PostgreSQL server's settings. The names of any other
+            // server's settings are prefixed with its data directory.
             let prefix =
                 if all.is_empty() { String::new() } else { format!("{}.", folder.display()) };
             let settings = settings::read(&self.programs[*index], &process).into_iter();
@@ -60,7 +64,8 @@ impl Servers {
         all
     }
 
-    /// Reads a server's executable unless it is already known, and returns its index in `programs`.
+    /// Reads a PostgreSQL server's executable unless it is already known, and returns its index in
+    /// `programs`.
     fn load(&mut self, path: &Path) -> Option<usize> {
         let known = |program: &Program| {
             self.programs.iter().position(|known| known.layout.inode == program.layout.inode)
@@ -84,7 +89,7 @@ impl Servers {
         !self.programs.is_empty()
     }
 
-    /// Where each server's executable keeps its variables, in the form that the probes take.
+    /// Where each PostgreSQL server's executable keeps its variables, in the form that the probes take.
     pub(super) fn layouts(&self) -> [Server; MAX_SERVERS] {
         std::array::from_fn(|index| {
             self.programs.get(index).map(|program| program.layout).unwrap_or_default()
@@ -118,8 +123,8 @@ impl Servers {
         })
     }
 
-    /// Reads the role of a server process that no probe has seen because it has not run. Returns `None` for
-    /// any other process.
+    /// Reads the role of a PostgreSQL process that no probe has seen because it has not run.
+    /// Returns `None` for any other process.
     pub(super) fn read_missing_role(&self, pid: u32, known: ServerProcess) -> Option<u32> {
         let is_missing = known.is_read == 0 && known.role == role::POSTMASTER;
         let layout = self.program(known.server).filter(|_| is_missing)?.layout;

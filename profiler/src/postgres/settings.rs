@@ -1,4 +1,4 @@
-//! Reads a cluster's current performance settings from the variables in its postmaster's memory.
+//! Reads a PostgreSQL cluster's current performance settings from the variables in its postmaster's memory.
 //!
 //! Only the settings that are listed here are read. None of them is free text, so none can hold a
 //! secret.
@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::{process::Process, program::Program};
 use crate::model::Value;
 
-/// How a setting is stored in the server's memory.
+/// How a PostgreSQL setting is stored in the server's memory.
 #[derive(Clone, Copy)]
 enum Form {
     Flag,
@@ -18,7 +18,7 @@ enum Form {
     Size(u64),
     /// A time, stored in units of this many milliseconds.
     Time(u64),
-    /// An enum, stored as an index into these names.
+    /// An enum, stored as an index into this list of its values' names.
     Choice(&'static [&'static str]),
 }
 
@@ -29,8 +29,8 @@ const BLOCKS: Form = Size(8);
 const SYNC_METHODS: Form =
     Choice(&["fsync", "fdatasync", "open_sync", "fsync_writethrough", "open_datasync"]);
 
-/// Each setting's name, the name of its C variable (empty if it is the same), and its form. Any one
-/// version of PostgreSQL has only some of these variables.
+/// Each PostgreSQL setting's name, the name of its C variable (empty if it is the same), and how it
+/// is stored. Any one version of PostgreSQL has only some of these variables.
 const SETTINGS: &[(&str, &str, Form)] = &[
     ("autovacuum", "autovacuum_start_daemon", Flag),
     ("autovacuum_analyze_scale_factor", "autovacuum_anl_scale", Real),
@@ -62,7 +62,8 @@ const SETTINGS: &[(&str, &str, Form)] = &[
     ("full_page_writes", "fullPageWrites", Flag),
     ("hash_mem_multiplier", "", Real),
     ("huge_pages", "", Choice(&["off", "on", "try"])),
-    // PostgreSQL 18 has both variables. The second holds the setting, and overrides the first here.
+    // PostgreSQL 18 has two variables for `io_combine_limit`. The one listed second holds the
+    // setting, and overrides the first here.
     ("io_combine_limit", "", BLOCKS),
     ("io_combine_limit", "io_combine_limit_guc", BLOCKS),
     ("io_method", "", Choice(&["sync", "worker", "io_uring"])),
@@ -95,7 +96,7 @@ fn symbol(&(name, symbol, _): &(&'static str, &'static str, Form)) -> &'static s
     if symbol.is_empty() { name } else { symbol }
 }
 
-/// The name of each setting's variable, and the size in bytes that its symbol must have.
+/// The name of each PostgreSQL setting's variable, and the size in bytes that its symbol must have.
 pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
     SETTINGS.iter().map(|setting| {
         let size = match setting.2 {
@@ -107,12 +108,12 @@ pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
     })
 }
 
-/// Reads the settings whose variables the program has, and adds the server's version.
+/// Reads the PostgreSQL settings whose variables this executable has, and adds the server's version.
 pub fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, Value)> {
     let read = |setting: &(&'static str, &'static str, Form)| {
         let place = *program.variables.get(symbol(setting))?;
         let number = || postmaster.variable::<i32>(place);
-        // Zero and -1 mean "off" or "automatic", and have no unit.
+        // In a PostgreSQL size or time setting, zero and -1 mean "off" or "automatic", and have no unit.
         let amount = |unit: u64, typed: fn(u64) -> Value| match number()? {
             amount @ 1.. => Some(typed(amount as u64 * unit)),
             special => Some(Value::Number(special.into())),

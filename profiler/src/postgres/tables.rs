@@ -1,4 +1,5 @@
-//! The tables of wait events, I/O and queries that follow the ledger, in text and in HTML.
+//! The tables of PostgreSQL's wait events, I/O and queries, which text and HTML reports show after
+//! the breakdown of thread time.
 
 use std::cmp::Reverse;
 
@@ -19,7 +20,7 @@ pub fn all(threads: &Query, top: usize) -> Vec<Block> {
     blocks.into_iter().flatten().flat_map(|block| [Block::Space, block]).collect()
 }
 
-/// The wait events that are not idle, for each role.
+/// Builds the table of PostgreSQL's wait events for each process role, without the idle ones.
 fn wait_events(server: &Query, top: usize) -> Option<Block> {
     let mut events = Vec::new();
     for (names, processes) in server.by_name() {

@@ -1,4 +1,4 @@
-//! Interprets PostgreSQL's wait events and query ids, for its rules, tables and JSON fields.
+//! Interprets PostgreSQL's wait events and query ids, for its diagnosis rules, tables and JSON fields.
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
@@ -8,33 +8,33 @@ use crate::{
     query::Query,
 };
 
-/// The syscalls that count as socket I/O. A server makes them under no wait event.
+/// The syscalls that count as socket I/O. PostgreSQL reports no wait event while it makes them.
 const SOCKET_CALLS: &[&str] = &["sendto", "recvfrom", "sendmsg", "recvmsg", "accept"];
 
-/// Narrows a query to the processes of PostgreSQL servers.
+/// Narrows a selection of a profile's threads to the processes of PostgreSQL servers.
 pub fn server_processes<'a>(threads: &Query<'a>) -> Query<'a> {
     threads.owned_by(|names| names.has_role_from(COLLECTOR))
 }
 
-/// Narrows a query to the PostgreSQL processes that have one of these roles.
+/// Narrows a selection of a profile's threads to the PostgreSQL processes that have one of these roles.
 pub fn in_roles<'a>(threads: &Query<'a>, roles: &[&str]) -> Query<'a> {
     server_processes(threads)
         .owned_by(|names| names.role_name().is_some_and(|role| roles.contains(&role)))
 }
 
-/// Whether a wait event's name has a prefix. Case is ignored, because version 17 changed the case of
-/// many names, such as `WALSync` to `WalSync`.
+/// Whether a PostgreSQL wait event's name starts with `prefix`. Case is ignored, because version 17
+/// changed the case of many names, such as `WALSync` to `WalSync`.
 pub fn starts_with(name: &str, prefix: &str) -> bool {
     name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
-/// The sum of the wait events whose names have one of these prefixes.
+/// The summed counts and times of the PostgreSQL wait events whose names have one of these prefixes.
 pub fn waits(threads: &Query, prefixes: &[&str]) -> Row {
     let has_prefix = |name: &str| prefixes.iter().any(|prefix| starts_with(name, prefix));
     threads.list(&WAITS).matching(|key| has_prefix(key.label.name())).total()
 }
 
-/// Whether a wait event means waiting for a client or for work, or sleeping on purpose.
+/// Whether a PostgreSQL wait event means waiting for a client or for work, or sleeping on purpose.
 fn is_idle(wait: &str) -> bool {
     ["Client:", "Activity:", "Extension:"].iter().any(|class| wait.starts_with(class))
         || (wait.starts_with("Timeout:")
@@ -45,7 +45,7 @@ pub fn is_lock(wait: &str) -> bool {
     ["LWLock:", "Lock:", "BufferPin:"].iter().any(|class| wait.starts_with(class))
 }
 
-/// The kind of file that a wait event reads or writes, or `None` if the event is not I/O.
+/// The kind of file that a PostgreSQL wait event reads or writes, or `None` if the event is not I/O.
 fn io_kind(wait: &str) -> Option<&'static str> {
     let event = wait.strip_prefix("IO:")?;
     let kinds = [
@@ -69,7 +69,7 @@ pub fn io(threads: &Query) -> BTreeMap<&'static str, Partial> {
     sums
 }
 
-/// The syscalls that were made under one wait event.
+/// The syscalls that were made under one PostgreSQL wait event.
 pub struct Wait<'a> {
     pub name: &'a str,
     pub is_idle: bool,
@@ -83,7 +83,7 @@ impl Wait<'_> {
     }
 }
 
-/// The wait events of some threads, with the longest first and the idle ones after all others.
+/// The PostgreSQL wait events of some threads, with the longest first and the idle ones after all others.
 pub fn ranked_waits<'a>(threads: &Query<'a>) -> Vec<Wait<'a>> {
     let rows = threads.list(&WAITS).by_key().into_iter().map(|(key, row)| (key.label.name(), row));
     let mut waits: Vec<_> =
@@ -92,8 +92,8 @@ pub fn ranked_waits<'a>(threads: &Query<'a>) -> Vec<Wait<'a>> {
     waits
 }
 
-/// Each query's id and row, with the longest first. A row's parts are `user`, `read`, `other_io`,
-/// `lock` and `other`.
+/// Each PostgreSQL query's id and times, with the longest first. A query's time is split into
+/// `user`, `read`, `other_io`, `lock` and `other`.
 pub fn ranked_queries<'a>(threads: &Query<'a>) -> Vec<(&'a Label, Cow<'a, Row>)> {
     let mut queries: Vec<_> =
         threads.list(&QUERIES).by_key().into_iter().map(|(key, row)| (&key.label, row)).collect();

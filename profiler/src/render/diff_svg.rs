@@ -58,8 +58,8 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
     palette.insert("", Color::from(SAME.rgb));
     let lines = picture::folded_lines(&flame, |node, frame| {
         let (shade, change) = describe_change(widths(node), old.sample_ns + new.sample_ns);
-        // inferno looks up colours by name. Two frames can have the same name and rounded change but
-        // different colours, so a suffix that inferno hides keeps them apart.
+        // inferno looks up colours by frame name. Two frames can have the same name and the same rounded
+        // change in width but different colours, so a suffix that inferno hides keeps them apart.
         let suffix = if [NEW, HALVED].contains(&shade) { "_[k]" } else { "_[j]" };
         let name = format!("{}{change}{suffix}", folded::name(frames[frame]));
         palette.insert(&name, Color::from(shade.rgb));
@@ -88,7 +88,7 @@ struct Side {
     /// How many of the comparison's units, such as seconds, the stacks cover. Times are divided by this
     /// number to make the two profiles comparable.
     units: f64,
-    /// The average time that one sample stands for, per unit of the comparison.
+    /// The average time that one sample stands for, divided by `units` like the stacks' times.
     sample_ns: f64,
     is_continuous: bool,
 }
@@ -111,7 +111,8 @@ impl Side {
     }
 }
 
-/// Removes the offset from the name of a function that has no symbol, because it changes with each build.
+/// Removes the offset from the name of a function that has no symbol, because the offset changes
+/// with each build.
 fn without_offset(frame: &Frame) -> Frame {
     frame
         .name
@@ -119,8 +120,8 @@ fn without_offset(frame: &Frame) -> Frame {
         .map_or_else(|| frame.clone(), |(file, _)| Frame::new(&format!("{file}+?"), frame.origin))
 }
 
-/// Returns the colour for a frame's change in width, and the text to add to its name. `sample_ns` is
-/// the time that one sample of the old profile and one of the new stand for together.
+/// Returns the colour for a flamegraph frame's change in width, and the text to add to its name. `sample_ns`
+/// is the time that one sample of the old profile and one of the new stand for together.
 fn describe_change((old, new): (f64, f64), sample_ns: f64) -> (Shade, String) {
     let standard_error = (old.max(new) * sample_ns).sqrt();
     if (new - old).abs() <= NOISE_STANDARD_ERRORS * standard_error + NOISE_SHARE * old.min(new) {

@@ -1,4 +1,4 @@
-//! Writes a flame as folded stacks, the text format that flamegraph tools read.
+//! Writes a flamegraph's data as folded stacks, the text format that flamegraph tools read.
 //!
 //! Each line is one stack: its frames from the outermost inwards, separated by `;`, and then its time
 //! in microseconds.
@@ -40,8 +40,8 @@ pub fn write(out: &mut impl Write, flame: &Flame) -> io::Result<()> {
         Origin::Kernel | Origin::Interrupt | Origin::User | Origin::Label => name(frame),
     };
     let names: Vec<_> = flame.tree.frames().map(annotated).collect();
-    // The running total is rounded to microseconds, because rounding each line by itself would lose
-    // the time of many short stacks.
+    // Each stack's weight is the step between two running totals that are rounded to microseconds.
+    // Rounding each stack's time by itself would lose the time of many short stacks.
     let (mut sum_ns, mut written_us) = (0, 0);
     for (&node, &ns) in &flame.stacks {
         sum_ns += ns;

@@ -1,4 +1,5 @@
-//! Writes an HdrHistogram interval log, with one tagged histogram of nanoseconds per row and interval.
+//! Writes an HdrHistogram interval log, with one tagged latency histogram, in nanoseconds, for each
+//! operation (such as one process's `read` calls) in each interval.
 
 use std::{
     io::Write,
@@ -17,7 +18,8 @@ use crate::{
     view::losses,
 };
 
-/// Appends a profile to the log that began at `log_start`. Without a start, it first writes the log's header.
+/// Appends a profile to the HdrHistogram log that began at `log_start`. If that is `None`, it first
+/// writes the log's header.
 pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTime>) -> Result<()> {
     let mut builder = IntervalLogWriterBuilder::new();
     // HdrHistogram's tools expect the column of maxima to be in milliseconds.
@@ -65,7 +67,7 @@ pub fn write(out: &mut impl Write, profile: &Profile, log_start: Option<SystemTi
     Ok(())
 }
 
-/// Encodes a name for use in a tag, which cannot hold commas or white space.
+/// Encodes a name for use in an HdrHistogram log's tag, which cannot hold commas or white space.
 fn percent_encoded(name: &str) -> String {
     let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
     name.bytes()
@@ -77,7 +79,7 @@ fn percent_encoded(name: &str) -> String {
         .collect()
 }
 
-/// The start of the tags of a process's rows: its name, its PID and its thread's id.
+/// The prefix of a process's tags in the HdrHistogram log: its name, its PID and its thread's id.
 fn owner(Process { id, group, .. }: &Process) -> String {
     let ids = id.pid().into_iter().chain(id.thread().and_then(|thread| thread.id));
     let name = if id.pid().is_some() { &group.names.process } else { &group.names.label() };

@@ -1,4 +1,4 @@
-//! Draws a page as one HTML file that needs no network.
+//! Renders a report as one HTML file that needs no network.
 //!
 //! The templates escape markup by default. Text also passes through [`inert`], so that control
 //! characters and changes of writing direction in a traced program's names are visible and harmless.
@@ -21,10 +21,11 @@ use crate::{
     words::{count, duration, inert, percent},
 };
 
-/// Forbids the page to load anything. It allows only its own styles and the flamegraph's script.
+/// The Content Security Policy, which forbids the HTML page to load anything. It allows only its
+/// own styles and the flamegraph's script.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
 
-/// Writes the page for one profile, with a flamegraph in this mode.
+/// Writes the HTML report for one profile, with a flamegraph of the kind of time that `mode` selects.
 pub fn write_report(
     out: &mut impl Write,
     analysis: Analysis,
@@ -40,7 +41,7 @@ pub fn write_report(
     write(out, &page::report(analysis, timeline, picture))
 }
 
-/// Writes the page for a comparison, given the analysis of its newer profile.
+/// Writes the HTML report that compares two profiles, given the analysis of the newer one.
 pub fn write_diff(out: &mut impl Write, diff: &Diff, new: Analysis, mode: Mode) -> io::Result<()> {
     let picture = diff.has_stacks().then(|| diff_svg::draw(diff, mode)).transpose()?;
     write(out, &page::comparison(diff, new, picture))
@@ -89,8 +90,8 @@ fn draw(block: &Block) -> Markup {
             Block::Legend(keys) => p.note {
                 @for (title, colour) in keys { span.key style={ "background:" (colour) } {} (inert(title)) }
             },
-            // The XML prologue before the element is not allowed inside HTML. A page can hold only one
-            // picture, because the flamegraph's script works on the first that it finds.
+            // The XML prologue before the `<svg>` element is not allowed inside HTML. A page can hold only
+            // one picture, because the flamegraph's script works on the first that it finds.
             Block::Picture(svg) => (PreEscaped(&svg[svg.find("<svg").unwrap_or(0)..])),
             Block::Space | Block::Divider => {},
         }
@@ -146,7 +147,7 @@ fn draw_bar(bar: &Bar) -> Markup {
 
 fn draw_chart(chart: &Chart) -> Markup {
     let peak = chart.peak() as f64;
-    // A least height of 2% keeps a single outlier visible.
+    // A minimum height of 2% for a histogram's bars keeps a single outlier visible.
     let height = |count: u64| if count == 0 { 0.0 } else { (count as f64 * 100.0 / peak).max(2.0) };
     html! {
         div.columns {

@@ -1,4 +1,4 @@
-//! Writes a flame in pprof's format, which `go tool pprof`, Parca and Pyroscope read.
+//! Writes a flamegraph's stacks in pprof's format, which `go tool pprof`, Parca and Pyroscope read.
 //!
 //! The format is a gzipped protocol buffer. The structs here mirror the messages in pprof's
 //! `profile.proto`, with only the fields that the profiler fills in.

@@ -58,15 +58,15 @@ fn shade(frame: &Frame) -> Shade {
     }
 }
 
-/// Lightens or darkens a shade a little, by a hash of the frame's name, so that the edge between two
-/// neighbouring frames of one kind can be seen.
+/// Lightens or darkens a flamegraph frame's colour a little, by a hash of the frame's name, so that
+/// the edge between two neighbouring frames of one kind can be seen.
 fn varied(shade: Shade, name: &str) -> Color {
     let step = name.bytes().fold(0_u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 24;
     Color::from(shade.rgb.map(|level| level.saturating_add(8).saturating_sub(step)))
 }
 
-/// Returns a frame's name with a suffix for its origin. inferno looks up colours by name and hides
-/// these four suffixes, so frames with the same name but different origins can differ in colour.
+/// Returns a frame's name with a suffix for its origin, such as the kernel. inferno looks up colours by name
+/// and hides these four suffixes, so frames with the same name but different origins can differ in colour.
 fn annotated_name(frame: &Frame) -> String {
     folded::name(frame)
         + match frame.origin {

@@ -1,5 +1,5 @@
-//! Draws a document as plain text for a terminal. All text is escaped here, so that nothing from a traced
-//! program can control the terminal.
+//! Renders a report as plain text for a terminal. All text is escaped here, so that nothing from a
+//! traced program can control the terminal.
 
 use std::io::{self, Write};
 
@@ -14,9 +14,9 @@ const TABLE_WIDTH: usize = 80;
 const PARAGRAPH_WIDTH: usize = 96;
 /// The width of the longest bar in a histogram, in characters.
 const CHART_WIDTH: u128 = 38;
-/// The indentation of nested rows and of the notes under a row.
+/// The indentation of a table's nested rows, and of the remarks printed under a row.
 const INDENT: &str = "    ";
-/// The space between two columns.
+/// The space between two columns of a table.
 const GAP: &str = "  ";
 
 pub fn write(out: &mut impl Write, blocks: &[Block]) -> io::Result<()> {
@@ -81,7 +81,7 @@ fn write_table(out: &mut impl Write, table: &Table) -> io::Result<()> {
     Ok(())
 }
 
-/// The escaped text of each cell in a row.
+/// The escaped text of each cell in a table's row.
 fn texts(row: &Row, columns: &[Column]) -> Vec<String> {
     let text = |(cell, column): (&Cell, &Column)| match cell {
         Cell::Bar(_) if column.width == 0 => String::new(),
@@ -95,7 +95,8 @@ fn texts(row: &Row, columns: &[Column]) -> Vec<String> {
     texts
 }
 
-/// Draws a bar to the nearest character, after the line that marks its start.
+/// Draws a bar chart's bar in text, rounded to whole characters, after the vertical line that marks
+/// its start.
 fn draw_bar(bar: &Bar, width: usize) -> String {
     let full_ns = u128::from(bar.full_ns.max(1));
     let ns: u128 = bar.segments.iter().map(|segment| u128::from(segment.ns)).sum();
@@ -109,7 +110,7 @@ fn widths<'a>(columns: &[Column], lines: impl Iterator<Item = &'a Vec<String>>) 
     for (column, text) in lines.flat_map(|line| line.iter().enumerate()) {
         widths[column] = widths[column].max(text.chars().count());
     }
-    // Text or a bar at the end of a line can run on without shifting any other column.
+    // Text or a bar in a table's last column can overflow its width without shifting any other column.
     let runs_on = columns.last().is_some_and(|column| column.kind != ColumnKind::Number);
     let fixed = &mut widths[..columns.len() - usize::from(runs_on)];
     let used = fixed.iter().sum::<usize>() + GAP.len() * fixed.len().saturating_sub(1);
@@ -142,7 +143,7 @@ fn write_line(
 fn write_chart(out: &mut impl Write, chart: &Chart) -> io::Result<()> {
     let peak = chart.peak().into();
     for bin in &chart.bins {
-        // Rounding up keeps a single outlier visible.
+        // Rounding a histogram bar's length up keeps a single outlier visible.
         let bar = "#".repeat((u128::from(bin.count) * CHART_WIDTH).div_ceil(peak) as usize);
         let [low, high] = [bin.low_ns, bin.high_ns].map(duration);
         writeln!(out, "{INDENT}{low:>8} .. {high:<8} {:>11} |{bar}", count(bin.count))?;

@@ -24,8 +24,8 @@ use super::{
 
 /// The most binaries that the cache holds, however many file descriptors are allowed.
 const MAX_CACHED: u64 = 256;
-/// How much of the limit on file descriptors is set aside for each cached binary. A binary takes
-/// three to nine, counting the copies of its symbols, which blazesym opens a second time.
+/// How much of the limit on file descriptors is set aside for each cached binary. A binary takes three to
+/// nine descriptors, counting the in-memory copies of its symbols, which blazesym opens a second time.
 const DESCRIPTORS_PER_BINARY: u64 = 16;
 /// The most binaries that may be open, as a multiple of the cache's capacity. A binary that was
 /// evicted from the cache stays open while a sample refers to it.
@@ -34,7 +34,8 @@ const MAX_OPEN_PER_CACHED: usize = 3;
 /// A cache of open binaries.
 pub struct Binaries {
     cached: LruCache<FileId, Arc<Binary>>,
-    /// Every open binary holds a clone of this reference, so its count includes evicted binaries.
+    /// Every open binary holds a clone of this reference, so its reference count tracks how many
+    /// are open, even those evicted from the cache.
     permits: Arc<()>,
     vdso: Option<Arc<Binary>>,
 }

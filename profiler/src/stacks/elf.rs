@@ -22,7 +22,7 @@ use object::{
 
 use super::{panics, paths::descriptor_path};
 
-/// The size, in bytes, of the largest section that is read into memory.
+/// The size, in bytes, of the largest ELF section that is read into memory.
 const MAX_SECTION_BYTES: u64 = 256 << 20;
 
 /// A segment or section of an ELF file: its bytes in the file, and the virtual address that the

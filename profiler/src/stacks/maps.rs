@@ -10,7 +10,7 @@ use nix::sys::stat::makedev;
 
 use super::binary::MappedFile;
 
-/// Where the code in a mapping comes from.
+/// What backs an executable memory mapping, such as a file.
 #[derive(Clone)]
 pub enum Backing {
     File(Rc<MappedFile>),

@@ -1,6 +1,6 @@
 //! Turns the stack records that the probes send into stacks of function names.
 //!
-//! The work has two stages, and the recorder runs each on a thread of its own:
+//! The work has two stages, and each runs on a thread of its own:
 //!
 //! 1. The [`Unwinder`] (in `unwind/`) turns copies of user stacks into lists of code addresses. It
 //!    must keep up with the probes, and reads only unwind tables. No byte of a process's stack gets

@@ -1,4 +1,4 @@
-//! Contains panics in the libraries that parse ELF and DWARF.
+//! Catches panics in the libraries that parse ELF and DWARF.
 //!
 //! A traced process can map any file, including a corrupt one. A parser that panics on such a file
 //! must cost only that file's frames, and not the capture.

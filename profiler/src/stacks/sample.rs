@@ -11,13 +11,13 @@ use crate::model::Activity;
 /// that was on the stack.
 pub struct Sample {
     pub identity: Identity,
-    /// The time that the sample stands for, by activity. Only a wait uses the second entry, for the
-    /// time in the run queue that followed it.
+    /// The time that the sample stands for, by what the thread was doing. Only a sample of a blocked thread
+    /// uses the second entry, for the time in the run queue that followed its wake-up.
     pub times_ns: [(Activity, u64); 2],
     /// Which interrupt the sample was taken in, if any.
     pub subject: u64,
-    /// What the enricher read of the thread, or `None` if the probes could not send that
-    /// and it must still be read from the process's memory.
+    /// The application's own state for the thread, such as PostgreSQL's wait event and query id. It is `None`
+    /// if the probes could not send it, and it must still be read from the process's memory.
     pub status: Option<Status>,
     /// The addresses on the kernel stack, the innermost first.
     pub(super) kernel: Vec<u64>,

@@ -22,7 +22,7 @@ type Bytes<'a> = EndianSlice<'a, LittleEndian>;
 #[derive(Default)]
 pub struct UnwindTables {
     pub unwinder: arch::unwind::Unwinder<Arc<[u8]>>,
-    /// The functions that have a table, sorted by their start address.
+    /// The functions that have an unwind table, sorted by their start address.
     functions: Vec<Function>,
 }
 

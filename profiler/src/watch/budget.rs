@@ -1,27 +1,29 @@
-//! Chooses the lengths of windows and of the gaps between them, so that overhead stays within the
-//! budget.
+//! Chooses the lengths of `watch`'s tracing windows and of the gaps between them, so that the
+//! profiler's CPU overhead stays within its budget.
 //!
 //! The choice rests on moving averages of the overhead measured so far. Times and costs are in
 //! seconds. A rate of overhead is in CPUs, that is, CPU seconds per second.
 
 use std::time::Duration;
 
-/// The fraction of the budget that windows and gaps aim to use. The rest is for full captures, and
-/// for overhead that the estimate misses.
+/// The fraction of the overhead budget that routine tracing windows and the gaps between them aim to use. The
+/// rest is for the longer captures that incidents trigger, and for overhead that the estimate misses.
 const ROUTINE_FRACTION: f64 = 0.7;
-/// The fraction of the budget that full captures may use.
+/// The fraction of the overhead budget for full captures, the longer traces that incidents trigger.
 const FULL_CAPTURE_FRACTION: f64 = 0.2;
 const SHORTEST_WINDOW: f64 = 0.1;
 const LONGEST_WINDOW: f64 = 1.0;
 const FIRST_WINDOW: f64 = 0.5;
-/// The seconds from the start of one window to the next, at a budget of 1% and with cheap windows.
+/// The seconds from the start of one tracing window to the next, at an overhead budget of 1% and
+/// when tracing is cheap.
 const USUAL_CYCLE: f64 = 8.0;
-/// The most seconds from the start of one window to the next, on average, at any budget and
-/// overhead.
+/// The most seconds from the start of one tracing window to the next, on average, whatever the
+/// overhead and its budget.
 const LONGEST_CYCLE: f64 = 600.0;
-/// The profiler's own CPU seconds for one window that are never treated as an outlier.
+/// Up to this many CPU seconds of the profiler's own work for one tracing window are never treated
+/// as an outlier when its average is updated.
 const PLAUSIBLE_WINDOW_COST: f64 = 0.015;
-/// The time constant of the moving average of the overhead between windows, in seconds.
+/// The time constant of the moving average of the overhead between tracing windows, in seconds.
 const AVERAGING_SECONDS: f64 = 60.0;
 
 pub struct Budget {
@@ -29,20 +31,20 @@ pub struct Budget {
     pub share: f64,
     cpus: f64,
     /// How many CPUs are busy, on average. Overhead slows only the work that is running, so idle
-    /// CPUs add nothing to the budget.
+    /// CPUs add nothing to the overhead budget.
     busy_cpus: f64,
-    /// The rate of overhead between windows.
+    /// The profiler's overhead between tracing windows, in CPU seconds per second.
     gap_rate: f64,
-    /// The rate of the probes' overhead during a window, or `None` until a window has been
-    /// measured.
+    /// The probes' overhead during a tracing window, in CPU seconds per second, or `None` until a
+    /// window has been measured.
     probes_rate: Option<f64>,
-    /// The CPU time that the profiler's own process uses for each window.
+    /// The CPU time that the profiler's own process uses for each tracing window.
     window_cost: f64,
-    /// The CPU time that has been spent beyond the budget and not yet made up for.
+    /// The CPU time that has been spent beyond the overhead budget and not yet made up for.
     debt: f64,
 }
 
-/// The lengths of the next gap and of the window after it.
+/// The lengths of the next pause in tracing and of the tracing window after it.
 pub struct Cycle {
     pub gap: Duration,
     pub window: Duration,
@@ -61,7 +63,8 @@ impl Budget {
         }
     }
 
-    /// The rate of overhead that the budget allows. An idle machine counts as having one busy CPU.
+    /// The overhead that the budget allows, in CPU seconds per second. An idle machine counts as
+    /// having one busy CPU.
     fn allowed_rate(&self) -> f64 {
         self.share * self.busy_cpus.clamp(1.0, self.cpus)
     }
@@ -71,19 +74,20 @@ impl Budget {
         (2500.0 * self.share * self.cpus.min(4.0)).clamp(2.0, 2000.0) as u32
     }
 
-    /// The CPU time that one full capture may use, given that there is at most one per `cooldown`.
+    /// The CPU time that one full capture (a longer trace that an incident triggers) may use, given
+    /// that there is at most one per `cooldown`.
     pub fn for_full_capture(&self, cooldown: Duration) -> f64 {
         FULL_CAPTURE_FRACTION * self.allowed_rate() * cooldown.as_secs_f64()
     }
 
-    /// Whether the overhead between windows leaves no budget for windows.
+    /// Whether the overhead between tracing windows uses up the budget, and leaves none for tracing.
     pub fn is_exhausted(&self) -> bool {
         self.gap_rate >= ROUTINE_FRACTION * self.allowed_rate()
     }
 
-    /// Notes that the CPUs did `busy` seconds of work between them in `elapsed` seconds.
+    /// Records that all CPUs together did `busy` seconds of work in `elapsed` seconds.
     pub fn note_work(&mut self, elapsed: f64, busy: f64) {
-        // The average falls quickly and rises slowly, to err toward less overhead.
+        // The moving average of busy CPUs falls quickly and rises slowly, to err toward less overhead.
         let level = busy / elapsed.max(1e-3);
         self.busy_cpus += (level - self.busy_cpus)
             * (elapsed / if level < self.busy_cpus { 3.0 } else { 10.0 }).min(1.0);
@@ -106,23 +110,25 @@ impl Budget {
         let before = self.probes_rate.unwrap_or(0.0);
         self.probes_rate =
             Some(before + (now - before) * if now > 2.0 * before { 1.0 } else { weight });
-        // The cap keeps a one-off cost, such as reading a program's symbols, from being taken as
-        // typical.
+        // Capping one tracing window's CPU cost keeps a one-off cost, such as reading a program's
+        // symbols, from being taken as typical.
         self.window_cost += (own_cost.min(2.0 * self.window_cost + PLAUSIBLE_WINDOW_COST)
             - self.window_cost)
             * weight;
     }
 
-    /// Plans the next gap and window. `jitter`, from 0 to 1, scales the gap by 0.5 to 1.5.
+    /// Plans the next gap in tracing and the tracing window after it. `jitter`, from 0 to 1, scales
+    /// the gap by 0.5 to 1.5.
     pub fn plan(&self, jitter: f64) -> Cycle {
         let Some(probes) = self.probes_rate else {
             return Cycle { gap: Duration::ZERO, window: Duration::from_secs_f64(FIRST_WINDOW) };
         };
-        // Windows get half as much while the debt is over ten seconds' worth of the budget.
+        // Tracing windows get half as much CPU time while past overspending exceeds ten seconds'
+        // worth of the overhead budget.
         let spare_rate = (ROUTINE_FRACTION * self.allowed_rate() - self.gap_rate).max(1e-9)
             * if self.debt > 10.0 * self.allowed_rate() { 0.5 } else { 1.0 };
-        // At a budget of 1% on up to four CPUs, the profiler's own work for windows may use 0.2% of
-        // one CPU.
+        // At an overhead budget of 1% on up to four CPUs, the profiler's own work for tracing
+        // windows may use 0.2% of one CPU.
         let own_rate = (self.share * (self.cpus / 20.0).max(0.2)).min(spare_rate / 2.0);
         let usual = (USUAL_CYCLE * 0.01 / self.share).clamp(1.0, 30.0);
         let cycle = usual
@@ -133,7 +139,7 @@ impl Budget {
         let length = affordable
             .min(cycle * (10.0 * self.share).min(0.8))
             .clamp(SHORTEST_WINDOW, LONGEST_WINDOW);
-        // The jitter keeps windows from falling into step with periodic work, such as a cron job.
+        // The jitter keeps tracing windows from falling into step with periodic work, such as a cron job.
         Cycle {
             gap: Duration::from_secs_f64((cycle - length) * (0.5 + jitter)),
             window: Duration::from_secs_f64(length),
@@ -147,8 +153,8 @@ mod tests {
 
     use super::*;
 
-    /// Simulates two hours. Returns the overhead as a share of the machine, and the share of the
-    /// time that windows cover.
+    /// Simulates two hours of `watch`. Returns the overhead as a share of the machine, and the
+    /// share of the time that tracing windows cover.
     fn simulate(
         share: f64,
         cpus: usize,

@@ -1,4 +1,4 @@
-//! Follows the targets across a restart.
+//! Keeps `watch` tracing a server, such as PostgreSQL, or a cgroup when it restarts.
 //!
 //! The probes identify a cgroup by its id, a server by its main process, and a server's variables
 //! by their addresses. A restart can change any of those, so the probes must then be loaded again.
@@ -15,20 +15,22 @@ use crate::{
     model::Target,
 };
 
-/// How often to scan all processes for new servers while a restart seems to be under way.
+/// How often to scan all processes for new servers, such as PostgreSQL, while a restart seems to be
+/// under way.
 const FAST_SCAN_INTERVAL: Duration = Duration::from_secs(2);
-/// How often to scan all processes for new servers at other times.
+/// How often to scan all processes for new servers, such as PostgreSQL, when no restart seems to be
+/// under way.
 const SLOW_SCAN_INTERVAL: Duration = Duration::from_secs(60);
-/// How long the fast scans go on after a server or a cgroup has disappeared.
+/// How long `/proc` is scanned at the faster rate after a traced server or cgroup has disappeared.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(900);
 
 pub struct Follower {
-    /// The target as the user gave it.
+    /// What to trace, as the user specified it.
     target: Target,
     finder: &'static dyn ServerFinder,
-    /// The processes that were given by PID, other than the followed server.
+    /// The processes that were given by PID, other than the server that is followed across restarts.
     roots: BTreeMap<u32, Process>,
-    /// The data folder of the followed server, by which it is found again after a restart.
+    /// The data folder of the traced server, such as PostgreSQL, by which it is found again after a restart.
     server_folder: Option<PathBuf>,
     traced: Traced,
     scanned_at: Instant,
@@ -39,7 +41,7 @@ pub struct Follower {
 /// The cgroups and servers that the probes were loaded for, less any that have since disappeared.
 struct Traced {
     cgroup_ids: Vec<u64>,
-    /// The main process of each server.
+    /// The main process of each traced server, such as PostgreSQL's postmaster.
     servers: BTreeMap<u32, Process>,
 }
 
@@ -48,7 +50,7 @@ impl Traced {
         Self { cgroup_ids: cgroup_ids(target), servers: open_all(finder.among(target)) }
     }
 
-    /// Forgets the cgroups and servers that have disappeared, and returns whether there were any.
+    /// Forgets the traced cgroups and servers that have disappeared, and returns whether there were any.
     fn prune(&mut self, live_cgroup_ids: &[u64]) -> bool {
         let before = self.servers.len() + self.cgroup_ids.len();
         self.servers.retain(|_, server| !server.has_exited());
@@ -82,14 +84,14 @@ impl Follower {
         }
     }
 
-    /// Adds the command that `watch` has started, so that it is still traced after a reload.
+    /// Adds the command that `watch` has started, so that it is still traced after the probes are reloaded.
     pub fn add_command(&mut self, pid: Option<u32>) {
         self.roots.extend(open_all(pid));
     }
 
-    /// Checks whether the targets are gone for good. Only targets given purely by PID can be, since
-    /// the others can come back. `have_exited` says whether those processes and their descendants
-    /// have.
+    /// Checks whether the traced processes are gone for good. That is possible only if all were
+    /// given by PID, since a name, a cgroup or a server can come back. `have_exited` says whether
+    /// those processes and their descendants have exited.
     pub fn detect_end(&mut self, have_exited: impl FnOnce() -> bool) {
         let Target { pids, names, cgroups, command, .. } = &self.target;
         self.has_ended = !pids.is_empty()
@@ -100,12 +102,12 @@ impl Follower {
             && have_exited();
     }
 
-    /// Whether the last [`Self::detect_end`] found the targets gone for good.
+    /// Whether the last [`Self::detect_end`] found the traced processes gone for good.
     pub fn has_ended(&self) -> bool {
         self.has_ended
     }
 
-    /// Whether the followed server and every cgroup in the target exist.
+    /// Whether every traced cgroup exists, and the server that is followed across restarts is running.
     pub fn is_target_up(&self) -> bool {
         self.traced.cgroup_ids.len() == self.target.cgroups.len()
             && (self.server_folder.is_none() || !self.traced.servers.is_empty())
@@ -139,7 +141,7 @@ impl Follower {
         }
     }
 
-    /// The parts of the target that exist now, or `None` if no part does.
+    /// Those of the processes and cgroups to be traced that exist now, or `None` if none does.
     fn current_target(&mut self) -> Option<Target> {
         self.roots.retain(|_, root| !root.has_exited());
         let server = self.server_folder.as_deref().and_then(|folder| self.finder.in_folder(folder));

@@ -1,6 +1,6 @@
-//! The health of `watch` itself: whether windows can be captured and recordings can be written.
+//! The health of `watch` itself: whether tracing windows can be captured and recordings can be written.
 //!
-//! The watcher publishes it once a second, for `/healthz` and as gauges in `/metrics`.
+//! The health is published once a second, for `/healthz` and as gauges in `/metrics`.
 
 use std::time::Instant;
 
@@ -16,7 +16,7 @@ use super::{
 const MAX_WAITING_RECORDINGS: usize = 3;
 
 pub struct Health<'a> {
-    /// Why the last window failed, if it did.
+    /// Why the last tracing window failed, if it did.
     window_error: Option<String>,
     history: &'a Writer,
     published: &'a Published,
@@ -27,8 +27,8 @@ impl<'a> Health<'a> {
         Self { window_error: None, history, published }
     }
 
-    /// Records the outcome of a window. A failure loses only that window, and is logged unless the
-    /// window before it failed in the same way.
+    /// Records the outcome of a tracing window. A failure loses only that window, and is logged
+    /// unless the window before it failed in the same way.
     pub fn note_window(&mut self, outcome: Result<()>) {
         let error = outcome.err().map(|error| format!("cannot capture a window: {error:#}"));
         if error != self.window_error
@@ -39,7 +39,7 @@ impl<'a> Health<'a> {
         self.window_error = error;
     }
 
-    /// Updates the gauges and the answer of `/healthz`.
+    /// Updates the Prometheus gauges of `watch`'s health, and the answer of `/healthz`.
     pub fn publish(&self, budget_share: f64, is_target_up: bool) {
         let (history, mut state) = (self.history.status(), self.published.state());
         for (family, value) in [

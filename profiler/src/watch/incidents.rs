@@ -1,6 +1,8 @@
-//! Incidents: the full captures that `watch` takes when one of the kernel's counters jumps.
+//! Incidents: the full captures (longer traces) that `watch` takes when a kernel counter, such as
+//! system time, jumps.
 //!
-//! [`Trigger`] detects the jump. This module applies the cooldown, and saves and logs the capture.
+//! [`Trigger`] detects the jump. This module applies the least time between captures, and saves and
+//! logs the capture.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +22,7 @@ use crate::{
 
 pub struct Incidents<'a> {
     trigger: Trigger,
-    /// The least time between full captures, or `None` to take no full captures.
+    /// The least time between the full captures that incidents trigger, or `None` to take none.
     cooldown: Option<Duration>,
     last_started_at: Option<Instant>,
     history: &'a Writer,
@@ -36,23 +38,24 @@ impl<'a> Incidents<'a> {
         self.cooldown.unwrap_or_default()
     }
 
-    /// Takes one reading of the counters. If a full capture is called for, returns the reason in
-    /// words.
+    /// Takes one reading of the kernel's load counters. If one has jumped and a full capture should
+    /// start, returns the reason in words.
     pub fn observe(&mut self, increase: &Load, elapsed: Duration) -> Option<String> {
-        // The trigger needs every reading, including those during a cooldown.
+        // The detector of jumps needs every reading of the counters, even while it is too soon for
+        // another capture.
         let reason = self.trigger.observe(increase, elapsed.as_nanos() as u64)?;
         let cooldown = self.cooldown?;
         self.last_started_at.is_none_or(|then| then.elapsed() >= cooldown).then_some(reason)
     }
 
-    /// Notes that a full capture starts now, and returns that time.
+    /// Records that an incident's capture starts now, which delays the next one, and returns that time.
     pub fn start_cooldown(&mut self) -> Instant {
         *self.last_started_at.insert(Instant::now())
     }
 
-    /// Saves a full capture and logs its findings. Then prepares the capture to be added to the
-    /// open recording: it gets a note that points to the file, and loses its stacks, which that
-    /// recording already has.
+    /// Saves an incident's capture to its own file, and logs the problems diagnosed in it. Then
+    /// prepares the capture to be added to the regular recording in progress: it gets a note that
+    /// points to the file, and loses its stacks, which that recording already has.
     pub fn save(&self, capture: &mut Profile, reason: &str) {
         capture.context.notes.push(format!("taken because {reason}"));
         let path = self.history.save(capture, Kind::Incident);

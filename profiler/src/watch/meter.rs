@@ -1,7 +1,8 @@
 //! Measures the profiler's overhead, and publishes it as metrics.
 //!
 //! The probes and the kernel each keep a running total of CPU time. The meter divides those totals
-//! into consecutive spans, so that every nanosecond is charged to exactly one window or gap.
+//! into consecutive spans, so that every nanosecond is charged to exactly one tracing window or one
+//! gap between windows.
 
 use std::{ops::Sub, time::Instant};
 
@@ -41,10 +42,10 @@ impl Sub for Cost {
 }
 
 pub struct Meter {
-    /// The running total at the start of the current span.
+    /// The profiler's total CPU overhead at the start of the span of time that is being measured.
     total: Cost,
     read_at: Instant,
-    /// The overhead of the finished spans that no recording includes yet.
+    /// The CPU overhead that has been measured but that no recording includes yet.
     pub unrecorded_ns: u64,
     /// Exponentially decaying sums of overhead and of elapsed time. Their ratio is the moving
     /// average.
@@ -63,12 +64,13 @@ impl Meter {
         }
     }
 
-    /// The overhead of the current span so far, given the running total.
+    /// The CPU overhead since the last [`Self::take`], given the running total of overhead.
     pub fn peek(&self, total: Cost) -> Cost {
         total - self.total
     }
 
-    /// Ends the current span, and returns its length in seconds and its overhead.
+    /// Ends the span of time that is being measured, and returns its length in seconds and the
+    /// profiler's CPU overhead in it.
     pub fn take(&mut self, total: Cost, cpus: usize, registry: &mut Registry) -> (f64, Cost) {
         let (elapsed, cost) = (self.read_at.elapsed().as_secs_f64(), self.peek(total));
         (self.total, self.read_at) = (total, Instant::now());
@@ -83,7 +85,7 @@ impl Meter {
         (elapsed, cost)
     }
 
-    /// Switches to the running total of newly loaded probes, which count from zero.
+    /// Switches to the running total of CPU time from newly loaded probes, which count from zero.
     pub fn rebase(&mut self, probes_ns: u64) {
         self.total.probes_ns = probes_ns;
     }

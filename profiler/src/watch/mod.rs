@@ -1,9 +1,8 @@
 //! `profiler watch`, the continuous mode, which `docs/watch.md` describes for users.
 //!
-//! Stacks and the kernel's counters are sampled all the time. The collectors run only in short
-//! windows, so that the overhead stays within a budget. Three threads share the work: this module's
-//! loop drives the [`Watcher`], [`history`] writes recordings to disk, and [`http`] serves metrics
-//! and profiles.
+//! Stacks and the kernel's counters are sampled all the time. The other probes run only in short tracing
+//! windows, so that the overhead stays within a budget. Three threads share the work: this module's loop
+//! drives the [`Watcher`], [`history`] writes recordings to disk, and [`http`] serves metrics and profiles.
 
 mod budget;
 mod follow;
@@ -39,10 +38,10 @@ use crate::{
 /// How many stacks are sampled each second on each CPU, unless `-F` sets another rate.
 pub const DEFAULT_HZ: u32 = 19;
 
-/// Profiles until a signal arrives, the plan's time is up, or the command or the targets end.
+/// Profiles until a signal arrives, the requested duration is up, or the command or the targets end.
 ///
 /// This is the continuous counterpart of [`crate::recorder::record`]. If the plan has an interval,
-/// the observer gets each recording as one.
+/// the observer gets each finished recording as one interval's result.
 pub async fn watch(
     plan: &Plan,
     options: &Options,
@@ -68,7 +67,7 @@ pub async fn watch(
     watcher.follower.add_command(command.as_ref().and_then(Running::pid));
 
     let deadline = plan.duration.map(|duration| Instant::now() + duration);
-    // The sum of the recordings that are wanted for output and that the observer has not had yet.
+    // The sum of the recordings that the command's outputs need and have not been given yet.
     let mut unsent = None::<Profile>;
     let keep = |unsent: &mut Option<Profile>, recording: Profile| match unsent {
         Some(sum) => sum.add(&recording),
@@ -97,7 +96,8 @@ pub async fn watch(
     };
     keep(&mut unsent, watcher.finish());
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
-    // A failure to write the history sets the exit code, but the other outputs are still written.
+    // A failure to write the history's recordings sets the exit code, but the other outputs are
+    // still written.
     let has_write_failed = history.finish().inspect_err(|error| log::error!("{error:#}")).is_err();
     let profile =
         unsent.unwrap_or_else(|| Profile::new(std::time::SystemTime::now(), <_>::default()));

@@ -1,4 +1,4 @@
-//! The options that only `watch` has. The targets and the collectors are in the recorder's `Plan`.
+//! The options that only `watch` has. What to trace and which probes to run are in the recorder's `Plan`.
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -8,17 +8,18 @@ use crate::machine::servers::ServerFinder;
 pub struct Options {
     /// The share of the machine's CPU time that profiling may use, from 0 to 1.
     pub budget: f64,
-    /// The folder that holds the history.
+    /// The folder that holds the history of recordings.
     pub folder: PathBuf,
     pub limits: Limits,
     /// The address of the HTTP server, or `None` for no server.
     pub address: Option<SocketAddr>,
-    /// The least time between full captures, or `None` to take no full captures.
+    /// The least time between the full captures that incidents trigger, or `None` to take none.
     pub cooldown: Option<Duration>,
-    /// Finds the servers among the targets, since the probes must be reloaded when one restarts.
+    /// Finds the servers, such as PostgreSQL, among the traced processes, since the probes must be
+    /// reloaded when one restarts.
     pub servers: &'static dyn ServerFinder,
-    /// A PID in the target that stands for a server. When that server restarts, its new PID is
-    /// traced.
+    /// A traced PID that stands for a server, such as PostgreSQL. When that server restarts, its
+    /// new PID is traced.
     pub followed_server: Option<u32>,
     /// Whether to return the sum of all recordings at the end. That sum grows for as long as
     /// `watch` runs.

@@ -1,8 +1,8 @@
-//! Charges the profiler's overhead to the budget.
+//! Counts the profiler's CPU overhead against the budget that `watch --budget` sets.
 //!
 //! Each `charge_*` method ends the [`Meter`]'s current span, and tells the [`Budget`] whether the
-//! span was a gap, a window or one-off work. The budget predicts future overhead from the first two
-//! only.
+//! span was a gap in tracing, a tracing window or one-off work. The budget predicts future overhead
+//! from the first two only.
 
 use std::{mem, time::Duration};
 
@@ -26,51 +26,52 @@ fn running_total(windows: &Windows) -> Cost {
 }
 
 impl<'a> Overhead<'a> {
-    /// Starts measuring. The overhead up to this call is never charged.
+    /// Starts measuring the profiler's CPU overhead. What it used before this call never counts
+    /// against the budget.
     pub fn new(budget: Budget, windows: &Windows, published: &'a Published) -> Self {
         Self { budget, meter: Meter::new(running_total(windows)), published, has_warned: false }
     }
 
-    /// The overhead since the last charge.
+    /// The profiler's CPU overhead that has not yet been counted against the budget.
     pub fn uncharged_ns(&self, windows: &Windows) -> u64 {
         self.meter.peek(running_total(windows)).total_ns()
     }
 
-    /// Whether the full capture that is in progress is still within its part of the budget.
+    /// Whether the capture that an incident triggered is still within its part of the overhead budget.
     pub fn is_full_capture_affordable(&self, windows: &Windows, cooldown: Duration) -> bool {
         seconds(self.uncharged_ns(windows)) < self.budget.for_full_capture(cooldown)
     }
 
-    /// Charges time in which the collectors were detached.
+    /// Counts the CPU overhead of a gap between tracing windows against the budget.
     pub fn charge_gap(&mut self, windows: &Windows) {
         let (elapsed, cost) = self.take(windows);
         self.budget.note_gap(elapsed, seconds(cost.total_ns()));
     }
 
-    /// Charges an ordinary window, in which the collectors ran for `length_ns`.
+    /// Counts the CPU overhead of an ordinary tracing window, which lasted `length_ns`, against the budget.
     pub fn charge_window(&mut self, windows: &Windows, length_ns: u64) {
         let (_, cost) = self.take(windows);
         self.budget.note_window(seconds(length_ns), seconds(cost.probes_ns), seconds(cost.own_ns));
     }
 
-    /// Charges work that predicts nothing: a full capture, a failed window or a reload of the
-    /// probes.
+    /// Counts CPU overhead against the budget without using it to predict future overhead. This is
+    /// for an incident's capture, a failed tracing window or a reload of the probes.
     pub fn charge_one_off(&mut self, windows: &Windows) {
         let (elapsed, cost) = self.take(windows);
         self.budget.charge(elapsed, seconds(cost.total_ns()));
     }
 
-    /// Takes the overhead that has been charged since the last recording ended.
+    /// Takes the profiler's CPU overhead that has been counted since the last recording ended.
     pub fn take_unrecorded_ns(&mut self) -> u64 {
         mem::take(&mut self.meter.unrecorded_ns)
     }
 
-    /// Continues the measurement with newly loaded probes.
+    /// Continues measuring CPU overhead with newly loaded probes.
     pub fn switch_probes(&mut self, windows: &Windows) {
         self.meter.rebase(windows.probes_ns());
     }
 
-    /// Logs a warning, at most once, if the overhead between windows leaves no budget for them.
+    /// Logs a warning, at most once, if the overhead between tracing windows leaves no budget for tracing.
     pub fn warn_if_exhausted(&mut self) {
         if self.budget.is_exhausted() && !mem::replace(&mut self.has_warned, true) {
             log::warn!(

@@ -1,6 +1,6 @@
-//! One recording of the history while it is still open.
+//! The recording that `watch` is currently filling, before it is saved to the history.
 //!
-//! The recording sums the windows, stacks and counters of one period, which is a minute by default.
+//! The recording sums the tracing windows, stacks and counters of one period, which is a minute by default.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -48,7 +48,7 @@ impl Period {
         }
     }
 
-    /// Sums all but the busiest processes by name and role, and says so in a note.
+    /// Sums all but the busiest processes by name and role, and says so in a caveat in the recording.
     fn fold(&mut self) {
         let note = format!(
             "beyond the {MAX_PROCESSES} busiest of each recording, processes are summed by name and role"

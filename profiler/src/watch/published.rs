@@ -24,7 +24,7 @@ pub struct State {
     pub metrics: Metrics,
     /// When the capture thread last published its health.
     pub updated_at: Instant,
-    /// Why windows cannot be captured or recordings cannot be written, if either is so.
+    /// Why tracing windows cannot be captured or recordings cannot be written, if either is so.
     pub problem: Option<String>,
 }
 

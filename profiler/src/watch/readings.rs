@@ -1,7 +1,7 @@
-//! The readings that `watch` takes once a second, in windows and gaps alike: the kernel's own
-//! counters, and the stacks sampled since the last reading.
+//! The readings that `watch` takes once a second, both during and between tracing windows: the
+//! kernel's own counters, and the stacks sampled since the last reading.
 //!
-//! Each reading is added to the open recording and published to the HTTP server.
+//! Each reading is added to the recording in progress and published to the HTTP server.
 
 use std::{
     mem,
@@ -14,9 +14,10 @@ use super::{period::Period, published::Published};
 use crate::{machine::load::Load, model::Gaps, recorder::windows::Windows};
 
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How long an ordinary reading waits for stacks to be symbolized.
+/// How long `watch`'s once-a-second collection of samples waits for stacks to be symbolized.
 pub const STACKS_TIMEOUT: Duration = Duration::from_millis(100);
-/// How long to wait for the last stacks of a full capture, or of the whole run, to be symbolized.
+/// How long to wait for the last stacks of an incident's capture, or of the whole run of `watch`,
+/// to be symbolized.
 pub const FINAL_STACKS_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Readings<'a> {
@@ -28,7 +29,7 @@ pub struct Readings<'a> {
 }
 
 impl<'a> Readings<'a> {
-    /// Takes the first reading of the counters.
+    /// Takes the first reading of the kernel's load counters.
     pub fn start(now: Instant, published: &'a Published) -> Self {
         let load = Load::read(Path::new("/proc"));
         Self { load, load_read_at: now, stacks_taken_at: now, published }

@@ -1,5 +1,5 @@
-//! The windows of the last one to two minutes, from which the active findings in `/metrics` are
-//! computed.
+//! The results of the tracing windows of the last one to two minutes, from which the problems that
+//! `/metrics` reports are diagnosed.
 
 use std::time::{Duration, Instant};
 
@@ -9,21 +9,22 @@ use crate::{
     registry,
 };
 
-/// How long windows are added to one sum before the next sum is started.
+/// How long the results of tracing windows are added to one summed profile before a new one is started.
 const SUM_LENGTH: Duration = Duration::from_secs(60);
 
-/// The sums of this minute's windows and of the last minute's, each with the time when it began.
+/// The summed results of this minute's tracing windows and of the last minute's, each with the time
+/// when it began.
 #[derive(Default)]
 pub struct Recent(Vec<(Instant, Profile)>);
 
 impl Recent {
-    /// Drops the sums that began two minutes ago or more. Returns whether no sum is left.
+    /// Drops the summed profiles that began two minutes ago or more. Returns whether no sum is left.
     pub fn expire(&mut self) -> bool {
         self.0.retain(|(began, _)| began.elapsed() < 2 * SUM_LENGTH);
         self.0.is_empty()
     }
 
-    /// Adds a window, which must have no stacks, and returns the findings of all recent windows.
+    /// Adds a tracing window's profile, which must have no stacks, and diagnoses all recent windows together.
     pub fn diagnose(&mut self, window: &Profile) -> Diagnosis {
         let empty = || Profile::new(window.started_at, window.context.clone());
         self.expire();

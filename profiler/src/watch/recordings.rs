@@ -1,5 +1,5 @@
-//! The series of recordings that makes up the history. One is always open, and each starts where
-//! the last one ended.
+//! The series of recordings that makes up `watch`'s history. One is always in progress, and each
+//! starts where the last one ended.
 
 use std::{
     mem,
@@ -14,7 +14,8 @@ use crate::model::{Context, Profile};
 
 /// The length of a recording, unless `-i` sets another.
 const DEFAULT_LENGTH: Duration = Duration::from_secs(60);
-/// The least time between two readings of the settings, which happen only when a recording ends.
+/// The least time between two readings of the machine's and the application's settings, which
+/// happen only when a recording ends.
 const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 
 pub struct Recordings<'a> {
@@ -32,7 +33,8 @@ impl<'a> Recordings<'a> {
         Self { open, length, settings_read_at: Instant::now(), history }
     }
 
-    /// Whether the settings are due to be read again. If so, the caller is taken to read them now.
+    /// Whether the machine's and the application's settings are due to be read again. If so, this
+    /// assumes that the caller reads them now.
     pub fn take_due_refresh(&mut self) -> bool {
         let is_due = self.settings_read_at.elapsed() >= REFRESH_INTERVAL;
         if is_due {

@@ -1,8 +1,8 @@
-//! The schedule of windows and gaps: which one is in progress, and when it ends.
+//! The schedule of `watch`'s tracing windows and the gaps between them: which one is in progress,
+//! and when it ends.
 //!
-//! The collectors are attached during a window and detached during a gap. A full capture is a
-//! longer window that an incident starts. [`Budget`] chooses the lengths, and the watcher acts on
-//! them.
+//! The tracing probes are attached during a window and detached during a gap. A full capture is a longer
+//! window that an incident starts. [`Budget`] chooses the lengths, and the watcher acts on them.
 
 use std::{
     mem,
@@ -11,15 +11,16 @@ use std::{
 
 use super::budget::Budget;
 
-/// How often the probes' table is checked while a window is open.
+/// How often the probes' in-kernel table of statistics is checked during a tracing window.
 const POLL_INTERVAL: Duration = Duration::from_millis(150);
-/// The length of a full capture, if its overhead stays within its part of the budget.
+/// The length of the full capture that an incident triggers, if its overhead stays within its part
+/// of the budget.
 const LONGEST_FULL_CAPTURE: Duration = Duration::from_secs(5);
-/// The least length of a full capture, whatever its overhead.
+/// The least length of the full capture that an incident triggers, whatever its overhead.
 const SHORTEST_FULL_CAPTURE: Duration = Duration::from_secs(1);
-/// The gap between attempts for as long as no window has succeeded.
+/// The pause between attempts to start a tracing window, for as long as none has succeeded.
 const RETRY_GAP: Duration = Duration::from_secs(10);
-/// A gap with no more than this much time left is never planned again.
+/// A gap between tracing windows is never shortened once it has no more than this much time left.
 const SHORT_GAP: Duration = Duration::from_secs(20);
 
 enum Phase {
@@ -33,7 +34,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// A schedule whose first window opened at `now`.
+    /// A schedule whose first tracing window opened at `now`.
     pub fn new(now: Instant, budget: &Budget) -> Self {
         Self { phase: Phase::Window { until: now + budget.plan(0.0).window } }
     }
@@ -46,7 +47,7 @@ impl Schedule {
         matches!(self.phase, Phase::FullCapture { .. })
     }
 
-    /// When the schedule next needs attention. A recording can end only during a gap.
+    /// When `watch` must next act on its tracing schedule. A recording can end only between tracing windows.
     pub fn next_step(&self, recording_end: Instant) -> Instant {
         match self.phase {
             Phase::Gap { until, .. } => until.min(recording_end),
@@ -55,7 +56,7 @@ impl Schedule {
         }
     }
 
-    /// The length of the next window, if the gap before it has ended.
+    /// The length of the next tracing window, if the gap before it has ended.
     pub fn due_window(&self) -> Option<Duration> {
         match self.phase {
             Phase::Gap { until, next_window } => (Instant::now() >= until).then_some(next_window),
@@ -63,7 +64,8 @@ impl Schedule {
         }
     }
 
-    /// Whether an open window should close. `is_affordable` says whether a full capture may go on.
+    /// Whether the current tracing window should end. `is_affordable` says whether an incident's
+    /// capture is still within its overhead budget.
     pub fn is_window_over(&self, is_affordable: impl FnOnce() -> bool) -> bool {
         match self.phase {
             Phase::Gap { .. } => false,
@@ -80,12 +82,12 @@ impl Schedule {
         self.phase = Phase::Window { until: Instant::now() + length };
     }
 
-    /// `reason` says in words which counter jumped.
+    /// Starts the full capture for an incident. `reason` says in words which kernel counter jumped.
     pub fn begin_full_capture(&mut self, since: Instant, reason: String) {
         self.phase = Phase::FullCapture { since, reason };
     }
 
-    /// Takes the reason for the full capture that is in progress, if there is one.
+    /// Takes the description of the incident that triggered the capture in progress, if there is one.
     pub fn take_reason(&mut self) -> Option<String> {
         match &mut self.phase {
             Phase::FullCapture { reason, .. } => Some(mem::take(reason)),
@@ -95,14 +97,15 @@ impl Schedule {
 
     pub fn begin_gap(&mut self, budget: &Budget) {
         let plan = budget.plan(fastrand::f64());
-        // The budget plans no gap until it has measured a window. That can be so here only if every
-        // window so far has failed.
+        // No gap in tracing is planned until the overhead of one tracing window has been measured.
+        // That can be so here only if every window so far has failed.
         let gap = if plan.gap.is_zero() { RETRY_GAP } else { plan.gap };
         self.phase = Phase::Gap { until: Instant::now() + gap, next_window: plan.window };
     }
 
-    /// Plans the current gap again if its rest is over twice the longest gap that the budget would
-    /// choose now. That happens when the machine gets busier, since busy CPUs add to the budget.
+    /// Shortens the current gap between tracing windows if what is left of it is over twice the
+    /// longest gap that the overhead budget would choose now. That happens when the machine gets
+    /// busier, since busy CPUs add to the budget.
     pub fn shorten_gap(&mut self, budget: &Budget) {
         if let Phase::Gap { until, .. } = self.phase
             && until > Instant::now() + (2 * budget.plan(1.0).gap).max(SHORT_GAP)
@@ -111,7 +114,7 @@ impl Schedule {
         }
     }
 
-    /// Makes the next window due at once.
+    /// Makes the next tracing window due at once.
     pub fn end_gap(&mut self) {
         if let Phase::Gap { until, .. } = &mut self.phase {
             *until = Instant::now();

@@ -1,27 +1,29 @@
 //! Detects when one of the kernel's counters jumps above its own recent baseline.
 //!
-//! A jump starts a full capture. `docs/watch.md` lists the counters and the thresholds.
+//! A jump starts a full capture, which is a longer trace than usual. `docs/watch.md` lists the
+//! counters and the thresholds.
 
 use std::collections::VecDeque;
 
 use crate::machine::load::{self, Load};
 
-/// How many once-a-second readings in a row must be high to make a jump. This is longer than any
-/// window, so that a window's own overhead is not taken for a jump.
+/// How many once-a-second readings of a kernel counter must be high in a row to count as a jump.
+/// This is longer than any tracing window, so that a window's own overhead is not taken for a jump.
 const JUMP_READINGS: usize = 3;
-/// The fewest earlier readings that are needed to establish a baseline.
+/// The fewest earlier readings that are needed to establish a kernel counter's usual level.
 const MIN_BASELINE_READINGS: usize = 5;
-/// The most earlier readings that a baseline covers.
+/// The most earlier readings from which a kernel counter's usual level is computed.
 const MAX_BASELINE_READINGS: usize = 300;
 
-/// A quantity that is watched for jumps. Its rate is its increase per nanosecond.
+/// A measure of load, such as system time, in which a sudden jump triggers a capture. Its rate is
+/// its increase per nanosecond.
 struct Signal {
     name: &'static str,
-    /// Computes the signal's increase from the increases of all the counters.
+    /// Computes the increase in this measure of load from the increases of all the kernel's counters.
     increase: fn(&Load) -> u64,
-    /// The least rise in the rate that counts as a jump, given the number of CPUs.
+    /// The least rise in this measure's rate that triggers a capture, given the number of CPUs.
     least_rise: fn(f64) -> f64,
-    /// The factor and the unit with which the rate is shown in messages.
+    /// The factor and the unit with which this measure of load is shown in messages.
     display: (f64, &'static str),
 }
 
@@ -70,13 +72,13 @@ fn imbalance_ns(load: &Load) -> u64 {
 
 #[derive(Default)]
 pub struct Trigger {
-    /// The recent rates of each signal, the oldest first.
+    /// The recent rates of each watched measure of load, the oldest first.
     readings: [VecDeque<f64>; SIGNALS.len()],
 }
 
 impl Trigger {
-    /// Takes the counters' increase over about a second. If any signal has jumped, describes the
-    /// jump.
+    /// Takes the kernel counters' increase over about a second. If any watched measure of load has
+    /// jumped, describes the jump.
     pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Option<String> {
         let describe_jump = |(signal, readings): (&Signal, &mut VecDeque<f64>)| {
             if readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {
@@ -92,7 +94,7 @@ impl Trigger {
             let mut earlier = (earlier.len() >= MIN_BASELINE_READINGS && now >= least_rise)
                 .then(|| earlier.to_vec())?;
             earlier.sort_by(f64::total_cmp);
-            // A level that the signal reaches a tenth of the time anyway is not a jump.
+            // A level of load that is reached a tenth of the time anyway does not count as an incident.
             let (usual, high) = (earlier[earlier.len() / 2], earlier[(earlier.len() - 1) * 9 / 10]);
             let (factor, unit) = signal.display;
             (now >= (1.5 * usual).max(usual + least_rise).max(1.2 * high)).then(|| {
@@ -116,8 +118,8 @@ mod tests {
 
     const PERCENT_NS: u64 = 10_000_000;
 
-    /// The first second in which the trigger fires, given system time and each CPU's softirq time
-    /// in percent.
+    /// The first second in which an incident is detected, given system time and each CPU's softirq
+    /// time in percent.
     fn first_jump(seconds: impl Fn(usize) -> (u64, [u64; 2])) -> Option<(usize, String)> {
         let mut trigger = Trigger::default();
         (0..1000).find_map(|second| {

@@ -1,8 +1,8 @@
 //! Coordinates the parts of `watch`, and decides the order in which they act.
 //!
 //! The main loop sleeps until [`Watcher::next_step`] and then calls [`Watcher::step`], which does
-//! whatever is due: closing or opening a window, the once-a-second readings, a full capture,
-//! following a restart, or ending a recording. All of it runs on one thread.
+//! whatever is due: closing or opening a tracing window, the once-a-second readings, an incident's
+//! capture, following a server's restart, or ending a recording. All of it runs on one thread.
 
 use std::time::{Duration, Instant};
 
@@ -45,7 +45,7 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    /// Loads the probes and opens the first window.
+    /// Loads the probes and opens the first tracing window.
     pub fn start(
         plan: &'a Plan,
         options: &Options,
@@ -88,7 +88,8 @@ impl<'a> Watcher<'a> {
         self.schedule.next_step(self.recordings.open.end).min(self.readings.due_at())
     }
 
-    /// Does whatever is due. Returns a recording if one has ended.
+    /// Does whatever `watch` has due, such as opening or closing a tracing window. Returns a
+    /// recording if one has ended.
     pub fn step(&mut self) -> Option<Profile> {
         let polled = self.windows.poll();
         let is_affordable =
@@ -117,15 +118,15 @@ impl<'a> Watcher<'a> {
         None
     }
 
-    /// Closes any open window, and returns the last recording.
+    /// Closes any open tracing window, and returns the last recording.
     pub fn finish(mut self) -> Profile {
         self.close_window();
         self.take_stacks(FINAL_STACKS_TIMEOUT);
         self.end_recording()
     }
 
-    /// Returns whether the window opened. Either way the schedule is left in a new gap, which the
-    /// caller replaces on success.
+    /// Starts a tracing window, and returns whether that worked. Either way a new gap in tracing is
+    /// scheduled, which the caller replaces with the window on success.
     fn open_window(&mut self, is_full: bool) -> bool {
         self.overhead.charge_gap(&self.windows);
         let opened = self.windows.open(is_full);
@@ -137,7 +138,7 @@ impl<'a> Watcher<'a> {
         is_open
     }
 
-    /// Closes the window or full capture that is open, if any, and begins a gap.
+    /// Closes the tracing window or incident's capture in progress, if any, and begins a gap in tracing.
     fn close_window(&mut self) {
         if self.schedule.is_in_gap() {
             return;
@@ -164,7 +165,8 @@ impl<'a> Watcher<'a> {
         self.schedule.begin_gap(&self.overhead.budget);
     }
 
-    /// Adds a finished window to the open recording, the active findings and the metrics.
+    /// Adds a finished tracing window's results to the current recording, the diagnosis of recent
+    /// problems and the Prometheus metrics.
     fn add_window(&mut self, window: &Profile) {
         self.recordings.open.add_window(window);
         let diagnosis = self.recent.diagnose(window);
@@ -220,8 +222,8 @@ impl<'a> Watcher<'a> {
         self.recordings.rotate(self.windows.context(), self.overhead.take_unrecorded_ns())
     }
 
-    /// Loads the probes again for a target that has restarted. On success this ends the open
-    /// recording and returns it, since the next one has other targets and settings.
+    /// Loads the probes again for a traced server or cgroup that has restarted. On success this
+    /// ends the open recording and returns it, since the next one has other targets and settings.
     fn reload(&mut self, target: Target) -> Option<Profile> {
         self.overhead.charge_gap(&self.windows);
         let options = capture::Options { target, ..self.plan.capture.clone() }.with_enricher();

@@ -22,7 +22,8 @@ const FINAL_RETURN_ADDRESS: u64 = u64::MAX;
 pub trait Memory {
     /// Returns the bytes from an address to the end of its segment.
     fn bytes(&self, address: u64) -> Option<&[u8]>;
-    /// Returns the 8-byte word at an address if it overrides what `bytes` gives, as a relocated pointer does.
+    /// Returns the 8-byte word at an address if its value in memory differs from what
+    /// [`Self::bytes`] reads from the file, as a relocated pointer's does.
     fn word(&self, address: u64) -> Option<u64>;
 }
 
@@ -32,8 +33,8 @@ struct Cpu<'a, M> {
     registers: [u64; 16],
     /// The values that have been written to the emulated stack, by address.
     stack: HashMap<u64, u64>,
-    /// The CPU's flags, represented by the two numbers whose comparison would set them. Both are shifted
-    /// left until their sign is in bit 63. `None` means that the flags are unknown.
+    /// The emulated CPU's condition flags, represented by the two numbers whose comparison would set them.
+    /// Both are shifted left until their sign is in bit 63. `None` means that the flags are unknown.
     compared: Option<(u64, u64)>,
 }
 
@@ -231,8 +232,8 @@ impl<M: Memory> Cpu<'_, M> {
             Shl => left.wrapping_shl(right as u32),
             _ => left.wrapping_shr(right as u32),
         };
-        // The flags that additions, decrements and shifts set are not modelled. They become unknown, so
-        // a jump that depends on them ends the emulation with no result.
+        // The CPU flags that additions, decrements and shifts set are not modelled. They become
+        // unknown, so a jump that depends on them ends the emulation with no result.
         self.compared = match mnemonic {
             Cmp | Sub => Some((left_aligned(left, size), left_aligned(right, size))),
             Test | And | Or | Xor => Some((left_aligned(result, size), 0)),

@@ -22,7 +22,7 @@ tracepoints!(
     "thermal_apic"
 );
 
-/// What Linux uses one of the processor's own vectors for.
+/// The name of what Linux uses one of the processor's own interrupt vectors for, such as a timer or an IPI.
 pub fn vector_name(vector: u64) -> Option<&'static str> {
     Some(match vector {
         0xec => "local timer",

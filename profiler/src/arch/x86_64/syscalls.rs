@@ -8,7 +8,8 @@ pub fn name(number: u32, is_compat: bool) -> Option<&'static str> {
         true => x86::Sysno::new(number as usize)?.name(),
         false => x86_64::Sysno::new(number as usize)?.name(),
     };
-    // The crate spells a name that is a Rust keyword, such as `break`, as a raw identifier.
+    // The crate that lists the syscalls spells a name that is a Rust keyword, such as `break`, as a
+    // raw identifier.
     Some(name.trim_start_matches("r#"))
 }
 

@@ -23,7 +23,7 @@ pub const MAX_ENTRY_CODE_BYTES: u64 = 128;
 /// a signal interrupted.
 const SIGNAL_CONTEXT_OFFSETS: [u64; 3] = [120, 160, 168];
 
-/// Returns the registers of a stack's innermost frame, from those that the probes sampled.
+/// Returns the registers of a stack's innermost frame, from the user-mode registers that the probes sampled.
 pub fn innermost_registers(sampled: &stack::Registers) -> Registers {
     Registers::new(sampled.ip, sampled.sp, sampled.fp)
 }

@@ -1,4 +1,4 @@
-//! Finds a server that keeps reading the same pages because they do not fit in `shared_buffers`.
+//! Finds a PostgreSQL server that keeps reading the same pages because they do not fit in `shared_buffers`.
 
 use super::shared::{CLIENT, SERVER, roles, top_query};
 use crate::{

@@ -1,4 +1,4 @@
-//! Finds checkpoints that write at full speed instead of spreading their writes over time.
+//! Finds PostgreSQL checkpoints that write at full speed instead of spreading their writes over time.
 
 use super::shared::{SERVER, roles};
 use crate::{

@@ -1,4 +1,4 @@
-//! Finds clients that open a new connection for each small piece of work.
+//! Finds PostgreSQL clients that open a new connection for each small piece of work.
 
 use super::shared::{CLIENT, SERVER, roles};
 use crate::{
@@ -19,7 +19,7 @@ pub const RULE: Rule = Rule {
     check,
 };
 
-/// The fewest connections that must end each second for the rule to apply.
+/// The fewest PostgreSQL connections that must end each second for connection churn to be reported.
 const LEAST_RATE: u64 = 5;
 
 fn check(facts: &Facts) -> Option<Found> {
@@ -27,7 +27,8 @@ fn check(facts: &Facts) -> Option<Found> {
         (roles(facts, &[CLIENT, "starting"]), roles(facts, &["postmaster"]));
     let ended = syscalls(&backends, &["exit_group"]).latency.count();
     let faults = backends.list(&families::FAULTS).total();
-    // This is a lower bound. A new backend also fills its caches, which looks like any other user time.
+    // The cost of new connections is a lower bound. A new PostgreSQL backend also fills its caches,
+    // which looks like any other user time.
     let ledger = backends.ledger();
     let own_ns = postmaster.ledger().cpu_ns() + own_ns(&faults) + ledger[Activity::KernelOther]
         - ledger.probes_ns;

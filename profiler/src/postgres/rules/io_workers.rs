@@ -1,4 +1,4 @@
-//! Finds reads that queue because the server has too few I/O workers.
+//! Finds reads that queue because the PostgreSQL server has too few I/O workers.
 
 use super::shared::{CLIENT, SERVER, roles};
 use crate::{
@@ -32,7 +32,8 @@ fn check(facts: &Facts) -> Option<Found> {
         (workers.ledger().wall_ns(), idle.blocked_ns + idle.unfinished.time_ns);
     let backends = roles(facts, &[CLIENT, "parallel worker"]);
     let waited_ns = own_ns(&waits(&backends, &["IO:Aio"]));
-    // A backend that finds the workers' queue full does the read itself, so those reads count too.
+    // A PostgreSQL backend that finds the I/O workers' queue full does the read itself, so those
+    // reads count too.
     let cost_ns = waited_ns + own_ns(&waits(&backends, &["IO:DataFileRead"])) + active_ns(&workers);
     (wall_ns != 0 && !reaches(idle_ns, 10, wall_ns) && reaches(waited_ns, 10, facts.busy_ns)).then(|| Found {
         cost_ns,

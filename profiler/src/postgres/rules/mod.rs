@@ -1,4 +1,5 @@
-//! PostgreSQL's part of the diagnosis: its own rules, one per file, and what it tells the general rules.
+//! PostgreSQL's part of the diagnosis: its own rules, one per file, and the facts that it supplies
+//! to the diagnosis rules that apply to any application.
 
 mod autovacuum;
 mod buffers_too_small;

@@ -1,4 +1,4 @@
-//! Remarks on a PostgreSQL server that are worth reading, but are not findings.
+//! The diagnosis's advisory remarks on a PostgreSQL server: worth reading, but not reported as problems.
 
 use super::{shared::flush_queue_ns, wal_sync};
 use crate::{
@@ -32,7 +32,8 @@ fn is_off(value: &Value) -> bool {
     *value == Value::Switch(false)
 }
 
-/// Every note on the server, given the ids of the findings that were made.
+/// Returns the diagnosis's advisory remarks about the PostgreSQL server. `found` lists the problems
+/// already reported, which are not repeated.
 pub fn all(facts: &Facts, found: &[&str]) -> Vec<String> {
     let mut notes = notes::on_settings(RISKY_SETTINGS, facts, found);
     let has_slow_commits =
@@ -42,7 +43,8 @@ pub fn all(facts: &Facts, found: &[&str]) -> Vec<String> {
     notes
 }
 
-/// A note if commits take much of the time although each flush is as fast as expected.
+/// Returns a remark for the user if PostgreSQL's commits take much of the time although each WAL
+/// flush is as fast as expected.
 fn on_ordinary_commits(facts: &Facts) -> Option<String> {
     let syncs = waits(&facts.threads, &["IO:WalSync"]);
     let committing_ns = own_ns(&syncs) + flush_queue_ns(facts);
@@ -55,7 +57,8 @@ fn on_ordinary_commits(facts: &Facts) -> Option<String> {
     })
 }
 
-/// A note if processes spend much time in an IPC wait event for which there is no rule.
+/// Returns a remark for the user if PostgreSQL spends much time in an IPC wait event that no
+/// diagnosis rule covers.
 fn on_unjudged_waits(facts: &Facts) -> Option<String> {
     let events = waits::ranked_waits(&facts.threads);
     let unjudged =

@@ -1,4 +1,5 @@
-//! PostgreSQL's answers to the questions that the general rules ask about a server.
+//! Supplies PostgreSQL's details, such as its lock waits and WAL syncs, to the diagnosis rules that
+//! apply to any application.
 
 use crate::{
     explain::{
@@ -27,7 +28,8 @@ impl Server for Postgres {
                 title: wait.name.to_owned(),
                 blocked_ns: asleep_ns(&wait.row),
                 process: None,
-                // The holder of this lock is flushing WAL, on behalf of the waiters too.
+                // The holder of PostgreSQL's WALWrite lock is flushing WAL, on behalf of the lock's
+                // waiters too.
                 is_part_of_commit: waits::starts_with(wait.name, "LWLock:WALWrite"),
             })
             .collect()
@@ -58,13 +60,15 @@ impl Server for Postgres {
     }
 
     fn other_waits_ns(&self, threads: &Query) -> u64 {
-        // In these events a process sleeps interruptibly while another process or the kernel works for it.
+        // In these PostgreSQL wait events a process sleeps interruptibly while another process or
+        // the kernel works for it.
         let delegated_ns = asleep_ns(&waits(threads, &["IO:Aio", "IPC:SyncRep", "IPC:BufferIO"]));
         let hung_ns = waits(threads, &["IO:BufFile"]).unfinished.time_ns;
         delegated_ns + hung_ns
     }
 
-    /// Only WAL counts. The server's other syncs cover whole data files, and are expected to be slow.
+    /// Returns the syncs and writes of WAL only. PostgreSQL's other syncs cover whole data files,
+    /// and are expected to be slow.
     fn commit_log(&self, processes: &Query) -> CommitLog {
         CommitLog {
             syncs: waits(processes, &["IO:WalSync"]),
@@ -72,7 +76,8 @@ impl Server for Postgres {
         }
     }
 
-    /// Only finished waits count. A wait that outlasts the capture has another cause than a slow commit.
+    /// Returns the time blocked on locks that a committing transaction holds. Only finished waits
+    /// count: one that outlasts the capture has another cause than a slow commit.
     fn behind_commits_ns(&self, threads: &Query) -> u64 {
         waits(threads, &["LWLock:WAL", "Lock:transactionid", "Lock:tuple"]).blocked_ns
     }

@@ -1,4 +1,4 @@
-//! The names and sums that several of PostgreSQL's rules use.
+//! The names and sums that several of the diagnosis rules for PostgreSQL use.
 
 use crate::{
     explain::{Facts, Need},
@@ -7,16 +7,16 @@ use crate::{
     words,
 };
 
-/// The role of a process that serves a client's connection.
+/// The role of a PostgreSQL process that serves a client's connection.
 pub const CLIENT: &str = "client backend";
 
-/// The requirement of every PostgreSQL rule: a server whose memory could be read.
+/// What every diagnosis rule for PostgreSQL needs in order to run: a server whose memory could be read.
 pub const SERVER: Need = Need::Collector {
     name: COLLECTOR,
     reason: "no PostgreSQL server that can be read is among the targets",
 };
 
-/// Selects the server's processes that have one of these roles.
+/// Selects the PostgreSQL processes that have one of these roles (backend types).
 pub fn roles<'a>(facts: &Facts<'a>, roles: &[&str]) -> Query<'a> {
     waits::in_roles(&facts.threads, roles)
 }
@@ -26,8 +26,9 @@ pub fn flush_queue_ns(facts: &Facts) -> u64 {
     facts.locks.iter().filter(|lock| lock.is_part_of_commit).map(|lock| lock.blocked_ns).sum()
 }
 
-/// A sentence, with a leading space, that names the query with the most time in one part of the queries'
-/// rows. `activity` describes that part, as in "reading". The result is empty if no query has such time.
+/// A sentence, with a leading space, that names the PostgreSQL query with the most time of the kind
+/// `part`, such as `read`. `activity` describes that kind to the user, as in "reading". The result
+/// is empty if no query has such time.
 pub fn top_query(facts: &Facts, part: &str, activity: &str) -> String {
     let queries = waits::ranked_queries(&facts.threads);
     let times = || queries.iter().map(|(id, row)| (id, row.part(part).time_ns));

@@ -1,4 +1,4 @@
-//! Finds commits that wait for a synchronous standby to answer.
+//! Finds PostgreSQL commits that wait for a synchronous standby to answer.
 
 use super::{server::Postgres, shared::SERVER};
 use crate::{
@@ -21,7 +21,8 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts) -> Option<Found> {
     let waits = waits(&facts.threads, &["IPC:SyncRep"]);
-    // A backend keeps its locks while it waits for the standby, so the waits behind it count too.
+    // A PostgreSQL backend keeps its locks while it waits for the standby, so other backends' waits
+    // for those locks count too.
     let cost_ns = own_ns(&waits) + Postgres.behind_commits_ns(&facts.threads);
     reaches(own_ns(&waits), 20, facts.busy_ns).then(|| Found {
         cost_ns,

@@ -1,4 +1,4 @@
-//! Finds sorts and hashes that spill to temporary files.
+//! Finds PostgreSQL's sorts and hashes that spill to temporary files.
 
 use super::shared::{CLIENT, SERVER, roles, top_query};
 use crate::{
@@ -29,7 +29,8 @@ fn check(facts: &Facts) -> Option<Found> {
     let (spills, removals) = (waits(&backends, &["IO:BufFile"]), syscalls(&backends, &["unlink"]));
     let (copying_ns, waiting_ns) = (facts.with_entry(&spills), asleep_ns(&spills));
     let spilling_ns = facts.with_queueing(copying_ns) + waiting_ns;
-    // Dropping a table also removes files, so removals are allowed to double the cost at most.
+    // Dropping a table also removes files, so the time in `unlink` may at most double the estimated
+    // cost of spilling to temporary files.
     let cost_ns = spilling_ns
         + (facts.with_queueing(removals.on_cpu_ns()) + removals.blocked_ns).min(spilling_ns);
     let (hung, first_step) = match spills.unfinished.time_ns {
@@ -39,7 +40,8 @@ fn check(facts: &Facts) -> Option<Found> {
         ),
         _ => (String::new(), ""),
     };
-    // Copying is compared with CPU time as well, so that a long unrelated wait cannot hide it.
+    // The time spent copying data to and from temporary files is also compared with CPU time alone,
+    // so that a long unrelated wait cannot hide it.
     (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + waiting_ns, 3, facts.busy_ns)).then(|| Found {
         cost_ns,
         evidence: format!(

@@ -1,4 +1,5 @@
-//! Tests PostgreSQL's rules on constructed profiles, for cases that a test server cannot reproduce.
+//! Tests the diagnosis rules for PostgreSQL on constructed profiles, for cases that a test server
+//! cannot reproduce.
 
 use super::shared::CLIENT;
 use crate::{
@@ -7,7 +8,8 @@ use crate::{
     postgres::families::{COLLECTOR, WAITS, role},
 };
 
-/// A busy machine with a backend that made this many writes to temporary files, of 1 us each.
+/// Builds the profile of a busy machine with a PostgreSQL backend that made this many writes to
+/// temporary files, of 1 us each.
 fn spilling(writes: usize, change: impl FnOnce(&mut Row), unlink_ns: u64) -> Profile {
     let mut profile = profile(&[]);
     profile.context.collectors.insert(COLLECTOR.to_owned(), None);

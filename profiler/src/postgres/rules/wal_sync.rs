@@ -1,4 +1,4 @@
-//! Finds a server in which every write of WAL waits for the disk, not only the flush for a commit.
+//! Finds a PostgreSQL server in which every write of WAL waits for the disk, not only the flush for a commit.
 
 use super::shared::{SERVER, flush_queue_ns};
 use crate::{
@@ -21,7 +21,7 @@ pub const RULE: Rule = Rule {
         "postgres.wal_writer",
         "postgres.synchronous_commit",
     ],
-    // A slow disk is the cause, whichever call waits for it.
+    // If slow disk syncs are diagnosed too, they are the root cause, whichever syscall waits for the disk.
     explained_by: &[Cause { id: slow_sync::RULE.id, applies: |_| true }],
     check,
 };

@@ -21,7 +21,7 @@ use crate::words::{duration, inert};
 
 /// The unit that inferno must be told to print after each frame's weight.
 pub const COUNT_NAME: &str = "ns";
-/// The height, in pixels, of one line of notes.
+/// The height, in pixels, of one line of the notes under the flamegraph.
 const NOTE_HEIGHT: usize = 16;
 
 /// Returns inferno's SVG with a legend in its subtitle, notes under the graph, and readable times in
@@ -78,7 +78,7 @@ fn attribute(element: &BytesStart, name: &str) -> Option<String> {
     String::from_utf8(element.try_get_attribute(name).ok()??.value.into_owned()).ok()
 }
 
-/// Returns a copy of an element with a new height, in its `viewBox` too if it has one.
+/// Returns a copy of an SVG element with a new height, in its `viewBox` too if it has one.
 fn with_height(element: &BytesStart, height: usize) -> BytesStart<'static> {
     let width = attribute(element, "width").unwrap_or_default();
     let mut copy = element.to_owned();
@@ -111,7 +111,7 @@ fn write_legend(writer: &mut Writer<Vec<u8>>, legend: &[Shade]) -> io::Result<()
     })
 }
 
-/// Writes one line of text for each note, starting `top` pixels from the top of the picture.
+/// Writes the flamegraph's footnotes, one on each line, starting `top` pixels from the top of the SVG.
 fn write_notes(writer: &mut Writer<Vec<u8>>, notes: &[String], top: usize) -> io::Result<()> {
     for (index, note) in notes.iter().enumerate() {
         let y = top + NOTE_HEIGHT * index + NOTE_HEIGHT / 2;

@@ -14,12 +14,13 @@ use crate::{model::Mode, words::inert};
 /// Everything that a flamegraph shows besides its stacks.
 pub struct Picture<'a> {
     pub title: String,
-    /// Which time the flamegraph shows. This chooses the message for a graph with no stacks.
+    /// Which kind of time, such as system time, the flamegraph shows. This chooses the message for
+    /// a graph with no stacks.
     pub mode: Mode,
     pub legend: &'a [Shade],
     /// The colour of each frame, by its name in the folded stacks. The root frame's name is empty.
     pub palette: PaletteMap,
-    /// The lines of text to print under the graph.
+    /// The lines of text to print under the flamegraph.
     pub notes: Vec<String>,
 }
 
@@ -45,8 +46,8 @@ impl Picture<'_> {
         additions::apply(&svg, self.legend, &self.notes).map_err(io::Error::other)
     }
 
-    /// Draws the title and a message. inferno treats a graph with no stacks as an error, and has no
-    /// option for the text that it draws then.
+    /// Draws an empty flamegraph: only its title and a message. inferno treats a graph with no
+    /// stacks as an error, and has no option for the text that it draws then.
     fn draw_empty(&self) -> io::Result<Vec<u8>> {
         let message = match self.mode {
             Mode::System => "No system time was sampled. Try `--mode wall`.",

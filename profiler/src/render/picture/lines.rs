@@ -1,4 +1,4 @@
-//! Turns a flame into the folded stacks that inferno takes as input.
+//! Turns a flamegraph's tree of stacks into the folded stacks that inferno takes as input.
 //!
 //! Frames that would be too narrow to see are merged into their callers here. inferno's `min_width`
 //! option drops such frames too, but only after it has been given the text of every stack, which for a
@@ -17,7 +17,7 @@ const MAX_TEXT_BYTES: u64 = 32 << 20;
 /// and a suffix.
 const EXTRA_BYTES_PER_FRAME: u64 = 16;
 
-/// A frame that is wide enough to be drawn.
+/// A flamegraph frame that is wide enough to be drawn.
 struct Visible {
     parent: Node,
     name: String,
@@ -25,11 +25,12 @@ struct Visible {
     own_ns: u64,
 }
 
-/// Returns a flame's visible stacks in folded form, weighted in nanoseconds. `name` returns the text
-/// for a frame, given its node and its index among the tree's frames.
+/// Returns a flamegraph's visible stacks in folded form, weighted in nanoseconds. `name` returns
+/// the text for a frame, given its node and its index among the tree's frames.
 pub fn folded_lines(flame: &Flame, mut name: impl FnMut(Node, usize) -> String) -> Vec<String> {
     let widths = flame.widths();
-    // Each line repeats the names of all its callers, so very deep stacks leave room for fewer lines.
+    // Each folded stack repeats the names of all its callers, so with very deep stacks fewer of
+    // them fit in the limit on text.
     let max_lines = MAX_FRAMES_ACROSS.min(MAX_TEXT_BYTES / longest_line_bytes(flame)).max(1);
     let min_width_ns = widths[0].div_ceil(max_lines);
 
@@ -50,7 +51,7 @@ pub fn folded_lines(flame: &Flame, mut name: impl FnMut(Node, usize) -> String) 
     visible.values().filter(|frame| frame.own_ns != 0).map(line).collect()
 }
 
-/// Estimates the length of a flame's longest folded stack. The result is never zero.
+/// Estimates the length of a flamegraph's longest folded stack. The result is never zero.
 fn longest_line_bytes(flame: &Flame) -> u64 {
     let frames: Vec<_> = flame.tree.frames().collect();
     let mut lengths = vec![0];

@@ -1,8 +1,8 @@
 //! Draws a flamegraph as SVG with inferno, for both the plain and the differential flamegraph.
 //!
-//! `lines` turns a flame into inferno's input. `draw` runs inferno, and sets all that its options can
-//! express: the title, the colour of every frame, the background and the labels. `additions` then adds
-//! the three things for which inferno has no option.
+//! `lines` turns a tree of stacks into inferno's input. `draw` runs inferno, and sets all that its
+//! options can express: the title, the colour of every frame, the background and the labels.
+//! `additions` then adds the three things for which inferno has no option.
 
 mod additions;
 mod draw;

@@ -1,6 +1,6 @@
 //! The colours of a flamegraph's frames, as its legend lists them.
 
-/// A colour of frames, and what the legend says that it means.
+/// One colour of a flamegraph's frames, and its meaning as the legend gives it.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Shade {
     pub meaning: &'static str,

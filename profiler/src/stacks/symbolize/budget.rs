@@ -1,16 +1,17 @@
-//! The limit on the memory that the copies of all binaries' symbols may take together.
+//! The limit on the memory that the in-memory copies of all binaries' symbols may take together.
 //!
-//! Every `MemoryFile` reserves its bytes here as it grows, and releases them when it is dropped.
+//! Every `MemoryFile` reserves its bytes from this memory budget as it grows, and releases them
+//! when it is dropped.
 
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-/// The most bytes that all copies of symbols together may take.
+/// The most bytes that the in-memory copies of all binaries' symbols together may take.
 const MAX_BYTES: u64 = 512 << 20;
 
-/// Counts the bytes that copies of symbols take. Clones share one count.
+/// Counts the bytes that the in-memory copies of binaries' symbols take. Clones share one count.
 #[derive(Clone)]
 pub struct Budget {
     used_bytes: Arc<AtomicU64>,
@@ -29,8 +30,8 @@ impl Budget {
         Self { used_bytes: Arc::default(), refusals: Arc::default(), limit_bytes }
     }
 
-    /// Takes `bytes` from the budget, provided that at least `headroom` bytes stay free. Returns
-    /// whether it did, and counts a refusal if not.
+    /// Takes `bytes` from the memory budget for symbols, provided that at least `headroom` bytes
+    /// stay free. Returns whether it did, and counts the failure if not.
     pub fn reserve(&self, bytes: u64, headroom: u64) -> bool {
         let fits = bytes <= self.limit_bytes.saturating_sub(self.used_bytes() + headroom);
         if fits {
@@ -53,7 +54,7 @@ impl Budget {
         self.refusals.fetch_add(1, Relaxed);
     }
 
-    /// Returns how many times a section could not be copied for lack of room.
+    /// Returns how many times an ELF section could not be copied into memory for lack of room.
     pub fn refusals(&self) -> u64 {
         self.refusals.load(Relaxed)
     }

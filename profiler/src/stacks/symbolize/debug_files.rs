@@ -1,4 +1,4 @@
-//! Finds the separate debug file of a binary, in the candidates where gdb would look.
+//! Finds the separate debug file of a binary, in the places where gdb would look.
 //!
 //! Local files are tried first, by build id and then by debug link, and debuginfod servers last.
 
@@ -47,8 +47,8 @@ pub fn find(binary: &Binary, debuginfod: &mut Debuginfod) -> Option<Elf> {
         .into_iter()
         .flat_map(|path| [under_root_of(binary.tid, &path), path])
         .find_map(open);
-    // A binary with its own symbol table is not worth a download. The vDSO, whose `tid` is zero, has
-    // no debug file to download.
+    // A binary with its own symbol table is not worth a download from debuginfod. The vDSO, whose
+    // `tid` is zero, has no debug file to download.
     let is_worth_fetching = !headers.has_symtab && binary.tid != 0;
     local.or_else(|| {
         open(debuginfod.fetch(headers.build_id.as_ref().filter(|_| is_worth_fetching)?)?)

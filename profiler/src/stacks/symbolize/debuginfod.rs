@@ -13,16 +13,17 @@ use anyhow::Result;
 
 /// The size, in bytes, of the largest debug file that is downloaded.
 const MAX_BYTES: u64 = 2 << 30;
-/// How long a server may take to accept a connection, and then to start its response.
+/// How long a debuginfod server may take to accept a connection, and then to start its response.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long a whole download may take.
+/// How long the whole download of a debug file may take.
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// A client for the debuginfod servers that the environment names.
 pub struct Debuginfod {
-    /// The base URLs of the servers. A server that fails is removed, so that it is not asked again.
+    /// The base URLs of the debuginfod servers. A server that fails is removed, so that it is not
+    /// asked again.
     urls: Vec<String>,
-    /// The folder of downloaded files. It has the layout that elfutils uses, so gdb and perf share it.
+    /// The folder of downloaded debug files. It has the layout that elfutils uses, so gdb and perf share it.
     cache: Option<PathBuf>,
 }
 
@@ -47,7 +48,7 @@ impl Debuginfod {
         self.urls.retain(|server| {
             let url = format!("{server}/buildid/{build_id}/debuginfo");
             let result = if is_cached() { Ok(()) } else { download(&url, &folder, &path) };
-            // Only the server's host is logged, because its URL can contain a password.
+            // Only the debuginfod server's host is logged, because its URL can contain a password.
             let host = server
                 .rsplit(['@', '/'])
                 .find(|part| part.contains(['.', ':']))

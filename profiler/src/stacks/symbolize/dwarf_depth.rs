@@ -32,7 +32,8 @@ pub fn is_safe(elf: &[u8]) -> bool {
 fn is_shallow(info: &[u8], abbreviations: &[u8]) -> bool {
     let abbreviations = DebugAbbrev::new(abbreviations, LittleEndian);
     let mut units = DebugInfo::new(info, LittleEndian).units();
-    // The check can stop at a corrupt unit header, because blazesym cannot read past one either.
+    // The check of nesting depth can stop at a corrupt DWARF unit header, because blazesym cannot
+    // read past one either.
     while let Ok(Some(unit)) = units.next() {
         if is_too_deep(&unit, &abbreviations) == Ok(true) {
             return false;

@@ -1,4 +1,4 @@
-//! Names kernel frames from `/proc/kallsyms`.
+//! Symbolizes kernel frames from `/proc/kallsyms`.
 //!
 //! Frames that are not the sampled work are trimmed: the inside of a probe is collapsed into one
 //! frame, and an interrupt's stack loses the code that it interrupted.
@@ -83,8 +83,8 @@ impl KernelSymbols {
     }
 
     /// Appends the frames of a kernel stack to `frames`, the outermost first. `addresses` has the
-    /// innermost first. In a wait they are all return addresses; otherwise the first one is the
-    /// instruction that was interrupted.
+    /// innermost first. For a blocked thread they are all return addresses; otherwise the first one
+    /// is the instruction that was interrupted.
     pub fn append_frames(&mut self, addresses: &[u64], is_wait: bool, frames: &mut Vec<Frame>) {
         for (depth, address) in addresses.iter().enumerate().rev() {
             let is_return_address = is_wait || depth != 0;

@@ -1,7 +1,8 @@
 //! Works out what the kernel was doing from the names of the functions on its stack.
 //!
-//! The probes usually know a sample's activity from the thread's ledger. These rules cover the cases
-//! in which they cannot: between the windows of `watch`, and on the way back to user mode.
+//! The probes usually know what a sampled thread was doing, such as a syscall or a page fault, from
+//! their accounting of its time. This file covers the cases in which they do not: between the
+//! tracing windows of `watch`, and on the way back to user mode.
 
 use crate::{
     arch::kernel_symbols::{PAGE_FAULT_MARKER, SYSCALL_MARKERS},
@@ -42,7 +43,8 @@ pub fn is_work_on_return(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| WORK_ON_RETURN.contains(&&*frame.name))
 }
 
-/// Returns the activity that a kernel stack shows, and the label of its softirq if it is in one.
+/// Returns what a kernel stack shows the kernel doing, such as a syscall or a page fault, and the
+/// label of its softirq if it is in one.
 pub fn classify(frames: &[Frame]) -> (Activity, Option<String>) {
     let has = |part: &str| frames.iter().any(|frame| frame.name.contains(part));
     if SOFTIRQ_LOOPS.into_iter().any(has) {

@@ -1,4 +1,4 @@
-//! An in-memory file whose size counts against the budget for symbols.
+//! An in-memory file whose size counts against the memory budget for symbols.
 //!
 //! A copy of a binary's symbols is written into one of these files, which is then sealed so that it
 //! is safe to map.
@@ -15,15 +15,17 @@ use nix::{
 
 use super::budget::Budget;
 
-/// Each appended piece starts at a multiple of this many bytes, as ELF's 64-bit structures require.
+/// Each piece that is appended to the in-memory file starts at a multiple of this many bytes, as
+/// ELF's 64-bit structures require.
 const ALIGNMENT: u64 = 8;
 
 pub struct MemoryFile {
     pub file: File,
     budget: Budget,
-    /// How many bytes the file has taken from the budget, which is also the offset of the next piece.
+    /// How many bytes the in-memory file has taken from the memory budget for symbols, which is
+    /// also the offset of the next piece.
     reserved_bytes: u64,
-    /// How many bytes of the budget the file must leave free for other files.
+    /// How many bytes of the memory budget for symbols this file must leave free for other files.
     headroom: u64,
 }
 
@@ -34,8 +36,8 @@ impl MemoryFile {
         Some(Self { file, budget: budget.clone(), reserved_bytes: 0, headroom })
     }
 
-    /// Appends exactly `size` bytes, and returns their offset in the file. Returns `None` if they do
-    /// not fit in the budget, or if the reader has fewer.
+    /// Appends exactly `size` bytes, and returns their offset in the in-memory file. Returns `None`
+    /// if they do not fit in the memory budget for symbols, or if the reader has fewer.
     pub fn append(&mut self, size: u64, bytes: impl Read) -> Option<u64> {
         let (offset, padded_size) =
             (self.reserved_bytes, size.checked_next_multiple_of(ALIGNMENT)?);
@@ -58,15 +60,16 @@ impl Drop for MemoryFile {
     }
 }
 
-/// Reads a stream into a temporary in-memory file that takes nothing from the budget. The caller must
-/// limit the stream's length.
+/// Reads a stream into a temporary in-memory file that takes nothing from the memory budget for
+/// symbols. The caller must limit the stream's length.
 pub fn temporary(bytes: impl Read, budget: &Budget) -> Option<File> {
     let file: File = memfd_create("unpacked", MFdFlags::MFD_CLOEXEC).ok()?.into();
     write_all(&file, bytes, budget).map(|_| file)
 }
 
-/// Copies a stream into a file, and returns how many bytes it wrote. `ulimit -f` applies to in-memory
-/// files too, and a write past that limit is counted as a refusal by the budget.
+/// Copies a stream into a file, and returns how many bytes it wrote. `ulimit -f` applies to
+/// in-memory files too, and a write past that limit is counted as a lack of room, like exceeding
+/// the memory budget for symbols.
 fn write_all(file: &File, mut bytes: impl Read, budget: &Budget) -> Option<u64> {
     let mut file = BufWriter::with_capacity(1 << 16, file);
     let written = io::copy(&mut bytes, &mut file).and_then(|size| file.flush().map(|()| size));

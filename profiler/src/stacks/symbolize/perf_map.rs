@@ -1,4 +1,4 @@
-//! Names JIT-compiled code from the list that a runtime writes to `/tmp/perf-PID.map`.
+//! Symbolizes JIT-compiled code from the list that a runtime writes to `/tmp/perf-PID.map`.
 //!
 //! blazesym can read these perf maps too, but only while the process lives, and it reads the whole
 //! file again each time it grows. This reader keeps the file open and reads only the new lines.
@@ -38,7 +38,7 @@ pub struct PerfMaps(LruCache<u32, PerfMap>);
 struct PerfMap {
     file: Option<BufReader<std::io::Take<File>>>,
     bytes_read: u64,
-    /// The start of a line that the runtime has not finished writing.
+    /// The start of a line of the perf map that the JIT runtime has not finished writing.
     line: Vec<u8>,
     /// When the profiler last tried to open the perf map.
     tried_at: Option<Instant>,
@@ -81,7 +81,7 @@ fn open(pid: u32) -> Option<File> {
     let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
         return open_regular(&path(pid.into()), OFlag::O_NOFOLLOW);
     };
-    // `procfs` accepts only UTF-8, and the process's name in this file can hold any bytes.
+    // `procfs` accepts only UTF-8, and the process's name in `/proc/PID/status` can hold any bytes.
     let status = Status::from_buf_read(String::from_utf8_lossy(&status).as_bytes()).ok()?;
     let path = path((*status.nstgid?.last()?).into());
     let is_zombie = status.state.starts_with('Z');

@@ -1,20 +1,20 @@
-//! Tells the user how to get names for the frames that have none.
+//! Tells the user how to get function names for the stack frames that have none.
 //!
-//! Each remedy completes the sentence "Unnamed frames in FILE: ...", and is also a value of `unnamed`
-//! in the JSON report.
+//! Each piece of advice, or remedy, completes the sentence "Unnamed frames in FILE: ...", and is
+//! also a value of `unnamed` in the JSON report.
 
 use std::{cmp::Reverse, fs, path::Path};
 
-/// The remedy when no kernel frame has a name.
+/// The advice for the user when no kernel frame could be symbolized.
 pub const KERNEL: &str =
     "its addresses are hidden; run as root, with kernel.kptr_restrict at 1 or less";
-/// The remedy when a file's symbols could not be copied for lack of room.
+/// The advice for the user when a binary's symbols could not be copied into memory for lack of room.
 pub const NO_ROOM: &str = "its symbols do not fit in the profiler's limit of memory for them, or under `ulimit -f`; trace fewer programs";
-/// The remedy when a file changed on disk after it was opened.
+/// The advice for the user when a binary changed on disk before its symbols were read.
 pub const OVERWRITTEN: &str = "it was overwritten before its symbols were read; capture again";
 const DEBUGINFOD: &str = "set DEBUGINFOD_URLS";
 
-/// Returns the remedy for a file that lacks symbols: how to install its debug information on this machine.
+/// Returns the advice for a binary that lacks symbols: how to install its debug information on this machine.
 pub fn for_file(path: &Path) -> String {
     match debian_package(Path::new("/var/lib/dpkg/info"), path).as_deref() {
         Some("libc6") => format!("install libc6-dbg, or {DEBUGINFOD}"),
@@ -34,8 +34,8 @@ fn debian_package(lists: &Path, file: &Path) -> Option<String> {
     let spellings =
         [file, file.strip_prefix("/usr").unwrap_or(file)].map(|path| format!("\n{path}\n"));
     let mut lists: Vec<_> = fs::read_dir(lists).ok()?.flatten().collect();
-    // There are thousands of lists, and most packages are named like their files, so the lists whose
-    // names share the longest prefix with the file's name are read first.
+    // dpkg has thousands of file lists, and most packages are named like their files, so the lists
+    // whose names share the longest prefix with the file's name are read first.
     let name = file.rsplit('/').next()?.as_bytes();
     lists.sort_by_cached_key(|list| {
         Reverse(

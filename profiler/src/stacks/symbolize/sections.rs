@@ -1,4 +1,4 @@
-//! Writes a new ELF file that has only the sections needed to name another file's code.
+//! Writes a new ELF file that has only the sections needed to symbolize addresses in another ELF file.
 //!
 //! Compressed sections are decompressed on the way. `symbol_file` explains why the copy is needed.
 
@@ -24,12 +24,13 @@ use object::{
 use super::memory_file::MemoryFile;
 use crate::stacks::paths::descriptor_path;
 
-/// The most bytes that are read of a section that links to another file. A larger one is corrupt.
+/// The most bytes that are read of an ELF section that links to a supplementary debug file. A
+/// larger one is corrupt.
 const MAX_LINK_BYTES: u64 = 8192;
 
 const SYMBOL_SECTIONS: [&str; 4] = [".symtab", ".strtab", ".dynsym", ".dynstr"];
 /// The DWARF sections that describe functions and what is inlined into them, and the build id by
-/// which a link to the file is verified.
+/// which a link to a debug file is verified.
 const DWARF_SECTIONS: [&str; 11] = [
     ".debug_abbrev",
     ".debug_addr",
@@ -47,12 +48,13 @@ const DWARF_SECTIONS: [&str; 11] = [
 /// Each comes with the offset, in bytes, at which the file's path starts in the section.
 const LINK_SECTIONS: [(&str, usize); 2] = [(".gnu_debugaltlink", 0), (".debug_sup", 3)];
 
-/// What to do with one section of the original file.
+/// What to do with one section of an ELF file when its symbols are copied.
 #[derive(Clone, Copy)]
 enum Treatment {
     Omit,
     Copy,
-    /// Copy the section, but replace the path that starts at this offset in it.
+    /// Copy the ELF section, but replace the path of the supplementary debug file that starts at
+    /// this offset in it.
     Relink {
         path_offset: usize,
     },
@@ -102,7 +104,7 @@ pub fn copy(
             new.sh_name.set(LE, names.len().try_into().ok()?);
             names.extend(name.iter().chain(&[0]));
         } else {
-            // Symbols refer to sections by index, so an omitted section keeps an empty header.
+            // ELF symbols refer to sections by index, so an omitted section keeps an empty header.
             new.sh_name.set(LE, 0);
             new.sh_type.set(LE, SHT_NOBITS);
         }
@@ -132,13 +134,13 @@ fn treatment(name: &[u8], with_dwarf: bool) -> Treatment {
     }
 }
 
-/// The uncompressed bytes of a section, and how many of them its header promises.
+/// The uncompressed bytes of an ELF section, and how many of them its header promises.
 struct Contents<'a> {
     size: u64,
     bytes: Box<dyn Read + 'a>,
 }
 
-/// Starts reading a section. Returns `None` if it is compressed by a method other than zlib.
+/// Starts reading an ELF section. Returns `None` if it is compressed by a method other than zlib.
 fn read_section<'a>(mut file: &'a File, section: &SectionHeader64<LE>) -> Option<Contents<'a>> {
     let (offset, size) = section.file_range(LE)?;
     file.seek(SeekFrom::Start(offset)).ok()?;
@@ -155,7 +157,8 @@ fn read_section<'a>(mut file: &'a File, section: &SectionHeader64<LE>) -> Option
     })
 }
 
-/// Returns the bytes of a link section with its zero-terminated path replaced by `relink`.
+/// Returns the bytes of an ELF section that links to a supplementary debug file, with its
+/// zero-terminated path replaced by `relink`.
 fn replace_path(
     link: &[u8],
     path_offset: usize,
@@ -163,7 +166,7 @@ fn replace_path(
 ) -> Option<Vec<u8>> {
     let (before, rest) = link.split_at_checked(path_offset)?;
     let (path, after) = rest.split_at(rest.iter().position(|&byte| byte == 0)?);
-    // A supplementary file can itself have a link section with an empty path, to hold its checksum.
+    // A supplementary DWARF file can itself have a link section with an empty path, to hold its checksum.
     if path.is_empty() {
         return Some(link.to_vec());
     }

@@ -1,4 +1,4 @@
-//! A private, sealed copy of the sections of an ELF file that name its code.
+//! A private, sealed copy of the sections of an ELF file that are needed to symbolize its addresses.
 //!
 //! blazesym maps each file that it is given, and each file that one links to. Reading a mapped file
 //! that has been truncated kills the reader with SIGBUS, and any process may rewrite a program or a
@@ -26,13 +26,13 @@ use crate::stacks::{
     paths::{descriptor_path, open_regular},
 };
 
-/// How many bytes of the budget a copy with DWARF must leave free. They are kept for plain symbol
-/// tables, which name most frames even without DWARF.
+/// How many bytes of the memory budget for symbols a copy of a file's DWARF must leave free. They
+/// are kept for plain symbol tables, which symbolize most frames even without DWARF.
 const BYTES_KEPT_FOR_SYMBOLS: u64 = 128 << 20;
 /// The most bytes that a MiniDebugInfo section is decompressed to.
 const MAX_MINI_DEBUG_INFO_BYTES: u64 = 64 << 20;
 
-/// Which sections of an ELF file a copy holds.
+/// Which sections of an ELF file its in-memory copy holds.
 #[derive(Clone, Copy, PartialEq)]
 enum Content {
     Symbols,
@@ -45,13 +45,14 @@ enum Content {
 pub struct SymbolFile {
     memory: MemoryFile,
     pub has_dwarf: bool,
-    /// The copy of the supplementary file that this copy links to, which must stay open as long as it does.
+    /// The in-memory copy of the supplementary DWARF file that this copy links to, which must stay
+    /// open as long as it does.
     _supplementary: Option<Box<SymbolFile>>,
 }
 
 impl SymbolFile {
     /// Copies a file's symbol tables and DWARF. DWARF that is corrupt or does not fit is left out.
-    /// Returns `None` if the file has changed since it was opened, because its names would then
+    /// Returns `None` if the file has changed since it was opened, because its symbols would then
     /// belong to another program.
     pub fn copy(elf: &Elf, budget: &Budget) -> Option<Self> {
         let with_dwarf = elf.headers.has_dwarf.then_some(Content::SymbolsAndDwarf);
@@ -70,7 +71,7 @@ impl SymbolFile {
         Self::new(&unpacked, Content::Symbols, budget).filter(|_| !elf.has_changed())
     }
 
-    /// Returns the path by which blazesym can open the copy.
+    /// Returns the path by which blazesym can open this in-memory copy of a file's symbols.
     pub fn path(&self) -> PathBuf {
         descriptor_path(&self.memory.file)
     }
@@ -90,7 +91,7 @@ impl SymbolFile {
         memory.seal()?;
         if has_dwarf {
             #[expect(clippy::disallowed_methods, reason = "the copy is sealed")]
-            // SAFETY: no process can change a sealed file.
+            // SAFETY: no process can change a sealed memfd.
             let bytes =
                 unsafe { memmap2::MmapOptions::new().map_copy_read_only(&memory.file) }.ok()?;
             dwarf_depth::is_safe(&bytes).then_some(())?;
@@ -98,8 +99,8 @@ impl SymbolFile {
         Some(Self { memory, has_dwarf, _supplementary: supplementary })
     }
 
-    /// Copies the supplementary file that `original` links to. A relative `link` starts from the
-    /// folder of the original.
+    /// Copies the supplementary DWARF file that `original` links to. A relative `link` starts from
+    /// the folder of the original.
     fn copy_supplementary(original: &File, link: &OsStr, budget: &Budget) -> Option<Self> {
         let path = fs::read_link(descriptor_path(original)).ok()?.with_file_name(link);
         Self::new(&open_regular(&path, OFlag::empty())?, Content::SupplementaryDwarf, budget)

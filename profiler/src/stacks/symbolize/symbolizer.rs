@@ -1,7 +1,7 @@
 //! Builds a stack of named frames from each unwound sample, and sums the samples with equal stacks.
 //!
-//! The sums are collected once per interval or window, together with advice for the files whose
-//! frames had no names.
+//! The sums are collected once per reporting interval or tracing window, together with advice for
+//! the files whose frames had no names.
 
 use std::{
     cmp::Reverse,
@@ -26,37 +26,40 @@ use crate::{
     },
 };
 
-/// How many of the files with the most unnamed frames get a remedy in the report.
+/// How many of the binaries with the most unsymbolized frames get advice in the report on how to get symbols.
 const MAX_REMEDIES: usize = 3;
-/// The most files whose unnamed frames are counted, and the most whose remedies are cached.
+/// The most binaries whose unsymbolized frames are counted, and the most for which the advice on
+/// getting symbols is cached.
 const MAX_UNNAMED_FILES: usize = 1000;
 
-/// The names of the extra frames that show the context in which a sample was taken.
+/// The names of the synthetic stack frames that show the context in which a sample was taken.
 pub struct Labels {
-    /// The interrupt that was being handled, which goes before the interrupt's kernel frames.
+    /// The interrupt that was being handled, shown as a frame before the interrupt's kernel frames.
     pub interrupt: Option<String>,
-    /// The unit of work that was running, such as a query, which goes before the user frames.
+    /// The unit of work that was running, such as an SQL query, shown as a frame before the user frames.
     pub work: Option<String>,
-    /// The wait event that the process reported, which goes between the user and kernel frames.
+    /// The wait event that the application, such as PostgreSQL, reported. It is shown as a frame
+    /// between the user and kernel frames.
     pub wait: Option<String>,
 }
 
-/// The symbolized samples of one interval or window.
+/// The symbolized samples of one reporting interval or tracing window.
 #[derive(Default)]
 pub struct Symbolized {
     pub stacks: Stacks,
     /// The display names of the processes or other groups that the stacks belong to.
     pub owners: BTreeMap<GroupId, Names>,
-    /// For each group, the time that the kernel spent working on its way back to user mode. The ledger
-    /// counts this as user time, and only samples reveal it.
+    /// For each process or other group of threads, the time that the kernel spent working on its
+    /// way back to user mode. The probes count this as user time, and only stack samples reveal it.
     pub returning_ns: BTreeMap<GroupId, u64>,
 }
 
-/// A file in which some sampled frames had no name.
+/// A binary in which some sampled frames could not be symbolized.
 struct UnnamedFile {
     path: PathBuf,
     frames: u64,
-    /// The remedy, if the file's symbols could not be loaded. It is `None` if the file just lacks symbols.
+    /// The advice for the user, if the file's symbols could not be loaded. It is `None` if the file
+    /// just lacks symbols.
     known_remedy: Option<&'static str>,
 }
 
@@ -69,9 +72,10 @@ pub struct Symbolizer {
     budget: Budget,
     perf_maps: PerfMaps,
     debuginfod: Debuginfod,
-    /// The files that have had unnamed frames since the results were last taken, by file name.
+    /// The binaries that have had unsymbolized frames since the results were last taken, by file name.
     unnamed: HashMap<String, UnnamedFile>,
-    /// A cache of each file's remedy, because finding the package that a file belongs to is slow.
+    /// A cache of the advice on how to get each binary's symbols, because finding the package that
+    /// a file belongs to is slow.
     remedies: HashMap<PathBuf, String>,
     results: Symbolized,
 }
@@ -90,15 +94,15 @@ impl Symbolizer {
         }
     }
 
-    /// Names a sample's frames, and adds its time to the stacks of the group `owner`.
+    /// Symbolizes a sample, and adds its time to the stacks of `owner`, a process or other group of threads.
     pub fn add(
         &mut self,
         (owner, names): (GroupId, Names),
         mut labels: Labels,
         mut sample: Sample,
     ) {
-        // Between the windows of `watch` no ledger is kept, so a kernel sample's activity is read off
-        // its stack.
+        // Between the tracing windows of `watch`, the probes do not track what each thread is
+        // doing, so that is inferred from the sample's kernel stack.
         if sample.subject == UNPLACED {
             let mut frames = Vec::new();
             self.kernel.append_frames(&sample.kernel, false, &mut frames);
@@ -121,9 +125,9 @@ impl Symbolizer {
             Some(name) => self.kernel.append_interrupt_frames(name, &sample.kernel, &mut frames),
             None => self.kernel.append_frames(&sample.kernel, is_wait, &mut frames),
         }
-        // A sample that has kernel frames while the ledger says user time was taken on the way into or
-        // out of the kernel. Unless it shows real work it is dropped, because the cost of kernel entry
-        // is estimated separately and must not count twice.
+        // A sample that has kernel frames while the probes count its thread as in user mode was
+        // taken on the way into or out of the kernel. Unless it shows real work it is dropped,
+        // because the cost of kernel entry is estimated separately and must not count twice.
         if times_ns[0].0 == Activity::User && !sample.kernel.is_empty() {
             if !kernel_activity::is_work_on_return(&frames[user_frames..]) {
                 return;
@@ -137,8 +141,8 @@ impl Symbolizer {
         self.results.owners.insert(owner, names);
     }
 
-    /// Returns the stacks that have been added since the previous call, with remedies for their
-    /// unnamed frames.
+    /// Returns the stacks that have been added since the previous call, with advice on how to get
+    /// symbols for their unnamed frames.
     pub fn take(&mut self) -> Symbolized {
         self.evict_idle_symbols();
         let mut results = mem::take(&mut self.results);
@@ -176,7 +180,7 @@ impl Symbolizer {
         let (_, symbols) = self.binaries.entry(key).or_insert_with(open);
         let (found, is_named) = symbols.frames(binary, address);
         frames.extend_from_slice(found);
-        // The vDSO, whose `tid` is zero, gets no remedy for its unnamed frames.
+        // The vDSO, whose `tid` is zero, gets no advice on installing symbols for its unnamed frames.
         if is_named || binary.tid == 0 {
             return;
         }
@@ -189,8 +193,8 @@ impl Symbolizer {
         }
     }
 
-    /// Frees the symbols of idle binaries if a binary that is in use found no room for its own. That
-    /// binary's partial symbols are dropped too, so that its next sample loads them again.
+    /// Frees the symbols of binaries that were not sampled lately, if a sampled binary's symbols did not fit
+    /// in memory. That binary's partial symbols are dropped too, so that its next sample loads them again.
     fn evict_idle_symbols(&mut self) {
         let all = || self.binaries.values().map(|(_, symbols)| symbols);
         if all().any(|it| it.lacks_room && it.is_in_use) && all().any(|it| !it.is_in_use) {
@@ -199,8 +203,8 @@ impl Symbolizer {
         self.binaries.values_mut().for_each(|(_, symbols)| symbols.is_in_use = false);
     }
 
-    /// Returns a remedy for each of the files with the most unnamed frames, and for the kernel if its
-    /// addresses are hidden. The counts of unnamed frames start again from zero.
+    /// Returns advice on getting symbols for each of the binaries with the most unnamed frames, and for the
+    /// kernel if its addresses are hidden. The counts of unnamed frames start again from zero.
     fn take_remedies(&mut self) -> BTreeMap<String, String> {
         let mut files: Vec<_> = self.unnamed.drain().collect();
         files.sort_by_key(|(name, file)| (Reverse(file.frames), name.clone()));
@@ -236,7 +240,8 @@ mod tests {
     use super::*;
     use crate::stacks::{binaries::Binaries, binary::MappedFile};
 
-    /// Returns a location in a newly opened binary. Two calls never share a binary, even for the same path.
+    /// Returns a code location in a newly opened binary. Two calls never share a binary, even for
+    /// the same path.
     fn location(path: &Path, address: u64) -> Location {
         let pid = std::process::id();
         let mapped = MappedFile::at_path(path, pid).unwrap();
@@ -270,7 +275,8 @@ mod tests {
             );
             assert_eq!(advice(&mut symbolizer, "exe").as_deref(), Some(remedies::NO_ROOM));
         }
-        // The first program is idle for one interval, so its symbols are dropped to make room for the second.
+        // The first program is not sampled for one interval, so its symbols are dropped to make
+        // room for the second.
         assert!(!is_named_main(&mut symbolizer, &second));
         symbolizer.take();
         assert!(is_named_main(&mut symbolizer, &second));
@@ -281,7 +287,8 @@ mod tests {
     fn the_advice_for_an_overwritten_program_is_to_capture_again() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("program");
-        // The file is not a real program, which could get names from a debug file that this machine has.
+        // The test file is deliberately not a real program, since a real one could get symbols from
+        // a debug file that this machine has.
         fs::write(&path, "old").unwrap();
         let before = location(&path, 0x2000);
         fs::write(&path, "newer").unwrap();

@@ -1,8 +1,8 @@
-//! Names the code of one binary.
+//! Symbolizes the addresses in one binary.
 //!
-//! The sources are tried in this order: the binary's separate debug file, the binary itself, and its
-//! MiniDebugInfo. Within a file, DWARF comes before the symbol tables, because it also shows inlined
-//! functions.
+//! The sources of symbols are tried in this order: the binary's separate debug file, the binary
+//! itself, and its MiniDebugInfo. Within a file, DWARF comes before the symbol tables, because it
+//! also shows inlined functions.
 
 use std::path::Path;
 
@@ -56,7 +56,7 @@ impl Symbols {
         Self { symbolizer, files, lacks_room, is_in_use: true, cache: HashMap::default() }
     }
 
-    /// Returns the remedy for unnamed frames if the binary's symbols could not be loaded. Returns `None`
+    /// Returns the advice for the user if the binary's symbols could not be loaded. Returns `None`
     /// if the binary simply lacks symbols.
     pub fn known_remedy(&self, binary: &Binary) -> Option<&'static str> {
         if self.lacks_room {

@@ -70,8 +70,8 @@ impl AddressSpaces {
         }
     }
 
-    /// Returns the address space of the process that sent a record. The mappings of a process that
-    /// is not known yet are read from `/proc`.
+    /// Returns the address space of the process that a record from the probes is about. The
+    /// mappings of a process that is not known yet are read from `/proc`.
     pub fn get(&mut self, head: &Head) -> AddressSpace {
         if !self.processes.contains(&(head.pid, head.image)) {
             self.refresh(head);
@@ -87,8 +87,8 @@ impl AddressSpaces {
             return false;
         }
         process.refreshed_at = Some(Instant::now());
-        // The process may have called exec since it sent the record, so the mappings are used only if
-        // it is still running the same program after they have been read.
+        // The process may have called exec since the probes sent the record, so the mappings are
+        // used only if it is still running the same program after they have been read.
         let regions = maps::executable_regions(&head.tid.to_string(), head.tid)
             .filter(|regions| !regions.is_empty() && read_image(head.tid) == Some(head.image));
         regions.map(|regions| process.space = AddressSpace::new(regions)).is_some()
@@ -112,13 +112,13 @@ impl AddressSpaces {
         })
     }
 
-    /// Handles the record of a fork: the child starts with its parent's mappings.
+    /// Handles the probes' record of a fork: the child starts with its parent's mappings.
     pub fn fork(&mut self, parent: &Head, child_pid: u32) {
         let space = self.get(parent);
         self.processes.push((child_pid, parent.image), Process { space, refreshed_at: None });
     }
 
-    /// Handles the record of a new executable mapping.
+    /// Handles the probes' record of a new executable mapping.
     pub fn map(&mut self, mapping: &Mapping) {
         let backing = match self.file_of(mapping) {
             Some(file) => Backing::File(Rc::new(file)),
@@ -136,7 +136,7 @@ impl AddressSpaces {
         self.process(&mapping.head).space.insert(Region { start, end, offset, backing });
     }
 
-    /// Handles the record of an exec. The kernel maps the program, its dynamic linker and the vDSO
+    /// Handles the probes' record of an exec. The kernel maps the program, its dynamic linker and the vDSO
     /// without any syscall, so no mapping records follow for them, and their places are worked out here.
     pub fn exec(&mut self, mapping: &Mapping) {
         let Mapping { head, length: vdso, .. } = *mapping;
@@ -168,8 +168,8 @@ impl AddressSpaces {
         self.processes.get_or_insert_mut((head.pid, head.image), Process::default)
     }
 
-    /// Returns the file that a mapping record names, or `None` for anonymous memory. A cached binary
-    /// for that file is evicted if the file has been overwritten.
+    /// Returns the file that the probes' record of a new mapping names, or `None` for anonymous
+    /// memory. A cached binary for that file is evicted if the file has been overwritten.
     fn file_of(&mut self, mapping: &Mapping) -> Option<MappedFile> {
         let names = mapping.path.iter().take(mapping.depth as usize).rev();
         let mut path = PathBuf::from("/");

@@ -1,7 +1,7 @@
 //! The first stage of stack processing: from the probes' records to lists of code addresses.
 //!
-//! `unwinder` reads the records and pairs the two halves of each sample. `walker` unwinds one
-//! `stack_copy`, and asks `address_spaces` which file each address belongs to.
+//! `unwinder` reads the records and pairs each sample's time and kernel stack with its user stack.
+//! `walker` unwinds one `stack_copy`, and asks `address_spaces` which file each address belongs to.
 
 mod address_space;
 mod address_spaces;

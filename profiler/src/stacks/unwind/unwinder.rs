@@ -1,4 +1,5 @@
-//! Reads the probes' stack records, pairs the two halves of each sample, and unwinds the user half.
+//! Reads the probes' stack records, pairs each sample's kernel stack with its user stack, and
+//! unwinds the latter.
 //!
 //! A sample arrives as two records: a weight, which has the time and the kernel stack, and a copy of
 //! the user stack. They carry the same thread and serial number. The weight usually comes first, and
@@ -27,15 +28,16 @@ use crate::{
     },
 };
 
-/// The most threads for which one half of a sample is kept until the other half arrives.
+/// The most threads for which one of a sample's two records (its time and kernel stack, or its user
+/// stack) is kept until the other arrives.
 const MAX_THREADS: usize = 16_384;
-/// The most distinct samples that can wait for the same user stack.
+/// The most distinct samples that can be held until the same user stack arrives from the probes.
 const MAX_PENDING_PER_STACK: usize = 256;
 
 /// Identifies a user stack by its thread's global id and the serial number that the probes gave it.
 type StackId = (u32, u64);
 
-/// A user stack that arrived before its weight.
+/// A user stack that arrived from the probes before the record with its sample's time and kernel stack.
 struct EarlyStack {
     serial: u64,
     chain: Arc<CallChain>,
@@ -48,7 +50,8 @@ pub struct Unwinder {
     walker: StackWalker,
     /// The samples whose user stack has not arrived yet.
     pending: LruCache<StackId, Vec<Sample>>,
-    /// The user stacks whose weight has not arrived yet, by global thread id.
+    /// The user stacks that still await the record with their sample's time and kernel stack, by
+    /// global thread id.
     early_stacks: LruCache<u32, EarlyStack>,
     /// The samples that are ready to be symbolized. The caller takes them out of this list.
     pub finished: Vec<Sample>,
@@ -105,7 +108,8 @@ impl Unwinder {
         Arc::new(self.walker.walk(&mut self.spaces, head, stack))
     }
 
-    /// Makes a sample from a weight record, and either finishes it or holds it for its user stack.
+    /// Makes a sample from the probes' record of its time and kernel stack. The sample is either
+    /// finished at once or held until its user stack arrives.
     fn accept_weight(&mut self, weight: &Weight) -> Option<()> {
         let (head, activity) = (&weight.head, *Activity::ALL.get(weight.line as usize)?);
         // For a moment during an exec a process has no program, and its saved registers are still
@@ -183,7 +187,7 @@ impl Unwinder {
     }
 }
 
-/// Decodes the start of a record, or returns `None` if the record is too short.
+/// Decodes the start of a ring buffer record, or returns `None` if the record is too short.
 fn read<T: Pod>(bytes: &[u8]) -> Option<T> {
     bytes.get(..size_of::<T>()).map(bytemuck::pod_read_unaligned)
 }

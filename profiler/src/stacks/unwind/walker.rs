@@ -22,8 +22,8 @@ const MAX_FRAMES: usize = 512;
 /// Unwinds user stacks, and caches the unwind rules that it has used.
 #[derive(Default)]
 pub struct StackWalker {
-    /// Several rule caches, of which the code address selects one. Each of framehop's caches holds
-    /// only 509 rules, and a server's stacks pass through thousands of addresses.
+    /// Several caches of unwind rules, of which the code address selects one. Each of framehop's
+    /// caches holds only 509 rules, and a server's stacks pass through thousands of addresses.
     caches: [RuleCache; 32],
     /// Empty unwind tables, with which framehop falls back to following frame pointers.
     no_tables: UnwindTables,

@@ -1,6 +1,6 @@
-//! The file operations on the history's folder: locking it, writing a recording atomically, and
-//! deleting the recordings that exceed the limits. After the folder is opened, only the writer's
-//! thread uses it.
+//! The file operations on the folder of `watch`'s recordings: locking it, writing a recording
+//! atomically, and deleting the recordings that exceed the limits of age and size. After the folder
+//! is opened, only the writer's thread uses it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,13 +25,14 @@ use crate::words::counted;
 /// lock writes it, so one fixed name is enough, and a killed process leaves at most one such file
 /// behind.
 const TEMPORARY_FILE: &str = ".watch-draft";
-/// How often the folder is listed again, to notice files that other programs have added or removed.
+/// How often the folder of recordings is listed again, to notice files that other programs have
+/// added or removed.
 const RELIST_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Folder {
     path: PathBuf,
-    /// The open folder, which holds the lock. Such a lock needs no disk space, and ends with the
-    /// process.
+    /// The open folder of recordings, which is locked to keep out a second `watch`. Such a lock
+    /// needs no disk space, and ends with the process.
     lock: File,
     limits: Limits,
     sizes: BTreeMap<Name, u64>,
@@ -39,12 +40,12 @@ pub struct Folder {
     /// The recordings that were in the folder at start-up, if they are exempt from the age limit.
     existing: BTreeSet<Name>,
     /// True until the first recording is written. Deletions are logged during that time, because
-    /// new limits can delete a large part of the history.
+    /// new limits of age or size can delete many of the existing recordings.
     is_starting: bool,
 }
 
 impl Folder {
-    /// Creates the folder if need be, locks it, and checks that it is writable.
+    /// Creates the folder of recordings if need be, locks it, and checks that it is writable.
     pub fn open(path: &Path, limits: Limits) -> Result<Self> {
         ensure!(path.is_dir() || !path.exists(), "it is not a directory");
         fs::create_dir_all(path)?;
@@ -108,8 +109,8 @@ impl Folder {
         File::create_new(self.path.join(TEMPORARY_FILE))
     }
 
-    /// Writes a recording and syncs it to disk, then prunes. If the folder has been deleted or
-    /// replaced, it is opened again first.
+    /// Writes a recording and syncs it to disk, then deletes those beyond the limits of age and
+    /// size. If the folder has been deleted or replaced, it is opened again first.
     pub fn write(&mut self, name: Name, bytes: &[u8]) -> Result<()> {
         let id = |folder: fs::Metadata| (folder.dev(), folder.ino());
         if fs::metadata(&self.path).map(id).ok() != self.lock.metadata().map(id).ok() {
@@ -134,8 +135,8 @@ impl Folder {
         })?)
     }
 
-    /// Deletes recordings until the limits hold. The one just `written` is exempt from the age
-    /// limit.
+    /// Deletes recordings until the limits of age and total size hold. The one just `written` is
+    /// exempt from the age limit.
     pub fn prune(&mut self, written: Option<Name>) {
         let is_exempt = |name: &Name| Some(*name) == written || self.existing.contains(name);
         let Excess { too_old, too_large } =

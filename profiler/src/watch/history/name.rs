@@ -10,15 +10,16 @@ use std::{
 
 use crate::model::Profile;
 
-/// A recording ends a moment after its minute does, so an overlap with a span of up to this long is
-/// ignored.
+/// A recording ends a moment after its minute does, so one that overlaps a requested time range by
+/// no more than this is left out of that range.
 const OVERLAP_TOLERANCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// A regular recording. Regular recordings follow each other with no gap or overlap.
     Period,
-    /// A full capture. Its counts are also in the regular recording that covers the same time.
+    /// A full capture, the longer trace that an incident triggers. Its counts are also in the
+    /// regular recording that covers the same time.
     Incident,
 }
 

@@ -17,7 +17,7 @@ pub struct Limits {
     pub bytes: u64,
 }
 
-/// The recordings to delete under each limit, the oldest first.
+/// The recordings to delete under the age limit and under the size limit, the oldest first.
 pub struct Excess {
     pub too_old: Vec<Name>,
     pub too_large: Vec<Name>,

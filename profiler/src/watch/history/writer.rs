@@ -1,4 +1,4 @@
-//! Writes the history on a thread of its own, so that a slow disk cannot delay the capture.
+//! Writes `watch`'s recordings on a thread of its own, so that a slow disk cannot delay the capture.
 //!
 //! The capture thread encodes each recording and queues it. The writer's thread takes recordings
 //! from that bounded queue, and retries while the disk is full or failing.
@@ -27,15 +27,15 @@ use crate::model::{Profile, file};
 /// The most bytes of recordings that wait in memory to be written. Beyond this, the oldest are
 /// dropped.
 const BACKLOG_BYTES: usize = 8 << 20;
-/// How long to wait before trying a failed write again.
+/// How long to wait before trying the failed write of a recording again.
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long `watch` waits at exit for the remaining recordings to be written.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// The state of the history, for metrics and `/healthz`.
+/// The state of the writing of `watch`'s recordings to disk, for metrics and `/healthz`.
 #[derive(Clone, Default)]
 pub struct Status {
-    /// Why the last write failed, if it did.
+    /// Why the last write of a recording failed, if it did.
     pub error: Option<String>,
     /// The number of recordings that are waiting in memory.
     pub waiting: usize,
@@ -64,8 +64,8 @@ pub struct Writer {
 }
 
 impl Writer {
-    /// Starts the writer's thread. Fails if another `watch` has locked the folder, or if the folder
-    /// is not writable for a reason other than lack of space.
+    /// Starts the thread that writes recordings. Fails if another `watch` has locked the folder, or
+    /// if the folder is not writable for a reason other than lack of space.
     pub fn start(path: &Path, limits: Limits) -> Result<Self> {
         let mut folder = Folder::open(path, limits)
             .with_context(|| format!("cannot keep the history in {}", path.display()))?;
@@ -79,8 +79,8 @@ impl Writer {
                 flush(&mut folder, &thread_shared);
             }
             flush(&mut folder, &thread_shared);
-            // Unlock explicitly, so that the lock is free before `ended` disconnects, even if a
-            // child process has a copy of the descriptor.
+            // Unlock the folder of recordings explicitly, so that the lock is free before `ended`
+            // disconnects, even if a child process has a copy of the descriptor.
             folder.unlock();
         };
         thread::Builder::new()
@@ -132,8 +132,8 @@ impl Writer {
 /// Writes the waiting recordings in order, and stops at the first failure that a retry could fix.
 fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
     let next = || lock(shared).backlog.front().cloned();
-    // Prune only when there is something to write, so that a `watch` that fails to start deletes
-    // nothing.
+    // Delete old recordings only when there is a new one to write, so that a `watch` that fails to
+    // start deletes nothing.
     if next().is_some() {
         folder.prune(None);
     }
@@ -187,7 +187,7 @@ mod tests {
         Limits { age, keeps_existing: false, bytes }
     }
 
-    /// Saves the last ten minutes, and returns how many are kept.
+    /// Saves a recording for each of the last ten minutes, and returns how many survive the limits.
     fn kept(folder: &Path, limits: Limits) -> usize {
         let writer = Writer::start(folder, limits).unwrap();
         let paths: Vec<_> =

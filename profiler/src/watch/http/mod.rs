@@ -27,14 +27,13 @@ use self::{
 };
 use super::published::Published;
 
-/// The most open connections. A new one beyond this closes the oldest, so that idle connections
-/// cannot lock a scraper out. Connections that are waiting for a profile are closed last.
+/// The most open HTTP connections. A new one beyond this closes the oldest, so that idle connections cannot
+/// lock a scraper out. Connections that are waiting for a pprof profile are closed last.
 const MAX_CONNECTIONS: usize = 32;
-/// How fast connections are accepted. The rest wait in the kernel's queue, at no cost to the
-/// profiler.
+/// How fast HTTP connections are accepted. The rest wait in the kernel's queue, at no cost to the profiler.
 const CONNECTION_RATE: Rate = Rate { per_second: 50.0, burst: 2000.0 };
 const MAX_REQUEST_BYTES: usize = 8192;
-/// The time allowed for a request and its response, not counting the time to collect a profile.
+/// The time allowed for an HTTP request and its response, not counting the time to collect a pprof profile.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Starts the server, which runs until the process ends. Returns the address that it listens on, in
@@ -65,8 +64,8 @@ pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAdd
     Ok(address)
 }
 
-/// The time that a connection gets beyond the request timeout: the length of the profile it asked
-/// for.
+/// The time that an HTTP connection gets beyond the request timeout: the length of the pprof
+/// profile it asked for.
 type ExtraTime = Rc<Cell<Duration>>;
 
 async fn accept(listener: TcpListener, routes: Rc<Routes>) {
@@ -88,8 +87,8 @@ async fn accept(listener: TcpListener, routes: Rc<Routes>) {
             task::spawn_local(serve(stream, Rc::clone(&routes), Rc::clone(&extra_time))),
             extra_time,
         ));
-        // Yielding lets a request that has fully arrived be answered before later connections evict
-        // it.
+        // Yielding lets an HTTP request that has fully arrived be answered before later connections
+        // cause its connection to be closed.
         task::yield_now().await;
     }
 }

@@ -4,9 +4,9 @@ use std::{cell::Cell, time::Instant};
 
 #[derive(Clone, Copy)]
 pub struct Rate {
-    /// How many events are allowed each second, in the long run.
+    /// How many HTTP connections or requests are allowed each second, in the long run.
     pub per_second: f64,
-    /// How many events are allowed at once after a quiet time.
+    /// How many HTTP connections or requests are allowed at once after a quiet time.
     pub burst: f64,
 }
 
@@ -21,7 +21,7 @@ impl RateLimit {
         Self { rate, tokens: Cell::new((rate.burst, Instant::now())) }
     }
 
-    /// Takes a token if there is one, and returns whether there was.
+    /// Takes a token from the rate limiter's bucket if there is one, and returns whether there was.
     pub fn allows(&self) -> bool {
         let ((tokens, then), now) = (self.tokens.get(), Instant::now());
         let refill = (now - then).as_secs_f64() * self.rate.per_second;

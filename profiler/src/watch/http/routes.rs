@@ -26,13 +26,13 @@ use crate::{
 
 /// How often `/metrics` may be requested, by all clients together.
 const METRICS_RATE: Rate = Rate { per_second: 5.0, burst: 100.0 };
-/// How often a profile may be requested, by all clients together.
+/// How often a pprof profile may be requested, by all clients together.
 const PROFILE_RATE: Rate = Rate { per_second: 1.0, burst: 10.0 };
 /// How long the encoded metrics are reused for further scrapes.
 const METRICS_CACHE_TIME: Duration = Duration::from_secs(1);
-/// The most profiles that can be collected at once.
+/// The most pprof profiles that can be collected at once.
 const MAX_PROFILES: usize = 4;
-/// The longest profile that a client may ask for, in seconds.
+/// The longest pprof profile that a client may ask for, in seconds.
 const MAX_SECONDS: u64 = 300;
 /// The length of a profile, in seconds, if the request gives none. It matches Go's
 /// `net/http/pprof`.
@@ -155,8 +155,8 @@ impl Routes {
         }
         extra_time.set(Duration::from_secs(seconds));
         let (mut batches, mut sum) = (self.published.stack_batches.subscribe(), None::<Profile>);
-        // A batch covers about a second, so stop once the sum is within half a second of the
-        // length.
+        // A batch of sampled stacks covers about a second, so stop once the batches add up to
+        // within half a second of the requested duration.
         while sum.as_ref().map_or(0, Profile::span_ns) + 500_000_000 < seconds * 1_000_000_000 {
             match batches.recv().await {
                 Ok(batch) => sum

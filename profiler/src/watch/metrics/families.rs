@@ -1,4 +1,5 @@
-//! The name and help text of every metric, except the latency histograms that the model's families declare.
+//! The name and help text of every Prometheus metric, except the latency histograms, which each
+//! family of operations (such as syscalls) declares in `model`.
 //!
 //! Metrics and their labels are a public interface, and are only ever added. `docs/metrics.md` describes them.
 

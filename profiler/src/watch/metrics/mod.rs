@@ -24,12 +24,14 @@ use crate::{
     query::{Query, cost},
 };
 
-/// The most combinations of process name and role that have their own ledger series.
+/// The most combinations of process name and role that have their own Prometheus series for the
+/// breakdown of thread time.
 const MAX_OWNERS: usize = 32;
-/// The most operations that have their own histogram.
+/// The most operations, such as one program's `read` calls, that have their own Prometheus histogram.
 const MAX_OPERATIONS: usize = 128;
 
-/// Identifies the series of one kind of operation in the processes that share a name and a role.
+/// Identifies the Prometheus series of one operation, such as a syscall, in the processes that
+/// share a name and a role.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Operation {
     owner: Names,
@@ -40,10 +42,11 @@ struct Operation {
 }
 
 impl Operation {
-    /// Returns `None` for a family that exports no histogram.
+    /// Returns `None` for a family of operations that has no Prometheus histogram.
     fn new(owner: &Names, Key { family, label }: &Key) -> Option<Self> {
         let metric = family.metric?;
-        // An address means nothing in another process, so all addresses share one series.
+        // An address, such as a futex's, means nothing in another process, so all addresses share
+        // one Prometheus series.
         let label =
             if family.label_type == LabelType::Address { String::new() } else { label.to_string() };
         Some(Self {
@@ -54,7 +57,8 @@ impl Operation {
         })
     }
 
-    /// The series that sums this operation with the others that have no series of their own.
+    /// The catch-all Prometheus series that sums this operation with the others that have no series
+    /// of their own.
     fn merged(self, label_type: LabelType) -> Self {
         let label = match label_type {
             LabelType::OneOf(_) | LabelType::Address => self.label,
@@ -63,7 +67,8 @@ impl Operation {
         Self { owner: Names::other(), label, ..self }
     }
 
-    /// The labels of the operation's histogram, and the labels of its counters of unfinished operations.
+    /// The Prometheus labels of the operation's latency histogram, and the labels of its counters
+    /// of unfinished operations.
     fn labels(&self) -> [Labels; 2] {
         let Self { owner, label_name, label, .. } = self;
         [labels(&[(label_name, label)]), labels(&[("kind", label_name), ("operation", label)])]
@@ -134,7 +139,8 @@ impl Metrics {
 
     pub fn set_findings(&mut self, diagnosis: &Diagnosis) {
         self.clear_findings();
-        // A rule that could not be checked gets no series, since 0 would claim that its cause is absent.
+        // A diagnosis rule that could not be checked gets no Prometheus series, since 0 would claim
+        // that its problem is absent.
         for id in diagnosis.checked.iter().copied() {
             let cost_ns = diagnosis
                 .findings
@@ -208,7 +214,8 @@ impl Metrics {
                 let (_, sum, weight) =
                     sums.entry(operation).or_insert_with(|| (key.family, Row::default(), 0));
                 sum.add(row);
-                // Idle sleep adds a little weight, so that a call that hangs can still get a series.
+                // Operations compete for Prometheus series by weight. Idle sleep adds a little, so
+                // that a call that hangs can still get a series.
                 *weight += cost::of_row(key, row, true).ns + row.time_ns() / 10_000;
             }
         }
@@ -241,7 +248,7 @@ mod tests {
     use super::*;
     use crate::model::{GroupId, Histogram};
 
-    /// The documented limit on series, which excludes the one series for each CPU.
+    /// The documented limit on the number of Prometheus series, which excludes the one series for each CPU.
     const MAX_SERIES: usize = 4500;
 
     fn window(names: impl Iterator<Item = (String, u64)>) -> Profile {

@@ -7,8 +7,8 @@ use prometheus::{TextEncoder, proto};
 
 use crate::{model::Histogram, words::inert};
 
-/// Each exported bucket ends 1 ns below one of these powers of two of nanoseconds. A bucket of the
-/// model's histogram ends there too, so the exported counts are exact.
+/// Each Prometheus histogram bucket ends 1 ns below one of these powers of two of nanoseconds. A
+/// bucket of the profiler's own histogram ends there too, so the exported counts are exact.
 const POWERS: std::ops::RangeInclusive<u32> = 10..=30;
 /// The number of series in one histogram: its buckets, including `+Inf`, its sum and its count.
 #[cfg(test)]
@@ -27,8 +27,8 @@ enum Value {
 #[derive(Default)]
 pub struct Registry(BTreeMap<Family, BTreeMap<Labels, Value>>);
 
-/// Makes labels from names and values. Empty values are left out, since Prometheus treats them as
-/// absent.
+/// Makes Prometheus labels from names and values. Empty values are left out, since Prometheus
+/// treats them as absent.
 pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
     pairs
         .iter()

@@ -5,16 +5,18 @@
 
 use std::collections::BTreeMap;
 
-/// A new key evicts the lightest one only if it weighs over this many times as much, which keeps
-/// the set of series stable.
+/// A new label value takes the Prometheus series of the lowest-weighted one only if its weight is
+/// over this many times as great, which keeps the set of series stable.
 const EVICTION_FACTOR: f64 = 4.0;
-/// The factor by which every weight is multiplied after each window.
+/// The factor by which each label value's weight is multiplied after each tracing window, so that
+/// old activity fades.
 const DECAY: f64 = 0.95;
 
-/// A bounded set of the keys with the greatest recent weights.
+/// A bounded set of the keys (label values) with the greatest recent weights, which get their own
+/// Prometheus series.
 pub struct TopK<K> {
     capacity: usize,
-    /// Each key's greatest weight, decayed by the number of windows since the key had that weight.
+    /// Each key's greatest weight, decayed by the number of tracing windows since the key had that weight.
     weights: BTreeMap<K, f64>,
 }
 
@@ -27,7 +29,8 @@ impl<K: Ord + Clone> TopK<K> {
         self.weights.contains_key(key)
     }
 
-    /// Takes the keys and weights of one window. Returns the keys that were evicted.
+    /// Takes the keys (label values) and their weights in one tracing window. Returns the keys that
+    /// lose their own Prometheus series.
     pub fn update(&mut self, candidates: impl IntoIterator<Item = (K, u64)>) -> Vec<K> {
         self.weights.values_mut().for_each(|weight| *weight *= DECAY);
         let (mut new_keys, mut evicted) = (Vec::new(), Vec::new());
