@@ -10,8 +10,8 @@ use std::{
 /// How many syscalls are timed together, so that reading the clock adds little to each.
 const BATCH: u32 = 50;
 
-/// How long each of a capture's two calibrations lasts. A much shorter one could fall entirely within a
-/// moment when the machine is slow.
+/// How long syscall cost is measured, once without the probes and once with them. A much shorter
+/// measurement could fall entirely within a moment when the machine is slow.
 pub const TIME: Duration = Duration::from_millis(30);
 
 /// Times syscalls for the given time. Returns the nanoseconds per call in the fastest batch and in the median one.

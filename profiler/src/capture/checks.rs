@@ -1,7 +1,7 @@
 //! Checks of whether this machine and these privileges allow the probes to run safely.
 //!
-//! Every capture makes some of these checks. A collector lists any others that it depends on, so that a
-//! report can say why the collector is missing.
+//! Every capture makes some of these checks. A collector (a set of probes) lists any others that it
+//! depends on, so that a report can say why the collector is missing.
 
 use std::{fs, sync::LazyLock};
 

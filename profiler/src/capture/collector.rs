@@ -8,27 +8,30 @@ use profiler_common::{config::Config, layout::Field};
 
 use super::{hook::Hook, obstacle::Obstacle, stream::Stream};
 
-/// A test of whether this machine allows a collector to run.
+/// A test of whether this machine allows a collector (a set of probes) to run.
 pub type Check = fn() -> Result<(), Obstacle>;
 
 /// A set of probes that answers one question. Declare one as `Collector { .., ..Collector::new(name) }`.
 pub struct Collector {
     /// The collector's name in `profiler check`, JSON and recordings. It never changes once released.
     pub name: &'static str,
-    /// What users go without if the collector cannot run, for when its name does not say that.
+    /// The feature that users lose if these probes cannot run, where the collector's name does not make
+    /// it clear.
     pub provides: Option<&'static str>,
-    /// Whether the collector only refines another's results, so that its absence is no failure.
+    /// Whether these probes only add detail to another collector's results, so that their absence is no
+    /// failure.
     pub is_refinement: bool,
-    /// The groups of commands that run the collector. `record` and `check` run every collector.
+    /// The groups of subcommands that run these probes. `record` and `check` run every collector.
     pub presets: &'static [Preset],
-    /// Conditions for running, beyond the presence of the collector's hooks and fields.
+    /// Conditions for running these probes, beyond the kernel's having their attach points and struct
+    /// members.
     pub checks: &'static [Check],
     /// The shared probes that the collector relies on. Their hooks are attached before its own.
     pub facilities: &'static [&'static Facility],
     /// The collector's own hooks, in the order of attachment. List the hook for an operation's end before
     /// the hook for its start, so that no operation seems to last for ever.
     pub hooks: &'static [Hook],
-    /// The members of [`Field`] that the collector reads, beyond those that all probes read.
+    /// The kernel struct members that this collector's probes read, beyond those that all probes read.
     pub fields: &'static [Field],
     /// The globals that the collector's probe module declares with `constant!`.
     pub constants: &'static [Constant],
@@ -37,14 +40,15 @@ pub struct Collector {
     pub enable: fn(&mut Config),
 }
 
-/// A group of commands that run the same collectors.
+/// A group of the profiler's subcommands that run the same sets of probes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Preset {
     /// The commands that account for all of a process's time: `time` and `diagnose`.
     Ledger,
     /// The commands that also sample stacks: `flame`, `watch`, and any that is asked for a flamegraph.
     Stacks,
-    /// `profiler faults`, which also runs every collector that has rows in the list of stalls.
+    /// `profiler faults`, which also runs every collector whose results appear in its report's list of
+    /// stalls.
     Faults,
 }
 
@@ -83,7 +87,7 @@ impl Collector {
         }
     }
 
-    /// The hooks of the collector's facilities, followed by its own.
+    /// The attach points of the shared probes that the collector relies on, followed by its own.
     pub(super) fn all_hooks(&self) -> impl Iterator<Item = &'static Hook> + Clone + use<> {
         self.facilities.iter().flat_map(|facility| facility.hooks).chain(self.hooks)
     }
@@ -92,7 +96,8 @@ impl Collector {
         self.facilities.iter().flat_map(|facility| facility.fields).chain(self.fields).copied()
     }
 
-    /// Switches on what the collector and its facilities need of the core probes.
+    /// Switches on the options of the core probes that the collector, and the shared probes it relies
+    /// on, need.
     pub(super) fn configure(&self, config: &mut Config) {
         self.facilities.iter().for_each(|facility| (facility.enable)(config));
         (self.enable)(config);

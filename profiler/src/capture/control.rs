@@ -1,4 +1,4 @@
-//! The profiler's side of the control block that [`profiler_common::control`] describes.
+//! The profiler's side of the memory shared with the probes, which [`profiler_common::control`] describes.
 
 use std::{
     mem::offset_of,
@@ -41,7 +41,7 @@ impl ControlBlock {
         self.set_end(u64::MAX);
     }
 
-    /// Tells the next task scan what it is for, with a value from [`profiler_common::scan::mode`].
+    /// Tells the next scan of all tasks what to do, with a value from [`profiler_common::scan::mode`].
     pub fn set_scan_mode(&self, mode: u64) {
         self.store(offset_of!(Control, scan_mode), mode);
     }
@@ -54,7 +54,7 @@ impl ControlBlock {
         self.store(offset_of!(Control, tick_ns), tick_ns.into());
     }
 
-    /// Returns how often a loss has occurred since the last call.
+    /// Returns the number of events that the probes have lost for one reason since the last call.
     pub fn take_loss(&self, loss: Loss) -> u64 {
         self.0.at(offset_of!(Control, lost), loss as usize).swap(0, SeqCst)
     }

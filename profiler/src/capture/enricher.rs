@@ -1,8 +1,8 @@
 //! The interface through which a capture learns what a traced application is doing.
 //!
-//! An *enricher* knows one application. It configures the probes that read the application's memory, and
-//! turns the raw numbers that they report into roles, rows and stack frames. The registry chooses the
-//! enricher, so the capture and the recorder never name an application.
+//! An *enricher* knows one application. It configures the probes that read the application's memory,
+//! and turns the raw numbers that they report into process roles, report rows and stack frames. The
+//! `registry` module chooses the enricher, so the capture and the recorder never name an application.
 
 use profiler_common::{enricher::Status, scan::Snapshot, table::Identity};
 
@@ -12,54 +12,61 @@ use super::{
 };
 use crate::model::{Context, Family, Label, Role, Settings};
 
-/// Adds an application's own view to a capture. Each method's default adds nothing.
+/// Adds what a traced application, such as PostgreSQL, says about itself to the results. Each method's
+/// default adds nothing.
 pub trait Enricher: Send + Sync {
-    /// The name of the collector whose probes the enricher needs, or `None` if it has found nothing to read.
+    /// The name of the collector (set of probes) that reads the application's memory, or `None` if no
+    /// application was found to read.
     fn collector(&self) -> Option<&'static str> {
         None
     }
 
-    /// Sets the probes' globals. This is called only if the enricher's collector can run.
+    /// Sets the global variables of the probes that read the application's memory. It is called only if
+    /// those probes can run.
     fn configure(&self, _globals: &mut Globals) {}
 
     /// Fills in what the probes could not learn about a process, for example because it never ran.
     fn complete(&self, _identity: &mut Identity) {}
 
-    /// What a process does for the application, if it belongs to the application.
+    /// What a process does for the traced application, such as PostgreSQL's checkpointer, if it belongs
+    /// to the application.
     fn role(&self, _identity: &Identity) -> Option<Role> {
         None
     }
 
-    /// The row for a subject in one of the enricher's streams, which is identified by its family.
+    /// The report row for an application-specific operation, such as a wait event or a query. `family`
+    /// says which kind of operation it is.
     fn row(&self, family: &'static Family, _subject: Subject) -> RowId {
         RowId::new(family, Label::OTHER)
     }
 
-    /// The application's operations that a thread is in the middle of when an interval ends.
+    /// The application's operations that a thread is in the middle of when a reporting interval ends.
     fn open_operations(&self, _snapshot: &Snapshot, _end: IntervalEnd) -> Vec<(RowId, Progress)> {
         Vec::new()
     }
 
-    /// The frames to add to a stack sample. `status` is `None` if the probes could not read it.
+    /// The application-specific frames to add to a stack sample. `status` is `None` if the probes could
+    /// not read it.
     fn stack_frames(&self, _identity: &Identity, _status: Option<Status>) -> StackFrames {
         StackFrames::default()
     }
 
-    /// The application's current settings.
+    /// The traced application's current settings.
     fn settings(&self) -> Settings {
         Settings::new()
     }
 
-    /// Adds the enricher's notes to a capture's context, including why anything could not be read.
+    /// Adds remarks about the traced application to the capture's description, including why anything
+    /// could not be read.
     fn annotate(&self, _context: &mut Context) {}
 }
 
-/// The enricher of a capture that knows no application.
+/// The stand-in for captures that have no application-specific support. It adds nothing.
 pub struct NoEnricher;
 
 impl Enricher for NoEnricher {}
 
-/// The end of an interval, at which a task scan looked for operations in progress.
+/// The end of a reporting interval, at which a scan of all tasks looked for operations in progress.
 #[derive(Clone, Copy)]
 pub struct IntervalEnd {
     /// When the whole capture started, on the probes' clock.
@@ -70,13 +77,14 @@ pub struct IntervalEnd {
 }
 
 impl IntervalEnd {
-    /// How much of an operation that began at `since_ns` lies between the capture's start and this end.
+    /// How much of an operation that began at `since_ns` lies between the capture's start and this
+    /// interval's end.
     pub fn elapsed_ns(self, since_ns: u64) -> u64 {
         self.end_ns.saturating_sub(since_ns.max(self.capture_start_ns))
     }
 }
 
-/// How to count an operation that the probes had not recorded when an interval ended.
+/// How to count an operation that the probes had not recorded when a reporting interval ended.
 #[derive(Clone, Copy)]
 pub enum Progress {
     /// The operation is still running. It is ignored if `since_ns` is zero or after the interval's end.
@@ -85,10 +93,10 @@ pub enum Progress {
     Finished { elapsed_ns: u64 },
 }
 
-/// The names of the synthetic frames that an enricher adds to one stack sample.
+/// The names of the synthetic frames that show an application's own state in one stack sample.
 #[derive(Default)]
 pub struct StackFrames {
-    /// The unit of work that the process was serving, which goes above its user frames.
+    /// The frame for the work that the process was doing, such as a query. It goes above the user frames.
     pub work: Option<String>,
     /// What the process said it was waiting for, which goes between its user and kernel frames.
     pub wait: Option<String>,

@@ -3,7 +3,7 @@
 use bytemuck::Pod;
 use profiler_common::config::Config;
 
-/// The core probes' options, and the globals that collectors and the enricher declare for themselves.
+/// The core probes' options, and the globals that individual probe modules declare for themselves.
 pub struct Globals {
     pub config: Config,
     pub(super) named: Vec<(&'static str, Vec<u8>)>,

@@ -5,7 +5,7 @@ use profiler_common::table::Identity;
 use super::enricher::Enricher;
 use crate::model::{GroupId, Names, TaskId, name_from_bytes};
 
-/// The unit by which measurements are summed.
+/// The unit by which threads' measurements are summed, such as per process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Grouping {
     #[default]
@@ -17,7 +17,8 @@ pub enum Grouping {
 }
 
 impl Grouping {
-    /// The group that a thread belongs to, and the group's names. The enricher first completes the identity.
+    /// The group, such as a process, that a thread's measurements are summed in, and the group's names.
+    /// Application-specific code first fills in what the thread's identity lacks.
     pub fn group_of(self, identity: &mut Identity, enricher: &dyn Enricher) -> (GroupId, Names) {
         enricher.complete(identity);
         let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };

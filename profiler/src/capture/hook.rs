@@ -16,7 +16,7 @@ pub struct Hook {
     /// The name of the tracepoint or kernel function. Perf events have none.
     pub(super) name: Cow<'static, str>,
     pub(super) need: Need,
-    /// Whether the hook stays attached between the windows of `profiler watch`.
+    /// Whether the hook stays attached between the tracing windows of `profiler watch`.
     pub(super) is_permanent: bool,
 }
 
@@ -40,11 +40,11 @@ pub(super) enum Kind {
 /// What happens if the running kernel cannot offer a hook.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Need {
-    /// The hook's collector is unavailable.
+    /// The whole set of probes (collector) that the hook belongs to cannot run.
     Required,
     /// The hook is left out, because a kernel without it also lacks the events that it would show.
     Optional,
-    /// The collector's next alternative for the same tracepoint is tried.
+    /// The next alternative program for the same tracepoint is tried.
     Alternative,
 }
 
@@ -78,7 +78,7 @@ impl Hook {
         Self::new(program, Kind::Software(event), "")
     }
 
-    /// A hook on each CPU's sampling perf event, which also runs between windows.
+    /// A hook on each CPU's sampling perf event, which also runs between tracing windows.
     pub const fn tick(program: &'static str) -> Self {
         Self::new(program, Kind::Tick, "").permanent()
     }
@@ -102,7 +102,8 @@ impl Hook {
         Self { name: name.into(), ..self }
     }
 
-    /// Leaves the hook out, without failing its collector, on a kernel that lacks its place.
+    /// Makes the hook optional: on a kernel that lacks its tracepoint or function, the other probes run
+    /// without it.
     pub const fn optional(mut self) -> Self {
         self.need = Need::Optional;
         self

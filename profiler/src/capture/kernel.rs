@@ -136,7 +136,7 @@ impl<'a> Kernel<'a> {
         fields.into_iter().try_for_each(|field| self.offset(field.path(), field.size()).map(drop))
     }
 
-    /// The name of a constant's global in the probes, and its value on this kernel.
+    /// The name of a global variable of the probes, and its value according to this kernel's BTF.
     pub fn resolve(&self, constant: &Constant) -> Result<(&'static str, u32), Obstacle> {
         Ok(match *constant {
             Constant::Offset { global, path, size } => (global, self.offset(path, size)?),
@@ -146,7 +146,7 @@ impl<'a> Kernel<'a> {
         })
     }
 
-    /// Checks everything about a collector that can be known without loading its programs.
+    /// Checks everything about a collector (a set of probes) that can be known without loading its programs.
     pub fn check(&self, collector: &Collector) -> Result<(), Obstacle> {
         collector.checks.iter().try_for_each(|check| check())?;
         self.select(collector.all_hooks())?;

@@ -1,4 +1,5 @@
-//! Turns the numbers that the probes report into the groups and rows of a profile.
+//! Turns the numbers that the probes report into a profile's groups (such as processes) and rows (such
+//! as syscalls).
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,14 +18,16 @@ use super::{
 };
 use crate::model::{GroupId, Names, family::Owner};
 
-/// The streams of one capture, numbered, and all that is needed to name their cells.
+/// The kinds of timed operation (streams) in one capture, numbered, and all that is needed to give
+/// names to what the probes record in them.
 pub struct Labeler {
-    /// The streams of the running collectors. A stream's position here is the index in its id.
+    /// The kinds of timed operation that the running probes record. A position here is the index in a
+    /// `StreamId`.
     pub streams: Vec<&'static Stream>,
     pub enricher: Arc<dyn Enricher>,
     collectors: Vec<&'static str>,
     grouping: Grouping,
-    /// The rows of [`Rows::Cached`] streams, by stream index, subject and part.
+    /// The report rows already computed for [`Rows::Cached`], by kind of operation, key and subcategory.
     cache: HashMap<(usize, u64, u32), RowId>,
 }
 
@@ -39,7 +42,7 @@ impl Labeler {
         }
     }
 
-    /// Writes each stream's id into the global that its probe module declares.
+    /// Writes the id of each kind of timed operation into the global that its probe module declares.
     pub fn assign_ids(&self, globals: &mut Globals) -> Result<()> {
         for (index, stream) in self.streams.iter().enumerate() {
             let owner = match stream.family.owner {
@@ -54,12 +57,13 @@ impl Labeler {
         Ok(())
     }
 
-    /// The group that a thread's measurements are summed in. The enricher first completes the identity.
+    /// The group, such as a process, that a thread's measurements are summed in. Application-specific
+    /// code first fills in what the thread's identity lacks.
     pub fn group(&self, identity: &mut Identity) -> (GroupId, Names) {
         self.grouping.group_of(identity, &*self.enricher)
     }
 
-    /// The row for an operation, or `None` if its stream is not one of this capture's.
+    /// The report row for a timed operation, or `None` if this capture does not collect its kind.
     pub fn row(&mut self, id: StreamId, value: u64, part: u32) -> Option<RowId> {
         let stream = self.streams.get(id.index())?;
         let subject = Subject { value, part, collectors: &self.collectors };

@@ -24,7 +24,8 @@ use super::{
 /// An attachment of any of aya's link types. Dropping it detaches the program.
 pub type Link = Box<dyn Any>;
 
-/// The context of an [`Obstacle`] that concerns one program. It tells the loader which collectors to drop.
+/// Names the eBPF program that the kernel refused, as the context of an [`Obstacle`] error. It tells
+/// the loader which collectors to go without.
 #[derive(Debug)]
 pub struct RefusedProgram(pub &'static str);
 
@@ -41,7 +42,8 @@ macro_rules! link {
     }};
 }
 
-/// Attaches a hook that serves all CPUs at once. An optional function that the kernel lacks gives no link.
+/// Attaches a hook that serves all CPUs at once. An optional kprobe on a function that the kernel lacks
+/// gives no link.
 pub fn attach(ebpf: &mut Ebpf, hook: &Hook) -> Result<Vec<Link>> {
     let links = match hook.kind {
         Kind::Typed(_) => {
@@ -50,7 +52,8 @@ pub fn attach(ebpf: &mut Ebpf, hook: &Hook) -> Result<Vec<Link>> {
         Kind::Raw => {
             link!(program::<RawTracePoint>(ebpf, hook.program)?, &hook.name).map(|link| vec![link])
         }
-        // Perf events are attached CPU by CPU, and selection has already expanded each list of tracepoints.
+        // Perf events are attached CPU by CPU, and each list of tracepoints has already been expanded
+        // into single hooks.
         Kind::Software(_) | Kind::Tick | Kind::RawEach(_) => return Ok(Vec::new()),
         Kind::Function(others) => {
             attach_kprobe(program(ebpf, hook.program)?, &[&[&*hook.name], others].concat())

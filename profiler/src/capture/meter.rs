@@ -1,5 +1,5 @@
 //! Estimates the probes' overhead on the whole machine, from the counts and timings that they keep of
-//! themselves. `profiler watch` uses the estimate to keep within its budget.
+//! themselves. `profiler watch` uses the estimate to keep within its CPU budget.
 
 use anyhow::Result;
 use aya::maps::{MapData, PerCpuArray};
@@ -26,7 +26,8 @@ impl Meters {
         Ok(Self { map: probes.take_map("METERS")?.try_into()?, dispatch_ns: 0 })
     }
 
-    /// How often the probes of a class have run so far, and an estimate of the time spent inside them.
+    /// How often the probes of one class, such as the syscall probes, have run so far, and an estimate
+    /// of the time spent inside them.
     fn read(&self, class: Class) -> [u64; 2] {
         let cpus = self.map.get(&(class as u32), 0);
         let meters = cpus.iter().flat_map(|cpus| cpus.iter());
@@ -35,8 +36,9 @@ impl Meters {
         })
     }
 
-    /// Runs `measure`, which returns the time that the probes add to one syscall, and returns its result.
-    /// The part of that time which the probes did not measure themselves is the cost of two dispatches.
+    /// Runs `measure`, which returns the time that the probes add to one syscall, and returns its
+    /// result. The part of that time which the probes did not measure themselves is the cost of the
+    /// kernel's calling two tracepoint programs.
     pub fn calibrate(&mut self, measure: impl FnOnce() -> u64) -> u64 {
         let (before, added_ns, after) =
             (self.read(Class::Syscall), measure(), self.read(Class::Syscall));

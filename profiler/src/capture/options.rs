@@ -22,7 +22,8 @@ pub struct Options {
     pub grouping: Grouping,
     /// The names of the syscalls to time. If the list is empty, all are timed.
     pub syscalls: Vec<String>,
-    /// How many cells each half of the table holds. The default grows with the number of CPUs.
+    /// How many histogram entries each half of the probes' double-buffered table holds. The default
+    /// grows with the number of CPUs.
     pub map_entries: Option<u32>,
     pub stacks: stacks::Options,
     pub enricher: Arc<dyn Enricher>,
@@ -33,7 +34,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// Whether the collector with this name is requested.
+    /// Whether the collector (set of probes) with this name is requested.
     pub fn has(&self, name: &str) -> bool {
         self.collectors.iter().any(|collector| collector.name == name)
     }

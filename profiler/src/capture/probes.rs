@@ -34,8 +34,8 @@ static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
 /// The name of the task iterator's program.
 const SCAN_PROGRAM: &str = "scan_task";
 /// How many bytes are read from the task iterator at a time. This must be well under the kernel's 32 kB
-/// buffer. If a read overflows that, the kernel drops a snapshot and visits its thread again, when the first
-/// visit has already claimed what the thread had to report.
+/// buffer. If a read overflows that, the kernel drops a thread's record and visits its thread again,
+/// when the first visit has already marked the thread's data as reported.
 const SCAN_READ_BYTES: usize = 8192;
 
 /// Wraps a type from `profiler-common` so that it implements aya's own `Pod` trait.
@@ -52,7 +52,7 @@ pub struct Probes {
     hooks: Vec<Hook>,
     samples_in_nmi: bool,
     tick_ns: u32,
-    /// Whether the capture is between windows, so that only the permanent hooks are attached.
+    /// Whether the capture is between tracing windows, so that only the permanent hooks are attached.
     is_paused: bool,
     /// The links of each attached hook, by the hook's index and, for a perf event, by CPU. A perf event stops
     /// working when its CPU goes offline.
@@ -141,7 +141,7 @@ impl Probes {
         self.attach_online_cpus().map(drop)
     }
 
-    /// Leaves only the permanent hooks attached.
+    /// Detaches all programs except those that stay attached between tracing windows.
     pub fn pause(&mut self) {
         self.is_paused = true;
         let hooks = &self.hooks;

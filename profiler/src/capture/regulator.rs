@@ -7,14 +7,14 @@ use std::time::Duration;
 
 /// How long samples are normally counted before the sampling period is adjusted.
 const ROUND: Duration = Duration::from_millis(200);
-/// The least and the greatest factor by which one round can scale the sampling period.
+/// The least and the greatest factor by which one round of rate regulation can scale the sampling period.
 const STEPS: (f64, f64) = (0.5, 64.0);
 
-/// The count of on-CPU or of off-CPU samples in the current round.
+/// The count of on-CPU or of off-CPU stack samples since the sampling period was last due for adjustment.
 #[derive(Clone, Copy)]
 pub(super) struct Tally {
     samples: u32,
-    /// The factor by which the sampling period has already been scaled in this round.
+    /// The factor by which the sampling period has already been scaled in this round of counting samples.
     applied: f64,
 }
 
@@ -34,13 +34,15 @@ impl Tally {
         f64::from(self.samples) > 2.0 * f64::from(max_rate) * age.as_secs_f64() + 50.0
     }
 
-    /// Whether the round should end, given that every sample so far has been read.
+    /// Whether it is time to end this round of counting samples and adjust the sampling period, given
+    /// that every sample so far has been read.
     pub fn is_due(self, max_rate: u32, age: Duration) -> bool {
         age >= ROUND || self.applied > 1.0 || self.is_flooded(max_rate, age)
     }
 
-    /// The factor for the sampling period in the middle of a flood. It is never less than 1, because a count
-    /// with samples still unread can only show that the period is too short.
+    /// The factor by which to lengthen the sampling period early, during a flood of stack samples. It
+    /// is never less than 1, because a count with samples still unread can only show that the period is
+    /// too short.
     pub fn slow_down_early(&mut self, max_rate: u32, age: Duration) -> f64 {
         let needed = if self.is_flooded(max_rate, age) { self.excess(max_rate, age) } else { 1.0 };
         let factor = (needed / self.applied).max(1.0);
@@ -48,7 +50,7 @@ impl Tally {
         factor
     }
 
-    /// The factor for the sampling period at the end of the round.
+    /// The factor by which to scale the stack-sampling period at the end of a round of counting samples.
     pub fn final_factor(self, max_rate: u32, age: Duration) -> f64 {
         (self.excess(max_rate, age) / self.applied).max(STEPS.0)
     }

@@ -18,7 +18,8 @@ use crate::model::Sampling;
 
 /// The longest that samples may wait in the ring buffer before they are read.
 const LONGEST_DELAY: Duration = Duration::from_millis(250);
-/// For how long after an urgent record the ring buffer is read at every poll, since more tend to follow.
+/// For how long after an urgent record, such as an exec, the ring buffer is read at every poll, since
+/// more tend to follow.
 const EAGER_TIME: Duration = Duration::from_secs(1);
 
 /// How often stacks are sampled, and how often the samples are read.
@@ -50,16 +51,18 @@ pub struct Ring {
     control: ControlBlock,
     pub pace: Pace,
     read_at: Instant,
-    /// When a record last had to be read at once: a fork, an exec, a mapping or a wait from a task scan.
+    /// When a record last had to be read at once: a fork, an exec, a mapping or a wait that a scan of
+    /// all tasks found in progress.
     urgent_at: Instant,
     round_start: Instant,
-    /// The on-CPU and the off-CPU samples that have been read in the current round of regulation.
+    /// The on-CPU and the off-CPU samples that have been read in the current round of sampling-rate
+    /// regulation.
     samples: [Tally; 2],
 }
 
 impl Ring {
-    /// The ring buffer's size. It holds a quarter of a second of ordinary stacks at the highest rate. A capture
-    /// in windows never reaches that rate, and gets a smaller buffer.
+    /// The ring buffer's size. It holds a quarter of a second of ordinary stacks at the highest rate. A
+    /// capture in short repeated windows never reaches that rate, and gets a smaller buffer.
     pub(super) fn bytes(is_in_windows: bool) -> u32 {
         if is_in_windows { 4 << 20 } else { 16 << 20 }
     }
@@ -81,8 +84,8 @@ impl Ring {
             round_start: Instant::now(),
             samples: [Tally::EMPTY; 2],
         };
-        // The initial period allows for the number of CPUs, because hundreds of them would otherwise fill the
-        // ring before the first round of regulation ended.
+        // The initial sampling period allows for the number of CPUs, because hundreds of them would
+        // otherwise fill the ring before the period was first adjusted.
         for class in [stack::ON_CPU, stack::OFF_CPU] {
             let period = this.control.stack_period_ns(class);
             period.store(busy_cpus as u64 * 1_000_000_000 / u64::from(pace.max_rate), SeqCst);
@@ -156,7 +159,8 @@ impl Ring {
         }
     }
 
-    /// Adjusts the sampling periods if a round of regulation is over. Call this whenever the ring is empty.
+    /// Adjusts the sampling periods to the recent rate of samples, if that is due. Call this whenever
+    /// the ring is empty.
     pub fn regulate(&mut self) {
         let age = self.round_start.elapsed();
         if self.samples.iter().any(|tally| tally.is_due(self.pace.max_rate, age)) {

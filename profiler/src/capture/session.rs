@@ -1,4 +1,4 @@
-//! The life cycle of a capture: attaching, opening, draining, closing, and pausing between windows.
+//! The life cycle of a capture: attaching, opening, draining, closing, and pausing between tracing windows.
 
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
@@ -29,7 +29,8 @@ use super::{
 };
 use crate::model::{Loss, Prices, Profile, Sampling};
 
-/// How long the cost of kernel entry is measured between windows. It is brief because it runs every minute.
+/// How long the cost of kernel entry is measured between tracing windows. It is brief because it runs
+/// every minute.
 const RECALIBRATION_TIME: Duration = Duration::from_millis(4);
 
 /// Which kinds of target still have a live thread.
@@ -49,7 +50,7 @@ pub struct Capture {
     control: ControlBlock,
     table: Table,
     labeler: Labeler,
-    /// The interrupt probes' state for all CPUs, which is cleared between windows.
+    /// The interrupt probes' state for all CPUs, which is cleared between tracing windows.
     cpus: Words,
     meters: Meters,
     is_in_windows: bool,
@@ -57,19 +58,20 @@ pub struct Capture {
     /// The processes that were named by their PIDs.
     roots: Vec<Process>,
     clock: Clock,
-    /// Whether the probes record the enricher's streams, which they do only along with off-CPU times.
+    /// Whether the probes record application-specific operations, such as wait events, which they do
+    /// only along with off-CPU times.
     is_enriched: bool,
     pub prices: Prices,
     pub sampling: Option<Sampling>,
     pub missing: Missing,
     start_ns: u64,
-    /// The readings at the end of the previous interval.
+    /// The running totals as read at the end of the previous reporting interval.
     reported: Readings,
-    /// How many operations have been drained from the table so far.
+    /// How many operations have been drained from the probes' in-kernel table so far.
     pub operations: u64,
 }
 
-/// The running totals whose growth during an interval goes into its profile.
+/// The running totals whose growth during a reporting interval goes into its profile.
 #[derive(Default)]
 struct Readings {
     time_ns: u64,
@@ -106,8 +108,8 @@ impl Capture {
             roles.assign(root, role::IN_TREE)?;
         }
         roles.assign(&myself, role::PROFILER)?;
-        // A scan misses any child that it visits before the child's parent, so scans are repeated until
-        // one adopts no more threads.
+        // A scan of all tasks misses any child that it visits before the child's parent, so scans are
+        // repeated until one finds no more threads to trace.
         while probes.scan()?.iter().any(|snapshot| snapshot.flags & flag::ADOPTED != 0) {}
 
         let cpus = probes.take_raw_map("CPUS")?;
@@ -173,7 +175,7 @@ impl Capture {
         snapshots
     }
 
-    /// Whether the table is filling up, so that [`Self::drain`] should be called soon.
+    /// Whether the probes' in-kernel table is filling up, so that [`Self::drain`] should be called soon.
     pub fn is_filling_up(&self) -> bool {
         self.table.is_filling_up()
     }
@@ -193,25 +195,29 @@ impl Capture {
         Ok(())
     }
 
-    /// Completes the profile of an interval that ends at this moment, while the capture goes on.
+    /// Completes the profile of a reporting interval that ends at this moment, while the capture goes on.
     pub fn end_interval(&mut self, profile: &mut Profile) -> Result<()> {
         let (end_ns, half) = (self.clock.now_ns(), self.table.switch_halves());
-        // The scan comes first, because draining takes long enough for many open syscalls to end.
+        // The scan of all tasks comes first, because emptying the probes' table takes long enough for
+        // many open syscalls to end.
         let snapshots = self.scan(mode::REPORT);
         self.drain_half(half, profile)?;
         self.complete(profile, end_ns, snapshots?, false);
         Ok(())
     }
 
-    /// Stops counting events, and completes the profile of the last interval or of a window.
+    /// Stops counting events, and completes the profile of the last reporting interval or of a tracing
+    /// window.
     pub fn close(&mut self, profile: &mut Profile) -> Result<()> {
         let end_ns = self.clock.now_ns();
         self.control.set_end(end_ns);
         // After this wait, every probe that runs has seen the end time.
         self.table.wait_for_running_probes()?;
-        // An open operation is reported by the scan or, if it ends first, through the table.
+        // An operation in progress is reported by the scan of all tasks or, if it ends first, through
+        // the probes' table.
         let snapshots = self.scan(mode::REPORT);
-        // The ledgers have been read, so exiting threads need not flush theirs, and gaps are no loss.
+        // The threads' time totals have been read, so exiting threads need not report theirs, and
+        // missed context switches no longer count as lost events.
         self.control.set_attached(false);
         if self.is_in_windows {
             self.pause();
@@ -222,7 +228,8 @@ impl Capture {
         Ok(())
     }
 
-    /// Adds a scan's snapshots to a profile, and sets the profile's duration and overhead.
+    /// Adds the per-thread results of a scan of all tasks to a profile, and sets the profile's duration
+    /// and overhead.
     fn complete(
         &mut self,
         profile: &mut Profile,
@@ -259,13 +266,13 @@ impl Capture {
         Ok(Survivors { of_pids: any(flag::IN_TREE), of_patterns: any(flag::MATCHES) })
     }
 
-    /// Detaches every probe that is not needed between windows.
+    /// Detaches every probe that is not needed between tracing windows.
     pub fn pause(&mut self) {
         self.control.set_attached(false);
         self.probes.pause();
     }
 
-    /// Clears the previous window's state and attaches the collectors again, ready for [`Self::open`].
+    /// Clears the previous tracing window's state and attaches the probes again, ready for [`Self::open`].
     pub fn resume(&mut self) -> Result<()> {
         self.control.clear_span();
         self.cpus.all().iter().for_each(|word| word.store(0, Relaxed));
@@ -281,7 +288,7 @@ impl Capture {
         let tick_ns = Sampling::period_ns(frequency_hz);
         self.probes.set_tick(tick_ns);
         self.control.set_tick(tick_ns);
-        // A CPU that fails here is tried again at the start of each window.
+        // A CPU whose perf event cannot be opened here is tried again at the start of each tracing window.
         let _ = self.probes.attach_online_cpus();
     }
 

@@ -31,7 +31,7 @@ pub struct Attached {
     pub control: ControlBlock,
     pub table: Table,
     pub labeler: Labeler,
-    /// The options with which the probes were loaded in the end.
+    /// The options with which the probes were finally loaded, after leaving out what the kernel refused.
     pub config: Config,
 }
 
@@ -52,8 +52,8 @@ pub fn configure(options: &Options) -> Result<Config> {
     Ok(config)
 }
 
-/// Attaches the collectors that can run. Fails if only refinements are left, or if the kernel refuses
-/// something that every capture needs.
+/// Attaches the collectors (sets of probes) that can run. Fails if the only ones left merely add detail
+/// to others, or if the kernel refuses something that every capture needs.
 pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missing)> {
     let wanted = &options.collectors;
     checks::real_time()?;
@@ -67,8 +67,8 @@ pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missin
         .iter()
         .filter_map(|collector| Some((collector.name, kernel.check(collector).err()?)))
         .collect();
-    // The verifier treats the set of collectors as constant, so after each refusal the probes must be
-    // loaded again without the collectors that it affects.
+    // The verifier treats the set of collectors as constant, so after the kernel refuses a program, the
+    // probes must be loaded again without the collectors that need it.
     loop {
         let left: Vec<_> = wanted
             .iter()

@@ -34,8 +34,8 @@ impl Words {
     }
 }
 
-/// Visits elements that no probe is writing. They are mapped a piece at a time, so that a large
-/// table never counts toward this process's resident memory.
+/// Visits elements of a BPF array that no probe is writing. They are mapped a piece at a time, so that
+/// a large table never counts toward this process's resident memory.
 pub fn visit<T: Pod>(
     array: &MapData,
     first: usize,
@@ -49,7 +49,8 @@ pub fn visit<T: Pod>(
             .offset((start * size_of::<T>()) as u64)
             .len(PIECE.min(first + count - start) * size_of::<T>());
         #[expect(clippy::disallowed_methods, reason = "no process can shrink a BPF map")]
-        // SAFETY: the probes write only the other half of the table until the next change of epoch.
+        // SAFETY: the probes write only the other half of the double-buffered table until the halves
+        // are switched.
         let piece = unsafe { options.map(array.fd().as_fd().as_raw_fd())? };
         bytemuck::cast_slice(&piece).iter().for_each(&mut each);
     }

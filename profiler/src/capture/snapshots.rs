@@ -1,7 +1,7 @@
-//! Adds the results of a task scan to the profile of an interval that has just ended.
+//! Adds the results of a scan of all tasks to the profile of a reporting interval that has just ended.
 //!
-//! The table holds only operations that have ended. A scan supplies the rest: each live thread's ledger,
-//! and the operations that it is still in, whatever their stream.
+//! The probes' table holds only operations that have ended. A scan supplies the rest: each live
+//! thread's time by category, and the operations of any kind that it is still in.
 
 use profiler_common::scan::{OpenOperation, Snapshot};
 
@@ -12,7 +12,8 @@ use super::{
 };
 use crate::model::Profile;
 
-/// Adds one thread's snapshot to a profile. With `is_enriched`, the enricher's open operations are added too.
+/// Adds what a scan of all tasks reported about one thread to a profile. With `is_enriched`, the
+/// application's own operations in progress are added too.
 pub fn add(
     mut snapshot: Snapshot,
     end: IntervalEnd,
@@ -45,13 +46,15 @@ pub fn add(
     }
 }
 
-/// How to count an operation that a scan reported, or `None` if it is not to be counted.
+/// How to count an operation that a scan of all tasks found in progress, or `None` if it is not to be
+/// counted.
 fn progress(open: &OpenOperation, end: IntervalEnd) -> Option<Progress> {
     let OpenOperation { since_ns, ended_ns, .. } = *open;
     match ended_ns {
         _ if !(1..=end.end_ns).contains(&since_ns) => None,
         0 => Some(Progress::Running { since_ns }),
-        // An operation that is only presumed over, and began before the capture, is left out.
+        // An operation whose end was presumed rather than seen, and which began before the capture, is
+        // left out.
         _ if since_ns < end.capture_start_ns => None,
         _ => Some(Progress::Finished {
             elapsed_ns: ended_ns.min(end.end_ns).saturating_sub(since_ns),

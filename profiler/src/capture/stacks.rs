@@ -10,7 +10,7 @@ use crate::model::{Activity, Mode, Sampling};
 /// samples are taken and each stands for more time.
 pub const MAX_RATE: u32 = 2000;
 
-/// Which time is sampled, and how often.
+/// Which categories of thread time have their stacks sampled, and how often.
 #[derive(Clone, Copy)]
 pub struct Options {
     pub mode: Mode,

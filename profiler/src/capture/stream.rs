@@ -1,29 +1,31 @@
-//! Streams: how a collector declares one kind of timed operation, and the rows that it goes into.
+//! Streams: how a collector declares one kind of timed operation, and the report rows that it goes into.
 //!
-//! A probe records an operation as a stream id and a 64-bit subject. The loader numbers the streams of
-//! the running collectors, and each stream's declaration turns a subject into a row of the profile.
+//! A probe records an operation as a stream id and a 64-bit subject (a key, such as a syscall number).
+//! The loader numbers the streams of the running collectors, and each stream's declaration turns a
+//! subject into a row of the profile.
 
 use std::borrow::Cow;
 
 use crate::model::{Family, Key, Label};
 
-/// One kind of operation that a collector's probes add to the table.
+/// One kind of operation, such as syscalls, that a collector's probes time and sum in the kernel.
 pub struct Stream {
     /// The name of the global that the probe module declares with `stream!`.
     pub global: &'static str,
-    /// The family of the stream's rows. It also says whether threads or CPUs own them.
+    /// The family of operations, such as syscalls, that these are reported in. It also says whether
+    /// they are charged to threads or to CPUs.
     pub family: &'static Family,
     pub rows: Rows,
 }
 
-/// How the subjects of a stream are turned into rows.
+/// How the keys that the probes record, such as syscall numbers, are turned into rows of the report.
 #[derive(Clone, Copy)]
 pub enum Rows {
-    /// The function is called for every cell that is read from the table.
+    /// The function is called for every histogram entry that is read from the kernel.
     Computed(fn(Subject) -> RowId),
-    /// The function is called once for each subject, because it is slow or its answer could change.
+    /// The function is called once for each distinct key, because it is slow or its answer could change.
     Cached(fn(Subject) -> RowId),
-    /// The capture's enricher is asked.
+    /// The application-specific code (the enricher) supplies the report row.
     FromEnricher,
 }
 
@@ -31,13 +33,14 @@ pub enum Rows {
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub value: u64,
-    /// The number that the probe gave to `Tag::with_part`, or zero.
+    /// The subcategory number that the probe gave to `Tag::with_part`, or zero.
     pub part: u32,
-    /// The names of the collectors that are running. A refinement can add meaning to a subject.
+    /// The names of the collectors that are running. An optional one, such as that of page fault kinds,
+    /// can add meaning to the recorded key.
     pub collectors: &'a [&'static str],
 }
 
-/// Identifies a row of a profile, and optionally one of the row's parts.
+/// Identifies a row of a profile, such as one syscall, and optionally a subcategory of the row's time.
 #[derive(Clone)]
 pub struct RowId {
     pub key: Key,

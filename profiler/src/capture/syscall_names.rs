@@ -10,14 +10,14 @@ fn all_calls() -> impl Iterator<Item = Call> {
     (0..Call::COUNT as u32).map(Call)
 }
 
-/// The name of a syscall's row. A number that this build does not know gets a placeholder.
+/// The name under which a syscall is reported. A number that this build does not know gets a placeholder.
 pub fn of(call: Call) -> Cow<'static, str> {
     let Some(number) = call.number() else { return "[invalid]".into() };
     arch::syscalls::name(number, call.is_compat())
         .map_or_else(|| format!("syscall_{number}").into(), Cow::Borrowed)
 }
 
-/// Every name that a syscall's row can have.
+/// Every name under which a syscall can be reported.
 pub fn all() -> impl Iterator<Item = Cow<'static, str>> {
     all_calls().map(of)
 }

@@ -1,4 +1,5 @@
-//! Empties the probes' table, which [`profiler_common::table`] describes, into a profile.
+//! Empties the probes' in-kernel table of histograms, which [`profiler_common::table`] describes, into
+//! a profile.
 
 use std::{borrow::Cow, collections::HashMap, sync::atomic::Ordering::SeqCst};
 
@@ -26,12 +27,12 @@ use crate::model::{
     family::{Accounting, Owner},
 };
 
-/// The half of the table that the probes have just stopped filling. It must be drained before the halves are
-/// switched again.
+/// The half of the double-buffered in-kernel table that the probes have just stopped filling. It must
+/// be drained before the halves are switched again.
 #[must_use]
 pub struct Half(usize);
 
-/// The profiler's side of the table.
+/// The profiler's side of the in-kernel table in which the probes sum timed operations.
 pub struct Table {
     control: ControlBlock,
     cells: MapData,
@@ -63,19 +64,21 @@ impl Table {
         self.barrier.set(0, &self.barrier_value, 0).context("cannot wait for the probes")
     }
 
-    /// Whether the half in use is over a third full. The threshold is low because draining takes a while.
+    /// Whether the half of the double-buffered table that the probes are writing is over a third full.
+    /// The threshold is low because draining takes a while.
     pub fn is_filling_up(&self) -> bool {
         let half = self.control.epoch().load(SeqCst) as usize & 1;
         self.control.cells_used(half).load(SeqCst) as usize > self.cell_capacity / 3
             || self.control.identities_used(half).load(SeqCst) as usize > self.identity_capacity / 3
     }
 
-    /// Starts a new epoch, in which the probes fill the other half.
+    /// Makes the probes fill the other half of the double-buffered table, which starts a new epoch.
     pub fn switch_halves(&self) -> Half {
         Half(self.control.epoch().fetch_add(1, SeqCst) as usize & 1)
     }
 
-    /// Moves one half of the table into a profile. Returns how many operations it held.
+    /// Moves one half of the double-buffered in-kernel table into a profile. Returns how many
+    /// operations it held.
     pub fn drain(
         &mut self,
         Half(half): Half,
@@ -88,7 +91,8 @@ impl Table {
         for loss in control::Loss::ALL {
             let count = self.control.take_loss(loss);
             match loss {
-                // A full table's losses are counted from the overflow sums, so that both fall in one interval.
+                // Events lost to a full table are counted from the `OVERFLOW` map, so that their count
+                // and their time fall in the same reporting interval.
                 control::Loss::TableFull => {}
                 control::Loss::ThreadState => profile.lose(Loss::ThreadState, count),
                 control::Loss::Unpaired => profile.lose(Loss::Unpaired, count),
@@ -114,7 +118,8 @@ impl Table {
             let family = key.family;
             let add = |row: &mut Row| {
                 let count = add_cell(row, cell, part);
-                // An enricher's rows repeat syscalls that have already been counted.
+                // Application-specific rows, such as wait events, repeat syscalls that have already
+                // been counted.
                 operations += if family.accounting == Accounting::Enriched { 0 } else { count };
                 if cell.waker_votes != 0 {
                     let name = thread_names
@@ -132,7 +137,8 @@ impl Table {
                 }
             }
         })?;
-        // A thread registers again after a rename, so the last identity has the newest name.
+        // A thread registers in the probes' table again after a rename, so the last identity has the
+        // newest name.
         for (id, names) in &owners {
             profile.groups.rename(id, names);
         }
@@ -142,7 +148,8 @@ impl Table {
         Ok(operations)
     }
 
-    /// Moves the sums of the operations that found the table full into each stream's `[other]` row.
+    /// Moves the sums of the operations that found the probes' table full into the `[other]` row for
+    /// their kind.
     fn drain_overflow(
         &mut self,
         half: usize,
@@ -186,7 +193,8 @@ impl Table {
     }
 }
 
-/// Adds a cell to a row, and returns how many finished operations the cell held.
+/// Adds one of the probes' histogram entries to a report row, and returns how many finished operations
+/// it held.
 fn add_cell(row: &mut Row, cell: &Cell, part: Option<Cow<'static, str>>) -> u64 {
     let counts = cell.counts.map(u64::from);
     let count = counts.iter().sum();

@@ -37,8 +37,9 @@ impl Roles {
         Ok(Self(Map::HashMap(probes.take_raw_map("THREADS")?).try_into()?))
     }
 
-    /// Gives a role to a process's main thread, and resets the rest of its state. The next task scan spreads
-    /// a target's role to its other threads and its descendants.
+    /// Marks a process's main thread with a `role`, which says whether it is traced, and resets the
+    /// rest of its state. The next scan of all tasks spreads a target's mark to its other threads and
+    /// its descendants.
     pub fn assign(&mut self, process: &Process, role: u32) -> Result<()> {
         match self.0.insert(
             process.as_fd().as_raw_fd(),

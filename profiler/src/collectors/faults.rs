@@ -26,8 +26,8 @@ const FAULTS: Collector = Collector {
     ..Collector::new(collector::FAULTS)
 };
 
-/// Divides page faults by kind, such as copy-on-write or swap. The ledger's commands leave this out,
-/// because its kprobes add to the cost of every fault.
+/// Divides page faults by kind, such as copy-on-write or swap. `profiler time` and `diagnose` leave
+/// this out, because its kprobes add to the cost of every fault.
 const KINDS: Collector = Collector {
     provides: Some("the kind of each fault"),
     is_refinement: true,

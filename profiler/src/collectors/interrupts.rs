@@ -1,4 +1,4 @@
-//! The collectors of softirqs and hardirqs, whose rows belong to CPUs rather than to threads.
+//! The collectors of softirqs and hardirqs, whose time is charged to CPUs rather than to threads.
 
 use std::{collections::HashMap, fs};
 
@@ -57,7 +57,8 @@ fn softirq_row(subject: u64) -> RowId {
     row.with_part(if subject & irq::IN_KSOFTIRQD == 0 { "inline" } else { families::KSOFTIRQD })
 }
 
-/// The row of a hardirq. A device's interrupt is named by its IRQ and its handlers, as in `/proc/interrupts`.
+/// The report row of a hardirq. A device's interrupt is named by its IRQ and its handlers, as in
+/// `/proc/interrupts`.
 fn hardirq_row(subject: u64) -> RowId {
     let number = subject & irq::NUMBER_MASK;
     let name = if subject & irq::SYSTEM_VECTOR != 0 {

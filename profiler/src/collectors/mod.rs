@@ -12,7 +12,8 @@ macro_rules! register {
     ($($module:ident,)*) => {
         $(pub mod $module;)*
 
-        /// Every collector that needs no enricher, in the order in which they are attached.
+        /// Every collector (set of probes) that is not specific to an application, in the order in
+        /// which they are attached.
         pub fn all() -> Vec<&'static Collector> {
             [$($module::ALL),*].concat()
         }

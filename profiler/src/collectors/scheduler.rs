@@ -1,4 +1,5 @@
-//! The collectors of context switches, and of the ledger that is built on them.
+//! The collectors of context switches, and of the accounting of thread time (the ledger) that is built
+//! on them.
 
 use crate::{
     capture::{Collector, Preset, facilities},
@@ -7,7 +8,8 @@ use crate::{
 
 pub const ALL: &[&Collector] = &[&COLLECTOR, &LEDGER];
 
-/// Divides other collectors' times into on the CPU, blocked, runnable and interrupted.
+/// Divides the time of operations that other probes measure, such as syscalls, into on the CPU,
+/// blocked, runnable and interrupted.
 pub const COLLECTOR: Collector = Collector {
     presets: &[Preset::Ledger, Preset::Stacks],
     facilities: &[&facilities::OFF_CPU_TIME],

@@ -1,4 +1,5 @@
-//! The collectors of stack samples. Their records go through the ring buffer, so they have no streams.
+//! The collectors of stack samples. Their records go through the ring buffer rather than the probes'
+//! in-kernel table.
 
 use profiler_common::{layout::Field::*, stack};
 
@@ -37,7 +38,8 @@ const USER_STACKS: Collector = Collector {
     ..Collector::new(collector::USER_STACKS)
 };
 
-/// Reports forks, execs and executable mappings, so that a process can be unwound after it has exited.
+/// Reports forks, execs and executable mappings, so that a process's stacks can be unwound after it has
+/// exited.
 const MAPPINGS: Collector = Collector {
     provides: Some("names for the stacks of short-lived programs"),
     is_refinement: true,

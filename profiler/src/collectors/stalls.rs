@@ -38,7 +38,7 @@ const STALLS: Collector = Collector {
     ..Collector::new(collector::STALLS)
 };
 
-/// Adds a kretprobe for the end of each compaction, which no tracepoint marks.
+/// Adds a kretprobe for the end of each memory compaction, which no tracepoint marks.
 const COMPACTION_SPAN: Collector = Collector {
     provides: Some("the exact end of each compaction"),
     is_refinement: true,

@@ -20,10 +20,10 @@ use tokio::process::{Child, Command};
 
 use crate::machine::user::User;
 
-/// How long a command gets to obey SIGTERM before the profiler leaves without it.
+/// How long the launched command gets to obey SIGTERM before the profiler leaves without it.
 const TERMINATION_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A command that has been checked and is ready to start.
+/// The user's command, which has been checked and is ready to start.
 pub struct Launch {
     /// The program's path. It is looked up before the capture, so that the search through `PATH` is not traced
     /// as a series of failed syscalls.
@@ -97,7 +97,7 @@ impl Launch {
     }
 }
 
-/// A command that has been started.
+/// The user's command, once the profiler has started it.
 pub struct Running(Child);
 
 impl Running {

@@ -1,4 +1,4 @@
-//! Runs a capture from its start to its end, and yields a [`Profile`] for each interval.
+//! Runs a capture from its start to its end, and yields a [`Profile`] for each reporting interval.
 //!
 //! The recorder combines the probes with the stack sampler, the kernel's own counters and the command that the
 //! user launched. [`record`] runs one continuous capture, and [`windows`] runs the short ones of `profiler watch`.
@@ -29,9 +29,9 @@ use crate::{
     model::{Context, Profile},
 };
 
-/// How often to see whether the table is filling up, and whether the targets still run.
+/// How often to see whether the probes' in-kernel table is filling up, and whether the targets still run.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
-/// How often to empty a table that is not filling up.
+/// How often to empty the probes' in-kernel table when it is not filling up.
 const DRAIN_PERIOD: Duration = Duration::from_secs(1);
 /// How often to look through all threads for surviving targets, when nothing cheaper can tell.
 const SCAN_PERIOD: Duration = Duration::from_millis(500);
@@ -44,20 +44,22 @@ pub struct Plan {
     pub command: Option<Launch>,
 }
 
-/// Receives a capture's progress and its intervals while the capture runs.
+/// Receives a capture's progress and the profile of each reporting interval while the capture runs.
 pub trait Observer {
     /// Called once, when every probe is attached and counting.
     fn started(&mut self, context: &Context);
     fn progressed(&mut self, elapsed: Duration, operations: u64);
-    /// Whether the observer cannot take another profile yet. The current interval is extended until it can.
+    /// Whether the observer cannot take another profile yet. The current reporting interval is extended
+    /// until it can.
     fn is_busy(&self) -> bool;
-    /// Takes the profile of each interval but the last, and may end the capture by returning `Break`.
+    /// Takes the profile of each reporting interval but the last, and may end the capture by returning
+    /// `Break`.
     fn interval_ended(&mut self, profile: Profile) -> ControlFlow<()>;
 }
 
 /// The results that remain when a capture ends.
 pub struct Ending {
-    /// The last interval, or the whole capture if there were no intervals.
+    /// The profile of the last reporting interval, or of the whole capture if there were no intervals.
     pub profile: Profile,
     /// The exit status of a command that ended by itself, or else zero.
     pub status: u8,
@@ -87,7 +89,8 @@ pub async fn record(
     counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
     drop(capture);
-    // The stacks are completed before the command is terminated, because some are read from its memory.
+    // Stack samples are finished before the launched command is terminated, because some are read from
+    // its memory.
     if let Some(mut sampler) = sampler {
         sampler.complete(&mut profile, signals).await;
     }
@@ -169,7 +172,8 @@ impl Recorder<'_> {
     }
 }
 
-/// Whether the end of an interval or of the capture is near. A drain waits for the kernel, and would delay it.
+/// Whether the end of a reporting interval or of the capture is near. Emptying the probes' table waits
+/// for the kernel, and would delay it.
 fn is_soon(edge: Option<Instant>) -> bool {
     let now = Instant::now();
     edge.is_some_and(|edge| (now..now + 2 * POLL_PERIOD).contains(&edge))
@@ -189,7 +193,8 @@ impl Lifetime {
         if has_no_match_yet && plan.command.is_none() {
             log::warn!("no process has that name or cgroup yet; any that comes will be traced");
         }
-        // Another process can take a name or join a cgroup at any time, so a capture with `-d` runs to its end.
+        // Another process can take a target name or join a target cgroup at any time, so a capture with
+        // `-d` runs to its end.
         let is_open_ended = has_no_match_yet || (has_patterns && plan.duration.is_some());
         let can_end = !target.is_whole_machine() && plan.command.is_none() && !is_open_ended;
         Ok(Self { next_scan: can_end.then(Instant::now) })

@@ -30,12 +30,13 @@ use crate::{
 /// How many samples are unwound before they are passed on and the sampling rate is checked, so that a flood of
 /// records cannot keep the rate from being lowered.
 const BATCH: usize = 64;
-/// How many batches may wait for the symbolizer. After that the ring fills, and the loss is counted.
+/// How many batches of stack samples may wait for the symbolizer. After that the ring buffer fills, and
+/// dropped samples are counted.
 const BACKLOG: usize = 512;
 
-/// How long the end of an interval waits for the symbolizer.
+/// How long the end of a reporting interval waits for the symbolizer.
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// How long the end of an interval waits for the symbolizer if a signal arrives during the wait.
+/// How long the end of a reporting interval waits for the symbolizer if a signal arrives during the wait.
 const TIMEOUT_AFTER_SIGNAL: Duration = Duration::from_secs(3);
 
 /// A message from the recorder to the unwinder.
@@ -141,7 +142,8 @@ fn unwind(
             Err(RecvTimeoutError::Timeout) => continue,
             Err(RecvTimeoutError::Disconnected) => return None,
         };
-        // Reading one ring's worth of bytes covers all that was there at the request, and ends even in a flood.
+        // Reading as many bytes as the ring buffer holds covers all that was in it when the flush was
+        // requested, and ends even in a flood of samples.
         let mut budget = ring.bytes as usize;
         while budget != 0
             && ring.next(|record| {

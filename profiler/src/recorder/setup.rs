@@ -59,8 +59,9 @@ impl Setup {
     }
 }
 
-/// Picks a target process and a target cgroup, as far as there are any, whose limits are recorded as the
-/// target's. A command starts in the profiler's own cgroup, so the profiler stands in for it.
+/// Picks a target process and a target cgroup, if there are any, whose resource limits are recorded as
+/// those of the traced workload. A launched command starts in the profiler's own cgroup, so the
+/// profiler stands in for it.
 fn representative(target: &Target) -> (Option<u32>, Option<&Path>) {
     let named =
         || machine::processes_named(Path::new("/proc"), &[target.names.first()?]).first().copied();

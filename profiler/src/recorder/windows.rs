@@ -17,18 +17,18 @@ use crate::{
     stacks::Symbolized,
 };
 
-/// The least frequency at which a full capture samples stacks.
+/// The least stack-sampling frequency during a full capture, which is a tracing window with extra detail.
 const FULL_HZ: u32 = 199;
-/// The least value of a full capture's limit on stack samples per second.
+/// The lowest cap on stack samples per second during a full capture (a tracing window with extra detail).
 const FULL_RATE: u32 = 500;
-/// How often the stack ring buffer is polled during a window, and between windows.
+/// How often the stack ring buffer is polled during a tracing window, and between windows.
 const POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1200)];
 
-/// Loaded probes, and the window that is open, if any.
+/// Loaded probes, and the tracing window that is open, if any.
 pub struct Windows {
     setup: Setup,
     options: Options,
-    /// The most stack samples per second, outside a full capture.
+    /// The most stack samples per second, except during a full capture (a tracing window with extra detail).
     max_rate: u32,
     open: Option<Window>,
 }
@@ -40,7 +40,7 @@ struct Window {
 }
 
 impl Windows {
-    /// Loads the probes and starts sampling stacks, with no window open.
+    /// Loads the probes and starts sampling stacks, with no tracing window open.
     pub fn load(options: Options, max_rate: u32) -> Result<Self> {
         let options = Options { in_windows: true, lists_settings: true, ..options };
         let mut this = Self { setup: Setup::new(&options)?, options, max_rate, open: None };
@@ -67,7 +67,8 @@ impl Windows {
         self.setup.sampler.iter().for_each(|sampler| sampler.set_pace(pace));
     }
 
-    /// Reads the settings and the cost of kernel entry again. Call it between windows.
+    /// Reads the machine's and the application's settings, and the cost of kernel entry, again. Call it
+    /// between tracing windows.
     pub fn refresh(&mut self) {
         let Setup { capture, context, .. } = &mut self.setup;
         capture.recalibrate();
@@ -77,8 +78,8 @@ impl Windows {
         context.settings.extend(setup::read_settings(&self.options));
     }
 
-    /// Opens a window. With `is_full`, the window is a full capture: it samples stacks faster, and keeps them in its
-    /// own profile too.
+    /// Opens a tracing window. With `is_full`, the window is a full capture: it samples stacks faster,
+    /// and keeps them in its own profile too.
     pub fn open(&mut self, is_full: bool) -> Result<()> {
         self.setup.capture.resume()?;
         let (frequency_hz, mut context) = (self.frequency_hz(is_full), self.setup.context.clone());
@@ -94,7 +95,8 @@ impl Windows {
         Ok(())
     }
 
-    /// Drains the table if it is filling up, and attaches to new CPUs. Call this often while a window is open.
+    /// Empties the probes' in-kernel table if it is filling up, and attaches to new CPUs. Call this
+    /// often while a tracing window is open.
     pub fn poll(&mut self) -> Result<()> {
         let (Some(Window { profile, .. }), capture) = (&mut self.open, &mut self.setup.capture)
         else {
@@ -104,7 +106,8 @@ impl Windows {
         if capture.is_filling_up() { capture.drain(profile) } else { Ok(()) }
     }
 
-    /// Ends the window and detaches the collectors. Call [`Self::stacks`] next, and then [`Self::result`].
+    /// Ends the tracing window and detaches most probes. Call [`Self::stacks`] next, and then
+    /// [`Self::result`].
     pub fn close(&mut self) -> Result<()> {
         let Some(Window { profile, is_full, .. }) = &mut self.open else { return Ok(()) };
         self.setup.counters.add_changes(profile);
@@ -123,7 +126,8 @@ impl Windows {
         Some(profile)
     }
 
-    /// Returns a profile that holds only the stacks sampled since the previous call, and their owners' names.
+    /// Returns a profile that holds only the stacks sampled since the previous call, and the names of
+    /// the processes or threads that they came from.
     pub fn stacks(&mut self, timeout: Duration) -> Profile {
         let context = Context { sampling: self.setup.context.sampling, ..Context::default() };
         let mut slice = Profile::new(SystemTime::now(), context);
@@ -147,7 +151,8 @@ impl Windows {
         self.setup.capture.probes_ns()
     }
 
-    /// Whether a process that was named by its PID, or a descendant of one, still runs. Call this between windows.
+    /// Whether a process that was named by its PID, or a descendant of one, still runs. Call this
+    /// between tracing windows.
     pub fn has_members(&mut self) -> Result<bool> {
         Ok(self.setup.capture.has_live_root() || self.setup.capture.survivors()?.of_pids)
     }
