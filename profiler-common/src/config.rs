@@ -8,7 +8,7 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{layout::Field, syscall::Call};
 
-/// How many `--name` targets, and how many `--cgroup` targets, one capture may have.
+/// How many `--name` targets, and how many `--cgroup` targets, one capture (tracing session) may have.
 pub const MAX_PATTERNS: usize = 8;
 /// The longest task name that the kernel keeps, in bytes.
 pub const MAX_NAME: usize = 15;
@@ -28,32 +28,34 @@ pub struct Config {
     pub whole_machine: u32,
     pub follow_children: u32,
     pub filter_calls: u32,
-    /// Whether context switches update each thread's ledger and the off-CPU time of its operations.
+    /// Whether the context-switch probes account for each thread's time by category (its ledger), and
+    /// for the off-CPU time of its operations.
     pub scheduler: u32,
-    /// Whether syscalls and page faults update each thread's ledger too.
+    /// Whether the syscall and page fault probes also update each thread's time by category (its ledger).
     pub ledger: u32,
-    /// Whether context switches time the sleeps that collectors ask for.
+    /// Whether the context-switch probes time a thread's next sleep when another probe asks them to.
     pub times_sleeps: u32,
     /// Whether memory reclaim and compaction are traced.
     pub stalls: u32,
-    /// Whether the kretprobe for the end of a compaction is attached.
+    /// Whether the kretprobe for the end of a memory compaction is attached.
     pub sees_compaction_end: u32,
-    /// The ledger lines whose stacks are sampled: one bit for each [`crate::stack::Weight::line`].
+    /// The categories of thread time whose stacks are sampled: one bit for each
+    /// [`crate::stack::Weight::line`].
     pub stack_lines: u32,
-    /// The ledger lines that the user asked to sample. The loader copies this to `stack_lines` if
-    /// the stack collector can run.
+    /// The categories of thread time whose stacks the user asked to sample. The loader copies this to
+    /// `stack_lines` if the stack-sampling probes can run.
     pub wanted_stack_lines: u32,
     /// The most pages of a user stack to copy.
     pub stack_pages: u32,
-    /// Whether to report the code that processes map.
+    /// Whether to report the executable memory mappings that processes create.
     pub mappings: u32,
-    /// Whether the capture runs in repeated windows, with most probes detached in between.
+    /// Whether tracing runs in short repeated windows, with most probes detached in between.
     pub windows: u32,
     /// Whether stack samples come from a hardware counter's NMI rather than from a timer.
     pub samples_in_nmi: u32,
     /// The measured cost of entering and leaving the kernel once.
     pub entry_ns: u32,
-    /// Whether the probes call the [`crate::enricher`].
+    /// Whether the probes read a traced application's own state, through [`crate::enricher`].
     pub enricher: u32,
     /// Whether it is safe, on this kernel, for a probe to read a traced process's memory.
     pub reads_user_memory: u32,
@@ -63,9 +65,9 @@ pub struct Config {
     pub pid_namespace: u32,
     /// The size of the kernel's `struct upid`, in bytes.
     pub upid_size: u32,
-    /// How many cells each half of the table holds.
+    /// How many cells (histogram entries) each half of the probes' double-buffered table holds.
     pub cell_capacity: u32,
-    /// How many thread identities each half of the table holds.
+    /// How many thread identities each half of the probes' double-buffered table holds.
     pub identity_capacity: u32,
 }
 
@@ -74,7 +76,8 @@ pub struct Config {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct NamePattern {
     words: [u64; 2],
-    /// Selects the name and its terminator, because older kernels leave stale bytes after them.
+    /// A mask that selects the task name and its terminator, because older kernels leave stale bytes
+    /// after them.
     mask: [u64; 2],
 }
 

@@ -12,11 +12,12 @@ pub struct Control {
     pub start_ns: u64,
     /// The capture's end on the kernel's monotonic clock, or `u64::MAX` before it ends.
     pub end_ns: u64,
-    /// The table's epoch, counted from 1. Its lowest bit selects the half that the probes fill.
+    /// The generation (epoch) of the probes' double-buffered table, counted from 1. Its lowest bit
+    /// selects the half that the probes fill.
     pub epoch: u64,
-    /// What the running task scan is for: a value from [`crate::scan::mode`].
+    /// The purpose of the current scan of all tasks: a value from [`crate::scan::mode`].
     pub scan_mode: u64,
-    /// Whether every collector is attached, so that none of a new thread's events will be missed.
+    /// Whether all the probes are attached, so that none of a new thread's events will be missed.
     pub is_attached: u64,
     /// The period of the timer that samples stacks on each CPU.
     pub tick_ns: u64,
@@ -25,29 +26,31 @@ pub struct Control {
     /// Every event reads the fields before this padding, so the counters that probes write are
     /// kept on other cache lines.
     pub padding: [u64; 8],
-    /// How many cells were asked for in each half of the table. A count can exceed the capacity.
+    /// How many cells (histogram entries) the probes have tried to allocate in each half of their
+    /// double-buffered table. A count can exceed the capacity.
     pub cells_used: [u64; 2],
-    /// How many identities were asked for in each half of the table. A count can exceed the capacity.
+    /// How many thread identities the probes have tried to allocate in each half of their
+    /// double-buffered table. A count can exceed the capacity.
     pub identities_used: [u64; 2],
     /// The bytes offered to the stack ring buffer since it was last read, plus
     /// [`crate::stack::URGENT`] for each record that must be read at once.
     pub ring_pressure: u64,
-    /// How often each [`Loss`] has occurred since the profiler last cleared its count.
+    /// The number of events lost for each reason ([`Loss`]) since the profiler last cleared that count.
     pub lost: [u64; Loss::ALL.len()],
 }
 
-/// Why the probes could not account for something in full.
+/// Why the probes lost an event, or could not account for it in full.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loss {
-    /// The table was full, so an operation was added to [`crate::table::Overflow`] instead.
+    /// The probes' in-kernel table was full, so an operation was added to [`crate::table::Overflow`] instead.
     TableFull,
     /// The kernel could not allocate a thread's state, or would not look it up.
     ThreadState,
     /// The probes saw an operation's start without its end, or the reverse.
     Unpaired,
-    /// A thread ran again with no wake-up or switch seen, so some of its time is unaccounted.
+    /// A thread ran again with no wake-up or context switch seen, so some of its time cannot be classified.
     Transition,
-    /// An exiting thread found no room in the table for its ledger.
+    /// An exiting thread's time totals were lost, because the probes' in-kernel table had no room for them.
     ThreadTime,
     /// A record was dropped because the stack ring buffer was full.
     Stacks,

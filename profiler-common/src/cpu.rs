@@ -12,12 +12,13 @@ pub struct Interrupt {
     pub since_ns: u64,
     /// Which interrupt is in progress, encoded as in [`crate::subject::irq`].
     pub subject: u64,
-    /// The time of all this level's interrupts so far, excluding hardirqs nested inside them.
+    /// The total time of this CPU's hardirqs, or of its softirqs, so far. Nested hardirqs are excluded.
     pub total_ns: u64,
-    /// For a softirq, the CPU's hardirq total when the softirq began. For a hardirq, whether another
-    /// handler of the same shared IRQ line is still to run.
+    /// For a softirq, the CPU's total hardirq time when the softirq began. For a hardirq, whether
+    /// another handler of the same shared IRQ line is still to run.
     pub mark: u64,
-    /// Hardirqs and softirqs have separate cells, because a hardirq can interrupt a softirq's probe.
+    /// Hardirqs and softirqs have separate cells (histogram entries), because a hardirq can interrupt a
+    /// softirq's probe.
     pub cells: CellIndex,
 }
 

@@ -6,11 +6,12 @@
 
 use crate::postgres;
 
-/// What the enricher knows about a process. All zeroes means that it has not looked yet.
+/// What the probes know about a process's place in the traced application. All zeroes means that they
+/// have not looked yet.
 pub type Process = postgres::ServerProcess;
 /// What a process said it was doing when its stack was sampled.
 pub type Status = postgres::Status;
-/// The enricher's working state for one thread.
+/// The per-thread working state of the probes that read the application's memory.
 pub type ThreadState = postgres::ThreadState;
-/// The enricher's part of the snapshot that a task scan takes of one thread.
+/// The application-specific part of what a scan of all tasks reports about one thread.
 pub type Snapshot = postgres::Snapshot;

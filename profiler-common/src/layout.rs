@@ -15,7 +15,8 @@ macro_rules! fields {
         }
 
         impl Field {
-            /// Every field, in the order of [`crate::config::Config::offsets`].
+            /// Every kernel struct member that the core probes read, in the order of
+            /// [`crate::config::Config::offsets`].
             pub const ALL: &[Self] = &[$(Self::$name,)*];
 
             /// The struct's name, then the names of the members that lead to the field, joined by dots.
@@ -23,8 +24,8 @@ macro_rules! fields {
                 match self { $(Self::$name => $path,)* }
             }
 
-            /// How many bytes of the member the probes read. Zero means that they only take its
-            /// address, and one means that the member is a flag of any width.
+            /// How many bytes of the kernel struct member the probes read. Zero means that they only
+            /// take its address, and one means that the member is a flag of any width.
             pub const fn size(self) -> u32 {
                 match self { $(Self::$name => $size,)* }
             }
@@ -99,5 +100,5 @@ fields! {
     ActionFlags = "k_sigaction.sa.sa_flags", 8;
 }
 
-/// The offset that the loader gives to a member that the running kernel lacks.
+/// The offset that the loader gives to a struct member that the running kernel lacks.
 pub const MISSING: u32 = u32::MAX;

@@ -18,7 +18,8 @@ pub enum Line {
     Unaccounted,
 }
 
-/// A ledger's nanoseconds for each [`Line`], followed by two counts: [`CROSSINGS`] and [`TURNS`].
+/// A thread's nanoseconds in each category of time ([`Line`]), followed by two counts: [`CROSSINGS`]
+/// and [`TURNS`].
 pub type Totals = [u64; 10];
 /// The index in [`Totals`] of the number of syscalls and faults that entered the kernel from user mode.
 pub const CROSSINGS: usize = 8;
@@ -27,16 +28,16 @@ pub const TURNS: usize = 9;
 
 /// A thread's scheduling state as the probes last saw it: the values of [`Ledger::run_state`].
 pub mod run_state {
-    /// The thread has had no context switch since it was found.
+    /// The thread has had no context switch since the probes first saw it.
     pub const UNKNOWN: u32 = 0;
     pub const ON_CPU: u32 = 1;
     pub const RUNNABLE: u32 = 2;
     pub const BLOCKED: u32 = 3;
-    /// The thread is not a target at present, or is dead.
+    /// The thread is not selected for tracing at present, or is dead.
     pub const UNTRACED: u32 = 4;
 }
 
-/// A span of time, divided between two lines of the ledger.
+/// A span of time, divided between two categories of thread time, such as blocked and runnable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Split {
     pub first_ns: u64,
@@ -49,7 +50,8 @@ pub struct Split {
 pub struct Ledger {
     /// The moment up to which the thread's time has been added to `totals`.
     pub since_ns: u64,
-    /// The running total of interrupt time on the thread's CPU, as far as it has been charged.
+    /// The running total of interrupt time on the thread's CPU, as of the last time that the thread was
+    /// charged its share.
     pub irq_mark_ns: u64,
     /// When the thread was woken, or zero if it has not been woken since it last blocked.
     pub woken_ns: u64,
@@ -61,7 +63,8 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    /// The part of the unsettled time that lies between the capture's start and `now_ns`.
+    /// The time not yet added to the thread's totals, as far as it lies between the capture's start and
+    /// `now_ns`.
     #[inline(always)]
     pub fn open_ns(&self, start_ns: u64, now_ns: u64) -> u64 {
         now_ns.saturating_sub(self.since_ns.max(start_ns))
@@ -69,8 +72,8 @@ impl Ledger {
 
     /// Divides time on a CPU into the thread's own and that of interrupts.
     ///
-    /// An interrupt that ends between the reading of the clock and the reading of the CPU's total is
-    /// charged at the next settlement.
+    /// An interrupt that ends between the reading of the clock and the reading of the CPU's interrupt
+    /// total is charged at the thread's next event.
     #[inline(always)]
     pub fn on_cpu(&self, open_ns: u64, irq_total_ns: u64) -> Split {
         let irq_ns = irq_total_ns.saturating_sub(self.irq_mark_ns).min(open_ns);

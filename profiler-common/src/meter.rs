@@ -11,7 +11,7 @@ pub const STRIDE: u64 = 31;
 pub const LONGEST_RUN_NS: u64 = 50_000;
 
 /// A group of probes that the kernel calls in the same way. Probes of one class seldom interrupt each
-/// other, so they can share a meter.
+/// other, so they can share one set of overhead counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Syscall,

@@ -28,27 +28,29 @@ pub struct Server {
     pub query_id_offset: u64,
 }
 
-/// Which PostgreSQL executable a process runs, and in which role. All zeroes is a process that no
-/// probe has looked at.
+/// Which PostgreSQL executable a process runs, and in which role (such as checkpointer). All zeroes is
+/// a process that no probe has looked at.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct ServerProcess {
-    /// One more than the index of the process's [`Server`], or [`Self::NOT_A_SERVER`].
+    /// One more than the index of the PostgreSQL executable ([`Server`]) that the process runs, or
+    /// [`Self::NOT_A_SERVER`].
     pub server: u16,
     /// Whether a probe has tried to read `role` from the process's memory.
     pub is_read: u8,
-    /// Whether `role` can no longer change, so that the probes need not read it again.
+    /// Whether the PostgreSQL process's `role` can no longer change, so that the probes need not read
+    /// it again.
     pub is_final: u8,
     /// A value of PostgreSQL's `BackendType`, or one of the constants in [`role`].
     pub role: u32,
 }
 
 impl ServerProcess {
-    /// The value of `server` for a process that runs some other program.
+    /// The value of `server` for a process that runs a program other than PostgreSQL.
     pub const NOT_A_SERVER: u16 = u16::MAX;
 }
 
-/// The roles that PostgreSQL's `BackendType` has no value for.
+/// The process roles that PostgreSQL's `BackendType` has no value for.
 pub mod role {
     /// The postmaster has the invalid backend type, zero. So does a child for its first moments.
     pub const POSTMASTER: u32 = 0;
@@ -78,16 +80,16 @@ pub struct StatusAddresses {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ThreadState {
-    /// How much of the thread's user time has been charged, either to a query or to none.
+    /// How much of the thread's user time has been charged, either to a PostgreSQL query or to none.
     pub charged_user_ns: u64,
     pub addresses: StatusAddresses,
 }
 
-/// What a task scan reports about a PostgreSQL thread.
+/// What a scan of all tasks reports about a PostgreSQL thread.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Snapshot {
-    /// The thread's user time that has not been charged to a query yet.
+    /// The thread's user time that has not been charged to a PostgreSQL query yet.
     pub uncharged_user_ns: u64,
 }
 
@@ -101,7 +103,8 @@ pub mod class {
     pub const IO: u8 = 10;
 }
 
-/// The parts into which a query's time is divided, as stored by [`crate::tag::Tag::with_part`].
+/// The categories into which a PostgreSQL query's time is divided, as stored by
+/// [`crate::tag::Tag::with_part`].
 pub mod part {
     pub const USER: u32 = 1;
     pub const READ: u32 = 2;
@@ -110,15 +113,15 @@ pub mod part {
     pub const OTHER: u32 = 5;
 }
 
-/// Whether a wait event shows its process to be idle. An idle process still reports the id of its
-/// last query, until the next query begins.
+/// Whether a PostgreSQL wait event shows its process to be idle. An idle process still reports the id
+/// of its last query, until the next query begins.
 #[inline(always)]
 pub const fn is_idle(wait: u64) -> bool {
     matches!((wait >> 24) as u8, class::ACTIVITY | class::CLIENT)
 }
 
-/// The [`part`] of a query's time that a syscall belongs to, given the wait event during the syscall.
-/// Returns `None` if the process [`is_idle`].
+/// The category ([`part`]) of a PostgreSQL query's time that a syscall belongs to, given the wait event
+/// during the syscall. Returns `None` if the process [`is_idle`].
 #[inline(always)]
 pub const fn part_of(wait: u64, syscall: u32) -> Option<u32> {
     use native::{EPOLL_WAIT, IO_URING_ENTER, PREAD64, PREADV, PREADV2, READ};
@@ -138,7 +141,8 @@ pub const fn part_of(wait: u64, syscall: u32) -> Option<u32> {
 /// known names, so a wrong offset finds no role rather than a false one.
 pub const WORKER_TYPE_OFFSET: u64 = 96;
 
-/// The role of a background worker whose `bgw_type` starts with `text`, if that type has its own role.
+/// The process role of a PostgreSQL background worker whose `bgw_type` starts with `text`, if that type
+/// has its own role.
 #[inline(always)]
 pub const fn worker_role(text: [u64; 4]) -> Option<u32> {
     const fn word(text: &[u8; 8]) -> u64 {

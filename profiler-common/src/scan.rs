@@ -7,17 +7,18 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::{enricher, table::Identity, tag::StreamId};
 
-/// What a task scan is for: the values of [`crate::control::Control::scan_mode`].
+/// The purpose of a scan of all tasks: the values of [`crate::control::Control::scan_mode`].
 pub mod mode {
     /// Only find the traced threads.
     pub const DISCOVER: u64 = 0;
-    /// Find the traced threads, and report their ledgers and their operations in progress.
+    /// Find the traced threads, and report their time by category and their operations in progress.
     pub const REPORT: u64 = 1;
-    /// Clear the state that an earlier window left in each thread. No collector may be attached.
+    /// Clear the state that an earlier tracing window left in each thread. The probes that collect
+    /// events must be detached.
     pub const RESET: u64 = 2;
 }
 
-/// What a task scan reports about one traced thread.
+/// What a scan of all tasks reports about one traced thread.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Snapshot {
@@ -29,7 +30,7 @@ pub struct Snapshot {
     pub flags: u64,
 }
 
-/// An operation that a task scan found in progress, in any stream.
+/// An operation, such as a syscall or a page fault, that a scan of all tasks found in progress.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct OpenOperation {
@@ -49,14 +50,15 @@ impl OpenOperation {
     }
 }
 
-/// The indices of [`Snapshot::open`]: one for each kind of operation that a thread can be in at
-/// the same time as the others. A slot is not tied to a stream; each operation names its own.
+/// The indices of [`Snapshot::open`]: one for each kind of operation that a thread can be in at the
+/// same time as the others. Each entry also names the stream (the set of measurements) that it is
+/// recorded in, which its index does not determine.
 pub mod slot {
     pub const SYSCALL: usize = 0;
     pub const FUTEX: usize = 1;
     pub const FAULT: usize = 2;
     pub const STALL: usize = 3;
-    /// A sleep that any collector asked to have timed.
+    /// A sleep that a probe asked the context-switch probes to time.
     pub const SLEEP: usize = 4;
     pub const COUNT: usize = 5;
 }
@@ -67,6 +69,7 @@ pub mod flag {
     pub const IN_TREE: u64 = 1;
     /// The thread matches a target name or cgroup, or the whole machine is traced.
     pub const MATCHES: u64 = 2;
-    /// This scan added the thread to a traced tree, so its own children may still be undiscovered.
+    /// This scan of all tasks added the thread to a traced process tree, so its own children may still
+    /// be undiscovered.
     pub const ADOPTED: u64 = 4;
 }

@@ -24,9 +24,10 @@ pub const PATH_COMPONENT: usize = 128;
 /// The kinds of records in the ring buffer: the values of [`Head::kind`].
 pub mod record {
     pub const WEIGHT: u32 = 1;
-    /// A [`super::UserStack`] that completes the thread's preceding [`super::Weight`] records.
+    /// A user stack ([`super::UserStack`]) that completes the thread's preceding samples ([`super::Weight`]).
     pub const USER: u32 = 2;
-    /// A [`super::UserStack`] that is sent before a wait, whose [`super::Weight`] will follow.
+    /// A user stack ([`super::UserStack`]) that is sent before its thread waits. The record of the
+    /// wait's length ([`super::Weight`]) will follow.
     pub const USER_AHEAD: u32 = 3;
     pub const FORK: u32 = 4;
     /// A [`super::Mapping`] of a newly executed program, whose address is given by [`super::Head::image`].
@@ -46,15 +47,16 @@ pub mod user_half {
     pub const IN_PLACE: u32 = 3;
 }
 
-/// The value of [`Weight::line`] for kernel entry, which has no [`crate::ledger::Line`].
+/// The value of [`Weight::line`] for kernel entry, which has no category of thread time
+/// ([`crate::ledger::Line`]).
 pub const ENTRY: u32 = crate::ledger::CROSSINGS as u32;
 
-/// The value of [`Weight::subject`] for a kernel-mode sample taken between windows, when no ledger is
-/// kept. Only the sample's frames can tell which ledger line it belongs to.
+/// The value of [`Weight::subject`] for a kernel-mode stack sample taken between tracing windows, when the
+/// probes do not track what threads do. Only its frames can tell which category of thread time it belongs to.
 pub const UNPLACED: u64 = u64::MAX;
 
-/// The pressure that makes the profiler read the ring buffer at once: more bytes than any ring holds.
-/// A change of mappings, for example, must be read while its process still runs.
+/// Added to the count of unread bytes to make the profiler read the ring buffer at once. It is more than any
+/// ring holds. A change of memory mappings, for example, must be read while its process still runs.
 pub const URGENT: u64 = 1 << 32;
 
 /// The index of on-CPU samples in [`crate::control::Control::stack_periods_ns`].
@@ -88,7 +90,8 @@ pub struct Head {
     pub tid: u32,
     /// The thread id in the initial PID namespace.
     pub global_tid: u32,
-    /// The per-thread serial number that joins a [`Weight`] to its [`UserStack`].
+    /// The per-thread serial number that joins the two records of a stack sample: [`Weight`] and
+    /// [`UserStack`].
     pub serial: u64,
     /// The addresses of the process's code and of its main stack, as in `/proc/PID/stat`. They identify
     /// an address space, because a fork keeps both and an exec changes them.
@@ -113,7 +116,7 @@ pub struct Weight {
     pub head: Head,
     pub identity: Identity,
     pub registers: Registers,
-    /// The [`crate::ledger::Line`] that the sample's time belongs to, or [`ENTRY`].
+    /// The category of thread time ([`crate::ledger::Line`]) that the stack sample belongs to, or [`ENTRY`].
     pub line: u32,
     pub user: u32,
     pub ns: u64,
@@ -137,7 +140,7 @@ pub struct UserStack {
     pub present: u64,
 }
 
-/// The record of a new process. Its header describes the parent.
+/// The record of a new process. Its header describes the parent process.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Fork {
@@ -169,15 +172,16 @@ pub struct Mapping {
 pub struct Sampling {
     /// The serial number of the thread's next [`UserStack`].
     pub serial: u64,
-    /// Whether a [`Weight`] has been sent that still needs the thread's next [`UserStack`].
+    /// Whether a sample's kernel half ([`Weight`]) has been sent that still needs the thread's next
+    /// [`UserStack`].
     pub needs_user_stack: u64,
     /// When the thread last lost its CPU in user mode.
     pub left_ns: u64,
     /// A decaying maximum of the thread's recent waits after being preempted in user mode.
     pub usual_wait_ns: u64,
-    /// If a user stack was sent ahead of the current wait, how many such waits it represents, in units
-    /// of 1/256. Otherwise zero.
+    /// If a preempted thread's user stack was sampled before its current wait for a CPU, how many such
+    /// waits the sample stands for, in units of 1/256. Otherwise zero.
     pub odds: u64,
-    /// The time up to which a task scan has already reported the thread's current wait.
+    /// The time up to which a scan of all tasks has already reported the thread's current wait.
     pub reported_ns: u64,
 }

@@ -1,6 +1,8 @@
-//! The encodings of a table cell's subject, for the streams that pack several facts into it.
+//! The encodings of an operation's *subject*: the 64-bit key that says what was timed, such as which
+//! interrupt. These are the subjects that pack several facts.
 
-/// A page fault's subject: its kind, combined with [`fault::MAJOR`] for a major fault.
+/// The key (subject) under which a page fault is recorded: its kind, combined with [`fault::MAJOR`] for
+/// a major fault.
 pub mod fault {
     pub const PLAIN: u32 = 0;
     pub const HUGE_PAGE: u32 = 1;
@@ -10,8 +12,8 @@ pub mod fault {
     pub const MAJOR: u32 = 1 << 8;
 }
 
-/// A memory stall's subject: the scope of a reclaim, or a compaction's outcome with its allocation
-/// order in the low byte.
+/// The key (subject) under which a memory stall is recorded: the scope of a reclaim, or a compaction's
+/// outcome with its allocation order in the low byte.
 pub mod stall {
     pub const ORDER_MASK: u32 = 0xff;
     pub const DEFERRED: u32 = 1 << 8;
@@ -22,13 +24,14 @@ pub mod stall {
     pub const CGROUP_RECLAIM: u32 = 2 << 10;
 }
 
-/// An interrupt's subject: a softirq's vector or a device's IRQ number, combined with flags.
+/// The key (subject) under which an interrupt is recorded: a softirq's vector or a device's IRQ number,
+/// combined with flags.
 pub mod irq {
     pub const NUMBER_MASK: u64 = u32::MAX as u64;
     /// Marks a softirq that ran in its CPU's `ksoftirqd` thread rather than on top of other work.
     pub const IN_KSOFTIRQD: u64 = 1 << 32;
     /// Marks a hardirq whose number is one of the processor's own vectors.
     pub const SYSTEM_VECTOR: u64 = 1 << 32;
-    /// Marks a hardirq in a stack sample, which has no stream to tell it from a softirq.
+    /// Marks a hardirq in a stack sample, where nothing else tells it from a softirq.
     pub const HARD: u64 = 1 << 33;
 }

@@ -4,15 +4,15 @@
 
 use crate::arch::{compat, native};
 
-/// A syscall number together with the table that it indexes.
+/// A syscall number together with the syscall table (64-bit or 32-bit) that it indexes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call(pub u32);
 
 impl Call {
-    /// How many distinct values a `Call` can have, over both tables.
+    /// How many distinct values a `Call` can have, over the 64-bit and the 32-bit syscall table.
     pub const COUNT: usize = 2 * Self::COMPAT as usize;
     const COMPAT: u32 = 1024;
-    /// The stand-in for every syscall number that is too large for any table.
+    /// The stand-in for every syscall number that is too large for any syscall table.
     const INVALID: u32 = Self::COMPAT - 1;
 
     /// Decodes the syscall number register, whose upper half the kernel ignores. `compat` selects the

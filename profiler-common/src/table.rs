@@ -1,30 +1,32 @@
-//! The table in which the probes sum the operations that they time.
+//! The in-kernel table in which the probes sum the operations that they time.
 //!
 //! The table has two halves. The probes fill the half of the current *epoch*, while the profiler
 //! empties the other. In each epoch a thread first registers its [`Identity`], and then takes a
-//! [`Cell`] for each combination of stream, subject and latency octave that it meets. A cell has
-//! one writer at a time, so updating it needs no lock.
+//! [`Cell`] for each combination of stream (such as syscalls), subject (such as `read`) and latency
+//! octave (power of two) that it meets. A cell has one writer at a time, so updating it needs no lock.
 
 use bytemuck::{Pod, Zeroable};
 
 use crate::{buckets, enricher, ledger::Totals, tag::Tag};
 
-/// One octave of one latency histogram of a thread or a CPU. A cell fills two whole cache lines, so
-/// that no two threads write to the same line.
+/// A table entry that holds one octave (power of two) of one latency histogram of a thread or a CPU. A
+/// cell fills two whole cache lines, so that no two threads write to the same line.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Cell {
-    /// What was timed, such as a syscall number or a futex address. Each stream defines its own.
+    /// What was timed, such as a syscall number or a futex address. Each kind of operation has its own
+    /// encoding.
     pub subject: u64,
     pub tag: Tag,
-    /// The index of the next cell in the same hash chain, or [`NONE`].
+    /// The index of the next cell (histogram entry) in the same hash chain, or [`NONE`].
     pub next: u32,
     pub total_ns: u64,
     pub max_ns: u64,
     pub waits: Waits,
-    /// The index of the owning thread's [`Identity`] in the same half, or the owning CPU's number.
+    /// The index of the owning thread's [`Identity`] in the same half of the double-buffered table, or
+    /// the owning CPU's number.
     pub owner: u32,
-    /// The thread that leads a running majority vote on who ended the cell's waits.
+    /// The thread that most often woke the waits counted here, as estimated by a running majority vote.
     pub waker: u32,
     pub waker_votes: u32,
     pub padding: u32,
@@ -54,22 +56,25 @@ impl Waits {
     }
 }
 
-/// How many hash chains of cells each thread or CPU has.
+/// How many hash chains each thread or CPU has for finding its cells (histogram entries).
 pub const CHAINS: usize = 64;
 
-/// The private hash index through which one thread or one CPU finds its own cells.
+/// The private hash index through which one thread or one CPU finds its own cells (histogram entries)
+/// in the probes' table.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CellIndex {
-    /// The epoch for which the index is valid. In any other, its owner must register again.
+    /// The epoch (generation of the probes' table) for which this hash index is valid. In any other,
+    /// its thread or CPU must register in the table again.
     pub epoch: u64,
-    /// The value that goes into [`Cell::owner`] of each new cell.
+    /// The thread's or CPU's index, which goes into [`Cell::owner`] of each histogram entry that it
+    /// allocates.
     pub owner: u64,
-    /// The first cell of each hash chain, or [`NONE`].
+    /// The first cell (histogram entry) of each hash chain, or [`NONE`].
     pub chains: [u32; CHAINS],
 }
 
-/// The cell index that ends a hash chain. It lies beyond any table.
+/// The index that ends a hash chain of cells (histogram entries). It is greater than any real index.
 pub const NONE: u32 = u32::MAX;
 
 /// Who a thread is. Ids are those of the profiler's PID namespace, and zero outside it.
@@ -84,11 +89,11 @@ pub struct Identity {
     pub process_name: [u64; 2],
     pub thread_name: [u64; 2],
     pub process: enricher::Process,
-    /// What the thread's ledger has gained since it was last reported.
+    /// The thread's time in each category since that was last reported.
     pub time: Totals,
 }
 
-/// One CPU's sums of the operations of one stream that found the table full.
+/// One CPU's sums of the operations of one kind, such as syscalls, that found the probes' table full.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Overflow {
@@ -103,7 +108,8 @@ pub struct Overflow {
 }
 
 impl Overflow {
-    /// Where the `OVERFLOW` map keeps the sums of one stream for one half of the table.
+    /// The index in the `OVERFLOW` map of the sums for one kind of operation and one half of the
+    /// double-buffered table.
     #[inline(always)]
     pub const fn index(stream_index: usize, half: usize) -> u32 {
         (2 * stream_index + half) as u32

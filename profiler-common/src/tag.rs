@@ -6,7 +6,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-// The bit fields of a tag, from the lowest bit up.
+// The bit fields of a [`Tag`], the word that classifies a timed operation, from the lowest bit up.
 const OCTAVE_MASK: u32 = 0x3f;
 const ERRNO_SHIFT: u32 = 6;
 const ERRNO_MASK: u32 = 0xfff;
@@ -15,25 +15,27 @@ const UNINTERRUPTIBLE_SHIFT: u32 = 20;
 const PART_SHIFT: u32 = 21;
 const PER_CPU_SHIFT: u32 = 25;
 const STREAM_SHIFT: u32 = 26;
-/// The bits of a tag that a [`StreamId`] supplies: the stream's number and its owner.
+/// The bits of a tag that a [`StreamId`] supplies: the number of the kind of operation, and whether it
+/// is charged to threads or to CPUs.
 const STREAM_BITS: u32 = u32::MAX << PER_CPU_SHIFT;
 
-/// Whom the operations of a stream are charged to.
+/// Whether a kind of timed operation is charged to threads or to CPUs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     Thread,
     Cpu,
 }
 
-/// A stream's number and [`Owner`], already shifted to their places in a [`Tag`].
+/// Identifies a stream (a kind of timed operation, such as syscalls): its number and [`Owner`], already
+/// shifted to their places in a [`Tag`].
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct StreamId(u32);
 
 impl StreamId {
-    /// The id of every stream that the capture does not collect.
+    /// The id of every kind of operation that the capture does not collect.
     pub const OFF: Self = Self(0);
-    /// The most streams that one capture can collect.
+    /// The most streams (kinds of timed operation) that one capture can collect.
     pub const MAX_COUNT: usize = (u32::MAX >> STREAM_SHIFT) as usize;
 
     /// Returns `None` unless `index` is less than [`Self::MAX_COUNT`].
@@ -50,7 +52,8 @@ impl StreamId {
         self.0 != 0
     }
 
-    /// The stream's position in the loader's list. For [`Self::OFF`] it is beyond any list.
+    /// The position of this kind of operation in the loader's list of those collected. For
+    /// [`Self::OFF`] it is beyond any list.
     #[inline(always)]
     pub const fn index(self) -> usize {
         (self.0 >> STREAM_SHIFT).wrapping_sub(1) as usize
@@ -80,14 +83,14 @@ impl Outcome {
     const ALL: [Self; 4] = [Self::Finished, Self::Unfinished, Self::FailedLate, Self::Restarted];
 }
 
-/// An operation's stream, [`Outcome`], errno, part and histogram octave, packed into one word so
-/// that a probe can find the matching table cell with one comparison.
+/// An operation's kind (stream), [`Outcome`], errno, subcategory (part) and latency octave, packed into
+/// one word so that a probe can find the matching histogram entry with one comparison.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
 pub struct Tag(pub u32);
 
 impl Tag {
-    /// The greatest part number that a tag can hold.
+    /// The greatest subcategory (part) number that an operation's tag can hold.
     pub const MAX_PART: u32 = 15;
 
     #[inline(always)]
@@ -105,8 +108,8 @@ impl Tag {
         Self(self.0 & !STREAM_BITS | stream.0)
     }
 
-    /// Sets the part: a small number that subdivides a row, for a stream whose subject has no bits
-    /// to spare. The stream's collector decides what each number means.
+    /// Sets the part: a small number that subdivides a row of the report, such as a query's time, when the
+    /// operation's 64-bit key has no bits to spare. The operation's collector decides what each number means.
     #[inline(always)]
     pub const fn with_part(self, part: u32) -> Self {
         Self(self.0 | (part & Self::MAX_PART) << PART_SHIFT)
@@ -132,7 +135,7 @@ impl Tag {
         StreamId(self.0 & STREAM_BITS)
     }
 
-    /// Compares the outcome without the table lookup that [`Self::outcome`] would cost a probe.
+    /// Compares the operation's outcome without the array lookup that [`Self::outcome`] would cost a probe.
     #[inline(always)]
     pub const fn is(self, outcome: Outcome) -> bool {
         self.0 >> OUTCOME_SHIFT & 3 == outcome as u32

@@ -20,7 +20,7 @@ pub mod role {
     pub const IN_TREE: u32 = 1;
     /// The thread belongs to the profiler itself.
     pub const PROFILER: u32 = 2;
-    /// The thread is the command that the profiler forked, and will be traced from its exec.
+    /// The thread is the command that the profiler forked, and will be traced once it calls exec.
     pub const LAUNCHED: u32 = 3;
 }
 
@@ -29,7 +29,7 @@ pub mod role {
 pub mod call_state {
     /// No probe has looked at the thread yet.
     pub const UNSEEN: u64 = 0;
-    /// A task scan found the thread outside any syscall, but the exit tracepoint of its last
+    /// A scan of all tasks found the thread outside any syscall, but the exit tracepoint of its last
     /// syscall may still be about to fire.
     pub const FOUND_OUTSIDE: u64 = 1;
     /// The thread is between syscalls.
@@ -38,7 +38,7 @@ pub mod call_state {
     pub const IGNORED: u64 = 3;
     /// A signal interrupted the thread's last syscall, which will either fail or restart.
     pub const INTERRUPTED: u64 = 4;
-    /// A task scan found the thread inside a syscall whose entry no probe saw.
+    /// A scan of all tasks found the thread inside a syscall whose entry no probe saw.
     pub const FOUND_INSIDE: u64 = 5;
 }
 
@@ -47,9 +47,9 @@ pub mod call_state {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Thread {
     /// A [`call_state`] or the current syscall's start time. Both share one word, so that the thread
-    /// and a task scan can decide with one atomic exchange which of them reports the syscall.
+    /// and a scan of all tasks can decide with one atomic exchange which of them reports the syscall.
     pub call_state: u64,
-    /// When a task scan first found the thread.
+    /// When a scan of all tasks first found the thread.
     pub found_ns: u64,
     /// The [`crate::syscall::Call`] that is in progress or was just interrupted.
     pub call: u32,
@@ -75,9 +75,9 @@ pub struct Thread {
     pub interrupted_wait: u64,
     pub reclaim: Open,
     pub compaction: Open,
-    /// The time of the current compaction's latest tracepoint. No tracepoint marks its end.
+    /// The time of the current memory compaction's latest tracepoint. No tracepoint marks its end.
     pub compaction_seen_ns: u64,
-    /// The ledger's totals as far as they have been reported to the profiler.
+    /// The thread's time in each category, as far as it has been reported to the profiler.
     pub reported: Totals,
     pub sampling: Sampling,
 }
@@ -91,11 +91,12 @@ pub struct Open {
     pub subject: u64,
 }
 
-/// A collector's request to time a thread's next sleep, and that sleep's progress.
+/// A probe's request to time a thread's next sleep, and that sleep's progress.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct TimedSleep {
-    /// The stream that the sleep will be recorded in. [`StreamId::OFF`] means that nothing is requested.
+    /// The kind of operation that the sleep will be recorded as. [`StreamId::OFF`] means that nothing
+    /// is requested.
     pub stream: StreamId,
     pub padding: u32,
     pub subject: u64,

@@ -1,4 +1,4 @@
-//! Tests of how a ledger divides a thread's time between its lines.
+//! Tests of how a ledger divides a thread's time between categories, such as blocked and runnable.
 
 use bytemuck::Zeroable;
 use profiler_common::ledger::{Ledger, Split, run_state};
@@ -17,12 +17,12 @@ fn a_wake_up_divides_blocked_from_runnable() {
     };
     assert_eq!(split(ledger(run_state::BLOCKED, 200, 900)), Some([700, 100]));
     assert_eq!(split(ledger(run_state::RUNNABLE, 200, 0)), Some([0, 800]));
-    // Threads that blocked before the capture, woke before it, woke after it, and never switched.
+    // Threads that blocked before the capture, woke before it, woke after it, and had no context switch.
     assert_eq!(split(ledger(run_state::BLOCKED, 10, 900)), Some([800, 100]));
     assert_eq!(split(ledger(run_state::BLOCKED, 10, 50)), Some([0, 900]));
     assert_eq!(split(ledger(run_state::BLOCKED, 200, 1500)), Some([800, 0]));
     assert_eq!(split(ledger(run_state::UNKNOWN, 0, 400)), Some([300, 600]));
-    // A missed wake-up or a missed switch leaves the division unknown.
+    // A missed wake-up or a missed context switch leaves the division into blocked and runnable time unknown.
     assert_eq!(split(ledger(run_state::BLOCKED, 200, 0)), None);
     assert_eq!(split(ledger(run_state::ON_CPU, 200, 0)), None);
 }

@@ -42,7 +42,7 @@ impl<T: Copy> Constant<T> {
         atomic::load(&self.0)
     }
 
-    /// Reads one member of a constant that is too large to copy onto the stack.
+    /// Reads one member of a read-only global that is too large to copy onto the stack.
     #[inline(always)]
     pub fn read<M: Copy>(&self, member: impl FnOnce(&T) -> &M) -> M {
         atomic::load(member(&self.0))
@@ -62,8 +62,9 @@ macro_rules! constant {
 
 pub(crate) use constant;
 
-/// Declares the global that holds the id of one stream of timed operations. The collector's declaration
-/// in the profiler gives the same name. The id stays off unless the capture includes that collector.
+/// Declares the global that holds the id of one stream (a kind of timed operation, such as syscalls).
+/// The collector's declaration in the profiler gives the same name. The id stays off unless the capture
+/// includes that collector.
 macro_rules! stream {
     ($(#[$doc:meta])* $name:ident) => {
         $crate::config::constant!($(#[$doc])* $name: profiler_common::tag::StreamId);

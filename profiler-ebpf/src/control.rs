@@ -1,4 +1,5 @@
-//! Access to the control block, which says whether the capture is open and counts what the probes lose.
+//! Access to the control block: memory shared with the profiler, which says whether the capture is open
+//! and counts what the probes lose.
 
 use aya_ebpf::{
     bindings::BPF_F_MMAPABLE,
@@ -17,7 +18,7 @@ pub type SharedArray<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
 #[btf_map]
 static CONTROL: SharedArray<Control> = Array::new();
 
-/// How many losses of each kind get a message under `-v`.
+/// How many lost events of each kind get a log message under `-v`.
 const LOGGED_LOSSES: u64 = 10;
 
 #[inline(always)]
@@ -42,7 +43,7 @@ pub fn is_open(control: &Control) -> bool {
     atomic::load(&control.start_ns) != u64::MAX && atomic::load(&control.end_ns) == u64::MAX
 }
 
-/// Counts a loss, unless it falls outside the capture.
+/// Counts a lost event, unless it occurs before the capture's start or after its end.
 #[inline(always)]
 pub fn lose_if_open(loss: Loss) {
     if get().is_some_and(|control| is_open(control)) {
@@ -60,8 +61,8 @@ global! {
         let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
             return;
         };
-        // The profiler counts a full table's losses from the overflow sums. This counter only limits
-        // the messages, so CPUs need not contend for it after that.
+        // The profiler counts the events lost to a full table from the `OVERFLOW` map. This counter
+        // only limits the log messages, so CPUs need not contend for it once the limit is reached.
         let is_needless = loss == Loss::TableFull as u32 && atomic::load(count) >= LOGGED_LOSSES;
         if is_needless || atomic::add(count, 1) >= LOGGED_LOSSES {
             return;

@@ -1,4 +1,5 @@
-//! Each CPU's interrupt state. The interrupt probes write it; the ledger and the stack sampler read it.
+//! Each CPU's interrupt state. The interrupt probes write it; the accounting of thread time and the
+//! stack sampler read it.
 
 use aya_ebpf::{btf_maps::Array, helpers::bpf_get_smp_processor_id, macros::btf_map};
 use profiler_common::cpu::Cpu;
@@ -8,7 +9,8 @@ use crate::{
     control::{SharedArray, entry},
 };
 
-/// The state of every CPU. This is not a per-CPU map, because a task scan reads other CPUs' totals.
+/// The interrupt state of every CPU. This is not a per-CPU map, because the task iterator reads other
+/// CPUs' totals.
 #[btf_map]
 static CPUS: SharedArray<Cpu> = Array::new();
 
@@ -30,7 +32,7 @@ pub fn interrupt_total_ns(cpu: u32) -> u64 {
         .map_or(0, |cpu| atomic::load(&cpu.hard.total_ns) + atomic::load(&cpu.soft.total_ns))
 }
 
-/// Whether the current CPU is in a hardirq, and the subject of the softirq that it is in, if any.
+/// Whether the current CPU is in a hardirq, and which softirq it is in, if any.
 #[inline(always)]
 pub fn interrupts_in_progress() -> (bool, Option<u64>) {
     current().map_or((false, None), |cpu| {

@@ -1,8 +1,8 @@
-//! The points at which the core probes call the enricher.
+//! The points at which the core probes call application-specific code.
 //!
-//! An *enricher* reads what a traced application says about itself, and adds that to identities, rows
-//! and stack samples. The core calls only these names. Each of them does nothing unless the loader has
-//! switched the enricher on.
+//! An *enricher* reads what a traced application says about itself, and adds that to thread identities,
+//! report rows and stack samples. The core calls only these names. Each of them does nothing unless the
+//! loader has switched the enricher on.
 
 pub use crate::postgres::{
     add_to_snapshot, finish_sample_identity, identify_process, is_on, on_fork, on_rename,

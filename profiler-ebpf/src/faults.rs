@@ -3,7 +3,7 @@
 //! Hooks: the software perf events for a fault's start, and for its end as minor or major. A retried
 //! fault raises neither event again, and a fault that fails has no end event. Where the kernel has kprobes,
 //! they add the fault's kind.
-//! Yields: the stream of page faults.
+//! Yields: the timings of page faults.
 
 use aya_ebpf::{
     macros::{kprobe, perf_event},
@@ -31,7 +31,7 @@ use crate::{
 };
 
 stream!(
-    /// Time in page faults. The subject is encoded as in [`fault`].
+    /// Time in page faults. The key (subject) is encoded as in [`fault`].
     FAULT_STREAM
 );
 
@@ -51,7 +51,8 @@ fn begin() -> Option<()> {
         return None;
     }
     if config!(ledger) == 0 {
-        // With the ledger on, the syscall probes do this instead, and they run less often.
+        // When thread time is accounted by category (the ledger is on), the syscall probes refresh the
+        // process's role instead, and they run less often.
         enricher::refresh_process(thread);
     }
     let now_ns = now_ns();
@@ -108,7 +109,8 @@ fn end(major: u32) -> Option<()> {
     None
 }
 
-/// Declares a kprobe that gives the open fault a kind, unless it has one already.
+/// Declares a kprobe that labels the page fault in progress with a kind, such as copy-on-write, unless
+/// it has one already.
 macro_rules! marker {
     ($program:ident, $kind:expr) => {
         #[kprobe]
@@ -145,10 +147,12 @@ pub fn on_discovery(task: Task, thread: &mut Thread) {
     }
 }
 
-/// Reports the fault that a scanned thread sleeps in. With `claim`, the thread will not record it too.
+/// Reports the page fault that a thread sleeps in when the task iterator visits it. With `claim`, the
+/// thread's own probes will not record the fault again when it ends.
 ///
-/// A failed fault has no end event, so it still looks open. A fault inside a syscall is therefore trusted
-/// only if the ledger is on, because then the syscall probes clear failed faults.
+/// A failed fault has no end event, so it still looks open. A fault inside a syscall is therefore
+/// trusted only if thread time is accounted by category (the ledger is on), because then the syscall
+/// probes clear failed faults.
 #[inline(always)]
 pub fn add_to_snapshot(task: Task, thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
     let sleeps_in_call = config!(ledger) != 0 && task.state() & TASK_UNINTERRUPTIBLE != 0;

@@ -2,7 +2,7 @@
 //!
 //! Hooks: `sched_waking`. The syscall probes also call this module, and the scheduler's probes supply
 //! the off-CPU times.
-//! Yields: the stream of futex waits.
+//! Yields: the timings of futex waits.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
@@ -22,7 +22,7 @@ use crate::{
 };
 
 stream!(
-    /// Time waiting on futexes. The subject is a [`Futex`].
+    /// Time waiting on futexes. The key (subject) is a [`Futex`].
     FUTEX_STREAM
 );
 
@@ -58,7 +58,7 @@ fn awaited(thread: &Thread, call: Call, registers: Object) -> Option<Futex> {
     Futex::awaited_by(call, if call.is_compat() { compat } else { native })
 }
 
-/// Reports the futex that a scanned thread's open syscall waits on, if any.
+/// Reports the futex that a thread's current syscall waits on, if any, when the task iterator visits it.
 #[inline(always)]
 pub fn add_to_snapshot(
     task: Task,
@@ -72,7 +72,7 @@ pub fn add_to_snapshot(
     }
 }
 
-/// Records a finished syscall again, under its futex, if it was a futex wait.
+/// Records a finished syscall a second time, keyed by its futex, if it was a futex wait.
 #[inline(always)]
 pub fn on_syscall_exit(thread: &mut Thread, registers: Object, sample: &mut Sample) {
     let call = Call(sample.subject as u32);

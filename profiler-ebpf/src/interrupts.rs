@@ -2,8 +2,8 @@
 //!
 //! Hooks: `softirq_entry` and `_exit`, `irq_handler_entry` and `_exit`, and the pairs of tracepoints for
 //! the processor's own vectors.
-//! Yields: the streams of softirqs and hardirqs, and each CPU's running total of interrupt time, which the
-//! ledgers subtract from their threads' time.
+//! Yields: the timings of softirqs and hardirqs, and each CPU's running total of interrupt time, which
+//! is subtracted from the time of the interrupted threads.
 
 use aya_ebpf::{
     macros::{btf_tracepoint, raw_tracepoint},
@@ -28,11 +28,11 @@ use crate::{
 };
 
 stream!(
-    /// Softirq time per CPU. The subject is encoded as in [`irq`].
+    /// Softirq time per CPU. The key (subject) is encoded as in [`irq`].
     SOFTIRQ_STREAM
 );
 stream!(
-    /// Hardirq time per CPU. The subject is encoded as in [`irq`].
+    /// Hardirq time per CPU. The key (subject) is encoded as in [`irq`].
     HARDIRQ_STREAM
 );
 constant!(

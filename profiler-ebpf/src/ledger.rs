@@ -1,8 +1,9 @@
 //! Keeps each traced thread's [`Ledger`], which divides its time into categories.
 //!
-//! Only the thread's own events and its context switches write a ledger, but a task scan can read it
-//! at any moment. Writers advance `since_ns` before they add to a line, and the scan reads in the opposite
-//! order. So a racing scan can see too little time, which the next scan makes up, but never too much.
+//! Only the thread's own events and its context switches write a ledger, but a scan of all tasks can
+//! read it at any moment. Writers advance `since_ns` before they add to a category's total, and the
+//! scan reads in the opposite order. So a racing scan can see too little time, which the next scan
+//! makes up, but never too much.
 
 use profiler_common::{
     control::{Control, Loss},
@@ -20,7 +21,7 @@ use crate::{
     lines, stacks, table, targets,
 };
 
-/// Starts the ledger of a new thread, which begins by waiting for its first CPU.
+/// Starts the time accounting (ledger) of a new thread, which begins by waiting for its first CPU.
 #[inline(always)]
 pub fn on_fork(thread: &mut Thread) {
     if config!(scheduler) != 0 {
@@ -29,7 +30,8 @@ pub fn on_fork(thread: &mut Thread) {
     }
 }
 
-/// When a thread's unsettled time began. This also works for a thread that has had no event yet.
+/// The moment up to which a thread's time has been accounted for. This also works for a thread that has
+/// had no event yet.
 #[inline(always)]
 fn since_ns(thread: &Thread, state: u32, now_ns: u64) -> u64 {
     match (state, thread.found_ns) {
@@ -39,7 +41,8 @@ fn since_ns(thread: &Thread, state: u32, now_ns: u64) -> u64 {
     }
 }
 
-/// Advances a ledger's clock, and returns how much of the elapsed time lies inside the capture.
+/// Marks a thread's time as accounted for up to now, and returns how much of the newly covered time
+/// lies inside the capture.
 #[inline(always)]
 fn advance(control: &Control, ledger: &mut Ledger, now_ns: u64) -> u64 {
     let open_ns =
@@ -54,9 +57,9 @@ fn charge(totals: &mut Totals, line: Line, ns: u64) {
     atomic::store(total, *total + ns);
 }
 
-/// Charges time as unaccounted, because the probes missed the context switch or wake-up that ended it.
-/// The gap counts as a loss even if it is noticed after the capture's end, but not once the probes are
-/// being detached, because the ledgers have been read by then.
+/// Charges a span of a thread's time to the "unaccounted" category, because the probes missed the context
+/// switch or wake-up that ended it. The gap counts as a lost event even if it is noticed after the capture's
+/// end, but not once the probes are being detached, because the threads' totals have been read by then.
 #[inline(always)]
 fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
     charge(totals, Line::Unaccounted, ns);
@@ -65,7 +68,7 @@ fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
     }
 }
 
-/// Charges the current thread's time since its last event to `line`.
+/// Charges the current thread's time since its last event to the category `line`.
 #[inline(always)]
 pub fn settle(thread: &mut Thread, line: Line, now_ns: u64) {
     let Some(control) = control::get() else { return };
@@ -83,8 +86,8 @@ pub fn settle(thread: &mut Thread, line: Line, now_ns: u64) {
     }
 }
 
-/// Settles the current thread's ledger as it enters the kernel from user mode, and counts the entry.
-/// `now_ns` is used only if the thread is traced.
+/// Brings the current thread's time totals up to date as it enters the kernel from user mode, and
+/// counts the entry. `now_ns` is used only if the thread is traced.
 #[inline(always)]
 pub fn enter_kernel(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u64) {
     if !is_traced {
@@ -98,8 +101,9 @@ pub fn enter_kernel(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u6
     }
 }
 
-/// Repairs the ledger of a thread that has an event although its ledger does not show it on a CPU. The
-/// thread is new to the probes, or they missed its context switch. Returns whether the thread is traced.
+/// Repairs the time accounting of a thread that causes an event although it is not recorded as being on
+/// a CPU. The thread is new to the probes, or they missed its context switch. Returns whether the
+/// thread is traced.
 #[inline(never)]
 fn resume(control: &Control, thread: &mut Thread, now_ns: u64) -> bool {
     if !targets::is_traced(Task::current(), thread) {
@@ -110,8 +114,8 @@ fn resume(control: &Control, thread: &mut Thread, now_ns: u64) -> bool {
     let since_ns = since_ns(thread, state, now_ns);
     let ledger = &mut thread.ledger;
     atomic::store(&mut ledger.since_ns, since_ns);
-    // A CPU's interrupt total counts from the capture's start, so a mark of zero is already right for
-    // a thread that has been running since then.
+    // A CPU's interrupt total counts from the capture's start, so a baseline of zero is already right
+    // for a thread that has been running since then.
     if state != run_state::UNKNOWN || since_ns > atomic::load(&control.start_ns) {
         ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
     }
@@ -157,8 +161,8 @@ pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
 }
 
 global! {
-    /// Replaces a total by its gain since the last report. A task scan and a dying thread may race
-    /// here, and each nanosecond still goes to only one of them.
+    /// Replaces one of a thread's time totals by its growth since the last report. A scan of all tasks
+    /// and a dying thread may race here, and each nanosecond still goes to only one of them.
     fn take_gain(reported: &mut u64, total: &mut u64;) {
         let before = atomic::load(reported);
         let is_ours = *total > before && atomic::replace(reported, before, *total);
@@ -171,11 +175,13 @@ fn take_gains(reported: &mut Totals, totals: &mut Totals) {
     reported.iter_mut().zip(totals).for_each(|(reported, total)| take_gain(reported, total));
 }
 
-/// Writes the exiting thread's ledger to the table, because no task scan may see the thread again.
+/// Writes the exiting thread's time totals to the probes' table, because the task iterator may never
+/// visit the thread again.
 #[inline(never)]
 pub fn flush_to_table(thread: &mut Thread) {
     let Some(control) = control::get() else { return };
-    // While the probes are being detached they miss events, and the last scan has reported everything.
+    // While the probes are being detached they miss events, and the last scan of all tasks has reported
+    // everything.
     if atomic::load(&control.start_ns) == u64::MAX || atomic::load(&control.is_attached) == 0 {
         return;
     }
@@ -192,7 +198,8 @@ pub fn flush_to_table(thread: &mut Thread) {
     }
 }
 
-/// Reports what a scanned thread's ledger has gained, as if the ledger were settled at this moment.
+/// Reports, for the task iterator, a thread's time in each category since the last report and up to
+/// this moment.
 #[inline(never)]
 pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
     let Some(control) = control::get() else { return };

@@ -1,7 +1,7 @@
-//! Follows forks, execs and renames, to keep each thread's role and identity up to date.
+//! Follows forks, execs and renames, to keep each thread's identity, and whether it is traced, up to date.
 //!
 //! Hooks: `sched_process_fork`, `task_rename`. Every capture attaches them, and they stay attached
-//! between windows.
+//! between tracing windows.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
@@ -30,7 +30,8 @@ fn fork(context: &BtfTracePointContext) -> Option<()> {
     };
     let thread = threads::get_or_create(child)?;
     thread.role = role;
-    // While collectors are detached they would miss the child's events, so a task scan must find it.
+    // While the other probes are detached they would miss the child's events, so a later scan of all
+    // tasks must find it.
     if atomic::load(&control::get()?.is_attached) != 0 {
         // The child will exit from the fork syscall without having entered it.
         thread.call_state = call_state::IGNORED;
@@ -54,7 +55,8 @@ fn task_renamed(context: BtfTracePointContext) -> Option<()> {
     }
     enricher::on_rename(thread);
     if config!(thread_names) != 0 || task.global_tid() == task.global_pid() {
-        // An invalid epoch makes the thread register in the table again, under its new name.
+        // An invalid generation number (epoch) makes the thread register in the probes' table again,
+        // under its new name.
         atomic::store(&mut thread.cells.epoch, 0);
     }
     None

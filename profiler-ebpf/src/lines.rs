@@ -1,4 +1,5 @@
-//! Tells from a thread's open operations which line of the ledger its CPU time belongs to.
+//! Tells from a thread's operations in progress, such as a syscall or a page fault, which category
+//! (ledger line) its CPU time belongs to.
 //!
 //! The ledger and the stack sampler both use this, so that they classify time alike.
 
@@ -9,7 +10,7 @@ use profiler_common::{
 
 use crate::{config::config, kernel::Task};
 
-/// The ledger line that a thread is on while it has a CPU.
+/// The category (ledger line) that a running thread's time belongs to at this moment.
 #[inline(always)]
 pub fn current(task: Task, thread: &Thread) -> Line {
     if task.stays_in_kernel() {

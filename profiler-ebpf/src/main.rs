@@ -7,8 +7,8 @@
 //! 3. Services that several collectors call: `enricher`, `sleeps`, `stacks`, `mappings`, `ledger`.
 //! 4. One module per collector, such as `syscalls` or `faults`, and the `lifecycle` and `scan` programs.
 //!
-//! A new collector is one more module in the last layer. It declares a stream with `config::stream!`,
-//! and records operations through `table`, or has a sleep timed through `sleeps`.
+//! A new collector is one more module in the last layer. It declares a stream (a kind of timed operation)
+//! with `config::stream!`, and records operations through `table`, or has a sleep timed through `sleeps`.
 #![no_std]
 #![no_main]
 #![feature(core_intrinsics)]

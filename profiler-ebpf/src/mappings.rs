@@ -64,7 +64,8 @@ pub fn on_syscall_exit(thread: &Thread, registers: Object, result: i64) {
     }
 }
 
-/// Reports a successful `mmap(address, length, protection, flags, fd, offset)` if it mapped code.
+/// Reports a successful `mmap(address, length, protection, flags, fd, offset)` if it mapped executable
+/// memory.
 #[inline(never)]
 fn mapped(thread: &Thread, registers: Object, start: u64) {
     let task = Task::current();

@@ -1,4 +1,4 @@
-//! Measures the probes' own overhead when a capture runs in windows.
+//! Measures the probes' own overhead when tracing runs in short repeated windows.
 //!
 //! Every run of a frequent probe is counted, and some are timed. Unlike a calibration loop, that
 //! includes the cost of cold caches.
@@ -11,7 +11,8 @@ use crate::{config::config, control::now_ns, global::global};
 #[btf_map]
 static METERS: PerCpuArray<Meter, { Class::ALL.len() }> = PerCpuArray::new();
 
-/// Runs the body of a probe, and charges its cost to the meter of the given [`Class`].
+/// Runs the body of a probe, and charges its run time to the overhead counters of the given [`Class`]
+/// of probes.
 macro_rules! metered {
     ($class:ident, $body:expr) => {{
         $crate::meter::begin(profiler_common::meter::Class::$class);

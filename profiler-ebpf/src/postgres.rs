@@ -1,8 +1,8 @@
 //! Reads a PostgreSQL process's role, wait event and query id from the process's own variables.
 //!
 //! Hooks: none. The core probes call this module through [`crate::enricher`].
-//! Yields: the role in each identity, the status in each stack sample, and the streams of wait events
-//! and of queries.
+//! Yields: the role in each thread's identity, the status in each stack sample, and the timings of wait
+//! events and of queries.
 
 use profiler_common::{
     arch::native::{EPOLL_WAIT, PREAD64, RECVFROM, SENDTO},
@@ -27,11 +27,11 @@ use crate::{
 };
 
 stream!(
-    /// Syscall time by PostgreSQL wait event. The subject is a [`Status::wait`].
+    /// Syscall time by PostgreSQL wait event. The key (subject) is a [`Status::wait`].
     POSTGRES_WAIT_STREAM
 );
 stream!(
-    /// Time by PostgreSQL query. The subject is the query id, and the part is one of [`part`].
+    /// Time by PostgreSQL query. The key (subject) is the query id, and the subcategory is one of [`part`].
     POSTGRES_QUERY_STREAM
 );
 constant!(
@@ -39,7 +39,7 @@ constant!(
     POSTGRES_SERVERS: [Server; MAX_SERVERS]
 );
 
-/// Reads one member of the [`Server`] with the given index.
+/// Reads one member of the description of the PostgreSQL executable ([`Server`]) with the given index.
 macro_rules! server {
     ($index:expr, $member:ident) => {
         POSTGRES_SERVERS.read(|servers| &servers[$index].$member)
@@ -89,13 +89,14 @@ pub fn on_fork(parent: Task, child: &mut ServerProcess) {
     }
 }
 
-/// Forgets what a renamed thread's process was, because an exec may have replaced its program.
+/// Forgets which PostgreSQL executable and role a renamed thread's process had, because an exec may
+/// have replaced its program.
 #[inline(always)]
 pub fn on_rename(thread: &mut Thread) {
     (thread.process, thread.enricher.addresses) = Default::default();
 }
 
-/// Keeps the current thread's role up to date, until the role is final.
+/// Rereads the current process's PostgreSQL role, such as checkpointer, until that can no longer change.
 #[inline(always)]
 pub fn refresh_process(thread: &mut Thread) {
     if is_on() && thread.process.is_final == 0 {
@@ -103,8 +104,8 @@ pub fn refresh_process(thread: &mut Thread) {
     }
 }
 
-/// Corrects the process that a timer's stack sample names. A PostgreSQL process that started and is
-/// exiting between two windows has never had its role read, and the role is gone with its memory.
+/// Corrects the PostgreSQL role given in a timer's stack sample. A PostgreSQL process that started and is
+/// exiting between two tracing windows has never had its role read, and the role is gone with its memory.
 #[inline(always)]
 pub fn finish_sample_identity(task: Task, thread: &Thread, sampled: &mut ServerProcess) {
     if task.is_exiting() && thread.process.role == role::STARTING {
@@ -112,7 +113,7 @@ pub fn finish_sample_identity(task: Task, thread: &Thread, sampled: &mut ServerP
     }
 }
 
-/// Reports a scanned thread's user time that no query has been charged with yet.
+/// Reports, for the task iterator, a thread's user time that no PostgreSQL query has been charged with yet.
 #[inline(always)]
 pub fn add_to_snapshot(thread: &Thread, snapshot: &mut Snapshot) {
     snapshot.enricher.uncharged_user_ns =
@@ -136,33 +137,35 @@ global! {
         if let Some(kind @ 1..) = read::<u32>(base + server!(server, backend_type)) {
             let entry = pointer(base + server!(server, worker_entry));
             process.role = read(entry + WORKER_TYPE_OFFSET).and_then(postgres::worker_role).unwrap_or(kind);
-            // A backend can still turn into a WAL sender until it has a status entry.
+            // A PostgreSQL backend can still turn into a WAL sender until it has a status entry.
             process.is_final = (pointer(base + server!(server, status_pointer)) != 0).into();
         }
         if (process.server, process.role) != (before.server, before.role) {
-            // An invalid epoch makes the thread register in the table again, under its new role.
+            // An invalid generation number (epoch) makes the thread register in the probes' table
+            // again, under its new role.
             thread.cells.epoch = 0;
         }
     }
 }
 
-/// Reads the current thread's wait event and query id for a stack sample.
+/// Reads the current thread's PostgreSQL wait event and query id for a stack sample.
 #[inline(always)]
 pub fn read_status_for_stack(thread: &mut Thread, status: &mut Status) {
     read_status(thread, status, u32::MAX);
 }
 
 global! {
-    /// Reads the current thread's wait event and query id. Each read of user memory costs as much as
-    /// the rest of a probe, so reads that cannot matter for the given syscall are skipped.
+    /// Reads the current thread's PostgreSQL wait event and query id. Each read of user memory costs as
+    /// much as the rest of a probe, so reads that cannot matter for the given syscall are skipped.
     fn read_status(thread: &mut Thread, status: &mut Status; syscall: u32) {
         (status.wait, status.query_id) = (0, 0);
         // The verifier checks a global function on its own, without its callers' conditions.
         if !is_on() {
             return;
         }
-        // Once a process has a status entry, the addresses change only while it exits. It makes none
-        // of these three frequent syscalls then, so they can use the cached addresses.
+        // Once a PostgreSQL process has a status entry, the addresses of its wait event and query id
+        // change only while it exits. It makes none of these three frequent syscalls then, so they can
+        // use the cached addresses.
         let is_known = thread.enricher.addresses.wait.min(thread.enricher.addresses.query_id) != 0;
         if !is_known || !matches!(syscall, PREAD64 | SENDTO | EPOLL_WAIT) {
             thread.enricher.addresses = find_status(thread.process).unwrap_or_default();
@@ -188,8 +191,8 @@ fn find_status(process: ServerProcess) -> Option<StatusAddresses> {
     })
 }
 
-/// Records a finished syscall again, under its wait event and its query. The wait event is still set
-/// at the syscall's exit, because PostgreSQL clears it only after the call has returned.
+/// Records a finished syscall a second time, keyed by its PostgreSQL wait event and its query. The wait event
+/// is still set at the syscall's exit, because PostgreSQL clears it only after the call has returned.
 #[inline(always)]
 pub fn on_syscall_exit(thread: &mut Thread, sample: &mut Sample) {
     // PostgreSQL's sockets never block, so it calls `recvfrom` under no wait event.
@@ -198,14 +201,16 @@ pub fn on_syscall_exit(thread: &mut Thread, sample: &mut Sample) {
         && sample.subject != RECVFROM.into()
         && thread.process.server != ServerProcess::NOT_A_SERVER
     {
-        // The role is normally read at a syscall's entry, which no probe saw if it preceded the capture.
+        // The process's PostgreSQL role is normally read at a syscall's entry, which no probe saw if it
+        // preceded the capture.
         refresh_process(thread);
         record_status(thread, sample);
     }
 }
 
 global! {
-    /// Reuses the syscall's sample to save stack space, and restores it before returning.
+    /// Records a syscall under its PostgreSQL wait event and query. To save BPF stack space, this
+    /// modifies the caller's `Sample` in place, and restores it before returning.
     fn record_status(thread: &mut Thread, call: &mut Sample;) {
         let mut status = Status { wait: 0, query_id: 0 };
         read_status(thread, &mut status, call.subject as u32);
@@ -221,7 +226,8 @@ global! {
         if status.query_id != 0 && config!(ledger) != 0 && let Some(part) = postgres::part_of(status.wait, number as u32) {
             let query_tag = |part| Tag::new(POSTGRES_QUERY_STREAM.get(), Outcome::Finished, 0).with_part(part);
             let elapsed_ns = call.elapsed_ns;
-            // A server can run thousands of different queries, so each part of each gets only one cell.
+            // A PostgreSQL server can run thousands of different queries, so each category of a query's
+            // time gets one table entry rather than a histogram.
             (call.tag, call.subject, call.detail) = (query_tag(part), status.query_id, Detail::TotalOnly);
             table::record_rare(&mut thread.cells, call);
             (call.tag, call.elapsed_ns) = (query_tag(part::USER), user_ns);

@@ -25,7 +25,7 @@ pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'stat
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
     let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
     atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
-    // SAFETY: every record is plain integers, and starts with a head.
+    // SAFETY: every record is plain integers, and starts with a `Head`.
     let Some(head) = (unsafe { bpf_ringbuf_reserve(ring, size as u64, 0).cast::<Head>().as_mut() })
     else {
         control::lose(Loss::Stacks);

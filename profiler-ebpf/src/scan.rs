@@ -1,7 +1,7 @@
 //! The task scan, which visits every thread whether it runs or not.
 //!
 //! A scan adopts the target threads that existed before the probes were attached, reports each thread's
-//! ledger and operations in progress, or clears its state between windows.
+//! time by category and operations in progress, or clears its state between tracing windows.
 //!
 //! Hook: the task iterator. Yields: a [`Snapshot`] per traced thread.
 
@@ -22,8 +22,8 @@ use crate::{
     ledger, sleeps, stalls, syscalls, targets, threads,
 };
 
-/// Space for the snapshot being built, which is too large for the BPF stack. One is enough, because only
-/// one scan runs at a time.
+/// Space for the report on one thread (its snapshot), which is too large for the BPF stack. One is
+/// enough, because only one pass of the task iterator runs at a time.
 #[btf_map]
 static SCRATCH: control::SharedArray<Snapshot> = Array::new();
 
@@ -109,7 +109,8 @@ fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
     Some(())
 }
 
-/// Clears a thread's state, except for the words that the probes attached between windows rely on.
+/// Clears a thread's state, except for the fields needed by the probes that stay attached between
+/// tracing windows.
 #[inline(never)]
 fn reset(thread: &mut Thread) {
     const KEPT: [usize; 3] = [

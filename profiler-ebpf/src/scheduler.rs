@@ -1,8 +1,9 @@
-//! Follows traced threads onto and off the CPUs, for the ledger and for timed sleeps.
+//! Follows traced threads onto and off the CPUs, to account for their time by category (the ledger) and
+//! to time sleeps.
 //!
 //! Hooks: `sched_switch`, `sched_wakeup`, `sched_process_exit`. The first two run under the lock of
 //! the thread's run queue, so they never race each other.
-//! Yields: the ledger's off-CPU and interrupt lines, and the off-CPU time of each syscall and fault.
+//! Yields: the ledger's off-CPU and interrupt categories, and the off-CPU time of each syscall and fault.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
@@ -48,7 +49,7 @@ fn switch(context: &BtfTracePointContext) -> Option<()> {
     None
 }
 
-/// Settles the ledger of a thread that leaves its CPU, and notes whether the thread has blocked.
+/// Updates the time totals of a thread that leaves its CPU, and notes whether the thread has blocked.
 #[inline(always)]
 fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u64) {
     let line = lines::current(task, thread);
@@ -93,7 +94,7 @@ fn wake(context: &BtfTracePointContext) -> Option<()> {
     None
 }
 
-/// Reports an exiting thread's ledger, at the last moment at which the thread is sure to have its ids.
+/// Reports an exiting thread's time totals, at the last moment at which the thread is sure to have its ids.
 #[btf_tracepoint(function = "sched_process_exit")]
 fn exiting(_: BtfTracePointContext) -> Option<()> {
     let task = Task::current();

@@ -1,10 +1,10 @@
-//! Times a thread's next sleep on behalf of any collector.
+//! Times a thread's next sleep on behalf of any collector (a set of probes).
 //!
 //! Some tracepoints fire just before the kernel puts a thread to sleep, and have no counterpart for the
-//! sleep's end. A collector's probe on such a tracepoint calls [`time_next`], and the scheduler's probes
-//! do the rest. The sleep lasts from the context switch at which the thread blocks until its wake-up,
-//! and is recorded when the thread is switched back in. A task scan reports a sleep that is still in
-//! progress, and clears the request between windows.
+//! sleep's end. A collector's probe on such a tracepoint calls [`time_next`], and the scheduler's
+//! probes do the rest. The sleep lasts from the context switch at which the thread blocks until its
+//! wake-up, and is recorded when the thread is switched back in. A task scan reports a sleep that is
+//! still in progress, and clears the request between tracing windows.
 //!
 //! The collector's declaration in the profiler must use the `SLEEP_TIMER` facility, which attaches the
 //! scheduler's probes and switches this module on. It does not switch on the ledger.
@@ -25,8 +25,8 @@ use crate::{
     targets,
 };
 
-/// Asks for the current thread's next sleep to be recorded in `stream` under `subject`, if the thread
-/// is traced.
+/// Asks for the current thread's next sleep to be recorded as an operation of the kind `stream`, with
+/// the key `subject`, if the thread is traced.
 ///
 /// Call this only when the thread is about to sleep. The request survives a preemption. It is dropped
 /// if the thread is woken before it blocks, gives up its CPU without blocking, or exits. But if the thread
@@ -45,7 +45,7 @@ fn is_requested(thread: &Thread) -> bool {
     config!(times_sleeps) != 0 && thread.sleep.stream.is_on()
 }
 
-/// Starts the clock of a requested sleep, when its thread leaves the CPU by blocking.
+/// Starts timing a sleep that a probe asked to have timed, when its thread leaves the CPU by blocking.
 #[inline(always)]
 pub fn on_switch_out(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u64) {
     if !is_requested(thread) || is_preempted {
@@ -61,8 +61,8 @@ pub fn on_switch_out(task: Task, thread: &mut Thread, is_preempted: bool, now_ns
     }
 }
 
-/// Notes the end of a timed sleep. The table cannot be written here, because a wake-up can run in an
-/// interrupt, or on another CPU while the thread itself still runs.
+/// Notes the end of a timed sleep. The probes' table of results cannot be written here, because a
+/// wake-up can run in an interrupt, or on another CPU while the thread itself still runs.
 #[inline(always)]
 pub fn on_wakeup(thread: &mut Thread) {
     if !is_requested(thread) {
@@ -86,7 +86,7 @@ pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
 #[inline(never)]
 fn finish(task: Task, thread: &mut Thread, now_ns: u64) {
     let sleep = &mut thread.sleep;
-    // Once the capture has ended, a task scan may claim the same sleep.
+    // Once the capture has ended, the task iterator may race to report the same sleep.
     let open = Open { since_ns: atomic::swap(&mut sleep.since_ns, 0), subject: sleep.subject };
     let stream = core::mem::replace(&mut sleep.stream, StreamId::OFF);
     let until_ns = if sleep.woken_ns != 0 { sleep.woken_ns } else { now_ns };
@@ -98,11 +98,12 @@ fn finish(task: Task, thread: &mut Thread, now_ns: u64) {
     }
 }
 
-/// Reports the timed sleep that a scanned thread is in. With `claim`, the thread will not record it too.
+/// Reports the timed sleep that a thread is in when the task iterator visits it. With `claim`, the
+/// sleep will not be recorded again when it ends.
 #[inline(always)]
 pub fn add_to_snapshot(thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
     if config!(times_sleeps) != 0 {
-        // The thread clears the stream after the start time, so the stream must be read first.
+        // The thread clears `stream` after it clears the start time, so `stream` must be read first.
         let (stream, subject) =
             (atomic::load(&thread.sleep.stream), atomic::load(&thread.sleep.subject));
         let since_ns = atomic::take_if(claim, &mut thread.sleep.since_ns);

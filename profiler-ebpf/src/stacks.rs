@@ -1,7 +1,7 @@
 //! Samples the stacks of the traced threads, in proportion to time rather than to events.
 //!
-//! Hooks: a sampling perf event (the *tick*) on each CPU. The ledger and the interrupt probes also call
-//! this module, for time that the tick cannot see: waits, hardirqs and kernel entry.
+//! Hooks: a sampling perf event (the *tick*) on each CPU. The accounting of thread time and the interrupt
+//! probes also call this module, for time that the tick cannot see: waits, hardirqs and kernel entry.
 //! Yields: the records of [`profiler_common::stack`].
 
 use core::ffi::c_void;
@@ -114,7 +114,8 @@ global! {
     }
 }
 
-/// Reserves a [`Weight`] record with no frames yet, for the current thread or for `other`.
+/// Reserves ring buffer space for a stack sample's kernel half ([`Weight`]) with no frames yet, for the
+/// current thread or for `other`.
 #[inline(always)]
 fn reserve_weight(
     other: Option<Task>,
@@ -152,17 +153,17 @@ fn add_frames(weight: &mut Weight, walk: impl FnOnce(*mut c_void, u32) -> i64) {
 
 #[perf_event]
 fn ticked(context: PerfEventContext) -> Option<()> {
-    // A tick on an idle CPU delays no thread, so it is not counted as overhead.
+    // A sampling interrupt on an idle CPU delays no thread, so it is not counted as overhead.
     if Task::current().global_tid() == 0 { None } else { metered!(Tick, tick(&context)) }
 }
 
 #[inline(always)]
 fn tick(context: &PerfEventContext) -> Option<()> {
     let task = Task::current();
-    // The tick runs in an interrupt, where a thread's state cannot be allocated.
+    // The sampling probe runs in an interrupt, where a thread's state cannot be allocated.
     let thread = threads::peek(task).filter(|thread| targets::is_traced(task, thread))?;
     let is_in_kernel = arch::interrupted_kernel(context);
-    // Between windows, nothing keeps the state of a thread or a CPU up to date.
+    // Between tracing windows, nothing keeps the state of a thread or a CPU up to date.
     let is_open = is_open();
     let (is_in_hardirq, softirq) =
         if is_open { cpus::interrupts_in_progress() } else { (false, None) };
@@ -172,7 +173,8 @@ fn tick(context: &PerfEventContext) -> Option<()> {
         None if is_in_kernel => Line::KernelOther,
         None => Line::User,
     };
-    // Hardirqs are sampled by their own probe as they end, so a tick inside one would count it twice.
+    // Hardirqs are sampled by their own probe as they end, so a periodic sample inside one would count
+    // it twice.
     if (is_in_hardirq && config!(samples_in_nmi) != 0) || !(is_in_kernel || line == Line::User) {
         return None;
     }
@@ -225,7 +227,8 @@ fn send_hardirq(subject: u64, ns: u64) {
     }
 }
 
-/// Samples an entry into the kernel, weighted by its measured cost, because no timer can see that code.
+/// Samples an entry into the kernel, weighted by its measured cost, because no sampling timer can see
+/// that code.
 #[inline(always)]
 pub fn on_kernel_entry(thread: &mut Thread, now_ns: u64) {
     if is_wanted(ENTRY)
@@ -269,7 +272,7 @@ pub fn on_user_preemption(thread: &mut Thread, now_ns: u64) {
     }
 }
 
-/// The part of a wait that no task scan has reported.
+/// The part of a wait that no scan of all tasks has reported yet.
 #[inline(always)]
 fn unreported(thread: &Thread, wait: Split, now_ns: u64) -> Split {
     let ns = (wait.first_ns + wait.second_ns)
@@ -277,7 +280,7 @@ fn unreported(thread: &Thread, wait: Split, now_ns: u64) -> Split {
     Split { first_ns: ns.saturating_sub(wait.second_ns), second_ns: wait.second_ns.min(ns) }
 }
 
-/// Samples the wait of a thread that is about to be switched back in.
+/// Takes a stack sample for the off-CPU wait of a thread that is about to be switched back in.
 #[inline(always)]
 pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32) {
@@ -290,8 +293,9 @@ pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if lines::current(task, thread) == Line::User {
         let usual_ns = &mut thread.sampling.usual_wait_ns;
         *usual_ns = span_ns.max(*usual_ns - *usual_ns / 8).min(MAX_PERIOD_NS / 16);
-        // A wait of at least one sampling period is always sampled, at its true length, even if its user
-        // stack was not sent ahead. A shorter one is scaled by the odds of its stack having been sent.
+        // A wait of at least one sampling period is always sampled, at its true length, even if its
+        // user stack was not sent ahead. A shorter one is scaled up by the inverse of the probability
+        // that its stack was sent.
         match (ns == span_ns, odds) {
             (true, 0) => user = user_half::MISSED,
             (true, _) => {}
@@ -303,7 +307,7 @@ pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     }
 }
 
-/// Samples the wait so far of a thread that a task scan finds off its CPU.
+/// Takes a stack sample for the wait so far of a thread that the task iterator finds off its CPU.
 #[inline(always)]
 pub fn on_scan(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32) {
@@ -325,7 +329,7 @@ pub fn on_scan(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     }
 }
 
-/// A wait that has been chosen as a sample.
+/// An off-CPU wait that has been chosen for a stack sample.
 struct Wait {
     split: Split,
     /// The time that the sample stands for.
@@ -341,8 +345,8 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
         return;
     };
     let Split { first_ns, second_ns } = wait.split;
-    // The sample's time is divided in the wait's own proportions. A wait that is scaled up is shorter than
-    // one sampling period, so the fixed-point product cannot overflow.
+    // The sample's time is divided into blocked and runnable in the wait's own proportions. A wait that
+    // is scaled up is shorter than one sampling period, so the fixed-point product cannot overflow.
     weight.runqueue_ns = match first_ns + second_ns {
         span_ns if span_ns == wait.ns => second_ns,
         span_ns => (wait.ns * ((second_ns << 16) / span_ns.max(1))) >> 16,

@@ -2,7 +2,7 @@
 //!
 //! Hooks: `mm_vmscan_{direct,memcg}_reclaim_{begin,end}`; `mm_compaction_try_to_compact_pages`,
 //! `_deferred` and `_end`; and, if there are kprobes, the return of `try_to_compact_pages`.
-//! Yields: the stream of memory stalls.
+//! Yields: the timings of memory stalls.
 //!
 //! A compaction tries zone after zone, and no tracepoint marks the last. Without the kretprobe, a
 //! compaction is taken to end at its last zone's tracepoint. It is counted unless it skipped every zone,
@@ -28,7 +28,7 @@ use crate::{
 };
 
 stream!(
-    /// Time in memory reclaim and compaction. The subject is encoded as in [`stall`].
+    /// Time in memory reclaim and compaction. The key (subject) is encoded as in [`stall`].
     STALL_STREAM
 );
 constant!(
@@ -55,8 +55,9 @@ fn record(thread: &mut Thread, subject: u64, since_ns: u64, until_ns: u64) {
     );
 }
 
-/// Settles the ledger at the start or end of a reclaim, and returns the current time. Reclaim under
-/// `memory.high` runs on the way back to user mode, outside any syscall or fault, so no other probe would.
+/// Updates the thread's time totals at the start or end of a memory reclaim, and returns the current
+/// time. Reclaim under `memory.high` runs on the way back to user mode, outside any syscall or fault,
+/// so no other probe would.
 #[inline(always)]
 fn settle(thread: &mut Thread) -> u64 {
     let now_ns = now_ns();
@@ -130,7 +131,8 @@ fn stalled_thread_exiting(_: RawTracePointContext) -> Option<()> {
     None
 }
 
-/// Converts the kernel's `compact_result` to the outcome bits of a subject, or to zero if it was skipped.
+/// Converts the kernel's `compact_result` to the outcome bits of the key that a memory stall is
+/// recorded under, or to zero if it was skipped.
 #[inline(always)]
 fn outcome_of(result: u32) -> u32 {
     match result {
@@ -141,7 +143,8 @@ fn outcome_of(result: u32) -> u32 {
     }
 }
 
-/// Notes one zone's outcome in the current thread's compaction, which keeps the best outcome of any zone.
+/// Notes one memory zone's outcome in the current thread's compaction, which keeps the best outcome of
+/// any zone.
 #[inline(always)]
 fn note_outcome(outcome: u32) -> Option<&'static mut Thread> {
     let thread = threads::get(Task::current()).filter(|thread| thread.compaction.since_ns != 0)?;
@@ -152,7 +155,7 @@ fn note_outcome(outcome: u32) -> Option<&'static mut Thread> {
     Some(thread)
 }
 
-/// Records the current thread's open compaction, which is known to be over.
+/// Records the current thread's pending memory compaction, which is known to be over.
 #[inline(always)]
 pub fn finish_compaction(thread: &mut Thread) {
     if config!(stalls) != 0 && thread.compaction.since_ns != 0 {
@@ -164,7 +167,8 @@ pub fn finish_compaction(thread: &mut Thread) {
     }
 }
 
-/// Reports the stall that a scanned thread is in. With `claim`, the thread will not record it too.
+/// Reports the memory stall that a thread is in when the task iterator visits it. With `claim`, the
+/// thread's own probes will not record the stall again when it ends.
 ///
 /// Without the kretprobe, a compaction may have ended unseen. The capture's last scan reports such a
 /// compaction as having ended at its latest tracepoint.

@@ -1,8 +1,8 @@
 //! Times every syscall of the traced threads.
 //!
 //! Hooks: `sys_enter`, `sys_exit`, `signal_deliver`, `sched_process_exit`.
-//! Yields: the stream of syscalls. These probes also drive the ledger, futex waits and the enricher, so
-//! they can be attached while their own stream is off.
+//! Yields: the timings of syscalls. These probes also drive the accounting of thread time, futex waits and
+//! the reading of application state, so they can be attached even if syscall timings are not collected.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
@@ -30,7 +30,7 @@ use crate::{
 };
 
 stream!(
-    /// Time in syscalls. The subject is a [`Call`].
+    /// Time in syscalls. The key (subject) is a [`Call`].
     SYSCALL_STREAM
 );
 
@@ -62,7 +62,8 @@ fn enter(context: &BtfTracePointContext) -> Option<()> {
     }
     let now_ns = if is_timed || (is_traced && config!(ledger) != 0) { now_ns() } else { 0 };
     if config!(ledger) != 0 {
-        // A fault that still looks open here has failed, and a failed fault has no end event.
+        // A page fault that still seems to be in progress here has failed, and a failed fault has no
+        // end event.
         thread.fault.since_ns = 0;
         ledger::enter_kernel(thread, is_traced, Line::User, now_ns);
     }
@@ -99,7 +100,7 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
     let registers = Object::argument(context, 0)?;
     let call = Call(thread.call);
     let errno = syscall::errno(context.arg(1), call.is_compat());
-    // The special call states are all smaller than any start time, so they fail this test too.
+    // The special values of `call_state` are all smaller than any start time, so they fail this test too.
     let is_inside =
         since_ns >= atomic::load(&control.start_ns) && now_ns <= atomic::load(&control.end_ns);
     if is_inside
@@ -186,8 +187,8 @@ fn sample(thread: &Thread, tag: Tag, call: Call, elapsed_ns: u64) -> Sample {
 
 #[inline(always)]
 fn is_selected(call: Call) -> bool {
-    // The volatile load hides the call's range from the compiler, which would otherwise drop the modulo
-    // that the verifier needs as a bound.
+    // The volatile load hides the syscall number's range from the compiler, which would otherwise drop
+    // the modulo that the verifier needs as a bound.
     config!(filter_calls) == 0
         || config!(selected_calls[atomic::load(&call.0) as usize % Call::COUNT]) != 0
 }
@@ -222,13 +223,13 @@ fn leave_irregularly(
     result: u64,
     now_ns: u64,
 ) {
-    // Until `sys_enter` is attached too, the thread's next syscall may begin unseen. The thread must stay
-    // `UNSEEN`, so that a task scan looks for that syscall.
+    // Until `sys_enter` is attached too, the thread's next syscall may begin unseen. The thread must
+    // stay `UNSEEN`, so that the task iterator looks for that syscall.
     if atomic::load(&thread.call_state) == UNSEEN && atomic::load(&control.is_attached) == 0 {
         return;
     }
     let number = registers.read(Field::SyscallNumber);
-    // Once the capture has ended, a task scan may claim the same call.
+    // Once the capture has ended, the task iterator may race to report the same syscall.
     let state = atomic::swap(&mut thread.call_state, IDLE);
     let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
     if now_ns < start_ns {
@@ -295,7 +296,8 @@ fn call_in_registers(task: Task) -> Option<Call> {
     .then(|| Call::new(number, arch::is_in_compat_call(task)))
 }
 
-/// Notes whether a scanned thread that no probe has seen before is inside a syscall or a fault.
+/// Notes whether a thread that the task iterator finds, and no probe has seen before, is inside a
+/// syscall or a fault.
 #[inline(always)]
 pub fn on_discovery(task: Task, thread: &mut Thread) {
     if atomic::load(&thread.call_state) == UNSEEN {
@@ -307,7 +309,8 @@ pub fn on_discovery(task: Task, thread: &mut Thread) {
     }
 }
 
-/// Reports the syscall that a scanned thread is in. With `claim`, the thread will not record it too.
+/// Reports the syscall that a thread is in when the task iterator visits it. With `claim`, the thread's
+/// own probes will not record the syscall again when it returns.
 #[inline(always)]
 pub fn add_to_snapshot(task: Task, thread: &mut Thread, claim: bool, snapshot: &mut Snapshot) {
     let state = atomic::load(&thread.call_state);
@@ -323,7 +326,8 @@ pub fn add_to_snapshot(task: Task, thread: &mut Thread, claim: bool, snapshot: &
         }
         _ => (Call(atomic::load(&thread.call)), state),
     };
-    // The syscall number that was just read matches the start time only if the state has not changed since.
+    // The syscall number that was just read matches the start time only if the thread's `call_state`
+    // has not changed since.
     let state_after = if claim {
         atomic::swap(&mut thread.call_state, IGNORED)
     } else {

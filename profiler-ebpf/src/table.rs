@@ -1,7 +1,7 @@
-//! Adds timed operations to the table that [`profiler_common::table`] describes.
+//! Adds timed operations to the in-kernel table of histograms that [`profiler_common::table`] describes.
 //!
-//! The table treats every stream alike. A sample's tag names its stream, and says whether a thread or a
-//! CPU owns it.
+//! The table treats every kind of operation (stream) alike. A sample's tag names its kind, and says
+//! whether a thread or a CPU owns it.
 
 use aya_ebpf::{
     btf_maps::{Array, ArrayOfMaps, PerCpuArray},
@@ -29,7 +29,8 @@ use crate::{
 static CELLS: SharedArray<Cell> = Array::new();
 #[btf_map]
 static IDENTITIES: SharedArray<Identity> = Array::new();
-/// The sums of operations that found the table full. The loader sets the length: two for each stream.
+/// The sums of operations that found the probes' table full. The loader sets the length: two for each
+/// kind of operation.
 #[btf_map]
 static OVERFLOW: PerCpuArray<Overflow, 1> = PerCpuArray::new();
 /// A map that no probe uses. The profiler updates it in order to wait for the probes, because the kernel
@@ -37,21 +38,21 @@ static OVERFLOW: PerCpuArray<Overflow, 1> = PerCpuArray::new();
 #[btf_map]
 static BARRIER: ArrayOfMaps<Array<u32, 1>, 1> = ArrayOfMaps::new();
 
-/// The most cells that are searched in one hash chain. After that a new cell is taken, and the profiler
-/// adds the duplicates up.
+/// The most cells (histogram entries) that are searched in one hash chain. After that a new cell is
+/// taken, and the profiler adds the duplicates up.
 const MAX_CHAIN: usize = 12;
 
-/// How much the table keeps of a [`Sample`]'s duration.
+/// How much detail the probes keep about an operation's duration.
 #[repr(u64)]
 #[derive(Clone, Copy)]
 pub enum Detail {
-    /// The duration goes into a histogram, which takes one cell for each octave that occurs.
+    /// The duration goes into a histogram, which takes one table entry for each power of two that occurs.
     Histogram,
-    /// Only the count, total and maximum are kept, in one cell whatever the duration.
+    /// Only the count, total and maximum are kept, in one table entry whatever the duration.
     TotalOnly,
 }
 
-/// One timed operation, on its way into the table.
+/// One timed operation, on its way into the probes' table of histograms.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Sample {
@@ -70,7 +71,7 @@ impl Sample {
         Self { tag, waker: 0, subject, elapsed_ns, waits: Waits::NONE, detail: Detail::Histogram }
     }
 
-    /// The sample for the part of an operation that lies inside the capture, or `None` if no part does.
+    /// The measurement of the part of an operation that lies inside the capture, or `None` if no part does.
     #[inline(always)]
     pub fn of_span(
         control: &Control,
@@ -98,7 +99,8 @@ impl Sample {
     }
 }
 
-/// Adds an operation of the current thread, or of the current CPU if a CPU owns the sample's stream.
+/// Adds a timed operation to the current thread's histograms, or to the current CPU's if operations of
+/// its kind are charged to CPUs.
 #[inline(always)]
 pub fn record(control: &Control, cells: &mut CellIndex, sample: Sample) {
     let epoch = atomic::load(&control.epoch);
@@ -120,7 +122,7 @@ global! {
     }
 }
 
-/// Adds an operation of the current thread that ended at `until_ns`, as far as it lies inside the capture.
+/// Records an operation of the current thread that ended at `until_ns`, as far as it lies inside the capture.
 #[inline(always)]
 pub fn record_span(
     cells: &mut CellIndex,
@@ -136,8 +138,8 @@ pub fn record_span(
     }
 }
 
-/// Adds an operation of a thread other than the current one. That thread must be unable to run meanwhile,
-/// as at the context switch to it, because cells have no lock.
+/// Records an operation of a thread other than the current one. That thread must be unable to run
+/// meanwhile, as at the context switch to it, because its histogram entries have no lock.
 #[inline(always)]
 pub fn record_for(control: &Control, task: Task, thread: &mut Thread, sample: &mut Sample) {
     let epoch = atomic::load(&control.epoch);
@@ -148,7 +150,8 @@ pub fn record_for(control: &Control, task: Task, thread: &mut Thread, sample: &m
 }
 
 global! {
-    /// Adds an operation, or counts it as overflow if its owner could not be registered in `epoch`.
+    /// Records an operation, or adds it to the overflow sums if its thread or CPU could not be
+    /// registered in the table's current generation, `epoch`.
     fn record_without_registering(cells: &mut CellIndex, sample: &mut Sample; epoch: u64) {
         if !add_to_existing_cell(epoch, cells, sample) {
             add_or_overflow(epoch, cells, cells.epoch == epoch, sample);
@@ -156,7 +159,8 @@ global! {
     }
 }
 
-/// Adds a sample to the matching cell of its owner. Returns false if there is none with room.
+/// Adds a timed operation to the matching cell (histogram entry) of its thread or CPU. Returns false if
+/// there is none with room.
 #[inline(always)]
 fn add_to_existing_cell(epoch: u64, cells: &mut CellIndex, sample: &Sample) -> bool {
     let bucket = sample.bucket();
@@ -204,7 +208,8 @@ fn chain(cells: &mut CellIndex, tag: Tag, subject: u64) -> &mut u32 {
 }
 
 global! {
-    /// Adds a sample to a new cell, first registering the current thread or CPU if the epoch is new to it.
+    /// Adds a timed operation to a new cell (histogram entry). It first registers the current thread or
+    /// CPU, if that has not been done since the table's halves were last switched.
     fn add_to_new_cell(cells: &mut CellIndex, sample: &mut Sample; epoch: u64) {
         let is_registered = cells.epoch == epoch || match sample.tag.stream().owner() {
             Owner::Thread => register_thread(epoch, Task::current(), cells),
@@ -249,7 +254,7 @@ fn new_cell(
     Some(cell)
 }
 
-/// Empties the cell index of a thread or a CPU, for a new epoch.
+/// Empties the hash index of a thread's or a CPU's histogram entries, after the table's halves were switched.
 #[inline(never)]
 fn reset_index(cells: &mut CellIndex, epoch: u64, owner: u32) {
     for first in &mut cells.chains {
@@ -264,7 +269,8 @@ fn identity_at(epoch: u64, index: u32) -> Option<&'static mut Identity> {
     entry(&IDENTITIES, (epoch & 1) as u32 * config!(identity_capacity) + index)
 }
 
-/// Writes a thread's identity into the half of the table for `epoch`. Returns false if there is no room.
+/// Writes a thread's identity into the half of the double-buffered table that `epoch` selects. Returns
+/// false if there is no room.
 #[inline(never)]
 fn register_thread(epoch: u64, task: Task, cells: &mut CellIndex) -> bool {
     let Some(control) = control::get() else { return false };
@@ -280,7 +286,7 @@ fn register_thread(epoch: u64, task: Task, cells: &mut CellIndex) -> bool {
     true
 }
 
-/// The current thread's identity in the half of the table that is being filled.
+/// The current thread's identity in the half of the double-buffered table that is being filled.
 #[inline(always)]
 pub fn identity(control: &Control, thread: &mut Thread) -> Option<&'static mut Identity> {
     let epoch = atomic::load(&control.epoch);
@@ -293,7 +299,8 @@ pub fn identity(control: &Control, thread: &mut Thread) -> Option<&'static mut I
 /// Allocates the next free index of an array, or returns `None` if the array is full.
 #[inline(always)]
 fn take(used: &mut u64, capacity: u32) -> Option<u32> {
-    // Once the table is full, all CPUs come here for every event, and must not contend for the counter.
+    // Once the probes' table is full, all CPUs come here for every event, and must not contend for the
+    // counter.
     if atomic::load(used) > capacity.into() {
         return None;
     }
@@ -301,8 +308,8 @@ fn take(used: &mut u64, capacity: u32) -> Option<u32> {
     (index < capacity.into()).then_some(index as u32)
 }
 
-/// Adds a sample to its stream's overflow sums. The sums are per CPU but still updated atomically, because
-/// a probe can be preempted on some kernels.
+/// Adds an operation that found the table full to the overflow sums for its kind. The sums are per CPU
+/// but still updated atomically, because a probe can be preempted on some kernels.
 #[inline(never)]
 fn overflow(epoch: u64, bucket: usize, sample: &Sample) {
     let Sample { tag, elapsed_ns, waits, .. } = *sample;

@@ -1,6 +1,6 @@
 //! Decides which threads are traced.
 //!
-//! Belonging to a traced process tree is a role that a child inherits at its fork. Names and cgroups
+//! Belonging to a traced process tree is a mark that a child inherits at its fork. Names and cgroups
 //! are compared afresh at each use, so that a rename or a move needs no bookkeeping.
 
 use profiler_common::{
@@ -27,8 +27,8 @@ pub fn matches(task: Task) -> bool {
     fits && (config!(windows) == 0 || config!(pid_namespace) == 0 || is_visible_to_scan(task))
 }
 
-/// Whether a task scan visits the task, which it does only inside the profiler's PID namespace. Nothing
-/// could clear the state of any other task between windows.
+/// Whether the task iterator visits the task, which it does only inside the profiler's PID namespace.
+/// Nothing could clear the state of any other task between tracing windows.
 #[inline(never)]
 fn is_visible_to_scan(task: Task) -> bool {
     task.visible_tid() != 0
@@ -39,7 +39,8 @@ pub fn is_traced(task: Task, thread: &Thread) -> bool {
     thread.role == role::IN_TREE || matches(task)
 }
 
-/// The state of a thread that is or was traced. It is created if the thread has just come to match.
+/// The probes' state for a thread that is or was traced. It is created if the thread has just begun to
+/// match the selection of targets.
 #[inline(always)]
 pub fn state(task: Task) -> Option<&'static mut Thread> {
     match threads::get(task) {

@@ -56,7 +56,7 @@ fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
     }
 }
 
-/// Looks up a task's state, and counts a loss if the kernel refuses the lookup.
+/// Looks up the probes' stored state for a thread, and reports a lost event if the kernel refuses the lookup.
 #[inline(always)]
 pub fn get(task: Task) -> Option<&'static mut Thread> {
     // Most untraced tasks have no storage at all, and one load shows that more cheaply than a helper call.
@@ -70,15 +70,15 @@ pub fn get(task: Task) -> Option<&'static mut Thread> {
     thread
 }
 
-/// Looks up a task's state without counting a refusal. This suits an interrupt, where a failed lookup
-/// loses nothing that is counted.
+/// Looks up the probes' stored state for a thread, without reporting a lost event if the kernel refuses
+/// the lookup. This suits an interrupt, where a failed lookup loses nothing that is counted.
 #[inline(always)]
 pub fn peek(task: Task) -> Option<&'static mut Thread> {
     storage(task, 0)
 }
 
-/// Linux 6.1 fails a lookup while an interrupted or preempted task holds this CPU's storage lock.
-/// Only a deletion tells that apart from a task that has no state.
+/// Linux 6.1 fails a task storage lookup while an interrupted or preempted task holds this CPU's
+/// storage lock. Only a deletion tells that apart from a task that has no state.
 #[inline(never)]
 fn count_if_busy(task: Task) {
     let map = (&raw const NO_THREADS).cast_mut().cast();
@@ -88,7 +88,8 @@ fn count_if_busy(task: Task) {
     }
 }
 
-/// Looks up a task's state, or allocates it. Allocation is only safe in task context, never in an interrupt.
+/// Looks up the probes' stored state for a thread, or allocates it. Allocation is only safe in task
+/// context, never in an interrupt.
 #[inline(always)]
 pub fn get_or_create(task: Task) -> Option<&'static mut Thread> {
     // Creating a task's state fails if another CPU has just created it, and a lookup then finds it.

@@ -1,6 +1,6 @@
 //! The syscall numbers and saved registers of Linux on x86-64.
 
-/// Syscall numbers in the 64-bit table.
+/// The syscall numbers of the 64-bit ABI.
 pub mod native {
     pub const READ: u32 = 0;
     pub const MMAP: u32 = 9;
@@ -21,7 +21,7 @@ pub mod native {
     pub const FUTEX_WAIT: u32 = 455;
 }
 
-/// Syscall numbers in the 32-bit (i386) table.
+/// The syscall numbers of the 32-bit (i386) ABI.
 pub mod compat {
     pub const RESTART_SYSCALL: u32 = 0;
     pub const EXECVE: u32 = 11;
