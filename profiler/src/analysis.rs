@@ -1,7 +1,7 @@
-//! Pairs a profile with the enrichers that interpret it.
+//! Pairs a profile with the application-specific code ("enrichers") that interprets it.
 //!
-//! An enricher knows one kind of server. It adds rules to the diagnosis, tables to the views and fields
-//! to the JSON report, and none of those needs to know which enrichers exist.
+//! An enricher knows one server application, such as PostgreSQL. It adds rules to the diagnosis, tables
+//! to the output and fields to the JSON report, and none of those needs to know which enrichers exist.
 
 use crate::{
     document::Block,
@@ -10,18 +10,20 @@ use crate::{
     query::{Process, Query},
 };
 
-/// What an enricher contributes after a capture has ended. Its part during a capture is `capture::Enricher`.
+/// What the support for one application, such as PostgreSQL, adds to the output after a capture has
+/// ended. Its work during a capture is `capture::Enricher`.
 pub struct Enrichment {
     pub rules: &'static RuleSet,
-    /// The heading above the enricher's tables on the HTML page.
+    /// The heading above the application-specific tables on the HTML page.
     pub heading: &'static str,
-    /// Builds the enricher's tables for some threads, with at most the given number of rows in each.
+    /// Builds the application-specific tables for some threads, with at most the given number of rows in each.
     pub tables: fn(&Query, usize) -> Vec<Block>,
     /// Returns the fields to add to one process in the JSON report.
     pub json_fields: fn(&Process) -> serde_json::Map<String, serde_json::Value>,
 }
 
-/// A profile, ready to be diagnosed and shown. `registry::analyse` makes one with every enricher.
+/// A profile, ready to be diagnosed and shown. `registry::analyse` makes one that knows every supported
+/// application.
 #[derive(Clone, Copy)]
 pub struct Analysis<'a> {
     pub profile: &'a Profile,
@@ -29,13 +31,14 @@ pub struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    /// Checks every rule, including those of the enrichers.
+    /// Checks every diagnosis rule, including the application-specific ones.
     pub fn diagnose(self) -> Diagnosis {
         let rule_sets: Vec<_> = self.enrichments.iter().map(|added| added.rules).collect();
         Diagnosis::new(self.profile, &rule_sets)
     }
 
-    /// The diagnosis, or `None` if the capture lacks the ledger that rules are judged against.
+    /// The diagnosis, or `None` if the capture lacks the thread time by category that problems are
+    /// judged against.
     pub fn diagnosis(self) -> Option<Diagnosis> {
         self.profile.context.has(collector::TIME).then(|| self.diagnose())
     }
@@ -45,7 +48,7 @@ impl<'a> Analysis<'a> {
         Query::threads(self.profile)
     }
 
-    /// The tables of every enricher, with at most `top` rows in each.
+    /// All application-specific tables, such as PostgreSQL's, with at most `top` rows in each.
     pub fn enricher_tables(self, top: usize) -> Vec<Block> {
         let threads = self.threads();
         self.enrichments.iter().flat_map(|added| (added.tables)(&threads, top)).collect()

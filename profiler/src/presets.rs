@@ -9,26 +9,26 @@ use crate::{
 };
 
 impl Options {
-    /// Adds every collector that contributes to the ledger.
+    /// Adds every collector that is needed to divide thread time into categories (the ledger).
     pub fn with_ledger(self) -> Self {
         self.with_preset(Preset::Ledger)
     }
 
-    /// Adds stack sampling, and the ledger that the samples are scaled to.
+    /// Adds stack sampling, and the measurement of thread time that the samples are scaled to.
     pub fn with_stacks(mut self, mode: Mode) -> Self {
         self.stacks.mode = mode;
         self.with_preset(Preset::Stacks)
     }
 
-    /// Adds the collectors of a preset, and puts all collectors in the registry's order.
+    /// Adds a predefined set of collectors, and puts all collectors in the order in which they are attached.
     pub fn with_preset(self, preset: Preset) -> Self {
         let mut collectors = registry::collectors();
         collectors.retain(|collector| includes(preset, collector) || self.has(collector.name));
         Self { collectors, ..self }
     }
 
-    /// Looks for a known application among the targets, and runs its collector only if it is there.
-    /// Call this again whenever the targets have changed.
+    /// Looks for a supported application (PostgreSQL) among the processes to trace, and runs its
+    /// collector only if it is there. Call this again whenever those processes have changed.
     pub fn with_enricher(mut self) -> Self {
         let collector = registry::ENRICHER_COLLECTOR;
         self.enricher = registry::find_enricher(&self.target);

@@ -1,7 +1,7 @@
 //! The one place that lists what this build can collect and explain.
 //!
-//! The model, the diagnosis and the outputs do not name any optional collector or enricher. Commands
-//! take these lists from here and pass them down.
+//! The model, the diagnosis and the outputs do not name any optional collector or supported
+//! application. Commands take the lists of those from here and pass them down.
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,20 +21,20 @@ pub(crate) fn collectors() -> Vec<&'static Collector> {
     collectors::all().into_iter().chain([ENRICHER_COLLECTOR]).collect()
 }
 
-/// Looks among a capture's targets for the application that this build can label.
+/// Looks among the traced processes for the application that this build has special support for (PostgreSQL).
 pub(crate) fn find_enricher(target: &Target) -> Arc<dyn Enricher> {
     Arc::new(postgres::Servers::find(target))
 }
 
-/// Prepares a profile to be diagnosed and shown, with what every enricher adds.
+/// Prepares a profile to be diagnosed and shown, with all application-specific rules and tables.
 pub fn analyse(profile: &Profile) -> Analysis<'_> {
     Analysis { profile, enrichments: &[postgres::ENRICHMENT] }
 }
 
-/// The families and descriptions of every collector, for captures and for reading recordings.
+/// Every collector's families of operations and description, for captures and for reading recordings.
 pub fn catalog() -> &'static Catalog {
     static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
-        // The standard families come first, because outputs list them in their own fixed order.
+        // The standard families of operations come first, because outputs list them in their own fixed order.
         let mut catalog =
             Catalog { families: families::STANDARD.to_vec(), provides: <_>::default() };
         for collector in collectors() {

@@ -17,7 +17,7 @@ pub fn duration(ns: u64) -> String {
     format!("{value:.decimals$} {unit}")
 }
 
-/// The size of a time per second or per unit of work, which can be a fraction of a nanosecond.
+/// Formats the magnitude of a time per second or per unit of work, which can be a fraction of a nanosecond.
 pub fn scaled_duration(ns: f64) -> String {
     match ns.abs() {
         ns @ 0.005..10.0 => format!("{ns:.2} ns"),
@@ -67,7 +67,7 @@ pub fn precise_timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_micros(time.max(UNIX_EPOCH)).to_string()
 }
 
-/// The time that a profile's counts cover, and its whole span if that is longer.
+/// Describes how long a profile was traced for, and its whole span if gaps make that longer.
 pub fn coverage(profile: &Profile) -> String {
     match profile.has_gaps() {
         true => format!(

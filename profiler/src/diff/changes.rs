@@ -6,9 +6,11 @@ use serde::Serialize;
 
 use crate::model::{Profile, Value, setting};
 
-/// A measured setting counts as changed only if one value is this many times the other.
+/// A measured property of the machine, such as CPU speed, counts as changed only if one value is this
+/// many times the other.
 const MEASURED_RATIO: f64 = 1.5;
-/// A measured setting must also move by this much, so that a tiny percentage cannot count as changed.
+/// A measured property of the machine must also move by this absolute amount, so that a tiny
+/// percentage, such as of CPU steal, cannot count as changed.
 const MEASURED_POINTS: f64 = 2.0;
 
 /// A setting's old and new values. A value is `None` if that profile lacks the setting.

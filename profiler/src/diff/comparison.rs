@@ -20,9 +20,10 @@ use crate::{
 
 /// The least fraction by which a machine's speed is assumed to drift between two captures.
 const DRIFT: f64 = 0.15;
-/// The most that one unsteady calibration can add to the noise in the cost of kernel entry, as a fraction.
+/// The most that an unsteady measurement of the cost of kernel entry can add to the noise allowed when
+/// comparing that cost, as a fraction.
 const MAX_UNSTEADINESS: f64 = 0.4;
-/// A difference below this fraction of all costs is noise, however certain it is.
+/// A difference below this fraction of all non-idle time is noise, however certain it is.
 const LEAST_SHARE: f64 = 0.005;
 
 /// What times and counts are divided by, so that captures of different lengths can be compared.
@@ -34,7 +35,7 @@ pub enum Unit {
     Work,
 }
 
-/// The totals of one of the two profiles.
+/// The totals of one of the two compared profiles.
 #[derive(Serialize)]
 pub struct Summary {
     started_at: String,
@@ -42,9 +43,9 @@ pub struct Summary {
     covered_ns: u64,
     host: String,
     work: Option<f64>,
-    /// The time on a CPU in the kernel per unit, if both profiles have the ledger.
+    /// The time on a CPU in the kernel per second or unit of work, if both profiles measured thread time.
     pub system_ns: Option<f64>,
-    /// The sum of all costs per unit.
+    /// All non-idle time per second or unit of work.
     pub busy_ns: f64,
     pub entry_price_ns: u64,
 }
@@ -55,11 +56,12 @@ pub struct Comparison {
     pub per: Unit,
     pub old: Summary,
     pub new: Summary,
-    /// The fraction by which a mean can differ between these two profiles through drift alone.
+    /// The fraction by which a mean latency can differ between the profiles through drift in machine
+    /// speed alone.
     pub noise_floor: f64,
-    /// Every cost, with the one that added the most time first.
+    /// The change in each item of non-idle time, with the one that added the most time first.
     pub differences: Vec<Difference>,
-    /// The measures that rose beyond the limit, or `None` if no limit was given.
+    /// The measures that rose by more than `--max-regression` allows, or `None` if it was not given.
     pub regressions: Option<Vec<Regression>>,
     /// The collectors that are left out because they did not run throughout both profiles.
     pub not_compared: Vec<String>,
@@ -88,7 +90,7 @@ impl<'a> Diff<'a> {
         let units = [0, 1].map(|side| {
             let [covered_ns, span_ns] =
                 [profiles[side].duration_ns, profiles[side].span_ns()].map(|ns| ns.max(1) as f64);
-            // A profile that is made of windows observed only their share of the work.
+            // A profile that was traced only in short windows observed only their share of the work.
             work.map_or(covered_ns / 1e9, |work| work[side] * (covered_ns / span_ns))
         });
         let ran_throughout = |profile: &Profile, name: &str| {
@@ -107,7 +109,7 @@ impl<'a> Diff<'a> {
             )
         });
 
-        // A wide spread in the calibration shows that the machine's speed was unsteady.
+        // A wide spread in the timing of the calibration syscalls shows that the machine's speed was unsteady.
         let unsteadiness = profiles.map(|profile| {
             let prices = profile.context.prices;
             (prices.entry_spread_ns as f64 / prices.entry_ns.max(1) as f64).min(MAX_UNSTEADINESS)

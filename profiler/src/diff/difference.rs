@@ -1,4 +1,5 @@
-//! The change in each cost between two profiles, and whether it is more than noise.
+//! The change in each cost (non-idle time, such as in one syscall) between two profiles, and whether it
+//! is noise.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +10,7 @@ use crate::{
     query::cost::{Cost, Costs, Item, Kind},
 };
 
-/// The number of standard errors that a difference must exceed.
+/// The number of standard errors that a difference between two profiles must exceed not to be noise.
 const SIGMAS: f64 = 3.0;
 /// The fewest operations whose mean is reliable enough to compare.
 pub const LEAST_OPERATIONS: u64 = 10;
@@ -23,7 +24,8 @@ const INTERCHANGEABLE: [&[&str]; 6] = [
     &["futex", "sem", "yield"],
 ];
 
-/// One cost in one of the two profiles. The time and the count are per second, or per unit of work.
+/// The non-idle time of one item, such as a syscall, in one of the two compared profiles. The time and
+/// the count are per second, or per unit of work.
 #[derive(Clone, Copy, Default, Serialize)]
 pub struct Side {
     pub time_ns: f64,
@@ -32,13 +34,13 @@ pub struct Side {
     /// The standard error of the time, as a fraction of the time.
     #[serde(skip)]
     time_error: f64,
-    /// The standard error of the mean, as a fraction of the mean.
+    /// The standard error of the mean latency, as a fraction of that mean.
     #[serde(skip)]
     pub(super) mean_error: f64,
     /// The number of operations in the whole profile.
     #[serde(skip)]
     pub(super) operations: u64,
-    /// Whether most of the cost is uninterruptible sleep, as in a wait for a disk.
+    /// Whether most of the time is uninterruptible sleep, as in a wait for a disk.
     #[serde(skip)]
     pub(super) is_uninterruptible: bool,
 }
@@ -59,7 +61,7 @@ impl Side {
     }
 }
 
-/// How one cost differs between the old profile and the new one.
+/// How the non-idle time of one item, such as a syscall, differs between the old profile and the new one.
 #[derive(Serialize)]
 pub struct Difference {
     pub process: String,
@@ -86,7 +88,7 @@ pub struct Move {
 }
 
 impl Difference {
-    /// The role of the processes that have the cost, or else their name.
+    /// The role (such as "checkpointer") of the processes that spent this time, or else their name.
     pub fn owner(&self) -> &str {
         self.role.as_ref().unwrap_or(&self.process)
     }
@@ -98,8 +100,9 @@ pub fn noise(values: [f64; 2], errors: [f64; 2], drift: f64) -> f64 {
     SIGMAS * (values[0] * errors[0]).hypot(values[1] * errors[1]) + drift * values[0].min(values[1])
 }
 
-/// Compares every cost, and returns the differences with the most added time first. Each side's costs
-/// are divided by its `units`. A difference under `least_ns` is always noise.
+/// Compares each item of non-idle time in two profiles, and returns the differences with the most added
+/// time first. Each profile's times are divided by its `units` (seconds or units of work). A difference
+/// under `least_ns` is always noise.
 pub fn between(costs: &[Costs; 2], units: [f64; 2], drift: f64, least_ns: f64) -> Vec<Difference> {
     let difference = |item: &Item| {
         let [old, new] = [0, 1]
@@ -109,11 +112,12 @@ pub fn between(costs: &[Costs; 2], units: [f64; 2], drift: f64, least_ns: f64) -
             .mean_ns
             .or(new.mean_ns)
             .map(|mean_ns| (new.count.unwrap_or(0.0) - old.count.unwrap_or(0.0)) * mean_ns);
-        // A ledger line that is not made of operations has no standard error, so it is allowed twice the drift.
+        // A category of time with no operations, such as user time, has no standard error, so it is
+        // allowed twice the drift in machine speed.
         let drift = if from_count_ns.is_some() { drift } else { 2.0 * drift };
         let noise_ns = noise([old.time_ns, new.time_ns], [old.time_error, new.time_error], drift);
-        // A few very long operations have a huge standard error, yet they can be most of the time. So a
-        // cost that triples and also adds a large share of all costs is never noise.
+        // A few very long operations have a huge standard error, yet they can be most of the time. So
+        // an item whose time triples and also adds a large share of all non-idle time is never noise.
         let is_rare = old.operations.max(new.operations) < LEAST_OPERATIONS;
         let large_ns = if is_rare { 40.0 } else { 4.0 } * least_ns;
         let noise_ns = noise_ns.min(large_ns + 2.0 * old.time_ns.min(new.time_ns));

@@ -5,14 +5,14 @@ use serde::Serialize;
 use super::difference::{Difference, LEAST_OPERATIONS, noise};
 use crate::{model::Activity, query::cost::Kind};
 
-/// An operation is judged only if it makes up this fraction of the costs other than user time, and a
-/// fifth of this fraction of all costs.
+/// An operation is checked for regression only if it takes this fraction of the non-idle time outside
+/// user mode, and a fifth of this fraction of all non-idle time.
 const LEAST_SHARE: f64 = 0.05;
 /// An operation that adds this much time in total has not slowed down by chance. Its standard error is
 /// then ignored, because a few long stalls raise the error as fast as they raise the mean.
 const BEYOND_CHANCE_NS: f64 = 500e6;
 
-/// One measure that rose beyond the limit.
+/// One measure, such as a syscall's mean latency, that rose by more than `--max-regression` allows.
 #[derive(Serialize)]
 pub struct Regression {
     /// What rose: "entry_price", "mean_latency", "new_wait" or "system_time".
@@ -24,17 +24,17 @@ pub struct Regression {
 
 /// The fractions by which a measure may rise without being a regression.
 pub struct Gate {
-    /// The limit that the user set.
+    /// The largest rise that the user allows with `--max-regression`.
     pub limit: f64,
     /// How far the machine's speed can drift between the two captures.
     pub drift: f64,
-    /// How far the two calibrations of kernel entry can differ by chance.
+    /// How far the two captures' measurements of the cost of kernel entry can differ by chance.
     pub entry_drift: f64,
 }
 
 impl Gate {
-    /// Judges the cost of kernel entry, the system time per unit of work if it is known, and the mean
-    /// latency of each significant operation. `busy_ns` is the sum of the new profile's costs.
+    /// Looks for regressions in the cost of kernel entry, the system time per unit of work if it is known, and
+    /// the mean latency of each significant operation. `busy_ns` is the new profile's non-idle time.
     pub fn regressions(
         &self,
         entry_ns: [u64; 2],
@@ -85,8 +85,8 @@ impl Gate {
         let is_beyond_chance =
             (new_ns - old.mean_ns.unwrap_or(0.0)) * new.operations as f64 >= BEYOND_CHANCE_NS;
         let Some(old_ns) = old.mean_ns else {
-            // A new operation fails only if it is a stall or a wait for a disk, and its time did not
-            // simply move over from another syscall.
+            // An operation that only the new profile has is a regression only if it is a memory stall
+            // or a wait for a disk, and its time did not simply move over from another syscall.
             let moved_ns = difference.moved_from.as_ref().map_or(0.0, |moved| moved.time_ns);
             let is_new_wait = (kind.is_nested() || new.is_uninterruptible)
                 && !difference.noise

@@ -1,5 +1,5 @@
-//! Compares two profiles: which costs grew or shrank, which settings changed, and whether that is a
-//! regression. `docs/recordings.md` gives the rules.
+//! Compares two profiles: what takes more or less time, which settings changed, and whether that is a
+//! regression. `docs/recordings.md` gives the criteria.
 
 pub mod changes;
 mod comparison;

@@ -1,4 +1,4 @@
-//! Tests the comparison and the regression gate on constructed profiles.
+//! Tests the comparison of profiles and `diff --max-regression` on constructed profiles.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 

@@ -1,16 +1,16 @@
-//! Blocks: the pieces that a document is a list of.
+//! Blocks: the headings, paragraphs, tables and other pieces that a report for people is a list of.
 
 use super::{chart::Chart, table::Table};
 
 /// One piece of a document. All text is unescaped, and may come from a traced program.
 pub enum Block {
-    /// The heading of a major section of a page.
+    /// The heading of a major section of an HTML page.
     Section(String),
     /// The heading of the blocks that follow, such as the name of a process.
     Heading(String),
     /// A sentence or a line of figures. A terminal prints it on one line.
     Line(String),
-    /// A line that matters less, such as a caveat. A page shows it in smaller type.
+    /// A line of text that matters less, such as a caveat. An HTML page shows it in smaller type.
     Aside(String),
     /// Running text, which a terminal wraps.
     Paragraph(String),
@@ -21,7 +21,7 @@ pub enum Block {
         text: String,
     },
     Table(Table),
-    /// Latency histograms, which a page lays out side by side.
+    /// Latency histograms, which an HTML page lays out side by side.
     Cards(Vec<Card>),
     /// The title and CSS colour of each kind of segment in the bars that follow. A terminal omits it.
     Legend(Vec<(String, &'static str)>),

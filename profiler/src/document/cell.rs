@@ -14,7 +14,7 @@ pub enum Cell {
     Time(u64),
     /// A time in nanoseconds per second or per unit of work, which can be a fraction.
     ScaledTime(f64),
-    /// A change in a scaled time, which is written with its sign.
+    /// A change in a time per second or per unit of work, which is written with its sign.
     Change(f64),
     /// A number of events, which is written as a rate per second.
     Rate {
@@ -36,10 +36,10 @@ pub enum Cell {
     Missing,
 }
 
-/// A horizontal bar of times.
+/// A horizontal stacked bar in a table, whose segments stand for times.
 #[derive(Clone)]
 pub struct Bar {
-    /// The segments from left to right. A terminal draws only their total length.
+    /// The bar's segments from left to right. A terminal draws only their total length.
     pub segments: Vec<Segment>,
     /// The time that would fill the bar's whole width.
     pub full_ns: u64,
@@ -72,7 +72,7 @@ impl From<&str> for Cell {
     }
 }
 
-/// Writes the value without escaping it. A bar has no text, because each renderer draws its own.
+/// Writes a table cell's value without escaping it. A bar has no text, because each renderer draws its own.
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {

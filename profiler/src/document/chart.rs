@@ -3,7 +3,7 @@
 use crate::model::Histogram;
 
 pub struct Chart {
-    /// The bins from the first that has values to the last, including any empty ones between them.
+    /// The histogram's bins from the first that has values to the last, including any empty ones between them.
     pub bins: Vec<Bin>,
 }
 

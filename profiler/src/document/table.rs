@@ -44,7 +44,7 @@ impl Column {
         Self { kind: ColumnKind::Number, ..Self::text(heading, width) }
     }
 
-    /// A column of bars. With a width of 0, the bars appear only on a page, and not in a terminal.
+    /// A column of bar charts. With a width of 0, the bars appear only in HTML, and not in a terminal.
     pub fn bar(width: usize) -> Self {
         Self { kind: ColumnKind::Bar, ..Self::text("", width) }
     }
@@ -55,7 +55,7 @@ impl Table {
         Self { columns: columns.into_iter().collect(), rows: Vec::new() }
     }
 
-    /// Adds a row, and returns it so that details can be added.
+    /// Adds a row to the table, and returns it so that notes or a histogram can be attached.
     pub fn push(&mut self, cells: impl IntoIterator<Item = Cell>) -> &mut Row {
         self.rows.push_mut(Row { cells: cells.into_iter().collect(), ..Row::default() })
     }

@@ -1,4 +1,4 @@
-//! Runs every rule on a profile, and ranks the findings.
+//! Runs every diagnosis rule on a profile, and ranks the problems that they find.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -12,12 +12,13 @@ use super::{
 };
 use crate::model::{Coverage, Profile, Settings};
 
-/// A cost below the capture's length divided by this number is never a finding, however idle the targets are.
+/// A problem that costs less time than the capture's length divided by this number is never reported,
+/// however idle the traced processes are.
 const LEAST_COST_DIVISOR: u64 = 100;
-/// The most settings that one finding lists.
+/// The most machine or server settings that are listed with one diagnosed problem.
 const MAX_SETTINGS: usize = 12;
 
-/// One cause of slowness that a rule found.
+/// One cause of slowness that a diagnosis rule found.
 #[derive(Serialize)]
 pub struct Finding {
     pub id: &'static str,
@@ -26,28 +27,28 @@ pub struct Finding {
     pub evidence: String,
     pub settings: Settings,
     pub advice: String,
-    /// The ids of the other findings of which this one is a symptom.
+    /// The ids of the other diagnosed problems of which this one is a symptom.
     pub explained_by: Vec<&'static str>,
 }
 
-/// The result of checking every rule against one profile.
+/// The result of checking every diagnosis rule against one profile.
 #[derive(Serialize)]
 pub struct Diagnosis {
-    /// The traced threads' time that is not idle. Costs are judged against this time.
+    /// The traced threads' time that is not idle. The time that each problem costs is judged against this.
     pub busy_ns: u64,
-    /// The findings, with the most expensive first, except that a symptom follows its cause.
+    /// The problems found, with the most expensive first, except that a symptom follows its cause.
     pub findings: Vec<Finding>,
-    /// Remarks that have no measured cost.
+    /// Advisory remarks, such as on a risky setting, that have no measured time cost.
     pub notes: Vec<String>,
-    /// Why each rule that could not be checked was skipped, by the rule's id.
+    /// Why each diagnosis rule that could not be checked was skipped, by the rule's id.
     pub not_checked: BTreeMap<&'static str, &'static str>,
-    /// The ids of the rules that were checked, whether or not they found anything.
+    /// The ids of the diagnosis rules that were checked, whether or not they found anything.
     #[serde(skip)]
     pub checked: Vec<&'static str>,
 }
 
 impl Diagnosis {
-    /// Checks the general rules and those in `rule_sets`.
+    /// Checks the general diagnosis rules, and the application-specific ones in `rule_sets`.
     pub fn new(profile: &Profile, rule_sets: &[&RuleSet]) -> Self {
         let facts = Facts::new(profile, rule_sets.iter().map(|set| set.server).collect());
         let (mut found, mut checked, mut not_checked) = (Vec::new(), Vec::new(), BTreeMap::new());
@@ -74,7 +75,7 @@ impl Diagnosis {
     }
 }
 
-/// The reason why a rule cannot be checked against a profile, if there is one.
+/// The reason why a diagnosis rule cannot be checked against a profile, if there is one.
 fn obstacle(rule: &Rule, profile: &Profile) -> Option<&'static str> {
     match profile.coverage() {
         Coverage::Sampled => Some("no window fell in this time"),
@@ -84,7 +85,8 @@ fn obstacle(rule: &Rule, profile: &Profile) -> Option<&'static str> {
     }
 }
 
-/// Completes what a rule found with its settings, its causes among `ids`, and what enrichers add.
+/// Completes a problem that a diagnosis rule found with the related settings, its causes among the
+/// problems in `ids`, and any application-specific advice.
 fn finding(
     rule: &Rule,
     found: Found,
@@ -117,7 +119,7 @@ fn finding(
     }
 }
 
-/// Sorts by cost, but places a symptom no higher than just after the most expensive of its causes.
+/// Sorts diagnosed problems by time cost, but places a symptom no higher than just after its costliest cause.
 fn rank(findings: &mut [Finding]) {
     let costs: BTreeMap<_, _> =
         findings.iter().map(|finding| (finding.id, finding.cost_ns)).collect();

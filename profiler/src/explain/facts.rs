@@ -1,4 +1,4 @@
-//! The totals that every rule measures against, and the arithmetic that rules share.
+//! The totals that every diagnosis rule measures against, and the arithmetic that the rules share.
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -9,12 +9,12 @@ use crate::{
     words,
 };
 
-/// A profile, with the totals that are computed once for all rules.
+/// A profile, with the totals that are computed once for all diagnosis rules.
 pub struct Facts<'a> {
     pub profile: &'a Profile,
     /// Selects all traced threads.
     pub threads: Query<'a>,
-    /// The sum of all traced threads' ledgers.
+    /// The total time of all traced threads in each category, such as user or blocked.
     pub ledger: Ledger,
     /// The traced threads' time on a CPU.
     pub cpu_ns: u64,
@@ -22,7 +22,7 @@ pub struct Facts<'a> {
     pub busy_ns: u64,
     /// The waits for each lock, with the longest total first.
     pub locks: Vec<LockWait>,
-    /// The kinds of server that enrichers know.
+    /// The server applications, such as PostgreSQL, that the diagnosis has special knowledge of.
     pub servers: Vec<&'static dyn Server>,
 }
 
@@ -42,12 +42,12 @@ impl<'a> Facts<'a> {
         Self { profile, threads, cpu_ns: ledger.cpu_ns(), ledger, busy_ns, locks, servers }
     }
 
-    /// The kind of server that a process belongs to, if an enricher recognised it.
+    /// The server application, such as PostgreSQL, that a process was recognised as a part of, if any.
     pub fn server_of(&self, names: &Names) -> Option<&'static dyn Server> {
         server_of(&self.servers, names)
     }
 
-    /// The sum of all threads' stalls of one kind, such as "reclaim".
+    /// The sum of all threads' memory stalls of one kind, such as "reclaim".
     pub fn stalls(&self, name: &str) -> Row {
         self.threads.list(&families::STALLS).named(&[name]).total()
     }
@@ -58,7 +58,7 @@ impl<'a> Facts<'a> {
         calls.on_cpu_ns().saturating_add(entry_ns).min(self.cpu_ns)
     }
 
-    /// Adds to some CPU time its share of the run queue, because using a CPU makes others wait for one.
+    /// Adds to some CPU time its share of the run queue waits, because using a CPU makes others wait for one.
     pub fn with_queueing(&self, cpu_ns: u64) -> u64 {
         cpu_ns + scaled(self.ledger[Activity::RunQueue], cpu_ns, self.cpu_ns)
     }
@@ -110,17 +110,17 @@ pub fn active_ns(threads: &Query) -> u64 {
     ledger.cpu_ns() + ledger[Activity::RunQueue] + disk_ns
 }
 
-/// A row's time without its time in the run queue, which the operation itself did not cause.
+/// An operation's time without its time in the run queue, which the operation itself did not cause.
 pub fn own_ns(row: &Row) -> u64 {
     row.time_ns().saturating_sub(row.runqueue_ns)
 }
 
-/// The mean latency of a row's finished operations, without their time in the run queue.
+/// The mean latency of the finished operations, without their time in the run queue.
 pub fn mean_ns(row: &Row) -> u64 {
     row.latency.total_ns.saturating_sub(row.runqueue_ns) / row.latency.count().max(1)
 }
 
-/// A row's blocked time, assuming that its unfinished operations were blocked throughout.
+/// The time that operations spent blocked, assuming that the unfinished ones were blocked throughout.
 pub fn asleep_ns(row: &Row) -> u64 {
     row.blocked_ns + row.unfinished.time_ns
 }

@@ -1,8 +1,8 @@
 //! The diagnosis: rules that turn measured time into findings, with evidence and advice.
 //!
-//! Each rule in [`rules`] looks at the same [`Facts`]. An enricher adds rules for its kind of server
-//! through a [`RuleSet`], and informs the general rules through [`Server`].
-//! `docs/findings.md` gives every threshold and the reason for it.
+//! Each rule in [`rules`] looks at the same [`Facts`]. The support for a server application, such as
+//! PostgreSQL, adds its own rules through a [`RuleSet`], and informs the general rules through
+//! [`Server`]. `docs/findings.md` gives every threshold and the reason for it.
 
 mod diagnosis;
 pub mod facts;

@@ -1,4 +1,4 @@
-//! Notes: remarks that are worth reading, but have no measured cost and so are not findings.
+//! The diagnosis's notes: advisory remarks that have no measured time cost, and so are not ranked as problems.
 
 use super::{
     facts::{Facts, reaches},
@@ -10,9 +10,9 @@ use crate::model::{Value, setting};
 pub struct RiskySetting {
     pub name: &'static str,
     pub is_risky: fn(&Value) -> bool,
-    /// The id of the finding that the value can lead to. That finding makes the note unnecessary.
+    /// The id of the problem that the setting can cause. If the diagnosis reports it, the warning is omitted.
     pub finding: Option<&'static str>,
-    /// What can go wrong, phrased to follow "but".
+    /// What the setting's value can cause, phrased to follow "but" in the warning.
     pub risk: &'static str,
 }
 
@@ -37,7 +37,8 @@ pub(super) const RISKY_SETTINGS: &[RiskySetting] = &[
     },
 ];
 
-/// A note for each of these settings that has its risky value, given the ids of the findings that were made.
+/// Returns a warning for each of these settings that has its risky value. `found` lists the problems
+/// already reported, which are not repeated.
 pub fn on_settings(settings: &[RiskySetting], facts: &Facts, found: &[&str]) -> Vec<String> {
     let note = |&RiskySetting { name, is_risky, finding, risk }: &RiskySetting| {
         let value = facts.setting(name).filter(|value| is_risky(value))?;
@@ -48,7 +49,7 @@ pub fn on_settings(settings: &[RiskySetting], facts: &Facts, found: &[&str]) -> 
     settings.iter().filter_map(note).collect()
 }
 
-/// A note if the targets did so little that the capture has probably missed the problem.
+/// Returns a warning if the traced processes did so little that the capture has probably missed the problem.
 pub(super) fn on_idle_targets(facts: &Facts) -> Option<String> {
     let duration_ns = facts.profile.duration_ns;
     (duration_ns != 0 && !reaches(facts.busy_ns, 1, duration_ns))

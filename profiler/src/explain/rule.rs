@@ -1,39 +1,39 @@
-//! How a rule is declared, and how an enricher supplies rules of its own.
+//! How a diagnosis rule is declared, and how application-specific rules, such as PostgreSQL's, are added.
 
 use super::{facts::Facts, server::Server};
 use crate::model::Context;
 
-/// A test for one cause of slowness.
+/// A diagnosis rule: a check for one cause of slowness.
 pub struct Rule {
-    /// The finding's id in JSON and metrics. It never changes once it is released.
+    /// The id of the diagnosed problem in JSON and metrics. It never changes once it is released.
     pub id: &'static str,
     pub title: &'static str,
-    /// What a capture must contain for the rule to be checked.
+    /// What a capture must contain for this diagnosis rule to be checked.
     pub needs: &'static [Need],
-    /// Prefixes of the names of the settings that the finding lists.
+    /// Name prefixes of the machine or server settings to list with the diagnosed problem.
     pub settings: &'static [&'static str],
-    /// The findings of which this one can be a symptom. A symptom ranks after its cause, whatever
-    /// their costs are.
+    /// The diagnosed problems of which this one can be a symptom. A symptom ranks after its cause,
+    /// whatever time each costs.
     pub explained_by: &'static [Cause],
-    /// Returns the finding's details, or `None` if the cause is absent.
+    /// Returns the details of the problem, or `None` if the profile does not show it.
     pub check: fn(&Facts) -> Option<Found>,
 }
 
-/// What a rule reports when its cause is present.
+/// What a diagnosis rule reports when it finds its problem.
 pub struct Found {
     pub cost_ns: u64,
     pub evidence: String,
     pub advice: String,
 }
 
-/// A finding that can explain another.
+/// A diagnosed problem that can explain another.
 pub struct Cause {
     pub id: &'static str,
-    /// A further condition for the cause to explain the symptom, once both have been found.
+    /// A further condition for one diagnosed problem to explain the other, once both have been found.
     pub applies: fn(&Facts) -> bool,
 }
 
-/// Something that a rule needs, and the reason that is given when a capture lacks it.
+/// Data that a diagnosis rule needs, and the reason that the user is given when a capture lacks it.
 pub enum Need {
     Collector { name: &'static str, reason: &'static str },
     Setting { name: &'static str, reason: &'static str },
@@ -44,7 +44,7 @@ impl Need {
         Self::Collector { name, reason: "a collector was not running" }
     }
 
-    /// The reason why the rule cannot be checked, if the capture lacks what is needed.
+    /// The reason why the diagnosis rule cannot be checked, if the capture lacks the data that it needs.
     pub(super) fn unmet(&self, context: &Context) -> Option<&'static str> {
         match *self {
             Self::Collector { name, reason } => (!context.has(name)).then_some(reason),
@@ -53,21 +53,22 @@ impl Need {
     }
 }
 
-/// Everything that one enricher adds to the diagnosis.
+/// Everything that the support for one application, such as PostgreSQL, adds to the diagnosis.
 pub struct RuleSet {
     pub server: &'static dyn Server,
     pub rules: &'static [Rule],
     pub additions: &'static [Addition],
-    /// Returns remarks that have no measured cost, given the ids of the findings that were made.
+    /// Returns advisory remarks that have no measured time cost, given the ids of the problems already
+    /// reported.
     pub notes: fn(&Facts, &[&str]) -> Vec<String>,
 }
 
-/// A server's settings and advice that belong with one of the general rules.
+/// Application-specific settings and advice to show when a general diagnosis rule finds its problem.
 pub struct Addition {
-    /// The id of the general rule.
+    /// The id of the general diagnosis rule that is extended.
     pub rule: &'static str,
-    /// Prefixes of the names of further settings for the finding to list.
+    /// Name prefixes of further settings to list with the diagnosed problem.
     pub settings: &'static [&'static str],
-    /// A sentence to append to the finding's advice.
+    /// A sentence to append to the advice on the diagnosed problem.
     pub advice: Option<&'static str>,
 }

@@ -1,4 +1,4 @@
-//! Tests the general rules on constructed profiles, for causes that no test machine can reproduce.
+//! Tests the general diagnosis rules on constructed profiles, for causes that no test machine can reproduce.
 
 use proptest::{prelude::*, test_runner::RngSeed};
 
@@ -33,7 +33,7 @@ pub fn diagnose(profile: &Profile) -> Diagnosis {
     registry::analyse(profile).diagnose()
 }
 
-/// The id and the cost of each finding, in the order of their ranks.
+/// The id and the time cost of each problem that the diagnosis finds, in ranked order.
 pub fn found(profile: &Profile) -> Vec<(&'static str, u64)> {
     diagnose(profile).findings.iter().map(|finding| (finding.id, finding.cost_ns)).collect()
 }
@@ -109,7 +109,7 @@ fn a_symptom_keeps_its_whole_cost_and_ranks_after_its_cause() {
         [("reclaim-stalls", 2 * SECOND), ("fault-storm", 5 * SECOND)]
     );
     assert_eq!(diagnose(&with(2 * SECOND)).findings[1].explained_by, ["reclaim-stalls"]);
-    // Stalls that are under a tenth of the faults' time do not explain them.
+    // Memory stalls that are under a tenth of the page faults' time do not explain the faults.
     assert_eq!(
         found(&with(SECOND / 2)),
         [("fault-storm", 13 * SECOND / 2), ("reclaim-stalls", SECOND / 2)]

@@ -1,8 +1,8 @@
 //! The lines of the ledger: the categories among which all of a thread's time is divided.
 //!
-//! This file is the only place that names the lines, for recordings, JSON, metrics and people alike.
+//! This file is the only place that names the categories, for recordings, JSON, metrics and people alike.
 
-/// What a thread is doing. Each activity is one line of the ledger.
+/// What a thread is doing. Each activity is one category of thread time, or "line of the ledger".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Activity {
     User,
@@ -18,7 +18,7 @@ pub enum Activity {
 }
 
 impl Activity {
-    /// Every activity, in the order in which the probes and recordings number them.
+    /// Every category of thread time, in the order in which the probes and recordings number them.
     pub const ALL: [Self; 9] = [
         Self::User,
         Self::Syscall,
@@ -31,7 +31,7 @@ impl Activity {
         Self::Entry,
     ];
 
-    /// Every activity, in the order in which outputs list them.
+    /// Every category of thread time, in the order in which outputs list them.
     pub const SHOWN: [Self; 9] = [
         Self::User,
         Self::Syscall,
@@ -44,7 +44,7 @@ impl Activity {
         Self::Unaccounted,
     ];
 
-    /// The line's name in recordings, JSON and metrics, and its title for people.
+    /// The time category's name in recordings, JSON and metrics, and its title for people.
     const fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::User => ("user", "user"),
@@ -59,12 +59,12 @@ impl Activity {
         }
     }
 
-    /// The line's name in recordings, JSON and metrics.
+    /// The time category's name in recordings, JSON and metrics.
     pub const fn name(self) -> &'static str {
         self.names().0
     }
 
-    /// The line's title in tables and flamegraphs.
+    /// The time category's title in tables and flamegraphs.
     pub const fn title(self) -> &'static str {
         self.names().1
     }
@@ -74,7 +74,7 @@ impl Activity {
     }
 }
 
-/// Which of the ledger's lines a flamegraph shows.
+/// Which categories of thread time a flamegraph shows.
 #[derive(
     Clone,
     Copy,
@@ -109,7 +109,7 @@ impl Mode {
         }
     }
 
-    /// Whether a flamegraph in this mode includes the activity.
+    /// Whether a flamegraph in this mode includes this category of thread time.
     pub fn has(self, activity: Activity) -> bool {
         use Activity::*;
         self == Self::Wall

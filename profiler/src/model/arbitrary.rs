@@ -1,4 +1,4 @@
-//! Profiles for tests: random ones with rows of every registered family, and one small fixed one.
+//! Profiles for tests: random ones with every registered family of operations, and one small fixed one.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -15,7 +15,7 @@ const NAMES: [&str; 7] = [
     "minor",
     "<a>;\n\"\u{1b}",
 ];
-/// The collectors that yield no family of their own.
+/// The collectors that have no family of timed operations of their own.
 const COLLECTORS: [&str; 3] = [collector::SCHEDULER, collector::TIME, collector::STACKS];
 
 fn row() -> impl Strategy<Value = Row> {
@@ -117,7 +117,7 @@ pub fn sample(name: &[u8]) -> Profile {
     profile
 }
 
-/// A family that no collector of this build has, for checking that outputs need only the declaration.
+/// A made-up family of operations, for checking that outputs need nothing but a family's declaration.
 pub const INVENTED: Family = Family {
     name: "naps",
     list: "naps",
@@ -130,7 +130,7 @@ pub const INVENTED: Family = Family {
     ..families::STALLS
 };
 
-/// A profile in which a process named `cat` took this many naps of the [`INVENTED`] family, of 5 ms each.
+/// A profile in which a process named `cat` took this many 5 ms naps, which are [`INVENTED`] operations.
 pub fn with_invented_family(naps: usize) -> Profile {
     let catalog =
         Catalog { families: [families::STANDARD, &[&INVENTED]].concat(), provides: <_>::default() };

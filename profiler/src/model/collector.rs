@@ -1,9 +1,9 @@
-//! The names of the collectors that general code refers to. They appear in recordings and in JSON, so
+//! The names of the collectors that other modules refer to. They appear in recordings and in JSON, so
 //! they never change.
 
 pub const SYSCALLS: &str = "syscalls";
 pub const SCHEDULER: &str = "scheduler";
-/// The collector of the ledger.
+/// The collector that divides each thread's time into categories (the ledger).
 pub const TIME: &str = "time";
 pub const FUTEX: &str = "futex";
 pub const FAULTS: &str = "faults";

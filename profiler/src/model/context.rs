@@ -23,7 +23,7 @@ pub struct Context {
     pub prices: Prices,
     /// How stacks were sampled, or `None` if they were not.
     pub sampling: Option<Sampling>,
-    /// Caveats that every output shows, such as that only a part of a server was traced.
+    /// Caveats that every output shows, such as that only some of a server's processes were traced.
     pub notes: Vec<String>,
 }
 
@@ -53,7 +53,7 @@ impl Context {
         is_isolated.then_some(isolation).into_iter().chain(reported).collect()
     }
 
-    /// Whether a line of the ledger was measured. If not, its time is included in the other lines.
+    /// Whether a category of thread time was measured. If not, its time is included in the other categories.
     pub fn measures(&self, activity: Activity) -> bool {
         use Activity::*;
         match activity {
@@ -63,7 +63,8 @@ impl Context {
         }
     }
 
-    /// Whether a family's rows divide their time into on a CPU, blocked and runnable.
+    /// Whether a family of operations, such as syscalls, has its time split into on a CPU, blocked and
+    /// runnable.
     pub fn splits(&self, family: &Family) -> bool {
         match family.off_cpu {
             OffCpu::NeverMeasured => false,
@@ -72,7 +73,7 @@ impl Context {
         }
     }
 
-    /// Whether a collector was running for any family in the same list as this one.
+    /// Whether any of the operations that share an output table with this family were collected.
     pub fn has_list(&self, family: &Family) -> bool {
         self.catalog
             .families
@@ -80,7 +81,8 @@ impl Context {
             .any(|other| other.list == family.list && self.has(other.collector))
     }
 
-    /// The lists of rows that were collected for threads or for CPUs, each given by its first family.
+    /// The tables of operations that were collected for threads or for CPUs, each given by its first
+    /// [`Family`].
     pub fn lists(&self, owner: Owner) -> Vec<&'static Family> {
         let lists = self.catalog.lists().into_iter();
         lists.filter(|family| family.owner == owner && self.has_list(family)).collect()
@@ -95,10 +97,10 @@ pub struct Mitigation<'a> {
     pub is_for_guests: bool,
 }
 
-/// The declarations that the collectors of this build contribute to the model.
+/// What this build's collectors declare: the operations that they measure, and what each provides to users.
 #[derive(Debug)]
 pub struct Catalog {
-    /// Every family, in the order in which outputs list them.
+    /// Every family of operations, such as syscalls, in the order in which outputs list them.
     pub families: Vec<&'static Family>,
     /// What users go without when a collector cannot run, by the collector's name. A collector
     /// without an entry is reported by its name.
@@ -110,7 +112,7 @@ impl Catalog {
         self.families.iter().copied().find(|family| family.name == name)
     }
 
-    /// The lists that the general tables and JSON show, each given by its first family.
+    /// The lists of operations that the generic tables and JSON show, each given by its first [`Family`].
     pub fn lists(&self) -> Vec<&'static Family> {
         let mut lists: Vec<&Family> = Vec::new();
         for &family in self.families.iter().filter(|family| family.is_listed()) {
@@ -122,7 +124,8 @@ impl Catalog {
     }
 }
 
-/// The default catalog has only the standard families. Captures and recordings use the registry's.
+/// The default catalog has only the standard families of operations. Captures and recordings use the
+/// full one from `registry::catalog`.
 impl Default for &'static Catalog {
     fn default() -> Self {
         static STANDARD: LazyLock<Catalog> = LazyLock::new(|| Catalog {
@@ -136,11 +139,11 @@ impl Default for &'static Catalog {
 /// The cost of one syscall's way into the kernel and back, measured on the cheapest syscall.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Prices {
-    /// The time per call in the fastest of several batches, with no probe attached.
+    /// The time per syscall in the fastest of several calibration batches, with no probe attached.
     pub entry_ns: u64,
-    /// How much longer a call took in the median batch than in the fastest.
+    /// How much longer a syscall took in the median calibration batch than in the fastest.
     pub entry_spread_ns: u64,
-    /// The time that the probes add to each call.
+    /// The time that the probes add to each syscall.
     pub probes_ns: u64,
 }
 

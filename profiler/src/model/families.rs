@@ -1,7 +1,7 @@
-//! The families that the diagnosis and the dedicated commands refer to by name.
+//! The families of operations, such as syscalls, that the diagnosis and specific commands refer to by name.
 //!
-//! A new collector declares its family in its own file. It only needs an entry here if a general rule
-//! must single it out.
+//! A new collector declares its family of operations in its own file. It only needs an entry here if a
+//! general diagnosis rule must single it out.
 
 use super::{
     activity::Activity,
@@ -103,7 +103,7 @@ pub const FUTEXES: Family = Family {
     histogram_tag: Some(":futex"),
 };
 
-/// The name of the part of a softirq's row that ran in the CPU's ksoftirqd thread.
+/// The name under which a softirq's breakdown lists the runs in the CPU's ksoftirqd thread.
 pub const KSOFTIRQD: &str = "ksoftirqd";
 
 pub const SOFTIRQS: Family = Family {
@@ -142,11 +142,11 @@ pub const HARDIRQS: Family = Family {
     ..SOFTIRQS
 };
 
-/// Every family of this file, in the order in which outputs list them.
+/// Every family of operations in this file, in the order in which outputs list them.
 pub const STANDARD: &[&Family] =
     &[&SYSCALLS, &COMPAT_SYSCALLS, &FAULTS, &STALLS, &FUTEXES, &SOFTIRQS, &HARDIRQS];
 
-/// The one table that decides which sleep inside a syscall is idle.
+/// The one place that decides, for each syscall, whether sleeping in it is only waiting for work.
 fn syscall_idleness(name: &str) -> Idleness {
     /// Threads wait for locks in these syscalls, but they also wait for work in them.
     const LOCKS: [&str; 6] =

@@ -1,7 +1,8 @@
 //! Families: the declarations that describe each kind of timed operation.
 //!
-//! Every measured row has a [`Key`], which is a family and a label. Summing, recordings, JSON, tables,
-//! `diff` and metrics all work from the family's declaration, so a new family needs no change to them.
+//! Every row of measurements has a [`Key`], which is a family (such as syscalls) and a label (such as
+//! `read`). Summing, recordings, JSON, tables, `diff` and metrics all work from the family's
+//! declaration, so a new family needs no change to them.
 
 use std::{cmp::Ordering, fmt};
 
@@ -12,60 +13,61 @@ use super::{
 
 /// Declares one kind of timed operation, such as syscalls or page faults.
 ///
-/// To add rows to an existing list, start from that list's family:
-/// `Family { name: "mine", collector: "mine", ..families::STALLS }`.
+/// To show new operations in an existing table and JSON list, start from the family that is shown
+/// there: `Family { name: "mine", collector: "mine", ..families::STALLS }`.
 pub struct Family {
-    /// The family's name in recordings. It is unique, and never changes once it is released.
+    /// The name of this family of operations in recordings. It is unique, and never changes once it is
+    /// released.
     pub name: &'static str,
-    /// The JSON list and the table that show the family's rows. Several families can share a list.
+    /// The JSON list and the table that show these operations. Several families of operations can share one.
     pub list: &'static str,
-    /// The name of the collector that measures the family.
+    /// The name of the collector that measures these operations.
     pub collector: &'static str,
     pub owner: Owner,
-    /// What the label is called, such as "syscall". It names the table's first column, the label
-    /// of the metric, and the `kind` in a diff.
+    /// What one of these operations is identified by, such as "syscall". It names the table's first
+    /// column, the Prometheus label, and the `kind` in a diff.
     pub label_name: &'static str,
     pub label_type: LabelType,
-    /// Names and values that every row of the family carries in JSON.
+    /// Constant fields, as names and values, that each of these operations carries in JSON.
     pub fixed_labels: &'static [(&'static str, &'static str)],
     pub accounting: Accounting,
-    /// Says how much of an operation's sleep is idle, given the name in the operation's label.
+    /// Says how much of an operation's sleep is only waiting for work, given its name, such as "read".
     pub idleness: fn(&str) -> Idleness,
     pub off_cpu: OffCpu,
-    /// The optional figures that the family's rows hold.
+    /// The optional figures, such as failures, that are measured for these operations.
     pub details: &'static [Detail],
     pub titles: Titles,
-    /// The columns of the family's table, after the label.
+    /// The columns of the table of these operations, after the first, which names the operation.
     pub columns: &'static [Column],
-    /// The Prometheus histogram that `watch` exports for the family, if there is one.
+    /// The Prometheus histogram that `profiler watch` exports for these operations, if there is one.
     pub metric: Option<Metric>,
-    /// The ending of a row's tag in an HdrHistogram log, or `None` if rows have no histogram.
+    /// The suffix of these operations' tags in an HdrHistogram log, or `None` if they have no histogram.
     pub histogram_tag: Option<&'static str>,
 }
 
-/// Whether a family's rows belong to threads or to CPUs.
+/// Whether a family of operations is measured per thread or per CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     Thread,
     Cpu,
 }
 
-/// How a family's time relates to the ledger and to other families.
+/// How the time of a family of operations counts toward a thread's total time, so that none is counted twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Accounting {
-    /// The rows' time on a CPU makes up this line of the ledger. They count toward a process's costs.
+    /// The operations' time on a CPU makes up this category of thread time, and counts as a process's cost.
     Line(Activity),
-    /// The operations happen inside those of other families, as a stall does inside a page fault.
-    /// They are compared in a diff, but adding them to a total would count their time twice.
+    /// The operations happen inside other operations, as a memory stall does inside a page fault. They
+    /// are compared in a diff, but adding them to a total would count their time twice.
     Nested,
-    /// The rows repeat another family's operations under a different label, as futex waits repeat
+    /// The operations are already counted under another key, as futex waits are also counted as
     /// syscalls. They have a table, but are left out of costs and diffs.
     Repeated,
-    /// Like `Repeated`, but the enricher that declares the family also presents it.
+    /// Like `Repeated`, but shown by the application-specific code (such as PostgreSQL's) that declares them.
     Enriched,
 }
 
-/// How much of an operation's time is only waiting for work, and therefore is not a cost.
+/// How much of an operation's time is only waiting for work, and therefore does not count as a cost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Idleness {
     pub sleep: Sleep,
@@ -76,22 +78,22 @@ pub struct Idleness {
 }
 
 impl Idleness {
-    /// The idleness of an operation whose time is all a cost, such as a page fault.
+    /// For an operation that never waits for work, such as a page fault: all of its time counts as a cost.
     pub const NEVER: Self = Self { sleep: Sleep::Cost, can_hang: true, is_usually_idle: false };
 }
 
 /// What it means when a thread sleeps inside an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sleep {
-    /// All of the sleep is a cost.
+    /// All of the sleep delays the thread's work. None of it is idle.
     Cost,
-    /// A short sleep waits for a lock, and is a cost. A long one waits for work.
+    /// A short sleep waits for a lock, and counts as a cost. A long one waits for work, and is idle.
     CostIfShort,
     /// Only uninterruptible sleep, such as a wait for a disk, is a cost.
     CostIfUninterruptible,
 }
 
-/// When a family's rows divide their time into on a CPU, blocked and runnable.
+/// Says when the time of a family of operations is split into on a CPU, blocked and runnable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffCpu {
     NeverMeasured,
@@ -99,27 +101,27 @@ pub enum OffCpu {
     AlwaysMeasured,
 }
 
-/// A figure that only some families measure.
+/// A figure that is measured only for some families of operations.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// Failures, which `watch` exports as a counter.
+    /// The number of failed operations, which `profiler watch` exports as a Prometheus counter.
     Errors,
     /// The part of the blocked time that was uninterruptible.
     Uninterruptible,
-    /// Timeouts, and the thread that ended most waits.
+    /// The number of waits that timed out, and the thread that ended most waits.
     Wakers,
-    /// A breakdown by kind or outcome, which tables list under each row.
+    /// A breakdown of an operation by kind or outcome, which tables list under the operation's row.
     Parts,
 }
 
-/// The words that outputs use for a family.
+/// The words that outputs use for a family of operations, such as syscalls.
 #[derive(Clone, Copy)]
 pub struct Titles {
     /// The singular and plural nouns for an operation, such as "call" and "calls".
     pub noun: [&'static str; 2],
-    /// Text that always follows a row's label, such as " (32-bit)".
+    /// Text that always follows an operation's name, such as " (32-bit)".
     pub suffix: &'static str,
-    /// Text that follows a row's label outside the family's own table, such as " faults".
+    /// Text that follows an operation's name where other kinds are listed too, as " faults" follows "minor".
     pub qualifier: &'static str,
 }
 
@@ -129,7 +131,7 @@ impl Titles {
     }
 }
 
-/// A column in a table of rows.
+/// A column in a table of operations, such as the syscall table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Column {
     /// The number of finished operations, under this heading.
@@ -141,7 +143,7 @@ pub enum Column {
     OnCpu,
     Blocked,
     RunQueue,
-    /// The time in one named part of the row.
+    /// The time in one named part of an operation's breakdown by kind or outcome.
     Part {
         name: &'static str,
         heading: &'static str,
@@ -159,7 +161,7 @@ pub struct Metric {
 }
 
 impl Family {
-    /// The key of this family's row with the given label.
+    /// The key that identifies one operation of this family, such as the syscall `read`.
     pub fn key(&'static self, label: impl Into<Label>) -> Key {
         Key { family: self, label: label.into() }
     }
@@ -168,7 +170,7 @@ impl Family {
         self.details.contains(&detail)
     }
 
-    /// Whether the general tables and JSON lists show this family.
+    /// Whether the generic tables and JSON lists show this family of operations.
     pub fn is_listed(&self) -> bool {
         self.accounting != Accounting::Enriched
     }
@@ -194,14 +196,15 @@ impl PartialOrd for Family {
     }
 }
 
-/// Families sort by their place in the ledger, so that rows with equal times keep a familiar order.
+/// Families of operations sort by their category of thread time, so that table rows with equal times
+/// keep a familiar order.
 impl Ord for Family {
     fn cmp(&self, other: &Self) -> Ordering {
         (self.accounting, self.name).cmp(&(other.accounting, other.name))
     }
 }
 
-/// Identifies a row among those of one process or CPU.
+/// Identifies one operation, such as the syscall `read`, among the measurements of a process or a CPU.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub family: &'static Family,
@@ -209,12 +212,12 @@ pub struct Key {
 }
 
 impl Key {
-    /// The row's name in its family's own table, such as "minor".
+    /// The operation's name in a table of its own kind, such as "minor" in the table of page faults.
     pub fn title(&self) -> String {
         format!("{}{}", self.label, self.family.titles.suffix)
     }
 
-    /// The row's name beside rows of other families, such as "minor faults".
+    /// The operation's name beside operations of other kinds, such as "minor faults".
     pub fn full_title(&self) -> String {
         self.title() + self.family.titles.qualifier
     }

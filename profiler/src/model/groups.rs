@@ -1,4 +1,4 @@
-//! Groups: the rows and the ledger of each process, thread or process name, held in bounded memory.
+//! Groups of threads: the measurements of each process, thread or process name, held in bounded memory.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -13,10 +13,12 @@ use super::{
     row::Row,
 };
 
-/// The most rows and groups that a profile holds. Beyond it, new groups are summed as [`GroupId::Other`].
+/// The most rows of measurements plus groups of threads in a profile. Beyond it, new processes and
+/// threads are summed as [`GroupId::Other`].
 pub const MAX_ROWS: usize = 100_000;
 
-/// The most rows that one group holds. Beyond it, new addresses and ids are summed as `[other]`.
+/// The most rows of measurements for one group of threads. Beyond it, rows for new addresses and ids
+/// (such as a futex's address) are summed as `[other]`.
 pub const MAX_GROUP_ROWS: usize = 2_000;
 
 /// Identifies a process or a thread. The start time tells apart tasks that reuse the same id.
@@ -28,7 +30,7 @@ pub struct TaskId {
     pub started_ns: u64,
 }
 
-/// Says which threads a group sums.
+/// Says which threads are summed together, such as those of one process.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum GroupId {
     Process(TaskId),
@@ -38,7 +40,7 @@ pub enum GroupId {
 }
 
 impl GroupId {
-    /// The group's process, unless the group sums several processes.
+    /// The process that these threads belong to, unless they come from several processes.
     pub fn process(&self) -> Option<TaskId> {
         match *self {
             Self::Process(process) | Self::Thread { process, .. } => Some(process),
@@ -46,12 +48,12 @@ impl GroupId {
         }
     }
 
-    /// The PID of the group's process, if it is one process inside the profiler's PID namespace.
+    /// The PID of these threads' process, if it is one process inside the profiler's PID namespace.
     pub fn pid(&self) -> Option<u32> {
         self.process()?.id
     }
 
-    /// The group's thread, if the group is a single thread.
+    /// The thread, if this id stands for a single thread.
     pub fn thread(&self) -> Option<TaskId> {
         match *self {
             Self::Thread { thread, .. } => Some(thread),
@@ -60,7 +62,7 @@ impl GroupId {
     }
 }
 
-/// The job that a process does for its server, such as "checkpointer".
+/// The job that a process does within a server application, such as PostgreSQL's "checkpointer".
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Role {
     pub name: String,
@@ -68,18 +70,19 @@ pub struct Role {
     pub source: Cow<'static, str>,
 }
 
-/// The most recent names of a group.
+/// The most recent process name, thread name and role of a group of threads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Names {
     pub process: String,
-    /// The thread's name, if the group is a single thread.
+    /// The thread's name, if these names belong to a single thread.
     pub thread: Option<String>,
-    /// The process's role, if an enricher recognised it as a part of a server.
+    /// The process's role, such as "checkpointer", if it was recognised as a part of a known server
+    /// application.
     pub role: Option<Role>,
 }
 
 impl Names {
-    /// The names of the group that sums everything beyond a limit.
+    /// The names of `[other]`, the stand-in process that sums whatever exceeds a profile's size limits.
     pub fn other() -> Self {
         Self { process: OTHER.to_owned(), ..Self::default() }
     }
@@ -88,12 +91,12 @@ impl Names {
         self.role.as_ref().map(|role| role.name.as_str())
     }
 
-    /// Whether the collector with this name recognised the process as a part of its server.
+    /// Whether the named collector, such as "postgres", recognised the process as a part of its application.
     pub fn has_role_from(&self, collector: &str) -> bool {
         self.role.as_ref().is_some_and(|role| role.source == collector)
     }
 
-    /// The process's name, followed by its role if it has one.
+    /// The process's name, followed by its role (such as "checkpointer") if it has one.
     pub fn label(&self) -> String {
         self.role_name()
             .map_or_else(|| self.process.clone(), |role| format!("{}: {role}", self.process))
@@ -105,12 +108,12 @@ impl Names {
 pub struct Group {
     pub names: Names,
     pub rows: Rows,
-    /// The sum of the ledgers of the group's threads.
+    /// The threads' total time in each category, such as user or blocked.
     pub time: Ledger,
 }
 
-/// Rows sorted by key. They are kept in a vector because most groups have only a few, and a `BTreeMap`
-/// would allocate room for eleven.
+/// The measurements of each operation, sorted by key. They are kept in a vector because most processes
+/// have only a few, and a `BTreeMap` would allocate room for eleven.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rows(Vec<(Key, Row)>);
 
@@ -127,7 +130,7 @@ impl Rows {
         self.0.binary_search_by(|(known, _)| known.cmp(key))
     }
 
-    /// Returns the row with this key, adding an empty one if there is none.
+    /// Returns the measurements of the operation with this key, adding an empty row if there is none.
     pub fn entry(&mut self, key: Key) -> &mut Row {
         let place = self.find(&key).unwrap_or_else(|place| {
             if self.0.len() == self.0.capacity() {
@@ -150,7 +153,7 @@ impl Group {
 pub struct Groups {
     groups: BTreeMap<GroupId, Group>,
     row_count: usize,
-    /// The number of operations that were summed under `[other]` because of a limit on rows.
+    /// The number of operations that were summed under `[other]` because the profile hit a size limit.
     pub past_limit: u64,
 }
 
@@ -159,10 +162,11 @@ impl Groups {
         self.groups.iter()
     }
 
-    /// Updates a group's names. A group that does not exist yet is not created.
+    /// Updates the names of a group of threads. A group that does not exist yet is not created.
     pub fn rename(&mut self, id: &GroupId, names: &Names) {
         if let Some(group) = self.groups.get_mut(id) {
-            // The role is read from a process's memory, which an exiting process has already released.
+            // Keep the old role (such as "checkpointer") if there is no new one. It is read from the
+            // process's memory, which an exiting process has already released.
             let role = names.role.clone().or(group
                 .names
                 .role
@@ -176,8 +180,8 @@ impl Groups {
         self.row_count + self.groups.len() >= MAX_ROWS
     }
 
-    /// Returns the group with this id, adding it if it is new. If [`MAX_ROWS`] leaves no room, returns
-    /// the `[other]` group and `true`.
+    /// Returns the group of threads with this id, adding it if it is new. If [`MAX_ROWS`] leaves no
+    /// room, returns the catch-all `[other]` group and `true`.
     fn group(&mut self, id: &GroupId, names: &Names) -> (&mut Group, bool) {
         let is_refused = self.is_full() && !self.groups.contains_key(id);
         let id = if is_refused { &GroupId::Other } else { id };
@@ -191,7 +195,7 @@ impl Groups {
         (group, is_refused)
     }
 
-    /// Applies `change` to one of a group's rows, adding the group and the row if they are new.
+    /// Applies `change` to the measurements of one operation in a group of threads, adding either if it is new.
     pub fn update(
         &mut self,
         id: &GroupId,
@@ -217,12 +221,12 @@ impl Groups {
         self.row_count += usize::from(is_new);
     }
 
-    /// Adds an empty group if it is new, so that stack samples of that group can be given its names.
+    /// Adds an empty group of threads if it is new, so that its stack samples can be shown with its names.
     pub fn introduce(&mut self, id: &GroupId, names: &Names) {
         self.group(id, names);
     }
 
-    /// Adds a thread's ledger, in the form in which the probes report it.
+    /// Adds a thread's time per category, in the form in which the probes report it.
     pub fn add_time(&mut self, id: &GroupId, names: &Names, time: &Totals) {
         self.add_ledger(id, names, &time.into());
     }
@@ -233,19 +237,20 @@ impl Groups {
         }
     }
 
-    /// Estimates each group's kernel entry time. Call it once, after all of an interval's time is added.
+    /// Estimates the kernel entry time of each group of threads. Call it once, after all of an
+    /// interval's time is added.
     pub fn estimate_entry(&mut self, prices: Prices) {
         self.groups.values_mut().for_each(|group| group.time.estimate_entry(prices));
     }
 
-    /// Moves up to `ns` of a group's user time to its other kernel time.
+    /// Reclassifies up to `ns` of some threads' user time as other kernel time.
     pub(super) fn move_user_time(&mut self, id: &GroupId, ns: u64) {
         if let Some(group) = self.groups.get_mut(id) {
             group.time.move_user_time(Activity::KernelOther, ns);
         }
     }
 
-    /// Adds the groups of a later profile, whose names replace the ones held here.
+    /// Adds the groups of threads of a later profile, whose names replace the ones held here.
     pub fn add(&mut self, later: &Self) {
         later.iter().for_each(|(id, group)| self.add_group(id, &group.names, group));
         self.past_limit += later.past_limit;

@@ -2,8 +2,8 @@
 
 use profiler_common::buckets;
 
-/// A histogram that stores only the buckets in use. A capture can have a hundred thousand rows, most with a
-/// handful of values, and a dense histogram takes kilobytes.
+/// A histogram that stores only the buckets in use. A capture can have a hundred thousand histograms,
+/// most with a handful of values, and a dense one takes kilobytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Histogram {
     /// The index and count of each bucket in use, sorted by index.

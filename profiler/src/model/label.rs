@@ -1,26 +1,27 @@
-//! Labels: the typed values that tell the rows of one family apart.
+//! Labels: the typed values that tell operations of one kind apart, such as a syscall's name or a
+//! futex's address.
 //!
 //! A label is formatted only when it is drawn or saved. Recordings hold that text, and
 //! [`LabelType::decode`] turns it back into a value.
 
 use std::{borrow::Cow, fmt};
 
-/// The name of the row or the group that sums whatever a limit kept from being listed separately.
+/// The name of the operation or process that sums whatever a size limit kept from being listed separately.
 pub const OTHER: &str = "[other]";
 
-/// The value that identifies a row within its family.
+/// The value that identifies an operation within its family, such as a syscall's name or a futex's address.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Label {
     /// A name, such as that of a syscall, or a placeholder in brackets.
     Name(Cow<'static, str>),
     /// An address in a process's memory, and whether other processes can share what is there.
     Address { address: u64, is_shared: bool },
-    /// A number that a program gives to a piece of its work.
+    /// A number that a traced program gives to a piece of its work, such as a query id.
     Id(i64),
 }
 
 impl Label {
-    /// The label of a row that sums everything beyond a limit.
+    /// The label under which operations are summed once a size limit keeps them from being listed separately.
     pub const OTHER: Self = Self::Name(Cow::Borrowed(OTHER));
 
     /// The label's name, or an empty string if the label is an address or an id.
@@ -67,21 +68,22 @@ impl serde::Serialize for Label {
     }
 }
 
-/// Which values a family's labels take. The type decides how rows are limited, summed and exported.
+/// The type of value that identifies a family's operations. It decides how they are limited, summed and
+/// exported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LabelType {
-    /// One of a few fixed names. Each name always keeps its own metric series.
+    /// One of a few fixed names. Each name always keeps its own Prometheus series.
     OneOf(&'static [&'static str]),
     /// A name from a large but finite set, such as the syscalls.
     Name,
     /// An address. Addresses mean nothing outside their process, so sums over several processes omit them.
     Address,
-    /// An id, of which a process can produce any number.
+    /// A numeric id, such as a query id. A process can produce any number of different ones.
     Id,
 }
 
 impl LabelType {
-    /// Whether one process can produce new labels of this type without end.
+    /// Whether one process can produce ever more distinct values of this type, as it can with addresses.
     pub fn is_unbounded(self) -> bool {
         match self {
             Self::OneOf(_) | Self::Name => false,
@@ -89,7 +91,8 @@ impl LabelType {
         }
     }
 
-    /// Reads a label as a recording spells it. Any other text, such as `[other]`, is kept as a name.
+    /// Parses an operation's label from a recording. Text of another type, such as `[other]`, is kept
+    /// as a name.
     pub fn decode(self, text: String) -> Label {
         let typed = match self {
             Self::OneOf(_) | Self::Name => None,

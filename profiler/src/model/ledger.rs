@@ -1,4 +1,4 @@
-//! The ledger: all of a group's thread time, divided among the lines that [`Activity`] lists.
+//! The ledger: all the time of a group of threads, divided into the categories ("lines") of [`Activity`].
 
 use std::ops::{Index, IndexMut};
 
@@ -81,7 +81,7 @@ impl Ledger {
             .sum()
     }
 
-    /// Moves up to `ns` from the user line to another line, and returns the amount that was moved.
+    /// Moves up to `ns` from user time to another category of time, and returns the amount that was moved.
     pub(super) fn move_user_time(&mut self, to: Activity, ns: u64) -> u64 {
         let ns = ns.min(self[Activity::User]);
         self[Activity::User] -= ns;
@@ -93,7 +93,7 @@ impl Ledger {
     /// because they cannot see it. Half of the probes' own work happens outside their clock readings
     /// and also looks like user time, so it moves too.
     ///
-    /// The estimate is made once, at capture time, so that ledgers with different prices add up.
+    /// The estimate is made once, at capture time, so that captures with different entry costs can be summed.
     pub(super) fn estimate_entry(&mut self, prices: Prices) {
         let price_ns = prices.entry_ns + prices.probes_ns / 2;
         let moved_ns = self.crossings.saturating_mul(price_ns).min(self[Activity::User]);

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Loss {
-    /// Operations were summed under `[other]` because the probes' table was full.
+    /// Operations were summed under `[other]` because the probes' BPF map was full.
     MapFull,
-    /// Operations were summed under `[other]` because the profile had reached its limit of rows.
+    /// Operations were summed under `[other]` because the profile had reached its size limit.
     RowLimit,
     /// A probe could not allocate or look up a thread's state.
     ThreadState,
@@ -18,7 +18,7 @@ pub enum Loss {
     SkippedProbes,
     /// A wake-up or a context switch was missed, so some of a thread's time is unaccounted.
     Transitions,
-    /// An exiting thread's ledger was dropped because the probes' table was full.
+    /// An exiting thread's time totals were dropped because the probes' BPF map was full.
     ThreadTime,
     /// A CPU came online, and its page faults were missed until probes were attached to it.
     LateCpus,
@@ -26,12 +26,12 @@ pub enum Loss {
     Stacks,
     /// Stack samples were truncated because the profile had reached its limit of distinct stacks.
     StackLimit,
-    /// A recording from a later release holds records or losses that this release does not know.
+    /// A recording from a later release holds kinds of record or of lost event that this release does not know.
     Unknown,
 }
 
 impl Loss {
-    /// Every kind of loss that can occur during a capture.
+    /// Every reason for which events can be lost or merged during a capture.
     pub const ALL: [Self; 10] = [
         Self::MapFull,
         Self::RowLimit,
@@ -45,7 +45,7 @@ impl Loss {
         Self::StackLimit,
     ];
 
-    /// The loss's name in recordings, JSON and metrics.
+    /// The name of this reason for lost events in recordings, JSON and metrics.
     pub fn name(self) -> String {
         serde_json::to_value(self)
             .ok()

@@ -1,9 +1,9 @@
 //! The data model: what a capture produces, and what every output is made from.
 //!
 //! A [`Profile`] holds the measurements of one slice of time, and profiles add up. Each measurement is
-//! a [`Row`] under a [`Key`], which is a [`Family`] and a [`Label`], and it belongs to a [`Group`] of
-//! threads or to a [`Cpu`]. A recording, in [`file`], is a sequence of slices and their sum.
-//! Nothing here touches the kernel.
+//! a [`Row`] under a [`Key`], which is a [`Family`] (such as syscalls) and a [`Label`] (such as
+//! `read`). It belongs to a [`Group`] of threads or to a [`Cpu`]. A recording, in [`file`], is a
+//! sequence of time slices and their sum. Nothing here touches the kernel.
 
 mod activity;
 #[cfg(test)]

@@ -23,13 +23,13 @@ pub struct Profile {
     pub started_at: SystemTime,
     /// The time for which the collectors ran. Divide a count by this time to get a rate.
     pub duration_ns: u64,
-    /// The time for which the collectors were detached, or `None` if they ran throughout.
+    /// The time between tracing windows, when the collectors were detached, or `None` if they ran throughout.
     pub gaps: Option<Gaps>,
     pub context: Context,
     pub groups: Groups,
     pub stacks: Stacks,
     pub cpus: BTreeMap<u32, Cpu>,
-    /// The work of the kernel's memory threads, by the thread's name and then the counter's name.
+    /// The work of kernel memory threads such as kswapd, by the thread's name and then the counter's name.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
     /// The increase in the kernel's own counters, by the names in [`super::counter`].
     pub counters: BTreeMap<String, u64>,
@@ -43,9 +43,9 @@ pub struct Profile {
 /// Describes a profile in which the collectors ran only during short windows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Gaps {
-    /// The number of windows.
+    /// The number of tracing windows.
     pub windows: u64,
-    /// The time outside the windows.
+    /// The time between the tracing windows.
     pub total_ns: u64,
 }
 
@@ -55,13 +55,13 @@ pub struct Gaps {
 pub enum Coverage {
     /// The collectors counted every event from start to end.
     Exact,
-    /// The collectors counted every event during some windows, and stacks were sampled throughout.
+    /// The collectors counted every event during short tracing windows, and stacks were sampled throughout.
     Windowed,
     /// No events were counted. The profile holds only samples and the kernel's own counters.
     Sampled,
 }
 
-/// What one CPU did. Its rows belong to the families whose owner is a CPU.
+/// What one CPU did, including the operations that are measured per CPU, such as softirqs.
 #[derive(Clone, Debug, Default)]
 pub struct Cpu {
     pub idle_ns: u64,
@@ -87,7 +87,7 @@ impl Profile {
         }
     }
 
-    /// A profile with the same start and context and no measurements, to which others can be added.
+    /// A profile with the same start time and capture description but no measurements, to add others to.
     pub fn emptied(&self) -> Self {
         Self::new(self.started_at, self.context.clone())
     }
@@ -100,7 +100,8 @@ impl Profile {
         }
     }
 
-    /// Whether the collectors were ever detached. If so, stack samples cover more time than the ledger.
+    /// Whether the collectors were ever detached. If so, stack samples cover more time than the probes
+    /// measured.
     pub fn has_gaps(&self) -> bool {
         self.gaps.is_some()
     }
@@ -130,7 +131,7 @@ impl Profile {
         }
     }
 
-    /// The count for every kind of loss that occurred.
+    /// The number of events that were lost or merged, for each reason that occurred.
     pub fn losses(&self) -> BTreeMap<Loss, u64> {
         let past_limit =
             [(Loss::RowLimit, self.groups.past_limit), (Loss::StackLimit, self.stacks.past_limit)]
@@ -139,8 +140,8 @@ impl Profile {
         self.lost.clone().into_iter().chain(past_limit).collect()
     }
 
-    /// Moves the kernel's work on the way back to user mode out of each group's user time. The
-    /// ledger's probes cannot see that work, so its amount comes from stack samples.
+    /// Moves the kernel's work on the way back to user mode out of each process's user time. The probes
+    /// that account for thread time cannot see that work, so its amount comes from stack samples.
     pub fn move_returning_time(&mut self, returning_ns: &BTreeMap<GroupId, u64>) {
         returning_ns.iter().for_each(|(id, &ns)| self.groups.move_user_time(id, ns));
     }
@@ -149,7 +150,7 @@ impl Profile {
         self.counters.get(name).copied().unwrap_or(0)
     }
 
-    /// The increase in the whole machine's counters, by their names without the prefix.
+    /// The increase in the kernel's machine-wide counters, by their names without the "machine." prefix.
     pub fn machine_counters(&self) -> BTreeMap<&str, u64> {
         let counters = self.counters.iter();
         counters
@@ -157,7 +158,7 @@ impl Profile {
             .collect()
     }
 
-    /// The context's settings, plus the two that come from the capture's own measurements.
+    /// The recorded settings, plus two that the capture measured: the cost of a syscall and the CPU steal.
     pub fn settings(&self) -> Settings {
         let mut settings = self.context.settings.clone();
         let entry_ns = Value::Number(self.context.prices.entry_ns as i64);

@@ -1,4 +1,4 @@
-//! Rows: the counts, times and histogram that every family keeps for each of its labels.
+//! Rows: the counts, times and latency histogram that are kept for each operation, such as one syscall.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -45,18 +45,18 @@ pub struct Row {
     pub wakers: BTreeMap<u32, Waker>,
 }
 
-/// A thread that ended some of a row's waits.
+/// A thread that woke other threads from their waits, such as those on one futex.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Waker {
     /// The thread's name, or an empty string if the thread exited before its name was read.
     pub name: String,
-    /// A lower bound on this thread's wake-ups. The probes keep a majority vote for each part of a
-    /// histogram, and this is the sum of the margins in the votes that the thread won.
+    /// A lower bound on this thread's wake-ups. For each range of latencies, the probes keep a running majority
+    /// vote on which thread was the waker. This is the sum of the margins in the votes that this thread won.
     pub lead: u64,
 }
 
 impl Row {
-    /// The sum of every number in the row, which loading checks to rule out overflow.
+    /// The sum of all these counts and times, which is checked when a recording is loaded to rule out overflow.
     pub(super) fn magnitude(&self) -> u128 {
         let own = [
             self.restarts,
@@ -99,7 +99,7 @@ impl Row {
         self.unfinished.add(other.unfinished.count, other.unfinished.time_ns);
     }
 
-    /// Adds a row from the same interval, including its operations in progress.
+    /// Adds other measurements from the same time interval, including their operations in progress.
     pub fn add_concurrent(&mut self, other: &Self) {
         self.add(other);
         self.in_progress.add(other.in_progress.count, other.in_progress.time_ns);
@@ -132,7 +132,7 @@ impl Row {
         (waker.lead >= woken.div_ceil(3)).then_some((tid, waker.name.as_str()))
     }
 
-    /// The count and time of the named part, which are zero if the row lacks it.
+    /// The count and time of the operations of one kind or outcome, which are zero if there were none.
     pub fn part(&self, name: &str) -> Partial {
         self.parts.get(name).copied().unwrap_or_default()
     }
@@ -157,12 +157,12 @@ impl Row {
         }
     }
 
-    /// Whether [`Self::add`] would take anything from this row.
+    /// Whether there is anything here besides operations in progress, which [`Self::add`] leaves out.
     pub fn has_ended_operations(&self) -> bool {
         self.latency.count() + self.restarts + self.unfinished.count != 0 || !self.errors.is_empty()
     }
 
-    /// The time of all operations, finished or not. Rows are ranked by this time.
+    /// The time of all operations, finished or not. Table rows are ranked by this time.
     pub fn time_ns(&self) -> u64 {
         self.latency
             .total_ns

@@ -1,7 +1,8 @@
-//! Settings: the machine's and the server's configuration at the time of a capture, as typed values.
+//! Settings: the configuration of the machine and the traced server application during a capture, as
+//! typed values.
 //!
-//! Rules read the values. A value becomes text only when it is drawn or saved; recordings hold that
-//! text, which [`Value::decode`] reads back.
+//! Diagnosis rules read the values. A value becomes text only when it is drawn or saved; recordings
+//! hold that text, which [`Value::decode`] reads back.
 
 use std::{collections::BTreeMap, fmt, time::Duration};
 
@@ -12,7 +13,7 @@ pub const VULNERABILITY: &str = "vulnerability.";
 pub const GOVERNOR: &str = "cpu.governor";
 pub const HARDWARE_KHZ: &str = "cpu.hardware_max_khz";
 pub const MEMORY: &str = "memory.total";
-/// The prefix of the settings that are measured, and so differ a little each time.
+/// The name prefix of machine properties that are measured, such as CPU speed, and so vary a little.
 pub const MEASURED: &str = "measured.";
 pub const CPU_MHZ: &str = "measured.cpu_mhz";
 pub const SYSCALL_NS: &str = "measured.syscall_ns";

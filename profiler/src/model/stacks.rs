@@ -1,4 +1,4 @@
-//! Stack samples, summed by the sampled process, the ledger line that it was on, and the call path.
+//! Stack samples, summed by process, category of thread time (such as user or blocked), and call path.
 
 use std::collections::BTreeMap;
 
@@ -11,14 +11,15 @@ use super::{
     tree::{Frame, Node, Tree},
 };
 
-/// The most tree nodes and weights that a profile holds. Beyond it, a new stack is truncated to the
-/// longest call path that the profile has already.
+/// The most call-tree nodes and sampled stacks that a profile holds. Beyond it, a new stack is
+/// truncated to the longest call path that the profile has already.
 pub const MAX_STACK_ENTRIES: usize = 1_000_000;
 
 /// The time that a stack's samples stand for, and their number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Weight {
-    /// The estimated time. Flamegraphs use it only as a share of the time sampled on the same ledger line.
+    /// The estimated time. Flamegraphs use it only as a share of all time sampled in the same category,
+    /// such as user or blocked.
     pub ns: u64,
     pub samples: u64,
 }
@@ -28,7 +29,7 @@ pub struct Stacks {
     pub tree: Tree,
     owners: IndexSet<GroupId, RandomState>,
     weights: IndexMap<(u32, Activity, Node), Weight, RandomState>,
-    /// Advice on how to get symbols, for each file that has unnamed frames.
+    /// Advice on how to get symbols, for each binary whose stack frames could not be symbolized.
     pub remedies: BTreeMap<String, String>,
     /// The number of samples that were truncated because of [`MAX_STACK_ENTRIES`].
     pub past_limit: u64,
@@ -53,7 +54,8 @@ impl Stacks {
             let node = self.tree.extend(Node::ROOT, frames);
             return self.add_weight(owner, activity, node, weight);
         }
-        // The time must still count, or the earlier samples would be scaled up to cover it.
+        // A stack with no room is truncated, not dropped, or the earlier samples would be scaled up to
+        // cover its time.
         let (node, is_whole) = self.tree.find(frames);
         let has_room = self.weights.len() < MAX_STACK_ENTRIES;
         self.past_limit += if is_whole && has_room { 0 } else { weight.samples };
@@ -80,7 +82,7 @@ impl Stacks {
         sum.samples = sum.samples.saturating_add(weight.samples);
     }
 
-    /// Adds all samples from `other`, each under the group that `new_owner` maps its group to.
+    /// Adds all stack samples from `other`. `new_owner` says which group of threads each is added under.
     pub(super) fn add(&mut self, other: &Self, new_owner: impl Fn(&GroupId) -> GroupId) {
         let places = (!self.is_full()).then(|| self.tree.graft(&other.tree, Frame::clone));
         for (owner, activity, node, weight) in other.iter() {

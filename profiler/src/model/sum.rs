@@ -1,4 +1,4 @@
-//! Adds profiles together, and sums the groups of one profile more coarsely.
+//! Adds profiles together, and merges a profile's threads or processes into coarser groups.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -29,7 +29,8 @@ fn unite<T: Ord + Clone>(list: &mut Vec<T>, more: &[T]) {
 }
 
 impl Profile {
-    /// The largest [`Self::magnitude`] that is accepted. Below it, no sum of a profile's numbers overflows.
+    /// The largest accepted total of all of a profile's counts and times ([`Self::magnitude`]). Below
+    /// it, no sum of them overflows.
     pub const MAX_MAGNITUDE: u128 = 1 << 62;
 
     /// The sum of every count and time in the profile.
@@ -88,7 +89,7 @@ impl Profile {
         }
     }
 
-    /// Takes over the operations in progress at the end of `last`, the final interval in this sum.
+    /// Copies the operations that were still running at the end of `last`, the final interval in this profile.
     pub fn keep_in_progress(&mut self, last: &Self) {
         self.groups.keep_in_progress(&last.groups);
     }
@@ -133,7 +134,7 @@ impl Profile {
         target.command = later.target.command.clone().or(target.command.take());
     }
 
-    /// Adds only another profile's stack samples, and the names of the groups that they belong to.
+    /// Adds only another profile's stack samples, and the names of the processes that they belong to.
     pub fn add_stacks(&mut self, other: &Self) {
         other.groups.iter().for_each(|(id, group)| self.groups.introduce(id, &group.names));
         self.stacks.add(&other.stacks, GroupId::clone);
@@ -163,7 +164,7 @@ impl Profile {
         true
     }
 
-    /// Moves each group to the id and names that `place` returns, summing groups that get the same id.
+    /// Gives each group of threads the id and names that `place` returns, summing groups that get the same id.
     pub fn regroup(&mut self, place: impl Fn(&GroupId, &Names) -> (GroupId, Names)) {
         let (old, mut stacks) = (std::mem::take(&mut self.groups), Stacks::default());
         let places: BTreeMap<_, _> =

@@ -46,14 +46,14 @@ impl Frame {
 pub struct Node(pub u32);
 
 impl Node {
-    /// The empty path.
+    /// The root of the call tree, which is the call path with no frames.
     pub const ROOT: Self = Self(0);
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
     frames: IndexSet<Frame, RandomState>,
-    /// The parent and the frame of each node but the root.
+    /// The parent and the stack frame of each call-tree node but the root.
     steps: IndexSet<(Node, u32), RandomState>,
 }
 
@@ -67,7 +67,7 @@ impl Tree {
         self.frames.iter()
     }
 
-    /// Returns the path that continues from `start` through these frames, adding it if it is new.
+    /// Returns the call path that continues from `start` through these frames, adding it if it is new.
     pub fn extend<'a>(&mut self, start: Node, frames: impl IntoIterator<Item = &'a Frame>) -> Node {
         frames.into_iter().fold(start, |parent, frame| {
             let frame = match self.frames.get_index_of(frame) {
@@ -78,7 +78,7 @@ impl Tree {
         })
     }
 
-    /// Returns the longest prefix of a path that the tree holds, and whether it is the whole path.
+    /// Returns the longest prefix of a call path that the tree holds, and whether it is the whole path.
     pub fn find<'a>(&self, frames: impl IntoIterator<Item = &'a Frame>) -> (Node, bool) {
         let found = frames.into_iter().try_fold(Node::ROOT, |parent, frame| {
             let index = self
@@ -114,7 +114,7 @@ impl Tree {
         std::iter::successors(self.step(node), |&(parent, _)| self.step(parent)).map(|step| step.1)
     }
 
-    /// The frames of a path, from the outermost to the innermost.
+    /// The stack frames of a call path, from the outermost to the innermost.
     pub fn path(&self, node: Node) -> Vec<&Frame> {
         let mut path: Vec<_> = self.ancestry(node).map(|frame| &self.frames[frame]).collect();
         path.reverse();

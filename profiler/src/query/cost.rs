@@ -1,6 +1,6 @@
 //! Separates costs from idle time. A cost is time on a CPU, or waiting for anything except more work.
 //!
-//! Diffs, the timeline and the choice of metric series all rank by cost.
+//! Diffs, the timeline and the choice of Prometheus series to export all rank by this non-idle time.
 
 use std::{cmp::Ordering, collections::BTreeMap};
 
@@ -16,16 +16,17 @@ use crate::model::{
 /// in the same syscalls, and a longer sleep is assumed to be such a wait.
 const LONGEST_LOCK_WAIT_NS: u64 = 1_000_000_000;
 
-/// The ledger lines that are costs in their own right. Syscalls and faults are counted from their rows.
+/// The categories of thread time that count as costs as a whole. Syscalls and faults are instead
+/// counted operation by operation.
 const LINES: [Activity; 5] =
     [Activity::Entry, Activity::Irq, Activity::KernelOther, Activity::RunQueue, Activity::User];
 
-/// The category of a cost.
+/// What a cost (an amount of non-idle time) was spent on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// Operations of the families with this accounting and this name for their label.
+    /// Operations that are accounted for in this way and have this noun, such as "syscall".
     Operations(Accounting, &'static str),
-    /// A whole line of the ledger.
+    /// A whole category of thread time, such as user time.
     Line(Activity),
 }
 
@@ -34,7 +35,7 @@ impl Kind {
         Self::Operations(family.accounting, family.label_name)
     }
 
-    /// The kind's name in JSON.
+    /// The name of this kind of cost in JSON.
     fn name(self) -> &'static str {
         match self {
             Self::Operations(_, name) => name,
@@ -42,13 +43,13 @@ impl Kind {
         }
     }
 
-    /// Whether the cost lies inside other costs, so that it must be left out of a total.
+    /// Whether this time lies inside other counted time, as a stall does in a fault, so totals must omit it.
     pub fn is_nested(self) -> bool {
         matches!(self, Self::Operations(Accounting::Nested, _))
     }
 }
 
-/// Operations sort before ledger lines, and ledger lines sort by name.
+/// Operations sort before whole categories of thread time, which sort by name.
 impl Ord for Kind {
     fn cmp(&self, other: &Self) -> Ordering {
         let place = |kind: Self| match kind {
@@ -71,12 +72,12 @@ impl Serialize for Kind {
     }
 }
 
-/// Identifies one cost in the processes that share a name and a role.
+/// Identifies one use of non-idle time, such as a syscall, in the processes that share a name and a role.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Item {
     pub names: Names,
     pub kind: Kind,
-    /// The title of the row or the ledger line, such as "minor faults".
+    /// The title of the operation or the category of thread time, such as "minor faults".
     pub title: String,
 }
 
@@ -90,11 +91,11 @@ impl Item {
     }
 }
 
-/// The size of one cost.
+/// The non-idle time spent on one operation or in one category of thread time.
 #[derive(Clone, Copy, Default)]
 pub struct Cost {
     pub ns: u64,
-    /// The number of operations, or zero for a cost that is not made of operations.
+    /// The number of operations, or zero for a category of time that has none, such as user time.
     pub count: u64,
     /// The part of the time that was uninterruptible sleep.
     pub uninterruptible_ns: u64,
@@ -107,13 +108,13 @@ pub struct Cost {
 
 pub type Costs = BTreeMap<Item, Cost>;
 
-/// Whether the waits in a futex's row are, on average, as short as waits for a lock.
+/// Whether the waits on a futex are, on average, as short as waits for a lock.
 pub fn is_brief(row: &Row) -> bool {
     row.blocked_ns / row.latency.count().max(1) < LONGEST_LOCK_WAIT_NS / 10
 }
 
-/// The cost of one row. Time in the run queue is left out, because it has a ledger line of its own.
-/// `is_split` says whether context switches were traced, so that the row knows its sleep.
+/// The non-idle time of one operation. Time in the run queue is left out, because it is counted as a category
+/// of its own. `is_split` says whether context switches were traced, so that sleep was measured.
 pub fn of_row(key: &Key, row: &Row, is_split: bool) -> Cost {
     let idleness = (key.family.idleness)(key.label.name());
     let finished_ns = match (is_split, idleness.sleep) {
@@ -136,7 +137,7 @@ pub fn of_row(key: &Key, row: &Row, is_split: bool) -> Cost {
     }
 }
 
-/// An upper bound on the time of a row's operations that were too long to be waits for a lock.
+/// An upper bound on the time of those waits that were too long to be waits for a lock.
 fn long_waits_ns(row: &Row) -> u64 {
     let long = row.latency.values().filter(|&(ns, _)| ns > LONGEST_LOCK_WAIT_NS);
     // A value can lie 1/32 above the middle of its bucket.
@@ -145,17 +146,18 @@ fn long_waits_ns(row: &Row) -> u64 {
     })
 }
 
-/// Whether a family's rows are costs of their own, and not another view of time that is counted elsewhere.
+/// Whether a family of operations counts as a cost of its own, and not as another view of time that is
+/// counted elsewhere.
 pub fn is_cost(family: &Family) -> bool {
     match family.accounting {
-        // A CPU's interrupts reach the traced threads through a line of their ledgers.
+        // Per-CPU interrupts are left out, because each traced thread's time already has a category for them.
         Accounting::Line(_) => family.owner == Owner::Thread,
         Accounting::Nested => true,
         Accounting::Repeated | Accounting::Enriched => false,
     }
 }
 
-/// Every cost in a profile, from only the collectors whose names `uses` accepts.
+/// All non-idle time in a profile, itemised, from only the collectors whose names `uses` accepts.
 pub fn all(profile: &Profile, uses: impl Fn(&str) -> bool) -> Costs {
     let (mut costs, is_split) = (Costs::new(), uses(collector::SCHEDULER));
     for (names, query) in

@@ -1,11 +1,11 @@
 //! Builds the stacks of a flamegraph from a profile, scaled so that their widths are measured times.
 //!
-//! Samples show only where time went in proportion, while the ledger has each process's exact time for
-//! each activity. So the samples of one process and activity are scaled to add up to the ledger's
-//! figure. Every flamegraph format draws the resulting [`Flame`].
+//! Samples show only where time went in proportion, while the probes measure each process's exact time
+//! in each category, such as user or blocked. So the samples of one process and category are scaled to
+//! add up to the measured time. Every flamegraph format draws the resulting [`Flame`].
 //!
-//! A recording by `watch` is the exception. Its ledger covers only the windows, but its on-CPU samples
-//! cover the gaps between them too, so there each sample stands for its own sampling period.
+//! A recording by `profiler watch` is the exception. Its probes run only in short tracing windows, but its
+//! on-CPU samples cover the gaps between them too, so there each sample stands for its own sampling period.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -15,10 +15,10 @@ use crate::model::{Activity, Frame, Group, GroupId, Mode, Names, Node, Origin, P
 
 /// The frame for time that eBPF probes took.
 const PROBES: &str = "[probes]";
-/// The frame for time in the ledger that no sample fell in.
+/// The flamegraph frame for measured time that no stack sample fell in.
 const UNSAMPLED: &str = "[unsampled]";
 
-/// The name of the frame that stands for a line of the ledger, such as `[blocked]`.
+/// The name of the flamegraph frame that stands for a category of thread time, such as `[blocked]`.
 pub fn line_frame(line: Activity) -> String {
     format!("[{}]", line.title())
 }
@@ -26,15 +26,15 @@ pub fn line_frame(line: Activity) -> String {
 /// The stacks of one flamegraph, with their times. The outermost frame of each is its process's name.
 pub struct Flame {
     pub mode: Mode,
-    /// Whether the flamegraph covers the gaps between the windows of `watch` too. Its widths then come
-    /// from the samples alone, and not from the ledger.
+    /// Whether the flamegraph also covers the gaps between the tracing windows of `profiler watch`. Its
+    /// widths then come from the samples alone, and not from measured thread time.
     pub is_continuous: bool,
     pub tree: Tree,
     /// The self time of each stack in nanoseconds, which leaves out the longer stacks that start with it.
     pub stacks: BTreeMap<Node, u64>,
 }
 
-/// The samples that share a root frame and an activity, and the total time that they are scaled to.
+/// The stack samples that share a root frame and a category of thread time, and the total they are scaled to.
 #[derive(Default)]
 struct Pool {
     total_ns: u64,
@@ -43,7 +43,7 @@ struct Pool {
 }
 
 impl Flame {
-    /// Builds the flamegraph of the activities that `mode` selects.
+    /// Builds the flamegraph of the categories of thread time that `mode` selects.
     pub fn new(profile: &Profile, mode: Mode) -> Self {
         let is_continuous = profile.has_gaps() && matches!(mode, Mode::System | Mode::Cpu);
         let mut this = Self { mode, is_continuous, tree: Tree::default(), stacks: BTreeMap::new() };
@@ -72,8 +72,9 @@ impl Flame {
                     .first()
                     .is_some_and(|frame| frame.name.starts_with("[hardirq"))
             };
-            // A continuous flamegraph leaves out kernel entry and hardirqs. They are sampled only inside
-            // windows, so they would not be to scale with the other samples.
+            // A flamegraph that also covers the gaps between tracing windows leaves out kernel entry
+            // and hardirqs. They are sampled only inside the windows, so they would not be to scale
+            // with the other samples.
             if is_continuous
                 && mode.has(activity)
                 && activity != Activity::Entry
@@ -98,10 +99,11 @@ impl Flame {
         this
     }
 
-    /// Adds a pool's stacks under `root`, scaled so that their times add up to the pool's total.
+    /// Adds a set of sampled stacks under `root`, scaled so that their times add up to the set's total.
     fn add_pool(&mut self, mut root: Node, activity: Activity, pool: Pool, copier: &mut Copier) {
         let label = &line_frame(activity);
-        // These lines are not time in the sampled code itself, so their frame ends every stack.
+        // Kernel entry, blocked and run queue time are not spent in the sampled code itself, so each of
+        // their stacks ends with a frame that names the category.
         let is_always_shown =
             matches!(activity, Activity::Entry | Activity::Blocked | Activity::RunQueue);
         if activity == Activity::Irq {
@@ -116,8 +118,8 @@ impl Flame {
                 pool.total_ns,
             );
         }
-        // The running total is scaled, and each stack gets its increase, so that rounding errors do not
-        // accumulate.
+        // To keep rounding errors from accumulating, scale the running total of sampled time to the
+        // measured total, and give each stack the step between two totals.
         let (sampled_ns, mut sum_ns, mut given_ns) = (pool.samples.values().sum::<u128>(), 0, 0);
         for (node, ns) in pool.samples {
             sum_ns += ns;
@@ -127,8 +129,8 @@ impl Flame {
         }
     }
 
-    /// Returns the node under which a group's stacks go: its process's name, then its role and its
-    /// thread's name if it has them.
+    /// Returns the flamegraph node under which some threads' stacks go: the process's name, then its
+    /// role and the thread's name if there are any.
     fn root(&mut self, names: &Names) -> Node {
         let role = names.role_name().map(|role| format!("[{role}]"));
         let frames: Vec<_> = [&names.process]
@@ -176,7 +178,7 @@ impl Flame {
 struct Copier<'a> {
     from: &'a Tree,
     frames: Vec<&'a Frame>,
-    /// The copy of each path, by the root that it was copied under and its node in the source tree.
+    /// The copy of each call path, by the root that it was copied under and its node in the source tree.
     copies: HashMap<(Node, Node), Node>,
 }
 
@@ -212,7 +214,7 @@ pub struct Quality<'a> {
     pub sampled_ns: u64,
     /// The total width of the sampled stacks that were unwound all the way to their outermost frame.
     pub complete_ns: u64,
-    /// For each file that has frames without names, what the user can do to get them named.
+    /// For each binary whose stack frames could not be symbolized, how the user can get its symbols.
     pub unnamed: &'a BTreeMap<String, String>,
 }
 
@@ -226,8 +228,8 @@ impl<'a> Quality<'a> {
         for (node, width) in (0..).map(Node).zip(widths) {
             let mut path = flame.tree.ancestry(node).map(|frame| frames[frame]);
             let (Some(own), Some(parent)) = (path.next(), path.next()) else { continue };
-            // A marker is recognized only directly under a label, so that a function that happens to
-            // have the same name is not mistaken for it.
+            // A marker frame such as `[truncated]` is recognized only directly under a non-code frame, such as
+            // a process's name, so that a function that happens to have the same name is not mistaken for it.
             let is_marker = own.origin != Origin::User && parent.origin == Origin::Label;
             match &*own.name {
                 Frame::TRUNCATED if is_marker => complete_ns = complete_ns.saturating_sub(width),

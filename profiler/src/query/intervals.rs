@@ -4,20 +4,20 @@ use std::time::{Duration, SystemTime};
 
 use crate::model::Profile;
 
-/// Sums slices into intervals. A slice is never divided: it goes to the interval that holds its middle,
-/// so a slice that ends a moment late does not spill into the next interval.
+/// Sums a recording's time slices into longer intervals. A slice is never divided: it goes to the interval that
+/// holds its middle, so a slice that ends a moment late does not spill into the next interval.
 pub struct Intervals {
     length: Duration,
-    /// The start of the first slice, from which intervals are counted.
+    /// The start of the recording's first time slice, from which intervals are counted.
     origin: Option<SystemTime>,
     open: Option<Open>,
     longest_slice_ns: u64,
 }
 
-/// The interval that is being summed.
+/// The output interval to which time slices are currently being added.
 struct Open {
     index: i128,
-    /// The sum of the interval's slices before the latest, if there are any.
+    /// The sum of the interval's time slices before the latest, if there are any.
     earlier: Option<Profile>,
     latest: Profile,
 }
@@ -27,7 +27,7 @@ impl Intervals {
         Self { length, origin: None, open: None, longest_slice_ns: 0 }
     }
 
-    /// Takes the next slice. If the slice starts a new interval, returns the one before it.
+    /// Takes a recording's next time slice. If the slice starts a new interval, returns the previous interval.
     pub fn add(&mut self, slice: Profile) -> Option<Profile> {
         self.longest_slice_ns = self.longest_slice_ns.max(slice.span_ns());
         let origin = *self.origin.get_or_insert(slice.started_at);
@@ -45,19 +45,19 @@ impl Intervals {
         finished
     }
 
-    /// The length of the longest slice so far, if it is clearly longer than an interval.
+    /// The length of the longest time slice so far, if it is clearly longer than the requested interval.
     pub fn longer_slice_ns(&self) -> Option<u64> {
         Some(self.longest_slice_ns).filter(|&ns| u128::from(ns) > self.length.as_nanos() * 3 / 2)
     }
 
-    /// Returns the last interval, unless no slice was added.
+    /// Returns the last interval, unless no time slice was added.
     pub fn finish(self) -> Option<Profile> {
         self.open.map(Open::finish)
     }
 }
 
 impl Open {
-    /// The sum of the slices so far, without operations in progress.
+    /// The sum of the interval's time slices so far, without operations in progress.
     fn sum(self) -> Profile {
         let mut sum = self.earlier.unwrap_or_else(|| self.latest.emptied());
         sum.add(&self.latest);
@@ -82,7 +82,8 @@ mod tests {
         query::Query,
     };
 
-    /// Slices of these lengths in milliseconds, in each of which one `read` ends and another is in progress.
+    /// Combines time slices of these lengths in milliseconds. In each, one `read` ends and another is
+    /// in progress.
     fn combined(lengths: &[u64], interval: u64) -> Vec<[u64; 3]> {
         let (mut intervals, mut start) =
             (Intervals::new(Duration::from_millis(interval)), UNIX_EPOCH);

@@ -1,4 +1,4 @@
-//! Selects rows from a profile, and sums, groups and ranks them.
+//! Selects measurements from a profile, and sums, groups and ranks them.
 
 use std::{
     borrow::Cow,
@@ -12,10 +12,10 @@ use crate::model::{
     Rows, collector,
 };
 
-/// The name under which the rows of all CPUs are grouped beside those of processes.
+/// The stand-in process name under which per-CPU measurements are listed beside those of processes.
 const CPUS: &str = "[cpu]";
 
-/// A set of owners, which are groups of threads or CPUs, and a filter on their rows.
+/// A selection from a profile: some groups of threads or CPUs, and a filter on their operations.
 ///
 /// Queries are cheap to copy, and each method that narrows one returns a new query.
 #[derive(Clone)]
@@ -55,7 +55,7 @@ impl<'a> Query<'a> {
         Self { profile, owners: owners.collect(), filter: None }
     }
 
-    /// Selects the rows of both threads and CPUs.
+    /// Selects the measurements of both threads and CPUs.
     pub fn all(profile: &'a Profile) -> Self {
         let (threads, cpus) = (Self::threads(profile), Self::cpus(profile));
         threads.with_owners(threads.owners.iter().chain(&*cpus.owners).copied())
@@ -76,7 +76,7 @@ impl<'a> Query<'a> {
         self.with_owners(self.owners.iter().copied().filter(passes))
     }
 
-    /// Keeps the rows whose keys pass a test.
+    /// Keeps the operations whose keys pass a test.
     pub fn matching(&self, test: impl Fn(&Key) -> bool + 'a) -> Self {
         let filter: Filter = match self.filter.clone() {
             Some(earlier) => Rc::new(move |key| earlier(key) && test(key)),
@@ -85,17 +85,17 @@ impl<'a> Query<'a> {
         Self { filter: Some(filter), ..self.clone() }
     }
 
-    /// Keeps the rows of a family, and of any family that shares its list.
+    /// Keeps one family of operations, such as syscalls, and any family that shares its output table.
     pub fn list(&self, family: &'static Family) -> Self {
         self.matching(move |key| key.family.list == family.list)
     }
 
-    /// Keeps the rows whose label is one of these names.
+    /// Keeps the operations that have one of these names, such as "fsync".
     pub fn named(&self, names: &'a [&'a str]) -> Self {
         self.matching(move |key| names.contains(&key.label.name()))
     }
 
-    /// The selected rows of each owner in turn, not summed.
+    /// The measurements of the selected operations for each group of threads or CPU in turn, not summed.
     pub fn rows(&self) -> impl Iterator<Item = (&'a Key, &'a Row)> {
         let rows = self.owners.iter().flat_map(|owner| owner.rows().iter());
         rows.filter(|(key, _)| self.filter.as_ref().is_none_or(|filter| filter(key)))
@@ -105,24 +105,24 @@ impl<'a> Query<'a> {
         self.rows().next().is_some()
     }
 
-    /// The sum of the selected rows, without operations that are still in progress.
+    /// The summed measurements of the selected operations, without those that are still in progress.
     pub fn total(&self) -> Row {
         let mut total = Row::default();
         self.rows().for_each(|(_, row)| total.add(row));
         total
     }
 
-    /// The sum of one figure over the selected rows.
+    /// The sum of one figure, such as blocked time, over the selected operations.
     pub fn sum(&self, figure: impl Fn(&Row) -> u64) -> u64 {
         self.rows().fold(0, |sum, (_, row)| sum.saturating_add(figure(row)))
     }
 
-    /// The number of finished operations in the selected rows.
+    /// The number of selected operations that finished.
     pub fn count(&self) -> u64 {
         self.sum(|row| row.latency.count())
     }
 
-    /// The sum of the ledgers of the selected threads. The filter on rows does not apply to it.
+    /// The selected threads' total time in each category. The filter on operations does not apply to it.
     pub fn ledger(&self) -> Ledger {
         let mut ledger = Ledger::default();
         for owner in &*self.owners {
@@ -133,9 +133,9 @@ impl<'a> Query<'a> {
         ledger
     }
 
-    /// Sums the selected rows by key, and ranks the sums with the most time first. Rows that are
-    /// labelled by an address are left out if there are several owners, since an address identifies
-    /// something only within one process.
+    /// Sums the selected measurements by operation, and ranks the sums with the most time first.
+    /// Operations that are identified by an address, such as futex waits, are left out if several
+    /// groups of threads are selected, since an address identifies something only within one process.
     pub fn by_key(&self) -> Vec<(&'a Key, Cow<'a, Row>)> {
         let is_comparable =
             |key: &Key| self.owners.len() == 1 || key.family.label_type != LabelType::Address;
@@ -151,12 +151,13 @@ impl<'a> Query<'a> {
         ranked
     }
 
-    /// Groups the owners by process name and role. Groups that measured nothing are left out.
+    /// Groups the selection by process name and role. Groups that measured nothing are left out.
     pub fn by_name(&self) -> BTreeMap<Names, Self> {
         self.by_name_with(|_| true)
     }
 
-    /// Like [`Self::by_name`], but ignores a role unless `keeps_role` accepts the name of its source.
+    /// Like [`Self::by_name`], but ignores a process's role (such as "checkpointer") unless
+    /// `keeps_role` accepts the name of the collector that assigned it.
     pub fn by_name_with(&self, keeps_role: impl Fn(&str) -> bool) -> BTreeMap<Names, Self> {
         let mut groups: BTreeMap<Names, Vec<_>> = BTreeMap::new();
         for &owner in &*self.owners {
@@ -171,7 +172,7 @@ impl<'a> Query<'a> {
         groups.into_iter().map(|(names, owners)| (names, self.with_owners(owners))).collect()
     }
 
-    /// Each selected CPU's number, its totals, and a query of its rows.
+    /// Each selected CPU's number, its totals, and a query of its operations.
     pub fn by_cpu(&self) -> Vec<(u32, &'a Cpu, Self)> {
         let cpu = |&owner| match owner {
             Owner::Cpu(number, cpu) => Some((number, cpu, self.with_owners([owner]))),
@@ -199,11 +200,11 @@ impl<'a> Query<'a> {
     }
 }
 
-/// One group of a profile: a process, a thread, or all the processes that share a name.
+/// One group of threads in a profile: a process, a thread, or all the processes that share a name.
 pub struct Process<'a> {
     pub id: &'a GroupId,
     pub group: &'a Group,
-    /// The group's selected rows.
+    /// The selected operations of these threads.
     pub query: Query<'a>,
 }
 
@@ -215,12 +216,12 @@ impl Process<'_> {
         is_measured.then_some(self.group.time[Activity::Irq])
     }
 
-    /// The process's ledger, if the ledger was collected.
+    /// The process's time in each category, such as user or blocked, if that was collected.
     pub fn ledger(&self) -> Option<&Ledger> {
         self.query.context().has(collector::TIME).then_some(&self.group.time)
     }
 
-    /// The sum of one figure over the selected rows, or `None` if the process has no such rows.
+    /// The sum of one figure over the selected operations, or `None` if the process has no such operations.
     pub fn sum(&self, figure: impl Fn(&Row) -> u64) -> Option<u64> {
         self.query.has_rows().then(|| self.query.sum(figure))
     }

@@ -46,7 +46,7 @@ pub struct Report<'a> {
     daemons: &'a BTreeMap<String, BTreeMap<String, u64>>,
 }
 
-/// The extra fields of a profile whose collectors ran only in windows.
+/// The extra JSON fields of a profile whose collectors ran only in short tracing windows.
 #[derive(Serialize)]
 struct Watch<'a> {
     windows: u64,

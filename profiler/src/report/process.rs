@@ -80,13 +80,13 @@ impl<'a> Process<'a> {
     }
 }
 
-/// A process's ledger.
+/// A process's time by category, such as user or blocked.
 #[derive(Serialize)]
 struct Time {
     wall_ns: u64,
-    /// The names of the lines that are estimates.
+    /// The names of the time categories that are estimated, not measured.
     estimated: Vec<&'static str>,
-    /// The time on each line, which is null for a line that was not measured.
+    /// The time in each category, which is null for a category that was not measured.
     lines: IndexMap<&'static str, Option<u64>>,
     crossings: u64,
     turns: u64,

@@ -1,4 +1,4 @@
-//! A list of rows in the JSON report. Which optional fields a row has depends on its family.
+//! A list of operations, such as syscalls, in the JSON report. Their optional fields depend on their family.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
@@ -10,8 +10,8 @@ use crate::{
     words::errno_name,
 };
 
-/// One field for each of some lists, holding an owner's rows in it. Rows are converted as they are
-/// written, so that a large report is never held in memory twice.
+/// The JSON fields that each list one kind of operation, such as syscalls, for a process or a CPU.
+/// Entries are converted as they are written, so that a large report is never held in memory twice.
 pub struct Lists<'a> {
     pub owner: Query<'a>,
     pub lists: &'a [&'static Family],
@@ -62,7 +62,7 @@ struct Row<'a> {
     parts: &'a BTreeMap<Cow<'static, str>, Partial>,
 }
 
-/// The parts of a row's total time, where context switches were traced.
+/// An operation's total time, split into on a CPU, blocked and runnable, if context switches were traced.
 #[derive(Serialize)]
 struct Split {
     on_cpu_ns: u64,
@@ -72,7 +72,7 @@ struct Split {
     runqueue_ns: u64,
 }
 
-/// What ended a row's waits.
+/// What ended the waits on a futex: timeouts, or a waking thread.
 #[derive(Serialize)]
 struct Wakers<'a> {
     timeouts: u64,

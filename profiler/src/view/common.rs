@@ -12,13 +12,13 @@ use crate::{
 pub struct Options {
     /// How many processes to list, and how many rows of each, before one line sums the rest.
     pub top: usize,
-    /// Whether to list each row's errors by errno.
+    /// Whether to list each operation's errors by errno.
     pub errors: bool,
-    /// Whether to draw each row's latency histogram.
+    /// Whether to draw each operation's latency histogram.
     pub histograms: bool,
     /// Whether to divide each syscall's time into on a CPU, blocked and waiting for a CPU.
     pub split: bool,
-    /// Which time a flamegraph shows.
+    /// Which categories of thread time a flamegraph shows.
     pub mode: Mode,
 }
 

@@ -66,8 +66,8 @@ pub fn overview(diff: &Diff) -> Vec<String> {
     ["Old", "New"].into_iter().zip(diff.profiles).map(side).chain(totals).collect()
 }
 
-/// A heading and a table for the costs that grew, and the same for those that shrank. Noise is left out,
-/// the largest changes come first, and a direction with no changes has no blocks.
+/// A heading and a table for the items that take more time, and the same for those that take less.
+/// Noise is left out, the largest changes come first, and a direction with no changes has no blocks.
 pub fn slower_and_faster(diff: &Diff, top: usize) -> [(String, Vec<Block>); 2] {
     let real = diff.comparison.differences.iter().filter(|difference| !difference.noise);
     let (slower, mut faster): (Vec<_>, Vec<_>) =
@@ -103,7 +103,8 @@ pub fn slower_and_faster(diff: &Diff, top: usize) -> [(String, Vec<Block>); 2] {
     })
 }
 
-/// Says whether a cost changed through the number of operations, their latency, or a move from another syscall.
+/// Says whether an item's time changed through the number of operations, their latency, or a move from
+/// another syscall.
 fn reasons(difference: &Difference) -> String {
     let Difference { old, new, added_ns, .. } = difference;
     let matters = |ns: &f64| ns.abs() >= added_ns.abs() / 5.0;
@@ -134,7 +135,7 @@ pub fn changed_settings(diff: &Diff) -> Table {
     table
 }
 
-/// Lists the new profile's findings, and marks those that the old profile lacks.
+/// Lists the problems diagnosed in the new profile, and marks those that the old profile lacks.
 fn findings(analyses: [Analysis; 2]) -> Vec<Block> {
     let [old, new] =
         analyses.map(|analysis| analysis.diagnosis().map(|it| it.findings).unwrap_or_default());
@@ -150,7 +151,8 @@ fn findings(analyses: [Analysis; 2]) -> Vec<Block> {
     blocks
 }
 
-/// Says what was left out or lost, and gives the verdict of `--max-regression`.
+/// Says which collectors were not compared and which events were lost, and gives the verdict of
+/// `--max-regression`.
 pub fn remarks(diff: &Diff) -> Vec<String> {
     let comparison = &diff.comparison;
     let noise = comparison.differences.iter().filter(|difference| difference.noise).count();
@@ -192,7 +194,7 @@ fn verdict(diff: &Diff) -> Vec<String> {
     };
     match diff.comparison.regressions.as_deref() {
         None => Vec::new(),
-        // The command fails with its own message in this case.
+        // An inconclusive comparison needs no verdict here, because `profiler diff` fails with its own message.
         Some([]) if diff.why_inconclusive().is_some() => Vec::new(),
         Some([]) if diff.limit < Some(noise_floor) => {
             vec![format!(

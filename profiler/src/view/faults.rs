@@ -10,8 +10,8 @@ use crate::{
     words,
 };
 
-/// Faults and stalls get separate tables, because most stalls happen inside faults and their times must
-/// not be added.
+/// Page faults and memory stalls get separate tables, because most stalls happen inside faults and
+/// their times must not be added.
 pub fn all(profile: &Profile, options: Options) -> Vec<Block> {
     let mut blocks = Vec::new();
     for family in [&families::FAULTS, &families::STALLS]

@@ -1,4 +1,4 @@
-//! The diagnosis: ranked findings, notes, and the rules that could not be checked.
+//! Shows the diagnosis: ranked problems, advisory notes, and the rules that could not be checked.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,10 @@ use crate::{
     words::{duration, percent},
 };
 
-/// The most rows in each of the enrichers' tables that follow the findings.
+/// The most rows in each application-specific table, such as PostgreSQL's, that follows the diagnosis.
 const ENRICHER_ROWS: usize = 6;
 
-/// The output of `profiler diagnose`: the findings, and then the ledger that they were judged against.
+/// The output of `profiler diagnose`: the problems found, then the thread time that they were judged against.
 pub fn with_ledger(analysis: Analysis) -> Vec<Block> {
     let diagnosis = analysis.diagnose();
     let mut blocks = vec![header(
@@ -33,7 +33,7 @@ pub fn with_ledger(analysis: Analysis) -> Vec<Block> {
     blocks
 }
 
-/// Each finding with its cost, evidence, settings and advice.
+/// Each diagnosed problem with its time cost, evidence, settings and advice.
 pub fn ranked(diagnosis: &Diagnosis) -> Vec<Block> {
     if diagnosis.findings.is_empty() {
         return vec![Block::Space, Block::Line("Nothing stands out.".to_owned())];
@@ -58,7 +58,7 @@ pub fn ranked(diagnosis: &Diagnosis) -> Vec<Block> {
     blocks
 }
 
-/// The notes, and the rules that could not be checked, grouped by the reason.
+/// The diagnosis's advisory notes, and its rules that could not be checked, grouped by the reason.
 pub fn remarks(diagnosis: &Diagnosis) -> Vec<Block> {
     let mut blocks = Vec::new();
     blocks.extend((!diagnosis.notes.is_empty()).then_some(Block::Space));
@@ -79,7 +79,7 @@ pub fn remarks(diagnosis: &Diagnosis) -> Vec<Block> {
     blocks
 }
 
-/// One line of the log for each finding.
+/// One log message for each diagnosed problem.
 pub fn log_lines(diagnosis: &Diagnosis) -> Vec<String> {
     let line = |(finding, rank): (&Finding, u32)| {
         let Finding { title, id, evidence, advice, .. } = finding;
@@ -90,10 +90,10 @@ pub fn log_lines(diagnosis: &Diagnosis) -> Vec<String> {
     diagnosis.findings.iter().zip(1..).map(line).chain(nothing).collect()
 }
 
-/// A finding's cost, its share of the busy time, and the findings that explain it.
+/// Describes the time that a diagnosed problem costs, its share of busy time, and the problems that cause it.
 fn cost(finding: &Finding, diagnosis: &Diagnosis) -> String {
     let mut text = duration(finding.cost_ns);
-    // A cost that is measured for the whole machine can exceed the targets' busy time.
+    // Time that is measured for the whole machine can exceed the traced processes' busy time.
     if finding.cost_ns <= diagnosis.busy_ns {
         text += &format!(
             ", {} of the time that is not idle",

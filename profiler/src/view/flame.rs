@@ -41,7 +41,7 @@ fn extent(profile: &Profile, flame: &Flame) -> String {
     format!("{} in {span}", duration(flame.total_ns()))
 }
 
-/// The most files for which advice on missing symbols is shown: three programs or libraries, and the kernel.
+/// The most binaries for which advice on missing symbols is shown: three programs or libraries, and the kernel.
 const MAX_UNNAMED_FILES: usize = 4;
 
 fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
@@ -65,7 +65,7 @@ fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
         );
     }
     let mut remedies: Vec<_> = quality.unnamed.iter().collect();
-    // Each recording in a sum brings its own files, so keep only those with the most time.
+    // Each merged recording brings its own binaries without symbols, so keep only those with the most time.
     if remedies.len() > MAX_UNNAMED_FILES {
         let widths = unnamed_widths(flame);
         remedies.sort_by_key(|(file, _)| Reverse(widths.get(file.trim_start_matches("the "))));
@@ -77,7 +77,7 @@ fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
     notes
 }
 
-/// The time of the stacks that pass through unnamed frames, for each file.
+/// The time of the stacks that pass through unsymbolized frames, for each binary.
 fn unnamed_widths(flame: &Flame) -> HashMap<&str, u64> {
     let mut widths = HashMap::<_, u64>::new();
     for (&node, &ns) in &flame.stacks {

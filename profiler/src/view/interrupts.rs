@@ -1,4 +1,4 @@
-//! The output of `profiler softirqs`: interrupt time per CPU, and how much of it delayed the targets.
+//! The output of `profiler softirqs`: interrupt time per CPU, and how much of it delayed traced processes.
 
 use std::cmp::Reverse;
 

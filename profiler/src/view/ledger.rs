@@ -1,4 +1,4 @@
-//! The ledger: each process's time by line, with the largest items under each line.
+//! Shows the ledger: each process's time by category, with the largest operations under each category.
 
 use std::cmp::Reverse;
 
@@ -14,15 +14,15 @@ use crate::{
     words::{counted, duration},
 };
 
-/// The most items that are listed under one line of the ledger.
+/// The most items, such as syscalls, that are listed under one category of thread time.
 const MAX_ITEMS: usize = 3;
-/// An item is listed only if its time is more than its line's time divided by this number.
+/// An item is listed under a category of thread time only if it exceeds the category's time divided by this.
 const LEAST_ITEM_DIVISOR: u64 = 100;
 
-/// Titles and times that break down a line of the ledger.
+/// Titles and times that break down one category of thread time.
 type Items = Vec<(String, u64)>;
 
-/// The colour of a line of the ledger in bars.
+/// The colour of a category of thread time in bar charts.
 fn colour(line: Activity) -> &'static str {
     match line {
         Activity::User => "#96d08c",
@@ -41,7 +41,7 @@ fn title(line: Activity) -> String {
     format!("{}{}", line.title(), if line.is_estimate() { " (estimate)" } else { "" })
 }
 
-/// The output of `profiler time`: the ledger of all targets together, and then of the busiest processes.
+/// The output of `profiler time`: time by category for all traced processes together, then for the busiest.
 pub fn per_process(analysis: Analysis, options: Options) -> Vec<Block> {
     let threads = analysis.threads();
     let processes = threads.ranked_processes(|process| process.ledger().map(Ledger::active_ns));
@@ -58,7 +58,7 @@ pub fn per_process(analysis: Analysis, options: Options) -> Vec<Block> {
     blocks
 }
 
-/// One ledger for all of these threads.
+/// One table of time by category for all of these threads together.
 pub fn of_all(threads: &Query) -> [Block; 3] {
     titled("All together", threads)
 }
@@ -83,7 +83,8 @@ fn lines(threads: &Query, ledger: &Ledger) -> Table {
     for (line, ns) in lines {
         match ns {
             None => _ = table.push([format!("{}: not measured", title(line)).into()]),
-            // An empty line is omitted, except for the one that shows that the books close.
+            // A category with no time is omitted, except "unaccounted", whose zero shows that all time
+            // was explained.
             Some(0) if line != Activity::Unaccounted => {}
             Some(ns) => {
                 let bar = Cell::bar(line.title(), colour(line), ns, wall_ns);
@@ -115,13 +116,14 @@ fn items(query: &Query, ns: impl Fn(&Row) -> u64) -> Items {
     query.by_key().iter().map(|(key, row)| (key.full_title(), ns(row))).collect()
 }
 
-/// The operations and other parts that make up one line of a ledger.
+/// The operations and other items that make up one category of thread time.
 fn breakdown(line: Activity, threads: &Query, ledger: &Ledger) -> Items {
     let operations = threads.matching(|key| matches!(key.family.accounting, Accounting::Line(_)));
     match line {
         Activity::Blocked => {
             let open = items(&operations, |row| row.unfinished.time_ns + row.in_progress.time_ns);
-            // An operation that began in an earlier interval can have more time than this interval's line.
+            // An operation that began in an earlier interval can have more time than this interval's
+            // blocked total.
             let open = open
                 .into_iter()
                 .map(|(title, ns)| (format!("{title} (unfinished)"), ns.min(ledger[line])));
@@ -146,7 +148,7 @@ fn breakdown(line: Activity, threads: &Query, ledger: &Ledger) -> Items {
     }
 }
 
-/// Lists the largest of a line's items under it.
+/// Adds the largest items in a category of thread time to the table, under that category's row.
 fn push_largest(table: &mut Table, mut items: Items, line_ns: u64) {
     items.sort_by_key(|(_, ns)| Reverse(*ns));
     items.retain(|(_, ns)| *ns > line_ns / LEAST_ITEM_DIVISOR);
@@ -164,7 +166,7 @@ fn push_items(table: &mut Table, items: Items) {
     }
 }
 
-/// Says how kernel entry was estimated, and which mitigations make it expensive.
+/// Says how kernel entry time was estimated, and which CPU mitigations make it expensive.
 fn entry_cost(context: &Context) -> Vec<Block> {
     let [price, spread] = [context.prices.entry_ns, context.prices.entry_spread_ns].map(duration);
     let mitigations = context.mitigations();
@@ -182,7 +184,7 @@ fn entry_cost(context: &Context) -> Vec<Block> {
     blocks
 }
 
-/// One stacked bar for each of several titled ledgers, after a legend.
+/// A legend, and then one stacked bar of time by category for each of several titled groups of threads.
 pub fn bars(ledgers: &[(String, Ledger)]) -> [Block; 2] {
     let mut table = Table::new([
         Column::text("PROCESSES", 20),

@@ -1,4 +1,4 @@
-//! Says what a profile lacks: lost events, collectors that could not run, and gaps.
+//! Says what a profile lacks: lost events, collectors that could not run, and gaps between tracing windows.
 
 use crate::{
     document::Block,
@@ -6,7 +6,7 @@ use crate::{
     words::{self, counted},
 };
 
-/// A sentence for each kind of loss that occurred.
+/// A sentence for each reason for which events were lost or merged.
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
     profile.losses().into_iter().map(|(loss, count)| sentence(loss, count))
 }
@@ -86,7 +86,7 @@ pub fn caveats(profile: &Profile) -> impl Iterator<Item = String> {
     lost.chain(windows).chain(notes).chain(missing)
 }
 
-/// The caveats as the last lines of a command's output.
+/// The profile's caveats, such as lost events, as the last lines of a command's output.
 pub fn footer(profile: &Profile) -> Vec<Block> {
     let mut blocks: Vec<_> = caveats(profile).map(Block::Line).collect();
     if !blocks.is_empty() {

@@ -7,7 +7,7 @@ use crate::{
     words::{duration, per_second, percent},
 };
 
-/// The increase in the kernel's own counters, which `watch` reads between its windows too.
+/// The increase in the kernel's own counters, which `profiler watch` also reads between tracing windows.
 pub fn counters(profile: &Profile) -> Vec<Block> {
     let (counters, span_ns) = (profile.machine_counters(), profile.span_ns());
     let cpus_ns =

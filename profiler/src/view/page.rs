@@ -17,11 +17,11 @@ use crate::{
     words::{self, counted, duration},
 };
 
-/// The most names of processes whose ledgers a page shows.
+/// The most process names for which an HTML page shows time by category.
 const MAX_PROCESSES: usize = 20;
-/// The most rows in each table of a page, and the most latency histograms.
+/// The most rows in each table of an HTML page, and the most latency histograms.
 const MAX_ROWS: usize = 12;
-/// The most slices in a page's timeline.
+/// The most time slices in an HTML page's timeline.
 const MAX_SLICES: usize = 1000;
 
 /// A document with a title, which is drawn as one HTML file.
@@ -31,7 +31,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// Adds a section, unless it has no content.
+    /// Adds a section to the HTML page, unless it has no content.
     fn section(&mut self, heading: &str, blocks: impl IntoIterator<Item = Block>) {
         let mut blocks = blocks.into_iter().peekable();
         self.blocks.extend(blocks.peek().map(|_| Block::Section(heading.to_owned())));
@@ -48,7 +48,7 @@ impl Page {
     }
 }
 
-/// The page for one profile. `flamegraph` is an SVG element, if stacks were sampled.
+/// The HTML page for one profile. `flamegraph` is an SVG element, if stacks were sampled.
 pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String>) -> Page {
     let (profile, context) = (analysis.profile, &analysis.profile.context);
     let about = format!(
@@ -85,8 +85,8 @@ pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String
     page
 }
 
-/// The page for a comparison, given the analysis of its newer profile. `flamegraph` is an SVG element,
-/// if both profiles have stacks.
+/// The HTML page that compares two profiles, given the analysis of the newer one. `flamegraph` is an
+/// SVG element, if both profiles have stacks.
 pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) -> Page {
     let lines = diff::overview(comparison).into_iter().chain(diff::remarks(comparison));
     let mut page =
@@ -114,7 +114,7 @@ pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) 
     page
 }
 
-/// The ledger for each name and role, with the busiest first.
+/// The time by category for each process name and role, with the busiest first.
 fn busiest_ledgers(profile: &Profile) -> Vec<(String, Ledger)> {
     let groups = Query::threads(profile).by_name().into_iter();
     let mut ledgers: Vec<_> =
@@ -152,7 +152,7 @@ fn card(title: String, Row { latency, .. }: &Row) -> Card {
     Card { title, chart: Chart::new(latency), summary }
 }
 
-/// A table for each list of rows, summed over all processes or all CPUs.
+/// A table for each list of operations, such as syscalls, summed over all processes or all CPUs.
 fn list_tables(profile: &Profile) -> Vec<Block> {
     let (options, mut blocks) = (Options { top: MAX_ROWS, ..Options::default() }, Vec::new());
     for (owner, query, whose) in [

@@ -1,4 +1,4 @@
-//! The table of any family's rows, with the columns that the family declares.
+//! The generic table for a family of operations, such as syscalls, with the columns that the family declares.
 
 use std::{borrow::Cow, cmp::Reverse};
 
@@ -13,24 +13,24 @@ use crate::{
     words::{count, counted, duration, errno_name},
 };
 
-/// How to show one list of rows.
+/// How to show one table of operations, such as syscalls.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    /// The family whose list is shown.
+    /// The family of operations to show, along with any that share its table.
     pub family: &'static Family,
     pub columns: &'static [Column],
-    /// The figure that is summed over a process's rows to rank the process.
+    /// The figure that is summed over a process's operations to rank the process.
     pub rank: fn(&Row) -> u64,
 }
 
 impl Layout {
-    /// The layout that a family declares.
+    /// The table layout that a family of operations declares.
     pub fn of(family: &'static Family) -> Self {
         Self { family, columns: family.columns, rank: Row::time_ns }
     }
 }
 
-/// A header, and a table of one list for each of the processes with the most time in it.
+/// A header, and then a table of one kind of operation for each process with the most time in that kind.
 pub fn per_process(profile: &Profile, layout: Layout, options: Options) -> Vec<Block> {
     let threads = Query::threads(profile).list(layout.family);
     let processes = threads.ranked_processes(|process| process.sum(layout.rank));
@@ -54,10 +54,10 @@ pub fn per_process(profile: &Profile, layout: Layout, options: Options) -> Vec<B
     blocks
 }
 
-/// The table of one list, summed over the owners in `query`, or `None` if they have no such rows.
+/// The table of one kind of operation, summed over the threads or CPUs in `query`, or `None` if they have none.
 pub fn table(query: &Query, layout: Layout, options: Options) -> Option<Block> {
     let ranked = query.list(layout.family).by_key();
-    // A line that sums the rest would be no shorter than a single row that it hid.
+    // If only one table row is beyond `--top`, show it: a line that sums the rest would be no shorter.
     let top =
         if ranked.len().saturating_sub(1) <= options.top { ranked.len() } else { options.top };
     let (shown, rest) = split_top(&ranked, top);
@@ -102,7 +102,7 @@ fn heading(column: Column) -> document::Column {
 
 fn cell(column: Column, row: &Row, duration_ns: u64) -> Cell {
     let count = row.latency.count();
-    // A row with no finished operation has no times, which is not the same as times of zero.
+    // If no operation finished, the latencies are missing, which is not the same as latencies of zero.
     let time = |ns| if count == 0 { Cell::Missing } else { Cell::Time(ns) };
     let percentile =
         |per_mille| row.latency.percentile(per_mille).map_or(Cell::Missing, Cell::Time);
@@ -122,7 +122,7 @@ fn cell(column: Column, row: &Row, duration_ns: u64) -> Cell {
     }
 }
 
-/// The lines under a row, for the figures that have no column.
+/// The lines of text under an operation's table row, for the figures that have no column.
 fn notes(row: &Row, family: &Family, options: Options) -> Vec<String> {
     let mut notes = Vec::new();
     if let Partial { count: open @ 1.., time_ns } = row.unfinished {

@@ -38,7 +38,7 @@ pub enum Table {
     Futex,
     Faults,
     Softirqs,
-    /// The rows of a list that no other table shows, such as that of a new collector.
+    /// A generic table for operations that no other table shows, such as those of a new collector.
     List(&'static Family),
     Flame,
     Machine,
@@ -46,9 +46,9 @@ pub enum Table {
 }
 
 impl Table {
-    /// Every table, in the order in which `report` prints them.
+    /// Every table that `profiler report` can print, in its order.
     pub fn all(catalog: &Catalog) -> Vec<Self> {
-        // The softirq table shows every list of the CPUs.
+        // The softirq table already shows all operations that are measured per CPU.
         let lacks_table = |family: &&Family| {
             family.owner == Owner::Thread
                 && families::STANDARD.iter().all(|standard| standard.list != family.list)
@@ -75,7 +75,7 @@ impl Table {
         }
     }
 
-    /// Whether a profile holds what the table shows.
+    /// Whether a profile holds the data for this output table.
     pub fn is_in(self, profile: &Profile) -> bool {
         let context = &profile.context;
         match self {
@@ -93,7 +93,7 @@ impl Table {
         }
     }
 
-    /// The table, without the footer of caveats.
+    /// Builds this output table, without the footer of caveats such as lost events.
     pub fn build(self, analysis: Analysis, options: Options) -> Vec<Block> {
         let profile = analysis.profile;
         let list = |family| rows::per_process(profile, Layout::of(family), options);

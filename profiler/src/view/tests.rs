@@ -81,7 +81,8 @@ fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alon
 fn the_timeline_marks_each_coverage_and_shows_a_hung_sync_in_every_slice_that_it_spans() {
     const SECOND: u64 = 1_000_000_000;
     let (mut timeline, mut start) = (Timeline::default(), std::time::UNIX_EPOCH);
-    // Each slice has a length, a time between windows, and the sync's time in progress and when finished.
+    // Each time slice has a length, a gap between tracing windows, and the time of one sync syscall
+    // while in progress and once finished.
     for (seconds, gap, in_progress, finished) in
         [(1, 0, 1, 0), (1, 0, 2, 0), (2, 0, 0, 3), (1, 3, 0, 1), (0, 5, 0, 0)]
     {

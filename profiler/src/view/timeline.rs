@@ -1,4 +1,4 @@
-//! The timeline: one line for each slice of time, with how busy the targets were and on what.
+//! The timeline: a table row for each slice of time, with how busy the traced processes were and on what.
 
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -17,15 +17,16 @@ use crate::{
 
 const BAR_COLOUR: &str = "#5f7f9f";
 
-/// A short summary of each slice. The summaries are small enough to keep for a long capture.
+/// A short summary of each time slice. The summaries are small enough to keep for a long capture.
 #[derive(Default)]
 pub struct Timeline {
     points: Vec<Point>,
-    /// For each cost, the time so far of its operations that were in progress when the last slice ended.
+    /// The time so far of the operations that were in progress when the last time slice ended, by
+    /// operation and process name.
     in_progress_ns: BTreeMap<Item, u64>,
 }
 
-/// The summary of one slice.
+/// The summary of one time slice.
 struct Point {
     started_at: SystemTime,
     span_ns: u64,
@@ -33,9 +34,9 @@ struct Point {
     duration_ns: u64,
     coverage: Coverage,
     events: u64,
-    /// The sum of the slice's costs, which is the thread time that was not idle.
+    /// The thread time in this time slice that was not idle.
     busy_ns: u64,
-    /// The title of the largest cost, with the name of the processes that had it.
+    /// The title of whatever took the most non-idle time, with the name of the processes that spent it.
     largest: Option<String>,
     has_losses: bool,
 }
@@ -48,7 +49,8 @@ impl Timeline {
             key.family.is_listed() && key.family.accounting != Accounting::Repeated
         });
         if costs.is_empty() {
-            // A capture of only interrupts or futexes has no costs, so its rows take their place.
+            // A capture of only interrupts or futexes has no non-idle thread time to show, so use those
+            // operations.
             operations = Query::all(slice).matching(|key| key.family.is_listed());
             for (names, query) in operations.by_name() {
                 for (key, row) in query.rows() {
@@ -75,8 +77,8 @@ impl Timeline {
         });
     }
 
-    /// Gives each slice its own part of the operations that span several. Without this, a sync that
-    /// hangs for a minute would look like an idle minute, followed by one very busy slice.
+    /// Gives each time slice its own part of the operations that span several. Without this, a sync
+    /// that hangs for a minute would look like an idle minute, followed by one very busy slice.
     fn spread_long_operations(&mut self, costs: &mut Costs) {
         let counted_ns = std::mem::take(&mut self.in_progress_ns);
         for (item, cost) in costs {
@@ -87,18 +89,18 @@ impl Timeline {
         }
     }
 
-    /// The number of slices.
+    /// The number of time slices in the timeline.
     pub fn count(&self) -> usize {
         self.points.len()
     }
 
-    /// The `strftime` format of the start times. It has a date and milliseconds only if they are needed.
+    /// The `strftime` format of the timeline's timestamps. It has a date and milliseconds only if needed.
     fn time_format(&self) -> String {
         let day = |point: &Point| {
             point.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / 86_400
         };
         let spans_days = self.points.first().map(day) != self.points.last().map(day);
-        // The last slice of a capture is usually cut short, and is no reason for more digits.
+        // The last time slice of a capture is usually cut short, which is no reason to show milliseconds.
         let has_short_slices =
             self.points.iter().rev().skip(1).any(|point| point.span_ns < 900_000_000);
         format!(
@@ -108,9 +110,9 @@ impl Timeline {
         )
     }
 
-    /// A table of at most `limit` slices, followed by an explanation of its columns.
+    /// A table of at most `limit` time slices, followed by an explanation of its columns.
     pub fn table(&self, limit: usize) -> Vec<Block> {
-        // The bars compare busy time per second that was covered, since slices can differ in length.
+        // The bars compare busy time per second of tracing, since time slices can differ in length.
         let per_second =
             |point: &Point| (point.busy_ns as f64 * 1e9 / point.duration_ns.max(1) as f64) as u64;
         let full_ns = self.points.iter().map(per_second).max().unwrap_or(0);

@@ -1,4 +1,4 @@
-//! Finds targets that wait because their cgroup has used up its quota of CPU time.
+//! Finds traced processes that wait because their cgroup has used up its quota of CPU time.
 
 use crate::{
     explain::{Facts, Found, Rule, facts::reaches},

@@ -30,14 +30,14 @@ fn stalled_ns(facts: &Facts) -> u64 {
     facts.stalls("compaction").time_ns() + facts.stalls("reclaim").time_ns()
 }
 
-/// Whether enough of the faults' time is in stalls for a shortage of memory to be the real problem.
+/// Whether so much page fault time is in memory stalls that a shortage of memory is the real problem.
 fn are_faults_stalled(facts: &Facts) -> bool {
     reaches(stalled_ns(facts), 10, faults(facts).iter().map(own_ns).sum())
 }
 
 fn check(facts: &Facts) -> Option<Found> {
     let [minor, major] = faults(facts);
-    // The stalls inside the faults have findings of their own.
+    // The memory stalls inside the page faults are reported as separate problems.
     let cost_ns = (own_ns(&minor) + own_ns(&major)).saturating_sub(stalled_ns(facts));
     let advice = match own_ns(&major) > own_ns(&minor) {
         true => {

@@ -1,4 +1,4 @@
-//! The rules that apply to any program, one per file.
+//! The diagnosis rules that apply to any traced application, one per file.
 
 pub mod compaction_stalls;
 pub mod cpu_frequency;

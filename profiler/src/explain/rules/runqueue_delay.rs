@@ -36,7 +36,7 @@ fn check(facts: &Facts) -> Option<Found> {
     let (waited_ns, turns) = starved.iter().fold((0, 0), |(ns, turns), group| {
         (ns + group.time[Activity::RunQueue], turns + group.time.turns)
     });
-    // Waiting for a cgroup's quota also shows as run queue time, and has a finding of its own.
+    // Waiting for a cgroup's CPU quota also shows as run queue time, but is reported as a separate problem.
     let throttled_ns = cpu_throttled::check(facts).map_or(0, |throttled| throttled.cost_ns);
     let cost_ns = waited_ns.saturating_sub(throttled_ns);
     let cpus = &facts.profile.cpus;

@@ -22,13 +22,14 @@ pub const RULE: Rule = Rule {
 const SLOW_NS: u64 = 5_000_000;
 /// Unfinished syncs that have run this long on average are hung.
 const HUNG_NS: u64 = 1_000_000_000;
-/// The same limit for a profile whose short windows cut most syncs off. It is half of the shortest window.
+/// The time after which a sync counts as hung when tracing ran in short windows, which cut most syncs
+/// off. It is half of the shortest window.
 const HUNG_IN_WINDOWS_NS: u64 = 50_000_000;
 
-/// The calls by which some processes make data durable.
+/// The syscalls by which some processes make data durable.
 struct Candidate {
     names: Names,
-    /// "syncs" or "writes", for the evidence.
+    /// What the diagnosis calls these syscalls in its evidence: "syncs" or "writes".
     what: &'static str,
     row: Row,
 }

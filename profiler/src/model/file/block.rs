@@ -1,7 +1,7 @@
 //! Blocks: the checksummed, compressed containers that a recording is made of.
 //!
 //! A block is a 32-byte header and a body of JSON Lines under DEFLATE. Each block holds one profile.
-//! The messages of the errors here are phrased to follow the name of the file.
+//! The error messages here are phrased to follow the recording's file name.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 
@@ -15,24 +15,24 @@ use super::{
 };
 use crate::model::{context::Catalog, profile::Profile};
 
-/// The first bytes of every block. The non-ASCII byte and the line ending reveal a file that has been
-/// transferred as text.
+/// The first bytes of every block of a recording. The non-ASCII byte and the line ending reveal a file
+/// that has been transferred as text.
 const MAGIC: [u8; 8] = *b"\x89KPROF\r\n";
 pub const HEADER_BYTES: usize = 32;
-/// The format version of a file that is a single block.
+/// The format version of a recording that is a single block, which holds one profile.
 pub const SINGLE: u32 = 1;
-/// The format version of a file whose first block is followed by slices.
+/// The format version of a recording whose first block is followed by one block per time slice.
 pub const SLICED: u32 = 2;
-/// The largest size of a block's records once they are decompressed.
+/// The largest decompressed size of one block of a recording.
 pub const MAX_BYTES: u64 = 256 << 20;
-/// The largest size of one record.
+/// The largest size of one JSON record in a recording.
 const MAX_RECORD_BYTES: u64 = 1 << 20;
 
 /// One profile in its stored form.
 pub struct Block {
     pub version: u32,
     pub body: Vec<u8>,
-    /// The size of the body once it is decompressed.
+    /// The size of the block's body once it is decompressed.
     pub expanded: u64,
 }
 
@@ -57,7 +57,7 @@ impl Block {
         Ok(Self { version, body: body.finish()?, expanded })
     }
 
-    /// The header without its last field, the checksum.
+    /// The block's header without its last field, the checksum.
     fn header(&self) -> Vec<u8> {
         let sizes = [self.body.len() as u64, self.expanded].map(u64::to_le_bytes).concat();
         [&MAGIC[..], &self.version.to_le_bytes(), &sizes].concat()
@@ -76,7 +76,7 @@ impl Block {
             .try_for_each(|bytes| out.write_all(bytes))
     }
 
-    /// Reads the next block and verifies its checksum. Returns `None` at the end of the file.
+    /// Reads a recording's next block and verifies its checksum. Returns `None` at the end of the file.
     pub fn read(file: &mut impl Read) -> Result<Option<Self>> {
         let mut header = Vec::new();
         file.take(HEADER_BYTES as u64).read_to_end(&mut header)?;

@@ -1,4 +1,4 @@
-//! Builds a profile from the records of one block.
+//! Builds a profile from the JSON records of one block of a recording.
 //!
 //! A recording can come from anywhere, so every index, size and sum is checked before it is used.
 
@@ -22,26 +22,26 @@ use crate::model::{
     tree::{Frame, Node},
 };
 
-// These limits bound the memory that a block can claim. Each is several times what a capture can
-// produce, so that no genuine recording comes near it.
+// These limits bound the memory that loading one block of a recording can use. Each is several times
+// what a capture can produce, so that no genuine recording comes near it.
 const MAX_ITEMS: usize = 4 * (MAX_ROWS + MAX_STACK_ENTRIES);
 const MAX_OWNERS: usize = 4 * MAX_ROWS;
 const MAX_OWN_ROWS: usize = 4 * MAX_GROUP_ROWS;
 const MAX_DEPTH: u16 = 4096;
 const MAX_STACK_FRAMES: u64 = 200 * MAX_STACK_ENTRIES as u64;
-/// The longest name of a process, a row or a part, in bytes.
+/// The longest name, in bytes, of a process, an operation or a subtype of an operation in a recording.
 const MAX_NAME: usize = 1024;
 
-/// A block that has been read.
+/// The decoded contents of one block of a recording.
 pub struct Loaded {
     pub profile: Profile,
-    /// The number of slices that the block says follow it.
+    /// The number of time slices that follow this block of the recording, according to the block itself.
     pub slices: u64,
-    /// Whether the block leaves its settings to be copied from the previous slice.
+    /// Whether the block omits its machine and server settings, which are those of the previous time slice.
     pub same_settings: bool,
 }
 
-/// Takes a block's records one at a time.
+/// Builds a profile from a recording's JSON records, one at a time.
 #[derive(Default)]
 pub struct Loader {
     catalog: &'static Catalog,
@@ -50,18 +50,18 @@ pub struct Loader {
     profile: Option<Profile>,
     owner: Option<Owner>,
     frames: Vec<Frame>,
-    /// For each node in the file, the matching node in the profile's tree and its depth.
+    /// For each call-tree node in the recording, the matching node in the profile's tree and its depth.
     nodes: Vec<(Node, u16)>,
-    /// The number of groups, CPUs and rows so far.
+    /// The number of thread groups, CPUs and rows of measurements loaded so far.
     owners: usize,
-    /// The number of smaller things that take memory so far, such as frames, nodes and errnos.
+    /// The number of small items loaded so far, such as stack frames, call-tree nodes and errnos.
     items: usize,
-    /// The sum of all numbers in the rows so far. Rows are added up as they arrive, and must not overflow.
+    /// The sum of all counts and times loaded so far. They are added up as they arrive, and must not overflow.
     magnitude: u128,
     stack_frames: u64,
 }
 
-/// The group or CPU that the next records belong to, with the number of its rows so far.
+/// The thread group or CPU that the recording's next records belong to, with its number of rows so far.
 enum Owner {
     Group(GroupId, Names, usize),
     Cpu(u32, usize),
@@ -189,7 +189,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Counts a record of a kind that a later release has added.
+    /// Counts a skipped record of the recording, whose kind was added by a later release.
     pub fn skip(&mut self) -> Result<()> {
         self.items += 1;
         let profile = self

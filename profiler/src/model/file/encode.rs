@@ -1,4 +1,4 @@
-//! Converts a profile into the records of one block.
+//! Converts a profile into the JSON records of one block of a recording.
 
 use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
@@ -15,12 +15,13 @@ use crate::model::{
     tree::Node,
 };
 
-/// The most nodes or stack weights in one record, which keeps each line under the limit on its length.
+/// The most call-tree nodes or stack weights in one JSON record, which keeps it under the limit on a
+/// line's length.
 const BATCH: usize = 4096;
 
 type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
-/// Passes `write` every record that follows the profile's [`capture`] record.
+/// Passes `write` each of the profile's JSON records, except the [`capture`] record that comes first.
 pub fn each_measurement(profile: &Profile, write: Sink) -> Result<()> {
     for (group_id, group) in profile.groups.iter() {
         write(Record::Group(records::Group {

@@ -1,7 +1,7 @@
-//! Reads and writes whole recordings: one block for the sum, then one block for each slice.
+//! Reads and writes whole recordings: one block for the capture's totals, then one for each time slice.
 //!
-//! The sum comes first so that most commands decode nothing else. Slices are written and read one at a
-//! time, so a long capture never holds them all in memory.
+//! The totals come first so that most commands decode nothing else. Time slices are written and read
+//! one at a time, so a long capture never holds them all in memory.
 
 use std::{
     collections::BTreeMap,
@@ -16,15 +16,15 @@ use super::{
 };
 use crate::model::{context::Catalog, profile::Profile, setting::Settings};
 
-/// Limits on the slices of one recording.
+/// Limits on the number and size of the time slices in one recording.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub slices: u64,
-    /// The size of all slices together, once they are decompressed.
+    /// The size of all time slices together, once they are decompressed.
     pub bytes: u64,
 }
 
-/// The limits at which a writer stops keeping intervals separate. It sums the rest in one last slice.
+/// The limits at which a recording stops keeping time slices separate. The rest are summed in one last slice.
 pub const LIMITS: Limits = Limits { slices: 100_000, bytes: 2 << 30 };
 
 /// Writes a recording that holds a single profile.
@@ -32,8 +32,8 @@ pub fn save(out: &mut impl Write, profile: &Profile) -> Result<()> {
     Ok(Block::encode(block::SINGLE, encode::capture(profile), profile)?.write(out)?)
 }
 
-/// Reads the sum of a recording, and verifies the checksums of any slices. The message of an error is
-/// phrased to follow the name of the file.
+/// Reads the profile of a whole recording, and verifies the checksums of any time slices. An error's
+/// message is phrased to follow the name of the file.
 pub fn load(file: impl Read, catalog: &'static Catalog) -> Result<Profile> {
     let Recording { sum, mut slices } = Recording::open(file, catalog)?;
     while slices.next_block()?.is_some() {}
@@ -44,7 +44,7 @@ pub fn load(file: impl Read, catalog: &'static Catalog) -> Result<Profile> {
 pub struct Recording<R> {
     /// The sum of everything that was recorded.
     pub sum: Profile,
-    /// The slices in time order. There are none if the capture had no intervals.
+    /// The recording's time slices, in order. There are none if the capture was not divided into intervals.
     pub slices: Slices<R>,
 }
 
@@ -60,20 +60,20 @@ impl<R: Read> Recording<R> {
     }
 }
 
-/// Reads a recording's slices one at a time.
+/// Reads a recording's time slices one by one.
 pub struct Slices<R> {
     file: R,
     catalog: &'static Catalog,
-    /// The number of slices in the recording.
+    /// The number of time slices in the recording.
     pub count: u64,
     read: u64,
     expanded: u64,
-    /// The settings of the previous slice, which the next slice may share.
+    /// The machine and server settings of the previous time slice, which the next slice may share.
     settings: Settings,
 }
 
 impl<R: Read> Slices<R> {
-    /// Returns the next slice, or `None` after the last.
+    /// Returns the recording's next time slice, or `None` after the last.
     pub fn next_slice(&mut self) -> Result<Option<Profile>> {
         let Some(block) = self.next_block()? else { return Ok(None) };
         let mut loaded = block.decode(self.catalog).with_context(|| self.position())?;
@@ -96,7 +96,8 @@ impl<R: Read> Slices<R> {
         let block = Block::read(&mut self.file).and_then(|block| block.context("it is truncated"));
         let block = block.with_context(|| self.position())?;
         self.expanded += block.expanded;
-        // A writer stops after the slice that passes its limit, and then adds one for the rest.
+        // A genuine recording can exceed the size limit by two blocks: the time slice that passed the
+        // limit, and one that sums all later slices.
         ensure!(
             self.expanded <= LIMITS.bytes + 2 * block::MAX_BYTES,
             "its slices expand past the limit of {} GiB",
@@ -110,25 +111,25 @@ impl<R: Read> Slices<R> {
     }
 }
 
-/// Collects slices in a temporary file while a capture runs, and then writes the recording.
+/// Collects time slices in a temporary file while a capture runs, and then writes the recording.
 pub struct Writer<S> {
     spool: S,
     limits: Limits,
     count: u64,
     expanded: u64,
-    /// The settings of the previous slice, as they are saved.
+    /// The machine and server settings of the previous time slice, as they are saved.
     settings: Option<BTreeMap<String, String>>,
-    /// The sum of the intervals that came after a limit was reached.
+    /// The sum of the time slices that came after the recording reached its limit on their number or size.
     rest: Option<Profile>,
 }
 
 impl<S: Read + Write + Seek> Writer<S> {
-    /// Starts a recording. `spool` must be empty.
+    /// Starts a recording. `spool`, the temporary file for its time slices, must be empty.
     pub fn new(spool: S, limits: Limits) -> Self {
         Self { spool, limits, count: 0, expanded: 0, settings: None, rest: None }
     }
 
-    /// Adds the next slice in time.
+    /// Adds the next time slice to the recording.
     pub fn add(&mut self, slice: &Profile) -> Result<()> {
         if self.count < self.limits.slices && self.expanded < self.limits.bytes {
             return self.write_slice(slice);
@@ -151,8 +152,8 @@ impl<S: Read + Write + Seek> Writer<S> {
         Ok(())
     }
 
-    /// Writes the recording, given the sum of its slices. With fewer than two slices it is the same
-    /// as one from [`save`], which every release can read.
+    /// Writes the recording, given the sum of its time slices. With fewer than two slices, the file is
+    /// the same as one from [`save`], which every release can read.
     pub fn finish(mut self, out: &mut impl Write, sum: &Profile) -> Result<()> {
         if let Some(mut rest) = self.rest.take() {
             rest.context.notes.push(format!(

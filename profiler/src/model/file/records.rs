@@ -9,30 +9,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{activity::Mode, tree::Origin};
 
-/// The names under which a capture's `counters` hold its number of windows and the time between them.
+/// The keys in a recording's `counters` for the number of tracing windows and the time between them.
 pub const WINDOWS: &str = "watch.windows";
 pub const GAPS_NS: &str = "watch.gaps_ns";
-/// The collector that a role comes from when its record names none, as no version 1 record does.
+/// The collector assumed to have assigned a process's role (such as "checkpointer") when the recording
+/// names none. Version 1 recordings never name one.
 pub const DEFAULT_ROLE_SOURCE: &str = "postgres";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
-    /// The block's context and totals. Every block starts with exactly one such record.
+    /// The capture's description and totals. Every block of a recording starts with exactly one such record.
     Capture(Box<Capture>),
-    /// A process, a thread or a name. The rows that follow belong to this group.
+    /// A process, a thread, or the processes that share a name. The `Row` records that follow belong to it.
     Group(Group),
-    /// A CPU. The rows that follow belong to this CPU.
+    /// A CPU. The `Row` records that follow belong to it.
     Cpu(Cpu),
     Row(Box<Row>),
-    /// The group that the following `Stacks` records belong to.
+    /// The process or other group of threads that the following `Stacks` records belong to.
     Sampled(Id),
-    /// A frame's name and the index of its origin in [`ORIGINS`]. Frames are numbered from 0.
+    /// A stack frame's name, and its origin (user, kernel and so on) as an index into [`ORIGINS`].
+    /// Frames are numbered from 0.
     Frame(String, u8),
     /// Nodes of the call tree, numbered from 1 after the root. Each is the distance back to its
     /// parent's number, and the number of its frame.
     Nodes(Vec<(u32, u32)>),
-    /// Stack weights. Each is a node, an index into `Activity::ALL`, nanoseconds and a count of samples.
+    /// Sampled stacks. Each is a call-tree node, an index into `Activity::ALL`, nanoseconds and a sample count.
     Stacks(Vec<(u32, u8, u64, u64)>),
 }
 
@@ -62,17 +64,18 @@ pub struct Capture {
     pub lost: BTreeMap<String, u64>,
     pub counters: BTreeMap<String, u64>,
     pub notes: Vec<String>,
-    /// Advice on how to get symbols, for each file that has unnamed frames.
+    /// Advice on how to get symbols, for each binary whose stack frames could not be symbolized.
     pub unnamed: BTreeMap<String, String>,
-    /// In the first block of a version 2 file, the number of slices that follow it.
+    /// In the first block of a version 2 recording, the number of time slices that follow it.
     #[serde(skip_serializing_if = "is_default")]
     pub slices: u64,
-    /// In a slice, whether `settings` is left empty because the previous slice has the same ones.
+    /// In a time slice, whether `settings` is left empty because the previous slice has the same ones.
     #[serde(skip_serializing_if = "is_default")]
     pub same_settings: bool,
 }
 
-/// Identifies a group. A process or a thread is given by its id, if known, and its start time.
+/// Identifies a group of threads in a recording. A process or a thread is given by its id, if known,
+/// and its start time.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Id {
@@ -90,10 +93,10 @@ pub struct Group {
     pub thread_name: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub role: Option<String>,
-    /// The collector that recognised the role, unless that is [`DEFAULT_ROLE_SOURCE`].
+    /// The collector that recognised the process's role in a server, unless that is [`DEFAULT_ROLE_SOURCE`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub role_source: Option<String>,
-    /// The ledger, by the names that `Activity::name` gives.
+    /// The threads' time in each category, by the names that `Activity::name` gives.
     pub time_ns: BTreeMap<String, u64>,
     pub turns: u64,
     pub crossings: u64,
@@ -110,9 +113,9 @@ pub struct Cpu {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Row {
-    /// The name of the row's family.
+    /// The name of the family of operations, such as syscalls, that the row belongs to.
     pub list: String,
-    /// The row's label, as text.
+    /// The text that identifies the operation, such as a syscall's name.
     pub name: String,
     /// The histogram. Each pair is a bucket's index minus the previous pair's index, and its count.
     pub buckets: Vec<(u16, u64)>,
@@ -122,7 +125,8 @@ pub struct Row {
     pub errors: BTreeMap<u16, u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u64,
-    /// A count and a time in nanoseconds, like `in_progress` and each of `parts`.
+    /// The count and nanoseconds of the operations cut off by the capture's start or end. `in_progress`
+    /// and each of `parts` are pairs of the same form.
     #[serde(skip_serializing_if = "is_default")]
     pub unfinished: (u64, u64),
     #[serde(skip_serializing_if = "is_default")]
@@ -135,7 +139,7 @@ pub struct Row {
     pub runqueue_ns: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub parts: BTreeMap<String, (u64, u64)>,
-    /// Each waking thread's name and lower bound of wake-ups, by thread id.
+    /// The name of each thread that ended these waits and a lower bound on its wake-ups, by thread id.
     #[serde(skip_serializing_if = "is_default")]
     pub wakers: BTreeMap<u32, (String, u64)>,
 }
@@ -144,9 +148,9 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The kinds of record that this release knows. A reader skips and counts records of other kinds.
+/// The kinds of JSON record in a recording that this release knows. Others are skipped and counted.
 pub const KINDS: [&str; 8] =
     ["capture", "group", "cpu", "row", "sampled", "frame", "nodes", "stacks"];
 
-/// The origins of frames, in the order in which records number them.
+/// The origins of stack frames (user, kernel and so on), in the order in which recordings number them.
 pub const ORIGINS: &[Origin] = &[Origin::User, Origin::Kernel, Origin::Interrupt, Origin::Label];

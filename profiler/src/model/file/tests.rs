@@ -38,7 +38,7 @@ fn records(profile: &Profile) -> String {
     io::read_to_string(DeflateDecoder::new(&saved(profile)[HEADER_BYTES..])).unwrap()
 }
 
-/// Wraps any records in a file with a valid header and checksum.
+/// Wraps arbitrary JSON records in a recording with a valid header and checksum.
 fn sealed(records: &[u8], expanded: u64) -> Vec<u8> {
     let mut body = DeflateEncoder::new(Vec::new(), Compression::fast());
     body.write_all(records).unwrap();
@@ -99,7 +99,7 @@ fn a_file_that_would_expand_past_a_limit_is_refused_for_it() {
     assert!(refusal(&sealed(chain.as_bytes(), chain.len() as u64)).contains("frames deep"));
 }
 
-/// Saves profiles as the slices of one recording, and returns the file and their sum.
+/// Saves profiles as the time slices of one recording, and returns the file and their sum.
 fn sliced(slices: &[Profile], limits: Limits) -> (Vec<u8>, Profile) {
     let (mut writer, mut sum, mut bytes) =
         (Writer::new(io::Cursor::new(Vec::new()), limits), slices[0].emptied(), Vec::new());
