@@ -29,7 +29,7 @@ pub struct Profile {
     pub groups: Groups,
     pub stacks: Stacks,
     pub cpus: BTreeMap<u32, Cpu>,
-    /// The work of kernel memory threads such as kswapd, by the thread's name and then the counter's name.
+    /// The work of the kernel's khugepaged and kcompactd threads, by thread name and then counter name.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
     /// The increase in the kernel's own counters, by the names in [`super::counter`].
     pub counters: BTreeMap<String, u64>,
