@@ -13,9 +13,11 @@ use profiler::{
     registry,
 };
 
-/// The number of processes that are kept separate. The rest are summed by name and role, as in a history.
+/// The number of processes that a copied recording keeps separate. The rest are summed by name and
+/// PostgreSQL role, as in the recordings of `profiler watch`.
 const PROCESSES: usize = 12;
-/// The prefixes of the settings that describe a machine's hardware, boot and folders.
+/// The name prefixes of the recorded settings that are private, because they describe a machine's
+/// hardware, boot and folders.
 const PRIVATE_SETTINGS: [&str; 5] =
     ["block.", "cpu.flags", "cpu.microcode", "kernel.cmdline", "mount."];
 

@@ -9,11 +9,13 @@ use std::{
 
 use serde_json::Value;
 
-// Never change or replace these files. Every later release must read a released recording in full.
+// Never change or replace these sample recordings. Every later release must read a released recording in
+// full.
 const VERSION_1: &[u8] = include_bytes!("recordings/version-1.kprof");
 const VERSION_1_REPORT: &str = include_str!("recordings/version-1.json");
 const VERSION_2: &[u8] = include_bytes!("recordings/version-2.kprof");
-/// The measurements that the capture of `VERSION_2` printed while it ran, with one line for each interval.
+/// The JSON that the profiler printed while it made the `VERSION_2` recording, one line for each
+/// interval.
 const VERSION_2_INTERVALS: &str = include_str!("recordings/version-2.jsonl");
 
 fn run(folder: &Path, arguments: &str) -> Output {

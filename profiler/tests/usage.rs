@@ -91,7 +91,8 @@ fn an_unwritable_output_is_found_before_the_command_runs() {
 
 #[test]
 fn an_ordinary_user_is_told_to_use_sudo() {
-    // Through a descriptor, because another user may have no way to the binary's folder.
+    // Run the binary through an open file descriptor, because the unprivileged user may have no access to
+    // its folder.
     let mut command = Command::new("/proc/self/fd/0");
     command.stdin(fs::File::open(env!("CARGO_BIN_EXE_profiler")).unwrap()).current_dir("/").args([
         "syscalls",

@@ -1,4 +1,4 @@
-//! Helpers that make a guest's kernel compact memory, shared by the tests of faults, findings and
+//! Helpers that make a QEMU guest's kernel compact memory, shared by the tests of faults, findings and
 //! recordings. They fragment free memory, so that a request for huge pages has to stall.
 
 use std::fs;

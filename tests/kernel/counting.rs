@@ -1,5 +1,6 @@
-//! Tests of the syscall collector's counts and latencies. Every call must be counted exactly once
-//! and under the right name, despite signals, seccomp, `execve`, many threads or a full table.
+//! Tests of the syscall collector's counts and latencies. Every call must be counted exactly once and
+//! under the right name, despite signals, seccomp, `execve`, many threads or a full in-kernel table of
+//! events.
 
 use std::{collections::BTreeSet, fs};
 
@@ -166,9 +167,9 @@ fn grouping_by_name_sums_processes_and_follows_a_rename() {
 fn memory_does_not_grow_as_threads_keep_starting_and_exiting() {
     let threads = scaled(20_000);
     let mut workload = gated(&format!("thread-churn {threads}"));
-    // The six rounds start many times more threads than the table can hold at once. At about a
-    // dozen entries per thread, the table used on the host takes half a second to fill, so the
-    // profiler can read it a few tenths of a second late and still lose nothing.
+    // The workload's six rounds start many times more threads than the probes' in-kernel table can hold
+    // at once. At about a dozen entries per thread, a table of the size used on the host takes half a
+    // second to fill, so the profiler can read it a few tenths of a second late and still lose nothing.
     let tracing = Tracing::start(&format!(
         "-p {} --map-entries {}",
         workload.pid(),

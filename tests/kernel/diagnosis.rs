@@ -1,6 +1,6 @@
-//! Live tests of the findings that are not specific to PostgreSQL. Each test causes a known problem
-//! and checks that `diagnose` ranks it first. It also runs a similar healthy workload, which must
-//! not get that finding.
+//! Live tests of the findings (diagnosed causes of slowness) that are not specific to PostgreSQL. Each
+//! test causes a known problem and checks that `diagnose` ranks it first. It also runs a similar healthy
+//! workload, which must not get that finding.
 //!
 //! `cargo xtask recordings` saves the captures that are named with `keep_as`, and the tests in
 //! `profiler/tests/replay` read them.
@@ -24,7 +24,7 @@ impl Report {
         ids.filter(|id| !MACHINE_FINDINGS.contains(id)).collect()
     }
 
-    /// Formats the findings and the largest times behind them, for the message of a failed
+    /// Formats the findings and the largest measured times in the report, for the message of a failed
     /// assertion.
     fn evidence(&self) -> String {
         let mut sums = BTreeMap::<String, u64>::new();
@@ -103,7 +103,7 @@ fn page_faults_and_a_shared_cpu_are_findings_and_plain_computing_is_not() {
     diagnose("computing", "split 0 1000").lacks("fault-storm").lacks("lock-contention");
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use std::fs;
 

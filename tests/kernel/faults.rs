@@ -10,9 +10,9 @@ use crate::harness::*;
 /// Traces a workload that touches new pages and the pages of an uncached file. Returns the report,
 /// and the numbers of minor and major faults according to `getrusage`.
 fn touch() -> (Report, [u64; 2]) {
-    // On the host the test makes a file of its own, because another test could read a shared file
-    // back into the page cache. A guest has no writable file system on a disk, so it uses one of
-    // the host's programs.
+    // On the host the test makes a file of its own, because another test could read a shared file back
+    // into the page cache. A QEMU guest has no writable file system on a disk, so it uses one of the
+    // host's programs.
     let own_file = (!is_guest()).then(|| {
         let file = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
         fs::write(&file, vec![1; 200 << 12]).unwrap();
@@ -83,7 +83,7 @@ fn a_thread_that_hung_in_a_fault_before_the_capture_shows_as_an_unfinished_fault
     assert_eq!(report.total("faults", "major", "/unfinished_ns"), report.duration_ns());
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;
     use crate::{
@@ -123,8 +123,8 @@ mod guest {
             stdout(&mut workload(HUGE_PAGES));
             let truth = vmstat("compact_stall") - before;
             let [whole, inferred] = captures.map(|capture| {
-                // Two profilers are running, and one can stall as it starts or stops while the
-                // other is tracing. Only the workload's stalls are compared.
+                // Two profilers are running, and one can itself stall on memory as it starts or stops
+                // while the other is tracing. Only the workload's stalls are compared.
                 let mut report = capture.stop();
                 let processes = report.0["processes"].as_array_mut().unwrap();
                 processes.retain(|process| process["name"] == "workload");

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::harness::*;
 
-/// Returns the row of the futex on which the named thread waited longest.
+/// Returns the JSON report's entry for the futex on which the named thread waited longest.
 fn wait<'a>(report: &'a Report, thread: &str) -> &'a Value {
     &report.thread(thread)["futexes"][0]
 }

@@ -87,8 +87,8 @@ impl Folder {
         (row.split_whitespace().nth(3).unwrap().trim_end_matches(unit).parse().unwrap(), top)
     }
 
-    /// Runs a shell script in the folder, and returns its output. In the script, `flame` stands for
-    /// `profiler flame -o out.folded`.
+    /// Runs a shell script in the test's temporary folder, and returns its output. In the script, `flame`
+    /// stands for `profiler flame -o out.folded`.
     pub fn script(&self, wrapper: &str, script: &str) -> String {
         let script = format!(r#"flame() {{ "$PROFILER" flame -o out.folded "$@"; }}; {script}"#);
         stdout(shell(wrapper, &script).current_dir(&self.0))

@@ -15,7 +15,7 @@ impl Setting {
         require_guest();
         let old = fs::read_to_string(path).unwrap();
         fs::write(path, value).unwrap();
-        // Some settings read as a list of choices, with the current one in brackets.
+        // Some kernel settings read as a list of choices, with the current one in brackets.
         let old = old.split(['[', ']']).nth(1).unwrap_or(&old);
         Self(path.into(), old.to_owned())
     }
@@ -128,8 +128,8 @@ fn processes_outside_the_profilers_pid_namespace_have_no_pid() {
 fn a_cpu_that_comes_online_later_is_covered() {
     let offline = Setting::change("/sys/devices/system/cpu/cpu1/online", "0");
     let mut workload = gated("on-cpu 1 500");
-    // A table of 16 entries overflows into sums that are kept per CPU, so the second capture checks
-    // that the new CPU's sums are read too.
+    // With only 16 entries, the probes' in-kernel table overflows into sums that are kept per CPU. So the
+    // second capture checks that those sums are also read for a CPU that has just come online.
     let captures = ["", "--map-entries 16"]
         .map(|size| Tracing::start(&format!("-p {} {size}", workload.pid())));
     drop(offline);

@@ -28,7 +28,7 @@ pub fn is_guest() -> bool {
     fs::read_to_string("/proc/cmdline").unwrap().contains("profiler.guest")
 }
 
-/// Returns `count` on the host, and a twentieth of it in a guest, where emulation is about thirty
+/// Returns `count` on the host, and a twentieth of it in a QEMU guest, where emulation is about thirty
 /// times slower.
 pub fn scaled(count: u64) -> u64 {
     if is_guest() { count / 20 } else { count }
@@ -68,7 +68,8 @@ pub fn workload(arguments: &str) -> Command {
     command
 }
 
-/// Starts a workload that waits to be released, so that a profiler can attach to it first.
+/// Starts a workload that waits for a byte of input before it does its work, so that a profiler can
+/// attach to it first.
 pub fn gated(arguments: &str) -> Gated {
     Gated::start(&mut workload(&format!("--gated {arguments}"))).unwrap()
 }
@@ -225,13 +226,13 @@ impl Report {
         self.processes().iter().flat_map(rows)
     }
 
-    /// Sums one field of a syscall's row over all processes.
+    /// Sums one field of the report's figures for a syscall, such as `count`, over all processes.
     pub fn sum(&self, syscall: &str, field: &str) -> u64 {
         self.rows().filter(|row| row["name"] == syscall).map(|row| number(&row[field])).sum()
     }
 
-    /// Returns the rows called `name` from the given list (such as `faults`) of every process and
-    /// every CPU.
+    /// Returns the report's rows (the figures for one operation) called `name`, from the given list (such
+    /// as `faults`) of every process and every CPU.
     pub fn named<'a>(&'a self, list: &'a str, name: &'a str) -> impl Iterator<Item = &'a Value> {
         let owners = self.processes().iter().chain(self.0["cpus"].as_array().into_iter().flatten());
         owners
@@ -256,7 +257,8 @@ impl Report {
         self.processes().iter().filter(|process| process["role"] == "client backend")
     }
 
-    /// Returns the row of a syscall, and fails unless exactly one process made that syscall.
+    /// Returns the report's figures for a syscall, and fails unless exactly one process made that
+    /// syscall.
     pub fn row(&self, syscall: &str) -> &Value {
         let rows: Vec<_> = self.rows().filter(|row| row["name"] == syscall).collect();
         assert_eq!(rows.len(), 1, "{syscall} in {}", self.0);

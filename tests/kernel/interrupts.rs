@@ -1,5 +1,5 @@
-//! Tests of `profiler softirqs`: the counts of softirqs and hardirqs against the kernel's own,
-//! their spread over the CPUs, and the time that they take from a target.
+//! Tests of `profiler softirqs`: the counts of softirqs and hardirqs against the kernel's own, their
+//! spread over the CPUs, and the time that they take from a traced process.
 
 use std::fs;
 
@@ -109,7 +109,7 @@ fn the_table_has_a_bar_for_each_cpu_and_the_spread() {
     }
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;
 

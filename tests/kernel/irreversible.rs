@@ -1,5 +1,5 @@
-//! Tests that change the kernel in a way that only a reboot undoes, such as turning on lockdown.
-//! xtask runs this module last in each guest, and finds it by its name.
+//! Tests that change the kernel in a way that only a reboot undoes, such as turning on lockdown. xtask
+//! runs this module last in each QEMU guest, and finds it by its name.
 
 use crate::{
     guest::{POSTGRES_VERSION_COMMAND, Setting},
@@ -13,9 +13,9 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         let _lockdown = Setting::change("/sys/kernel/security/lockdown", mode);
         assert_eq!(trace("", "calls 100").exact().marks(), 100, "{mode}");
     }
-    // In confidentiality mode, only the collectors that need kprobes or that copy memory may be
-    // missing. That must hold even when the target is PostgreSQL, and when the profiler cannot read
-    // the lockdown mode, as in a container.
+    // With kernel lockdown in confidentiality mode, only the collectors that need kprobes or that copy
+    // memory may be missing. That must hold even when the target is PostgreSQL, and when the profiler
+    // cannot read the lockdown mode, as in a container.
     let script = format!(
         r#"umount /sys/kernel/security; exec "$PROFILER" record --json -o /run/locked.kprof -- {POSTGRES_VERSION_COMMAND}"#
     );
@@ -33,7 +33,7 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
         missing.iter().all(|it| it.1.to_string().contains("confidentiality mode")),
         "{missing:?}"
     );
-    // Inside a PID namespace, translating PIDs needs a BPF helper that confidentiality mode
+    // Inside a PID namespace, translating PIDs needs a BPF helper that lockdown's confidentiality mode
     // forbids, so the capture must fail and say why.
     let message = failure(&mut shell(
         "unshare --pid --fork --mount-proc",

@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use crate::{harness::*, obstacles::with_btf};
 
-/// Returns the nanoseconds on one line of a process's ledger.
+/// Returns the nanoseconds that a process spent in one category of time (ledger line), such as `user`.
 pub fn line(process: &Value, name: &str) -> u64 {
     number(&process["time"]["lines"][name])
 }
 
-/// Sums all the lines of a process's ledger. The report's `wall_ns` is the same sum, so only an
-/// independent clock can show that it is right.
+/// Sums a process's time over all categories (ledger lines). The report's `wall_ns` is the same sum, so
+/// only an independent clock can show that it is right.
 pub fn wall_ns(process: &Value) -> u64 {
     process["time"]["lines"].as_object().unwrap().values().map(number).sum()
 }
@@ -23,8 +23,9 @@ pub fn wall_ns(process: &Value) -> u64 {
 #[track_caller]
 pub fn assert_little_is_unaccounted(report: &Report) {
     let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
-    // The kernel can skip a probe, and one missed wake-up leaves a whole sleep unaccounted. So up
-    // to 10% may be unaccounted if the profiler reports a few such losses, and 1% otherwise.
+    // The kernel can skip a probe, and one missed wake-up leaves a whole sleep unaccounted. So up to 10%
+    // of the thread's time may be unaccounted if the profiler reports a few missed events, and 1%
+    // otherwise.
     let unseen = report.lost("transitions");
     let has_few_reported_losses =
         (1..=1 + sum(|process| number(&process["time"]["turns"])) / 2000).contains(&unseen);
@@ -146,10 +147,10 @@ fn a_loop_of_getppid_reads_as_entry_and_not_as_user_time() {
     let (process, time) = (&report.processes()[0], &report.processes()[0]["time"]);
     assert_near("crossings", number(&time["crossings"]), 1000 * batches, 0.01);
     assert_eq!(time["estimated"][0], "entry");
-    // The price of kernel entry is measured when the machine is at its fastest, so the time that a
-    // slow period adds to entry shows as user time. Up to half of the user time is discounted for
-    // that. An emulator's speed is too uneven for this, so in a guest only a tenth of the user time
-    // is compared.
+    // The profiler calibrates the time of one kernel entry when the machine is at its fastest, so the
+    // time that a slow period adds to kernel entries shows as user time. The test discounts up to half of
+    // the user time for that. An emulator's speed is too uneven for this, so in a QEMU guest only a tenth
+    // of the user time is compared.
     let slower_ns = uneven_ns.saturating_sub(line(process, "runqueue") + line(process, "irq"));
     let user_ns = line(process, "user");
     let user_ns = if is_guest() { user_ns / 10 } else { user_ns - slower_ns.min(user_ns / 2) };
@@ -274,7 +275,7 @@ fn a_backend_under_pgbench_has_all_its_time_accounted_for() {
     assert!(line(backend, "unaccounted") < wall_ns(backend) / 100);
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;
 
@@ -285,7 +286,8 @@ mod guest {
         let report = Tracing::with("time --by thread -d 1").report();
         assert_little_is_unaccounted(&report);
         assert!(report.processes().iter().any(|thread| thread["name"] == "ksoftirqd/0"));
-        // The probes learn that the capture has ended slightly after it has, so allow 1% more.
+        // The probes learn that the capture has ended slightly after it has, so a thread's time may
+        // exceed the capture's length by 1%.
         let most_ns = report.duration_ns() + report.duration_ns() / 100;
         for thread in report.processes() {
             assert!(number(&thread["tid"]) > 0 && wall_ns(thread) <= most_ns, "{thread}");

@@ -1,6 +1,6 @@
-//! Tests that the profiler survives when another process overwrites a program, a debug file or a
-//! perf map that it is reading. If the profiler had mapped such a file, truncating the file would
-//! kill it with SIGBUS. At worst, it may lose the names from that file.
+//! Tests that the profiler survives when another process overwrites a program, a debug file or a perf map
+//! that it is reading. If the profiler had mapped such a file, truncating the file would kill it with
+//! SIGBUS. At worst, it may lose the function names from that file.
 
 use std::{fs, os::unix::fs::FileExt, path::Path, process::Stdio, thread, time::Duration};
 
@@ -18,8 +18,8 @@ const COMMANDS: [&str; 2] = [
     "watch --dir h --listen off --budget 100% -F 999 -i 1 -o out.folded",
 ];
 
-/// Builds `spin` with megabytes of DWARF in the compilation unit of its own code, so that the
-/// profiler takes a while to read it.
+/// Builds the C test program `spin` with megabytes of DWARF in the compilation unit of its own code, so
+/// that the profiler takes a while to read it.
 fn large_program() -> Folder {
     let folder = Folder::new();
     let members: String = (0..1000).map(|n| format!("int m{n};")).collect();
@@ -45,8 +45,8 @@ fn while_overwriting(path: &Path, work: impl FnOnce() + Send) {
     });
 }
 
-/// The other tests in this module catch a mapped file only if it is truncated just as it is read.
-/// This test does not depend on timing: it looks in the profiler's `/proc/PID/maps`, where a
+/// The other tests in this module catch the profiler mapping a file only if the file is truncated just as
+/// it is read. This test does not depend on timing: it looks in the profiler's `/proc/PID/maps`, where a
 /// mapping would remain until the capture ends.
 #[test]
 #[ignore = "cargo xtask test: host"]

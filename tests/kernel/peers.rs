@@ -60,7 +60,7 @@ fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
         .filter(|row| row["name"] == "fdatasync")
         .map(|row| number(&row["count"]))
         .max();
-    // A few of the 300 commits can be synced by the WAL writer before the backend gets to them.
+    // A few of the 300 commits can be synced by PostgreSQL's WAL writer before the backend gets to them.
     assert!(matches!(syncs, Some(295..=300)), "{syncs:?}");
     assert!(report.processes().iter().all(|process| process["name"] == "postgres"));
 
@@ -69,8 +69,8 @@ fn a_postgresql_backend_syncs_its_wal_once_per_transaction() {
             .unwrap();
     let backend = postgres.busy_backend().unwrap();
     let tracing = Tracing::start(&format!("-p {backend}"));
-    // Wait until the backend has run over 100 queries during the capture. The server's count of
-    // index scans lags behind, so only the difference between two readings taken after the start is
+    // Wait until the PostgreSQL backend has run over 100 queries during the capture. The server's count
+    // of index scans lags behind, so only the difference between two readings taken after the start is
     // reliable.
     let scans = "select idx_scan from pg_stat_user_tables where relname = 'pgbench_accounts'";
     let mut seen: u64 = postgres.query(scans).unwrap().parse().unwrap();

@@ -36,8 +36,8 @@ fn process<'a>(report: &'a Report, pid: &str) -> &'a Value {
     found.unwrap_or_else(|| panic!("no process {pid}"))
 }
 
-/// Profiles a server in which one session holds a lock, a second waits for that lock, and a third
-/// sleeps. Returns the server, the sessions and the report.
+/// Profiles a PostgreSQL server in which one session holds a lock, a second waits for that lock, and a
+/// third sleeps. Returns the server, the sessions and the report.
 fn behind_a_lock(programs: PathBuf) -> (Postgres, [Owned; 3], Report) {
     let settings = [
         "autovacuum_naptime=1h",
@@ -205,7 +205,7 @@ fn an_unknown_version_or_a_fork_of_postgresql_is_reported_and_gets_no_roles() {
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn the_postgres_option_finds_one_cluster_and_lists_several() {
-    // The script runs in its own PID namespace, so that the profiler can find only this test's
+    // The script runs in its own PID namespace, so that the profiler can find only this test's PostgreSQL
     // servers.
     let script = format!(
         r#"chown {NOBODY} .; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups {}"

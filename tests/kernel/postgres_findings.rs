@@ -1,5 +1,6 @@
-//! Live tests of the findings about PostgreSQL. Each test misconfigures a throwaway server and
-//! checks that `diagnose` reports the cause, in most cases under two different loads.
+//! Live tests of the findings (diagnosed causes of slowness) about PostgreSQL. Each test misconfigures a
+//! throwaway server and checks that `diagnose` reports the cause, in most cases under two different
+//! loads.
 //!
 //! `cargo xtask recordings` saves the captures that are named with `keep_as`, and the tests in
 //! `profiler/tests/replay` read them.
@@ -14,15 +15,15 @@ use crate::harness::*;
 const QUERY_IDS: &str = "compute_query_id=on";
 /// Enough shared buffers to hold all of pgbench's tables.
 const LARGE_BUFFERS: &str = "shared_buffers=256MB";
-/// The setting for loads whose commits would otherwise make a slow disk the first finding, which
-/// would be correct but is not what the test is about.
+/// The PostgreSQL setting that keeps commits from waiting for the disk. Without it, a slow disk could
+/// rank as the first cause of slowness, which would be correct but is not what the test is about.
 const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
-/// A query that sorts 50,000 rows. The numeric key comes first, because comparing the blanks in
-/// `filler` would otherwise take nearly all the time.
+/// A query that sorts 50,000 rows. The numeric key comes first, because comparing the blanks in pgbench's
+/// `filler` column would otherwise take nearly all the time.
 const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by -aid, filler offset 0) s";
 
-/// Starts a server whose files are on a disk, and loads as much of its largest table into shared
-/// buffers as fits.
+/// Starts a PostgreSQL server whose files are on a disk, and loads as much of its largest table into
+/// shared buffers as fits.
 fn server(settings: &[&str]) -> Postgres {
     let postgres = Postgres::start(10, settings).unwrap();
     postgres.query("create extension pg_prewarm; select pg_prewarm('pgbench_accounts'), pg_prewarm('pgbench_accounts_pkey'); checkpoint").unwrap();

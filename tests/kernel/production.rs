@@ -49,8 +49,8 @@ fn five_hundred_connections_each_have_their_role_and_ledger() {
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn a_server_in_its_own_pid_and_mount_namespaces_gets_roles_and_symbols_from_outside() {
-    // As in a container, the server's program is a copy on a mount that exists only in the server's
-    // own namespace.
+    // As in a container, the PostgreSQL server's executable is a copy on a mount that exists only in the
+    // server's own namespace.
     let inside = format!(
         r#"mount -t tmpfs none /dev/shm; bin={}; cp $bin/postgres $bin/initdb $bin/pgbench .; mount -t tmpfs none $bin
         mv postgres initdb pgbench $bin; chown {NOBODY} .; as="setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups $bin"
@@ -99,8 +99,8 @@ fn a_kill_at_any_moment_leaves_nothing_in_the_kernel() {
         shell("", &format!("bpftool {kind} show id {id}")).output().unwrap().status.success()
     };
     for step in 0..16 {
-        // Alternate between `watch` and `record`. The last step must be a `record`, because it
-        // waits for attached probes, and `watch` detaches most of them between windows.
+        // Alternate between `watch` and `record`. The last step must be a `record`, because it waits for
+        // attached probes, and `watch` detaches most of them between its short periods of tracing.
         let command = ["watch --budget 100% --dir h --listen off", "record"][step % 2];
         let mut command = profiler(&format!("{command} -p {}", idle.pid()));
         let process = Owned::spawn(command.current_dir(&folder.0).stderr(Stdio::null())).unwrap();

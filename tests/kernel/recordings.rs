@@ -203,7 +203,7 @@ fn the_pages_draw_their_charts_offline_and_their_flamegraphs_zoom() {
     }
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;
     use crate::{
@@ -216,8 +216,9 @@ mod guest {
     fn turning_huge_pages_on_over_fragmented_memory_names_compaction_and_the_setting() {
         let (folder, _settings) = (Folder::new(), disable_background_compaction());
         over_fragmented_memory(|| {
-            // Under `never` every huge page is refused, so the workload asks ten times as often.
-            // That extra time shows under the heading "Less time", which the assertion skips.
+            // With transparent huge pages set to `never`, every huge page is refused, so the workload
+            // asks ten times as often. That extra time shows under `diff`'s heading "Less time", which
+            // the assertion skips.
             for mode in ["never", "always"] {
                 let _mode = Setting::change(&format!("{THP}/enabled"), mode);
                 folder.script(

@@ -1,6 +1,7 @@
-//! Tests that flamegraphs have the right stacks at the right widths. The workloads divide their
-//! time between known functions, and the widths must also agree with the ledger. `symbols` tests
-//! where the frames' names come from, and `pictures` tests the file formats.
+//! Tests that flamegraphs have the right stacks at the right widths. The workloads divide their time
+//! between known functions, and the widths must also agree with the profiler's measured breakdown of
+//! thread time (the ledger). `symbols` tests where the frames' names come from, and `pictures` tests the
+//! file formats.
 
 use std::{collections::BTreeSet, fs, hint::black_box, time::Duration};
 
@@ -9,7 +10,7 @@ use profiler_tests::postgres::{self, Postgres};
 
 use crate::{graph::*, harness::*};
 
-/// The lines of the ledger that make up system time.
+/// The categories of thread time (ledger lines) that make up system time.
 const SYSTEM: [&str; 5] = ["syscall", "entry", "fault", "irq", "kernel_other"];
 
 fn line_us(report: &Report, names: &[&str]) -> u64 {
@@ -29,7 +30,8 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
             Folder::new().run(&format!("--mode {mode} -F 1000"), &format!("split {kind} 2500"));
         let [large, small] = ["three_quarters", "one_quarter"]
             .map(|caller| graph.us(&["workload;", ";main;", caller, leaf]) as f64);
-        // Allow four standard errors of the 75% share, given one sample per millisecond.
+        // Allow four standard errors around the 75% of samples that the busier caller should get, given
+        // one sample per millisecond.
         let error = 4.0 * (0.75 * 0.25 / ((large + small) / 1000.0)).sqrt();
         assert!(
             (large / (large + small) - 0.75).abs() < error.min(0.25),
@@ -43,8 +45,8 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
 /// works out how many cycles lie between two samples.
 fn relative_clock_speed() -> f64 {
     const STEPS: u32 = 400_000_000;
-    /// The CPU cycles in one step of the loop: three for the multiplication and one for the xor.
-    /// Each step depends on the one before, so steps cannot overlap.
+    /// The CPU cycles in one step of the loop that measures the clock speed: three for the multiplication
+    /// and one for the xor. Each step depends on the one before, so steps cannot overlap.
     const CYCLES_PER_STEP: f64 = 4.0;
     let limit = fs::read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq");
     let nominal_hz = 1e3 * limit.map_or(2_500_000.0, |khz| khz.trim().parse().unwrap());
@@ -69,7 +71,7 @@ fn a_busy_thread_is_sampled_at_the_frequency_for_as_long_as_it_runs() {
     // speed.
     let speed = if report.0["stacks"]["clock"] == "cycles" { relative_clock_speed() } else { 1.0 };
     let expected = (speed * (CPU_MS * hz / 1000) as f64) as u64;
-    // A guest's two CPUs take turns on one thread of the host. While one of them waits, its clock
+    // A QEMU guest's two CPUs take turns on one thread of the host. While one of them waits, its clock
     // runs on but its timer ticks merge, so a guest gets fewer samples.
     let tolerance = if is_guest() { 0.2 } else { 0.1 };
     assert_near("samples", number(&report.0["stacks"]["samples"]), expected, tolerance);
@@ -84,9 +86,9 @@ fn flamegraph_widths_equal_the_times_in_the_ledger() {
     let (graph, report) = Folder::new().run("--mode wall", "share 2 30");
     assert!(graph.us(&[]).abs_diff(number(&report.processes()[0]["time"]["wall_ns"]) / 1000) <= 1);
     assert_near("blocked", graph.us(&["[blocked]"]), line_us(&report, &["blocked"]), 0.001);
-    // Threads that were preempted in user mode must still have stacks that reach `_start`. A thread
-    // that is starting or exiting has no such root, and under emulation it waits a long time in
-    // those states, so a guest gets a wider tolerance.
+    // Threads that were preempted in user mode must still have stacks that reach `_start`. A thread that
+    // is starting or exiting has no such root, and under emulation it waits a long time in those states,
+    // so a QEMU guest gets a wider tolerance.
     assert_near(
         "run queue",
         graph.us(&["_start;", "[run queue]"]),
@@ -137,8 +139,8 @@ fn a_page_faults_stack_runs_from_main_into_the_kernels_handler() {
 fn stacks_run_through_the_vdso_and_a_signals_frame() {
     let (graph, _) = Folder::new().run("--mode cpu", "in-handler");
     let whole = [";main;", "stacks::interrupted", ";[signal];", "handler", "clock_gettime"];
-    // The required share is low, because how much of the loop is spent in the vDSO depends on the
-    // machine.
+    // The required share of samples is low, because how much of the workload's loop is spent in the vDSO
+    // depends on the machine.
     graph.assert_share(&whole, 0.05);
     assert_near("whole stacks", graph.us(&whole), graph.us(&["clock_gettime"]), 0.05);
     assert!(graph.us(&["[truncated]"]) < graph.us(&[]) / 20);
@@ -160,8 +162,8 @@ fn thousands_of_call_paths_are_neither_lost_nor_swapped() {
             .iter()
             .all(|path| path.len() == 12 && path.iter().filter(|&&right| right).count() % 2 == 0)
     );
-    // A few of the 2,048 paths may be missing, because on a busy machine the profiler sometimes
-    // lowers its sampling rate for a moment.
+    // A few of the workload's 2,048 call paths may be missing from the flamegraph, because on a busy
+    // machine the profiler sometimes lowers its sampling rate for a moment.
     assert!(paths.len() >= 1950, "{}", paths.len());
 }
 
@@ -215,7 +217,7 @@ fn a_command_that_outlives_the_capture_has_its_stack_read_before_it_is_ended() {
         .assert_share(&[";main;", "nanosleep"], 0.5);
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;
     use crate::guest::Setting;

@@ -1,6 +1,6 @@
-//! The stress test, which `cargo xtask stress` runs. Two profilers trace a whole guest under
-//! stress-ng while one of its CPUs goes offline and online. Events may be lost, but every loss must
-//! be reported and no figure may be impossible.
+//! The stress test, which `cargo xtask stress` runs. Two profilers trace a whole QEMU guest under
+//! stress-ng while one of its CPUs goes offline and online. Events may be lost, but every loss must be
+//! reported and no figure may be impossible.
 
 use std::{fs, thread, time::Duration};
 
@@ -15,7 +15,7 @@ use crate::{
     watch::{FREQUENT_WINDOWS, history, watch},
 };
 
-/// The number of marker calls that the known workload makes during the stress.
+/// The number of marker calls (`getppid`) that the test's own workload makes while stress-ng runs.
 const MARKS: u64 = 20_000;
 /// The options of stress-ng. With fewer forking workers, the test rarely catches a probe that
 /// allocates memory where it must not.
@@ -60,8 +60,8 @@ fn assert_possible(what: &str, report: &Report) {
     let (on_cpu_ns, unaccounted_ns) =
         (sum("user syscall entry fault irq kernel_other"), sum("unaccounted"));
     let wall_ns: u64 = timed.iter().map(|process| number(&process["time"]["wall_ns"])).sum();
-    // The workload that makes the marker calls has one thread, so its ledger cannot add up to more
-    // than the length of the capture.
+    // The workload that makes the `getppid` calls has one thread, so its categories of time cannot add up
+    // to more than the length of the capture.
     let marker = timed.iter().find(|process| process["name"] == "workload").unwrap();
     assert!(crate::ledger::wall_ns(marker) <= covered_ns + covered_ns / 100, "{marker}");
     assert!(
@@ -69,7 +69,7 @@ fn assert_possible(what: &str, report: &Report) {
         "{on_cpu_ns} ns on two CPUs in {covered_ns}"
     );
     // Tracepoints do not fire on a CPU that is going offline or coming online. That can leave time
-    // unaccounted, but the profiler must then report lost transitions.
+    // unaccounted, but the profiler must then report missed context switches or wake-ups (`transitions`).
     assert!(unaccounted_ns == 0 || report.0["lost"]["transitions"].is_u64());
     assert!(unaccounted_ns < wall_ns / 20, "{unaccounted_ns} of {wall_ns}");
     let (processes, share) =

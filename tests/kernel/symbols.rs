@@ -1,5 +1,5 @@
-//! Tests that frames get their names from whichever source a binary has: DWARF, a separate debug
-//! file, a symbol table, MiniDebugInfo or debuginfod. Damaged sources must do no harm.
+//! Tests that stack frames get their function names from whichever source a binary has: DWARF, a separate
+//! debug file, a symbol table, MiniDebugInfo or debuginfod. Damaged sources must do no harm.
 //!
 //! Most tests compile `programs/spin.c` with the host's C compiler, and then strip or alter it.
 
@@ -15,25 +15,27 @@ use profiler_tests::process::Owned;
 
 use crate::{graph::*, harness::*};
 
-/// The frames that lead from `main` to the function `hidden` in `spin`.
+/// The frames that lead from `main` to the function `hidden` in the test program `spin`.
 const CHAIN: &str = ";main;outer;space::method();";
-/// Shell commands that move the symbols of `spin` into a separate debug file.
+/// Shell commands that move the symbols of the test program `spin` into a separate debug file.
 pub const SPLIT: &str = "objcopy --only-keep-debug spin spin.debug; strip spin; objcopy --add-gnu-debuglink=spin.debug spin";
-/// Shell commands that move the symbols of `spin` into a compressed MiniDebugInfo section.
+/// Shell commands that move the symbols of the test program `spin` into a compressed MiniDebugInfo
+/// section.
 const MINI: &str = "objcopy --only-keep-debug spin mini; xz mini; strip spin; objcopy --add-section .gnu_debugdata=mini.xz spin";
 /// Shell commands that move the DWARF that two programs share into a third file, as distributions
 /// do with dwz, and strip the other symbols from `spin`.
 const SHARED: &str = "cp spin twin; dwz --multifile $PWD/shared.debug spin twin
     strip --keep-symbol=_start --keep-section='.debug*' --keep-section=.gnu_debugaltlink spin";
 
-/// Returns commands like [`MINI`], with padding that makes the section unpack to `megabytes`.
+/// Returns shell commands like [`MINI`], with padding that makes the MiniDebugInfo section unpack to
+/// `megabytes`.
 fn padded_mini_debug_info(megabytes: u32) -> String {
     let pad = format!("truncate -s {megabytes}M zeros; objcopy --add-section .padding=zeros mini");
     MINI.replace("xz mini", &format!("{pad}; xz -0 mini"))
 }
 
-/// Builds `spin` with the compiler flags, runs the shell commands on it, and profiles it. Returns
-/// the flamegraph and the printed output.
+/// Builds the test program `spin` with the compiler flags, runs the shell commands on it, and profiles
+/// it. Returns the flamegraph and the printed output.
 fn profile(flags: &str, commands: &str) -> (Graph, String) {
     let folder = build(flags);
     let table = folder.script("", &format!("{commands}\nflame --mode cpu -- ./spin"));
@@ -47,14 +49,15 @@ pub fn build(flags: &str) -> Folder {
     folder
 }
 
-/// Starts a `spin` that was built with `-DASLEEP`, and returns once it is asleep.
+/// Starts the test program `spin`, which was built with `-DASLEEP`, and returns once it is asleep.
 fn asleep(folder: &Folder) -> Owned {
     let sleeper = Owned::spawn(&mut Command::new(folder.0.path().join("spin"))).unwrap();
     wait_until_in_call(&sleeper.id().to_string(), libc::SYS_pause);
     sleeper
 }
 
-/// Builds a `spin` that sleeps, runs the shell commands on it, and returns its off-CPU flamegraph.
+/// Builds the test program `spin` so that it sleeps, runs the shell commands on it, and returns its
+/// off-CPU flamegraph.
 fn profile_asleep(flags: &str, commands: &str) -> Graph {
     let folder = build(&format!("-DASLEEP {flags}"));
     folder.script("", commands);

@@ -66,7 +66,7 @@ fn pids_are_those_of_the_profilers_namespace() {
     };
     let namespace = "unshare --pid --fork --mount-proc";
     assert_eq!(traced(namespace, ""), (2, 2));
-    // In the outer namespace the profiler has PID 1 and the inner `unshare` has PID 2, so the
+    // In the outer PID namespace the profiler has PID 1 and the inner `unshare` has PID 2, so the
     // workload, which sees itself as 1, must be reported as 3.
     assert_eq!(traced(namespace, namespace), (1, 3));
     assert!(matches!(traced("", namespace), (1, 10..)));

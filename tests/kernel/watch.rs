@@ -12,14 +12,15 @@ use crate::{
     ledger::{assert_little_is_unaccounted, line},
 };
 
-/// Options that make `watch` open a window about every second, and never start a full capture.
+/// Options that make `watch` trace for a short period (a window) about every second, and never start the
+/// longer capture that a jump in load triggers.
 pub const FREQUENT_WINDOWS: &str = "--budget 100% --no-trigger";
 
 pub fn watch(options: &str) -> Watch {
     Watch::start(&mut profiler(""), options).unwrap()
 }
 
-/// Returns the report of everything that a daemon has saved in its history.
+/// Returns the report of everything that a `profiler watch` daemon has saved in its folder of recordings.
 pub fn history(watch: &Watch) -> Report {
     Report::parse(&stdout(profiler("report --json --dir").arg(watch.history())))
 }
@@ -147,9 +148,9 @@ fn overhead_on_an_untraced_process_is_counted_and_shortens_the_windows() {
     let (idle_overhead, idle_length) = measure();
     let _busy = Owned::spawn(&mut workload("split 1 60000")).unwrap();
     let (overhead, length) = measure();
-    // The busy process uses one CPU, which bounds the overhead. The bound is three CPUs because the
-    // profiler doubles its estimate, and because a probe run that is being timed also pays for
-    // reading the clock.
+    // The busy process uses one CPU, so tracing it cannot really cost more than one CPU. The test lets
+    // the reported overhead reach three CPUs because the profiler doubles its estimate, and because a
+    // probe run that is being timed also pays for reading the clock.
     assert!(
         overhead > 10.0 * idle_overhead && overhead < 3.0 && length < 0.85 * idle_length,
         "{idle_overhead} {idle_length}, then {overhead} {length}"
@@ -230,7 +231,7 @@ fn the_systemd_units_capabilities_are_enough_for_another_users_stacks() {
     );
 }
 
-/// The tests of this topic that need the whole machine or a kernel setting, and so a guest.
+/// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;
     use crate::guest::{move_to_cgroup, require_guest};

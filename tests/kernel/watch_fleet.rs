@@ -85,8 +85,9 @@ impl Prometheus {
 #[ignore = "cargo xtask test --full: host"]
 fn a_flood_on_one_cpu_triggers_one_full_capture_and_the_prometheus_alert() {
     let idle = gated("calls 1");
-    // Keep both CPUs busy in the kernel at idle priority. The flood then only displaces these
-    // processes, so total system time stays level, and cannot be what triggers the full capture.
+    // Keep both CPUs busy in the kernel at idle priority. The test's flood of packets then only displaces
+    // these processes, so total system time stays level, and cannot be what triggers `watch` to capture
+    // an incident.
     let _fillers = [0, 1].map(|cpu| {
         let wrapper = format!("taskset --cpu-list {cpu} chrt --idle 0");
         Owned::spawn(&mut shell(&wrapper, "exec dd if=/dev/zero of=/dev/null bs=1M")).unwrap()
@@ -153,8 +154,8 @@ fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer
     for query in
         targets.map(|target| target["expr"].as_str().unwrap().replace("$instance", &watch.address))
     {
-        // A healthy server has no stalls, so that query may stay empty. It may have no losses
-        // either, so a trailing `> 0` is dropped from the queries.
+        // A healthy machine has no memory stalls, so the dashboard's query for them may stay empty. It
+        // may have no lost events either, so a trailing `> 0` is dropped from the queries.
         let is_answered = || !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
         wait_until(&query, || is_answered() || query.contains("stall_duration"));
     }

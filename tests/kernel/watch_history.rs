@@ -34,8 +34,8 @@ fn spans_of_history_can_be_reported_and_compared_and_a_kill_loses_only_the_open_
     watch.process.kill().unwrap();
     let watched = started.elapsed();
     watch.process.wait().unwrap();
-    // The kill loses the recording that was still open. A recording is closed only between windows,
-    // so that one can hold up to two seconds.
+    // Killing `watch` loses the recording that was still open. A recording is closed only between periods
+    // of tracing, so the lost one can hold up to two seconds.
     let lost = watched.saturating_sub(Duration::from_nanos(history(&watch).duration_ns()));
     assert!(lost < Duration::from_secs(3), "{lost:?}");
 
@@ -78,8 +78,8 @@ fn spans_of_history_can_be_reported_and_compared_and_a_kill_loses_only_the_open_
         "{nothing}"
     );
 
-    // A new daemon must start despite a damaged file in the history, and `report` must skip that
-    // file.
+    // A new `watch` daemon must start despite a damaged file in its folder of recordings, and `report`
+    // must skip that file.
     std::fs::write(watch.history().join("watch-20990101T000000.000Z-60s.kprof"), "").unwrap();
     run(&format!("watch --listen off -d 0.2 -p {}", paced.pid()));
     assert!(run("report --since 2s --show time").contains("it is empty; it is left out"));

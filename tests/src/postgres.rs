@@ -21,11 +21,11 @@ use tempfile::TempDir;
 
 use crate::process::Owned;
 
-/// The user and group id that the server gets when the tests run as root, which PostgreSQL refuses
-/// to run as.
+/// The user and group id that the PostgreSQL server gets when the tests run as root, which PostgreSQL
+/// refuses to run as.
 const NOBODY: u32 = 65534;
-/// The parent of the server's folder. It must be on a disk: `/tmp` is often in memory, where a sync
-/// takes no time.
+/// The parent of the PostgreSQL server's temporary folder. It must be on a disk: `/tmp` is often in
+/// memory, where a sync takes no time.
 const ON_DISK: &str = "/var/tmp";
 /// How long [`Postgres::wait_for`] repeats a query before it fails.
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,7 +50,7 @@ pub fn newest_programs() -> Option<PathBuf> {
     env::var_os(NEWEST).map(PathBuf::from)
 }
 
-/// A running server. Dropping it stops the server and deletes its files.
+/// A running PostgreSQL server. Dropping it stops the server and deletes its files.
 pub struct Postgres {
     server: Owned,
     programs: PathBuf,
@@ -58,7 +58,7 @@ pub struct Postgres {
 }
 
 impl Postgres {
-    /// Starts the installed server, and creates pgbench's tables at the given scale factor. Each of
+    /// Starts the installed PostgreSQL, and creates pgbench's tables at the given scale factor. Each of
     /// `settings` is either a server setting (`name=value`) or an option for initdb (`--option`).
     pub fn start(scale: u32, settings: &[&str]) -> Result<Self> {
         Self::start_from(programs().context("PostgreSQL is not installed")?, scale, settings)
@@ -98,7 +98,7 @@ impl Postgres {
         command(&self.programs, self.folder.path(), name)
     }
 
-    /// The server's temporary folder, which is also the working directory of its programs.
+    /// The PostgreSQL server's temporary folder, which is also the working directory of its programs.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
@@ -142,7 +142,7 @@ impl Postgres {
         self.load(&format!("--file=script.sql {options}"))
     }
 
-    /// Repeats a query until its result is not empty, and returns that result.
+    /// Repeats an SQL query until its result is not empty, and returns that result.
     pub fn wait_for(&self, sql: &str) -> Result<String> {
         let start = Instant::now();
         loop {
@@ -160,8 +160,8 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        // SIGQUIT asks for an immediate shutdown, which still ends the server's children and frees
-        // its shared memory.
+        // SIGQUIT asks PostgreSQL for an immediate shutdown, which still ends the server's children and
+        // frees its shared memory.
         let _ = self.server.signal(Signal::SIGQUIT);
         let _ = self.server.wait();
     }

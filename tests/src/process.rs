@@ -89,7 +89,7 @@ impl Gated {
         Ok(line.trim_end().to_owned())
     }
 
-    /// Releases the workload, waits for it to exit, and fails unless it succeeded.
+    /// Lets the waiting workload start its work, waits for it to exit, and fails unless it succeeded.
     pub fn run(&mut self) -> Result<()> {
         self.go()?;
         let status = self.process.wait()?;

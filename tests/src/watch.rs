@@ -19,7 +19,7 @@ use crate::process::Owned;
 
 /// The environment variable that names the folder of Prometheus's programs.
 pub const PROMETHEUS: &str = "PROFILER_PROMETHEUS";
-/// How long to wait for an HTTP response, a line in the log or a value in the metrics.
+/// How long to wait for an HTTP response, a line in the `watch` daemon's log or a value in its metrics.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Sends a raw HTTP request to a server that the calling test has started. Returns the response's
@@ -43,12 +43,13 @@ pub fn get(address: &str, path: &str) -> Result<(u16, String)> {
 pub struct Metrics(pub String);
 
 impl Metrics {
-    /// The line of each of the profiler's series, without the `profiler_` prefix.
+    /// The text line of each of the profiler's Prometheus series, without the `profiler_` prefix.
     pub fn series(&self) -> impl Iterator<Item = &str> {
         self.0.lines().filter_map(|line| line.strip_prefix("profiler_"))
     }
 
-    /// Sums the series that are called `name` and whose labels contain every string in `pieces`.
+    /// Sums the Prometheus series that are called `name` and whose labels contain every string in
+    /// `pieces`.
     pub fn sum(&self, name: &str, pieces: &[&str]) -> f64 {
         let fits = |line: &&str| {
             line.split(['{', ' ']).next() == Some(name)
@@ -90,7 +91,7 @@ impl Watch {
         self.folder.path().join("history")
     }
 
-    /// Waits until the daemon's log contains `text`, and returns the whole log.
+    /// Waits until the `watch` daemon's log contains `text`, and returns the whole log.
     pub fn wait_for(&mut self, text: &str) -> Result<String> {
         let start = Instant::now();
         loop {
@@ -124,13 +125,15 @@ impl Watch {
         }
     }
 
-    /// Waits until `count` more windows have ended, and returns the metrics at that point.
+    /// Waits until `count` more of `watch`'s tracing windows have ended, and returns the metrics at that
+    /// point.
     pub fn after_windows(&self, count: f64) -> Result<Metrics> {
         let wanted = self.metrics()?.sum("windows_total", &[]) + count;
         self.scrape_until(|metrics| metrics.sum("windows_total", &[]) >= wanted)
     }
 
-    /// Counts the tracepoints that the daemon has attached. The count rises while a window is open.
+    /// Counts the tracepoints that the `watch` daemon has attached. The count rises during a tracing
+    /// window.
     pub fn tracepoints(&self) -> usize {
         let descriptors = fs::read_dir(format!("/proc/{}/fdinfo", self.process.id()));
         let infos = descriptors.into_iter().flatten().flatten();

@@ -15,7 +15,7 @@ pub fn errors(count: u64) {
     }
 }
 
-/// Makes `count` marker calls, each followed by a syscall with the invalid number -1.
+/// Makes `count` `getppid` calls, each followed by a syscall with the invalid number -1.
 pub fn invalid(count: u64) {
     for _ in 0..count {
         mark(1);
@@ -23,7 +23,7 @@ pub fn invalid(count: u64) {
     }
 }
 
-/// Makes `count` marker calls, each followed by a `getsid` that a seccomp filter fails with EPERM.
+/// Makes `count` `getppid` calls, each followed by a `getsid` that a seccomp filter fails with EPERM.
 pub fn denied(count: u64) {
     use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
     let step = |code: u32, jf, k| libc::sock_filter { code: code as u16, jt: 0, jf, k };

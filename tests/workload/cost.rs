@@ -17,7 +17,7 @@ use crate::{
     sys::{self, mark},
 };
 
-/// The number of events that are timed together.
+/// The number of events, such as syscalls, that are timed together.
 const BATCH: u64 = 200;
 
 /// A kind of event to measure. Calling it sets up the current thread, and returns a closure that
@@ -62,9 +62,9 @@ pub const SOFTIRQ: Event = || {
     })
 };
 
-/// Measures once for each byte of input, and prints the nanoseconds that an event takes on the
-/// slowest of `threads` pinned threads. Meanwhile, `processes` child processes each make a few
-/// syscalls twice a second.
+/// Runs one measurement for each byte of input, and prints the nanoseconds that an event, such as a
+/// syscall, takes on the slowest of `threads` pinned threads. Meanwhile, `processes` child processes each
+/// make a few syscalls twice a second.
 pub fn serve(event: Event, threads: u64, processes: u64) {
     for _ in 0..processes {
         sys::fork(|| {
@@ -94,8 +94,8 @@ pub fn serve(event: Event, threads: u64, processes: u64) {
     }
 }
 
-/// Runs batches for a fixed time, and returns the nanoseconds per event in the fastest batch, which
-/// is the one that other activity disturbed least.
+/// Runs batches of events for a fixed time, and returns the nanoseconds per event in the fastest batch,
+/// which is the one that other activity disturbed least.
 fn fastest(batch: &mut dyn FnMut() -> Duration, barrier: &Barrier) -> f64 {
     const RUN: Duration = Duration::from_millis(800);
     barrier.wait();

@@ -125,9 +125,9 @@ fn free_huge_pages() -> usize {
 /// takes most of the huge pages that are left. Then prints `ready` and waits for input.
 pub fn fragment() {
     const HOLE: usize = 7 * PAGE;
-    /// The distance between holes, in bytes. The number of pages is odd, because the kernel's first
-    /// attempt at compaction looks for free pages only at every 32nd page, and could otherwise miss
-    /// every hole.
+    /// The distance between the holes that are freed to fragment memory, in bytes. The number of pages is
+    /// odd, because the kernel's first attempt at compaction looks for free pages only at every 32nd
+    /// page, and could otherwise miss every hole.
     const PERIOD: usize = 15 * PAGE;
     /// The number of huge pages that are left free, so that a profiler can still start.
     const SPARE: usize = 35;
@@ -140,9 +140,9 @@ pub fn fragment() {
     for offset in (0..all.1 - HOLE).step_by(PERIOD) {
         Region(all.0.wrapping_add(offset), HOLE).advise(libc::MADV_DONTNEED);
     }
-    // `MemFree` leaves out the per-CPU lists of free pages, which can hold over 100 MB since Linux
-    // 6.7. Those pages can merge into new free huge pages while this loop takes the existing ones,
-    // so the loop runs three times.
+    // `MemFree` leaves out the per-CPU lists of free pages, which can hold over 100 MB since Linux 6.7.
+    // Those pages can merge into new free huge pages while this loop allocates the existing ones, so the
+    // loop runs three times.
     for _ in 0..3 {
         Region::huge_pages(free_huge_pages().saturating_sub(SPARE)).write_every(HUGE_PAGE);
     }
@@ -153,8 +153,8 @@ pub fn fragment() {
 /// Asks for huge pages until it has been granted `pages` of them, or has asked ten times that
 /// often.
 ///
-/// The retries are needed because compaction skips the blocks that it has scanned before. When no
-/// block is left, the kernel refuses about 45 requests, at almost no cost, before it scans all the
+/// The retries are needed because compaction skips the blocks of memory that it has scanned before. When
+/// no block is left, the kernel refuses about 45 requests, at almost no cost, before it scans all the
 /// blocks again.
 pub fn huge(pages: u64) {
     let is_granted = |_: &u64| Region::huge_pages(1).write_every(HUGE_PAGE).is_resident();

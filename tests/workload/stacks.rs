@@ -40,8 +40,8 @@ pub fn split(kind: u64, millis: u64) {
     };
     let (wanted, start) = (Duration::from_millis(millis), Instant::now());
     let spent = || if kind < 2 { sys::cpu_time() } else { start.elapsed() };
-    // Reading the CPU time is a syscall, which would show in the profile, so the inner loop reads
-    // the wall clock.
+    // Reading the CPU time is a syscall, which would show in the profile, so the workload's inner loop
+    // reads the wall clock.
     while let Some(left) = wanted.checked_sub(spent()) {
         let start = Instant::now();
         while start.elapsed() <= left {

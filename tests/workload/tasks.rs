@@ -1,5 +1,5 @@
-//! Workloads whose threads and processes start, exit, exec and change their names. They test that
-//! the profiler follows its targets and attributes each call to the right one.
+//! Workloads whose threads and processes start, exit, exec and change their names. They test that the
+//! profiler follows the traced processes and attributes each call to the right one.
 
 use std::{
     env,
@@ -23,7 +23,7 @@ use crate::sys::{self, mark};
 const HOSTILE_NAME: &CStr = c"\x1b[2J\n;,\"<b> \xff\xc3";
 
 /// Runs `threads` threads that are all alive at once. Each is named `worker-N` and makes `count`
-/// marker calls.
+/// `getppid` calls.
 pub fn threads(threads: u64, count: u64) {
     let barrier = Barrier::new(threads as usize);
     thread::scope(|scope| {
@@ -39,8 +39,8 @@ pub fn threads(threads: u64, count: u64) {
     });
 }
 
-/// For each byte of input, runs `threads` threads one after another, each making one marker call,
-/// and then prints `done`. At most 10,000 threads start per second, however fast the machine is.
+/// For each byte of input, runs `threads` threads one after another, each making one `getppid` call, and
+/// then prints `done`. At most 10,000 threads start per second, however fast the machine is.
 pub fn thread_churn(threads: u64) {
     const BATCH: u64 = 100;
     const BATCH_TIME: Duration = Duration::from_millis(10);
@@ -56,7 +56,7 @@ pub fn thread_churn(threads: u64) {
     }
 }
 
-/// Forks `processes` children one after another, each of which makes `count` marker calls.
+/// Forks `processes` children one after another, each of which makes `count` `getppid` calls.
 pub fn processes(processes: u64, count: u64) {
     for _ in 0..processes {
         waitpid(sys::fork(|| mark(count)), None).expect("a child");
@@ -73,7 +73,7 @@ pub fn thread_exec(count: u64) {
     }
 }
 
-/// Ends the main thread first. Then a remaining thread makes `count` marker calls, and after the
+/// Ends the main thread first. Then a remaining thread makes `count` `getppid` calls, and after the
 /// process has exited, its orphaned child makes `count` more.
 pub fn outlive_main(count: u64) {
     let later = move || {
@@ -88,8 +88,8 @@ pub fn outlive_main(count: u64) {
     sys::raw(libc::SYS_exit, [0; 3]);
 }
 
-/// Creates a child and a grandchild before printing `ready`. After a byte of input, each of the
-/// three processes makes `count` marker calls.
+/// Creates a child and a grandchild before printing `ready`. After a byte of input, each of the three
+/// processes makes `count` `getppid` calls.
 pub fn family(count: u64) {
     let work_after = |descendant| {
         waitpid(descendant, None).expect("a child");
@@ -104,8 +104,8 @@ pub fn family(count: u64) {
     }));
 }
 
-/// Makes `count` marker calls under the thread name `before`, twice as many under `wanted`, and
-/// four times as many under [`HOSTILE_NAME`].
+/// Makes `count` `getppid` calls under the thread name `before`, twice as many under `wanted`, and four
+/// times as many under [`HOSTILE_NAME`].
 pub fn named(count: u64) {
     for (name, times) in [(c"before", 1), (c"wanted", 2), (HOSTILE_NAME, 4)] {
         prctl::set_name(name).expect("a name");
@@ -127,7 +127,7 @@ pub fn stuck(threads: u64) {
     sys::wait_for_input();
 }
 
-/// Makes marker calls on `threads` threads until input arrives, and then prints how many calls were
+/// Makes `getppid` calls on `threads` threads until input arrives, and then prints how many calls were
 /// made.
 pub fn until_input(threads: u64) {
     const BATCH: u64 = 1000;

@@ -52,7 +52,7 @@ pub fn share(threads: u64, rounds: u64) {
     });
 }
 
-/// Makes `per_second` marker calls in each second of wall-clock time, for ever.
+/// Makes `per_second` `getppid` calls in each second of wall-clock time, for ever.
 pub fn paced(per_second: u64) {
     let (start, mut made) = (Instant::now(), 0);
     loop {
@@ -76,8 +76,8 @@ pub fn pollers(threads: u64) {
     });
 }
 
-/// Makes batches of 1,000 marker calls. Prints the nanoseconds that the machine's uneven speed
-/// added, meaning how much longer the batches took than if each had been as fast as the fastest.
+/// Makes batches of 1,000 `getppid` calls. Prints the nanoseconds that the machine's uneven speed added,
+/// meaning how much longer the batches took than if each had been as fast as the fastest.
 pub fn timed_calls(batches: u64) {
     let time = |_| {
         let start = Instant::now();

@@ -1,6 +1,6 @@
-//! The tests that cannot share a guest with the others, because they need a particular kernel or
-//! boot options. One compares recordings from before and after CPU mitigations are turned on. The
-//! other checks that the profiler refuses a kernel that its probes could harm.
+//! The tests that cannot share a QEMU guest with the others, because they need a particular kernel or
+//! boot options. One compares recordings from before and after CPU mitigations are turned on. The other
+//! checks that the profiler refuses a kernel that its probes could harm.
 
 use std::{
     fs,
@@ -16,7 +16,7 @@ use crate::{
     run::{Run, step},
 };
 
-/// Boots a guest with `boot_options`, and records a fixed number of syscalls there as `NAME.kprof`.
+/// Boots a QEMU guest with `boot_options`, and records a fixed number of syscalls there as `NAME.kprof`.
 /// Returns the file's path, and the nanoseconds that the emulator's uneven speed added to the calls
 /// according to the workload's own clock.
 fn record(
@@ -67,9 +67,10 @@ pub fn check_mitigations(profiler: &Path, folder: &Path) -> Result<()> {
         );
     }
 
-    // The price of kernel entry is measured when the emulator is at its fastest, so the time that a
-    // slow period adds is charged to other categories of the ledger. Another category may therefore
-    // rank above kernel entry by that much, but never by more than kernel entry itself has added.
+    // The profiler calibrates the time of one kernel entry when the emulator is at its fastest, so the
+    // time that a slow period adds is charged to other categories of thread time. In `diff`, another
+    // category may therefore rank above kernel entry by that much, but never by more than kernel entry
+    // itself has added.
     let differences = diff["differences"].as_array().context("no differences")?;
     let entry = differences
         .iter()

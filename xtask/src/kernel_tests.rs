@@ -14,8 +14,8 @@ use crate::{
 };
 
 const OPTIONS: [&str; 3] = ["--ignored", "--color=never", "--exact"];
-/// How many of the gate's tests run at once on the host. They spend most of their time waiting, so
-/// this can exceed the number of CPUs.
+/// How many of the default tests (those of plain `cargo xtask test`) run at once on the host. They spend
+/// most of their time waiting, so this can exceed the number of CPUs.
 const GATE_THREADS: u32 = 4;
 
 /// The xtask command that runs a test.
@@ -91,8 +91,8 @@ impl KernelTests {
         self.tests.iter().filter(|test| is_wanted(test)).map(|test| test.name.as_str()).collect()
     }
 
-    /// Runs the named tests on the host, as root. Tests outside the gate compare times, so they run
-    /// one at a time.
+    /// Runs the named tests on the host, as root. Tests that are not in the default set compare times, so
+    /// they run one at a time.
     pub fn run_on_host(
         &self,
         tier: Tier,
@@ -111,7 +111,7 @@ impl KernelTests {
         Ok(())
     }
 
-    /// Returns a script that runs the named tests in a guest. They run one at a time, because they
+    /// Returns a script that runs the named tests in a QEMU guest. They run one at a time, because they
     /// observe the whole machine. The `irreversible::` tests run last, because their changes to the
     /// kernel cannot be undone.
     pub fn script(&self, names: &[&str]) -> String {
@@ -130,7 +130,7 @@ impl KernelTests {
     }
 }
 
-/// Installs the programs that the gate's tests run, on the host or in a guest.
+/// Installs the programs that the default tests run, on the host or in a QEMU guest.
 pub fn install_programs() -> Result<()> {
     packages::provide(&[
         ("strace", "strace"),

@@ -1,4 +1,4 @@
-//! Gets the programs that the tasks need from Debian, conda-forge and crates.io.
+//! Gets the programs that xtask's tasks need from Debian, conda-forge and crates.io.
 //!
 //! Most are installed with apt-get. A package that would disturb the host is only unpacked, into
 //! xtask's cache.
@@ -31,7 +31,7 @@ pub fn provide_postgres() -> Result<()> {
 }
 
 /// Installs conda-forge's build of a major version of PostgreSQL, and returns its `bin` folder. The
-/// folder is under `/var/tmp` and not in the cache, because the unprivileged user that runs the
+/// folder is under `/var/tmp` and not in xtask's cache, because the unprivileged user that runs the
 /// server must be able to reach it.
 pub fn conda_postgres(version: u32) -> Result<PathBuf> {
     let user = nix::unistd::geteuid().as_raw();

@@ -1,4 +1,4 @@
-//! Helpers that all the tasks share: running cargo and other programs, becoming root, reporting
+//! Helpers that all of xtask's tasks share: running cargo and other programs, becoming root, reporting
 //! progress, and finding the workspace and the cache.
 
 use std::{

@@ -47,8 +47,8 @@ pub struct Options {
 }
 
 impl Options {
-    /// Returns whether a part should run. A name filter selects kernel tests, so with a filter the
-    /// other parts run only if `--only` names them.
+    /// Returns whether a part of the test suite, such as the unit tests, should run. A name filter
+    /// selects kernel tests, so with a filter the other parts run only if `--only` names them.
     fn has_part(&self, part: Part) -> bool {
         let is_usual = match part {
             Part::Unit => self.filters.is_empty(),
@@ -69,7 +69,7 @@ impl Options {
     }
 }
 
-/// The guests that the kernel tests run in, with their boot options. One has voluntary preemption
+/// The QEMU guests that the kernel tests run in, with their boot options. One has voluntary preemption
 /// and the other full preemption, so that the tests cover both.
 const GUESTS: [(Part, Series, &str); 2] = [
     (Part::Linux6_1, Series::Linux6_1, "preempt=voluntary"),
@@ -164,7 +164,7 @@ fn unit_tests() -> Result<()> {
     cargo().args(["test", "--workspace", "--locked", "--quiet"]).run()
 }
 
-/// Runs a script in all the guests at once. Each guest keeps one of the host's CPUs busy.
+/// Runs a script in all the QEMU guests at once. Each guest keeps one of the host's CPUs busy.
 fn in_each(guests: &[(Part, Series, &str)], script: &str) -> Result<()> {
     thread::scope(|scope| {
         let start = |&(_, series, boot_options)| {

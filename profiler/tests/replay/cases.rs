@@ -1,4 +1,5 @@
-//! For each finding, a recording that has the problem and one of a similar healthy workload.
+//! The test cases for findings (diagnosed causes of slowness). Each pairs a recording that has the
+//! problem with one of a similar healthy workload.
 
 use profiler::model::{Profile, Value, setting};
 
@@ -8,24 +9,25 @@ pub struct Case {
     pub finding: &'static str,
     pub sick: Profile,
     pub healthy: Profile,
-    /// Whether the figures that show the problem are made up, because no test can reproduce it.
+    /// Whether this case's recordings hold made-up figures, because no test can reproduce its problem.
     pub is_constructed: bool,
 }
 
 impl Case {
-    /// The name of the case's snapshots, which says whether the case is constructed.
+    /// The name of this test case's snapshot files, which says whether its figures are made up.
     pub fn name(&self) -> String {
         format!("{}{}", self.finding, if self.is_constructed { "-constructed" } else { "" })
     }
 
-    /// Makes a folder that holds the two recordings as `sick.kprof` and `healthy.kprof`.
+    /// Makes a folder that holds this test case's two recordings as `sick.kprof` and `healthy.kprof`.
     pub fn folder(&self) -> Folder {
         Folder::with(&[("sick", &self.sick), ("healthy", &self.healthy)])
     }
 }
 
-/// Each finding, with the recording of its problem and the healthy one. `tests/kernel/diagnosis.rs`,
-/// `tests/kernel/postgres_findings.rs` and `xtask/src/boots.rs` make the recordings under these names.
+/// Each finding's id, with the names of a recording that has the problem and of a healthy one.
+/// `tests/kernel/diagnosis.rs`, `tests/kernel/postgres_findings.rs` and `xtask/src/boots.rs` make the
+/// recordings under these names.
 const RECORDED: [[&str; 3]; 17] = [
     ["compaction-stalls", "fragmented-memory", "free-huge-pages"],
     ["cpu-throttled", "cpu-quota", "no-cpu-quota"],

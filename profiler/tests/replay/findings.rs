@@ -1,4 +1,5 @@
-//! Tests that each rule finds its cause in a recording of that problem, and not in a similar healthy one.
+//! Tests that each diagnosis rule finds its cause in a recording of that problem, and not in a similar
+//! healthy one.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +8,11 @@ use profiler::{model::Profile, registry::analyse};
 
 use crate::{cases, harness::*};
 
-/// The findings that the machine which made a recording can cause, whatever the workload is.
+/// The findings that can appear in any recording, because the machine causes them and not the workload.
 const AMBIENT: [&str; 2] = ["entry-cost", "steal-time"];
 
-/// The ids of a profile's findings in ranked order. Ambient findings other than `wanted` are left out.
+/// The ids of a profile's findings in ranked order. Those that the machine itself causes ([`AMBIENT`])
+/// are left out, except `wanted`.
 fn found(profile: &Profile, wanted: &str) -> Vec<&'static str> {
     let ids = analyse(profile).diagnose().findings.into_iter().map(|finding| finding.id);
     ids.filter(|id| *id == wanted || !AMBIENT.contains(id)).collect()
@@ -29,7 +31,8 @@ fn every_rule_has_a_case() {
 #[test]
 fn the_first_finding_in_a_recording_of_a_problem_is_its_cause() {
     for case in cases::all() {
-        // The recording of frequent checkpoints also has slow commits, which cost more.
+        // The recording of frequent checkpoints also has slow commits, which cost more, so its checkpoint
+        // finding ranks second.
         let place = usize::from(case.finding == "pg-checkpoints");
         let ids = found(&case.sick, case.finding);
         assert_eq!(ids.get(place), Some(&case.finding), "{ids:?}");

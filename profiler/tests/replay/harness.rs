@@ -1,4 +1,4 @@
-//! Runs the real binary on recordings, in a temporary folder.
+//! Runs the real `profiler` binary on saved recordings, in a temporary folder.
 
 use std::{
     fs::{self, File},
@@ -54,7 +54,7 @@ impl Folder {
         command.output().unwrap()
     }
 
-    /// Runs a command that must succeed, and returns its standard output.
+    /// Runs a `profiler` command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn run(&self, arguments: &str) -> String {
         let output = self.output(arguments);
@@ -70,7 +70,7 @@ impl Folder {
         serde_json::from_str(&self.run(&format!("{arguments} --json"))).unwrap()
     }
 
-    /// Runs a command with `-o FILE`, and returns the content of that file.
+    /// Runs a `profiler` command with `-o FILE`, and returns the content of that file.
     pub fn written(&self, arguments: &str, file: &str) -> Vec<u8> {
         self.run(&format!("{arguments} -o {file}"));
         fs::read(self.path(file)).unwrap()

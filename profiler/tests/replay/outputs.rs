@@ -1,4 +1,5 @@
-//! Compares every table and every file format with its snapshot.
+//! Compares every table that the profiler prints, and every file format that it writes, with a saved copy
+//! of the expected output (an insta snapshot).
 
 use base64::prelude::*;
 use hdrhistogram::{Histogram, serialization::Deserializer};
@@ -53,7 +54,8 @@ fn each_text_format_is_its_snapshot() {
     }
 }
 
-/// The histograms are decoded, since their compressed bytes depend on the library that packs them.
+/// The histograms in an `.hlog` file are decoded before they are compared, since their compressed bytes
+/// depend on the library that packs them.
 #[test]
 fn a_histogram_log_decodes_to_its_snapshot() {
     let log =

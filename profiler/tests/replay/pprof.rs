@@ -7,7 +7,7 @@ use prost::Message;
 
 use crate::{harness::*, outputs::PROGRAM};
 
-/// The part of pprof's `profile.proto` that gives a sample its names.
+/// The part of pprof's `profile.proto` that is needed to get the function names of each sample's stack.
 #[derive(Message)]
 struct Pprof {
     #[prost(message, repeated, tag = "1")]

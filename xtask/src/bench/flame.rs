@@ -22,7 +22,7 @@ use super::{
 };
 use crate::run::Run;
 
-/// The number of stack samples per second, for both tools.
+/// The number of stack samples per second, for both the profiler and perf.
 const HZ: &str = "499";
 const SECONDS: u64 = 30;
 const ROUNDS: usize = 3;

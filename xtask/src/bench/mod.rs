@@ -1,4 +1,4 @@
-//! `cargo xtask bench`: measures the profiler's overhead, and fails if a target is missed.
+//! `cargo xtask bench`: measures the profiler's overhead, and fails if a performance target is missed.
 //!
 //! This file runs the parts of the benchmark, and holds the `events` part: the time that tracing
 //! adds to one event, compared with other tracers in the same run. A machine's speed varies over
@@ -29,7 +29,8 @@ use crate::{
     run::{self, Run, as_root, step},
 };
 
-/// The largest ratio at which two figures still count as equal, given the spread between rounds.
+/// The largest ratio at which two benchmark results still count as equal, given how much they vary
+/// between rounds.
 const EQUAL_WITHIN: f64 = 1.10;
 const MEGABYTE: f64 = 1e6;
 
@@ -99,7 +100,8 @@ impl Case {
         match self {
             Self::Traced => &[Profiler, Ledger, Syscount, Bpftrace, Perf, Strace],
             Self::Untraced | Self::TwoThreads => &[Profiler, Syscount, Bpftrace],
-            // The other tools' `-p` does not follow child processes, so they cannot run this case.
+            // The other tools' `-p` does not follow child processes, so they cannot trace the workload of
+            // 1,000 processes.
             Self::ThousandProcesses => &[Profiler],
             Self::Fault => &[Profiler, Bpftrace],
             Self::Switch => &[Profiler, Runqlat, Bpftrace],
@@ -127,17 +129,17 @@ impl Case {
     }
 }
 
-/// The measurements of the `events` part.
+/// The measurements of the benchmark's `events` part: the time that each tracer adds to one event.
 #[derive(Default)]
 struct Figures {
-    /// The best time per event in nanoseconds, for each case under each tool. `None` is the time
-    /// with no tool.
+    /// The best time per event in nanoseconds, for each workload under each tracing tool. `None` is the
+    /// time with no tool.
     best_ns: BTreeMap<(Case, Option<Tool>), f64>,
-    /// For each tool, the worst values over all cases of its start-up time in seconds, its resident
-    /// megabytes, and the megabytes in its BPF maps.
+    /// For each tracing tool, the worst values over all workloads of its start-up time in seconds, its
+    /// resident megabytes, and the megabytes in its BPF maps.
     footprint: BTreeMap<Tool, [f64; 3]>,
-    /// A backend's CPU time when traced relative to untraced, in ascending order. See
-    /// [`postgres::cpu_ratios`].
+    /// The ratios of a PostgreSQL backend's CPU time when traced to that when untraced, in ascending
+    /// order. See [`postgres::cpu_ratios`].
     postgres: Vec<f64>,
 }
 
@@ -254,7 +256,7 @@ impl Figures {
     }
 }
 
-/// Prints a table of the targets, and returns whether all of them are met.
+/// Prints a table of the performance targets, and returns whether all of them are met.
 fn print_targets(targets: &[Target]) -> bool {
     println!("\n| Target | Measured | At most | |\n|---|--:|--:|---|");
     for (name, measured, limit) in targets {

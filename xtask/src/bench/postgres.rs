@@ -14,8 +14,8 @@ use crate::run::Run;
 pub fn cpu_ratios(profiler: &Path, pairs: u32) -> Result<Vec<f64>> {
     let postgres = Postgres::start(10, &["shared_buffers=512MB", "autovacuum=off"])?;
     let pid = postgres.pid().to_string();
-    // Pin the postmaster to one CPU. Its backends inherit the affinity, so moving between CPUs adds
-    // no noise.
+    // Pin PostgreSQL's postmaster to one CPU. Its backends inherit the affinity, so moving between CPUs
+    // adds no noise.
     Command::new("taskset").args(["--pid", "1", &pid]).read()?;
     ticks_per_transaction(&postgres)?;
     let mut ratios = Vec::new();

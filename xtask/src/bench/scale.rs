@@ -52,8 +52,9 @@ pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
             "{name}: from {:.2} s and {:.0} MB to {:.2} s and {:.0} MB",
             before[0], before[1], after[0], after[1]
         );
-        // Subtract the fixed cost that every capture has. That cost is known only to within a
-        // tenth, so the divisor is never taken as less than a tenth of it.
+        // Subtract the fixed CPU time or memory of an empty capture before dividing the large run by the
+        // small one. That fixed cost is known only to within a tenth, so the divisor is at least a tenth
+        // of it.
         let growth = |index: usize| {
             (after[index] - idle[index]) / (before[index] - idle[index]).max(idle[index] / 10.0)
         };

@@ -1,5 +1,5 @@
-//! Reads pgbench's transaction log, and estimates how much throughput was lost during given spans
-//! of time. The benchmark of `watch` uses this to measure what its windows cost PostgreSQL.
+//! Reads pgbench's transaction log, and estimates how much throughput was lost during given spans of
+//! time. The benchmark of `watch` uses this to measure what its periods of tracing cost PostgreSQL.
 
 use std::{
     collections::BTreeMap,
@@ -70,7 +70,7 @@ impl Throughput {
         let squares: f64 =
             counts.iter().map(|pair| (pair[0] - done / expected * pair[1]).powi(2)).sum();
         let size = counts.len() as f64;
-        // This approximates the 95% quantile of Student's t, to within 2% for ten spans or more.
+        // This approximates the 95% quantile of Student's t, to within 2% for a sample of ten or more.
         let width = 1.96 + 2.6 / (size - 1.0);
         Ok([1.0 - done / expected, width * (squares * size / (size - 1.0)).sqrt() / expected])
     }

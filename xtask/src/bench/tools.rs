@@ -27,8 +27,8 @@ pub enum Job {
 }
 
 impl Job {
-    /// A bpftrace script that measures what the profiler does for this job. Its argument is the
-    /// target's PID.
+    /// A bpftrace script that times this kind of event in the same way as the profiler does. Its argument
+    /// is the PID to trace.
     fn script(self) -> &'static str {
         match self {
             Self::Syscall => "
@@ -57,7 +57,7 @@ impl Job {
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Tool {
-    /// The profiler with only the collector that the job needs.
+    /// The profiler with only the collector for the kind of event that is being timed.
     Profiler,
     /// `profiler time`: the profiler with every collector on.
     Ledger,
@@ -90,7 +90,7 @@ impl Tool {
         matches!(self, Self::Profiler | Self::Ledger | Self::Flame)
     }
 
-    /// Returns the tool's command, and a string that its output contains only if it has seen the
+    /// Returns the tracing tool's command, and a string that its output contains only if it has seen the
     /// workload's events.
     fn command(self, job: Job, profiler: &Path, pid: &str) -> (Command, &'static str) {
         let (arguments, evidence): (&[&str], _) = match (self, job) {
@@ -118,7 +118,7 @@ impl Tool {
         (command, evidence)
     }
 
-    /// Starts the tool, and returns once it is tracing.
+    /// Starts the tracing tool, and returns once it is tracing.
     pub fn start(self, job: Job, profiler: &Path, pid: &str) -> Result<Running> {
         let log = tempfile::NamedTempFile::new()?;
         let (mut command, evidence) = self.command(job, profiler, pid);
@@ -193,7 +193,7 @@ impl Running {
         self.process.signal(Signal::SIGINT)
     }
 
-    /// Stops the tool, and returns whether it reported the workload's events.
+    /// Stops the tracing tool, and returns whether it reported the workload's events.
     pub fn stop(mut self) -> Result<bool> {
         self.interrupt()?;
         self.process.wait()?;

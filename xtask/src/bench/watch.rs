@@ -1,8 +1,8 @@
 //! The `watch` and `sampling` parts of the benchmark.
 //!
-//! The first measures how much throughput `profiler watch` costs a PostgreSQL that keeps every CPU
-//! busy, and whether the daemon grows over a long run (a soak). The second measures how close the
-//! figures from its windows are to those of a full trace.
+//! The first measures how much throughput `profiler watch` costs a PostgreSQL that keeps every CPU busy,
+//! and whether the daemon grows over a long run (a soak). The second measures how close the figures from
+//! its short tracing windows are to those of a full trace.
 
 use std::{
     fs,
@@ -24,25 +24,25 @@ use super::{
 };
 use crate::run::Run;
 
-/// The time between snapshots of the daemon.
+/// The time between readings of the `watch` daemon's open file descriptors and CPU time.
 const POLL: Duration = Duration::from_millis(25);
-/// The time between scrapes of the daemon's metrics.
+/// The time between scrapes of the `watch` daemon's metrics.
 const SCRAPE: Duration = Duration::from_secs(15);
-/// The seconds before and after a window that are counted as part of it, because the daemon
-/// attaches its probes and reads their results then.
+/// The seconds before and after a tracing window that are counted as part of it, because the `watch`
+/// daemon attaches its probes and reads their results then.
 const EDGE_SECONDS: f64 = 0.1;
-/// The daemon has at least this many more file descriptors open during a window than between
-/// windows, because each attached probe holds one.
+/// The `watch` daemon has at least this many more file descriptors open during a tracing window than
+/// between windows, because each attached probe holds one.
 const WINDOW_DESCRIPTORS: usize = 16;
-/// How many snapshots on each side are searched for the daemon's descriptor count between windows.
-/// They span more time than the longest capture.
+/// How many earlier and later readings are searched to find the number of file descriptors that the
+/// `watch` daemon has open while it is not tracing. They span more time than the longest capture.
 const BASELINE_SNAPSHOTS: usize = 240;
-/// The labels of the sizes that must not grow during the soak.
+/// The names of the `watch` daemon's resources, such as memory, that must not grow during a long run.
 const SIZE_LABELS: [&str; 4] = ["resident megabytes", "descriptors", "map megabytes", "series"];
-/// The syscalls that PostgreSQL's backends make most often under this load.
+/// The syscalls that PostgreSQL's backends make most often under the benchmark's pgbench load.
 const COMMONEST: [&str; 4] = ["recvfrom", "sendto", "epoll_wait", "pread64"];
 
-/// The daemon's open descriptors and CPU time at one moment, read from outside it.
+/// The `watch` daemon's open file descriptors and CPU time at one moment, read from outside it.
 struct Snapshot {
     at: f64,
     descriptors: usize,
@@ -59,13 +59,14 @@ impl Snapshot {
     }
 }
 
-/// The measurements from one long run of the daemon.
+/// The measurements from one long run of the `watch` daemon.
 #[derive(Default)]
 struct Soak {
     snapshots: Vec<Snapshot>,
-    /// The sizes that [`SIZE_LABELS`] names, at each scrape.
+    /// The daemon's use of each resource in [`SIZE_LABELS`], such as memory, at each scrape of its
+    /// metrics.
     sizes: Vec<[f64; 4]>,
-    /// The overhead that the daemon itself reported for the time that the snapshots cover, in CPU
+    /// The overhead that the `watch` daemon itself reported for the measured part of the run, in CPU
     /// seconds.
     overhead_seconds: f64,
     peak_megabytes: f64,
@@ -103,11 +104,13 @@ impl Soak {
         watch.stop().map(|()| this)
     }
 
-    /// Finds the daemon's windows from its descriptor count, and widens each by [`EDGE_SECONDS`].
+    /// Finds the `watch` daemon's tracing windows from its number of open file descriptors, and widens
+    /// each by [`EDGE_SECONDS`].
     fn windows(&self) -> Vec<Span> {
         let is_open = |index: &usize| {
-            // The baseline comes from nearby snapshots, because the number of permanently open
-            // descriptors can grow as the daemon meets new programs.
+            // The descriptor count outside tracing windows comes from readings that are close in time,
+            // because the number of permanently open descriptors can grow as the daemon meets new
+            // programs.
             let around = self.snapshots[index.saturating_sub(BASELINE_SNAPSHOTS)..]
                 .iter()
                 .take(2 * BASELINE_SNAPSHOTS);
@@ -126,15 +129,15 @@ impl Soak {
         .collect()
     }
 
-    /// Sums the daemon's CPU seconds between consecutive snapshots, over the intervals whose start
+    /// Sums the `watch` daemon's CPU seconds between consecutive readings, over the intervals whose start
     /// time satisfies `passes`.
     fn cpu_seconds(&self, passes: impl Fn(f64) -> bool) -> f64 {
         let steps = self.snapshots.windows(2).filter(|pair| passes(pair[0].at));
         steps.map(|pair| pair[1].cpu_seconds - pair[0].cpu_seconds).sum()
     }
 
-    /// Returns the mean of each size during the second quarter of the soak, and during the last
-    /// quarter.
+    /// Returns the daemon's mean use of each resource, such as memory, during the second quarter of the
+    /// long run, and during the last quarter.
     fn levels(&self) -> [[f64; 4]; 2] {
         [1, 3].map(|quarter| {
             let part =
@@ -146,8 +149,8 @@ impl Soak {
     }
 }
 
-/// Traces one backend with `syscount -L` several times, and returns the spans of time during which
-/// it was tracing.
+/// Traces one PostgreSQL backend with `syscount -L` several times, and returns the spans of time during
+/// which it was tracing.
 fn run_syscount(profiler: &Path, backend: &str) -> Result<Vec<Span>> {
     let once = |_| {
         let (running, start) = (Tool::Syscount.start(Job::Syscall, profiler, backend)?, now());
@@ -173,7 +176,8 @@ pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Re
     let seconds = soak.snapshots[soak.snapshots.len() - 1].at - soak.snapshots[0].at;
     let share = windows.iter().map(|[start, end]| end - start).sum::<f64>() / seconds;
     let [inside, error] = throughput.loss(&windows, [0.0, 1.0])?.map(|loss| 100.0 * loss);
-    // Every CPU is busy, so any CPU time that the daemon uses between windows is lost to pgbench.
+    // Every CPU is busy, so any CPU time that the `watch` daemon uses between tracing windows is lost to
+    // pgbench.
     let is_outside = |at| !windows.iter().any(|&[start, end]| (start..end).contains(&at));
     let between = 100.0 * soak.cpu_seconds(is_outside) / seconds / cpus;
     let (loss, own) = (inside * share + between, 100.0 * soak.overhead_seconds / seconds / cpus);
@@ -208,7 +212,7 @@ pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Re
     ])
 }
 
-/// Reads from a JSON report the rate and the p99 latency of each of the backends' commonest
+/// Reads from a JSON report the rate and the p99 latency of each of the PostgreSQL backends' commonest
 /// syscalls.
 fn figures(report: &str) -> Result<Vec<[f64; 2]>> {
     let report: Value = serde_json::from_str(report)?;

@@ -50,7 +50,7 @@ pub fn deb(packages: &Packages) -> Result<()> {
     Ok(())
 }
 
-/// Returns a script for a guest that runs the tarball's binary in a chroot with no shared library,
+/// Returns a script for a QEMU guest that runs the tarball's binary in a chroot with no shared library,
 /// which shows that the binary is static.
 pub fn tarball_script(tarball: &Path) -> String {
     format!(

@@ -33,8 +33,8 @@ pub struct Packages {
 /// path.
 pub fn build_static() -> Result<PathBuf> {
     step("Building a static profiler");
-    // `cargo rustc` applies the flag only to the final binary, so the dependencies are shared with
-    // an ordinary release build.
+    // `cargo rustc` applies the static-linking flag only to the final binary, so the dependencies are
+    // shared with an ordinary release build.
     let mut build = cargo();
     build.args(["rustc", "--release", "--package", "profiler", "--bin", "profiler"]);
     run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")

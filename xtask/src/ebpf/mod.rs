@@ -37,7 +37,7 @@ const RUSTFLAGS: &[&str] = &[
     "-Ctarget-cpu=v3",
 ];
 
-/// Rebuilds the committed object and its stamp.
+/// Rebuilds the committed eBPF object file, and the stamp file that records what it was built from.
 pub fn update() -> Result<()> {
     let built = build(&[])?;
     let size = fs::copy(built, workspace().join(OBJECT))?;
@@ -46,7 +46,7 @@ pub fn update() -> Result<()> {
     Ok(())
 }
 
-/// Fails unless the sources compile to the committed object, byte for byte.
+/// Fails unless the probes' sources compile to the committed eBPF object file, byte for byte.
 pub fn check_object() -> Result<()> {
     let built = build(&["--locked"])?;
     ensure!(
@@ -99,8 +99,8 @@ fn cargo(tools: &Toolchain, verb: &str) -> Result<Command> {
     let mut cargo = tools.cargo();
     for (folder, descriptor, name) in folders {
         open_as(&mut cargo, folder, descriptor)?;
-        // The compiler also records its working directory under its real path, so both the alias
-        // and the real path are remapped.
+        // The compiler also records its working directory under its real path, so both that path and its
+        // `/proc/self/fd/N` alias are remapped.
         flags.extend([remap(&alias(descriptor), name), remap(&folder.canonicalize()?, name)]);
     }
     for registry in fs::read_dir(cargo_home.join("registry/src"))? {
@@ -109,8 +109,8 @@ fn cargo(tools: &Toolchain, verb: &str) -> Result<Command> {
     cargo
         .current_dir(crate_dir())
         .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
-        // This variable is the only way to give cargo a library source outside the sysroot, and
-        // this task must not modify the sysroot.
+        // This variable is the only way to give cargo a source of Rust's standard library that is outside
+        // the sysroot, and this task must not modify the sysroot.
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", alias(LIBRARY_FD))
         .env("CARGO_TARGET_DIR", target_dir())
         .args([verb, "--quiet", "--release", "--target", TARGET, "-Zbuild-std=core"])

@@ -26,7 +26,7 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
-    /// Finds the tools, and installs any that are missing.
+    /// Finds the tools that compile the probes, and installs any that are missing.
     pub fn set_up() -> Result<Self> {
         let sysroot = sysroot()?;
         Ok(Self { library: library(&sysroot)?, linker: linker(&sysroot)?, sysroot })

@@ -1,4 +1,4 @@
-//! The kernels that the guests boot. They are Debian 12's stock packages, which are downloaded and
+//! The kernels that the QEMU guests boot. They are Debian 12's stock packages, which are downloaded and
 //! unpacked into xtask's cache, and never installed on the host.
 
 use std::{
@@ -14,7 +14,7 @@ use crate::{
     run::{self, Run},
 };
 
-/// A series of Debian kernels. A guest boots the series' current build.
+/// A series of Debian kernels, such as 6.1. A QEMU guest boots the series' current build.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Series {
     #[value(name = "6.1")]
@@ -35,7 +35,7 @@ impl Series {
         }
     }
 
-    /// The Debian 12 metapackage that depends on the current build of this series.
+    /// The Debian 12 metapackage that depends on the current build of this kernel series.
     fn package(self) -> &'static str {
         match self {
             Self::Linux6_1 => "linux-image-amd64",

@@ -24,9 +24,9 @@ use crate::{
 };
 
 const TIME_LIMIT: &str = "35m";
-/// The kernel command line of every guest. `norandmaps` and `tsc=reliable` are there for speed:
-/// QEMU translates a program again each time that it is loaded at a new address, and the clock that
-/// Linux would otherwise choose is a slow emulated device.
+/// The kernel command line of every QEMU guest. `norandmaps` and `tsc=reliable` are there for speed: QEMU
+/// translates a program again each time that it is loaded at a new address, and the clock that Linux
+/// would otherwise choose is a slow emulated device.
 const BOOT_OPTIONS: &str =
     "console=ttyS0 loglevel=3 panic=-1 pci=nomsi profiler.guest=1 norandmaps tsc=reliable";
 
@@ -57,8 +57,8 @@ pub fn run_for_files(
     Command::new("sh").args(["-c", unpack]).args([text.path(), folder]).run()
 }
 
-/// Installs the programs that a guest needs, and downloads its kernel. Two calls must not install
-/// at the same time, so call this for each series before running guests in parallel.
+/// Installs the programs that a QEMU guest needs, and downloads its kernel. Two calls must not install at
+/// the same time, so call this for each kernel series before running guests in parallel.
 pub fn set_up(series: Series) -> Result<Kernel> {
     packages::provide(&[
         ("qemu-system-x86_64", "qemu-system-x86"),
@@ -70,8 +70,8 @@ pub fn set_up(series: Series) -> Result<Kernel> {
     Kernel::fetch(series)
 }
 
-/// Runs a script in a new guest and shows its output. Returns the lines marked with [`DATA`],
-/// joined and without that prefix.
+/// Runs a script in a new QEMU guest and shows its output. Returns the lines marked with [`DATA`], joined
+/// and without that prefix.
 pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
     let kernel = set_up(series)?;
     let folder = tempfile::tempdir()?;
@@ -104,8 +104,8 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
             "local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap",
         ])
         .args(["-append", &format!("{BOOT_OPTIONS} {boot_options}")])
-        // With MSI off (`pci=nomsi`), the random-number device shares an interrupt line with the 9p
-        // file system, which gives the tests a shared line to check.
+        // With MSI off (`pci=nomsi`), the random-number device shares an interrupt line with the 9p file
+        // system, which gives the tests a shared IRQ to check.
         .args(["-device", "virtio-rng-pci,addr=6"])
         // Add two disks that discard what is written to them. The second is throttled to 60 writes
         // per second.
