@@ -71,7 +71,7 @@ pub fn precise_timestamp(time: SystemTime) -> String {
 pub fn coverage(profile: &Profile) -> String {
     match profile.has_gaps() {
         true => format!(
-            "{} sampled out of {}",
+            "{} traced out of {}",
             duration(profile.duration_ns),
             duration(profile.span_ns())
         ),

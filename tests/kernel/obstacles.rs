@@ -83,7 +83,7 @@ fn a_kernel_without_btf_is_reported_with_the_fix() {
     let list = String::from_utf8_lossy(&output.stdout);
     assert!(
         list.contains("unavailable\n  reason:  this kernel has no BTF")
-            && list.contains("  cure: "),
+            && list.contains("  to fix: "),
         "{list}"
     );
     assert_eq!(output.status.code(), Some(1));

@@ -7,16 +7,23 @@ use std::{fs, os::unix::fs::FileExt, path::Path, process::Stdio, thread, time::D
 use profiler_tests::process::Owned;
 
 use crate::{
-    graph::Folder,
+    graph::{Folder, Graph},
     harness::*,
     symbols::{SPLIT, build},
 };
 
-/// The profiler commands that read symbols. Each writes its stacks to `out.folded`.
+/// The profiler commands that read symbols. Each writes its stacks to `out.kprof`.
 const COMMANDS: [&str; 2] = [
-    "flame --mode cpu -F 999 -o out.folded",
-    "watch --dir h --listen off --budget 100% -F 999 -i 1 -o out.folded",
+    "flame --mode cpu -F 999 -o out.kprof",
+    "watch --dir h --listen off --budget 100% -F 999 -i 1 -o out.kprof",
 ];
+
+/// The stacks of all CPU time in `out.kprof`. A flamegraph that `watch` writes itself shows only system
+/// time, in which a program that spins in user mode appears only by chance.
+fn cpu_graph(folder: &Folder) -> Graph {
+    folder.script("", r#""$PROFILER" report out.kprof --mode cpu -o out.folded"#);
+    folder.graph()
+}
 
 /// Builds the C test program `spin` with megabytes of DWARF in the compilation unit of its own code, so
 /// that the profiler takes a while to read it.
@@ -67,7 +74,7 @@ fn names_are_read_without_mapping_a_program_or_its_debug_file() {
             assert!(!maps.contains(folder.0.path().to_str().unwrap()), "{maps}");
             capture.try_wait().unwrap().is_some()
         });
-        assert!(folder.graph().us(&[";hidden;inlined"]) > 0);
+        assert!(cpu_graph(&folder).us(&[";hidden;inlined"]) > 0);
     }
 }
 
@@ -82,7 +89,7 @@ fn a_program_that_is_overwritten_after_its_run_loses_at_most_its_symbols() {
         until cp /bin/true copy$time; do sleep 0.01; done; done";
     for command in COMMANDS {
         folder.script("", &format!(r#""$PROFILER" {command} -- sh -ec '{runs}'"#));
-        assert!(folder.graph().us(&["copy60;"]) > 0, "{command}");
+        assert!(cpu_graph(&folder).us(&["copy60;"]) > 0, "{command}");
     }
 }
 
@@ -94,7 +101,7 @@ fn a_debug_file_that_is_overwritten_loses_at_most_its_symbols() {
     for command in COMMANDS {
         let script = format!(r#""$PROFILER" {command} -- sh -ec './spin; ./spin'"#);
         while_overwriting(&folder.0.path().join("spin.debug"), || drop(folder.script("", &script)));
-        assert!(folder.graph().us(&["spin;"]) > 0, "{command}");
+        assert!(cpu_graph(&folder).us(&["spin;"]) > 0, "{command}");
     }
 }
 
@@ -114,6 +121,6 @@ fn a_perf_map_that_is_overwritten_loses_at_most_its_symbols() {
             jit.run().unwrap();
             tracing.output();
         });
-        assert!(folder.graph().us(&[]) > 0, "{command}");
+        assert!(cpu_graph(&folder).us(&[]) > 0, "{command}");
     }
 }

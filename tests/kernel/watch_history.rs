@@ -57,7 +57,7 @@ fn spans_of_history_can_be_reported_and_compared_and_a_kill_loses_only_the_open_
     assert!(
         [
             "Reading the history from",
-            "sampled out of",
+            "traced out of",
             "getppid",
             "The whole machine in",
             "not scaled up"

@@ -62,8 +62,13 @@ impl Source {
 
     /// Passes each of the recording's time slices to `take`. A recording without slices counts as one slice.
     pub fn each_slice(&self, mut take: impl FnMut(Profile) -> Result<()>) -> Result<()> {
-        let open =
-            || Recording::open(BufReader::new(File::open(self.path())?), registry::catalog());
+        let open = || {
+            ensure!(
+                self.path().metadata()?.is_file(),
+                "-i reads a recording twice, so it needs a regular file and not a pipe"
+            );
+            Recording::open(BufReader::new(File::open(self.path())?), registry::catalog())
+        };
         let recording = self.skip_failure(open().with_context(|| cannot_read(self.path())))?;
         let Some(Recording { sum, mut slices }) = recording else { return Ok(()) };
         if slices.count == 0 {

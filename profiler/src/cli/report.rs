@@ -116,6 +116,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         arguments,
         outputs: outputs.collect::<Result<_>>()?,
         timeline: Timeline::default(),
+        slices: 0,
         has_reader: true,
     };
     let sum = reader.read(&arguments.sources()?)?;
@@ -140,19 +141,19 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             text::write(out, &tables::several(&arguments.show, analysis, options))
         }
         (true, false) if prints_defaults => {
-            text::write(out, &timeline_blocks(&reader.timeline, &sum))
+            text::write(out, &timeline_blocks(&reader.timeline, reader.slices, &sum))
         }
         _ => Ok(()),
     })?;
     Ok(status)
 }
 
-fn timeline_blocks(timeline: &Timeline, sum: &Profile) -> Vec<Block> {
+fn timeline_blocks(timeline: &Timeline, recorded_slices: u64, sum: &Profile) -> Vec<Block> {
     let count = timeline.count() as u64;
     let mut blocks =
         vec![view::header(&words::counted(count, "slice", "slices"), sum), Block::Space];
     blocks.extend(timeline.table(usize::MAX));
-    let hint = match count {
+    let hint = match recorded_slices {
         1 => {
             "There is only one slice. A capture keeps a slice for each interval if it is run with -i."
         }
@@ -215,6 +216,8 @@ struct Reader<'a> {
     arguments: &'a Arguments,
     outputs: Vec<Output>,
     timeline: Timeline,
+    /// The number of time slices that have been read, before `-i TIME` summed any.
+    slices: u64,
     /// Whether standard output is still being read.
     has_reader: bool,
 }
@@ -249,6 +252,7 @@ impl Reader<'_> {
         for (_, source) in readable {
             source.each_slice(|slice| {
                 magnitude.add(&slice)?;
+                self.slices += 1;
                 let slice = regrouped(slice)?;
                 let complete = match &mut intervals {
                     Some(intervals) => intervals.add(slice),

@@ -91,7 +91,7 @@ pub const FUTEXES: Family = Family {
     label_type: LabelType::Address,
     fixed_labels: &[],
     accounting: Accounting::Repeated,
-    idleness: |_| Idleness::NEVER,
+    idleness: |_| syscall_idleness("futex"),
     off_cpu: OffCpu::AlwaysMeasured,
     details: &[Detail::Wakers],
     titles: Titles::new("wait", "waits"),

@@ -10,7 +10,7 @@ use super::{
     family::Key,
     label::{Label, OTHER},
     ledger::Ledger,
-    row::Row,
+    row::{Partial, Row},
 };
 
 /// The most rows of measurements plus groups of threads in a profile. Beyond it, new processes and
@@ -256,14 +256,11 @@ impl Groups {
         self.past_limit += later.past_limit;
     }
 
-    /// Copies the operations in progress from the last of the intervals that were summed here.
-    pub(super) fn keep_in_progress(&mut self, last: &Self) {
-        for (id, group) in last.iter() {
-            for (key, open) in group.rows.iter().filter(|(_, row)| row.in_progress.count != 0) {
-                self.update(id, &group.names, key.clone(), |row| {
-                    row.in_progress = open.in_progress
-                });
-            }
+    /// Adds a group's operations that are in progress, which [`Self::add_group`] leaves out.
+    pub(super) fn add_in_progress(&mut self, id: &GroupId, names: &Names, group: &Group) {
+        for (key, open) in group.rows.iter().filter(|(_, row)| row.in_progress.count != 0) {
+            let Partial { count, time_ns } = open.in_progress;
+            self.update(id, names, key.clone(), |row| row.in_progress.add(count, time_ns));
         }
     }
 

@@ -91,7 +91,9 @@ impl Profile {
 
     /// Copies the operations that were still running at the end of `last`, the final interval in this profile.
     pub fn keep_in_progress(&mut self, last: &Self) {
-        self.groups.keep_in_progress(&last.groups);
+        last.groups
+            .iter()
+            .for_each(|(id, group)| self.groups.add_in_progress(id, &group.names, group));
     }
 
     fn add_context(&mut self, later: &Context, later_ns: u64) {
@@ -173,6 +175,7 @@ impl Profile {
         self.groups.past_limit = old.past_limit;
         for ((id, names), (_, group)) in places.values().zip(old.iter()) {
             self.groups.add_group(id, names, group);
+            self.groups.add_in_progress(id, names, group);
         }
         stacks
             .add(&self.stacks, |id| places.get(id).map_or(GroupId::Other, |place| place.0.clone()));
@@ -203,6 +206,17 @@ mod tests {
             groups().map(|group| group.time.wall_ns()).sum(),
             Flame::new(profile, Mode::System).total_ns(),
         ]
+    }
+
+    #[test]
+    fn regrouping_keeps_a_call_that_is_in_progress() {
+        let mut profile = arbitrary::sample(b"a");
+        let key = crate::model::families::SYSCALLS.key("fsync");
+        profile
+            .groups
+            .update(&GroupId::Other, &Names::other(), key, |row| row.in_progress.add(1, 700));
+        profile.regroup(|_, _| (GroupId::Name("all".into()), Names::default()));
+        assert_eq!(crate::query::Query::threads(&profile).sum(|row| row.in_progress.time_ns), 700);
     }
 
     proptest! {

@@ -101,9 +101,6 @@ pub struct Cost {
     pub uninterruptible_ns: u64,
     /// The standard deviation of the operations' latencies, divided by their mean.
     pub spread: f64,
-    /// The time so far of the operations that can hang and were still running at the end of an
-    /// interval. It is not a part of `ns`, because the interval in which they end counts all of it.
-    pub in_progress_ns: u64,
 }
 
 pub type Costs = BTreeMap<Item, Cost>;
@@ -126,14 +123,12 @@ pub fn of_row(key: &Key, row: &Row, is_split: bool) -> Cost {
         }
         (true, Sleep::CostIfUninterruptible) => row.on_cpu_ns() + row.uninterruptible_ns,
     };
-    let [hung, in_progress] =
-        if idleness.can_hang { [row.unfinished, row.in_progress] } else { [Partial::default(); 2] };
+    let hung = if idleness.can_hang { row.unfinished } else { Partial::default() };
     Cost {
         ns: finished_ns + hung.time_ns,
         count: row.latency.count() + hung.count,
         uninterruptible_ns: row.uninterruptible_ns,
         spread: row.latency.relative_deviation(),
-        in_progress_ns: in_progress.time_ns,
     }
 }
 

@@ -4,6 +4,10 @@ use std::time::{Duration, SystemTime};
 
 use crate::model::Profile;
 
+/// A longer pause between two time slices ends an interval, so that no interval claims to cover time
+/// in which nothing was recorded.
+const MAX_PAUSE: Duration = Duration::from_secs(2);
+
 /// Sums a recording's time slices into longer intervals. A slice is never divided: it goes to the interval that
 /// holds its middle, so a slice that ends a moment late does not spill into the next interval.
 pub struct Intervals {
@@ -38,7 +42,12 @@ impl Intervals {
         let middle_ns = start_ns + i128::from(slice.span_ns() / 2);
         let index = middle_ns.div_euclid(self.length.as_nanos().max(1) as i128);
         let (earlier, finished) = match self.open.take() {
-            Some(open) if open.index == index => (Some(open.sum()), None),
+            Some(open)
+                if open.index == index
+                    && slice.started_at <= open.latest.ended_at() + MAX_PAUSE =>
+            {
+                (Some(open.sum()), None)
+            }
             other => (None, other.map(Open::finish)),
         };
         self.open = Some(Open { index, earlier, latest: slice });
@@ -115,6 +124,15 @@ mod tests {
     fn slices_that_end_a_little_early_or_late_still_fill_whole_intervals() {
         let lengths = [1003, 990, 1001, 1020, 985, 1002, 400];
         assert_eq!(combined(&lengths, 3000), [[2994, 3, 1], [3007, 3, 1], [400, 1, 1]]);
+    }
+
+    #[test]
+    fn recordings_with_a_pause_between_them_stay_in_separate_intervals() {
+        let (mut intervals, first) =
+            (Intervals::new(Duration::from_secs(3600)), crate::model::arbitrary::sample(b"a"));
+        let second =
+            Profile { started_at: first.ended_at() + Duration::from_secs(49), ..first.clone() };
+        assert!(intervals.add(first).is_none() && intervals.add(second).is_some());
     }
 
     #[test]

@@ -78,6 +78,32 @@ fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alon
 }
 
 #[test]
+fn the_timeline_shows_a_wait_for_a_file_lock_while_it_lasts_and_never_an_idle_futex() {
+    const SECOND: u64 = 1_000_000_000;
+    for (key, busy) in
+        [(families::SYSCALLS.key("flock"), "1.00"), (families::FUTEXES.key("0x10"), "0.00")]
+    {
+        let mut timeline = Timeline::default();
+        for second in 1..=3 {
+            let mut slice = Profile {
+                duration_ns: SECOND,
+                ..Profile::new(std::time::UNIX_EPOCH, <_>::default())
+            };
+            slice.context.collectors.insert(key.family.collector.to_owned(), None);
+            slice.groups.update(&GroupId::Other, &Names::other(), key.clone(), |row| {
+                if second < 3 { &mut row.in_progress } else { &mut row.unfinished }
+                    .add(1, second * SECOND);
+            });
+            timeline.add(&slice);
+        }
+        let mut out = Vec::new();
+        render::text::write(&mut out, &timeline.table(9)).unwrap();
+        let text = String::from_utf8(out).unwrap();
+        assert_eq!(text.matches(&format!("{busy} |")).count(), 3, "{text}");
+    }
+}
+
+#[test]
 fn the_timeline_marks_each_coverage_and_shows_a_hung_sync_in_every_slice_that_it_spans() {
     const SECOND: u64 = 1_000_000_000;
     let (mut timeline, mut start) = (Timeline::default(), std::time::UNIX_EPOCH);

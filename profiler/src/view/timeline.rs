@@ -7,7 +7,10 @@ use jiff::Timestamp;
 
 use crate::{
     document::{Block, Cell, Column, Table},
-    model::{Coverage, Profile, family::Accounting},
+    model::{
+        Coverage, Profile, collector,
+        family::{Accounting, Sleep},
+    },
     query::{
         Query,
         cost::{self, Costs, Item},
@@ -24,6 +27,8 @@ pub struct Timeline {
     /// The time so far of the operations that were in progress when the last time slice ended, by
     /// operation and process name.
     in_progress_ns: BTreeMap<Item, u64>,
+    /// Whether any time slice lacks the ledger, and so knows only the time inside traced operations.
+    lacks_ledger: bool,
 }
 
 /// The summary of one time slice.
@@ -43,21 +48,22 @@ struct Point {
 
 impl Timeline {
     pub fn add(&mut self, slice: &Profile) {
-        let mut costs = cost::all(slice, |collector| slice.context.has(collector));
-        self.spread_long_operations(&mut costs);
-        let mut operations = Query::all(slice).matching(|key| {
-            key.family.is_listed() && key.family.accounting != Accounting::Repeated
-        });
+        let has = |collector: &str| slice.context.has(collector);
+        let (mut costs, listed) =
+            (cost::all(slice, has), Query::all(slice).matching(|key| key.family.is_listed()));
+        let mut operations = listed.matching(|key| key.family.accounting != Accounting::Repeated);
         if costs.is_empty() {
-            // A capture of only interrupts or futexes has no non-idle thread time to show, so use those
-            // operations.
-            operations = Query::all(slice).matching(|key| key.family.is_listed());
-            for (names, query) in operations.by_name() {
+            // `cost::all` leaves out interrupts and futexes, but they are all that some captures have.
+            for (names, query) in listed.by_name() {
                 for (key, row) in query.rows() {
-                    costs.entry(Item::of_row(&names, key)).or_default().ns += row.time_ns();
+                    let cost = cost::of_row(key, row, slice.context.splits(key.family));
+                    costs.entry(Item::of_row(&names, key)).or_default().ns += cost.ns;
                 }
             }
+            operations = listed;
         }
+        self.spread_long_operations(slice, &mut costs);
+        self.lacks_ledger |= !has(collector::TIME);
         let largest = costs.iter().filter(|(_, cost)| cost.ns != 0).max_by_key(|(_, cost)| cost.ns);
         self.points.push(Point {
             started_at: slice.started_at,
@@ -79,13 +85,26 @@ impl Timeline {
 
     /// Gives each time slice its own part of the operations that span several. Without this, a sync
     /// that hangs for a minute would look like an idle minute, followed by one very busy slice.
-    fn spread_long_operations(&mut self, costs: &mut Costs) {
+    fn spread_long_operations(&mut self, slice: &Profile, costs: &mut Costs) {
         let counted_ns = std::mem::take(&mut self.in_progress_ns);
-        for (item, cost) in costs {
-            cost.ns = (cost.ns + cost.in_progress_ns)
-                .saturating_sub(counted_ns.get(item).copied().unwrap_or(0));
-            self.in_progress_ns
-                .extend((cost.in_progress_ns != 0).then(|| (item.clone(), cost.in_progress_ns)));
+        for (names, query) in
+            Query::threads(slice).matching(|key| cost::is_cost(key.family)).by_name()
+        {
+            for (key, row) in query.by_key() {
+                let (item, idleness) =
+                    (Item::of_row(&names, key), (key.family.idleness)(key.label.name()));
+                let Some(cost) = costs
+                    .get_mut(&item)
+                    .filter(|_| idleness.can_hang || idleness.sleep == Sleep::Cost)
+                else {
+                    continue;
+                };
+                // The cost already includes the unfinished operations if they can hang.
+                let unfinished_ns = if idleness.can_hang { 0 } else { row.unfinished.time_ns };
+                let so_far_ns = cost.ns + unfinished_ns + row.in_progress.time_ns;
+                cost.ns = so_far_ns.saturating_sub(counted_ns.get(&item).copied().unwrap_or(0));
+                self.in_progress_ns.insert(item, row.in_progress.time_ns);
+            }
         }
     }
 
@@ -152,8 +171,11 @@ impl Timeline {
                 "{hidden} not shown; `profiler report -i TIME` sums slices into longer ones."
             )));
         }
-        let key = "Times are in UTC. BUSY is the mean number of traced threads that were not idle.";
-        blocks.push(Block::Aside(key.to_owned()));
+        let busy = match self.lacks_ledger {
+            false => "traced threads that were not idle",
+            true => "traced operations running, without idle waits or user time",
+        };
+        blocks.push(Block::Aside(format!("Times are in UTC. BUSY is the mean number of {busy}.")));
         blocks
     }
 }

@@ -80,6 +80,7 @@ impl<R: Read> Slices<R> {
         let settings = &mut loaded.profile.context.settings;
         if loaded.same_settings {
             settings.clone_from(&self.settings);
+            self.count_bytes(text_bytes(&self.settings))?;
         } else {
             self.settings.clone_from(settings);
         }
@@ -95,15 +96,20 @@ impl<R: Read> Slices<R> {
         self.read += 1;
         let block = Block::read(&mut self.file).and_then(|block| block.context("it is truncated"));
         let block = block.with_context(|| self.position())?;
-        self.expanded += block.expanded;
+        self.count_bytes(block.expanded)?;
+        Ok(Some(block))
+    }
+
+    fn count_bytes(&mut self, bytes: u64) -> Result<()> {
+        self.expanded += bytes;
         // A genuine recording can exceed the size limit by two blocks: the time slice that passed the
         // limit, and one that sums all later slices.
         ensure!(
-            self.expanded <= LIMITS.bytes + 2 * block::MAX_BYTES,
+            self.expanded <= LIMITS.bytes + 3 * block::MAX_BYTES,
             "its slices expand past the limit of {} GiB",
             LIMITS.bytes >> 30
         );
-        Ok(Some(block))
+        Ok(())
     }
 
     fn position(&self) -> String {
@@ -142,6 +148,7 @@ impl<S: Read + Write + Seek> Writer<S> {
         let mut capture = encode::capture(slice);
         if self.settings.as_ref() == Some(&capture.settings) {
             (capture.settings, capture.same_settings) = (BTreeMap::new(), true);
+            self.expanded += text_bytes(&slice.context.settings);
         } else {
             self.settings = Some(capture.settings.clone());
         }
@@ -172,4 +179,10 @@ impl<S: Read + Write + Seek> Writer<S> {
         io::copy(&mut self.spool, out)?;
         Ok(())
     }
+}
+
+/// The size of some settings as text. A time slice that shares the previous slice's settings counts this
+/// size toward the limit, because reading the slice copies them.
+fn text_bytes(settings: &Settings) -> u64 {
+    settings.iter().map(|(name, value)| (name.len() + value.to_string().len()) as u64).sum()
 }
