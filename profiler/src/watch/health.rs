@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use super::{
     history::Writer,
-    metrics::families::{BUDGET, DROPPED, HISTORY, TARGET, WAITING},
+    metrics::definitions::{BUDGET, DROPPED, HISTORY, TARGET, WAITING},
     published::Published,
 };
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::{
     history::{Kind, Writer},
-    metrics::families::INCIDENTS,
+    metrics::definitions::INCIDENTS,
     published::Published,
     trigger::Trigger,
 };

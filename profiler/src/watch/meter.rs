@@ -8,7 +8,7 @@ use std::{ops::Sub, time::Instant};
 
 use super::metrics::{
     Registry,
-    families::{OVERHEAD, OVERHEAD_SHARE},
+    definitions::{OVERHEAD, OVERHEAD_SHARE},
     labels, seconds,
 };
 

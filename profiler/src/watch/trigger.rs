@@ -17,7 +17,7 @@ const MAX_BASELINE_READINGS: usize = 300;
 
 /// A measure of load, such as system time, in which a sudden jump triggers a capture. Its rate is
 /// its increase per nanosecond.
-struct Signal {
+struct Indicator {
     name: &'static str,
     /// Computes the increase in this measure of load from the increases of all the kernel's counters.
     increase: fn(&Load) -> u64,
@@ -29,32 +29,32 @@ struct Signal {
 
 const OF_A_CPU: (f64, &str) = (100.0, "% of a CPU");
 const OF_THE_TIME: (f64, &str) = (100.0, "% of the time");
-const SIGNALS: [Signal; 5] = [
-    Signal {
+const INDICATORS: [Indicator; 5] = [
+    Indicator {
         name: "softirq imbalance",
         increase: imbalance_ns,
         least_rise: |_| 0.2,
         display: OF_A_CPU,
     },
-    Signal {
+    Indicator {
         name: "memory stall time",
         increase: |load| load.get(load::MEMORY_PRESSURE),
         least_rise: |_| 0.05,
         display: OF_THE_TIME,
     },
-    Signal {
+    Indicator {
         name: "the rate of memory stalls",
         increase: |load| load.get(load::STALLS),
         least_rise: |_| 20e-9,
         display: (1e9, " a second"),
     },
-    Signal {
+    Indicator {
         name: "I/O stall time",
         increase: |load| load.get(load::IO_PRESSURE),
         least_rise: |_| 0.2,
         display: OF_THE_TIME,
     },
-    Signal {
+    Indicator {
         name: "system time",
         increase: |load| load.get(load::SYSTEM),
         least_rise: |cpus| (0.03 * cpus).max(0.2),
@@ -73,41 +73,41 @@ fn imbalance_ns(load: &Load) -> u64 {
 #[derive(Default)]
 pub struct Trigger {
     /// The recent rates of each watched measure of load, the oldest first.
-    readings: [VecDeque<f64>; SIGNALS.len()],
+    readings: [VecDeque<f64>; INDICATORS.len()],
 }
 
 impl Trigger {
     /// Takes the kernel counters' increase over about a second. If any watched measure of load has
     /// jumped, describes the jump.
     pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Option<String> {
-        let describe_jump = |(signal, readings): (&Signal, &mut VecDeque<f64>)| {
+        let describe_jump = |(indicator, readings): (&Indicator, &mut VecDeque<f64>)| {
             if readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {
                 readings.pop_front();
             }
-            readings.push_back((signal.increase)(increases) as f64 / elapsed_ns.max(1) as f64);
+            readings.push_back((indicator.increase)(increases) as f64 / elapsed_ns.max(1) as f64);
             let (earlier, latest) =
                 readings.make_contiguous().split_last_chunk::<JUMP_READINGS>()?;
             let (now, least_rise) = (
                 latest.iter().copied().fold(f64::MAX, f64::min),
-                (signal.least_rise)(increases.softirq_ns.len() as f64),
+                (indicator.least_rise)(increases.softirq_ns.len() as f64),
             );
             let mut earlier = (earlier.len() >= MIN_BASELINE_READINGS && now >= least_rise)
                 .then(|| earlier.to_vec())?;
             earlier.sort_by(f64::total_cmp);
             // A level of load that is reached a tenth of the time anyway does not count as an incident.
             let (usual, high) = (earlier[earlier.len() / 2], earlier[(earlier.len() - 1) * 9 / 10]);
-            let (factor, unit) = signal.display;
+            let (factor, unit) = indicator.display;
             (now >= (1.5 * usual).max(usual + least_rise).max(1.2 * high)).then(|| {
                 format!(
                     "{} rose from {:.0} to {:.0}{unit}",
-                    signal.name,
+                    indicator.name,
                     usual * factor,
                     now * factor
                 )
             })
         };
         let jumps: Vec<_> =
-            SIGNALS.iter().zip(&mut self.readings).filter_map(describe_jump).collect();
+            INDICATORS.iter().zip(&mut self.readings).filter_map(describe_jump).collect();
         (!jumps.is_empty()).then(|| jumps.join(", and "))
     }
 }

@@ -3,23 +3,20 @@
 //! Counts are sums over the tracing windows and are never scaled up. Only the busiest processes and
 //! operations get series of their own, so the number of series is bounded.
 
-pub mod families;
+pub mod definitions;
 mod registry;
 mod top_k;
 
 use std::collections::BTreeMap;
 
 pub use self::registry::{Registry, labels};
-use self::{
-    families::*,
-    registry::{Family, Labels},
-    top_k::TopK,
-};
+use self::{definitions::*, registry::Labels, top_k::TopK};
 use crate::{
     explain::Diagnosis,
     machine::load::Load,
     model::{
-        self, Activity, Context, Key, LabelType, Loss, Names, OTHER, Profile, Row, family::Detail,
+        self, Activity, Context, Key, LabelType, Loss, Names, OTHER, Profile, Row,
+        family::{Detail, Metric},
     },
     query::{Query, cost},
 };
@@ -35,7 +32,7 @@ const MAX_OPERATIONS: usize = 128;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Operation {
     owner: Names,
-    histogram: Family,
+    histogram: Metric,
     /// The name of the label that tells the histogram's operations apart, such as "syscall".
     label_name: &'static str,
     label: String,
@@ -44,14 +41,13 @@ struct Operation {
 impl Operation {
     /// Returns `None` for a family of operations that has no Prometheus histogram.
     fn new(owner: &Names, Key { family, label }: &Key) -> Option<Self> {
-        let metric = family.metric?;
         // An address, such as a futex's, means nothing in another process, so all addresses share
         // one Prometheus series.
         let label =
             if family.label_type == LabelType::Address { String::new() } else { label.to_string() };
         Some(Self {
             owner: owner.clone(),
-            histogram: (metric.name, metric.help),
+            histogram: family.metric?,
             label_name: family.label_name,
             label,
         })
@@ -95,7 +91,7 @@ impl Metrics {
         let mut registry = Registry::default();
         [COVERED, WINDOWS, INCIDENTS]
             .into_iter()
-            .for_each(|family| registry.add(family, Vec::new(), 0.0));
+            .for_each(|metric| registry.add(metric, Vec::new(), 0.0));
         Loss::ALL
             .iter()
             .for_each(|loss| registry.add(LOST, labels(&[("reason", &loss.name())]), 0.0));
@@ -134,7 +130,7 @@ impl Metrics {
     pub fn clear_findings(&mut self) {
         [FINDINGS, FINDING_COSTS]
             .into_iter()
-            .for_each(|family| self.registry.remove(family, |_| true));
+            .for_each(|metric| self.registry.remove(metric, |_| true));
     }
 
     pub fn set_findings(&mut self, diagnosis: &Diagnosis) {
@@ -222,8 +218,8 @@ impl Metrics {
         let weights = sums.iter().map(|(operation, (.., weight))| (operation.clone(), *weight));
         for evicted in self.operations.update(weights) {
             let gone = evicted.labels();
-            for family in [evicted.histogram, ERRORS, UNFINISHED, UNFINISHED_TIME] {
-                self.registry.remove(family, |labels| gone.contains(labels));
+            for metric in [evicted.histogram, ERRORS, UNFINISHED, UNFINISHED_TIME] {
+                self.registry.remove(metric, |labels| gone.contains(labels));
             }
         }
         for (operation, (family, row, _)) in sums {
@@ -309,7 +305,7 @@ mod tests {
             .families
             .iter()
             .filter_map(|family| Some(family.metric?.name));
-        for name in ALL.iter().map(|(name, _)| *name).chain(histograms) {
+        for name in ALL.iter().map(|metric| metric.name).chain(histograms) {
             assert!(manual.contains(&format!("`{name}`")), "{name}");
         }
     }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 
 use prometheus::{TextEncoder, proto};
 
-use crate::{model::Histogram, words::inert};
+use crate::{
+    model::{Histogram, family::Metric},
+    words::inert,
+};
 
 /// Each Prometheus histogram bucket ends 1 ns below one of these powers of two of nanoseconds. A
 /// bucket of the profiler's own histogram ends there too, so the exported counts are exact.
@@ -14,9 +17,6 @@ const POWERS: std::ops::RangeInclusive<u32> = 10..=30;
 #[cfg(test)]
 pub const SERIES_PER_HISTOGRAM: usize = (*POWERS.end() - *POWERS.start()) as usize + 4;
 
-/// A metric's name, without the `profiler_` prefix, and its help text. A number is exported as a
-/// counter if the name ends in `_total`, and otherwise as a gauge.
-pub type Family = (&'static str, &'static str);
 pub type Labels = Vec<(&'static str, String)>;
 
 enum Value {
@@ -24,8 +24,10 @@ enum Value {
     Histogram(Histogram),
 }
 
+/// Every series of every Prometheus metric. A metric whose name ends in `_total` is exported as a counter,
+/// and any other plain number as a gauge.
 #[derive(Default)]
-pub struct Registry(BTreeMap<Family, BTreeMap<Labels, Value>>);
+pub struct Registry(BTreeMap<Metric, BTreeMap<Labels, Value>>);
 
 /// Makes Prometheus labels from names and values. Empty values are left out, since Prometheus
 /// treats them as absent.
@@ -38,35 +40,35 @@ pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
 }
 
 impl Registry {
-    pub fn set(&mut self, family: Family, labels: Labels, value: f64) {
-        self.0.entry(family).or_default().insert(labels, Value::Number(value));
+    pub fn set(&mut self, metric: Metric, labels: Labels, value: f64) {
+        self.0.entry(metric).or_default().insert(labels, Value::Number(value));
     }
 
-    pub fn add(&mut self, family: Family, labels: Labels, amount: f64) {
+    pub fn add(&mut self, metric: Metric, labels: Labels, amount: f64) {
         if let Value::Number(sum) =
-            self.0.entry(family).or_default().entry(labels).or_insert(Value::Number(0.0))
+            self.0.entry(metric).or_default().entry(labels).or_insert(Value::Number(0.0))
         {
             *sum += amount;
         }
     }
 
-    pub fn observe(&mut self, family: Family, labels: Labels, more: &Histogram) {
+    pub fn observe(&mut self, metric: Metric, labels: Labels, more: &Histogram) {
         let empty = || Value::Histogram(Histogram::default());
         if let Value::Histogram(sum) =
-            self.0.entry(family).or_default().entry(labels).or_insert_with(empty)
+            self.0.entry(metric).or_default().entry(labels).or_insert_with(empty)
         {
             sum.add(more);
         }
     }
 
-    pub fn remove(&mut self, family: Family, is_gone: impl Fn(&Labels) -> bool) {
-        self.0.entry(family).or_default().retain(|labels, _| !is_gone(labels));
+    pub fn remove(&mut self, metric: Metric, is_gone: impl Fn(&Labels) -> bool) {
+        self.0.entry(metric).or_default().retain(|labels, _| !is_gone(labels));
     }
 
     pub fn text(&self) -> prometheus::Result<String> {
         let families = self.0.iter().filter(|(_, series)| !series.is_empty());
         let mut text = String::new();
-        for (&(name, help), series) in families {
+        for (&Metric { name, help }, series) in families {
             let mut family = proto::MetricFamily::default();
             family.set_name(format!("profiler_{name}"));
             family.set_help(help.to_owned());
@@ -135,7 +137,7 @@ mod tests {
         fn each_bound_is_inclusive_and_true(near in vec((8..33_u32, 0..4_u64), 1..50)) {
             let values: Vec<_> = near.into_iter().map(|(power, step)| (1 << power) - 2 + step).collect();
             let mut registry = Registry::default();
-            registry.observe(("a_seconds", "A."), Vec::new(), &Histogram::of(&values));
+            registry.observe(Metric { name: "a_seconds", help: "A." }, Vec::new(), &Histogram::of(&values));
             let text = registry.text().unwrap();
             let series: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
             prop_assert_eq!(series.len(), SERIES_PER_HISTOGRAM);
@@ -149,7 +151,11 @@ mod tests {
     #[test]
     fn a_hostile_name_stays_inside_its_label() {
         let mut registry = Registry::default();
-        registry.add(("a_total", "A."), labels(&[("name", "\"} 9\nb\\"), ("role", "")]), 1.0);
+        registry.add(
+            Metric { name: "a_total", help: "A." },
+            labels(&[("name", "\"} 9\nb\\"), ("role", "")]),
+            1.0,
+        );
         assert_eq!(
             registry.text().unwrap().lines().last(),
             Some(r#"profiler_a_total{name="\"} 9\\nb\\"} 1"#)

@@ -3,17 +3,17 @@
 //!
 //! Metrics and their labels are a public interface, and are only ever added. `docs/metrics.md` describes them.
 
-use super::registry::Family;
+use crate::model::family::Metric;
 
-macro_rules! families {
+macro_rules! metrics {
     ($($constant:ident $name:literal $help:literal)*) => {
-        $(pub const $constant: Family = ($name, $help);)*
+        $(pub const $constant: Metric = Metric { name: $name, help: $help };)*
         #[cfg(test)]
-        pub const ALL: &[Family] = &[$($constant),*];
+        pub const ALL: &[Metric] = &[$($constant),*];
     };
 }
 
-families! {
+metrics! {
     ERRORS "syscall_errors_total" "Syscalls that failed in a window."
     UNFINISHED "unfinished_operations_total" "Operations that began before a window or ended after it."
     UNFINISHED_TIME "unfinished_seconds_total" "The time inside windows of the operations that began before a window or ended after it."
