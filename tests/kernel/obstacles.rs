@@ -26,7 +26,11 @@ pub fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Com
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
 fn check_finds_the_collector_available() {
-    assert!(stdout(&mut profiler("check")).contains("syscalls         available"));
+    let list = stdout(&mut profiler("check"));
+    assert!(
+        list.lines().any(|line| line.split_whitespace().eq(["syscalls", "available"])),
+        "{list}"
+    );
     assert_eq!(
         Report::parse(&stdout(&mut profiler("check --json"))).0["collectors"]["syscalls"]["status"],
         "available"
@@ -82,7 +86,7 @@ fn a_kernel_without_btf_is_reported_with_the_fix() {
     let output = with_btf(None, r#"exec "$PROFILER" check"#).output().unwrap();
     let list = String::from_utf8_lossy(&output.stdout);
     assert!(
-        list.contains("unavailable\n  reason:  this kernel has no BTF")
+        list.contains("unavailable\n    reason: this kernel has no BTF")
             && list.contains("  to fix: "),
         "{list}"
     );
