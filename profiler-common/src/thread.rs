@@ -98,10 +98,19 @@ pub struct TimedSleep {
     /// The kind of operation that the sleep will be recorded as. [`StreamId::OFF`] means that nothing
     /// is requested.
     pub stream: StreamId,
-    pub padding: u32,
+    /// The task state in which the thread must block for the sleep to be timed, or else
+    /// [`Self::ANY_STATE`] or [`Self::UNCONFIRMED`].
+    pub state: u32,
     pub subject: u64,
     /// When the thread blocked, or zero if it has not yet.
     pub since_ns: u64,
     /// When the thread was woken, or zero if no wake-up has been seen.
     pub woken_ns: u64,
+}
+
+impl TimedSleep {
+    /// The `state` of a request that any sleep satisfies.
+    pub const ANY_STATE: u32 = 0;
+    /// The `state` of a request that no sleep satisfies until its collector confirms it.
+    pub const UNCONFIRMED: u32 = u32::MAX;
 }

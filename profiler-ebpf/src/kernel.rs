@@ -60,6 +60,13 @@ impl Object {
         unsafe { self.0.add(offset).cast::<T>().read_volatile() }
     }
 
+    /// Reads the one-bit field at an offset in bits that the loader found in BTF.
+    #[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
+    #[inline(always)]
+    pub fn read_flag(self, bit: u32) -> bool {
+        self.read_at::<u8>(bit as usize / 8) >> (bit % 8) & 1 != 0
+    }
+
     #[inline(always)]
     pub fn read<T>(self, field: Field) -> T {
         self.read_at(offset(field))

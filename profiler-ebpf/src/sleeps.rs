@@ -6,6 +6,9 @@
 //! wake-up, and is recorded when the thread is switched back in. A task scan reports a sleep that is
 //! still in progress, and clears the request between tracing windows.
 //!
+//! If the kernel may skip the sleep after the tracepoint, the probe calls [`time_next_if_confirmed`]
+//! instead, and a second probe, at a place that only the real sleep reaches, calls [`confirm`].
+//!
 //! The collector's declaration in the profiler must use the `SLEEP_TIMER` facility, which attaches the
 //! scheduler's probes and switches this module on. It does not switch on the ledger.
 
@@ -22,8 +25,11 @@ use crate::{
     control::{self, now_ns},
     kernel::Task,
     table::{self, Sample},
-    targets,
+    targets, threads,
 };
+
+/// The task state of a blocked thread that another CPU has begun to wake.
+const TASK_WAKING: u32 = 0x200;
 
 /// Asks for the current thread's next sleep to be recorded as an operation of the kind `stream`, with
 /// the key `subject`, if the thread is traced.
@@ -34,9 +40,46 @@ use crate::{
 #[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
 #[inline(always)]
 pub fn time_next(stream: &Constant<StreamId>, subject: u64) {
+    request(stream, subject, TimedSleep::ANY_STATE);
+}
+
+/// Like [`time_next`], for a sleep that the kernel may skip. The request is dropped if the thread blocks
+/// before [`confirm`] is called.
+#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
+#[inline(always)]
+pub fn time_next_if_confirmed(stream: &Constant<StreamId>, subject: u64) {
+    request(stream, subject, TimedSleep::UNCONFIRMED);
+}
+
+/// Confirms the current thread's request for `stream`, if it has one. The thread's next sleep is then
+/// timed, provided that it blocks in the task state `state`. This never allocates, so a probe may call it
+/// while the kernel holds a spinlock.
+#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
+#[inline(always)]
+pub fn confirm(stream: &Constant<StreamId>, state: u32) {
+    if let Some(thread) = threads::get(Task::current())
+        && thread.sleep.stream == stream.get()
+    {
+        thread.sleep.state = state;
+    }
+}
+
+#[inline(always)]
+fn request(stream: &Constant<StreamId>, subject: u64, state: u32) {
     if let Some(thread) = targets::current_traced() {
         thread.sleep =
-            TimedSleep { stream: stream.get(), padding: 0, subject, since_ns: 0, woken_ns: 0 };
+            TimedSleep { stream: stream.get(), state, subject, since_ns: 0, woken_ns: 0 };
+    }
+}
+
+/// Whether a thread that leaves its CPU in the task state `state` is entering the requested sleep.
+#[inline(always)]
+fn is_expected(sleep: &TimedSleep, state: u32) -> bool {
+    match sleep.state {
+        TimedSleep::ANY_STATE => state != 0,
+        TimedSleep::UNCONFIRMED => false,
+        // Another CPU can begin to wake the thread before the context switch is over.
+        expected => state == expected || state == TASK_WAKING,
     }
 }
 
@@ -53,7 +96,8 @@ pub fn on_switch_out(task: Task, thread: &mut Thread, is_preempted: bool, now_ns
     }
     // A fatal signal makes a thread skip the requested sleep, so an exiting thread's request is stale. A
     // start time that is already set means that the probes missed the switch back in.
-    if task.state() != 0 && !task.is_exiting() && thread.sleep.since_ns == 0 {
+    if is_expected(&thread.sleep, task.state()) && !task.is_exiting() && thread.sleep.since_ns == 0
+    {
         atomic::store(&mut thread.sleep.since_ns, now_ns);
     } else {
         thread.sleep.stream = StreamId::OFF;

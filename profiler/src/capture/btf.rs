@@ -71,6 +71,16 @@ pub struct Member {
     pub size: u32,
 }
 
+/// A member's type, and where the member lies in the outermost struct of its path.
+#[derive(Clone, Copy)]
+struct Place<'a> {
+    ty: Type<'a>,
+    /// The member's offset in bits.
+    bit: u32,
+    /// The width of a bit field in bits, or zero for any other member.
+    width: u32,
+}
+
 /// An index over the types in a BTF file, which borrows the file's bytes.
 pub struct Types<'a> {
     types: &'a [u8],
@@ -111,18 +121,26 @@ impl<'a> Types<'a> {
 
     /// Follows a path such as `task_struct.thread_info.status`. A struct's name alone gives its size.
     pub fn member(&self, path: &str) -> Option<Member> {
-        let mut names = path.split('.');
-        let (mut ty, mut offset) = (self.named_type(names.next()?)?, 0_u32);
-        for name in names {
-            let (inner, inner_offset) = self.find_member(ty, name.as_bytes(), 0)?;
-            (ty, offset) = (inner, offset.checked_add(inner_offset)?);
-        }
+        // No load can read a bit field by itself.
+        let Place { ty, bit, .. } =
+            self.follow(path).filter(|place| place.width == 0 && place.bit % 8 == 0)?;
         let size = match ty.kind {
             kind::POINTER => 8,
             kind::ARRAY => 0,
             _ => ty.size_or_type,
         };
-        Some(Member { offset, size })
+        Some(Member { offset: bit / 8, size })
+    }
+
+    /// The offset in bits of a bit field that is `width` bits wide, such as `task_struct.in_execve`.
+    pub fn bit_field(&self, path: &str, width: u32) -> Option<u32> {
+        self.follow(path).filter(|place| place.width == width).map(|place| place.bit)
+    }
+
+    fn follow(&self, path: &str) -> Option<Place<'a>> {
+        let mut names = path.split('.');
+        let whole = Place { ty: self.named_type(names.next()?)?, bit: 0, width: 0 };
+        names.try_fold(whole, |outer, name| self.find_member(outer, name.as_bytes(), 0))
     }
 
     /// For each argument of a tracepoint, the name of the struct that it points to, or else "".
@@ -155,20 +173,19 @@ impl<'a> Types<'a> {
         self.resolve(*self.named.get(name.as_bytes())?)
     }
 
-    /// Finds a member and its byte offset. As in C, members of anonymous structs and unions are found too.
-    fn find_member(&self, outer: Type<'a>, name: &[u8], depth: usize) -> Option<(Type<'a>, u32)> {
-        if !matches!(outer.kind, kind::STRUCT | kind::UNION) || depth > MAX_DEPTH {
+    /// Finds a member of `outer`. As in C, members of anonymous structs and unions are found too.
+    fn find_member(&self, outer: Place<'a>, name: &[u8], depth: usize) -> Option<Place<'a>> {
+        if !matches!(outer.ty.kind, kind::STRUCT | kind::UNION) || depth > MAX_DEPTH {
             return None;
         }
-        outer.list.chunks_exact(3 * WORD).find_map(|member| {
+        outer.ty.list.chunks_exact(3 * WORD).find_map(|member| {
             let (ty, bits) = (self.resolve(word(member, 1)?)?, word(member, 2)?);
-            // The top byte is the width of a bit field, which no load can read.
-            (bits >> 24 == 0 && bits % 8 == 0).then_some(())?;
+            // The top byte is the width of a bit field, and the rest is the member's offset.
+            let place =
+                Place { ty, bit: outer.bit.checked_add(bits & 0xff_ffff)?, width: bits >> 24 };
             match self.string(word(member, 0)?)? {
-                b"" => self
-                    .find_member(ty, name, depth + 1)
-                    .map(|(ty, offset)| (ty, offset + bits / 8)),
-                found => (found == name).then_some((ty, bits / 8)),
+                b"" => self.find_member(place, name, depth + 1),
+                found => (found == name).then_some(place),
             }
         })
     }
@@ -245,6 +262,15 @@ mod tests {
             assert_eq!(types.member("task.bits"), None);
             assert_eq!(types.member("task.renamed"), None);
         }
+    }
+
+    #[test]
+    fn a_bit_field_is_found_only_with_its_own_width() {
+        let bytes = sample(16);
+        let types = Types::parse(&bytes).unwrap();
+        assert_eq!(types.bit_field("task.bits", 3), Some(480));
+        assert_eq!(types.bit_field("task.bits", 1), None);
+        assert_eq!(types.bit_field("task.state", 1), None);
     }
 
     #[test]

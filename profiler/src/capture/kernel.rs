@@ -140,6 +140,10 @@ impl<'a> Kernel<'a> {
     pub fn resolve(&self, constant: &Constant) -> Result<(&'static str, u32), Obstacle> {
         Ok(match *constant {
             Constant::Offset { global, path, size } => (global, self.offset(path, size)?),
+            Constant::Flag { global, path } => {
+                let absent = || Obstacle::unknown_kernel(format!("this kernel has no {path} flag"));
+                (global, self.types.bit_field(path, 1).ok_or_else(absent)?)
+            }
             Constant::Enumerator { enumeration, name } => {
                 (name, self.types.enumerator(enumeration, name).unwrap_or(MISSING))
             }
