@@ -19,6 +19,7 @@ mod atomic;
 mod config;
 mod control;
 mod cpus;
+mod dirty_throttling;
 mod enricher;
 mod faults;
 mod futex;

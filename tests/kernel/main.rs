@@ -11,6 +11,7 @@ mod commands;
 mod compaction;
 mod counting;
 mod diagnosis;
+mod dirty_throttling;
 mod edges;
 mod faults;
 mod futex;

@@ -27,5 +27,6 @@ register! {
     futex,
     faults,
     stalls,
+    dirty_throttling,
     stacks,
 }
