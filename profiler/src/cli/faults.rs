@@ -14,7 +14,7 @@ Examples:
   sudo profiler faults -p 1234 -d 10s
   sudo profiler faults --name postgres --by name --histograms -d 10s";
 
-/// Time page faults, and stalls in compaction and reclaim
+/// Time page faults, and stalls in compaction, reclaim and dirty throttling
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
