@@ -19,14 +19,14 @@ use aya_ebpf::{
 };
 
 use crate::{
+    arch,
     config::{constant, stream},
     kernel::Task,
+    meter::metered,
     sleeps,
 };
 
 const TASK_KILLABLE: u32 = 0x102;
-/// The size of the largest kernel stack on x86-64, in bytes.
-const MAX_STACK_BYTES: usize = 32 << 10;
 
 stream!(
     /// Time asleep in `balance_dirty_pages`. The subject is always zero.
@@ -63,6 +63,11 @@ fn request_timing(pause_jiffies: i64) -> Option<()> {
 /// nearly always ends at the first comparison.
 #[raw_tracepoint]
 fn dirty_pause_timer_started(context: RawTracePointContext) -> Option<()> {
+    metered!(Scheduler, confirm_pause(&context))
+}
+
+#[inline(always)]
+fn confirm_pause(context: &RawTracePointContext) -> Option<()> {
     let task = Task::current();
     if task.state() == TASK_KILLABLE
         && task.0.read_flag(TASK_IN_IOWAIT.get())
@@ -78,5 +83,5 @@ fn dirty_pause_timer_started(context: RawTracePointContext) -> Option<()> {
 fn is_on_stack(task: Task, address: usize) -> bool {
     // Newer verifiers treat `stack` as a pointer, which may be compared but not subtracted.
     let stack: usize = task.0.read_at(TASK_STACK.get() as usize);
-    stack <= address && address.wrapping_sub(MAX_STACK_BYTES) < stack
+    stack <= address && address.wrapping_sub(arch::MAX_KERNEL_STACK_BYTES) < stack
 }

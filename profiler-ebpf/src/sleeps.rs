@@ -13,6 +13,7 @@
 //! scheduler's probes and switches this module on. It does not switch on the ledger.
 
 use profiler_common::{
+    control::Loss,
     scan::{OpenOperation, Snapshot, slot},
     table::Waits,
     tag::StreamId,
@@ -45,7 +46,6 @@ pub fn time_next(stream: &Constant<StreamId>, subject: u64) {
 
 /// Like [`time_next`], for a sleep that the kernel may skip. The request is dropped if the thread blocks
 /// before [`confirm`] is called.
-#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
 #[inline(always)]
 pub fn time_next_if_confirmed(stream: &Constant<StreamId>, subject: u64) {
     request(stream, subject, TimedSleep::UNCONFIRMED);
@@ -54,7 +54,6 @@ pub fn time_next_if_confirmed(stream: &Constant<StreamId>, subject: u64) {
 /// Confirms the current thread's request for `stream`, if it has one. The thread's next sleep is then
 /// timed, provided that it blocks in the task state `state`. This never allocates, so a probe may call it
 /// while the kernel holds a spinlock.
-#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
 #[inline(always)]
 pub fn confirm(stream: &Constant<StreamId>, state: u32) {
     if let Some(thread) = threads::get(Task::current())
@@ -91,17 +90,24 @@ fn is_requested(thread: &Thread) -> bool {
 /// Starts timing a sleep that a probe asked to have timed, when its thread leaves the CPU by blocking.
 #[inline(always)]
 pub fn on_switch_out(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u64) {
-    if !is_requested(thread) || is_preempted {
+    if !is_requested(thread) {
         return;
     }
-    // A fatal signal makes a thread skip the requested sleep, so an exiting thread's request is stale. A
-    // start time that is already set means that the probes missed the switch back in.
-    if is_expected(&thread.sleep, task.state()) && !task.is_exiting() && thread.sleep.since_ns == 0
-    {
-        atomic::store(&mut thread.sleep.since_ns, now_ns);
-    } else {
+    if thread.sleep.since_ns != 0 {
+        // The thread has been running, so the probes missed the switch back in that ended its sleep.
+        // The ledger counts that miss itself if it is running.
+        if config!(scheduler) == 0 {
+            control::lose_if_open(Loss::Transition);
+        }
         thread.sleep.stream = StreamId::OFF;
         atomic::store(&mut thread.sleep.since_ns, 0);
+    } else if !is_preempted {
+        // A fatal signal makes a thread skip the requested sleep, so an exiting thread's request is stale.
+        if is_expected(&thread.sleep, task.state()) && !task.is_exiting() {
+            atomic::store(&mut thread.sleep.since_ns, now_ns);
+        } else {
+            thread.sleep.stream = StreamId::OFF;
+        }
     }
 }
 
@@ -151,6 +157,14 @@ pub fn add_to_snapshot(thread: &mut Thread, claim: bool, snapshot: &mut Snapshot
         let (stream, subject) =
             (atomic::load(&thread.sleep.stream), atomic::load(&thread.sleep.subject));
         let since_ns = atomic::take_if(claim, &mut thread.sleep.since_ns);
-        snapshot.open[slot::SLEEP] = OpenOperation::new(stream, subject, since_ns);
+        // A thread that has been woken is only waiting for a CPU, and its sleep is over. A wake-up after
+        // the capture's end does not count, because the sleep was still running at that end.
+        let woken_ns = atomic::load(&thread.sleep.woken_ns);
+        let end_ns = control::get().map_or(0, |control| atomic::load(&control.end_ns));
+        let ended_ns = if woken_ns <= end_ns { woken_ns } else { 0 };
+        if claim || ended_ns == 0 {
+            snapshot.open[slot::SLEEP] =
+                OpenOperation { ended_ns, ..OpenOperation::new(stream, subject, since_ns) };
+        }
     }
 }

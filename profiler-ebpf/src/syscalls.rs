@@ -140,7 +140,7 @@ fn signal_taken(context: BtfTracePointContext) -> Option<()> {
         (thread.call_state, thread.interrupted_wait) = (IDLE, 0);
         let restarts =
             syscall::restarts_after_handler(thread.interruption, action.read(Field::ActionFlags));
-        note(
+        record_correction(
             thread,
             if restarts {
                 tag(Outcome::Restarted, 0)
@@ -195,7 +195,7 @@ fn is_selected(call: Call) -> bool {
 
 /// Records an untimed correction to the thread's last syscall: that it failed or was restarted.
 #[inline(always)]
-fn note(thread: &mut Thread, tag: Tag) {
+fn record_correction(thread: &mut Thread, tag: Tag) {
     if SYSCALL_STREAM.get().is_on()
         && control::get().is_some_and(|control| control::is_open(control))
     {
@@ -208,7 +208,7 @@ fn note(thread: &mut Thread, tag: Tag) {
 fn resolve_previous_call(thread: &mut Thread) {
     if thread.call_state == INTERRUPTED {
         // No handler ran, so the kernel has restarted the interrupted syscall.
-        note(thread, tag(Outcome::Restarted, 0));
+        record_correction(thread, tag(Outcome::Restarted, 0));
     } else if thread.call_state > FOUND_INSIDE {
         control::lose_if_open(Loss::Unpaired);
     }

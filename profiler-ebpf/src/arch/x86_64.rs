@@ -5,6 +5,9 @@ use profiler_common::{layout::Field, syscall};
 
 use crate::kernel::{Object, Task};
 
+/// The size of the largest kernel stack that a thread can have, in bytes.
+pub const MAX_KERNEL_STACK_BYTES: usize = 32 << 10;
+
 /// The bit of `thread_info.status` that is set during a 32-bit syscall.
 const TS_COMPAT: u32 = 0x2;
 /// The index of the instruction pointer among the words of `struct bpf_perf_event_data`.
