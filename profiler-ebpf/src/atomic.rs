@@ -4,27 +4,27 @@ use core::intrinsics::{self, AtomicOrdering::SeqCst};
 
 #[inline(always)]
 pub fn load<T: Copy>(word: &T) -> T {
-    // SAFETY: a reference is valid to read.
+    // SAFETY: `word` is a reference, so it is valid and aligned for the read.
     unsafe { core::ptr::read_volatile(word) }
 }
 
 #[inline(always)]
 pub fn store<T: Copy>(word: &mut T, value: T) {
-    // SAFETY: a mutable reference is valid to write.
+    // SAFETY: `word` is a mutable reference, so it is valid and aligned for the write.
     unsafe { core::ptr::write_volatile(word, value) }
 }
 
 /// Adds to a word atomically, and returns its previous value.
 #[inline(always)]
 pub fn add(word: &mut u64, amount: u64) -> u64 {
-    // SAFETY: a mutable reference is valid and aligned.
+    // SAFETY: `word` is a mutable reference, so it is valid and aligned for an atomic operation.
     unsafe { intrinsics::atomic_xadd::<u64, u64, { SeqCst }>(word, amount) }
 }
 
 /// Replaces a word atomically, and returns its previous value.
 #[inline(always)]
 pub fn swap(word: &mut u64, value: u64) -> u64 {
-    // SAFETY: a mutable reference is valid and aligned.
+    // SAFETY: `word` is a mutable reference, so it is valid and aligned for an atomic operation.
     unsafe { intrinsics::atomic_xchg::<u64, { SeqCst }>(word, value) }
 }
 
@@ -37,6 +37,6 @@ pub fn take_if(clear: bool, word: &mut u64) -> u64 {
 /// Compare-and-swap: writes `value` only if the word holds `expected`, and returns whether it did.
 #[inline(always)]
 pub fn replace(word: &mut u64, expected: u64, value: u64) -> bool {
-    // SAFETY: a mutable reference is valid and aligned.
+    // SAFETY: `word` is a mutable reference, so it is valid and aligned for an atomic operation.
     unsafe { intrinsics::atomic_cxchg::<u64, { SeqCst }, { SeqCst }>(word, expected, value).1 }
 }

@@ -10,7 +10,7 @@ use crate::atomic;
 
 /// The options of the core probes.
 #[unsafe(no_mangle)]
-// SAFETY: `Config` is plain integers.
+// SAFETY: `Config` holds only integers, so all zeroes are a valid value.
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 
 /// Reads a member of [`Config`].
@@ -55,7 +55,8 @@ macro_rules! constant {
     ($(#[$doc:meta])* $name:ident: $type:ty) => {
         $(#[$doc])*
         #[unsafe(no_mangle)]
-        // SAFETY: the loader copies bytes into the global, so its type is plain integers.
+        // SAFETY: the loader fills this global from raw bytes, so its type holds only integers, and
+        // all zeroes are a valid value.
         static $name: $crate::config::Constant<$type> = unsafe { $crate::config::Constant::zeroed() };
     };
 }

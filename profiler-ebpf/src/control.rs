@@ -23,7 +23,8 @@ const LOGGED_LOSSES: u64 = 10;
 
 #[inline(always)]
 pub fn entry<T>(array: &SharedArray<T>, index: u32) -> Option<&'static mut T> {
-    // SAFETY: an array's values live as long as the programs that use it.
+    // SAFETY: the pointer is to a value in a BPF array map, and the kernel frees the map only after
+    // every program that uses it.
     array.get_ptr_mut(index).map(|value| unsafe { &mut *value })
 }
 
@@ -34,7 +35,7 @@ pub fn get() -> Option<&'static mut Control> {
 
 #[inline(always)]
 pub fn now_ns() -> u64 {
-    // SAFETY: the helper takes no arguments.
+    // SAFETY: this BPF helper only reads the clock, and takes no pointer.
     unsafe { bpf_ktime_get_ns() }
 }
 

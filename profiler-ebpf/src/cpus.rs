@@ -16,7 +16,7 @@ static CPUS: SharedArray<Cpu> = Array::new();
 
 #[inline(always)]
 pub fn current_number() -> u32 {
-    // SAFETY: the helper takes no arguments.
+    // SAFETY: this BPF helper only returns the current CPU's number, and takes no pointer.
     unsafe { bpf_get_smp_processor_id() }
 }
 

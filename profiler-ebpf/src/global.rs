@@ -15,7 +15,8 @@ macro_rules! global {
             #[unsafe(no_mangle)]
             #[inline(never)]
             extern "C" fn $name($($pointer: *mut $target,)* $($number: $kind),*) -> i32 {
-                // SAFETY: the only caller is the wrapper, which passes references.
+                // SAFETY: the only caller is the wrapper function that this macro generates, which
+                // makes each pointer from a reference.
                 $(let Some($pointer) = (unsafe { $pointer.as_mut() }) else { return 0 };)*
                 body($($pointer,)* $($number),*);
                 0

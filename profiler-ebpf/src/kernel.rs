@@ -56,7 +56,8 @@ impl Object {
     /// Reads the member at a byte offset that the loader found in BTF.
     #[inline(always)]
     pub fn read_at<T>(self, offset: usize) -> T {
-        // SAFETY: the verifier refuses the program unless this is a member of the object's type.
+        // SAFETY: the kernel's verifier refuses to load the program unless `offset` is that of a
+        // member of the kernel structure.
         unsafe { self.0.add(offset).cast::<T>().read_volatile() }
     }
 
@@ -81,7 +82,8 @@ impl Object {
 /// Reads kernel memory that the verifier has no type for, such as an element of a flexible array.
 #[inline(always)]
 pub fn copy_from<T>(address: usize) -> Option<T> {
-    // SAFETY: the helper checks the address, and `T` is an integer.
+    // SAFETY: `bpf_probe_read_kernel` returns an error for a bad address, and `T` is an integer, so
+    // any bytes are a valid value.
     unsafe { bpf_probe_read_kernel(address as *const T).ok() }
 }
 
@@ -93,7 +95,8 @@ pub struct Task(pub Object);
 impl Task {
     #[inline(always)]
     pub fn current() -> Self {
-        // SAFETY: there is always a current task.
+        // SAFETY: every CPU is always running a task, if only the idle task, so the pointer is not
+        // null.
         Self(Object(unsafe { NonNull::new_unchecked(bpf_get_current_task_btf().cast()) }))
     }
 
@@ -194,7 +197,8 @@ impl Task {
     /// The task's user registers, as saved at its last entry into the kernel.
     #[inline(always)]
     pub fn registers(self) -> Option<Object> {
-        // SAFETY: the verifier checks that this is a task.
+        // SAFETY: the kernel's verifier refuses to load the program unless the pointer is to a
+        // `task_struct`.
         Object::new(unsafe { bpf_task_pt_regs(self.0.as_ptr().cast()) } as *mut u8)
     }
 

@@ -148,7 +148,8 @@ fn step_up(dentry: &mut usize, mount: &mut usize, name: &mut [u8; PATH_COMPONENT
         return *mount != before[1];
     }
     let text = member(*dentry, Field::DentryName) as *const _;
-    // SAFETY: the size is that of the buffer, and the helper checks the address.
+    // SAFETY: `name` is `PATH_COMPONENT` bytes long, and `bpf_probe_read_kernel_str` returns an
+    // error for a bad source address.
     unsafe { bpf_probe_read_kernel_str(name.as_mut_ptr().cast(), PATH_COMPONENT as u32, text) };
     *dentry = member(*dentry, Field::DentryParent);
     // A file with no path, as from `memfd_create`, is its own parent.

@@ -40,7 +40,8 @@ pub fn end(class: Class) {
 
 #[inline(always)]
 fn meter(class: u32) -> Option<&'static mut Meter> {
-    // SAFETY: an array's values live as long as the programs that use it.
+    // SAFETY: the pointer is to a value in a BPF array map, and the kernel frees the map only after
+    // every program that uses it.
     METERS.get_ptr_mut(class).map(|meter| unsafe { &mut *meter })
 }
 

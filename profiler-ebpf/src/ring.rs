@@ -25,7 +25,8 @@ pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'stat
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
     let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
     atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
-    // SAFETY: every record is plain integers, and starts with a `Head`.
+    // SAFETY: every record in the ring buffer starts with a `Head`, which holds only integers, so
+    // any bytes are a valid value.
     let Some(head) = (unsafe { bpf_ringbuf_reserve(ring, size as u64, 0).cast::<Head>().as_mut() })
     else {
         control::lose(Loss::Stacks);
@@ -36,7 +37,8 @@ pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'stat
         Some(task) => fill_head(task, head),
         None => fill_head_for_current(head),
     }
-    // SAFETY: the reserved room holds a `T`, which is plain integers.
+    // SAFETY: the space reserved in the ring buffer is large enough for a `T`, which holds only
+    // integers.
     Some(unsafe { &mut *(&raw mut *head).cast() })
 }
 
@@ -64,6 +66,7 @@ fn fill_head(task: Task, head: &mut Head) {
 /// traced thread an interrupt.
 #[inline(always)]
 pub fn submit<T>(record: &'static mut T) {
-    // SAFETY: the verifier checks that the record came from `reserve`.
+    // SAFETY: the kernel's verifier refuses to load the program unless `record` was reserved in the
+    // ring buffer.
     unsafe { bpf_ringbuf_submit((&raw mut *record).cast(), BPF_RB_NO_WAKEUP.into()) }
 }

@@ -44,12 +44,14 @@ struct Meta {
 #[unsafe(link_section = "iter/task")]
 extern "C" fn scan_task(context: &Context) -> i32 {
     let Some(snapshot) = control::entry(&SCRATCH, 0) else { return 0 };
-    // SAFETY: a snapshot is plain words.
+    // SAFETY: a `Snapshot` holds only integers and is aligned to 8 bytes, so it can be written as
+    // an array of `u64`.
     for word in unsafe { &mut *(&raw mut *snapshot).cast::<[u64; size_of::<Snapshot>() / 8]>() } {
         atomic::store(word, 0);
     }
     if Object::new(context.task).and_then(|task| visit(Task(task), snapshot)).is_some() {
-        // SAFETY: the kernel passes a valid `meta`, and the length is that of the data.
+        // SAFETY: the kernel gives a task iterator a valid `meta` pointer, and the length passed is
+        // that of the data.
         unsafe {
             bpf_seq_write(
                 (*context.meta).seq.cast(),
@@ -119,7 +121,8 @@ fn reset(thread: &mut Thread) {
         offset_of!(Thread, sampling.serial),
     ];
     const _: () = assert!(size_of::<profiler_common::enricher::Process>() == 8);
-    // SAFETY: a thread's state is plain words.
+    // SAFETY: a `Thread` holds only integers and is aligned to 8 bytes, so it can be written as an
+    // array of `u64`.
     let words = unsafe { &mut *(&raw mut *thread).cast::<[u64; size_of::<Thread>() / 8]>() };
     for (index, word) in words.iter_mut().enumerate() {
         if index != KEPT[0] / 8 && index != KEPT[1] / 8 && index != KEPT[2] / 8 {

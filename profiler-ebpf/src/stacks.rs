@@ -105,7 +105,8 @@ global! {
                 break;
             }
             let from = (atomic::load(&stack.registers.sp) & !(PAGE as u64 - 1)) + (page * PAGE) as u64;
-            // SAFETY: the record has room for the page.
+            // SAFETY: the record was reserved in the ring buffer with space for this page of the
+            // stack.
             let copied = unsafe { user_memory::copy_page(bytes.add(page), from) };
             let present = atomic::load(&stack.present) | copied << page;
             atomic::store(&mut stack.present, present);
@@ -189,7 +190,8 @@ fn tick(context: &PerfEventContext) -> Option<()> {
     let weight = reserve_weight(None, thread, line as u32, ns)?;
     enricher::finish_sample_identity(task, thread, &mut weight.identity.process);
     if is_in_kernel {
-        // SAFETY: the size is that of the buffer.
+        // SAFETY: `add_frames` passes a buffer and its size, and the BPF helper writes no more than
+        // that.
         add_frames(weight, |to, size| unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) });
     }
     if let Some(subject) = softirq {
@@ -354,7 +356,8 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
     weight.ns -= weight.runqueue_ns;
     // Linux 6.1 logs a kernel warning if it unwinds a runnable task through a kretprobe's trampoline.
     if !task.has_hooked_return() {
-        // SAFETY: the size is that of the buffer.
+        // SAFETY: `add_frames` passes a buffer and its size, and the BPF helper writes no more than
+        // that.
         add_frames(weight, |to, size| unsafe {
             bpf_get_task_stack(task.0.as_ptr().cast(), to, size, 0)
         });

@@ -243,7 +243,8 @@ fn new_cell(
     let (half, capacity) = ((epoch & 1) as u32, config!(cell_capacity));
     let index = half * capacity + take(&mut control::get()?.cells_used[half as usize], capacity)?;
     let cell = entry(&CELLS, index)?;
-    // SAFETY: a cell is plain words.
+    // SAFETY: a `Cell` holds only integers and is aligned to 8 bytes, so it can be written as an
+    // array of `u64`.
     for word in unsafe { &mut *(&raw mut *cell).cast::<[u64; size_of::<Cell>() / 8]>() } {
         atomic::store(word, 0);
     }
@@ -254,7 +255,10 @@ fn new_cell(
     Some(cell)
 }
 
-/// Empties the hash index of a thread's or a CPU's histogram entries, after the table's halves were switched.
+/// Empties the hash index through which a thread or a CPU finds its histogram entries.
+///
+/// The table of entries is double-buffered: the probes write one half while user space reads the other.
+/// After user space swaps the halves, an index still points into the old half, and so must start again.
 #[inline(never)]
 fn reset_index(cells: &mut CellIndex, epoch: u64, owner: u32) {
     for first in &mut cells.chains {
@@ -319,7 +323,8 @@ fn overflow(epoch: u64, bucket: usize, sample: &Sample) {
     else {
         return;
     };
-    // SAFETY: an array's values live as long as the programs that use it.
+    // SAFETY: the pointer is to a value in a BPF array map, and the kernel frees the map only after
+    // every program that uses it.
     let sums = unsafe { &mut *sums };
     if tag.errno() != 0 {
         atomic::add(&mut sums.errors, 1);

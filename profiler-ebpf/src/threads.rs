@@ -22,7 +22,7 @@ struct TaskStorage {
     map_flags: *const [i32; BPF_F_NO_PREALLOC as usize],
 }
 
-// SAFETY: the pointers are never followed.
+// SAFETY: the members only describe the map to the loader, and no code dereferences them.
 unsafe impl Sync for TaskStorage {}
 
 impl TaskStorage {
@@ -48,7 +48,8 @@ const EBUSY: i64 = 16;
 #[inline(always)]
 fn storage(task: Task, flags: u64) -> Option<&'static mut Thread> {
     let map = (&raw const THREADS).cast_mut().cast();
-    // SAFETY: the value is freed through RCU, so it outlives this run of the program.
+    // SAFETY: the kernel frees task storage only after an RCU grace period, so the value outlives
+    // this run of the program.
     unsafe {
         bpf_task_storage_get(map, task.0.as_ptr().cast(), ptr::null_mut(), flags)
             .cast::<Thread>()
@@ -82,7 +83,8 @@ pub fn peek(task: Task) -> Option<&'static mut Thread> {
 #[inline(never)]
 fn count_if_busy(task: Task) {
     let map = (&raw const NO_THREADS).cast_mut().cast();
-    // SAFETY: the verifier checks both pointers.
+    // SAFETY: the kernel's verifier refuses to load the program unless the pointers are to a map
+    // and a task.
     if unsafe { bpf_task_storage_delete(map, task.0.as_ptr().cast()) } == -EBUSY {
         control::lose(Loss::ThreadState);
     }

@@ -22,7 +22,8 @@ pub fn read<T>(address: u64) -> Option<T> {
     if !is_allowed() {
         return None;
     }
-    // SAFETY: the helper checks the address, and any bytes are a `T`.
+    // SAFETY: `bpf_probe_read_user` returns an error for a bad address, and `T` holds only
+    // integers, so any bytes are a valid value.
     unsafe { bpf_probe_read_user(address as *const T).ok() }
 }
 
@@ -37,7 +38,8 @@ pub unsafe fn copy_page(to: *mut [u8; PAGE], from: u64) -> u64 {
     if !is_allowed() {
         return 0;
     }
-    // SAFETY: the caller gives the room, and the helper checks the address.
+    // SAFETY: the caller promises that `to` points to a whole page, and `bpf_probe_read_user`
+    // returns an error if `from` is a bad address.
     let error = unsafe { generated::bpf_probe_read_user(to.cast(), PAGE as u32, from as *const _) };
     !error as u64 >> 63
 }

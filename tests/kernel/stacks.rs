@@ -10,7 +10,7 @@ use profiler_tests::postgres::{self, Postgres};
 
 use crate::{graph::*, harness::*};
 
-/// The categories of thread time (ledger lines) that make up system time.
+/// The keys under `time.lines` in a JSON report that add up to system time: CPU time spent in the kernel.
 const SYSTEM: [&str; 5] = ["syscall", "entry", "fault", "irq", "kernel_other"];
 
 fn line_us(report: &Report, names: &[&str]) -> u64 {
@@ -41,8 +41,10 @@ fn a_three_to_one_split_reads_three_to_one_on_the_cpu_and_off_it() {
     }
 }
 
-/// Measures this CPU's clock speed, as a fraction of the nominal speed from which the profiler
-/// works out how many cycles lie between two samples.
+/// Measures this CPU's real clock speed, as a fraction of its nominal speed.
+///
+/// The profiler takes a stack sample every so many CPU cycles, and computes that number from the nominal
+/// speed. A CPU that runs faster than nominal therefore gives more samples a second than were asked for.
 fn relative_clock_speed() -> f64 {
     const STEPS: u32 = 400_000_000;
     /// The CPU cycles in one step of the loop that measures the clock speed: three for the multiplication

@@ -81,7 +81,8 @@ impl Postgres {
         let mut server = program("postgres");
         server.args(["-c", "listen_addresses=", "-k"]).arg(folder.path());
         server.args(settings.iter().flat_map(|setting| ["-c", setting])).stderr(Stdio::null());
-        // SAFETY: the closure makes one syscall.
+        // SAFETY: the closure runs between fork and exec, where it must not allocate or lock. It
+        // only calls `prctl`.
         unsafe { server.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGQUIT)?)) };
         let this = Self { server: Owned::spawn(&mut server)?, programs, folder };
         this.wait_for("select 1")?;

@@ -21,7 +21,7 @@ const HOLD: Duration = Duration::from_millis(10);
 
 fn futex(word: &AtomicU32, operation: i32, value: u32, timeout: Option<&libc::timespec>) {
     let timeout = timeout.map_or(std::ptr::null(), std::ptr::from_ref);
-    // SAFETY: the word and the timeout outlive the call.
+    // SAFETY: the futex word and the timeout, to which the syscall gets pointers, outlive the call.
     unsafe { libc::syscall(libc::SYS_futex, word.as_ptr(), operation, value, timeout, 0, 0) };
 }
 

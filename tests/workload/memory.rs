@@ -25,7 +25,7 @@ pub struct Region(*mut u8, usize);
 
 impl Region {
     fn map(bytes: usize, protection: i32, flags: i32, fd: i32) -> Self {
-        // SAFETY: a new mapping aliases nothing.
+        // SAFETY: the kernel chooses the new mapping's address, so it overlaps no memory in use.
         let start = unsafe {
             libc::mmap(ptr::null_mut(), bytes, protection, flags | libc::MAP_PRIVATE, fd, 0)
         };
@@ -90,7 +90,7 @@ pub fn touch(new_pages: u64, file_pages: u64) {
     Region::small_pages(new_pages as usize).write_every(PAGE);
     let file = Region::map(file_pages as usize * PAGE, libc::PROT_READ, 0, cold_file().as_raw_fd())
         .advise(libc::MADV_RANDOM);
-    // SAFETY: the offsets are inside the file.
+    // SAFETY: every offset is inside the mapping of the file.
     (0..file.1).step_by(PAGE).for_each(|offset| _ = unsafe { file.0.add(offset).read_volatile() });
     let after = faults();
     println!("{} {}", after[0] - before[0], after[1] - before[1]);
@@ -202,7 +202,8 @@ pub fn fresh_pages(pages: u64) {
 /// `munmap` syscall has ended, so this causes kernel time that is outside any syscall.
 pub fn unmap_file(megabytes: u64) {
     let file = sys::raw(libc::SYS_memfd_create, [c"file".as_ptr() as usize, 0, 0]) as i32;
-    // SAFETY: the descriptor and the mapping are this function's own.
+    // SAFETY: this function opened the file descriptor and makes the mapping, so no other code uses
+    // them.
     unsafe {
         assert_eq!(libc::fallocate(file, 0, 0, (megabytes << 20) as i64), 0);
         let mapping = Region::map(PAGE, libc::PROT_READ, 0, file);

@@ -18,7 +18,8 @@ pub fn blast(millis: u64) {
     let flow = |_| {
         let (sender, receiver, segment) = (bind(), bind(), SEGMENT);
         sender.connect(receiver.local_addr().expect("an address")).expect("connect");
-        // SAFETY: the option is an `int`.
+        // SAFETY: this socket option takes an `int`, and the pointer and length passed are those of
+        // one.
         let set = unsafe {
             libc::setsockopt(
                 sender.as_raw_fd(),

@@ -102,7 +102,8 @@ pub fn jit() {
         libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC,
         libc::MAP_PRIVATE | libc::MAP_ANONYMOUS,
     );
-    // SAFETY: the page is new, and the code is a whole function.
+    // SAFETY: nothing else uses the newly mapped page, and `CODE` is a complete function in the C
+    // calling convention.
     let spin: extern "C" fn(u64) = unsafe {
         let page = libc::mmap(std::ptr::null_mut(), CODE.len(), all, private, -1, 0);
         page.cast::<[u8; 11]>().write(CODE);

@@ -35,6 +35,7 @@ pub fn is_syscall_unfinished(registers: Object) -> bool {
 /// Whether a perf event interrupted kernel code, which lies in the upper half of the address space.
 #[inline(always)]
 pub fn interrupted_kernel(context: &PerfEventContext) -> bool {
-    // SAFETY: the context starts with the interrupted registers.
+    // SAFETY: a perf event's context starts with the registers of the interrupted code, and
+    // `CONTEXT_IP` is the index of one of them.
     unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() < 0 }
 }

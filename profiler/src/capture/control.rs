@@ -35,7 +35,8 @@ impl ControlBlock {
         self.store(offset_of!(Control, end_ns), end_ns);
     }
 
-    /// Marks the capture as neither started nor ended, so that it can be opened again.
+    /// Resets the start and end times between which the probes count events, so that the same loaded
+    /// probes can be used for another capture.
     pub fn clear_span(&self) {
         self.set_start(u64::MAX);
         self.set_end(u64::MAX);

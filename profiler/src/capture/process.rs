@@ -48,7 +48,7 @@ impl AsFd for Process {
 
 fn pidfd_open(pid: u32) -> nix::Result<OwnedFd> {
     let pid = libc::pid_t::try_from(pid).ok().filter(|&pid| pid != 0).ok_or(Errno::ESRCH)?;
-    // SAFETY: the syscall takes only integers.
+    // SAFETY: `pidfd_open` takes only integers, so it touches none of this process's memory.
     let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
     // SAFETY: the kernel has just opened the descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })

@@ -67,8 +67,9 @@ pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missin
         .iter()
         .filter_map(|collector| Some((collector.name, kernel.check(collector).err()?)))
         .collect();
-    // The verifier treats the set of collectors as constant, so after the kernel refuses a program, the
-    // probes must be loaded again without the collectors that need it.
+    // Which collectors are on is a constant in the eBPF programs, and cannot change once they are loaded.
+    // So when the kernel refuses one program, this loop drops the collectors that need it, and loads all
+    // the other programs again.
     loop {
         let left: Vec<_> = wanted
             .iter()

@@ -52,7 +52,8 @@ pub enum Owner {
     Cpu,
 }
 
-/// How the time of a family of operations counts toward a thread's total time, so that none is counted twice.
+/// Whether the time in one kind of operation, such as syscalls or page faults, may be added to a thread's
+/// total. Kinds can overlap (a futex wait is also a syscall), and a total must count each moment once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Accounting {
     /// The operations' time on a CPU makes up this category of thread time, and counts as a process's cost.

@@ -71,7 +71,8 @@ impl Launch {
             command.stdout(io::stderr());
         }
         let (soft, hard) = self.open_files;
-        // SAFETY: the closure makes one syscall.
+        // SAFETY: the closure runs between fork and exec, where it must not allocate or lock. It
+        // only calls `setrlimit`.
         unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };
         let user = self.user.as_ref().filter(|user| user.uid != unistd::geteuid());
         if let Some(user) = user {
@@ -84,7 +85,8 @@ impl Launch {
                     .and_then(|()| unistd::setgid(gid))
                     .and_then(|()| unistd::setuid(uid))?)
             };
-            // SAFETY: the closure only makes syscalls; it neither allocates nor locks.
+            // SAFETY: the closure runs between fork and exec, where it must not allocate or lock.
+            // It only makes the syscalls that change the user.
             unsafe { command.pre_exec(switch) };
         }
         let as_user = user.map(|user| format!(" as user {}", user.uid)).unwrap_or_default();

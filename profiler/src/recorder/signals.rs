@@ -16,7 +16,7 @@ pub struct Signals(Vec<(signal::Signal, Signal)>);
 impl Signals {
     pub fn catch() -> Result<Self> {
         // Setting an action returns the previous one, which shows whether `nohup` has ignored SIGHUP.
-        // SAFETY: no handler is installed.
+        // SAFETY: ignoring a signal, or restoring its default action, installs no handler function.
         let is_nohup =
             matches!(unsafe { signal::signal(SIGHUP, SigHandler::SigIgn) }, Ok(SigHandler::SigIgn));
         let wanted = [SIGINT, SIGTERM].into_iter().chain((!is_nohup).then_some(SIGHUP));
@@ -38,7 +38,8 @@ impl Signals {
 impl Drop for Signals {
     fn drop(&mut self) {
         for &(number, _) in &self.0 {
-            // SAFETY: no handler is installed.
+            // SAFETY: ignoring a signal, or restoring its default action, installs no handler
+            // function.
             let _ = unsafe { signal::signal(number, SigHandler::SigDfl) };
         }
     }

@@ -152,7 +152,8 @@ fn card(title: String, Row { latency, .. }: &Row) -> Card {
     Card { title, chart: Chart::new(latency), summary }
 }
 
-/// A table for each list of operations, such as syscalls, summed over all processes or all CPUs.
+/// Builds the HTML page's summary tables: one for each kind of operation. Operations of threads, such as
+/// syscalls, are summed over all processes, and those of CPUs, such as interrupts, over all CPUs.
 fn list_tables(profile: &Profile) -> Vec<Block> {
     let (options, mut blocks) = (Options { top: MAX_ROWS, ..Options::default() }, Vec::new());
     for (owner, query, whose) in [

@@ -1,6 +1,7 @@
 //! The recording that `watch` is currently filling, before it is saved to the history.
 //!
-//! The recording sums the tracing windows, stacks and counters of one period, which is a minute by default.
+//! `watch` saves one recording per period, which is a minute by default. To stay cheap, it traces only in
+//! short bursts (windows). The recording sums those windows, and the period's stack samples and counters.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
