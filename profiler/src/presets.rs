@@ -3,8 +3,8 @@
 //! No collector is named here. Each collector's own declaration says which presets include it.
 
 use crate::{
-    capture::{Collector, Options, Preset},
-    model::{Mode, families},
+    capture::{Options, Preset},
+    model::Mode,
     registry,
 };
 
@@ -23,7 +23,8 @@ impl Options {
     /// Adds a predefined set of collectors, and puts all collectors in the order in which they are attached.
     pub fn with_preset(self, preset: Preset) -> Self {
         let mut collectors = registry::collectors();
-        collectors.retain(|collector| includes(preset, collector) || self.has(collector.name));
+        collectors
+            .retain(|collector| collector.presets.contains(&preset) || self.has(collector.name));
         Self { collectors, ..self }
     }
 
@@ -36,12 +37,6 @@ impl Options {
         self.collectors.extend(self.enricher.collector().map(|_| collector));
         self
     }
-}
-
-fn includes(preset: Preset, collector: &Collector) -> bool {
-    let has_stalls =
-        collector.streams.iter().any(|stream| stream.family.list == families::STALLS.list);
-    collector.presets.contains(&preset) || (preset == Preset::Faults && has_stalls)
 }
 
 #[cfg(test)]

@@ -47,8 +47,7 @@ pub enum Preset {
     Ledger,
     /// The commands that also sample stacks: `flame`, `watch`, and any that is asked for a flamegraph.
     Stacks,
-    /// `profiler faults`, which also runs every collector whose results appear in its report's list of
-    /// stalls.
+    /// `profiler faults`, which shows page faults and stalls.
     Faults,
 }
 

@@ -26,7 +26,7 @@ const EIGHT_ARGUMENTS: &[&str] =
 const COLLECTOR: Collector = Collector {
     // A pause is also part of the time of its syscall or fault, so this collector only adds detail.
     is_refinement: true,
-    presets: &[Preset::Ledger, Preset::Stacks],
+    presets: &[Preset::Ledger, Preset::Stacks, Preset::Faults],
     facilities: &[&facilities::SLEEP_TIMER],
     hooks: &[
         Hook::raw("dirty_pause_timer_started", "timer_start"),

@@ -11,7 +11,7 @@ pub const ALL: &[&Collector] = &[&STALLS, &COMPACTION_SPAN];
 
 /// Times direct reclaim and direct compaction, through tracepoints alone.
 const STALLS: Collector = Collector {
-    presets: &[Preset::Ledger, Preset::Stacks],
+    presets: &[Preset::Ledger, Preset::Stacks, Preset::Faults],
     hooks: &[
         Hook::raw("stalled_thread_exiting", "sched_process_exit"),
         Hook::raw("reclaim_ended", "mm_vmscan_direct_reclaim_end"),
