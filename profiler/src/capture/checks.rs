@@ -7,10 +7,8 @@ use std::{fs, sync::LazyLock};
 
 use aya::util::KernelVersion;
 
-use super::{
-    obstacle::{Obstacle, is_locked_down},
-    process,
-};
+use super::obstacle::{Obstacle, is_locked_down};
+use crate::machine;
 
 // The kernel's numbers for the capabilities that tracing needs.
 const CAP_SYS_ADMIN: u32 = 21;
@@ -64,7 +62,7 @@ fn kernel_version() -> Result<KernelVersion, Obstacle> {
 
 /// Refuses a real-time kernel that the probes could harm.
 pub(super) fn real_time() -> Result<(), Obstacle> {
-    if crate::machine::is_real_time() { check_sleeping_locks(kernel_version()?) } else { Ok(()) }
+    if machine::is_real_time() { check_sleeping_locks(kernel_version()?) } else { Ok(()) }
 }
 
 /// Probes run in contexts that must not sleep, but a real-time kernel's spinlocks can. Before Linux 6.4,
@@ -83,7 +81,7 @@ fn check_sleeping_locks(version: KernelVersion) -> Result<(), Obstacle> {
 /// Checks that this process has the capabilities to load probes, in the initial user namespace.
 pub(super) fn privileges() -> Result<(), Obstacle> {
     // If the capabilities cannot be read, the kernel's own answer to the attempt decides.
-    let held = process::status("self").map_or(u64::MAX, |status| status.capeff);
+    let held = machine::status("self").ok().flatten().map_or(u64::MAX, |status| status.capeff);
     let lacks = |needed: u32| held & (1 << needed | 1 << CAP_SYS_ADMIN) == 0;
     let missing = match (lacks(CAP_BPF), lacks(CAP_PERFMON)) {
         (true, true) => "CAP_BPF and CAP_PERFMON are missing",

@@ -1,7 +1,6 @@
 //! Handles to the processes that the user named, and what `/proc` says about a process.
 
 use std::{
-    fmt::Display,
     fs,
     os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd},
 };
@@ -12,9 +11,8 @@ use nix::{
     libc,
     poll::{PollFd, PollFlags, PollTimeout, poll},
 };
-use procfs::{FromRead, process::Status};
 
-use crate::model::name_from_bytes;
+use crate::{machine, model::name_from_bytes};
 
 /// A pidfd, which keeps referring to the same process even if its PID is reused.
 pub struct Process(OwnedFd);
@@ -22,7 +20,7 @@ pub struct Process(OwnedFd);
 impl Process {
     pub fn open(pid: u32) -> Result<Self> {
         let process = pidfd_open(pid).map(Self).map_err(|error| {
-            match (error, status(pid).map(|status| status.tgid as u32)) {
+            match (error, machine::status(pid).ok().flatten().map(|status| status.tgid as u32)) {
                 (Errno::ESRCH, _) => anyhow!("no process has PID {pid}"),
                 (_, Some(process)) if process != pid => {
                     anyhow!("{pid} is a thread of process {process}, not a process; use -p {process} --by thread")
@@ -52,13 +50,6 @@ fn pidfd_open(pid: u32) -> nix::Result<OwnedFd> {
     let descriptor = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, pid, 0) })?;
     // SAFETY: the kernel has just opened the descriptor, and nothing else owns it.
     Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
-}
-
-/// Reads `/proc/ID/status`, where the id is that of a thread, or "self".
-pub(super) fn status(id: impl Display) -> Option<Status> {
-    // procfs rejects a file that is not UTF-8, and the task's name in it can be any bytes.
-    let bytes = fs::read(format!("/proc/{id}/status")).ok()?;
-    Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
 }
 
 /// The name of a thread, or an empty string if the thread has exited.

@@ -1,6 +1,16 @@
-//! Finds running processes by name.
+//! Finds running processes by name, and reads a process's status.
 
-use std::{fs, path::Path};
+use std::{fmt::Display, fs, io, path::Path};
+
+use procfs::{FromRead, process::Status};
+
+/// Reads `/proc/ID/status`, where the id is that of a thread, or "self". Fails if the file cannot be read,
+/// as when the thread has gone, and gives `None` if its contents are not understood.
+pub fn status(id: impl Display) -> io::Result<Option<Status>> {
+    // procfs rejects a file that is not UTF-8, and the task's name in it can be any bytes.
+    let bytes = fs::read(format!("/proc/{id}/status"))?;
+    Ok(Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok())
+}
 
 /// The PIDs of the processes whose name is exactly one of `names`, in ascending order.
 ///

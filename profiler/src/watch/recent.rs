@@ -26,10 +26,9 @@ impl Recent {
 
     /// Adds a tracing window's profile, which must have no stacks, and diagnoses all recent windows together.
     pub fn diagnose(&mut self, window: &Profile) -> Diagnosis {
-        let empty = || Profile::new(window.started_at, window.context.clone());
         self.expire();
         if self.0.last().is_none_or(|(began, _)| began.elapsed() >= SUM_LENGTH) {
-            self.0.push((Instant::now(), empty()));
+            self.0.push((Instant::now(), window.emptied()));
         }
         if let Some((_, latest)) = self.0.last_mut() {
             latest.add(window);
@@ -37,7 +36,7 @@ impl Recent {
             // memory.
             latest.fold(100);
         }
-        let mut sum = empty();
+        let mut sum = window.emptied();
         self.0.iter().for_each(|(_, part)| sum.add(part));
         sum.gaps = Some(Gaps::default());
         registry::analyse(&sum).diagnose()

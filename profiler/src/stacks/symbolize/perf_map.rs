@@ -5,7 +5,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs::File,
     io::{BufRead, BufReader, Read},
     os::unix::fs::MetadataExt,
     path::PathBuf,
@@ -14,9 +14,9 @@ use std::{
 
 use lru::LruCache;
 use nix::fcntl::OFlag;
-use procfs::{FromBufRead, process::Status};
 
 use crate::{
+    machine,
     model::name_from_bytes,
     stacks::{
         cache,
@@ -78,11 +78,10 @@ impl PerfMaps {
 /// in its own namespace. For a process that has exited, the profiler's `/tmp` is tried instead.
 fn open(pid: u32) -> Option<File> {
     let path = |pid: i64| PathBuf::from(format!("/tmp/perf-{pid}.map"));
-    let Ok(status) = fs::read(format!("/proc/{pid}/status")) else {
+    let Ok(status) = machine::status(pid) else {
         return open_regular(&path(pid.into()), OFlag::O_NOFOLLOW);
     };
-    // `procfs` accepts only UTF-8, and the process's name in `/proc/PID/status` can hold any bytes.
-    let status = Status::from_buf_read(String::from_utf8_lossy(&status).as_bytes()).ok()?;
+    let status = status?;
     let path = path((*status.nstgid?.last()?).into());
     let is_zombie = status.state.starts_with('Z');
     let file = open_regular(&under_root_of(pid, &path), OFlag::O_NOFOLLOW)

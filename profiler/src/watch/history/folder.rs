@@ -19,7 +19,7 @@ use super::{
     name::{Name, list},
     retention::{Excess, Limits},
 };
-use crate::words::counted;
+use crate::words::{counted, timestamp};
 
 /// The file that a recording is written to before it is renamed. Only the holder of the folder's
 /// lock writes it, so one fixed name is enough, and a killed process leaves at most one such file
@@ -164,8 +164,8 @@ impl Folder {
                 "Deleted {} {reason} from {}: {} to {}",
                 counted(names.len() as u64, "recording", "recordings"),
                 self.path.display(),
-                humantime::format_rfc3339_seconds(first.start),
-                humantime::format_rfc3339_seconds(last.end()),
+                timestamp(first.start),
+                timestamp(last.end()),
             );
         }
     }

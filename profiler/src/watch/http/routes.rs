@@ -159,9 +159,7 @@ impl Routes {
         // within half a second of the requested duration.
         while sum.as_ref().map_or(0, Profile::span_ns) + 500_000_000 < seconds * 1_000_000_000 {
             match batches.recv().await {
-                Ok(batch) => sum
-                    .get_or_insert_with(|| Profile::new(batch.started_at, batch.context.clone()))
-                    .add(&batch),
+                Ok(batch) => sum.get_or_insert_with(|| batch.emptied()).add(&batch),
                 Err(RecvError::Lagged(_)) => {}
                 Err(RecvError::Closed) => break,
             }
