@@ -166,11 +166,11 @@ impl Output {
                 .stage()?
                 .as_file()
                 .write_all(b"A test of whether the file system has room.")?;
-            let spool = tempfile::tempfile_in(destination.directory())?;
+            let spool = || tempfile::tempfile_in(destination.directory());
             Ok(match destination.format {
-                Format::Hlog => Content::Log(BufWriter::new(spool), None),
+                Format::Hlog => Content::Log(BufWriter::new(spool()?), None),
                 Format::Recording if is_sliced => {
-                    Content::Slices(file::Writer::new(spool, file::LIMITS).into())
+                    Content::Slices(file::Writer::new(spool()?, file::LIMITS).into())
                 }
                 Format::Html if is_sliced => Content::Timeline(Timeline::default()),
                 Format::Recording
