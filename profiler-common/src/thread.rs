@@ -99,7 +99,7 @@ pub struct TimedSleep {
     /// is requested.
     pub stream: StreamId,
     /// The task state in which the thread must block for the sleep to be timed, or else
-    /// [`Self::ANY_STATE`] or [`Self::UNCONFIRMED`].
+    /// [`Self::UNCONFIRMED`].
     pub state: u32,
     pub subject: u64,
     /// When the thread blocked, or zero if it has not yet.
@@ -109,8 +109,6 @@ pub struct TimedSleep {
 }
 
 impl TimedSleep {
-    /// The `state` of a request that any sleep satisfies.
-    pub const ANY_STATE: u32 = 0;
     /// The `state` of a request that no sleep satisfies until its collector confirms it.
     pub const UNCONFIRMED: u32 = u32::MAX;
 }

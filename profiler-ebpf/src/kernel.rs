@@ -62,7 +62,6 @@ impl Object {
     }
 
     /// Reads the one-bit field at an offset in bits that the loader found in BTF.
-    #[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
     #[inline(always)]
     pub fn read_flag(self, bit: u32) -> bool {
         self.read_at::<u8>(bit as usize / 8) >> (bit % 8) & 1 != 0

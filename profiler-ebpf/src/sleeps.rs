@@ -1,13 +1,13 @@
 //! Times a thread's next sleep on behalf of any collector (a set of probes).
 //!
 //! Some tracepoints fire just before the kernel puts a thread to sleep, and have no counterpart for the
-//! sleep's end. A collector's probe on such a tracepoint calls [`time_next`], and the scheduler's
-//! probes do the rest. The sleep lasts from the context switch at which the thread blocks until its
-//! wake-up, and is recorded when the thread is switched back in. A task scan reports a sleep that is
-//! still in progress, and clears the request between tracing windows.
+//! sleep's end. A collector's probe on such a tracepoint calls [`time_next_if_confirmed`]. The kernel
+//! may still skip the sleep, so a second probe, at a place that only the real sleep reaches, calls
+//! [`confirm`]. The scheduler's probes do the rest.
 //!
-//! If the kernel may skip the sleep after the tracepoint, the probe calls [`time_next_if_confirmed`]
-//! instead, and a second probe, at a place that only the real sleep reaches, calls [`confirm`].
+//! The sleep lasts from the context switch at which the thread blocks until its wake-up, and is recorded
+//! when the thread is switched back in. A task scan reports a sleep that is still in progress, and clears
+//! the request between tracing windows.
 //!
 //! The collector's declaration in the profiler must use the `SLEEP_TIMER` facility, which attaches the
 //! scheduler's probes and switches this module on. It does not switch on the ledger.
@@ -36,19 +36,15 @@ const TASK_WAKING: u32 = 0x200;
 /// the key `subject`, if the thread is traced.
 ///
 /// Call this only when the thread is about to sleep. The request survives a preemption. It is dropped
-/// if the thread is woken before it blocks, gives up its CPU without blocking, or exits. But if the thread
-/// skips the sleep and keeps its CPU, the probes cannot tell, and they time whichever sleep comes next.
-#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
-#[inline(always)]
-pub fn time_next(stream: &Constant<StreamId>, subject: u64) {
-    request(stream, subject, TimedSleep::ANY_STATE);
-}
-
-/// Like [`time_next`], for a sleep that the kernel may skip. The request is dropped if the thread blocks
-/// before [`confirm`] is called.
+/// if the thread is woken before it blocks, gives up its CPU without blocking, blocks before [`confirm`]
+/// is called, or exits.
 #[inline(always)]
 pub fn time_next_if_confirmed(stream: &Constant<StreamId>, subject: u64) {
-    request(stream, subject, TimedSleep::UNCONFIRMED);
+    if let Some(thread) = targets::current_traced() {
+        let state = TimedSleep::UNCONFIRMED;
+        thread.sleep =
+            TimedSleep { stream: stream.get(), state, subject, since_ns: 0, woken_ns: 0 };
+    }
 }
 
 /// Confirms the current thread's request for `stream`, if it has one. The thread's next sleep is then
@@ -63,19 +59,10 @@ pub fn confirm(stream: &Constant<StreamId>, state: u32) {
     }
 }
 
-#[inline(always)]
-fn request(stream: &Constant<StreamId>, subject: u64, state: u32) {
-    if let Some(thread) = targets::current_traced() {
-        thread.sleep =
-            TimedSleep { stream: stream.get(), state, subject, since_ns: 0, woken_ns: 0 };
-    }
-}
-
 /// Whether a thread that leaves its CPU in the task state `state` is entering the requested sleep.
 #[inline(always)]
 fn is_expected(sleep: &TimedSleep, state: u32) -> bool {
     match sleep.state {
-        TimedSleep::ANY_STATE => state != 0,
         TimedSleep::UNCONFIRMED => false,
         // Another CPU can begin to wake the thread before the context switch is over.
         expected => state == expected || state == TASK_WAKING,

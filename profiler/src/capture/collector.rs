@@ -65,7 +65,6 @@ pub enum Constant {
     Offset { global: &'static str, path: &'static str, size: u32 },
     /// The offset in bits of a struct's one-bit field, such as "task_struct.in_execve", for
     /// `Object::read_flag`. The collector is unavailable unless the field exists.
-    #[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
     Flag { global: &'static str, path: &'static str },
     /// The value of an enum's constant, or `u32::MAX` if the kernel lacks it. The global has the same
     /// name as the constant.

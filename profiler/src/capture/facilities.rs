@@ -32,9 +32,8 @@ pub const OFF_CPU_TIME: Facility = Facility {
     enable: |config| config.scheduler = 1,
 };
 
-/// Times the sleeps that a collector's probe announces with `sleeps::time_next`. This shares its hooks
-/// with [`OFF_CPU_TIME`], but adds no off-CPU times to other results, such as those of syscalls.
-#[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
+/// Times the sleeps that a collector's probe announces with `sleeps::time_next_if_confirmed`. This shares
+/// its hooks with [`OFF_CPU_TIME`], but adds no off-CPU times to other results, such as those of syscalls.
 pub const SLEEP_TIMER: Facility = Facility {
     hooks: &[WAKEUP, SWITCH],
     fields: &[TaskState],

@@ -111,7 +111,6 @@ impl Hook {
 
     /// Makes the hook one of several programs for a tracepoint whose arguments differ between kernels.
     /// Of one collector's alternatives for a tracepoint, the first whose arguments match is attached.
-    #[allow(dead_code, reason = "this is an interface for collectors, whether or not one uses it")]
     pub const fn alternative(mut self) -> Self {
         self.need = Need::Alternative;
         self
