@@ -35,8 +35,17 @@ pub struct Control {
     /// The bytes offered to the stack ring buffer since it was last read, plus
     /// [`crate::stack::URGENT`] for each record that must be read at once.
     pub ring_pressure: u64,
-    /// The number of events lost for each reason ([`Loss`]) since the profiler last cleared that count.
-    pub lost: [u64; Loss::ALL.len()],
+    /// The events lost for each reason ([`Loss`]).
+    pub lost: [Lost; Loss::ALL.len()],
+}
+
+/// The events lost for one reason since the profiler last cleared their count.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Lost {
+    pub count: u64,
+    /// The thread that was running when the first event was lost.
+    pub first_tid: u64,
 }
 
 /// Why the probes lost an event, or could not account for it in full.

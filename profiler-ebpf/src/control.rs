@@ -7,7 +7,6 @@ use aya_ebpf::{
     helpers::{bpf_get_current_pid_tgid, bpf_ktime_get_ns},
     macros::btf_map,
 };
-use aya_log_ebpf::warn;
 use profiler_common::control::{Control, Loss};
 
 use crate::{atomic, global::global};
@@ -17,9 +16,6 @@ pub type SharedArray<T> = Array<T, 1, { BPF_F_MMAPABLE as usize }>;
 
 #[btf_map]
 static CONTROL: SharedArray<Control> = Array::new();
-
-/// How many lost events of each kind get a log message under `-v`.
-const LOGGED_LOSSES: u64 = 10;
 
 #[inline(always)]
 pub fn entry<T>(array: &SharedArray<T>, index: u32) -> Option<&'static mut T> {
@@ -58,28 +54,17 @@ pub fn lose(loss: Loss) {
 }
 
 global! {
+    /// Counts a lost event, and notes the thread of the first for `-v`. Nearly every program includes
+    /// this function, and one log message here would add 300 instructions to the load of each.
     fn count_loss(; loss: u32) {
-        let Some(count) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
+        let Some(lost) = get().and_then(|control| control.lost.get_mut(loss as usize)) else {
             return;
         };
-        // The profiler counts the events lost to a full table from the `OVERFLOW` map. This counter
-        // only limits the log messages, so CPUs need not contend for it once the limit is reached.
-        let is_needless = loss == Loss::TableFull as u32 && atomic::load(count) >= LOGGED_LOSSES;
-        if is_needless || atomic::add(count, 1) >= LOGGED_LOSSES {
-            return;
-        }
-        let tid = bpf_get_current_pid_tgid() as u32;
-        let is = |kind: Loss| loss == kind as u32;
-        if is(Loss::TableFull) || is(Loss::ThreadTime) {
-            warn!((), "the table is full for thread {}", tid);
-        } else if is(Loss::ThreadState) {
-            warn!((), "thread {} could not reach a thread's state", tid);
-        } else if is(Loss::Unpaired) {
-            warn!((), "thread {} has an unpaired entry or exit", tid);
-        } else if is(Loss::Transition) {
-            warn!((), "thread {} found that a wake-up or context switch was missed", tid);
-        } else {
-            warn!((), "the stack ring buffer is full for thread {}", tid);
+        // The profiler counts the events lost to a full table from the `OVERFLOW` map, so CPUs need not
+        // contend for this counter after the first.
+        let is_needless = loss == Loss::TableFull as u32 && atomic::load(&lost.count) != 0;
+        if !is_needless && atomic::add(&mut lost.count, 1) == 0 {
+            atomic::store(&mut lost.first_tid, (bpf_get_current_pid_tgid() as u32).into());
         }
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Result;
 use aya::maps::MapData;
-use profiler_common::control::{Control, Loss};
+use profiler_common::control::{Control, Loss, Lost};
 
 use super::shared::Words;
 
@@ -57,7 +57,13 @@ impl ControlBlock {
 
     /// Returns the number of events that the probes have lost for one reason since the last call.
     pub fn take_loss(&self, loss: Loss) -> u64 {
-        self.0.at(offset_of!(Control, lost), loss as usize).swap(0, SeqCst)
+        let start = offset_of!(Control, lost) + loss as usize * size_of::<Lost>();
+        let count = self.0.at(start + offset_of!(Lost, count), 0).swap(0, SeqCst);
+        if count != 0 {
+            let tid = self.0.at(start + offset_of!(Lost, first_tid), 0).load(SeqCst);
+            log::debug!("the probes lost events ({loss:?}), starting in thread {tid}");
+        }
+        count
     }
 
     pub fn epoch(&self) -> &AtomicU64 {
