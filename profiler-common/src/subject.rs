@@ -22,6 +22,7 @@ pub mod stall {
     pub const OUTCOME_MASK: u32 = 3 << 8;
     pub const GLOBAL_RECLAIM: u32 = 1 << 10;
     pub const CGROUP_RECLAIM: u32 = 2 << 10;
+    pub const NODE_RECLAIM: u32 = 3 << 10;
 }
 
 /// The key (subject) under which an interrupt is recorded: a softirq's vector or a device's IRQ number,

@@ -1,8 +1,12 @@
 //! Times the stalls in which a traced thread frees or compacts memory itself.
 //!
-//! Hooks: `mm_vmscan_{direct,memcg}_reclaim_{begin,end}`; `mm_compaction_try_to_compact_pages`,
-//! `_deferred` and `_end`; and, if there are kprobes, the return of `try_to_compact_pages`.
+//! Hooks: `mm_vmscan_{direct,memcg,node}_reclaim_{begin,end}`; `mm_compaction_try_to_compact_pages`,
+//! `_deferred`, and `_end` in either of its two forms; and, if there are kprobes, the return of
+//! `try_to_compact_pages`.
 //! Yields: the timings of memory stalls.
+//!
+//! The three kinds of reclaim share one slot in a thread's state. They cannot nest, because each sets
+//! `PF_MEMALLOC`, under which an allocation reclaims nothing.
 //!
 //! A compaction tries zone after zone, and no tracepoint marks the last. Without the kretprobe, a
 //! compaction is taken to end at its last zone's tracepoint. It is counted unless it skipped every zone,
@@ -16,6 +20,7 @@ use profiler_common::{
     scan::{OpenOperation, Snapshot, slot},
     subject::stall,
     table::Waits,
+    tag::StreamId,
     thread::{Open, Thread},
 };
 
@@ -31,6 +36,10 @@ stream!(
     /// Time in memory reclaim and compaction. The key (subject) is encoded as in [`stall`].
     STALL_STREAM
 );
+stream!(
+    /// Time in the reclaim that `vm.zone_reclaim_mode` switches on. The subject is [`stall::NODE_RECLAIM`].
+    NODE_RECLAIM_STREAM
+);
 constant!(
     /// The running kernel's value for a compaction that was skipped, from `enum compact_result`.
     COMPACT_SKIPPED: u32
@@ -44,11 +53,19 @@ constant!(
     COMPACT_SUCCESS: u32
 );
 
+#[inline(always)]
+fn stream_of(subject: u64) -> StreamId {
+    match subject as u32 {
+        stall::NODE_RECLAIM => NODE_RECLAIM_STREAM.get(),
+        _ => STALL_STREAM.get(),
+    }
+}
+
 #[inline(never)]
 fn record(thread: &mut Thread, subject: u64, since_ns: u64, until_ns: u64) {
     table::record_span(
         &mut thread.cells,
-        STALL_STREAM.get(),
+        stream_of(subject),
         Open { since_ns, subject },
         until_ns,
         Waits::NONE,
@@ -86,6 +103,11 @@ fn cgroup_reclaim_began(_: RawTracePointContext) -> Option<()> {
 }
 
 #[raw_tracepoint]
+fn node_reclaim_began(_: RawTracePointContext) -> Option<()> {
+    begin_reclaim(stall::NODE_RECLAIM)
+}
+
+#[raw_tracepoint]
 fn reclaim_ended(_: RawTracePointContext) -> Option<()> {
     let thread = threads::get(Task::current())?;
     let (now_ns, since_ns) = (settle(thread), atomic::swap(&mut thread.reclaim.since_ns, 0));
@@ -110,8 +132,18 @@ fn zone_deferred(_: RawTracePointContext) -> Option<()> {
 }
 
 #[btf_tracepoint(function = "mm_compaction_end")]
-fn zone_compacted(context: BtfTracePointContext) -> Option<()> {
-    let outcome = outcome_of(context.arg(4));
+fn zone_compacted_of_5_arguments(context: BtfTracePointContext) -> Option<()> {
+    end_zone(context.arg(4))
+}
+
+#[btf_tracepoint(function = "mm_compaction_end")]
+fn zone_compacted_of_6_arguments(context: BtfTracePointContext) -> Option<()> {
+    end_zone(context.arg(5))
+}
+
+#[inline(always)]
+fn end_zone(result: u32) -> Option<()> {
+    let outcome = outcome_of(result);
     let thread = note_outcome(outcome)?;
     if outcome == stall::SUCCEEDED && config!(sees_compaction_end) == 0 {
         finish_compaction(thread);
@@ -179,7 +211,9 @@ pub fn add_to_snapshot(thread: &mut Thread, claim: bool, snapshot: &mut Snapshot
     }
     let open = &mut snapshot.open[slot::STALL];
     let since_ns = atomic::take_if(claim, &mut thread.reclaim.since_ns);
-    *open = OpenOperation::new(STALL_STREAM.get(), thread.reclaim.subject, since_ns);
+    // If no reclaim is open, the slot is left in the stream that compactions belong to.
+    let subject = if since_ns == 0 { 0 } else { thread.reclaim.subject };
+    *open = OpenOperation::new(stream_of(subject), subject, since_ns);
     if open.since_ns == 0 && config!(sees_compaction_end) != 0 {
         open.since_ns = atomic::take_if(claim, &mut thread.compaction.since_ns);
         open.subject = thread.compaction.subject;

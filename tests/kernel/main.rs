@@ -31,6 +31,7 @@ mod postgres_findings;
 mod production;
 mod recordings;
 mod stacks;
+mod stall_hooks;
 mod stress;
 mod symbols;
 mod targets;

@@ -10,12 +10,21 @@ const CAPTURE: &str = r#"exec "$PROFILER" syscalls --json -- "$WORKLOAD" calls 1
 /// Returns a command that runs a script in a private mount namespace where the kernel's BTF is
 /// hidden. With `rename`, the BTF is instead replaced by a copy in which one name is changed.
 pub fn with_btf(rename: Option<(&str, &str)>, script: &str) -> std::process::Command {
+    with_renamed_types(rename.as_slice(), script)
+}
+
+/// Like [`with_btf`], for any number of names. A new name must be no longer than the old one, and must
+/// end in a zero byte if it is shorter.
+pub fn with_renamed_types(renames: &[(&str, &str)], script: &str) -> std::process::Command {
     let mut setup = "mount -t tmpfs none /sys/kernel/btf".to_owned();
-    if let Some((from, to)) = rename {
+    if !renames.is_empty() {
         let mut btf = fs::read("/sys/kernel/btf/vmlinux").unwrap();
-        let from = format!("\0{from}\0");
-        let place = btf.windows(from.len()).position(|window| window == from.as_bytes()).unwrap();
-        btf[place + 1..][..to.len()].copy_from_slice(to.as_bytes());
+        for (from, to) in renames {
+            let from = format!("\0{from}\0");
+            let place =
+                btf.windows(from.len()).position(|window| window == from.as_bytes()).unwrap();
+            btf[place + 1..][..to.len()].copy_from_slice(to.as_bytes());
+        }
         let (_, copy) = tempfile::NamedTempFile::new().unwrap().keep().unwrap();
         fs::write(&copy, btf).unwrap();
         setup += &format!("; mv {} /sys/kernel/btf/vmlinux", copy.display());

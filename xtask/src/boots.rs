@@ -1,6 +1,6 @@
 //! The tests that cannot share a QEMU guest with the others, because they need a particular kernel or
-//! boot options. One compares recordings from before and after CPU mitigations are turned on. The other
-//! checks that the profiler refuses a kernel that its probes could harm.
+//! boot options. One compares recordings from before and after CPU mitigations are turned on. One
+//! checks that the profiler refuses a kernel that its probes could harm, and one needs several NUMA nodes.
 
 use std::{
     fs,
@@ -104,5 +104,65 @@ pub fn check_real_time(profiler: &Path) -> Result<()> {
         said == "1 real-time kernel before 6.12,".repeat(commands.len()),
         "each of {commands:?} must refuse a real-time Linux 6.1, but their statuses and messages were: {said}"
     );
+    Ok(())
+}
+
+/// Reads more than one NUMA node can cache, under each value of `vm.zone_reclaim_mode` in turn. Leaves the
+/// profiler's report in `$OUT/MODE.json`, and the kernel's own trace of the reader in `$OUT/MODE.trace`.
+const NODE_RECLAIM_SCRIPT: &str = r#"
+    test -d /sys/devices/system/node/node1
+    mount -t tracefs none /sys/kernel/tracing
+    cd /sys/kernel/tracing
+    echo mono >trace_clock
+    echo 0 >options/irq-info
+    echo 4096 >buffer_size_kb
+    echo 'vmscan:mm_vmscan_node_reclaim_begin vmscan:mm_vmscan_node_reclaim_end' >set_event
+    for mode in 0 1; do
+        echo $mode >/proc/sys/vm/zone_reclaim_mode
+        echo >trace
+        "$PROFILER" diagnose --json -- taskset 1 dd if=/dev/vda of=/dev/null bs=1M count=500 >$OUT/$mode.json
+        awk '$1 ~ /^dd-/ { print $3 }' trace >$OUT/$mode.trace
+    done"#;
+
+/// Checks the stalls of node reclaim against the kernel's own trace, in a guest with two NUMA nodes.
+pub fn check_node_reclaim(profiler: &Path) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let script = format!("PROFILER={}{NODE_RECLAIM_SCRIPT}", quoted(profiler));
+    guest::run_for_files(guest::Series::Linux6_1, "numa=fake=2 mem=768M", &script, folder.path())?;
+    for mode in [0, 1] {
+        let read = |ending| fs::read_to_string(folder.path().join(format!("{mode}.{ending}")));
+        let report: Value = serde_json::from_str(&read("json")?)?;
+        // The trace holds the time in seconds of each stall's start, and then that of its end.
+        let times = read("trace")?;
+        let times: Vec<f64> = times
+            .lines()
+            .map(|time| time.trim_end_matches(':').parse())
+            .collect::<Result<_, _>>()?;
+        let traced_ns: f64 = times.chunks_exact(2).map(|pair| (pair[1] - pair[0]) * 1e9).sum();
+        let stalls = report["processes"][0]["stalls"].as_array().context("no list of stalls")?;
+        let row = stalls.iter().find(|row| row["name"] == "node_reclaim");
+        let [count, total_ns] =
+            ["count", "total_ns"].map(|field| row.and_then(|row| row[field].as_u64()).unwrap_or(0));
+        let comparison = format!(
+            "With zone_reclaim_mode {mode}, {count} stalls took {total_ns} ns; the kernel traced {} in {traced_ns:.0} ns",
+            times.len() / 2
+        );
+        step(&comparison);
+        ensure!(
+            count as usize == times.len() / 2
+                && (count > 100) == (mode == 1)
+                && (total_ns as f64 - traced_ns).abs() <= traced_ns / 10.0,
+            comparison
+        );
+        let said = format!("{} {}", report["findings"], report["notes"]);
+        let is_reported =
+            ["Set vm.zone_reclaim_mode to 0", "zone_reclaim_mode is 1. Such stalls took"]
+                .iter()
+                .any(|text| said.contains(text));
+        ensure!(
+            is_reported == (mode == 1),
+            "with zone_reclaim_mode {mode}, the diagnosis is {said}"
+        );
+    }
     Ok(())
 }

@@ -94,6 +94,7 @@ pub fn run(options: &Options) -> Result<()> {
     let has_boot = |name, tier| options.has_part(Part::Linux6_1) && options.has_test(name, tier);
     let (has_real_time, has_mitigations) =
         (has_boot("real_time", Tier::Gate), has_boot("mitigations", Tier::Full));
+    let has_numa = has_boot("node_reclaim", Tier::Full);
 
     let install = || {
         kernel_tests::install_programs()?;
@@ -121,6 +122,7 @@ pub fn run(options: &Options) -> Result<()> {
     let mut chosen = [&on_host[0].1[..], &on_host[1].1, &in_guests].concat();
     chosen.extend(has_real_time.then_some("real_time"));
     chosen.extend(has_mitigations.then_some("mitigations"));
+    chosen.extend(has_numa.then_some("node_reclaim"));
     for piece in &options.filters {
         ensure!(
             chosen.iter().any(|name| name.contains(piece)),
@@ -155,6 +157,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if has_mitigations {
         boots::check_mitigations(&profiler, tempfile::tempdir()?.path())?;
+    }
+    if has_numa {
+        boots::check_node_reclaim(&profiler)?;
     }
     Ok(())
 }

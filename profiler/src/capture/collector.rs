@@ -21,6 +21,9 @@ pub struct Collector {
     /// Whether these probes only add detail to another collector's results, so that their absence is no
     /// failure.
     pub is_refinement: bool,
+    /// Whether these probes fill some of the rows of another collector, which stands for them in results.
+    /// A capture lists such a part only if it cannot run.
+    pub is_part: bool,
     /// The groups of subcommands that run these probes. `record` and `check` run every collector.
     pub presets: &'static [Preset],
     /// Conditions for running these probes, beyond the kernel's having their attach points and struct
@@ -78,6 +81,7 @@ impl Collector {
             name,
             provides: None,
             is_refinement: false,
+            is_part: false,
             presets: &[],
             checks: &[],
             facilities: &[],

@@ -35,19 +35,37 @@ pub struct Cause {
 
 /// Data that a diagnosis rule needs, and the reason that the user is given when a capture lacks it.
 pub enum Need {
-    Collector { name: &'static str, reason: &'static str },
-    Setting { name: &'static str, reason: &'static str },
+    Collector {
+        name: &'static str,
+        reason: &'static str,
+    },
+    /// A part of a collector, which has run with that collector unless the capture lists it as missing.
+    Part {
+        name: &'static str,
+        reason: &'static str,
+    },
+    Setting {
+        name: &'static str,
+        reason: &'static str,
+    },
 }
+
+const NOT_RUNNING: &str = "a collector was not running";
 
 impl Need {
     pub const fn collector(name: &'static str) -> Self {
-        Self::Collector { name, reason: "a collector was not running" }
+        Self::Collector { name, reason: NOT_RUNNING }
+    }
+
+    pub const fn part(name: &'static str) -> Self {
+        Self::Part { name, reason: NOT_RUNNING }
     }
 
     /// The reason why the diagnosis rule cannot be checked, if the capture lacks the data that it needs.
     pub(super) fn unmet(&self, context: &Context) -> Option<&'static str> {
         match *self {
             Self::Collector { name, reason } => (!context.has(name)).then_some(reason),
+            Self::Part { name, reason } => context.lacks(name).then_some(reason),
             Self::Setting { name, reason } => context.setting(name).is_none().then_some(reason),
         }
     }

@@ -9,6 +9,10 @@ pub const FUTEX: &str = "futex";
 pub const FAULTS: &str = "faults";
 pub const FAULT_KINDS: &str = "fault_kinds";
 pub const STALLS: &str = "stalls";
+pub const DIRECT_RECLAIM: &str = "direct_reclaim";
+/// The collector of the stalls that `vm.zone_reclaim_mode` causes, and the name of their row.
+pub const NODE_RECLAIM: &str = "node_reclaim";
+pub const COMPACTION: &str = "compaction";
 pub const COMPACTION_SPAN: &str = "compaction_span";
 pub const SOFTIRQS: &str = "softirqs";
 pub const HARDIRQS: &str = "hardirqs";

@@ -33,6 +33,11 @@ impl Context {
         self.collectors.get(collector).is_some_and(Option::is_none)
     }
 
+    /// Whether the collector with this name was requested and could not run.
+    pub fn lacks(&self, collector: &str) -> bool {
+        self.collectors.get(collector).is_some_and(Option::is_some)
+    }
+
     pub fn setting(&self, name: &str) -> Option<&Value> {
         self.settings.get(name)
     }

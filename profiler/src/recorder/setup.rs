@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::sampler::Sampler;
 use crate::{
-    capture::{Capture, Options},
+    capture::{Capture, Collector, Options},
     machine::{self, counters::Counters},
     model::{Context, Settings, Target, collector},
 };
@@ -28,14 +28,16 @@ impl Setup {
             settings.extend(machine::prices::measure());
         }
         let mut capture = Capture::attach(options)?;
-        let status =
-            |name: &str| (name.to_owned(), capture.missing.get(name).map(ToString::to_string));
+        let status = |collector: &&Collector| {
+            let reason = capture.missing.get(collector.name).map(ToString::to_string);
+            (!collector.is_part || reason.is_some()).then(|| (collector.name.to_owned(), reason))
+        };
         let mut context = Context {
             catalog: crate::registry::catalog(),
             host: machine::host(),
             target: options.target.clone(),
             settings,
-            collectors: options.collectors.iter().map(|collector| status(collector.name)).collect(),
+            collectors: options.collectors.iter().filter_map(status).collect(),
             prices: capture.prices,
             sampling: capture.sampling,
             notes: Vec::new(),

@@ -9,7 +9,7 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "compaction-stalls",
     title: "Threads stall to compact memory",
-    needs: &[Need::collector(collector::STALLS)],
+    needs: &[Need::collector(collector::STALLS), Need::part(collector::COMPACTION)],
     settings: &["thp.enabled", "thp.defrag", "vm.nr_hugepages"],
     explained_by: &[],
     check,

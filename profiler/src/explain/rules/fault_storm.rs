@@ -27,7 +27,10 @@ fn faults(facts: &Facts) -> [Row; 2] {
 }
 
 fn stalled_ns(facts: &Facts) -> u64 {
-    facts.stalls("compaction").time_ns() + facts.stalls("reclaim").time_ns()
+    ["compaction", "reclaim", collector::NODE_RECLAIM]
+        .map(|name| facts.stalls(name).time_ns())
+        .iter()
+        .sum()
 }
 
 /// Whether so much page fault time is in memory stalls that a shortage of memory is the real problem.

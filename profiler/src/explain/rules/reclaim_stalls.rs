@@ -9,7 +9,7 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "reclaim-stalls",
     title: "Threads stall to reclaim memory",
-    needs: &[Need::collector(collector::STALLS)],
+    needs: &[Need::collector(collector::STALLS), Need::part(collector::DIRECT_RECLAIM)],
     settings: &[
         "cgroup.memory.",
         "memory.total",
@@ -22,9 +22,14 @@ pub const RULE: Rule = Rule {
 };
 
 fn check(facts: &Facts) -> Option<Found> {
-    let stalls = facts.stalls("reclaim");
+    let (mut stalls, by_node) = (facts.stalls("reclaim"), facts.stalls(collector::NODE_RECLAIM));
+    let is_mostly_by_node = by_node.time_ns() > stalls.time_ns();
     let by_limit_ns = stalls.part("cgroup").time_ns;
     let (cause, advice) = match by_limit_ns > stalls.latency.total_ns / 2 {
+        _ if is_mostly_by_node => (
+            "vm.zone_reclaim_mode makes threads drop cached pages rather than use another NUMA node's memory",
+            "Set vm.zone_reclaim_mode to 0.",
+        ),
         true => (
             "a cgroup is at its memory limit",
             "Raise memory.max or memory.high: the page cache counts against them too.",
@@ -34,6 +39,7 @@ fn check(facts: &Facts) -> Option<Found> {
             "Lower the use of memory or add some. Raising vm.watermark_scale_factor makes kswapd start sooner.",
         ),
     };
+    stalls.add(&by_node);
     reaches(stalls.time_ns(), 5, facts.busy_ns).then(|| Found {
         cost_ns: stalls.time_ns(),
         evidence: format!(
