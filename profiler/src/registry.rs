@@ -9,7 +9,7 @@ use crate::{
     analysis::Analysis,
     capture::{Collector, Enricher},
     collectors,
-    model::{Catalog, Profile, Target, families},
+    model::{Catalog, Profile, Target, collector, families},
     postgres,
 };
 
@@ -20,6 +20,30 @@ pub(crate) const ENRICHER_COLLECTOR: &Collector = &postgres::COLLECTOR;
 pub(crate) fn collectors() -> Vec<&'static Collector> {
     collectors::all().into_iter().chain([ENRICHER_COLLECTOR]).collect()
 }
+
+/// The collectors from the most important to the least. When not all fit under the limit on open files,
+/// they are given up from the end, starting with any that is not listed. A collector comes after those
+/// that it adds to.
+pub(crate) const BY_IMPORTANCE: &[&str] = &[
+    collector::SYSCALLS,
+    collector::SCHEDULER,
+    collector::TIME,
+    collector::FUTEX,
+    ENRICHER_COLLECTOR.name,
+    collector::STACKS,
+    collector::USER_STACKS,
+    collector::FAULTS,
+    collector::STALLS,
+    collector::DIRECT_RECLAIM,
+    collector::COMPACTION,
+    collector::SOFTIRQS,
+    collector::HARDIRQS,
+    collector::MAPPINGS,
+    collectors::dirty_throttling::NAME,
+    collector::NODE_RECLAIM,
+    collector::COMPACTION_SPAN,
+    collector::FAULT_KINDS,
+];
 
 /// Looks among the traced processes for the application that this build has special support for (PostgreSQL).
 pub(crate) fn find_enricher(target: &Target) -> Arc<dyn Enricher> {

@@ -39,6 +39,8 @@ pub struct Collector {
     /// The globals that the collector's probe module declares with `constant!`.
     pub constants: &'static [Constant],
     pub streams: &'static [Stream],
+    /// How many file descriptors are kept free for the files that are opened to name the collector's results.
+    pub descriptors: u64,
     /// Sets the options of the core probes that the collector needs.
     pub enable: fn(&mut Config),
 }
@@ -89,6 +91,7 @@ impl Collector {
             fields: &[],
             constants: &[],
             streams: &[],
+            descriptors: 0,
             enable: |_| {},
         }
     }

@@ -14,11 +14,12 @@ use aya::{
         perf_event::{PerfEventConfig, PerfEventScope, SamplePolicy},
     },
 };
+use nix::errno::Errno;
 
 use super::{
     hook::{Hook, Kind, Need},
     kernel,
-    obstacle::{Action, Obstacle},
+    obstacle::{self, Action, Obstacle},
 };
 
 /// An attachment of any of aya's link types. Dropping it detaches the program.
@@ -104,10 +105,14 @@ fn attach_kprobe(program: &mut KProbe, names: &[&str]) -> Result<Vec<Link>, Prog
     names.iter().flat_map(clones).filter_map(|clone| attach(&clone).transpose()).collect()
 }
 
-/// Explains why the kernel refused to load or attach a hook, and notes which program it concerns.
+/// Explains why the kernel refused to load or attach a hook, and notes which program it concerns. A lack
+/// of file descriptors concerns no program, since it strikes whichever comes next.
 pub fn refusal(action: fn(String) -> Action, hook: &Hook, error: &ProgramError) -> anyhow::Error {
     let obstacle = Obstacle::refusal(action(hook.place()), error);
-    anyhow::Error::new(obstacle).context(RefusedProgram(hook.program))
+    match obstacle::errno(error) {
+        Some(Errno::EMFILE | Errno::ENFILE) => obstacle.into(),
+        _ => anyhow::Error::new(obstacle).context(RefusedProgram(hook.program)),
+    }
 }
 
 pub fn program<'a, T>(ebpf: &'a mut Ebpf, name: &str) -> Result<&'a mut T>

@@ -4,7 +4,7 @@
 //! [`Collector`] declarations and an [`Enricher`], and gets a [`Capture`] that fills profiles.
 //!
 //! - Declarations: `collector`, `hook`, `stream`, `facilities`, `enricher`, `options`.
-//! - What the machine allows: `checks`, `kernel`, `btf`, `obstacle`.
+//! - What the machine allows: `checks`, `kernel`, `btf`, `descriptors`, `obstacle`.
 //! - Loading: `setup`, `globals`, `probes`, `link`, `targets`, `process`.
 //! - Reading: `session`, `control`, `table`, `snapshots`, `labeler`, `ring`, `meter`.
 
@@ -14,6 +14,7 @@ pub mod checks;
 mod clock;
 mod collector;
 mod control;
+pub mod descriptors;
 pub mod enricher;
 pub mod facilities;
 mod globals;

@@ -69,9 +69,8 @@ impl Obstacle {
 
     /// Explains a failure of the `bpf` syscall.
     pub(super) fn refusal(action: Action, error: &(dyn Error + 'static)) -> Self {
-        let causes = || std::iter::successors(Some(error), |&error| error.source());
-        log::debug!("{}", causes().map(ToString::to_string).collect::<Vec<_>>().join(": "));
-        let Some(cause) = causes().find_map(|error| error.downcast_ref::<io::Error>()) else {
+        log::debug!("{}", causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": "));
+        let Some(cause) = io_cause(error) else {
             let summary = error.to_string();
             return Self::new(
                 format!("cannot {action}: {}", summary.lines().next().unwrap_or_default()),
@@ -79,7 +78,7 @@ impl Obstacle {
             );
         };
         let reason = format!("the kernel refused to {action}: {cause}");
-        match cause.raw_os_error().map(nix::errno::Errno::from_raw) {
+        match errno(error) {
             Some(nix::Error::ENOSYS) => {
                 Self::new("this kernel has no bpf syscall", "use one with CONFIG_BPF_SYSCALL")
             }
@@ -92,6 +91,9 @@ impl Obstacle {
             Some(nix::Error::EMFILE) => {
                 Self::new(reason, "raise the limit of open files (ulimit -n)")
             }
+            Some(nix::Error::ENFILE) => {
+                Self::new(reason, "raise the machine's limit of open files (fs.file-max)")
+            }
             _ if is_locked_down() => Self::lockdown(),
             Some(nix::Error::EPERM) => Self::new(
                 reason,
@@ -100,6 +102,19 @@ impl Obstacle {
             _ => Self::new(reason, DETAILS),
         }
     }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+fn io_cause<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a io::Error> {
+    causes(error).find_map(|error| error.downcast_ref())
+}
+
+/// The kernel's error number behind one of aya's errors.
+pub(super) fn errno(error: &(dyn Error + 'static)) -> Option<nix::Error> {
+    io_cause(error)?.raw_os_error().map(nix::Error::from_raw)
 }
 
 /// The remedy for a refusal whose cause is not recognised.

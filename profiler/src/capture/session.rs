@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
 
 use anyhow::{Context, Result};
-use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
 use profiler_common::{
     cpu::Cpu,
     scan::{Snapshot, flag, mode},
@@ -14,6 +13,7 @@ use super::{
     calibration,
     clock::{Clock, own_cpu_ns},
     control::ControlBlock,
+    descriptors,
     enricher::IntervalEnd,
     labeler::Labeler,
     meter::Meters,
@@ -81,10 +81,10 @@ struct Readings {
 
 impl Capture {
     /// Attaches the probes, measures their cost, and marks the target processes.
-    pub fn attach(options: &Options) -> Result<Self> {
-        // Each target PID takes a file descriptor. If the limit cannot be raised, the open that exceeds
-        // it reports the error.
-        let _ = getrlimit(RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(RLIMIT_NOFILE, hard, hard));
+    /// `importance` names the collectors in the order in which they are kept if not all fit.
+    pub fn attach(options: &Options, importance: &[&str]) -> Result<Self> {
+        // Each target PID takes a file descriptor.
+        descriptors::require_least(options.target.pids.len())?;
         let roots = options
             .target
             .pids
@@ -95,7 +95,7 @@ impl Capture {
         let (entry_ns, median_ns) = calibration::null_call_ns(calibration::TIME);
         config.entry_ns = entry_ns as u32;
         let (Attached { mut probes, control, table, labeler, config }, missing) =
-            setup::attach(config, options).context("cannot load probes")?;
+            setup::attach(config, options, importance).context("cannot load probes")?;
         let stacks::Options { mode, frequency_hz } = options.stacks;
 
         // The profiler traces itself for a moment, to measure what the probes add to a syscall.

@@ -1,4 +1,5 @@
-//! Loads and attaches as many of the requested collectors as the running kernel allows.
+//! Loads and attaches as many of the requested collectors as the running kernel and the limit on open
+//! files allow.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,6 +11,7 @@ use super::{
     checks,
     collector::Collector,
     control::ControlBlock,
+    descriptors,
     facilities::LIFECYCLE_HOOKS,
     globals::Globals,
     grouping::Grouping,
@@ -54,7 +56,11 @@ pub fn configure(options: &Options) -> Result<Config> {
 
 /// Attaches the collectors (sets of probes) that can run. Fails if the only ones left merely add detail
 /// to others, or if the kernel refuses something that every capture needs.
-pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missing)> {
+pub fn attach(
+    mut config: Config,
+    options: &Options,
+    importance: &[&str],
+) -> Result<(Attached, Missing)> {
     let wanted = &options.collectors;
     checks::real_time()?;
     checks::privileges()?;
@@ -71,19 +77,26 @@ pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missin
     // So when the kernel refuses one program, this loop drops the collectors that need it, and loads all
     // the other programs again.
     loop {
-        let left: Vec<_> = wanted
+        let mut left: Vec<_> = wanted
             .iter()
             .copied()
             .filter(|collector| !missing.contains_key(collector.name))
             .collect();
+        // The collectors that do not fit are chosen anew each time, because a refused one makes room.
+        let given_up = descriptors::shed(&mut left, importance, options, &kernel)?;
+        let mut absent = missing.clone();
+        absent.extend(given_up.iter().cloned());
         if left.iter().all(|collector| collector.is_refinement)
             && let Some(obstacle) =
-                wanted.iter().find_map(|collector| missing.remove(collector.name))
+                wanted.iter().find_map(|collector| absent.remove(collector.name))
         {
             return Err(obstacle.into());
         }
         let error = match attach_all(config, &left, options, &kernel, &btf) {
-            Ok(attached) => return Ok((attached, missing)),
+            Ok(attached) => {
+                warn_of(&given_up);
+                return Ok((attached, absent));
+            }
             Err(error) => error,
         };
         let (Some(&RefusedProgram(program)), Some(obstacle)) =
@@ -106,6 +119,15 @@ pub fn attach(mut config: Config, options: &Options) -> Result<(Attached, Missin
         if missing.len() == count {
             return Err(obstacle.clone().into());
         }
+    }
+}
+
+/// Says at once which collectors did not fit, because the user can cure that and start again. The results
+/// say so too, but only at the end, which for `watch` may be weeks away.
+fn warn_of(given_up: &[(&str, Obstacle)]) {
+    if let Some((_, obstacle)) = given_up.first() {
+        let names: Vec<_> = given_up.iter().rev().map(|&(name, _)| name).collect();
+        log::warn!("going without {}: {obstacle}", names.join(", "));
     }
 }
 

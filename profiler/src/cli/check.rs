@@ -53,11 +53,13 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 fn attempt() -> impl Fn(&str) -> Option<Obstacle> {
     let target = Target { pids: vec![std::process::id()], ..Target::default() };
     let options = capture::Options { collectors: registry::collectors(), target, ..<_>::default() };
-    let missing = Capture::attach(&options).map(|capture| capture.missing).map_err(|error| {
-        error
-            .downcast_ref()
-            .cloned()
-            .unwrap_or_else(|| Obstacle::new(format!("{error:#}"), "run with -v for details"))
-    });
+    let missing = Capture::attach(&options, registry::BY_IMPORTANCE)
+        .map(|capture| capture.missing)
+        .map_err(|error| {
+            error
+                .downcast_ref()
+                .cloned()
+                .unwrap_or_else(|| Obstacle::new(format!("{error:#}"), "run with -v for details"))
+        });
     move |name| missing.as_ref().map_or_else(Some, |missing| missing.get(name)).cloned()
 }

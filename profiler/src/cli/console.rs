@@ -4,6 +4,7 @@
 use std::{
     io::{self, BufWriter, StdoutLock, Write},
     ops::ControlFlow,
+    os::fd::AsFd,
     sync::LazyLock,
     time::Duration,
 };
@@ -11,6 +12,11 @@ use std::{
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use log::{Level, LevelFilter, Log, Metadata, Record};
+use nix::{
+    libc::{S_IFIFO, S_IFMT, S_IFSOCK},
+    poll::{PollFd, PollFlags, PollTimeout, poll},
+    sys::stat::{FileStat, fstat},
+};
 
 use crate::words::{counted, inert};
 
@@ -38,6 +44,17 @@ pub fn print(
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
         result => result.map(ControlFlow::Continue).context("cannot write to standard output"),
     }
+}
+
+/// Whether standard output is a pipe or a socket whose reader has gone. A terminal that has hung up does not
+/// count, because SIGHUP reports that, and a job that was disowned is meant to outlive its terminal.
+pub fn is_output_closed() -> bool {
+    let stdout = io::stdout();
+    // With no events requested, `poll` reports only errors and hang-ups.
+    let mut polled = [PollFd::new(stdout.as_fd(), PollFlags::empty())];
+    let is_pipe_or_socket =
+        |status: FileStat| matches!(status.st_mode & S_IFMT, S_IFIFO | S_IFSOCK);
+    poll(&mut polled, PollTimeout::ZERO) == Ok(1) && fstat(&stdout).is_ok_and(is_pipe_or_socket)
 }
 
 pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: u64) {

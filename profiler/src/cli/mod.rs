@@ -67,6 +67,7 @@ enum Command {
 
 pub fn run() -> ExitCode {
     survive_the_file_size_limit();
+    crate::machine::descriptors::raise_limit();
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error).into(),

@@ -117,6 +117,8 @@ impl Options {
                 format!("--name and --cgroup can each be given at most {MAX_PATTERNS} times");
             return Err(super::exit::wrong_usage(message));
         }
+        capture::descriptors::require_least(self.outputs.len() + self.pids.len())?;
+        let _priority = crate::recorder::priority::raise();
         let user = self.user.as_deref().map(User::find).transpose()?.or_else(User::sudo_caller);
         let command = self
             .command

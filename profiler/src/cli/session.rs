@@ -158,7 +158,7 @@ impl Session<'_> {
             );
             announcements.extend(path.flatten().map(|path| format!("Wrote {}", path.display())));
         }
-        if self.json {
+        if self.json || console::is_output_closed() {
             announcements.drain(..).for_each(|line| console::say(&line));
         }
         drop(signals);
@@ -200,6 +200,20 @@ impl Observer for Session<'_> {
         if self.plan.interval.is_none() && self.plan.command.is_none() {
             console::show_progress(elapsed, self.plan.duration, operations);
         }
+    }
+
+    fn has_left(&self) -> bool {
+        let is_closed = console::is_output_closed();
+        // A reader such as `head` is the usual way to end a capture that has no end of its own. Otherwise
+        // the user must learn that the files cover less than was asked for.
+        let has_planned_end = self.plan.duration.is_some() || self.plan.command.is_some();
+        if is_closed && has_planned_end && !self.outputs.is_empty() {
+            log::warn!(
+                "the capture ends early, because the reader of standard output has gone; to keep only \
+                 the files, redirect standard output to /dev/null"
+            );
+        }
+        is_closed
     }
 
     fn is_busy(&self) -> bool {

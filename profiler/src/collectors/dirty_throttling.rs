@@ -8,7 +8,7 @@ use crate::{
 pub const ALL: &[&Collector] = &[&COLLECTOR];
 
 /// The name of the collector, of its family and of the family's only row.
-const NAME: &str = "dirty_throttling";
+pub const NAME: &str = "dirty_throttling";
 
 const FAMILY: Family = Family {
     name: NAME,

@@ -24,6 +24,7 @@ const STACKS: Collector = Collector {
         StackPointer,
         FramePointer,
     ],
+    descriptors: 6,
     enable: |config| config.stack_lines = config.wanted_stack_lines,
     ..Collector::new(collector::STACKS)
 };
@@ -34,6 +35,8 @@ const USER_STACKS: Collector = Collector {
     is_refinement: true,
     presets: &[Preset::Stacks],
     checks: &[checks::user_memory],
+    // This is enough for a program, the C library and the dynamic loader, with their debug files.
+    descriptors: 48,
     enable: |config| config.stack_pages = stack::MAX_PAGES as u32,
     ..Collector::new(collector::USER_STACKS)
 };

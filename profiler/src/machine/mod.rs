@@ -7,6 +7,7 @@
 
 pub mod cgroups;
 pub mod counters;
+pub mod descriptors;
 mod devices;
 pub mod load;
 pub mod prices;

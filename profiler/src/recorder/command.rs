@@ -11,14 +11,14 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 use nix::{
     sys::{
-        resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit},
+        resource::{Resource::RLIMIT_NOFILE, setrlimit},
         signal::{Signal, kill},
     },
     unistd::{self, Pid},
 };
 use tokio::process::{Child, Command};
 
-use crate::machine::user::User;
+use crate::machine::{descriptors, user::User};
 
 /// How long the launched command gets to obey SIGTERM before the profiler leaves without it.
 const TERMINATION_TIMEOUT: Duration = Duration::from_secs(5);
@@ -32,8 +32,6 @@ pub struct Launch {
     arguments: Vec<OsString>,
     user: Option<User>,
     stdout_to_stderr: bool,
-    /// The soft and hard limits on open files from before the profiler raised its own. The command gets these.
-    open_files: (u64, u64),
 }
 
 impl Launch {
@@ -50,14 +48,7 @@ impl Launch {
             }
             Err(_) => bail!("cannot run {}: command not found", name.display()),
         };
-        Ok(Self {
-            path,
-            name: name.clone(),
-            arguments: arguments.to_vec(),
-            user,
-            stdout_to_stderr,
-            open_files: getrlimit(RLIMIT_NOFILE)?,
-        })
+        Ok(Self { path, name: name.clone(), arguments: arguments.to_vec(), user, stdout_to_stderr })
     }
 
     pub fn path(&self) -> &Path {
@@ -70,7 +61,7 @@ impl Launch {
         if self.stdout_to_stderr {
             command.stdout(io::stderr());
         }
-        let (soft, hard) = self.open_files;
+        let (soft, hard) = descriptors::inherited_limits();
         // SAFETY: the closure runs between fork and exec, where it must not allocate or lock. It
         // only calls `setrlimit`.
         unsafe { command.pre_exec(move || Ok(setrlimit(RLIMIT_NOFILE, soft, hard)?)) };

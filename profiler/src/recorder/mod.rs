@@ -4,6 +4,7 @@
 //! user launched. [`record`] runs one continuous capture, and [`windows`] runs the short ones of `profiler watch`.
 
 mod command;
+pub mod priority;
 mod sampler;
 mod setup;
 mod signals;
@@ -49,6 +50,8 @@ pub trait Observer {
     /// Called once, when every probe is attached and counting.
     fn started(&mut self, context: &Context);
     fn progressed(&mut self, elapsed: Duration, operations: u64);
+    /// Whether nobody is left to read the results, which ends the capture. This is cheap.
+    fn has_left(&self) -> bool;
     /// Whether the observer cannot take another profile yet. The current reporting interval is extended
     /// until it can.
     fn is_busy(&self) -> bool;
@@ -67,18 +70,21 @@ pub struct Ending {
     pub terminated: Option<Running>,
 }
 
-/// Runs a capture until its duration is over, its command or its targets have exited, or a signal arrives.
+/// Runs a capture until its duration is over, its command or its targets have exited, its reader has left,
+/// or a signal arrives.
 pub async fn record(
     plan: &Plan,
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
+    let priority = priority::raise();
     let Setup { mut capture, context, sampler, mut counters } = Setup::new(&plan.capture)?;
     let lifetime = Lifetime::new(plan, &mut capture)?;
     counters.restart();
     capture.open();
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&profile.context);
+    drop(priority);
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 
     let mut recorder =
@@ -133,6 +139,7 @@ impl Recorder<'_> {
             }
             let now = Instant::now();
             if deadline.is_some_and(|deadline| now >= deadline)
+                || observer.has_left()
                 || self.lifetime.is_over(&mut self.capture)?
             {
                 return Ok(None);

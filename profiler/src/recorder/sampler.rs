@@ -15,7 +15,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use super::signals::Signals;
+use super::{priority, signals::Signals};
 use crate::{
     capture::{
         Enricher, Grouping, Options,
@@ -70,11 +70,15 @@ impl Sampler {
         let unwinding = move || {
             let unwinder = Unwinder::new(processes);
             ready.send(()).ok()?;
+            priority::lower();
             unwind(ring, unwinder, &requested, &work)
         };
         spawn("unwinder").spawn(unwinding).context("cannot start the unwinder")?;
         spawn("symbolizer")
-            .spawn(move || symbolize(&to_symbolize, &result_sender, grouping, &*enricher))
+            .spawn(move || {
+                priority::lower();
+                symbolize(&to_symbolize, &result_sender, grouping, &*enricher)
+            })
             .context("cannot start the symbolizer")?;
         is_ready.recv().context("the unwinder has stopped")?;
         Ok(Self { requests, results, pending_flushes: 0 })

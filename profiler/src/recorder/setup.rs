@@ -27,7 +27,7 @@ impl Setup {
         if options.has(collector::TIME) && options.lists_settings {
             settings.extend(machine::prices::measure());
         }
-        let mut capture = Capture::attach(options)?;
+        let mut capture = Capture::attach(options, crate::registry::BY_IMPORTANCE)?;
         let status = |collector: &&Collector| {
             let reason = capture.missing.get(collector.name).map(ToString::to_string);
             (!collector.is_part || reason.is_some()).then(|| (collector.name.to_owned(), reason))

@@ -8,10 +8,7 @@ use std::{fs::File, io::Write, os::unix::fs::MetadataExt, path::PathBuf, sync::A
 use lru::LruCache;
 use nix::{
     fcntl::OFlag,
-    sys::{
-        memfd::{MFdFlags, memfd_create},
-        resource::{Resource::RLIMIT_NOFILE, getrlimit},
-    },
+    sys::memfd::{MFdFlags, memfd_create},
 };
 
 use super::{
@@ -42,7 +39,7 @@ pub struct Binaries {
 
 impl Binaries {
     pub fn new() -> Self {
-        let descriptors = getrlimit(RLIMIT_NOFILE).map_or(256, |limits| limits.0);
+        let descriptors = crate::machine::descriptors::for_binaries();
         let cached =
             cache::bounded((descriptors / DESCRIPTORS_PER_BINARY).min(MAX_CACHED) as usize);
         let mut this = Self { cached, permits: Arc::new(()), vdso: None };

@@ -84,6 +84,7 @@ pub async fn watch(
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline)
             || watcher.follower.has_ended()
+            || observer.has_left()
         {
             break Ok(None);
         }

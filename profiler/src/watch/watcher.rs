@@ -26,7 +26,7 @@ use super::{
 use crate::{
     capture, machine,
     model::{Context, Profile, Target},
-    recorder::{Plan, windows::Windows},
+    recorder::{Plan, priority, windows::Windows},
     words,
 };
 
@@ -52,6 +52,7 @@ impl<'a> Watcher<'a> {
         history: &'a Writer,
         published: &'a Published,
     ) -> Result<Self> {
+        let _priority = priority::raise();
         let budget = Budget::new(options.budget, machine::host().cpus);
         let follower =
             Follower::new(&plan.capture.target, options.servers, options.followed_server);

@@ -9,6 +9,7 @@ mod flame;
 mod postgres;
 mod recordings;
 mod scale;
+mod start_up;
 mod throughput;
 mod tools;
 mod watch;
@@ -47,6 +48,8 @@ enum Part {
     Recordings,
     /// Growth in time and memory when the job is ten times as large
     Scale,
+    /// The time that tracing takes to start on saturated CPUs
+    StartUp,
     /// The accuracy of the windows of `watch`, compared with a full trace
     Sampling,
     /// The overhead of `watch`, and whether it grows over time
@@ -302,6 +305,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::Scale) {
         step("Scaling to a job ten times as large");
         targets.extend(scale::measure(profiler)?);
+    }
+    if wants(Part::StartUp) {
+        step("Starting on saturated CPUs");
+        targets.extend(start_up::measure(profiler)?);
     }
     if wants(Part::Sampling) {
         step("Windows against a full trace");
