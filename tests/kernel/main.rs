@@ -39,5 +39,6 @@ mod symbols;
 mod targets;
 mod user_memory;
 mod watch;
+mod watch_disk;
 mod watch_fleet;
 mod watch_history;

@@ -22,7 +22,10 @@ use crate::{
     model::Mode,
     postgres::clusters,
     view::findings,
-    watch::{self, history},
+    watch::{
+        self,
+        history::{self, Reserve},
+    },
 };
 
 /// The durations that `watch -i` accepts for each recording in the history.
@@ -52,6 +55,10 @@ pub struct Arguments {
     /// Delete the oldest recordings when the history grows beyond this size
     #[arg(long, value_name = "SIZE", default_value = "1GB", value_parser = parse_size)]
     max_size: u64,
+    /// Leave this much of the history's file system free, as in 5GB or 10%, by deleting the oldest
+    /// recordings [default: 5%, and at most 1GB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_reserve)]
+    min_free: Option<Reserve>,
     /// Serve /metrics, /debug/pprof/profile and /healthz here: IP:PORT, a port on loopback, or off
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9477", value_parser = parse_address)]
     listen: Address,
@@ -91,7 +98,17 @@ impl MaxAge {
 }
 
 pub fn run(
-    Arguments { dir, mut options, budget, max_age, max_size, listen, cooldown, no_trigger }: Arguments,
+    Arguments {
+        dir,
+        mut options,
+        budget,
+        max_age,
+        max_size,
+        min_free,
+        listen,
+        cooldown,
+        no_trigger,
+    }: Arguments,
 ) -> Result<u8> {
     options.frequency.get_or_insert(watch::DEFAULT_HZ);
     let plan = options.plan(
@@ -113,6 +130,7 @@ pub fn run(
             age: max_age.time,
             keeps_existing: max_age.may_mean_days,
             bytes: max_size,
+            reserve: min_free.unwrap_or_default(),
         },
         address: listen.0,
         cooldown: (!no_trigger).then_some(cooldown),
@@ -137,7 +155,7 @@ pub fn run(
 
 fn parse_age(text: &str) -> Result<MaxAge, &'static str> {
     let time = parse_time(text)?;
-    let is_bare = text.parse::<f64>().is_ok();
+    let is_bare = text.trim().parse::<f64>().is_ok();
     Ok(MaxAge { time, may_mean_days: is_bare && time < Duration::from_hours(1) })
 }
 
@@ -153,6 +171,17 @@ fn parse_budget(text: &str) -> Result<f64, &'static str> {
 fn parse_size(text: &str) -> Result<u64, &'static str> {
     let size = text.trim().parse().ok().map(|ByteSize(bytes)| bytes);
     size.filter(|&bytes| bytes >= 1000).ok_or("write a size of 1kB or more, such as 500MB or 2GiB")
+}
+
+fn parse_reserve(text: &str) -> Result<Reserve, &'static str> {
+    let reserve = match text.trim() {
+        "0" => Some(Reserve::Bytes(0)),
+        text if text.ends_with('%') => {
+            parse_percent(text).ok().filter(|share| *share < 1.0).map(Reserve::Share)
+        }
+        text => parse_size(text).ok().map(Reserve::Bytes),
+    };
+    reserve.ok_or("write a size such as 5GB, a percentage under 100%, or 0")
 }
 
 /// Parses `--listen`. Host names are never resolved, and the HTTP server stays on loopback unless
@@ -183,6 +212,15 @@ mod tests {
         let warning = |text| parse_age(text).unwrap().warning();
         assert!(warning("30").contains("Write 30d for days, or 30s for seconds"));
         assert!(warning("900").contains("Write up to 365d for days"));
+    }
+
+    #[test]
+    fn a_reserve_is_a_size_or_a_percentage_and_a_small_bare_number_is_neither() {
+        assert_eq!(
+            ["0", "2 gb", "12.5%"].map(parse_reserve),
+            [Reserve::Bytes(0), Reserve::Bytes(2_000_000_000), Reserve::Share(0.125)].map(Ok)
+        );
+        assert!(["", "5", "100%", "-1%"].iter().all(|text| parse_reserve(text).is_err()));
     }
 
     #[test]

@@ -61,7 +61,11 @@ pub async fn watch(
             );
         }
     }
-    log::info!("Writing the history to {}", options.folder.display());
+    log::info!(
+        "Writing the history to {}, and leaving {} free there",
+        options.folder.display(),
+        history.reserve
+    );
     observer.started(watcher.context());
     let mut command = plan.command.as_ref().map(Launch::start).transpose()?;
     watcher.follower.add_command(command.as_ref().and_then(Running::pid));

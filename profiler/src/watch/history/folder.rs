@@ -1,9 +1,10 @@
 //! The file operations on the folder of `watch`'s recordings: locking it, writing a recording
-//! atomically, and deleting the recordings that exceed the limits of age and size. After the folder
-//! is opened, only the writer's thread uses it.
+//! atomically, and deleting the recordings that exceed the limits of age, size and free space. After
+//! the folder is opened, only the writer's thread uses it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    fmt,
     fs::{self, File, TryLockError},
     io::{self, Write},
     os::unix::fs::{MetadataExt, OpenOptionsExt},
@@ -16,8 +17,10 @@ use bytesize::ByteSize;
 use nix::fcntl::OFlag;
 
 use super::{
+    eviction::Eviction,
     name::{Name, list},
     retention::{Excess, Limits},
+    space::{Amount, Space},
 };
 use crate::words::{counted, timestamp};
 
@@ -28,6 +31,38 @@ const TEMPORARY_FILE: &str = ".watch-draft";
 /// How often the folder of recordings is listed again, to notice files that other programs have
 /// added or removed.
 const RELIST_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// The least time between two log lines about deleting recordings for lack of space.
+const EVICTION_LOG_INTERVAL: Duration = Duration::from_secs(24 * 3600);
+
+/// The error for a recording that cannot be written without using the reserve, which it holds.
+#[derive(Debug)]
+pub struct NoRoom(Amount);
+
+impl fmt::Display for NoRoom {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(
+            f,
+            "No space left above the reserve of {} (--min-free), and deleting old recordings does not free enough",
+            describe(self.0)
+        )
+    }
+}
+
+impl std::error::Error for NoRoom {}
+
+fn describe(Amount { bytes, inodes }: Amount) -> String {
+    let bytes = ByteSize(bytes).display().si();
+    if inodes == 0 {
+        bytes.to_string()
+    } else {
+        format!("{bytes} and {}", counted(inodes, "inode", "inodes"))
+    }
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
 
 pub struct Folder {
     path: PathBuf,
@@ -42,6 +77,8 @@ pub struct Folder {
     /// True until the first recording is written. Deletions are logged during that time, because
     /// new limits of age or size can delete many of the existing recordings.
     is_starting: bool,
+    eviction: Eviction,
+    eviction_logged_at: Option<Instant>,
 }
 
 impl Folder {
@@ -63,14 +100,12 @@ impl Folder {
             listed_at: Instant::now(),
             existing: BTreeSet::new(),
             is_starting: true,
+            eviction: Eviction::default(),
+            eviction_logged_at: None,
         };
         match this.create_temporary() {
             // A full disk is not fatal, since space may be freed later.
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-                ) => {}
+            Err(error) if is_full(&error) => {}
             created => created.and_then(|_| fs::remove_file(path.join(TEMPORARY_FILE)))?,
         }
         this.relist()?;
@@ -87,6 +122,11 @@ impl Folder {
     /// The total size of the recordings in the folder.
     pub fn bytes(&self) -> u64 {
         self.sizes.values().sum()
+    }
+
+    /// The space and the inodes that are left free on the folder's file system, in words.
+    pub fn reserve(&self) -> io::Result<String> {
+        Ok(describe(Space::of(&self.lock)?.reserve(self.limits.reserve)))
     }
 
     pub fn unlock(&self) {
@@ -110,7 +150,8 @@ impl Folder {
     }
 
     /// Writes a recording and syncs it to disk, then deletes those beyond the limits of age and
-    /// size. If the folder has been deleted or replaced, it is opened again first.
+    /// size. Fails with [`NoRoom`] if the reserve of free space cannot be kept.
+    /// If the folder has been deleted or replaced, it is opened again first.
     pub fn write(&mut self, name: Name, bytes: &[u8]) -> Result<()> {
         let id = |folder: fs::Metadata| (folder.dev(), folder.ino());
         if fs::metadata(&self.path).map(id).ok() != self.lock.metadata().map(id).ok() {
@@ -118,21 +159,81 @@ impl Folder {
         } else if self.listed_at.elapsed() > RELIST_INTERVAL {
             self.relist()?;
         }
-        let temporary = self.path.join(TEMPORARY_FILE);
-        let write = |mut file: File| file.write_all(bytes).and_then(|()| file.sync_all());
-        let written = self
-            .create_temporary()
-            .and_then(write)
-            .and_then(|()| fs::rename(&temporary, self.path.join(name.to_string())));
-        written.inspect_err(|_| _ = fs::remove_file(&temporary))?;
+        let needed = Space::of(&self.lock)?.taken_by(bytes.len() as u64);
+        self.make_room(needed, None)?;
+        match self.write_file(name, bytes) {
+            // A quota, or a lack of room for metadata, does not show in the free space.
+            Err(error) if is_full(&error) && self.evict(needed, None, None)? => {
+                self.write_file(name, bytes)?
+            }
+            written => written?,
+        }
         self.sizes.insert(name, bytes.len() as u64);
         self.prune(Some(name));
+        // Some file systems free a deleted file's space only after a while, so room for the next
+        // recording is made in advance. A failure matters only when that recording comes.
+        self.eviction = Eviction::default();
+        if self.make_room(Amount { bytes: needed.bytes * 3 / 2, ..needed }, Some(name)).is_ok() {
+            self.eviction = Eviction::default();
+        }
         self.is_starting = false;
         // Syncing the folder makes the rename durable. A file system that cannot do so returns
         // EINVAL.
         Ok(self.lock.sync_all().or_else(|error| {
             if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) }
         })?)
+    }
+
+    fn write_file(&self, name: Name, bytes: &[u8]) -> io::Result<()> {
+        let temporary = self.path.join(TEMPORARY_FILE);
+        let write = |mut file: File| file.write_all(bytes).and_then(|()| file.sync_all());
+        let written = self
+            .create_temporary()
+            .and_then(write)
+            .and_then(|()| fs::rename(&temporary, self.path.join(name.to_string())));
+        written.inspect_err(|_| _ = fs::remove_file(&temporary))
+    }
+
+    /// Deletes the oldest recordings, but not `spared`, until `needed` fits above the reserve.
+    fn make_room(&mut self, needed: Amount, spared: Option<Name>) -> Result<()> {
+        loop {
+            let space = Space::of(&self.lock)?;
+            let shortfall = space.shortfall(needed, self.limits.reserve);
+            if shortfall == Amount::default() {
+                return Ok(());
+            }
+            if !self.evict(shortfall, Some(space.free), spared)? {
+                return Err(NoRoom(space.reserve(self.limits.reserve)).into());
+            }
+        }
+    }
+
+    /// Takes one step of the [`Eviction`], and returns whether there was one to take.
+    fn evict(
+        &mut self,
+        shortfall: Amount,
+        free: Option<Amount>,
+        spared: Option<Name>,
+    ) -> io::Result<bool> {
+        let space = Space::of(&self.lock)?;
+        let files = self.sizes.iter().filter(|(name, _)| Some(**name) != spared);
+        let files = files.map(|(&name, &length)| (name, space.taken_by(length)));
+        let names = self.eviction.next_step(files, shortfall, free, Instant::now());
+        let Some(oldest) = names.first().map(|name| name.start) else { return Ok(false) };
+        if self.eviction_logged_at.is_none_or(|then| then.elapsed() > EVICTION_LOG_INTERVAL) {
+            self.eviction_logged_at = Some(Instant::now());
+            log::warn!(
+                "the disk of {} is nearly full; deleting the oldest recordings, from {} on, to leave {} free (--min-free)",
+                self.path.display(),
+                timestamp(oldest),
+                self.reserve()?
+            );
+        }
+        if self.remove(names).is_empty() {
+            // These files were already gone or cannot be deleted, which says nothing about the others.
+            self.eviction = Eviction::default();
+        }
+        Ok(true)
     }
 
     /// Deletes recordings until the limits of age and total size hold. The one just `written` is
@@ -147,7 +248,8 @@ impl Folder {
         self.delete(too_large, &format!("beyond --max-size {}", size.display().si()));
     }
 
-    fn delete(&mut self, mut names: Vec<Name>, reason: &str) {
+    /// Deletes recordings, and returns those that it could delete.
+    fn remove(&mut self, mut names: Vec<Name>) -> Vec<Name> {
         names.retain(|name| {
             self.sizes.remove(name);
             match fs::remove_file(self.path.join(name.to_string())) {
@@ -157,6 +259,11 @@ impl Folder {
             }
             false
         });
+        names
+    }
+
+    fn delete(&mut self, names: Vec<Name>, reason: &str) {
+        let names = self.remove(names);
         if self.is_starting
             && let (Some(first), Some(last)) = (names.first(), names.last())
         {

@@ -2,14 +2,17 @@
 //!
 //! There is no index. A file's name says when its recording starts and how long it lasts.
 
+mod eviction;
 mod folder;
 mod name;
 mod retention;
+mod space;
 mod writer;
 
 pub use self::{
     name::{Kind, list},
     retention::Limits,
+    space::Reserve,
     writer::Writer,
 };
 

@@ -5,9 +5,9 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::name::Name;
+use super::{name::Name, space::Reserve};
 
-/// The limits that `--max-age` and `--max-size` set on the history.
+/// The limits that `--max-age`, `--max-size` and `--min-free` set on the history.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub age: Duration,
@@ -15,6 +15,7 @@ pub struct Limits {
     /// limit.
     pub keeps_existing: bool,
     pub bytes: u64,
+    pub reserve: Reserve,
 }
 
 /// The recordings to delete under the age limit and under the size limit, the oldest first.

@@ -18,7 +18,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 
 use super::{
-    folder::Folder,
+    folder::{Folder, NoRoom},
     name::{Kind, Name},
     retention::Limits,
 };
@@ -57,6 +57,8 @@ fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
 
 pub struct Writer {
     folder: PathBuf,
+    /// The free space that is left on the folder's file system, in words.
+    pub reserve: String,
     shared: Arc<Mutex<Shared>>,
     wake: SyncSender<()>,
     /// A channel that carries nothing, and disconnects when the writer's thread ends.
@@ -67,7 +69,8 @@ impl Writer {
     /// Starts the thread that writes recordings. Fails if another `watch` has locked the folder, or
     /// if the folder is not writable for a reason other than lack of space.
     pub fn start(path: &Path, limits: Limits) -> Result<Self> {
-        let mut folder = Folder::open(path, limits)
+        let (reserve, mut folder) = Folder::open(path, limits)
+            .and_then(|folder| Ok((folder.reserve()?, folder)))
             .with_context(|| format!("cannot keep the history in {}", path.display()))?;
         let (shared, (wake, woken), (ending, ended)) =
             (Arc::<Mutex<Shared>>::default(), mpsc::sync_channel(1), mpsc::channel());
@@ -87,7 +90,7 @@ impl Writer {
             .name("history".to_owned())
             .spawn(work)
             .context("cannot start the thread that writes the history")?;
-        Ok(Self { folder: path.to_owned(), shared, wake, ended })
+        Ok(Self { folder: path.to_owned(), reserve, shared, wake, ended })
     }
 
     /// Queues a recording to be written, and returns the path that its file will have.
@@ -95,15 +98,21 @@ impl Writer {
         let (name, mut bytes) = (Name::of(profile, kind), Vec::new());
         let saved = file::save(&mut bytes, profile)
             .inspect_err(|error| log::error!("cannot save {name}: {error:#}"));
-        let Shared { backlog, status } = &mut *lock(&self.shared);
+        let mut shared = lock(&self.shared);
+        let Shared { backlog, status } = &mut *shared;
         status.dropped += u64::from(saved.is_err());
         backlog.extend(saved.ok().map(|()| (name, bytes.into())));
+        let mut lost = Vec::new();
         while backlog.len() > 1
             && backlog.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > BACKLOG_BYTES
         {
-            backlog.pop_front();
+            lost.extend(backlog.pop_front());
             status.dropped += 1;
         }
+        drop(shared);
+        lost.iter().for_each(|(name, _)| {
+            log::warn!("too many recordings wait to be written; {name} is lost")
+        });
         let _ = self.wake.try_send(());
         self.folder.join(name.to_string())
     }
@@ -131,37 +140,52 @@ impl Writer {
 
 /// Writes the waiting recordings in order, and stops at the first failure that a retry could fix.
 fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
-    let next = || lock(shared).backlog.front().cloned();
+    let waiting = lock(shared).backlog.clone();
     // Delete old recordings only when there is a new one to write, so that a `watch` that fails to
     // start deletes nothing.
-    if next().is_some() {
+    if !waiting.is_empty() {
         folder.prune(None);
     }
-    while let Some((name, bytes)) = next() {
-        let failure = folder.write(name, &bytes).err();
+    let remove = |name: Name| lock(shared).backlog.retain(|(waiting, _)| *waiting != name);
+    let give_up = |name: Name, cause: &str| {
+        log::warn!("{cause}; {name} is lost");
+        lock(shared).status.dropped += 1;
+        remove(name);
+    };
+    // The recordings for which there is no room. They must not hold up a later one that is small
+    // enough, and are given up if there is one, as the oldest are when the disk is full.
+    let (mut unfit, mut smallest_unfit) = (Vec::new(), usize::MAX);
+    for (name, bytes) in waiting {
+        if bytes.len() >= smallest_unfit {
+            unfit.push(name);
+            continue;
+        }
+        let Err(error) = folder.write(name, &bytes) else {
+            remove(name);
+            unfit
+                .drain(..)
+                .for_each(|name| give_up(name, "the disk has room only for smaller recordings"));
+            if lock(shared).status.error.take().is_some() {
+                log::info!("The history is being written again");
+            }
+            continue;
+        };
+        let message = format!("cannot write to {}: {error:#}", folder.path().display());
+        let before = lock(shared).status.error.replace(message.clone());
         // A recording that exceeds `ulimit -f` can never be written, and retrying it would block
         // the others.
-        let is_too_large =
-            failure.as_ref().and_then(|error| error.downcast_ref()).map(io::Error::kind)
-                == Some(io::ErrorKind::FileTooLarge);
-        let error =
-            failure.map(|error| format!("cannot write to {}: {error:#}", folder.path().display()));
-        let before = std::mem::replace(&mut lock(shared).status.error, error.clone());
-        match error {
-            Some(error) if is_too_large => {
-                log::warn!("{error}; {name} is lost");
-                lock(shared).status.dropped += 1;
-            }
-            Some(error) => {
-                if before.as_ref() != Some(&error) {
-                    log::warn!("{error}; recordings are kept in memory until they can be written");
-                }
-                break;
-            }
-            None if before.is_some() => log::info!("The history is being written again"),
-            None => {}
+        if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::FileTooLarge) {
+            give_up(name, &message);
+            continue;
         }
-        lock(shared).backlog.retain(|(waiting, _)| *waiting != name);
+        if before.as_ref() != Some(&message) {
+            log::warn!("{message}; recordings are kept in memory until they can be written");
+        }
+        if !error.is::<NoRoom>() {
+            break;
+        }
+        unfit.push(name);
+        smallest_unfit = bytes.len();
     }
     lock(shared).status.bytes = folder.bytes();
 }
@@ -171,7 +195,7 @@ mod tests {
     use std::{fs, time::SystemTime};
 
     use super::*;
-    use crate::watch::history::name::list;
+    use crate::watch::history::{Reserve, list};
 
     fn minute(minutes_ago: u64) -> Profile {
         Profile {
@@ -184,7 +208,7 @@ mod tests {
     }
 
     fn limits(age: Duration, bytes: u64) -> Limits {
-        Limits { age, keeps_existing: false, bytes }
+        Limits { age, keeps_existing: false, bytes, reserve: Reserve::Bytes(0) }
     }
 
     /// Saves a recording for each of the last ten minutes, and returns how many survive the limits.
