@@ -1,6 +1,9 @@
 //! Groups of threads: the measurements of each process, thread or process name, held in bounded memory.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use profiler_common::ledger::Totals;
 
@@ -13,12 +16,15 @@ use super::{
     row::{Partial, Row},
 };
 
-/// The most rows of measurements plus groups of threads in a profile. Beyond it, new processes and
-/// threads are summed as [`GroupId::Other`].
+/// The most rows of measurements plus groups of threads in a profile. A profile is normally folded
+/// before it gets there. If one step takes it beyond, new processes and threads are summed by name and role.
 pub const MAX_ROWS: usize = 100_000;
+/// The rows beyond [`MAX_ROWS`] that sums by name and role may take, before new names are summed as
+/// [`GroupId::Other`].
+const SPARE_ROWS: usize = MAX_ROWS / 5;
 
-/// The most rows of measurements for one group of threads. Beyond it, rows for new addresses and ids
-/// (such as a futex's address) are summed as `[other]`.
+/// The most rows for addresses and ids (such as a futex's address) in one group of threads. When
+/// another comes, the quarter with the least time is summed as `[other]`.
 pub const MAX_GROUP_ROWS: usize = 2_000;
 
 /// Identifies a process or a thread. The start time tells apart tasks that reuse the same id.
@@ -87,6 +93,11 @@ impl Names {
         Self { process: OTHER.to_owned(), ..Self::default() }
     }
 
+    /// The group that sums all processes with this name and role.
+    pub(super) fn shared_group(&self) -> (GroupId, Self) {
+        (GroupId::Name(self.label()), Self { thread: None, ..self.clone() })
+    }
+
     pub fn role_name(&self) -> Option<&str> {
         self.role.as_ref().map(|role| role.name.as_str())
     }
@@ -94,6 +105,11 @@ impl Names {
     /// Whether the named collector, such as "postgres", recognised the process as a part of its application.
     pub fn has_role_from(&self, collector: &str) -> bool {
         self.role.as_ref().is_some_and(|role| role.source == collector)
+    }
+
+    /// Whether these are the names of `[other]`, which stands for no process in particular.
+    pub fn is_other(&self) -> bool {
+        self.process == OTHER
     }
 
     /// The process's name, followed by its role (such as "checkpointer") if it has one.
@@ -141,9 +157,41 @@ impl Rows {
         });
         &mut self.0[place].1
     }
+
+    /// Makes room for another address or id if there are [`MAX_GROUP_ROWS`] already. Returns the number
+    /// of operations that were summed as `[other]`.
+    fn make_room(&mut self) -> u64 {
+        let numbered = || self.iter().filter(|(key, _)| is_numbered(key));
+        if self.0.len() < MAX_GROUP_ROWS || numbered().count() < MAX_GROUP_ROWS {
+            return 0;
+        }
+        let mut least: Vec<_> = numbered().map(|(key, row)| (row.time_ns(), key.clone())).collect();
+        least.sort_unstable();
+        let least: BTreeSet<_> =
+            least.into_iter().take(MAX_GROUP_ROWS / 4).map(|(_, key)| key).collect();
+        let removed: Vec<_> = self.0.extract_if(.., |(key, _)| least.contains(key)).collect();
+        for (key, row) in &removed {
+            self.entry(key.family.key(Label::OTHER)).add_concurrent(row);
+        }
+        removed.iter().map(|(_, row)| operations(row)).sum()
+    }
+}
+
+/// Whether a key has an address or an id, of which a process can produce ever more.
+fn is_numbered(key: &Key) -> bool {
+    !matches!(key.label, Label::Name(_))
+}
+
+fn operations(row: &Row) -> u64 {
+    row.latency.count() + row.unfinished.count
 }
 
 impl Group {
+    /// What the group counts toward [`MAX_ROWS`].
+    pub(super) fn size(&self) -> usize {
+        self.rows.0.len() + 1
+    }
+
     pub fn is_empty(&self) -> bool {
         self.rows.0.is_empty() && self.time == Ledger::default()
     }
@@ -176,14 +224,46 @@ impl Groups {
         }
     }
 
+    pub fn get(&self, id: &GroupId) -> Option<&Group> {
+        self.groups.get(id)
+    }
+
+    /// The group that holds the measurements of the threads with this id and these names. That is their
+    /// own group, unless they have been summed by name or as `[other]`.
+    pub(super) fn holder(&self, id: &GroupId, names: Option<&Names>) -> GroupId {
+        let shared = names.map(|names| names.shared_group().0);
+        let mut candidates = [id].into_iter().chain(&shared).chain([&GroupId::Other]);
+        candidates.find(|id| self.groups.contains_key(id)).unwrap_or(id).clone()
+    }
+
+    /// Counts a group's operations as lost to the size limit, before it is added to `[other]`.
+    pub(super) fn count_as_other(&mut self, group: &Group) {
+        let named = group.rows.iter().filter(|(key, _)| key.label != Label::OTHER);
+        self.past_limit += named.map(|(_, row)| operations(row)).sum::<u64>();
+    }
+
+    pub(super) fn remove(&mut self, id: &GroupId) -> Option<Group> {
+        self.groups.remove(id).inspect(|group| self.row_count -= group.rows.0.len())
+    }
+
+    /// The number of rows and groups, which [`MAX_ROWS`] limits.
+    pub(super) fn size(&self) -> usize {
+        self.row_count + self.groups.len()
+    }
+
     fn is_full(&self) -> bool {
-        self.row_count + self.groups.len() >= MAX_ROWS
+        self.size() >= MAX_ROWS + SPARE_ROWS
     }
 
     /// Returns the group of threads with this id, adding it if it is new. If [`MAX_ROWS`] leaves no
-    /// room, returns the catch-all `[other]` group and `true`.
+    /// room, returns the sum for its name and role, or else the catch-all `[other]` group and `true`.
     fn group(&mut self, id: &GroupId, names: &Names) -> (&mut Group, bool) {
-        let is_refused = self.is_full() && !self.groups.contains_key(id);
+        let is_new = |id| !self.groups.contains_key(id);
+        if self.size() >= MAX_ROWS && id.process().is_some() && is_new(id) {
+            let (id, names) = names.shared_group();
+            return self.group(&id, &names);
+        }
+        let is_refused = self.is_full() && is_new(id) && *id != GroupId::Other;
         let id = if is_refused { &GroupId::Other } else { id };
         let group = self.groups.entry(id.clone()).or_insert_with(|| Group {
             names: match id {
@@ -205,20 +285,20 @@ impl Groups {
     ) {
         let is_full = self.is_full();
         let (group, mut is_refused) = self.group(id, names);
-        if (is_full || group.rows.0.len() >= MAX_GROUP_ROWS)
-            && key.family.label_type.is_unbounded()
-            && group.rows.find(&key).is_err()
-        {
-            (key.label, is_refused) = (Label::OTHER, true);
+        let (rows_before, mut merged) = (group.rows.0.len(), 0);
+        if is_numbered(&key) && group.rows.find(&key).is_err() {
+            match is_full {
+                true => (key.label, is_refused) = (Label::OTHER, true),
+                false => merged = group.rows.make_room(),
+            }
         }
-        let is_new = group.rows.find(&key).is_err();
         let row = group.rows.entry(key);
-        let operations =
-            |row: &Row| if is_refused { row.latency.count() + row.unfinished.count } else { 0 };
         let before = operations(row);
         change(row);
-        self.past_limit += operations(row) - before;
-        self.row_count += usize::from(is_new);
+        merged += if is_refused { operations(row) - before } else { 0 };
+        let rows_after = group.rows.0.len();
+        self.past_limit += merged;
+        self.row_count = self.row_count + rows_after - rows_before;
     }
 
     /// Adds an empty group of threads if it is new, so that its stack samples can be shown with its names.
@@ -264,7 +344,13 @@ impl Groups {
         }
     }
 
-    pub(super) fn add_group(&mut self, id: &GroupId, names: &Names, group: &Group) {
+    /// Adds all of a group that was measured in the same span of time to the group with this id.
+    pub(super) fn absorb(&mut self, id: &GroupId, names: &Names, group: &Group) {
+        self.add_group(id, names, group);
+        self.add_in_progress(id, names, group);
+    }
+
+    fn add_group(&mut self, id: &GroupId, names: &Names, group: &Group) {
         for (key, row) in group.rows.iter().filter(|(_, row)| row.has_ended_operations()) {
             self.update(id, names, key.clone(), |sum| sum.add(row));
         }
@@ -295,14 +381,24 @@ mod tests {
     }
 
     #[test]
-    fn past_the_limit_new_processes_are_summed_and_counted_and_old_ones_go_on() {
+    fn past_the_limit_new_processes_are_summed_by_name_and_old_ones_go_on() {
         let mut groups = Groups::default();
         for pid in (0..MAX_ROWS as u32 / 2 + 50).chain([7]) {
             add_read(&mut groups, pid, |row| row.latency.add(&Histogram::of(&[100])));
         }
         assert_eq!(groups.iter().count(), MAX_ROWS / 2 + 1);
-        assert_eq!((count(&groups, &GroupId::Other), groups.past_limit), (50, 50));
+        assert_eq!((count(&groups, &GroupId::Name(String::new())), groups.past_limit), (50, 0));
         assert_eq!(count(&groups, &process(7)), 2);
+    }
+
+    #[test]
+    fn past_the_spare_rows_new_names_are_summed_as_other_and_counted() {
+        let mut groups = Groups::default();
+        for number in 0..(MAX_ROWS + SPARE_ROWS) / 2 + 50 {
+            let (id, read) = (GroupId::Name(number.to_string()), SYSCALLS.key("read"));
+            groups.update(&id, &Names::default(), read, |row| row.add_one(None, 100));
+        }
+        assert_eq!((count(&groups, &GroupId::Other), groups.past_limit), (50, 50));
     }
 
     #[test]

@@ -83,14 +83,6 @@ pub enum LabelType {
 }
 
 impl LabelType {
-    /// Whether one process can produce ever more distinct values of this type, as it can with addresses.
-    pub fn is_unbounded(self) -> bool {
-        match self {
-            Self::OneOf(_) | Self::Name => false,
-            Self::Address | Self::Id => true,
-        }
-    }
-
     /// Parses an operation's label from a recording. Text of another type, such as `[other]`, is kept
     /// as a name.
     pub fn decode(self, text: String) -> Label {

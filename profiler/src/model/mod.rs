@@ -14,6 +14,7 @@ pub mod counter;
 pub mod families;
 pub mod family;
 pub mod file;
+mod fold;
 mod groups;
 mod histogram;
 mod label;

@@ -7,13 +7,18 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::{
     activity::Activity,
-    groups::GroupId,
+    groups::{GroupId, Names},
     tree::{Frame, Node, Tree},
 };
 
 /// The most call-tree nodes and sampled stacks that a profile holds. Beyond it, a new stack is
 /// truncated to the longest call path that the profile has already.
 pub const MAX_STACK_ENTRIES: usize = 1_000_000;
+
+/// The number of entries for separate processes at which their stacks are summed by name and role.
+const CROWDED_ENTRIES: usize = MAX_STACK_ENTRIES * 4 / 10;
+/// A process and its names take about as much memory as this many sampled stacks.
+const ENTRIES_PER_OWNER: usize = 10;
 
 /// The time that a stack's samples stand for, and their number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +34,8 @@ pub struct Stacks {
     pub tree: Tree,
     owners: IndexSet<GroupId, RandomState>,
     weights: IndexMap<(u32, Activity, Node), Weight, RandomState>,
+    /// The entries that belong to separate processes, counted as for [`CROWDED_ENTRIES`].
+    process_entries: usize,
     /// Advice on how to get symbols, for each binary whose stack frames could not be symbolized.
     pub remedies: BTreeMap<String, String>,
     /// The number of samples that were truncated because of [`MAX_STACK_ENTRIES`].
@@ -73,24 +80,64 @@ impl Stacks {
         node: Node,
         weight: Weight,
     ) {
-        let owner = self
-            .owners
-            .get_index_of(owner)
-            .unwrap_or_else(|| self.owners.insert_full(owner.clone()).0);
-        let sum = self.weights.entry((owner as u32, activity, node)).or_default();
+        let is_process = matches!(owner, GroupId::Process(_));
+        let owner = self.owners.get_index_of(owner).unwrap_or_else(|| {
+            self.process_entries += if is_process { ENTRIES_PER_OWNER } else { 0 };
+            self.owners.insert_full(owner.clone()).0
+        });
+        let sum = self.weights.entry((owner as u32, activity, node)).or_insert_with(|| {
+            self.process_entries += usize::from(is_process);
+            Weight::default()
+        });
         sum.ns = sum.ns.saturating_add(weight.ns);
         sum.samples = sum.samples.saturating_add(weight.samples);
+    }
+
+    /// Whether separate processes hold so many stacks that it is time for [`Self::sum_by_name`].
+    pub fn is_crowded(&self) -> bool {
+        self.process_entries >= CROWDED_ENTRIES
+    }
+
+    /// Sums the stacks of processes by name and role, and returns the new owners. A flamegraph sums
+    /// them in the same way, so it does not change.
+    pub fn sum_by_name<'a>(
+        &mut self,
+        names_of: impl Fn(&GroupId) -> Option<&'a Names>,
+    ) -> BTreeMap<GroupId, Names> {
+        let mut owners = BTreeMap::new();
+        self.change_owners(|id| {
+            if !matches!(id, GroupId::Process(_)) {
+                return id.clone();
+            }
+            let (id, names) =
+                names_of(id).map_or((GroupId::Other, Names::other()), Names::shared_group);
+            owners.insert(id.clone(), names);
+            id
+        });
+        owners
+    }
+
+    /// Gives each owner's stacks to the group of threads that `new_owner` returns.
+    pub(super) fn change_owners(&mut self, new_owner: impl FnMut(&GroupId) -> GroupId) {
+        let owners: Vec<_> = self.owners.iter().map(new_owner).collect();
+        if self.owners.iter().eq(&owners) {
+            return;
+        }
+        (self.owners, self.process_entries) = (IndexSet::default(), 0);
+        for ((owner, activity, node), weight) in std::mem::take(&mut self.weights) {
+            self.add_weight(&owners[owner as usize], activity, node, weight);
+        }
     }
 
     /// Adds all stack samples from `other`. `new_owner` says which group of threads each is added under.
     pub(super) fn add(&mut self, other: &Self, new_owner: impl Fn(&GroupId) -> GroupId) {
         let places = (!self.is_full()).then(|| self.tree.graft(&other.tree, Frame::clone));
-        for (owner, activity, node, weight) in other.iter() {
+        let owners: Vec<_> = other.owners.iter().map(new_owner).collect();
+        for (&(owner, activity, node), &weight) in &other.weights {
+            let owner = &owners[owner as usize];
             match &places {
-                Some(places) => {
-                    self.add_weight(&new_owner(owner), activity, places[node.0 as usize], weight)
-                }
-                None => self.add_stack(&new_owner(owner), activity, other.tree.path(node), weight),
+                Some(places) => self.add_weight(owner, activity, places[node.0 as usize], weight),
+                None => self.add_stack(owner, activity, other.tree.path(node), weight),
             }
         }
         self.remedies.extend(other.remedies.clone());

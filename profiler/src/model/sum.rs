@@ -1,12 +1,11 @@
 //! Adds profiles together, and merges a profile's threads or processes into coarser groups.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
     activity::Mode,
     context::{Context, Sampling, Target},
     groups::{GroupId, Groups, Names},
-    ledger::Ledger,
     profile::Profile,
     row::Row,
     stacks::Stacks,
@@ -61,7 +60,8 @@ impl Profile {
         own + sum(counters.chain(self.uncovered_ns.values())) + rows.chain(stacks).sum::<u128>()
     }
 
-    /// Adds a later profile to this one. The later profile's host and settings replace this one's.
+    /// Adds a later profile to this one. The later profile's host and settings replace this one's. A sum
+    /// that grows large is folded, as [`Self::make_room`] describes.
     pub fn add(&mut self, later: &Self) {
         self.add_context(&later.context, later.duration_ns);
         self.duration_ns += later.duration_ns;
@@ -72,7 +72,7 @@ impl Profile {
             gaps.total_ns += later.total_ns;
         }
         self.groups.add(&later.groups);
-        self.stacks.add(&later.stacks, GroupId::clone);
+        self.add_samples(later);
         for (&number, cpu) in &later.cpus {
             let sum = self.cpus.entry(number).or_default();
             sum.idle_ns += cpu.idle_ns;
@@ -87,6 +87,7 @@ impl Profile {
         for (name, ns) in later.uncovered_ns.iter().filter(|(name, _)| later.context.has(name)) {
             *self.uncovered_ns.entry(name.clone()).or_default() += ns;
         }
+        self.make_room();
     }
 
     /// Copies the operations that were still running at the end of `last`, the final interval in this profile.
@@ -139,31 +140,14 @@ impl Profile {
     /// Adds only another profile's stack samples, and the names of the processes that they belong to.
     pub fn add_stacks(&mut self, other: &Self) {
         other.groups.iter().for_each(|(id, group)| self.groups.introduce(id, &group.names));
-        self.stacks.add(&other.stacks, GroupId::clone);
+        self.add_samples(other);
+        self.make_room();
     }
 
-    /// Keeps the `kept` busiest processes separate, and sums the rest by name and role. Returns whether
-    /// any process was summed.
-    pub fn fold(&mut self, kept: usize) -> bool {
-        let mut sampled_ns: BTreeMap<_, u64> = BTreeMap::new();
-        for (owner, _, _, weight) in self.stacks.iter().filter(|stack| Mode::Cpu.has(stack.1)) {
-            *sampled_ns.entry(owner).or_default() += weight.ns;
-        }
-        let apart =
-            self.groups.iter().filter(|(id, _)| !matches!(id, GroupId::Name(_) | GroupId::Other));
-        let busy_ns = |id, time: &Ledger| time.active_ns() + sampled_ns.get(id).unwrap_or(&0);
-        let mut ranked: Vec<_> =
-            apart.map(|(id, group)| (busy_ns(id, &group.time), id.clone())).collect();
-        if ranked.len() <= kept {
-            return false;
-        }
-        ranked.sort_unstable();
-        let rest: BTreeSet<_> = ranked.into_iter().rev().skip(kept).map(|(_, id)| id).collect();
-        self.regroup(|id, names| match rest.contains(id) {
-            true => (GroupId::Name(names.label()), Names { thread: None, ..names.clone() }),
-            false => (id.clone(), names.clone()),
-        });
-        true
+    /// Adds the stack samples of a profile whose groups of threads have been added already.
+    fn add_samples(&mut self, other: &Self) {
+        let names = |id: &GroupId| other.groups.get(id).map(|group| &group.names);
+        self.stacks.add(&other.stacks, |id| self.groups.holder(id, names(id)));
     }
 
     /// Gives each group of threads the id and names that `place` returns, summing groups that get the same id.
@@ -174,8 +158,7 @@ impl Profile {
         self.groups = Groups::default();
         self.groups.past_limit = old.past_limit;
         for ((id, names), (_, group)) in places.values().zip(old.iter()) {
-            self.groups.add_group(id, names, group);
-            self.groups.add_in_progress(id, names, group);
+            self.groups.absorb(id, names, group);
         }
         stacks
             .add(&self.stacks, |id| places.get(id).map_or(GroupId::Other, |place| place.0.clone()));

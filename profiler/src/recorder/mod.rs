@@ -171,6 +171,7 @@ impl Recorder<'_> {
                 || (now - drained >= DRAIN_PERIOD && !is_soon(interval_end) && !is_soon(deadline))
             {
                 self.capture.drain(&mut self.profile)?;
+                self.profile.make_room();
                 drained = now;
             }
             self.capture.poll(&mut self.profile);

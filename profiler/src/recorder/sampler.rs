@@ -106,11 +106,10 @@ impl Sampler {
         // A signal only shortens the wait, because the one that ends a capture can be delivered twice at once.
         while start.elapsed() < if is_signalled { TIMEOUT_AFTER_SIGNAL } else { TIMEOUT } {
             match self.results.try_recv() {
-                Ok(Symbolized { stacks, returning_ns, .. }) => {
+                Ok(Symbolized { stacks, owners, returning_ns }) => {
                     self.pending_flushes -= 1;
                     if self.pending_flushes == 0 {
-                        profile.stacks = stacks;
-                        profile.move_returning_time(&returning_ns);
+                        profile.set_stacks(stacks, &owners, &returning_ns);
                         return is_signalled;
                     }
                 }

@@ -139,6 +139,12 @@ impl Symbolizer {
             self.results.stacks.add_stack(&owner, activity, &frames, Weight { ns, samples: 1 });
         }
         self.results.owners.insert(owner, names);
+        if self.results.stacks.is_crowded() {
+            let Symbolized { stacks, owners, .. } = &mut self.results;
+            let sums = stacks.sum_by_name(|id| owners.get(id));
+            owners.retain(|id, _| !matches!(id, GroupId::Process(_)));
+            owners.extend(sums);
+        }
     }
 
     /// Returns the stacks that have been added since the previous call, with advice on how to get
