@@ -2,7 +2,21 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::model::{OTHER, Profile, Target, name_from_bytes};
+use crate::model::{Names, OTHER, Profile, Target, name_from_bytes};
+
+/// The magnitude from which an inexact number is written with an exponent.
+const HUGE: f64 = 1e12;
+
+/// A number with this many decimals, or with three digits and an exponent if it is huge.
+pub fn rounded(number: f64, decimals: usize) -> String {
+    if number.abs() < HUGE { format!("{number:.decimals$}") } else { format!("{number:.2e}") }
+}
+
+/// The relative change from one amount to another, as in "+25%".
+pub fn change(old: f64, new: f64) -> String {
+    let percent = (new / old - 1.0) * 100.0;
+    format!("{}{}%", if percent >= 0.0 { "+" } else { "" }, rounded(percent, 0))
+}
 
 /// A time with three significant digits, in the most suitable unit.
 pub fn duration(ns: u64) -> String {
@@ -20,8 +34,11 @@ pub fn duration(ns: u64) -> String {
 /// Formats the magnitude of a time per second or per unit of work, which can be a fraction of a nanosecond.
 pub fn scaled_duration(ns: f64) -> String {
     match ns.abs() {
-        ns @ 0.005..10.0 => format!("{ns:.2} ns"),
-        ns => duration(ns.round() as u64),
+        0.0 => duration(0),
+        ns @ ..0.005 => format!("{ns:.1e} ns"),
+        ns @ ..10.0 => format!("{ns:.2} ns"),
+        ns @ ..1e19 => duration(ns.round() as u64),
+        ns => format!("{:.2e} s", ns / 1e9),
     }
 }
 
@@ -31,7 +48,8 @@ pub fn scaled_count(amount: f64) -> String {
         0.0 => "0".to_owned(),
         ..0.1 => format!("{amount:.1e}"),
         ..99.5 => format!("{amount:.*}", if amount < 9.95 { 2 } else { 1 }),
-        _ => count(amount.round() as u64),
+        ..HUGE => count(amount.round() as u64),
+        _ => rounded(amount, 0),
     }
 }
 
@@ -49,12 +67,13 @@ pub fn per_second(events: u64, duration_ns: u64) -> String {
         _ if events == 0 => "-".to_owned(),
         ..0.05 => "<0.1".to_owned(),
         rate @ ..9.95 => format!("{rate:.1}"),
-        rate => count(rate.round() as u64),
+        rate @ ..HUGE => count(rate.round() as u64),
+        rate => rounded(rate, 0),
     }
 }
 
 pub fn percent(part: u64, whole: u64) -> String {
-    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+    rounded(part as f64 * 100.0 / whole.max(1) as f64, 1) + "%"
 }
 
 /// A moment in RFC 3339, in UTC and to the second.
@@ -93,6 +112,15 @@ pub fn target(target: &Target) -> String {
     let cgroups = target.cgroups.iter().map(|path| format!("cgroup {}", path.display()));
     let command = target.command.iter().map(|path| path.display().to_string());
     pids.into_iter().chain(names).chain(cgroups).chain(command).collect::<Vec<_>>().join(", ")
+}
+
+/// Names some processes in a sentence. The sum `[other]` is described instead, because it is no culprit.
+pub fn processes(names: &Names) -> String {
+    if names.is_other() {
+        "processes that are not listed separately".to_owned()
+    } else {
+        names.label()
+    }
 }
 
 /// An errno's symbolic name. Errno 0 stands for failures whose errno was not kept.
@@ -143,6 +171,24 @@ mod tests {
         #[test]
         fn inert_text_has_no_control_character(characters: Vec<char>) {
             prop_assert!(!inert(&String::from_iter(characters)).contains(char::is_control));
+        }
+
+        #[test]
+        fn any_scaled_number_is_short_and_reads_back_within_its_rounding(
+            any in prop::num::f64::ANY, digits in 1.0..10.0, power in -30..30,
+        ) {
+            for number in [any.abs(), digits * 10_f64.powi(power)] {
+                let time = scaled_duration(number);
+                let (time, unit) = time.split_once(' ').unwrap();
+                let power = ["ns", "us", "ms", "s"].iter().position(|known| *known == unit).unwrap();
+                for (shown, scale) in [(time, 1000_f64.powi(power as i32)), (&scaled_count(number), 1.0)] {
+                    let (back, truth) = (shown.replace(',', "").parse::<f64>().unwrap(), number / scale);
+                    let is_near = (back - truth).abs() <= (truth * 0.05).max(0.005f64.min(truth));
+                    let is_same = back == truth || (back.is_nan() && truth.is_nan());
+                    prop_assert!(shown.len() <= 17 && (is_near || is_same), "{shown} for {number}");
+                }
+                prop_assert!(change(1.0, number).len() <= 15);
+            }
         }
 
         #[test]

@@ -87,7 +87,9 @@ impl fmt::Display for Cell {
                 f.write_str(&words::per_second(count, duration_ns))
             }
             Self::Share { part, whole } => f.write_str(&words::percent(part, whole)),
-            Self::Ratio { part, whole } => write!(f, "{:.2}", part as f64 / whole.max(1) as f64),
+            Self::Ratio { part, whole } => {
+                f.write_str(&words::rounded(part as f64 / whole.max(1) as f64, 2))
+            }
             Self::Bar(_) => Ok(()),
             Self::Missing => f.write_str("-"),
         }

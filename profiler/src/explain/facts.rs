@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::server::{LockWait, Server};
 use crate::{
-    model::{Activity, Ledger, Names, Profile, Row, Value, families},
+    model::{Activity, Label, Ledger, Names, Profile, Row, Value, families},
     query::{Query, cost},
     words,
 };
@@ -83,13 +83,23 @@ fn futex_waits(threads: &Query) -> Vec<LockWait> {
     for process in threads.list(&families::FUTEXES).processes() {
         for (key, row) in process.query.rows() {
             if cost::is_brief(row) && row.timeouts() < row.latency.count() / 2 {
-                *sums.entry((&process.group.names.process, &key.label)).or_default() +=
-                    row.blocked_ns;
+                let names = &process.group.names;
+                // An address means nothing if the process is unknown.
+                let address =
+                    Some(&key.label).filter(|label| **label != Label::OTHER && !names.is_other());
+                *sums.entry((&names.process, address)).or_default() += row.blocked_ns;
             }
         }
     }
+    let title = |process: &String, address: Option<&Label>| {
+        let process = words::processes(&Names { process: process.clone(), ..Names::default() });
+        match address {
+            Some(address) => format!("futex {address} in {process}"),
+            None => format!("various futexes in {process}"),
+        }
+    };
     let wait = |((process, address), blocked_ns): ((&String, _), _)| LockWait {
-        title: format!("futex {address} in {process}"),
+        title: title(process, address),
         blocked_ns,
         process: Some(process.clone()),
         is_part_of_commit: false,

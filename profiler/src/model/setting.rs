@@ -32,6 +32,15 @@ const SIZE_UNITS: [(u64, &str); 4] =
 const TIME_UNITS: [(u64, &str); 5] =
     [(86_400_000, "d"), (3_600_000, "h"), (60_000, "min"), (1000, "s"), (1, "ms")];
 
+/// The most characters of a fraction that is written without an exponent. Every 64-bit integer fits.
+const MAX_PLAIN_LENGTH: usize = 20;
+
+/// Spells a number exactly, with an exponent if it would otherwise be long, as in "1.1" or "1e300".
+fn spell(real: f64) -> String {
+    let (plain, scientific) = (real.to_string(), format!("{real:e}"));
+    if plain.len() <= MAX_PLAIN_LENGTH.max(scientific.len()) { plain } else { scientific }
+}
+
 /// The value of one setting.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Value {
@@ -63,8 +72,15 @@ impl Value {
     }
 
     /// Gives a type to text from a recording or from one of the kernel's files. Text stays text
-    /// unless the typed value would be shown in exactly the same way.
+    /// unless the typed value would be shown in exactly the same way. The exception is a very large or
+    /// small fraction, which older recordings hold with all of its hundreds of digits.
     pub fn decode(text: &str) -> Self {
+        if let Ok(real) = text.parse::<f64>()
+            && spell(real).contains('e')
+            && [spell(real), real.to_string()].iter().any(|spelling| spelling == text)
+        {
+            return Self::Real(real, None);
+        }
         let in_units = |units: &[(u64, &str)]| {
             units.iter().find_map(|(size, unit)| {
                 text.strip_suffix(unit)?.parse::<u64>().ok()?.checked_mul(*size)
@@ -143,7 +159,7 @@ impl fmt::Display for Value {
                 f.write_str(&numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(" "))
             }
             Self::Real(real, Some(decimals)) => write!(f, "{real:.decimals$}"),
-            Self::Real(real, None) => write!(f, "{real}"),
+            Self::Real(real, None) => f.write_str(&spell(*real)),
             Self::RoundedBytes(bytes) => write!(f, "{:.1} GiB", *bytes as f64 / GIB),
         }
     }
@@ -169,6 +185,8 @@ mod tests {
             ("-1", Value::Number(-1)),
             ("3200000 4700000", Value::Numbers(vec![3_200_000, 4_700_000])),
             ("0.90", Value::Real(0.9, Some(2))),
+            ("1e300", Value::Real(1e300, None)),
+            ("18446744073709551615", "18446744073709551615".into()),
             ("128MB", Value::Bytes(128 << 20)),
             ("23.5 GiB", Value::RoundedBytes(47 << 29)),
             ("5min", Value::Time(Duration::from_secs(300))),
@@ -182,16 +200,40 @@ mod tests {
 
     #[test]
     fn fuzz_decoding_never_changes_how_a_setting_is_spelled() {
-        crate::fuzz::run(&["on", "12 34", "0.25", "16kB", "1.5 GiB", "200ms"], 1, |bytes| {
-            let text = String::from_utf8_lossy(bytes);
-            let value = Value::decode(&text);
-            assert_eq!(value.to_string(), text);
-            value.text().is_none()
-        });
+        crate::fuzz::run(
+            &["on", "12 34", "0.25", "1e300", "16kB", "1.5 GiB", "200ms"],
+            1,
+            |bytes| {
+                let text = String::from_utf8_lossy(bytes);
+                let value = Value::decode(&text);
+                let is_shortened =
+                    text.len() > MAX_PLAIN_LENGTH && value.real() == text.parse().ok();
+                assert!(value.to_string() == text || is_shortened, "{text}");
+                value.text().is_none()
+            },
+        );
+    }
+
+    #[test]
+    fn only_a_very_large_or_small_fraction_gets_an_exponent() {
+        let reals = [1e300, -2.5e-300, 1.1, 4.0, 1e10, 0.000001, f64::INFINITY, f64::NAN];
+        assert_eq!(
+            reals.map(|real| Value::Real(real, None).to_string()),
+            ["1e300", "-2.5e-300", "1.1", "4", "10000000000", "0.000001", "inf", "NaN"]
+        );
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn a_fraction_is_short_and_reads_back_from_new_and_old_recordings(real in prop::num::f64::ANY) {
+            let text = Value::Real(real, None).to_string();
+            let back: f64 = text.parse().unwrap();
+            prop_assert!(text.len() <= 24 && (back == real || real.is_nan()), "{text}");
+            prop_assert_eq!(Value::decode(&text).to_string(), text.clone());
+            prop_assert_eq!(Value::decode(&real.to_string()), Value::decode(&text));
+        }
 
         #[test]
         fn sizes_and_times_read_back(amount in 1..1_u64 << 30, shift in 0..24) {

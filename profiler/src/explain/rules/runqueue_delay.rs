@@ -8,7 +8,7 @@ use crate::{
     },
     model::Activity,
     query::Process,
-    words::{counted, duration, percent},
+    words::{counted, duration, percent, processes},
 };
 
 pub const RULE: Rule = Rule {
@@ -32,7 +32,9 @@ fn check(facts: &Facts) -> Option<Found> {
     };
     let starved: Vec<_> =
         facts.threads.processes().filter(is_starved).map(|process| process.group).collect();
-    let worst = starved.iter().max_by_key(|group| group.time[Activity::RunQueue])?;
+    let worst = starved
+        .iter()
+        .max_by_key(|group| (!group.names.is_other(), group.time[Activity::RunQueue]))?;
     let (waited_ns, turns) = starved.iter().fold((0, 0), |(ns, turns), group| {
         (ns + group.time[Activity::RunQueue], turns + group.time.turns)
     });
@@ -58,7 +60,7 @@ fn check(facts: &Facts) -> Option<Found> {
             "{} waited {} on average for each turn on a CPU, {} most of all. The machine was {} idle.",
             counted(starved.len() as u64, "process", "processes"),
             duration(waited_ns / turns.max(1)),
-            worst.names.label(),
+            processes(&worst.names),
             percent(idle_ns.min(all_ns), all_ns)
         ),
         advice: advice.to_owned(),

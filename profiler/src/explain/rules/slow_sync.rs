@@ -6,7 +6,7 @@ use crate::{
         facts::{mean_ns, own_ns, reaches, syscalls},
     },
     model::{Names, Row, collector},
-    words::duration,
+    words::{self, duration},
 };
 
 pub const RULE: Rule = Rule {
@@ -75,8 +75,9 @@ fn waits_behind_ns(names: &Names, facts: &Facts) -> u64 {
 fn check(facts: &Facts) -> Option<Found> {
     let mut slow = candidates(facts);
     slow.retain(|candidate| is_slow(&candidate.row, facts));
-    let Candidate { names, what, row } =
-        slow.iter().max_by_key(|candidate| own_ns(&candidate.row))?;
+    let Candidate { names, what, row } = slow
+        .iter()
+        .max_by_key(|candidate| (!candidate.names.is_other(), own_ns(&candidate.row)))?;
     let syncing_ns: u64 = slow.iter().map(|candidate| own_ns(&candidate.row)).sum();
     // Syncs that take up little of the capture cannot account for the lock waits.
     let is_frequent = reaches(syncing_ns, 30, facts.profile.duration_ns);
@@ -93,11 +94,11 @@ fn check(facts: &Facts) -> Option<Found> {
             Some(median_ns) => format!(
                 "{} {what} a second in {}, with a median of {} and a longest of {}.{queue}",
                 facts.rate(row.latency.count()),
-                names.label(),
+                words::processes(names),
                 duration(median_ns),
                 duration(row.latency.max_ns.max(unfinished_ns))
             ),
-            None => format!("No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}", names.label(), duration(unfinished_ns)),
+            None => format!("No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}", words::processes(names), duration(unfinished_ns)),
         },
         advice: "Check the device with `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
                  faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data."
