@@ -177,3 +177,67 @@ fn a_recording_passes_any_gate_against_itself_and_fails_one_on_half_the_work() {
         assert_eq!(status(wrong), Some(2), "{wrong}");
     }
 }
+
+/// A history of six minutes from 03:00 UTC, whose first, third and last recordings are damaged.
+fn damaged_history() -> tempfile::TempDir {
+    let (folder, cut) = (tempfile::tempdir().unwrap(), &VERSION_1[..100]);
+    for (minute, bytes) in [&[], VERSION_1, cut, VERSION_1, VERSION_1, b"text"].iter().enumerate() {
+        fs::write(
+            folder.path().join(format!("watch-20260131T030{minute}00.000Z-60s.kprof")),
+            bytes,
+        )
+        .unwrap();
+    }
+    folder
+}
+
+#[test]
+fn every_output_of_a_report_says_that_damaged_recordings_are_left_out() {
+    let folder = damaged_history();
+    let text = |command: &str| String::from_utf8(run(folder.path(), command).stdout).unwrap();
+    let file = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    let counts = |command| -> Vec<_> {
+        let reports = json_lines(text(command).as_bytes());
+        reports.iter().map(|it| it["lost"]["unreadable_recordings"].as_u64().unwrap_or(0)).collect()
+    };
+    text("report --dir . -o a.html -o a.svg -o a.json -o a.kprof -o a.hlog");
+    text("report --dir . -i -o sliced.kprof");
+    let named = "watch-20260131T030200.000Z-60s.kprof is left out: it is truncated";
+    let shown =
+        ["report --dir .", "report --dir . -i", "report --dir . --show time", "report a.kprof"];
+    for output in shown.map(text).into_iter().chain(["a.html", "a.svg"].map(file)) {
+        assert!(
+            output.contains("3 recordings of the history are damaged") && output.contains(named),
+            "{output}"
+        );
+    }
+    assert!(
+        file("a.json").contains(named) && file("a.hlog").contains("of the history are damaged")
+    );
+    assert_eq!(counts("report --dir . --json"), [3]);
+    assert_eq!(counts("report --dir . --json -i"), [2, 0, 1]);
+    assert_eq!(counts("report sliced.kprof --json -i"), [2, 0, 1]);
+}
+
+#[test]
+fn every_output_of_a_diff_says_which_side_has_damaged_recordings() {
+    let folder = damaged_history();
+    let middle = "2026-01-31T04:03[Europe/Berlin]";
+    let output = run(
+        folder.path(),
+        &format!("diff --dir . ..{middle} {middle}.. -o d.html -o d.svg -o d.json"),
+    );
+    let file = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    for output in [String::from_utf8(output.stdout).unwrap(), file("d.html"), file("d.svg")] {
+        let expected = [
+            "old recording: 2 recordings of the history",
+            "new recording: 1 recording of the history",
+        ];
+        assert!(expected.iter().all(|text| output.contains(text)), "{output}");
+    }
+    let json: Value = serde_json::from_str(&file("d.json")).unwrap();
+    assert_eq!(["old_lost", "lost"].map(|side| &json[side]["unreadable_recordings"]), [2, 1]);
+    assert!(
+        json["old_caveats"][0].as_str().unwrap().contains("T030000.000Z-60s.kprof is left out")
+    );
+}

@@ -108,3 +108,33 @@ fn an_ordinary_user_is_told_to_use_sudo() {
         "cannot load probes: CAP_BPF and CAP_PERFMON are missing; run with sudo",
     );
 }
+
+#[test]
+fn a_list_may_be_separated_by_commas_spaces_or_newlines_but_may_not_be_empty() {
+    // The list is accepted if the profiler gets as far as looking for its last PID.
+    let own = std::process::id();
+    for list in [format!("{own} 4194304"), format!("{own}\n4194304\n"), format!("{own}, 4194304,")]
+    {
+        let mut command = profiler("syscalls -e");
+        assert_refused(command.args(["read write", "-p", &list]), 1, "no process has PID 4194304");
+    }
+    assert_refused(&mut profiler(&format!("syscalls -p {own} 4194304")), 1, "PID 4194304");
+    for (list, cause) in [("", "empty"), (",\n", "empty"), ("4194304\nx", "a positive number")] {
+        assert_refused(profiler("syscalls -p").args([list, "--", "true"]), 2, cause);
+    }
+}
+
+#[test]
+fn a_capital_m_is_reported_as_months_before_anything_else_happens() {
+    for arguments in [
+        "syscalls -p 4194304 -d 5M",
+        "watch -p 4194304 -i 5M",
+        "report --dir /no/such/folder --since 5M",
+        "diff --dir /no/such/folder 5M..now 1m..now",
+    ] {
+        let message = String::from_utf8(profiler(arguments).output().unwrap().stderr).unwrap();
+        let warning =
+            "warning: 5M is taken as 5months, because M means months; for minutes, write 5m\n";
+        assert!(message.starts_with(warning) && message.lines().count() == 2, "{message}");
+    }
+}

@@ -9,6 +9,7 @@ use super::{
     console,
     exit::{FAILED, REGRESSED, wrong_usage},
     files::{Destination, Format},
+    lists,
     options::parse_percent,
     recordings::{self, Source, Sum},
     spans::Span,
@@ -64,7 +65,10 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let is_span = |side: &PathBuf| {
         let text = side.to_string_lossy();
-        !side.exists() && text.contains("..") && !text.contains('/') && !text.ends_with(".kprof")
+        // A span has a slash only in the name of a time zone, which follows a time or a bracket.
+        let is_path = text.split([':', '[']).next().is_some_and(|start| start.contains('/'));
+        let is_path = is_path || text.contains("/..") || text.ends_with(".kprof");
+        !side.exists() && text.contains("..") && !is_path
     };
     let folder = match (&arguments.dir, is_span(&arguments.old), is_span(&arguments.new)) {
         (Some(folder), ..) => Some(folder.as_path()),
@@ -110,9 +114,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 fn open_span(folder: &Path, span: &str) -> Result<Profile> {
     let mut sum = Sum::default();
-    for path in Span::parse(span)?.recordings(folder)? {
-        Source::History(path).open()?.map(|profile| sum.add(profile)).transpose()?;
-    }
+    let paths = Span::parse(span)?.recordings(folder)?;
+    let sources: Vec<_> = paths.into_iter().map(Source::History).collect();
+    recordings::read_each(&sources, |_, profile, _| sum.add(profile))?;
     let profile = sum.finish()?;
     ensure!(profile.duration_ns != 0, "no window fell in {span}; take a longer span");
     Ok(profile)
@@ -124,8 +128,8 @@ fn for_diff(output: Destination) -> Result<Destination, &'static str> {
 }
 
 fn parse_work(text: &str) -> Result<[f64; 2], &'static str> {
-    let amount =
-        |text: &str| text.trim().parse().ok().filter(|amount| (1e-6..1e18).contains(amount));
-    let both = text.split_once(',').and_then(|(old, new)| Some([amount(old)?, amount(new)?]));
+    let amount = |text: &str| text.parse().ok().filter(|amount| (1e-6..1e18).contains(amount));
+    let amounts: Option<Vec<f64>> = lists::items(text).map(amount).collect();
+    let both = amounts.and_then(|amounts| amounts.try_into().ok());
     both.ok_or("give two numbers above zero, as in 812000,590000")
 }

@@ -10,7 +10,9 @@ mod faults;
 mod files;
 mod flame;
 mod futex;
+mod lists;
 mod manuals;
+mod moments;
 mod options;
 mod record;
 mod recordings;
@@ -68,6 +70,8 @@ enum Command {
 pub fn run() -> ExitCode {
     survive_the_file_size_limit();
     crate::machine::descriptors::raise_limit();
+    // The parsers of arguments can log warnings, before it is known whether -v was given.
+    console::install_logger(false);
     let arguments = match Arguments::try_parse() {
         Ok(arguments) => arguments,
         Err(error) => return usage(&error).into(),
@@ -131,7 +135,7 @@ mod tests {
         use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
         let seeds = [
             "profiler syscalls -p 1,2 --name a -d 1.5 -i 500ms -e read,write --top 3 --map-entries 99",
-            "profiler watch --budget 0.5% --max-size 2.5GiB --max-age 7d --listen [::1]:80 -F 9",
+            "profiler watch --budget 0.5% --max-size 2.5GiB --min-free 3% --max-age 7d --listen [::1]:80 -F 9",
             "profiler diff a b --work 10,20.5 --max-regression 10%",
         ];
         crate::fuzz::run(&seeds, 4, |line| {

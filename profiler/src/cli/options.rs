@@ -15,7 +15,10 @@ use clap::{
 };
 use profiler_common::config::{MAX_NAME, MAX_PATTERNS};
 
-use super::files::Destination;
+use super::{
+    files::Destination,
+    lists::{List, ListOf},
+};
 use crate::{
     capture::{self, stacks},
     machine::user::User,
@@ -32,9 +35,9 @@ const OUTPUT: &str = "Output";
 
 #[derive(Args)]
 pub struct Options {
-    /// Trace these processes, as in 12 or 12,34, with their threads and descendants
-    #[arg(short, long = "pid", value_name = "PID", value_delimiter = ',', value_parser = parse_pid, help_heading = TARGETS)]
-    pids: Vec<u32>,
+    /// Trace these processes, as in 12, 12,34 or "$(pgrep nginx)", with their threads and descendants
+    #[arg(short, long = "pid", value_name = "PID", num_args = 1.., value_parser = ListOf(parse_pid), help_heading = TARGETS)]
+    pids: Vec<List<u32>>,
     /// Trace the running PostgreSQL cluster; if there are several, choose one with -p or --cgroup
     #[arg(long, help_heading = TARGETS)]
     pub postgres: bool,
@@ -125,7 +128,7 @@ impl Options {
             .split_first()
             .map(|(name, arguments)| Launch::new(name, arguments, user, self.json));
         let command = command.transpose()?;
-        let mut pids = self.pids.clone();
+        let mut pids = self.pids.concat();
         pids.extend(self.postgres.then(crate::postgres::clusters::only).transpose()?);
         pids.sort_unstable();
         pids.dedup();
@@ -152,11 +155,11 @@ impl Options {
 }
 
 fn parse_pid(text: &str) -> Result<u32, &'static str> {
-    text.trim()
-        .parse()
-        .ok()
-        .filter(|&pid| pid != 0)
-        .ok_or("a PID is a positive number; separate several with commas")
+    match text.parse() {
+        _ if text.is_empty() => Err("the list of PIDs is empty"),
+        Ok(pid @ 1..) => Ok(pid),
+        _ => Err("a PID is a positive number; separate several with commas or spaces"),
+    }
 }
 
 fn parse_name(name: OsString) -> Result<OsString, String> {
@@ -170,12 +173,34 @@ fn parse_name(name: OsString) -> Result<OsString, String> {
     }
 }
 
+/// Parses a length of time with units, such as `1h 30m` or `.5s`. Units may be in capitals, except that
+/// `M` means months, which gets a warning.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    let characters: Vec<_> = text.trim().chars().collect();
+    let runs = characters.chunk_by(|a, b| a.is_alphabetic() == b.is_alphabetic());
+    let (mut strict, mut has_months) = (String::new(), false);
+    for run in runs.map(String::from_iter) {
+        has_months |= run == "M";
+        // humantime needs a digit before a decimal point.
+        strict += if run.trim_start().starts_with('.') { "0" } else { "" };
+        strict += &if run == "M" { run } else { run.to_ascii_lowercase() };
+    }
+    let duration = humantime::parse_duration(&strict).ok()?;
+    if has_months {
+        log::warn!(
+            "{text} is taken as {}, because M means months; for minutes, write {}",
+            humantime::format_duration(duration),
+            text.to_ascii_lowercase()
+        );
+    }
+    Some(duration)
+}
+
+/// Parses a length of time that is above zero. A bare number is seconds.
 pub fn parse_time(text: &str) -> Result<Duration, &'static str> {
-    let time = match text.parse() {
+    let time = match text.trim().parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).unwrap_or_default(),
-        Err(_) => {
-            humantime::parse_duration(text).map_err(|_| "write a time such as 10s, 500ms or 2m")?
-        }
+        Err(_) => parse_duration(text).ok_or("write a time such as 10s, 500ms or 2m")?,
     };
     Some(time)
         .filter(|time| !time.is_zero() && *time <= MAX_DURATION)
@@ -206,12 +231,24 @@ mod tests {
 
     #[test]
     fn times_are_read_with_or_without_a_unit() {
-        for (text, millis) in
-            [("10", 10_000), ("0.5", 500), ("1.5s", 1500), ("100ms", 100), ("1m 30s", 90_000)]
-        {
+        for (text, millis) in [
+            ("10", 10_000),
+            (" 10\n", 10_000),
+            ("0.5", 500),
+            ("1.5s", 1500),
+            (".5s", 500),
+            ("1m .5s", 60_500),
+            ("100ms", 100),
+            ("100MS", 100),
+            ("1m 30s", 90_000),
+            ("2 Min", 120_000),
+            ("1M", 2_630_016_000),
+        ] {
             assert_eq!(parse_time(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", "10 parsecs", "500years"] {
+        for text in
+            ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", ".s", "10 parsecs", "500years"]
+        {
             assert!(parse_time(text).is_err(), "{text}");
         }
     }

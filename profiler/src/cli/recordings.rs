@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::BufReader,
+    mem,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -13,12 +14,15 @@ use crate::{
     capture::Grouping,
     diff::changes,
     model::{
-        GroupId, Names, Profile,
+        GroupId, Loss, Names, Profile,
         file::{self, Recording},
         setting,
     },
     registry,
 };
+
+/// The most unreadable recordings that a result names. The others are only counted, and logged.
+const MAX_NAMED_FILES: usize = 10;
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
@@ -35,7 +39,7 @@ pub enum Source {
     /// A file that the user named. Failing to read it is an error.
     Named(PathBuf),
     /// A recording in the history that `watch` keeps. If it is damaged or has just been deleted, it
-    /// is skipped with a warning.
+    /// is left out, and the result says so.
     History(PathBuf),
 }
 
@@ -45,23 +49,13 @@ impl Source {
         path
     }
 
-    /// Turns a failure to read a recording from `watch`'s history into a warning and `None`.
-    fn skip_failure<T>(&self, result: Result<T>) -> Result<Option<T>> {
-        match self {
-            Self::Named(_) => result.map(Some),
-            Self::History(_) => {
-                Ok(result.inspect_err(|error| log::warn!("{error:#}; it is left out")).ok())
-            }
-        }
-    }
-
-    /// Reads the recording's totals, or returns `None` if it is an unreadable file of `watch`'s history.
-    pub fn open(&self) -> Result<Option<Profile>> {
-        self.skip_failure(open(self.path()))
-    }
-
-    /// Passes each of the recording's time slices to `take`. A recording without slices counts as one slice.
-    pub fn each_slice(&self, mut take: impl FnMut(Profile) -> Result<()>) -> Result<()> {
+    /// Passes each of the recording's time slices to `take`, the first with a mark of the `unreadable`
+    /// recordings. A recording without slices counts as one slice.
+    pub fn each_slice(
+        &self,
+        mut unreadable: Unreadable,
+        mut take: impl FnMut(Profile) -> Result<()>,
+    ) -> Result<()> {
         let open = || {
             ensure!(
                 self.path().metadata()?.is_file(),
@@ -69,8 +63,20 @@ impl Source {
             );
             Recording::open(BufReader::new(File::open(self.path())?), registry::catalog())
         };
-        let recording = self.skip_failure(open().with_context(|| cannot_read(self.path())))?;
-        let Some(Recording { sum, mut slices }) = recording else { return Ok(()) };
+        let mut take = |mut slice: Profile| {
+            mem::take(&mut unreadable).mark(&mut slice);
+            take(slice)
+        };
+        let Recording { sum, mut slices } =
+            match (open().with_context(|| cannot_read(self.path())), self) {
+                (Ok(recording), _) => recording,
+                (Err(error), Self::Named(_)) => return Err(error),
+                // `watch` has deleted the recording since its totals were read.
+                (Err(error), Self::History(_)) => {
+                    log::warn!("{error:#}; it is in the sum, but left out of the intervals");
+                    return Ok(());
+                }
+            };
         if slices.count == 0 {
             return take(sum);
         }
@@ -80,6 +86,55 @@ impl Source {
         }
         Ok(())
     }
+}
+
+/// Some recordings of the history that could not be read.
+#[derive(Clone, Default)]
+pub struct Unreadable {
+    count: u64,
+    /// The caveats that name the files and say what is wrong with them.
+    notes: Vec<String>,
+}
+
+impl Unreadable {
+    /// Records the loss in a profile, so that every output that is made from it reports the loss.
+    fn mark(&self, profile: &mut Profile) {
+        profile.lose(Loss::UnreadableRecordings, self.count);
+        profile.context.notes.extend_from_slice(&self.notes);
+    }
+}
+
+/// Passes the totals of each readable recording to `take`. Unreadable recordings of the history are marked
+/// in the totals of the readable one before them, or else of the first, and `take` is told of them.
+pub fn read_each<'a>(
+    sources: &'a [Source],
+    mut take: impl FnMut(&'a Source, Profile, Unreadable) -> Result<()>,
+) -> Result<()> {
+    let mut pass_on = |(source, mut profile): (_, Profile), unreadable: Unreadable| {
+        unreadable.mark(&mut profile);
+        take(source, profile, unreadable)
+    };
+    let (mut latest, mut unreadable, mut failures) = (None, Unreadable::default(), 0);
+    for source in sources {
+        match (open(source.path()), source) {
+            (Err(error), Source::Named(_)) => return Err(error),
+            (Ok(profile), Source::Named(_)) => pass_on((source, profile), Unreadable::default())?,
+            (Ok(profile), Source::History(_)) => {
+                if let Some(previous) = latest.replace((source, profile)) {
+                    pass_on(previous, mem::take(&mut unreadable))?;
+                }
+            }
+            (Err(error), Source::History(path)) => {
+                log::warn!("{error:#}; it is left out");
+                (failures, unreadable.count) = (failures + 1, unreadable.count + 1);
+                let name = path.file_name().unwrap_or_default().display();
+                let causes: Vec<_> = error.chain().skip(1).map(ToString::to_string).collect();
+                let note = format!("{name} is left out: {}", causes.join(": "));
+                unreadable.notes.extend((failures <= MAX_NAMED_FILES).then_some(note));
+            }
+        }
+    }
+    latest.map_or(Ok(()), |last| pass_on(last, unreadable))
 }
 
 /// The total of all counts and times in the profiles read so far, which shows whether merging those
@@ -118,7 +173,7 @@ impl Sum {
         };
         let changes = changes::between(sum, &next);
         let change = changes.iter().find(|change| !change.setting.starts_with(setting::MEASURED));
-        if let Some(change) = change.filter(|_| !std::mem::replace(&mut self.has_warned, true)) {
+        if let Some(change) = change.filter(|_| !mem::replace(&mut self.has_warned, true)) {
             log::warn!(
                 "the recordings differ in settings, such as {}; the latest are shown",
                 change.setting
@@ -141,17 +196,16 @@ impl Sum {
 /// Sums a profile by process, thread, name or role, as `--by` asks. Fails if that needs more detail
 /// than was recorded.
 pub fn regroup(profile: &mut Profile, grouping: Grouping) -> Result<()> {
-    let is_too_coarse = |id: &GroupId| match id {
-        // A recording from `watch` keeps its busiest processes separate and sums only the rest by
-        // name, so it can still be shown by process.
-        GroupId::Name(_) => {
-            grouping == Grouping::Thread || (grouping == Grouping::Process && !profile.has_gaps())
-        }
-        GroupId::Process(_) => grouping == Grouping::Thread,
-        GroupId::Thread { .. } | GroupId::Other => false,
+    // A recording from `watch`, or a very large one, keeps its busiest processes or threads separate and sums
+    // only the rest by name, so it can still be shown as it was recorded.
+    let has = |test: fn(&GroupId) -> bool| profile.groups.iter().any(|(id, _)| test(id));
+    let is_detailed_enough = match grouping {
+        Grouping::Thread => has(|id| id.thread().is_some()),
+        Grouping::Process => has(|id| id.process().is_some()) || profile.has_gaps(),
+        Grouping::Name | Grouping::Role => true,
     };
     ensure!(
-        !profile.groups.iter().any(|(id, _)| is_too_coarse(id)),
+        is_detailed_enough || !has(|id| *id != GroupId::Other),
         "a recording is summed more coarsely than --by asks for; give the same --by to `profiler record`"
     );
     profile.regroup(|id, names| {

@@ -13,9 +13,11 @@ use super::{
     console,
     exit::{FAILED, wrong_usage},
     files::{Destination, Output},
+    lists::{List, ListOf},
+    moments::Moment,
     options::parse_time,
     recordings::{self, Source, Sum},
-    spans::{Moment, Span},
+    spans::Span,
     table_options,
 };
 use crate::{
@@ -54,7 +56,7 @@ pub struct Arguments {
     /// Read the history that `profiler watch` keeps in this folder [default: /var/lib/profiler]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-    /// Read the history from this time: 03:00, 1h (ago), a date, or RFC 3339
+    /// Read the history from this time: 03:00, yesterday, 1h (ago), '2026-01-31 03:00 UTC' or RFC 3339
     #[arg(long, value_name = "TIME", value_parser = Moment::parse, allow_hyphen_values = true)]
     since: Option<Moment>,
     /// Read the history up to this time
@@ -64,8 +66,8 @@ pub struct Arguments {
     #[arg(short, long, value_name = "TIME", num_args = 0..=1, value_parser = OsStringValueParser::new().try_map(parse_interval))]
     interval: Option<Option<AfterInterval>>,
     /// The tables to print [default: every table that was recorded, unless -o or -i is given]
-    #[arg(long, value_name = "TABLE", value_delimiter = ',', value_parser = table_parser())]
-    show: Vec<Table>,
+    #[arg(long, value_name = "TABLE", value_parser = ListOf(table_parser()))]
+    show: Vec<List<Table>>,
     /// Sum the rows for each process, thread, name or role [default: as recorded]
     #[arg(long, value_enum)]
     by: Option<Grouping>,
@@ -138,7 +140,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             text::write(out, &tables::several(&recorded, analysis, options))
         }
         (false, false) if !arguments.show.is_empty() => {
-            text::write(out, &tables::several(&arguments.show, analysis, options))
+            text::write(out, &tables::several(&arguments.show.concat(), analysis, options))
         }
         (true, false) if prints_defaults => {
             text::write(out, &timeline_blocks(&reader.timeline, reader.slices, &sum))
@@ -200,7 +202,7 @@ impl Arguments {
 
     /// Fails if `--show` names a table for which the profile has no data.
     fn check_tables(&self, profile: &Profile) -> Result<()> {
-        match self.show.iter().find(|table| !table.is_in(profile)) {
+        match self.show.iter().flatten().find(|table| !table.is_in(profile)) {
             Some(table) => bail!(
                 "nothing was recorded for the {} table; `profiler record` collects everything",
                 table.name()
@@ -231,14 +233,14 @@ impl Reader<'_> {
             Ok(profile)
         };
         // Every recording is verified and summed before any interval is printed.
-        for source in sources {
-            let Some(profile) = source.open()?.map(regrouped).transpose()? else { continue };
+        recordings::read_each(sources, |source, profile, unreadable| {
+            let profile = regrouped(profile)?;
             if arguments.interval.is_none() {
                 self.outputs.iter_mut().try_for_each(|output| output.add_interval(&profile))?;
             }
-            readable.push((profile.started_at, source));
-            sum.add(profile)?;
-        }
+            readable.push((profile.started_at, source, unreadable));
+            sum.add(profile)
+        })?;
         let sum = sum.finish()?;
         arguments.check_tables(&sum)?;
         let Some(after_interval) = &arguments.interval else { return Ok(sum) };
@@ -247,10 +249,10 @@ impl Reader<'_> {
             Some(AfterInterval::Length(length)) => Some(Intervals::new(*length)),
             Some(AfterInterval::File(_)) | None => None,
         };
-        readable.sort_by_key(|(started_at, _)| *started_at);
+        readable.sort_by_key(|(started_at, ..)| *started_at);
         let mut magnitude = recordings::Magnitude::default();
-        for (_, source) in readable {
-            source.each_slice(|slice| {
+        for (_, source, unreadable) in readable {
+            source.each_slice(unreadable, |slice| {
                 magnitude.add(&slice)?;
                 self.slices += 1;
                 let slice = regrouped(slice)?;
@@ -283,8 +285,11 @@ impl Reader<'_> {
                 if arguments.json {
                     return json::write_line(out, &Report::new(analysis));
                 }
-                let mut blocks =
-                    tables::several(&arguments.show, analysis, arguments.view_options(interval));
+                let mut blocks = tables::several(
+                    &arguments.show.concat(),
+                    analysis,
+                    arguments.view_options(interval),
+                );
                 blocks.push(Block::Space);
                 text::write(out, &blocks)
             });

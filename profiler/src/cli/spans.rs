@@ -1,4 +1,4 @@
-//! Parses moments and spans of time as people write them, and finds the recordings of `watch`'s
+//! Parses spans of time, and finds the recordings of `watch`'s
 //! history that fall in a span.
 
 use std::{
@@ -7,69 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use jiff::{Timestamp, ToSpan, ZonedDateTime, civil};
+use jiff::{Timestamp, ZonedDateTime};
 
-use super::exit::wrong_usage;
+use super::{exit::wrong_usage, moments::Moment};
 use crate::watch::history::{self, Kind};
-
-const FORMS: &str =
-    "write 03:00, 2026-01-31, '2026-01-31 03:00', 2026-01-31T03:00:00Z, 1h (ago) or now";
-
-/// A point in time as the user wrote it, such as `03:00` or `1h`, before it is resolved against the
-/// clock and the time zone.
-#[derive(Clone, Debug)]
-pub enum Moment {
-    Exact(Timestamp),
-    Local(civil::DateTime),
-    OfDay(civil::Time),
-    Ago(std::time::Duration),
-}
-
-impl Moment {
-    pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let text = text.trim();
-        let ago = text.strip_suffix(" ago").or(text.strip_prefix('-')).unwrap_or(text);
-        // Accept 3:00 as well as 03:00.
-        let time = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
-        let is_plain_time =
-            time.contains(':') && time.chars().all(|c| c.is_ascii_digit() || ":.".contains(c));
-        match (text.parse(), text.parse(), time.parse()) {
-            _ if text == "now" => Ok(Self::Ago(<_>::default())),
-            (Ok(exact), ..) => Ok(Self::Exact(exact)),
-            (_, Ok(local), _) => Ok(Self::Local(local)),
-            (.., Ok(time)) if is_plain_time => Ok(Self::OfDay(time)),
-            _ => humantime::parse_duration(ago).map(Self::Ago).map_err(|_| FORMS),
-        }
-    }
-
-    /// Turns the moment into a timestamp. A time of day means its first occurrence after `after`, or, if
-    /// `after` is `None`, its most recent occurrence.
-    fn resolve(
-        &self,
-        now: &ZonedDateTime,
-        after: Option<Timestamp>,
-    ) -> Result<Timestamp, jiff::Error> {
-        let local = |time: civil::DateTime| {
-            time.to_zoned_datetime(now.time_zone().clone()).map(|time| time.timestamp())
-        };
-        match *self {
-            Self::Exact(time) => Ok(time),
-            Self::Local(time) => local(time),
-            Self::Ago(ago) => now.timestamp().checked_sub(ago),
-            Self::OfDay(time) => {
-                let day = after.map_or(now.date(), |after| {
-                    after.to_zoned_datetime(now.time_zone().clone()).date()
-                });
-                let that_day = local(day.to_datetime(time))?;
-                let days = match after {
-                    Some(after) => i64::from(that_day <= after),
-                    None => -i64::from(that_day > now.timestamp()),
-                };
-                local(day.checked_add(days.days())?.to_datetime(time))
-            }
-        }
-    }
-}
 
 /// A time range of `watch`'s history. If its start or end is `None`, the range is open on that side.
 pub struct Span(pub Option<Moment>, pub Option<Moment>);
@@ -78,12 +19,13 @@ impl Span {
     /// Parses a time range that is written as `SINCE..UNTIL`.
     pub fn parse(text: &str) -> Result<Self> {
         let end = |end: &str| (!end.trim().is_empty()).then(|| Moment::parse(end)).transpose();
-        let ends = text.split_once("..").ok_or("write a span such as 03:00..03:10 or 2h..1h");
+        let ends =
+            text.split_once("..").ok_or("write a span such as 03:00..03:10 or 2h..1h".to_owned());
         ends.and_then(|(since, until)| Ok(Self(end(since)?, end(until)?)))
             .map_err(|advice| wrong_usage(format!("invalid span '{text}': {advice}")))
     }
 
-    fn resolve(&self, now: &ZonedDateTime) -> Result<[Timestamp; 2], jiff::Error> {
+    fn resolve(&self, now: &ZonedDateTime) -> Result<[Timestamp; 2]> {
         let since = self.0.as_ref().map(|since| since.resolve(now, None)).transpose()?;
         let until = self.1.as_ref().map(|until| until.resolve(now, since)).transpose()?;
         Ok([since.unwrap_or(Timestamp::UNIX_EPOCH), until.unwrap_or(Timestamp::MAX)])
@@ -93,7 +35,7 @@ impl Span {
     /// Fails if there are none.
     pub fn recordings(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let now = ZonedDateTime::try_from(SystemTime::now())?;
-        let ends = self.resolve(&now).map_err(|_| wrong_usage("that time is out of range"))?;
+        let ends = self.resolve(&now).map_err(|error| wrong_usage(error.to_string()))?;
         let show = |time: SystemTime| {
             let local = Timestamp::try_from(time)
                 .map(|time| time.to_zoned_datetime(now.time_zone().clone()));
@@ -148,7 +90,7 @@ mod tests {
     /// forward, and formats it in UTC.
     fn span(text: &str) -> String {
         let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
-        let now = civil::date(2026, 3, 29).at(9, 30, 0, 0).to_zoned_datetime(zone).unwrap();
+        let now = jiff::civil::date(2026, 3, 29).at(9, 30, 0, 0).to_zoned_datetime(zone).unwrap();
         Span::parse(text)
             .unwrap()
             .resolve(&now)
@@ -165,6 +107,8 @@ mod tests {
             "2h ago..now",
             "2026-03-20 03:00..2026-03-21T03:00:00.5-05:00",
             "9999-12-01..00:10",
+            "yesterday 3:00 CET..2026-03-21 03:00 +01:00 [Europe/Berlin]",
+            ".5h..today UTC",
         ];
         crate::fuzz::run(&seeds, 1, |bytes| {
             Span::parse(&String::from_utf8_lossy(bytes))
@@ -185,13 +129,6 @@ mod tests {
             ("2026-03-20T03:00:00Z..2026-03-20T03:00:00.5-05:00", "20 03:00 to 20 08:00"),
         ] {
             assert_eq!(span(text), utc, "{text}");
-        }
-    }
-
-    #[test]
-    fn text_that_is_not_a_time_is_refused() {
-        for text in ["", "3", "0300", "25:00", "03:00+02", "2026-02-30", "yesterday"] {
-            assert!(Moment::parse(text).is_err(), "{text}");
         }
     }
 }

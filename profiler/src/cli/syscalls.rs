@@ -3,7 +3,11 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, table_options};
+use super::{
+    lists::{List, ListOf},
+    options::Options,
+    session, table_options,
+};
 use crate::{
     capture,
     collectors::{scheduler, syscalls},
@@ -24,8 +28,8 @@ pub struct Arguments {
     #[command(flatten)]
     view: table_options::Options,
     /// Time only these syscalls
-    #[arg(short = 'e', long = "syscall", value_name = "NAME", value_delimiter = ',', value_parser = parse_syscall)]
-    syscalls: Vec<String>,
+    #[arg(short = 'e', long = "syscall", value_name = "NAME", value_parser = ListOf(parse_syscall))]
+    syscalls: Vec<List<String>>,
     #[command(flatten)]
     details: table_options::Details,
     #[command(flatten)]
@@ -34,7 +38,7 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<u8> {
     let Arguments { view, syscalls, details, options } = arguments;
-    let (grouping, view) = (view.by, details.view(&view.top));
+    let (grouping, view, syscalls) = (view.by, details.view(&view.top), syscalls.concat());
     let collectors = [&syscalls::COLLECTOR]
         .into_iter()
         .chain(view.split.then_some(&scheduler::COLLECTOR))
@@ -44,7 +48,6 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 fn parse_syscall(text: &str) -> Result<String, String> {
-    let text = text.trim();
     if syscalls::names().any(|name| name == text) {
         return Ok(text.to_owned());
     }

@@ -28,6 +28,8 @@ pub enum Loss {
     StackLimit,
     /// A recording from a later release holds kinds of record or of lost event that this release does not know.
     Unknown,
+    /// Recordings of the history could not be read, so their time is missing from a sum.
+    UnreadableRecordings,
 }
 
 impl Loss {

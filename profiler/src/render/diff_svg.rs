@@ -19,8 +19,8 @@ use crate::{
     diff::Diff,
     model::{Frame, Mode, Node, Tree},
     query::flame::{Flame, Quality},
-    view::{diff::per, flame},
-    words::scaled_duration,
+    view::{diff::per, flame, losses},
+    words::{change, scaled_duration},
 };
 
 const NEW: Shade = Shade::new("new, or over twice as wide", [240, 90, 80]);
@@ -76,7 +76,7 @@ pub fn draw(diff: &Diff, mode: Mode) -> io::Result<String> {
         mode,
         legend: &[NEW, WIDER, SAME, NARROWER, HALVED],
         palette,
-        notes: vec![note.to_owned()],
+        notes: [note.to_owned()].into_iter().chain(losses::of_both(diff.profiles)).collect(),
     };
     picture.draw(&lines)
 }
@@ -137,5 +137,5 @@ fn describe_change((old, new): (f64, f64), sample_ns: f64) -> (Shade, String) {
         ..=2.0 => WIDER,
         _ => NEW,
     };
-    (shade, format!(" [{:+.0}%]", ((ratio - 1.0) * 100.0).max(-99.0)))
+    (shade, format!(" [{}]", change(1.0, ratio.max(0.01))))
 }

@@ -126,13 +126,24 @@ impl<'a> Report<'a> {
 pub struct DiffReport<'a> {
     #[serde(flatten)]
     report: Report<'a>,
+    /// The `lost` and the `caveats` of the older profile.
+    old_lost: BTreeMap<Loss, u64>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    old_caveats: &'a [String],
     changes: &'a [Change],
     diff: &'a Comparison,
 }
 
 impl<'a> DiffReport<'a> {
     pub fn new(diff: &'a Diff, new: Analysis<'a>) -> Self {
-        Self { report: Report::new(new), changes: &diff.changes, diff: &diff.comparison }
+        let [old, _] = diff.profiles;
+        Self {
+            report: Report::new(new),
+            old_lost: old.losses(),
+            old_caveats: &old.context.notes,
+            changes: &diff.changes,
+            diff: &diff.comparison,
+        }
     }
 }
 

@@ -49,11 +49,8 @@ pub fn overview(diff: &Diff) -> Vec<String> {
         )
     };
     let change = |name, old: f64, new: f64| {
-        let percent = if old > 0.0 {
-            format!(" ({:+.0}%)", (new / old - 1.0) * 100.0)
-        } else {
-            String::new()
-        };
+        let percent =
+            if old > 0.0 { format!(" ({})", words::change(old, new)) } else { String::new() };
         format!(
             "{name} {}: {} -> {}{percent}",
             per(diff),
@@ -166,12 +163,7 @@ pub fn remarks(diff: &Diff) -> Vec<String> {
         let collectors = comparison.not_compared.join(", ");
         remarks.push(format!("Not compared, because these collectors did not run throughout both recordings: {collectors}."));
     }
-    for (name, profile) in ["old", "new"].into_iter().zip(diff.profiles) {
-        remarks.extend(
-            losses::sentences(profile)
-                .map(|sentence| format!("Lost in the {name} recording: {sentence}")),
-        );
-    }
+    remarks.extend(losses::of_both(diff.profiles));
     remarks.extend(verdict(diff));
     remarks
 }
@@ -186,8 +178,8 @@ fn verdict(diff: &Diff) -> Vec<String> {
             format!("Regression: {subject} is a new wait, of {} each.", scaled_duration(*new_ns))
         }
         _ => format!(
-            "Regression beyond {limit}: {subject} rose {:.0}%, from {} to {}.",
-            (new_ns / old_ns - 1.0) * 100.0,
+            "Regression beyond {limit}: {subject} rose {}%, from {} to {}.",
+            words::rounded((new_ns / old_ns - 1.0) * 100.0, 0),
             scaled_duration(*old_ns),
             scaled_duration(*new_ns)
         ),

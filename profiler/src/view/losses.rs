@@ -20,7 +20,7 @@ fn sentence(loss: Loss, count: u64) -> String {
             "{events} summed under [other]: the probes' table was full; raise --map-entries"
         ),
         Loss::RowLimit => format!(
-            "{events} summed under [other]: a capture holds {} rows, and {} per process; use --by name or -i",
+            "{events} summed under [other]: a result holds {} rows, and {} futexes and queries per process; use -i or a shorter span",
             limit(MAX_ROWS),
             limit(MAX_GROUP_ROWS)
         ),
@@ -55,8 +55,19 @@ fn sentence(loss: Loss, count: u64) -> String {
             "a newer profiler is needed to read {} in the recording",
             counted(count, "item", "items")
         ),
+        Loss::UnreadableRecordings => format!(
+            "{} damaged or cannot be read, and left out",
+            counted(count, "recording of the history is", "recordings of the history are")
+        ),
         Loss::SkippedProbes => format!("events may be missing: the kernel skipped a probe {times}"),
     }
+}
+
+/// The sentences for the losses of the old and the new profile in a comparison.
+pub fn of_both(profiles: [&Profile; 2]) -> impl Iterator<Item = String> {
+    ["old", "new"].into_iter().zip(profiles).flat_map(|(name, profile)| {
+        sentences(profile).map(move |sentence| format!("Lost in the {name} recording: {sentence}"))
+    })
 }
 
 /// A sentence for each collector that was requested and could not run.
