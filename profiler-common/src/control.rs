@@ -53,11 +53,13 @@ pub struct Lost {
 pub enum Loss {
     /// The probes' in-kernel table was full, so an operation was added to [`crate::table::Overflow`] instead.
     TableFull,
-    /// The kernel could not allocate a thread's state, or would not look it up.
+    /// The kernel would not look up a thread's state, which costs one event.
     ThreadState,
+    /// The kernel could not allocate a thread's state, which can cost all of that thread's events.
+    NewThread,
     /// The probes saw an operation's start without its end, or the reverse.
     Unpaired,
-    /// A thread ran again with no wake-up or context switch seen, so some of its time cannot be classified.
+    /// A thread ran again with no wake-up or context switch seen.
     Transition,
     /// An exiting thread's time totals were lost, because the probes' in-kernel table had no room for them.
     ThreadTime,
@@ -66,9 +68,10 @@ pub enum Loss {
 }
 
 impl Loss {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::TableFull,
         Self::ThreadState,
+        Self::NewThread,
         Self::Unpaired,
         Self::Transition,
         Self::ThreadTime,

@@ -49,6 +49,9 @@ fields! {
     TaskState = "task_struct.__state", 4;
     TaskOnCpu = "task_struct.on_cpu", 1;
     TaskCpu = "task_struct.thread_info.cpu", 4;
+    TaskRunTime = "task_struct.se.sum_exec_runtime", 8;
+    TaskQueueTime = "task_struct.sched_info.run_delay", 8;
+    TaskTurns = "task_struct.sched_info.pcount", 8;
     PidLevel = "pid.level", 4;
     PidNumbers = "pid.numbers", 0;
     UpidNumber = "upid.nr", 4;

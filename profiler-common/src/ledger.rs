@@ -44,6 +44,36 @@ pub struct Split {
     pub second_ns: u64,
 }
 
+/// The scheduler's own running totals for one thread, as in `/proc/PID/schedstat`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Schedstat {
+    /// The time on a CPU. While the thread runs, this lags by up to one timer tick.
+    pub ran_ns: u64,
+    /// The time in a run queue. A wait is added just after the `sched_switch` tracepoint that ends it.
+    pub queued_ns: u64,
+    /// The number of times that the thread was switched onto a CPU, which rises at that same moment.
+    pub turns: u64,
+}
+
+/// The two moments that end a thread's time off the CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WaitEnd {
+    pub woken_ns: u64,
+    pub switched_in_ns: u64,
+}
+
+impl WaitEnd {
+    /// Divides the time from `since_ns` to `until_ns` into blocked and runnable, and leaves out the time
+    /// after the thread was switched in.
+    #[inline(always)]
+    pub fn split(self, since_ns: u64, until_ns: u64) -> Split {
+        let blocked_ns = self.woken_ns.min(until_ns).saturating_sub(since_ns);
+        let off_cpu_ns = self.switched_in_ns.min(until_ns).saturating_sub(since_ns);
+        Split { first_ns: blocked_ns, second_ns: off_cpu_ns - blocked_ns }
+    }
+}
+
 /// One thread's time by category, and what is needed to charge the time since its last event.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -60,6 +90,10 @@ pub struct Ledger {
     /// work is not.
     pub is_uninterruptible: u32,
     pub totals: Totals,
+    /// The scheduler's totals when the thread last left a CPU, or else when a scan of all tasks found it.
+    pub schedstat: Schedstat,
+    /// Whether the thread was asleep when a scan of all tasks found it.
+    pub was_found_asleep: u64,
 }
 
 impl Ledger {
@@ -78,6 +112,40 @@ impl Ledger {
     pub fn on_cpu(&self, open_ns: u64, irq_total_ns: u64) -> Split {
         let irq_ns = irq_total_ns.saturating_sub(self.irq_mark_ns).min(open_ns);
         Split { first_ns: open_ns - irq_ns, second_ns: irq_ns }
+    }
+
+    /// Whether the thread is asleep, as far as the probes have seen.
+    #[inline(always)]
+    pub fn awaits_wakeup(&self) -> bool {
+        self.woken_ns == 0
+            && (self.run_state == run_state::BLOCKED
+                || (self.run_state == run_state::UNKNOWN && self.was_found_asleep != 0))
+    }
+
+    /// Works out how a running thread's last wait ended, if the probes missed its wake-up, its context
+    /// switch or both. Returns `None` unless the scheduler has switched the thread in exactly once since
+    /// the probes last saw it.
+    #[inline(always)]
+    pub fn reconstruct(&self, schedstat: Schedstat, now_ns: u64) -> Option<WaitEnd> {
+        if schedstat.turns != self.schedstat.turns.wrapping_add(1) {
+            return None;
+        }
+        let queued_ns = schedstat.queued_ns.saturating_sub(self.schedstat.queued_ns);
+        let latest_ns =
+            now_ns.saturating_sub(schedstat.ran_ns.saturating_sub(self.schedstat.ran_ns));
+        let woken_ns = match (self.run_state, self.woken_ns) {
+            (run_state::RUNNABLE, _) => self.since_ns,
+            (run_state::BLOCKED | run_state::UNKNOWN, 0) => latest_ns.saturating_sub(queued_ns),
+            (run_state::BLOCKED | run_state::UNKNOWN, woken_ns) => woken_ns,
+            _ => return None,
+        };
+        let switched_in_ns = woken_ns.saturating_add(queued_ns).min(latest_ns);
+        // A thread that was found awake has not slept since.
+        let has_slept = self.run_state != run_state::UNKNOWN
+            || self.woken_ns != 0
+            || self.was_found_asleep != 0;
+        let woken_ns = if has_slept { woken_ns.min(switched_in_ns) } else { 0 };
+        Some(WaitEnd { woken_ns, switched_in_ns })
     }
 
     /// Divides time off the CPU into blocked and runnable. Returns `None` if the probes missed a

@@ -184,4 +184,9 @@ pub struct Sampling {
     pub odds: u64,
     /// The time up to which a scan of all tasks has already reported the thread's current wait.
     pub reported_ns: u64,
+    /// The time blocked that a wait stands for, if it was chosen for a sample after the thread had
+    /// resumed. The sample is sent when the syscall or fault returns.
+    pub late_blocked_ns: u64,
+    /// The time in the run queue that the same wait stands for.
+    pub late_runqueue_ns: u64,
 }

@@ -55,6 +55,7 @@ fn begin() -> Option<()> {
         // process's role instead, and they run less often.
         enricher::refresh_process(thread);
     }
+    ledger::catch_up(thread);
     let now_ns = now_ns();
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;
@@ -91,6 +92,7 @@ fn end(major: u32) -> Option<()> {
         }
         return None;
     }
+    ledger::catch_up(thread);
     let now_ns = now_ns();
     if config!(ledger) != 0 {
         ledger::settle(thread, Line::Fault, now_ns);

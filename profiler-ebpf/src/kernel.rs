@@ -14,6 +14,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     layout::{Field, MISSING},
+    ledger::Schedstat,
     table::Identity,
 };
 
@@ -148,6 +149,12 @@ impl Task {
         self.0.read::<u32>(Field::TaskFlags) & PF_KTHREAD != 0
     }
 
+    /// Whether the task is a thread that the kernel has added to a user process, as io_uring and vhost do.
+    #[inline(always)]
+    pub fn is_process_worker(self) -> bool {
+        self.0.read::<u32>(Field::TaskFlags) & (PF_IO_WORKER | PF_USER_WORKER) != 0
+    }
+
     /// Whether the task runs no user code, because it is a kernel worker or is exiting.
     #[inline(always)]
     pub fn stays_in_kernel(self) -> bool {
@@ -165,6 +172,17 @@ impl Task {
     #[inline(always)]
     pub fn is_on_cpu(self) -> bool {
         self.0.read::<u8>(Field::TaskOnCpu) != 0
+    }
+
+    /// The scheduler's own totals for the task. They stay zero on a kernel without `CONFIG_SCHED_INFO`.
+    #[inline(always)]
+    pub fn schedstat(self) -> Schedstat {
+        let read = |field| if offset(field) == MISSING as usize { 0 } else { self.0.read(field) };
+        Schedstat {
+            ran_ns: read(Field::TaskRunTime),
+            queued_ns: read(Field::TaskQueueTime),
+            turns: read(Field::TaskTurns),
+        }
     }
 
     /// The CPU that the task last ran on, or `None` on Linux 5.15, which keeps it in another member.

@@ -4,10 +4,15 @@
 //! read it at any moment. Writers advance `since_ns` before they add to a category's total, and the
 //! scan reads in the opposite order. So a racing scan can see too little time, which the next scan
 //! makes up, but never too much.
+//!
+//! The probes do not see every wake-up and context switch. Those run in the context of some other task
+//! or of an interrupt, where a kernel may skip the probe without counting that, and where Linux 6.1 may
+//! refuse to look up a thread's state. So the scheduler's own totals for a thread are noted whenever it
+//! leaves a CPU. If the thread's next event comes unannounced, their increase shows how its wait ended.
 
 use profiler_common::{
     control::{Control, Loss},
-    ledger::{CROSSINGS, Ledger, Line, Split, TURNS, Totals, run_state},
+    ledger::{CROSSINGS, Ledger, Line, Schedstat, Split, TURNS, Totals, run_state},
     thread::Thread,
 };
 
@@ -27,6 +32,17 @@ pub fn on_fork(thread: &mut Thread) {
     if config!(scheduler) != 0 {
         thread.ledger.since_ns = now_ns();
         thread.ledger.run_state = run_state::RUNNABLE;
+    }
+}
+
+/// Notes what is needed to reconstruct the first wait of a thread that the task iterator finds. This
+/// must precede the setting of `found_ns`, which tells the thread's own probes that it has been done.
+#[inline(always)]
+pub fn on_discovery(task: Task, thread: &mut Thread) {
+    let ledger = &mut thread.ledger;
+    if config!(scheduler) != 0 && thread.found_ns == 0 && ledger.run_state == run_state::UNKNOWN {
+        ledger.schedstat = task.schedstat();
+        ledger.was_found_asleep = (task.state() != 0 && !task.is_on_cpu()).into();
     }
 }
 
@@ -57,14 +73,34 @@ fn charge(totals: &mut Totals, line: Line, ns: u64) {
     atomic::store(total, *total + ns);
 }
 
-/// Charges a span of a thread's time to the "unaccounted" category, because the probes missed the context
-/// switch or wake-up that ended it. The gap counts as a lost event even if it is noticed after the capture's
-/// end, but not once the probes are being detached, because the threads' totals have been read by then.
+/// Charges a thread's time off the CPU to its ledger, and to the operation that it is in.
+#[inline(always)]
+fn charge_wait(thread: &mut Thread, Split { first_ns, second_ns }: Split) {
+    let ledger = &mut thread.ledger;
+    charge(&mut ledger.totals, Line::Blocked, first_ns);
+    charge(&mut ledger.totals, Line::RunQueue, second_ns);
+    ledger.totals[TURNS] += 1;
+    thread.uninterruptible_ns += first_ns * u64::from(ledger.is_uninterruptible);
+    thread.waits.blocked_ns += first_ns;
+    thread.waits.runqueue_ns += second_ns;
+}
+
+/// Counts a missed context switch or wake-up. It counts even if it is noticed after the capture's end, but
+/// not once the probes are being detached, because the threads' totals have been read by then.
+#[inline(always)]
+fn count_miss(control: &Control) {
+    if atomic::load(&control.is_attached) != 0 {
+        control::lose(Loss::Transition);
+    }
+}
+
+/// Charges a span of a thread's time to the "unaccounted" category, because the probes missed what
+/// happened in it.
 #[inline(always)]
 fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
     charge(totals, Line::Unaccounted, ns);
-    if ns != 0 && atomic::load(&control.is_attached) != 0 {
-        control::lose(Loss::Transition);
+    if ns != 0 {
+        count_miss(control);
     }
 }
 
@@ -101,9 +137,22 @@ pub fn enter_kernel(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u6
     }
 }
 
+/// Charges a wait whose end the probes missed, before an operation's start or end reads the current thread's
+/// off-CPU time. If the ledger is on, settling it does this.
+#[inline(always)]
+pub fn catch_up(thread: &mut Thread) {
+    if config!(scheduler) != 0
+        && config!(ledger) == 0
+        && thread.ledger.run_state != run_state::ON_CPU
+        && let Some(control) = control::get()
+    {
+        resume(control, thread, now_ns());
+    }
+}
+
 /// Repairs the time accounting of a thread that causes an event although it is not recorded as being on
-/// a CPU. The thread is new to the probes, or they missed its context switch. Returns whether the
-/// thread is traced.
+/// a CPU. The thread is new to the probes, or they missed its wake-up or context switch. Returns whether
+/// the thread is traced.
 #[inline(never)]
 fn resume(control: &Control, thread: &mut Thread, now_ns: u64) -> bool {
     if !targets::is_traced(Task::current(), thread) {
@@ -119,12 +168,50 @@ fn resume(control: &Control, thread: &mut Thread, now_ns: u64) -> bool {
     if state != run_state::UNKNOWN || since_ns > atomic::load(&control.start_ns) {
         ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
     }
-    if state == run_state::RUNNABLE || state == run_state::BLOCKED {
-        let open_ns = advance(control, ledger, now_ns);
-        charge_gap(control, &mut ledger.totals, open_ns);
-    }
-    atomic::store(&mut ledger.run_state, run_state::ON_CPU);
+    charge_missed_wait(thread, now_ns);
+    atomic::store(&mut thread.ledger.run_state, run_state::ON_CPU);
     true
+}
+
+/// Whether a thread that is on a CPU got there without the ledger's noticing.
+#[inline(always)]
+fn has_missed_wait(thread: &Thread, schedstat: Schedstat) -> bool {
+    match thread.ledger.run_state {
+        run_state::RUNNABLE | run_state::BLOCKED => true,
+        run_state::UNKNOWN => {
+            thread.found_ns != 0
+                && (thread.ledger.was_found_asleep != 0
+                    || schedstat.turns != thread.ledger.schedstat.turns)
+        }
+        _ => false,
+    }
+}
+
+global! {
+    /// Charges the current thread's last wait, if the probes missed its end. The time that the thread has
+    /// run since then is left to be settled, and includes any interrupts.
+    fn charge_missed_wait(thread: &mut Thread; now_ns: u64) {
+        if config!(scheduler) == 0 {
+            return;
+        }
+        let schedstat = Task::current().schedstat();
+        let Some(control) = control::get().filter(|_| has_missed_wait(thread, schedstat)) else { return };
+        let ledger = &mut thread.ledger;
+        ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
+        let Some(end) = ledger.reconstruct(schedstat, now_ns) else {
+            let open_ns = advance(control, ledger, now_ns);
+            return charge_gap(control, &mut ledger.totals, open_ns);
+        };
+        let since_ns = ledger.since_ns;
+        let until_ns = end.switched_in_ns.min(atomic::load(&control.end_ns));
+        let wait = end.split(since_ns.max(atomic::load(&control.start_ns)), until_ns);
+        atomic::store(&mut ledger.since_ns, since_ns.max(end.switched_in_ns));
+        if wait.first_ns + wait.second_ns != 0 {
+            count_miss(control);
+            charge_wait(thread, wait);
+            stacks::on_missed_wait(thread, wait, until_ns);
+        }
+    }
 }
 
 /// Charges a thread's time off the CPU, as the thread is switched back in.
@@ -136,17 +223,17 @@ pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
         thread.ledger.since_ns = since_ns(thread, state, now_ns);
     }
     let is_traced = targets::is_traced(task, thread);
+    // The wake-up was missed. The scheduler has yet to add this wait to its own totals, so the wait is
+    // charged at the thread's next event.
+    if is_traced && thread.ledger.awaits_wakeup() {
+        return;
+    }
     let ledger = &mut thread.ledger;
     let open_ns = advance(control, ledger, now_ns);
     match ledger.off_cpu(open_ns, now_ns.min(atomic::load(&control.end_ns))) {
         _ if !is_traced || open_ns == 0 => {}
-        Some(wait @ Split { first_ns, second_ns }) => {
-            charge(&mut ledger.totals, Line::Blocked, first_ns);
-            charge(&mut ledger.totals, Line::RunQueue, second_ns);
-            ledger.totals[TURNS] += 1;
-            thread.uninterruptible_ns += first_ns * u64::from(ledger.is_uninterruptible);
-            thread.waits.blocked_ns += first_ns;
-            thread.waits.runqueue_ns += second_ns;
+        Some(wait) => {
+            charge_wait(thread, wait);
             stacks::on_wait_end(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));
         }
         None => charge_gap(control, &mut ledger.totals, open_ns),
@@ -214,7 +301,7 @@ pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
     let is_dead = task.is_exiting() && state == run_state::UNKNOWN;
     let open_ns = now_ns.saturating_sub(since_ns.max(start_ns));
     let ledger = &thread.ledger;
-    if is_dead || !targets::is_traced(task, thread) {
+    if is_dead || !targets::is_traced(task, thread) || add_missed_wait(task, thread, line, totals) {
     } else if state == run_state::ON_CPU || (state == run_state::UNKNOWN && task.is_on_cpu()) {
         let has_mark = state == run_state::ON_CPU || since_ns <= start_ns;
         let irq_total_ns = task.cpu().filter(|_| has_mark).map_or(0, cpus::interrupt_total_ns);
@@ -230,4 +317,26 @@ pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
         stacks::on_scan(task, thread, split, now_ns);
     }
     take_gains(&mut thread.reported, totals);
+}
+
+/// Adds to `totals` the unsettled time of a thread that is running although the probes missed the end of its
+/// last wait. Such a thread can compute for long without an event. Returns false for any other thread.
+#[inline(never)]
+fn add_missed_wait(task: Task, thread: &Thread, line: Line, totals: &mut Totals) -> bool {
+    let (schedstat, now_ns) = (task.schedstat(), now_ns());
+    if task.is_on_cpu()
+        && has_missed_wait(thread, schedstat)
+        && let Some(control) = control::get()
+        && let Some(end) = thread.ledger.reconstruct(schedstat, now_ns)
+    {
+        let since_ns =
+            since_ns(thread, thread.ledger.run_state, now_ns).max(atomic::load(&control.start_ns));
+        let until_ns = now_ns.min(atomic::load(&control.end_ns));
+        let Split { first_ns, second_ns } = end.split(since_ns, until_ns);
+        charge(totals, Line::Blocked, first_ns);
+        charge(totals, Line::RunQueue, second_ns);
+        charge(totals, line, until_ns.saturating_sub(since_ns.max(end.switched_in_ns)));
+        return true;
+    }
+    false
 }

@@ -1,25 +1,27 @@
 //! Follows forks, execs and renames, to keep each thread's identity, and whether it is traced, up to date.
 //!
-//! Hooks: `sched_process_fork`, `task_rename`. Every capture attaches them, and they stay attached
-//! between tracing windows.
+//! Hooks: `task_newtask`, `task_rename`. Every capture attaches them, and they stay attached between
+//! tracing windows.
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use aya_log_ebpf::debug;
-use profiler_common::thread::{call_state, role};
+use profiler_common::thread::{Thread, call_state, role};
 
 use crate::{
     atomic, config::config, control, enricher, kernel::Task, ledger, mappings, meter::metered,
     targets, threads,
 };
 
-#[btf_tracepoint(function = "sched_process_fork")]
+/// Follows a new thread or process. This tracepoint fires in the parent, for every new task. The threads
+/// that io_uring and vhost add to a process never pass `sched_process_fork`.
+#[btf_tracepoint(function = "task_newtask")]
 fn task_forked(context: BtfTracePointContext) -> Option<()> {
     metered!(Scheduler, fork(&context))
 }
 
 #[inline(always)]
 fn fork(context: &BtfTracePointContext) -> Option<()> {
-    let (parent, child) = (Task::argument(context, 0)?, Task::argument(context, 1)?);
+    let (parent, child) = (Task::current(), Task::argument(context, 0)?);
     let is_thread = parent.global_pid() == child.global_pid();
     let role = match targets::role_of(Some(parent)) {
         role::IN_TREE if is_thread || config!(follow_children) != 0 => role::IN_TREE,
@@ -38,11 +40,24 @@ fn fork(context: &BtfTracePointContext) -> Option<()> {
         ledger::on_fork(thread);
     }
     enricher::on_fork(parent, &mut thread.process);
+    share_process(child, thread);
     if !is_thread {
         mappings::on_fork(parent, child);
     }
     debug!(context, "following new thread {}", child.global_tid());
     None
+}
+
+/// Tells a kernel worker inside a process, such as io_uring's, what is known about that process, such as
+/// its PostgreSQL role. Other threads find that out at their syscalls, and a worker makes none.
+#[inline(always)]
+pub fn share_process(task: Task, thread: &mut Thread) {
+    if enricher::is_on()
+        && task.is_process_worker()
+        && let Some(leader) = task.leader().and_then(threads::peek)
+    {
+        thread.process = leader.process;
+    }
 }
 
 /// Handles renames and execs. An exec renames its task, after giving it the thread group leader's id.
@@ -53,7 +68,10 @@ fn task_renamed(context: BtfTracePointContext) -> Option<()> {
     if thread.role == role::LAUNCHED {
         thread.role = role::IN_TREE;
     }
-    enricher::on_rename(thread);
+    // A worker names itself as it starts, and cannot have called exec.
+    if !task.is_process_worker() {
+        enricher::on_rename(thread);
+    }
     if config!(thread_names) != 0 || task.global_tid() == task.global_pid() {
         // An invalid generation number (epoch) makes the thread register in the probes' table again,
         // under its new name.

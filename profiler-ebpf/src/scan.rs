@@ -19,7 +19,7 @@ use crate::{
     config::config,
     control, enricher, faults,
     kernel::{Object, Task},
-    ledger, sleeps, stalls, syscalls, targets, threads,
+    ledger, lifecycle, sleeps, stalls, syscalls, targets, threads,
 };
 
 /// Space for the report on one thread (its snapshot), which is too large for the BPF stack. One is
@@ -93,7 +93,9 @@ fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
         snapshot.flags |= u64::from(thread.role == role::IN_TREE) * flag::IN_TREE;
         snapshot.flags |= u64::from(matches) * flag::MATCHES;
     }
+    ledger::on_discovery(task, thread);
     syscalls::on_discovery(task, thread);
+    lifecycle::share_process(task, thread);
     enricher::identify_process(task, &mut thread.process);
     snapshot.identity.process = thread.process;
     if atomic::load(&control.scan_mode) == mode::REPORT {

@@ -60,6 +60,7 @@ fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u
     // A thread can be preempted just after it has set a sleeping state, and is then still runnable.
     let state = if is_preempted { 0 } else { task.state() };
     thread.ledger.woken_ns = 0;
+    thread.ledger.schedstat = task.schedstat();
     thread.ledger.is_uninterruptible =
         (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE).into();
     let run_state = match state {

@@ -252,7 +252,38 @@ fn send_kernel_entry(thread: &mut Thread, ns: u64) {
 #[inline(always)]
 pub fn on_return_to_user(thread: &mut Thread) {
     if is_wanted(Line::Blocked as u32) && thread.sampling.needs_user_stack != 0 {
+        if thread.sampling.late_blocked_ns | thread.sampling.late_runqueue_ns != 0 {
+            send_missed_wait(thread);
+        }
         send_user(thread, record::USER);
+    }
+}
+
+/// Samples a wait in a syscall or a fault that is noticed only once the current thread runs again. The
+/// sample has no kernel frames, because the thread has returned from them.
+#[inline(always)]
+pub fn on_missed_wait(thread: &mut Thread, wait: Split, now_ns: u64) {
+    if !is_wanted(Line::Blocked as u32)
+        || !matches!(lines::current(Task::current(), thread), Line::Syscall | Line::Fault)
+    {
+        return;
+    }
+    let Split { first_ns, second_ns } = unreported(thread, wait, now_ns);
+    let sampling = &mut thread.sampling;
+    sampling.late_blocked_ns += draw(OFF_CPU, first_ns, now_ns);
+    sampling.late_runqueue_ns += draw(OFF_CPU, second_ns, now_ns);
+    if sampling.late_blocked_ns | sampling.late_runqueue_ns != 0 {
+        sampling.needs_user_stack = 1;
+    }
+}
+
+#[inline(never)]
+fn send_missed_wait(thread: &mut Thread) {
+    let blocked_ns = core::mem::take(&mut thread.sampling.late_blocked_ns);
+    let runqueue_ns = core::mem::take(&mut thread.sampling.late_runqueue_ns);
+    if let Some(weight) = reserve_weight(None, thread, Line::Blocked as u32, blocked_ns) {
+        weight.runqueue_ns = runqueue_ns;
+        submit(weight);
     }
 }
 

@@ -56,9 +56,8 @@ fn enter(context: &BtfTracePointContext) -> Option<()> {
         enricher::refresh_process(thread);
     }
     let is_timed = is_traced && is_selected(call);
-    if config!(scheduler) != 0 {
-        thread.waits = Waits::NONE;
-        (thread.waker, thread.uninterruptible_ns) = (0, 0);
+    if is_timed {
+        ledger::catch_up(thread);
     }
     let now_ns = if is_timed || (is_traced && config!(ledger) != 0) { now_ns() } else { 0 };
     if config!(ledger) != 0 {
@@ -66,6 +65,10 @@ fn enter(context: &BtfTracePointContext) -> Option<()> {
         // end event.
         thread.fault.since_ns = 0;
         ledger::enter_kernel(thread, is_traced, Line::User, now_ns);
+    }
+    if config!(scheduler) != 0 {
+        thread.waits = Waits::NONE;
+        (thread.waker, thread.uninterruptible_ns) = (0, 0);
     }
     atomic::store(&mut thread.call, call.0);
     atomic::store(&mut thread.call_state, if is_timed { now_ns } else { IGNORED });
@@ -85,6 +88,7 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
         thread.call_state = IDLE;
         return None;
     }
+    ledger::catch_up(thread);
     let now_ns = now_ns();
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;

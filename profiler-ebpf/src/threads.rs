@@ -97,7 +97,7 @@ pub fn get_or_create(task: Task) -> Option<&'static mut Thread> {
     // Creating a task's state fails if another CPU has just created it, and a lookup then finds it.
     let thread = storage(task, BPF_LOCAL_STORAGE_GET_F_CREATE.into()).or_else(|| peek(task));
     if thread.is_none() {
-        control::lose(Loss::ThreadState);
+        control::lose(Loss::NewThread);
     }
     thread
 }

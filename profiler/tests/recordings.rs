@@ -107,9 +107,10 @@ fn report_i_prints_a_timeline_or_the_chosen_tables_for_each_slice() {
         timeline.starts_with("5 slices in ") && timeline.contains(" sha256sum: user\n"),
         "{timeline}"
     );
+    // One slice has missed context switches, but too few to mention.
     assert_eq!(
         (timeline.matches("s  exact").count(), timeline.matches(" with losses ").count()),
-        (5, 1),
+        (5, 0),
         "{timeline}"
     );
     assert_eq!(text("report given.kprof -i --show syscalls").matches(" calls in ").count(), 5);

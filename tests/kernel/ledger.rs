@@ -4,7 +4,10 @@
 
 use std::fs;
 
-use profiler_tests::{postgres::Postgres, process::Owned};
+use profiler_tests::{
+    postgres::Postgres,
+    process::{Gated, Owned},
+};
 use serde_json::Value;
 
 use crate::{harness::*, obstacles::with_btf};
@@ -23,18 +26,8 @@ pub fn wall_ns(process: &Value) -> u64 {
 #[track_caller]
 pub fn assert_little_is_unaccounted(report: &Report) {
     let sum = |ns: fn(&Value) -> u64| report.processes().iter().map(ns).sum::<u64>();
-    // The kernel can skip a probe, and one missed wake-up leaves a whole sleep unaccounted. So up to 10%
-    // of the thread's time may be unaccounted if the profiler reports a few missed events, and 1%
-    // otherwise.
-    let unseen = report.lost("transitions");
-    let has_few_reported_losses =
-        (1..=1 + sum(|process| number(&process["time"]["turns"])) / 2000).contains(&unseen);
-    assert!(
-        sum(|process| line(process, "unaccounted"))
-            < sum(wall_ns) / if has_few_reported_losses { 10 } else { 100 },
-        "{}",
-        report.0
-    );
+    let unaccounted_ns = sum(|process| line(process, "unaccounted"));
+    assert!(unaccounted_ns < sum(wall_ns) / 200, "{}", report.0);
 }
 
 #[test]
@@ -78,8 +71,13 @@ fn a_thread_that_sleeps_through_the_capture_is_blocked_for_exactly_its_intervals
 fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     let mut workload = gated("share 3 30");
     let tracing = Tracing::with(&format!("time --by thread -p {}", workload.pid()));
+    assert_agrees_with_sharing_workers(tracing, &mut workload);
+}
+
+/// Runs the workload `share 3 30`, and compares its threads' ledgers with their own clocks.
+pub fn assert_agrees_with_sharing_workers(tracing: Tracing, workload: &mut Gated) -> Report {
     workload.go().unwrap();
-    let clocks: [[u64; 3]; 3] = std::array::from_fn(|_| numbers(&mut workload));
+    let clocks: [[u64; 3]; 3] = std::array::from_fn(|_| numbers(workload));
     let report = tracing.report();
     assert_little_is_unaccounted(&report);
     let workers = || report.processes().iter().filter(|thread| thread["thread_name"] == "worker");
@@ -96,6 +94,7 @@ fn spinning_sleeping_and_sharing_a_cpu_agree_with_the_schedulers_clocks() {
     assert_near("user", user, user.clamp(ran, ran + stolen), tolerance);
     assert_near("run queue", sum("runqueue"), waited, tolerance);
     assert_near("blocked", blocked, blocked.clamp(slept - stolen, slept), tolerance);
+    report
 }
 
 #[test]
@@ -273,6 +272,17 @@ fn a_backend_under_pgbench_has_all_its_time_accounted_for() {
             .all(|name| line(backend, name) > 0)
     );
     assert!(line(backend, "unaccounted") < wall_ns(backend) / 100);
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn many_more_backends_than_cpus_leave_little_unaccounted_and_no_warning() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    let _load = postgres.load("-N -c32").unwrap();
+    postgres.busy_backend().unwrap();
+    let output = profiler(&format!("time --json -d 4 -p {}", postgres.pid())).output().unwrap();
+    assert_little_is_unaccounted(&Report::parse(&String::from_utf8_lossy(&output.stdout)));
+    assert!(!stderr(&output).contains("wake-up"), "{}", stderr(&output));
 }
 
 /// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.

@@ -12,6 +12,7 @@ mod cost;
 mod locks;
 mod memory;
 mod network;
+mod ring;
 mod signals;
 mod stacks;
 mod sys;
@@ -74,6 +75,7 @@ fn main() {
         ("deep", &[frames]) => stacks::deep(frames),
         ("jit", []) => stacks::jit(),
         ("nappers", &[threads, millis]) => stacks::nappers(threads, millis),
+        ("ring", &[polls, millis]) => ring::read_zeroes(polls != 0, millis),
         ("blast", &[millis]) => network::blast(millis),
         ("syscall-cost", &[threads, processes]) => cost::serve(cost::SYSCALL, threads, processes),
         ("fault-cost", []) => cost::serve(cost::FAULT, 1, 0),

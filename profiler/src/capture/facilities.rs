@@ -6,7 +6,7 @@ use super::{collector::Facility, hook::Hook};
 
 /// The hooks that keep track of which threads are traced. Every capture needs them.
 pub(super) const LIFECYCLE_HOOKS: &[Hook] = &[
-    Hook::typed("task_forked", "sched_process_fork", &["task_struct", "task_struct"]).permanent(),
+    Hook::typed("task_forked", "task_newtask", &["task_struct"]).permanent(),
     Hook::typed("task_renamed", "task_rename", &["task_struct"]).permanent(),
 ];
 

@@ -95,6 +95,10 @@ impl Table {
                 // and their time fall in the same reporting interval.
                 control::Loss::TableFull => {}
                 control::Loss::ThreadState => profile.lose(Loss::ThreadState, count),
+                control::Loss::NewThread => {
+                    profile.lose(Loss::ThreadState, count);
+                    profile.lose(Loss::NewThreads, count);
+                }
                 control::Loss::Unpaired => profile.lose(Loss::Unpaired, count),
                 control::Loss::Transition => profile.lose(Loss::Transitions, count),
                 control::Loss::Stacks => profile.lose(Loss::Stacks, count),

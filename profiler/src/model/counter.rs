@@ -8,3 +8,6 @@ pub const THROTTLED_PERIODS: &str = "cgroup.throttled_periods";
 pub const THROTTLED_NS: &str = "cgroup.throttled_ns";
 /// The name prefix of the machine-wide counters, which `profiler watch` also reads between tracing windows.
 pub const MACHINE: &str = "machine.";
+/// The name prefix of the counts of interrupts that the probes cannot time. The rest of each name is the
+/// description in `/proc/interrupts`.
+pub const UNTIMED_INTERRUPTS: &str = "untimed_interrupts.";

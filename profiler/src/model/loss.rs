@@ -12,11 +12,15 @@ pub enum Loss {
     RowLimit,
     /// A probe could not allocate or look up a thread's state.
     ThreadState,
+    /// A probe could not allocate a thread's state, so the whole thread may be missing. Each such failure
+    /// also counts as [`Self::ThreadState`].
+    NewThreads,
     /// An operation's start was seen without its end, or its end without its start.
     Unpaired,
     /// The kernel skipped a run of a probe.
     SkippedProbes,
-    /// A wake-up or a context switch was missed, so some of a thread's time is unaccounted.
+    /// A wake-up or a context switch was missed. The time around it is taken from the scheduler's own
+    /// totals, or is unaccounted if they do not explain it.
     Transitions,
     /// An exiting thread's time totals were dropped because the probes' BPF map was full.
     ThreadTime,
@@ -34,10 +38,11 @@ pub enum Loss {
 
 impl Loss {
     /// Every reason for which events can be lost or merged during a capture.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::MapFull,
         Self::RowLimit,
         Self::ThreadState,
+        Self::NewThreads,
         Self::Unpaired,
         Self::SkippedProbes,
         Self::Transitions,

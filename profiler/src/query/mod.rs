@@ -4,6 +4,7 @@
 //! them. [`cost`] says which of that time is not idle, [`flame`] scales stack samples to the measured
 //! thread time, and [`Intervals`] combines slices of time into longer ones.
 
+pub mod caveats;
 pub mod cost;
 pub mod flame;
 mod intervals;

@@ -10,7 +10,10 @@ use crate::{
     diff::{Change, Comparison, Diff},
     explain::Diagnosis,
     model::{Context, Coverage, Host, Loss, Prices, Settings, collector, name_from_bytes},
-    query::flame::{Flame, Quality},
+    query::{
+        caveats,
+        flame::{Flame, Quality},
+    },
     words,
 };
 
@@ -28,8 +31,8 @@ pub struct Report<'a> {
     settings: Settings,
     collectors: BTreeMap<&'a str, Collector<'a>>,
     lost: BTreeMap<Loss, u64>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    caveats: &'a [String],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    caveats: Vec<String>,
     overhead_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     watch: Option<Watch<'a>>,
@@ -74,7 +77,7 @@ struct Collector<'a> {
 impl<'a> Report<'a> {
     pub fn new(analysis: Analysis<'a>) -> Self {
         let profile = analysis.profile;
-        let Context { host, target, collectors, prices, sampling, notes, .. } = &profile.context;
+        let Context { host, target, collectors, prices, sampling, .. } = &profile.context;
         let collector = |(name, reason): (&'a String, &'a Option<String>)| {
             let status = if reason.is_none() { "active" } else { "unavailable" };
             (
@@ -108,7 +111,7 @@ impl<'a> Report<'a> {
             settings: profile.settings(),
             collectors: collectors.iter().map(collector).collect(),
             lost: profile.losses(),
-            caveats: notes,
+            caveats: caveats::notes(profile),
             overhead_ns: profile.overhead_ns,
             prices: profile.context.has(collector::TIME).then_some(*prices),
             stacks: sampling
@@ -128,8 +131,8 @@ pub struct DiffReport<'a> {
     report: Report<'a>,
     /// The `lost` and the `caveats` of the older profile.
     old_lost: BTreeMap<Loss, u64>,
-    #[serde(skip_serializing_if = "<[_]>::is_empty")]
-    old_caveats: &'a [String],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    old_caveats: Vec<String>,
     changes: &'a [Change],
     diff: &'a Comparison,
 }
@@ -140,7 +143,7 @@ impl<'a> DiffReport<'a> {
         Self {
             report: Report::new(new),
             old_lost: old.losses(),
-            old_caveats: &old.context.notes,
+            old_caveats: caveats::notes(old),
             changes: &diff.changes,
             diff: &diff.comparison,
         }

@@ -2,13 +2,44 @@
 
 use crate::{
     document::Block,
-    model::{Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile},
+    model::{Activity, Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile},
+    query::{Query, caveats},
     words::{self, counted},
 };
 
-/// A sentence for each reason for which events were lost or merged.
+/// A loss of known size is mentioned only if it is at least one part in this many of what was measured.
+const NEGLIGIBLE_DIVISOR: u64 = 1000;
+
+/// A sentence for each reason for which events were lost or merged, unless too few were to matter. JSON,
+/// recordings and metrics count every loss.
 pub fn sentences(profile: &Profile) -> impl Iterator<Item = String> {
-    profile.losses().into_iter().map(|(loss, count)| sentence(loss, count))
+    let losses = profile.losses().into_iter();
+    losses
+        .filter(|&(loss, count)| !is_negligible(profile, loss, count))
+        .map(|(loss, count)| sentence(loss, count))
+}
+
+fn is_negligible(profile: &Profile, loss: Loss, count: u64) -> bool {
+    let is_small = |part: u64, whole: u64| part.saturating_mul(NEGLIGIBLE_DIVISOR) < whole;
+    let is_few = || is_small(count, Query::all(profile).count());
+    match loss {
+        Loss::ThreadState | Loss::Unpaired | Loss::SkippedProbes => is_few(),
+        // The time is compared with the time not blocked, so that idle threads cannot hide a loss. Without a
+        // ledger, each miss costs one timed sleep.
+        Loss::Transitions => match Query::threads(profile).ledger() {
+            ledger if ledger.wall_ns() == 0 => is_few(),
+            ledger => is_small(ledger[Activity::Unaccounted], ledger.active_ns()),
+        },
+        // A limit was reached, and the sentence explains a row or a frame that the reader can see.
+        Loss::MapFull | Loss::RowLimit | Loss::StackLimit => false,
+        // One count can stand for any amount, such as a whole thread or all the stacks of an interval.
+        Loss::NewThreads
+        | Loss::ThreadTime
+        | Loss::LateCpus
+        | Loss::Stacks
+        | Loss::Unknown
+        | Loss::UnreadableRecordings => false,
+    }
 }
 
 fn sentence(loss: Loss, count: u64) -> String {
@@ -27,11 +58,16 @@ fn sentence(loss: Loss, count: u64) -> String {
         Loss::ThreadState => {
             format!("events may be missing: a probe failed to get a thread's state {times}")
         }
+        Loss::NewThreads => {
+            format!(
+                "whole threads may be missing: the kernel had no memory for one's state {times}"
+            )
+        }
         Loss::Unpaired => {
             format!("{events} missing: the probes saw only the start or only the end")
         }
         Loss::Transitions => format!(
-            "the probes missed {}; the time around each is shown as unaccounted",
+            "the probes missed {}; any time that this leaves unexplained is shown as unaccounted",
             counted(count, "wake-up or context switch", "wake-ups or context switches")
         ),
         Loss::ThreadTime => format!(
@@ -87,7 +123,7 @@ pub fn caveats(profile: &Profile) -> impl Iterator<Item = String> {
         let windows = counted(gaps.windows, "tracing window", "tracing windows");
         format!("Note: counts cover only {windows}, and are not scaled up; a call that outlasts its window counts as unfinished")
     });
-    let notes = profile.context.notes.iter().map(|note| format!("Note: {note}"));
+    let notes = caveats::notes(profile).into_iter().map(|note| format!("Note: {note}"));
     let partial = profile.uncovered_ns.iter().filter(|(_, ns)| **ns != 0);
     let partial = partial.map(|(name, &ns)| {
         format!("the {name} collector, for {} of the time", words::duration(ns))
@@ -104,4 +140,44 @@ pub fn footer(profile: &Profile) -> Vec<Block> {
         blocks.insert(0, Block::Space);
     }
     blocks
+}
+
+#[cfg(test)]
+mod tests {
+    use profiler_common::ledger::Totals;
+
+    use super::*;
+    use crate::model::{GroupId, Histogram, Names, families};
+
+    /// Whether a loss is mentioned in a profile of 10,000 syscalls, in which threads were blocked for 100 s
+    /// and were not blocked for 1 s, of which `unaccounted_ns` is unaccounted.
+    fn is_mentioned(loss: Loss, count: u64, unaccounted_ns: u64) -> bool {
+        let mut profile = Profile::new(std::time::UNIX_EPOCH, Context::default());
+        let (id, names, mut time) =
+            (GroupId::Name("a".into()), Names::default(), Totals::default());
+        time[Activity::Blocked as usize] = 100_000_000_000;
+        time[Activity::User as usize] = 1_000_000_000 - unaccounted_ns;
+        time[Activity::Unaccounted as usize] = unaccounted_ns;
+        profile.groups.add_time(&id, &names, &time);
+        profile.groups.update(&id, &names, families::SYSCALLS.key("read"), |row| {
+            row.latency = Histogram::of(&[1000; 10_000]);
+        });
+        profile.lose(loss, count);
+        sentences(&profile).next().is_some()
+    }
+
+    #[test]
+    fn a_loss_of_known_size_is_mentioned_from_one_part_in_a_thousand() {
+        for loss in [Loss::Unpaired, Loss::SkippedProbes, Loss::ThreadState] {
+            assert_eq!([9, 10].map(|count| is_mentioned(loss, count, 0)), [false, true]);
+        }
+        let missed = [999_999, 1_000_000].map(|ns| is_mentioned(Loss::Transitions, 500, ns));
+        assert_eq!(missed, [false, true]);
+    }
+
+    #[test]
+    fn a_loss_of_unknown_size_is_always_mentioned() {
+        let losses = [Loss::NewThreads, Loss::ThreadTime, Loss::LateCpus, Loss::Stacks];
+        assert!(losses.into_iter().all(|loss| is_mentioned(loss, 1, 0)));
+    }
 }

@@ -142,3 +142,15 @@ START      LENGTH  COVERAGE         EVENTS  BUSY              LARGEST COST
 ";
     assert_eq!(String::from_utf8(out).unwrap(), expected);
 }
+
+#[test]
+fn the_timeline_marks_a_slice_whose_losses_matter() {
+    let (mut timeline, mut out) = (super::timeline::Timeline::default(), Vec::new());
+    for lost in [0, 3] {
+        let mut slice = arbitrary::sample(b"cat");
+        slice.lose(Loss::Unpaired, lost);
+        timeline.add(&slice);
+    }
+    render::text::write(&mut out, &timeline.table(10)).unwrap();
+    assert_eq!(String::from_utf8(out).unwrap().matches("exact, with losses").count(), 1);
+}

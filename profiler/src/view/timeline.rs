@@ -79,7 +79,7 @@ impl Timeline {
             largest: largest.map(|(Item { names, title, .. }, _)| {
                 format!("{}: {title}", names.role_name().unwrap_or(&names.process))
             }),
-            has_losses: !slice.losses().is_empty(),
+            has_losses: super::losses::sentences(slice).next().is_some(),
         });
     }
 
