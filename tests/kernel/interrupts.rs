@@ -109,6 +109,23 @@ fn the_table_has_a_bar_for_each_cpu_and_the_spread() {
     }
 }
 
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn interrupts_that_the_kernel_counts_and_no_probe_times_are_named_in_tables_and_json() {
+    // In a private mount namespace, `/proc/interrupts` is that of a Hyper-V guest, and the traced command
+    // raises its count.
+    let folder = crate::graph::Folder::new();
+    let script = r#"table() { printf ' CPU0\nLOC: 5 Local timer interrupts\nHVS: %s Hyper-V stimer0 interrupts\n' $1; }
+        table 1000 > interrupts; table 901000 > later; mount --bind interrupts /proc/interrupts
+        "$PROFILER" softirqs -o out.kprof -- cp later interrupts
+        "$PROFILER" report out.kprof --json > out.json"#;
+    let table = folder.script("unshare --mount", script);
+    let expected = "of hardirqs cannot be timed (Hyper-V stimer0 interrupts: 900,000)";
+    assert!(table.contains(expected), "{table}");
+    let caveats = Report::parse(&folder.read("out.json")).0["caveats"].to_string();
+    assert!(caveats.contains(expected), "{caveats}");
+}
+
 /// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use super::*;

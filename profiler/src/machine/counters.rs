@@ -11,7 +11,7 @@ use std::{
 
 use procfs::{FromRead, VmStat, process::Schedstat};
 
-use super::{cgroups, stat};
+use super::{cgroups, interrupts::Untimed, stat};
 use crate::model::{Profile, counter::*};
 
 /// The kernel's memory threads, khugepaged and kcompactd. Each has two counters, given by their names
@@ -37,6 +37,8 @@ pub struct Counters {
     /// The name and `/proc` folder of each khugepaged and kcompactd thread, or `None` if those threads
     /// are not measured.
     daemons: Option<Vec<(&'static str, PathBuf)>>,
+    /// The interrupts that the probes cannot time, if CPUs are read and the machine has such interrupts.
+    untimed: Option<Untimed>,
     last: Reading,
 }
 
@@ -55,6 +57,7 @@ impl Counters {
         let proc = root.join("proc");
         let mut this = Self {
             daemons: has_daemons.then(|| find_daemons(&proc)),
+            untimed: has_cpus.then(|| Untimed::start(&proc)).flatten(),
             proc,
             has_cpus,
             cgroup: cgroup.map(|folder| root.join(folder)),
@@ -67,11 +70,13 @@ impl Counters {
     /// Reads the kernel's counters, and discards their increase since the last reading.
     pub fn restart(&mut self) {
         self.last = self.read();
+        self.untimed.iter_mut().for_each(Untimed::restart);
     }
 
     /// Reads the kernel's counters, and stores their increase since the last reading in the profile.
     pub fn add_changes(&mut self, profile: &mut Profile) {
         let now = self.read();
+        self.untimed.iter_mut().for_each(|untimed| untimed.add_changes(profile));
         for (&number, &[idle_ns, steal_ns]) in &now.cpus {
             let [idle_before, steal_before] =
                 self.last.cpus.get(&number).copied().unwrap_or([idle_ns, steal_ns]);

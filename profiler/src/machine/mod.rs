@@ -9,6 +9,7 @@ pub mod cgroups;
 pub mod counters;
 pub mod descriptors;
 mod devices;
+mod interrupts;
 pub mod load;
 pub mod prices;
 mod processes;

@@ -34,3 +34,19 @@ pub fn vector_name(vector: u64) -> Option<&'static str> {
         _ => return None,
     })
 }
+
+/// Whether a line of `/proc/interrupts` whose label is not an IRQ number counts interrupts that no probe
+/// times, such as those of Hyper-V's vectors. `table` is the whole file.
+pub fn is_untimed(label: &str, table: &str) -> bool {
+    match label {
+        // These vectors have the tracepoints above. A TLB shootdown is a function call IPI.
+        "LOC" | "RES" | "CAL" | "TLB" | "IWI" | "PLT" | "TRM" => false,
+        // These lines count NMIs, which stack sampling itself can raise, or events that are not interrupts.
+        "NMI" | "PMI" | "MCE" | "MCP" | "RTR" | "ERR" | "MIS" => false,
+        // A posted MSI only leads to the handlers of numbered IRQs, which are timed. So does the
+        // hypervisor's callback on Xen, but not on Hyper-V, KVM or ACRN.
+        "PMN" => false,
+        "HYP" => !table.contains(" xen-percpu"),
+        _ => true,
+    }
+}
