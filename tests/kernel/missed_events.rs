@@ -74,3 +74,25 @@ fn the_split_option_is_right_with_every_wake_up_missed() {
     let report = Report::parse(&stdout(&mut without_wakeups(&Folder::new(), arguments)));
     assert_near("blocked", report.sum("nanosleep", "blocked_ns"), 200_000_000, 0.1);
 }
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_thread_that_runs_without_an_event_after_a_missed_wake_up_has_its_time_counted_once() {
+    // An io_uring worker makes no syscalls, so the end of an interval often finds it running unnoticed.
+    let (folder, mut workload) = (Folder::new(), gated("ring 0 2000"));
+    let arguments = format!("time --json --by thread -i 100ms -p {}", workload.pid());
+    let tracing = Tracing::of(&mut without_wakeups(&folder, &arguments));
+    workload.go().unwrap();
+    let [own_ns] = numbers(&mut workload);
+    let parts: Vec<_> = tracing.output().lines().map(Report::parse).collect();
+    let workers = || {
+        let threads = parts.iter().flat_map(Report::processes);
+        threads.filter(|thread| thread["thread_name"].as_str().unwrap().starts_with("iou-"))
+    };
+    let on_cpu = |worker| line(worker, "kernel_other") + line(worker, "irq");
+    assert_near("the worker's CPU time", workers().map(on_cpu).sum(), own_ns, 0.05);
+    for tid in workers().map(|worker| &worker["tid"]) {
+        let its_ns: u64 = workers().filter(|worker| worker["tid"] == *tid).map(wall_ns).sum();
+        assert!(its_ns <= parts.iter().map(Report::duration_ns).sum(), "{its_ns} ns of {tid}");
+    }
+}

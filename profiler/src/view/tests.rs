@@ -145,7 +145,7 @@ START      LENGTH  COVERAGE         EVENTS  BUSY              LARGEST COST
 
 #[test]
 fn the_timeline_marks_a_slice_whose_losses_matter() {
-    let (mut timeline, mut out) = (super::timeline::Timeline::default(), Vec::new());
+    let (mut timeline, mut out) = (Timeline::default(), Vec::new());
     for lost in [0, 3] {
         let mut slice = arbitrary::sample(b"cat");
         slice.lose(Loss::Unpaired, lost);
