@@ -44,41 +44,57 @@ fn a_file_that_a_closed_output_cuts_short_is_written_and_the_user_is_told() {
     assert!(Report::parse(&report).duration_ns() > 0);
 }
 
-/// The nice value of each thread of a process.
-fn nice_values(pid: u32) -> Vec<i64> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
-    let nice = |stat: String| stat.rsplit_once(") ")?.1.split(' ').nth(16)?.parse().ok();
-    threads.filter_map(|it| nice(fs::read_to_string(it.ok()?.path().join("stat")).ok()?)).collect()
+/// The nice value and the scheduling policy in the text of a `stat` file.
+fn priority(stat: &str) -> [i64; 2] {
+    let fields: Vec<_> = stat.rsplit_once(") ").unwrap().1.split(' ').collect();
+    [16, 38].map(|index| fields[index].parse().unwrap())
+}
+
+/// Returns a command that runs a script in a folder, where `/proc/loadavg` shows this many runnable threads.
+fn with_runnable(folder: &Folder, count: u32, script: &str) -> std::process::Command {
+    let setup = format!("echo 0 0 0 {count}/{count} 1 >load; mount --bind load /proc/loadavg");
+    let mut command = shell("unshare --mount", &format!("{setup}; {script}"));
+    command.current_dir(&folder.0);
+    command
 }
 
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn no_thread_and_no_command_keeps_the_priority_of_the_start() {
-    let (folder, own) = (Folder::new(), nice_values(std::process::id())[0]);
-    for command in ["record", "watch --dir history --listen 0"] {
-        let mut command = profiler(&format!("{command} --"));
-        command.args(["sh", "-c", "nice >draft; mv draft nice; exec sleep 1000"]);
-        let tracing = Tracing::of(command.current_dir(&folder.0));
-        wait_until("the command has run", || folder.0.path().join("nice").exists());
-        assert_eq!(folder.read("nice").trim().parse(), Ok(own));
+    let own = priority(&fs::read_to_string("/proc/self/stat").unwrap());
+    for command in ["flame", "watch --dir history --listen 0"] {
+        let folder = Folder::new();
+        let script = format!(
+            r#"exec "$PROFILER" {command} -- sh -c 'cat /proc/$$/stat >draft; mv draft stat; exec sleep 1000'"#
+        );
+        let tracing = Tracing::of(&mut with_runnable(&folder, 100_000, &script));
+        wait_until("the command has run", || folder.0.path().join("stat").exists());
+        assert_eq!(priority(&folder.read("stat")), own);
         wait_until("every thread has its usual priority", || {
-            nice_values(tracing.process.id()).iter().all(|&nice| nice == own)
+            let threads = fs::read_dir(format!("/proc/{}/task", tracing.process.id())).unwrap();
+            let mut stats =
+                threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("stat")).ok());
+            stats.all(|stat| priority(&stat) == own)
         });
         tracing.process.signal(nix::sys::signal::SIGINT).unwrap();
         tracing.output();
-        fs::remove_file(folder.0.path().join("nice")).unwrap();
     }
 }
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn the_priority_is_raised_for_the_start_unless_the_user_has_lowered_it() {
-    let is_raised = |nice: &str| {
+fn the_start_is_real_time_only_on_a_crowded_machine_and_a_low_priority_is_left_alone() {
+    let requests = |(runnable, nice)| {
+        // The adjustment undoes any nice value that the tests run with.
         let script = format!(
-            r#"strace -o calls -e setpriority {nice} "$PROFILER" syscalls -- true; cat calls"#
+            r#"nice -n $(({nice} - $(nice))) strace -o calls -e setpriority,sched_setscheduler \
+            "$PROFILER" syscalls -- true; cat calls"#
         );
-        Folder::new().script("", &script).contains("setpriority(PRIO_PROCESS, 0, -20)")
+        let calls = stdout(&mut with_runnable(&Folder::new(), runnable, &script));
+        ["PRIO_PROCESS, 0, -20", "SCHED_RR"].map(|request| calls.contains(request))
     };
-    // The first command goes back to 0 from whatever the tests run at.
-    assert_eq!([r#"nice -n "$((-$(nice)))""#, "nice -n 39"].map(is_raised), [true, false]);
+    assert_eq!(
+        [(1, 0), (100_000, 0), (100_000, 5)].map(requests),
+        [[true, false], [true, true], [false, false]]
+    );
 }

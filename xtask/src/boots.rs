@@ -138,7 +138,8 @@ pub fn check_node_reclaim(profiler: &Path) -> Result<()> {
             .lines()
             .map(|time| time.trim_end_matches(':').parse())
             .collect::<Result<_, _>>()?;
-        let traced_ns: f64 = times.chunks_exact(2).map(|pair| (pair[1] - pair[0]) * 1e9).sum();
+        let traced_ns: f64 =
+            times.chunks_exact(2).fold(0.0, |ns, pair| ns + (pair[1] - pair[0]) * 1e9);
         let stalls = report["processes"][0]["stalls"].as_array().context("no list of stalls")?;
         let row = stalls.iter().find(|row| row["name"] == "node_reclaim");
         let [count, total_ns] =

@@ -121,7 +121,8 @@ impl Options {
             return Err(super::exit::wrong_usage(message));
         }
         capture::descriptors::require_least(self.outputs.len() + self.pids.len())?;
-        let _priority = crate::recorder::priority::raise();
+        // The capture lowers the priority again as soon as it is tracing.
+        crate::recorder::priority::raise();
         let user = self.user.as_deref().map(User::find).transpose()?.or_else(User::sudo_caller);
         let command = self
             .command

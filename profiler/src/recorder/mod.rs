@@ -77,14 +77,13 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let priority = priority::raise();
     let Setup { mut capture, context, sampler, mut counters } = Setup::new(&plan.capture)?;
     let lifetime = Lifetime::new(plan, &mut capture)?;
     counters.restart();
     capture.open();
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&profile.context);
-    drop(priority);
+    priority::lower();
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 
     let mut recorder =

@@ -10,10 +10,7 @@ use std::{
 
 use anyhow::Result;
 
-use super::{
-    priority,
-    setup::{self, Setup},
-};
+use super::setup::{self, Setup};
 use crate::{
     capture::{Options, ring::Pace},
     model::{Context, GroupId, Profile, setting},
@@ -45,7 +42,6 @@ struct Window {
 impl Windows {
     /// Loads the probes and starts sampling stacks, with no tracing window open.
     pub fn load(options: Options, max_rate: u32) -> Result<Self> {
-        let _priority = priority::raise();
         let options = Options { in_windows: true, lists_settings: true, ..options };
         let mut this = Self { setup: Setup::new(&options)?, options, max_rate, open: None };
         this.setup.capture.pause();

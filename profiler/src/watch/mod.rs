@@ -32,7 +32,7 @@ pub use self::options::Options;
 use self::{history::Writer, published::Published, watcher::Watcher};
 use crate::{
     model::Profile,
-    recorder::{Ending, Launch, Observer, Plan, Running, Signals},
+    recorder::{Ending, Launch, Observer, Plan, Running, Signals, priority},
 };
 
 /// How many stacks are sampled each second on each CPU, unless `-F` sets another rate.
@@ -67,6 +67,7 @@ pub async fn watch(
         history.reserve
     );
     observer.started(watcher.context());
+    priority::lower();
     let mut command = plan.command.as_ref().map(Launch::start).transpose()?;
     watcher.follower.add_command(command.as_ref().and_then(Running::pid));
 

@@ -52,7 +52,6 @@ impl<'a> Watcher<'a> {
         history: &'a Writer,
         published: &'a Published,
     ) -> Result<Self> {
-        let _priority = priority::raise();
         let budget = Budget::new(options.budget, machine::host().cpus);
         let follower =
             Follower::new(&plan.capture.target, options.servers, options.followed_server);
@@ -227,8 +226,10 @@ impl<'a> Watcher<'a> {
     /// ends the open recording and returns it, since the next one has other targets and settings.
     fn reload(&mut self, target: Target) -> Option<Profile> {
         self.overhead.charge_gap(&self.windows);
+        priority::raise();
         let options = capture::Options { target, ..self.plan.capture.clone() }.with_enricher();
         let loaded = Windows::load(options, self.overhead.budget.stack_rate());
+        priority::lower();
         self.overhead.charge_one_off(&self.windows);
         let windows = loaded
             .inspect_err(|error| {

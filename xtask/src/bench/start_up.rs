@@ -30,8 +30,6 @@ fn seconds_to_start(profiler: &Path, command: &str, pid: u32) -> Result<f64> {
 
 pub fn measure(profiler: &Path) -> Result<Vec<Target>> {
     let postgres = Postgres::start(10, &["max_connections=250", "shared_buffers=256MB"])?;
-    // With the kernel's automatic grouping, each session gets an equal share of the CPUs. The profiler
-    // starts in the session of the server and of pgbench, which is the harder case.
     let loads = [
         ("Seconds to start tracing under 32 clients", 32),
         ("Seconds to start tracing under 200 clients", 200),
