@@ -158,10 +158,9 @@ fn an_unwind_rule_that_loops_does_not_hang_the_profiler() {
     folder.graph().assert_share(&["spin;", "hidden"], 0.8);
 }
 
-#[test]
-#[ignore = "cargo xtask test --full: host"]
-fn debuginfod_is_asked_only_when_its_variable_is_set() {
-    let folder = build("-g");
+/// Strips the test program `spin`, and serves its debug file from a mock debuginfod server. Returns the
+/// server's URL.
+fn serve_debug_file(folder: &Folder) -> String {
     let id =
         folder.script("", "cp spin full; strip spin; readelf -n spin | sed -n 's/.*Build ID: //p'");
     let (listener, body) = (
@@ -184,6 +183,14 @@ fn debuginfod_is_asked_only_when_its_variable_is_set() {
             client.write_all(&[head.as_bytes(), body].concat()).unwrap();
         }
     });
+    url
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn debuginfod_is_asked_only_when_its_variable_is_set() {
+    let folder = build("-g");
+    let url = serve_debug_file(&folder);
     let named_us = |urls: &str| {
         let mut command = folder.command("--mode cpu -- ./spin");
         stdout(
@@ -220,26 +227,78 @@ fn hundreds_of_new_binaries_are_read_within_a_small_open_file_limit() {
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn symbols_that_exceed_the_file_size_limit_are_reported_as_not_fitting() {
+fn a_small_limit_on_file_sizes_costs_no_names() {
     let folder = build("-DASLEEP");
     folder.script("", &padded_mini_debug_info(1));
     let sleeper = asleep(&folder);
-    // The file size limit, 64 blocks of 512 bytes, is enough for the flamegraph but not for the
-    // profiler's in-memory copy of the symbols of either libc or `spin`.
-    let table =
-        folder.script("", &format!("ulimit -f 64; flame --mode offcpu -d 0.1 -p {}", sleeper.id()));
-    for file in ["libc.so.6", "spin"] {
-        let advice = format!("Unnamed frames in {file}: its symbols do not fit");
-        assert!(table.contains(&advice), "{table}");
-    }
+    folder.script("", &format!("ulimit -f 64; flame --mode offcpu -d 0.1 -p {}", sleeper.id()));
+    folder.graph().assert_share(&[CHAIN, "pause"], 1.0);
 }
 
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn minidebuginfo_is_unpacked_up_to_its_limit_and_no_further() {
-    for (megabytes, frame) in [(60, ";outer;"), (70, ";spin+0x")] {
-        profile_asleep("", &padded_mini_debug_info(megabytes)).assert_share(&[frame], 1.0);
+    profile_asleep("", &padded_mini_debug_info(28)).assert_share(&[";outer;"], 1.0);
+    let folder = build("-DASLEEP");
+    folder.script("", &padded_mini_debug_info(36));
+    let sleeper = asleep(&folder);
+    let table = folder.script("", &format!("flame --mode offcpu -d 0.1 -p {}", sleeper.id()));
+    folder.graph().assert_share(&[";spin+0x"], 1.0);
+    assert!(table.contains("Unnamed frames in spin: its symbols do not fit"), "{table}");
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn dwarf_beyond_the_memory_limit_gives_inlined_frames_unless_it_is_compressed() {
+    let folder = build("-DASLEEP -g");
+    let pad = "objcopy --dump-section .debug_str=strings spin; truncate -s 50M strings
+        objcopy --update-section .debug_str=strings spin";
+    for (commands, is_inlined) in [(pad, true), ("objcopy --compress-debug-sections spin", false)] {
+        folder.script("", commands);
+        let sleeper = asleep(&folder);
+        let watch = format!(
+            r#""$PROFILER" watch --dir h --listen off -d 0.3 -p {} -o out.kprof; "$PROFILER" report out.kprof"#,
+            sleeper.id()
+        );
+        let flame = format!("flame --mode offcpu -d 0.1 -p {}", sleeper.id());
+        for output in [watch, flame].map(|script| folder.script("", &script)) {
+            assert_eq!(
+                output.contains("Note: spin is named from its symbol table"),
+                !is_inlined,
+                "{output}"
+            );
+        }
+        folder.graph().assert_share(&[";main;outer;", ";hidden;"], 1.0);
+        assert_eq!(folder.graph().us(&[";inlined;"]) != 0, is_inlined);
     }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_debuginfod_server_is_not_asked_for_files_whose_signatures_must_be_verified() {
+    let folder = build("-DASLEEP -g");
+    let url = serve_debug_file(&folder);
+    let sleeper = asleep(&folder);
+    let run = |urls: &str| {
+        let mut command = folder.command(&format!("--mode offcpu -d 0.1 -p {}", sleeper.id()));
+        command
+            .env("DEBUGINFOD_URLS", urls)
+            .env("DEBUGINFOD_CACHE_PATH", "cache")
+            .env("NO_PROXY", "*");
+        let log = String::from_utf8(command.output().unwrap().stderr).unwrap();
+        (folder.graph().us(&[";inlined;"]) != 0, log)
+    };
+    let enforced = format!("ima:enforcing {url} ima:ignore");
+    let (is_named, log) = run(&enforced);
+    assert!(
+        !is_named && log.contains("cannot verify signatures") && !log.contains("failed"),
+        "{log}"
+    );
+    assert!(!folder.0.path().join("cache").exists());
+    let (is_named, log) =
+        run(&format!("ima:enforcing ima:ignore {}", url.trim_start_matches("http://")));
+    assert!(is_named && !log.contains("DEBUGINFOD_URLS") && !log.contains("failed"), "{log}");
+    assert!(run(&enforced).0, "a file that is already in the cache must be used");
 }
 
 #[test]

@@ -19,6 +19,8 @@ pub const MAX_STACK_ENTRIES: usize = 1_000_000;
 const CROWDED_ENTRIES: usize = MAX_STACK_ENTRIES * 4 / 10;
 /// A process and its names take about as much memory as this many sampled stacks.
 const ENTRIES_PER_OWNER: usize = 10;
+/// Roughly how many bytes a sampled stack takes besides its call path.
+const WEIGHT_BYTES: usize = 64;
 
 /// The time that a stack's samples stand for, and their number.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,8 +40,11 @@ pub struct Stacks {
     process_entries: usize,
     /// Advice on how to get symbols, for each binary whose stack frames could not be symbolized.
     pub remedies: BTreeMap<String, String>,
-    /// The number of samples that were truncated because of [`MAX_STACK_ENTRIES`].
+    /// The number of samples that were truncated because of [`MAX_STACK_ENTRIES`] or `max_bytes`.
     pub past_limit: u64,
+    /// The memory, in bytes, beyond which new stacks are truncated too. A capture sets it, because the
+    /// traced programs choose how long names are. A sum inherits it from the stacks that are added.
+    pub max_bytes: Option<usize>,
 }
 
 impl Stacks {
@@ -62,15 +67,25 @@ impl Stacks {
             return self.add_weight(owner, activity, node, weight);
         }
         // A stack with no room is truncated, not dropped, or the earlier samples would be scaled up to
-        // cover its time.
+        // cover its time. The weights of truncated stacks may take a quarter more than `max_bytes`.
         let (node, is_whole) = self.tree.find(frames);
-        let has_room = self.weights.len() < MAX_STACK_ENTRIES;
+        let has_room = self.weights.len() < MAX_STACK_ENTRIES
+            && self.max_bytes.is_none_or(|max_bytes| self.bytes() <= max_bytes + max_bytes / 4);
         self.past_limit += if is_whole && has_room { 0 } else { weight.samples };
         self.add_weight(owner, activity, if has_room { node } else { Node::ROOT }, weight);
     }
 
     fn is_full(&self) -> bool {
-        self.tree.size() + self.weights.len() >= MAX_STACK_ENTRIES
+        self.tree.size() + self.weights.len() >= MAX_STACK_ENTRIES || !self.has_room_for(0)
+    }
+
+    /// Roughly how much memory the stacks take.
+    fn bytes(&self) -> usize {
+        self.tree.bytes() + WEIGHT_BYTES * self.weights.len()
+    }
+
+    fn has_room_for(&self, bytes: usize) -> bool {
+        self.max_bytes.is_none_or(|max_bytes| self.bytes() + bytes <= max_bytes)
     }
 
     pub(super) fn add_weight(
@@ -96,6 +111,7 @@ impl Stacks {
     /// Whether separate processes hold so many stacks that it is time for [`Self::sum_by_name`].
     pub fn is_crowded(&self) -> bool {
         self.process_entries >= CROWDED_ENTRIES
+            || self.max_bytes.is_some_and(|max| WEIGHT_BYTES * self.process_entries >= max * 4 / 10)
     }
 
     /// Sums the stacks of processes by name and role, and returns the new owners. A flamegraph sums
@@ -131,7 +147,9 @@ impl Stacks {
 
     /// Adds all stack samples from `other`. `new_owner` says which group of threads each is added under.
     pub(super) fn add(&mut self, other: &Self, new_owner: impl Fn(&GroupId) -> GroupId) {
-        let places = (!self.is_full()).then(|| self.tree.graft(&other.tree, Frame::clone));
+        self.max_bytes = self.max_bytes.or(other.max_bytes);
+        let places = (!self.is_full() && self.has_room_for(other.bytes()))
+            .then(|| self.tree.graft(&other.tree, Frame::clone));
         let owners: Vec<_> = other.owners.iter().map(new_owner).collect();
         for (&(owner, activity, node), &weight) in &other.weights {
             let owner = &owners[owner as usize];
@@ -142,5 +160,32 @@ impl Stacks {
         }
         self.remedies.extend(other.remedies.clone());
         self.past_limit += other.past_limit;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::tree::Origin, *};
+
+    #[test]
+    fn long_names_fill_a_limit_on_memory_and_so_does_their_sum_but_no_time_is_lost() {
+        let mut sum = Stacks::default();
+        for batch in 0..10 {
+            let mut stacks = Stacks { max_bytes: Some(100_000), ..Stacks::default() };
+            for index in 0..30 * batch {
+                let frames = ["main".to_owned(), format!("{batch}{index:999}")]
+                    .map(|name| Frame::new(&name, Origin::User));
+                stacks.add_stack(
+                    &GroupId::Other,
+                    Activity::User,
+                    &frames,
+                    Weight { ns: 1, samples: 1 },
+                );
+            }
+            sum.add(&stacks, GroupId::clone);
+            assert!(stacks.tree.frames().len() <= 100 && sum.tree.frames().len() <= 100);
+        }
+        assert!(sum.tree.frames().len() > 50 && sum.past_limit > 1200);
+        assert_eq!(sum.iter().map(|(.., weight)| weight.ns).sum::<u64>(), 1350);
     }
 }

@@ -137,11 +137,12 @@ impl Profile {
         target.command = later.target.command.clone().or(target.command.take());
     }
 
-    /// Adds only another profile's stack samples, and the names of the processes that they belong to.
+    /// Adds only another profile's stack samples, its caveats, and the names of the processes that they belong to.
     pub fn add_stacks(&mut self, other: &Self) {
         other.groups.iter().for_each(|(id, group)| self.groups.introduce(id, &group.names));
         self.add_samples(other);
         self.make_room();
+        unite(&mut self.context.notes, &other.context.notes);
     }
 
     /// Adds the stack samples of a profile whose groups of threads have been added already.

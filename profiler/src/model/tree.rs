@@ -55,12 +55,26 @@ pub struct Tree {
     frames: IndexSet<Frame, RandomState>,
     /// The parent and the stack frame of each call-tree node but the root.
     steps: IndexSet<(Node, u32), RandomState>,
+    /// The total length of the names in `frames`.
+    name_bytes: usize,
 }
 
 impl Tree {
     /// The number of nodes, including the root.
     pub fn size(&self) -> usize {
         self.steps.len() + 1
+    }
+
+    /// Roughly how much memory the tree takes, allowing for the spare room in its hash tables.
+    pub fn bytes(&self) -> usize {
+        40 * self.steps.len() + 96 * self.frames.len() + self.name_bytes
+    }
+
+    fn add_frame(&mut self, frame: Frame) -> usize {
+        let length = frame.name.len();
+        let (index, is_new) = self.frames.insert_full(frame);
+        self.name_bytes += if is_new { length } else { 0 };
+        index
     }
 
     pub fn frames(&self) -> impl ExactSizeIterator<Item = &Frame> {
@@ -72,7 +86,7 @@ impl Tree {
         frames.into_iter().fold(start, |parent, frame| {
             let frame = match self.frames.get_index_of(frame) {
                 Some(index) => index,
-                None => self.frames.insert_full(frame.clone()).0,
+                None => self.add_frame(frame.clone()),
             };
             Node(self.steps.insert_full((parent, frame as u32)).0 as u32 + 1)
         })
@@ -94,7 +108,7 @@ impl Tree {
     /// node for each of the other tree's nodes.
     pub fn graft(&mut self, other: &Self, change: impl Fn(&Frame) -> Frame) -> Vec<Node> {
         let frames: Vec<_> =
-            other.frames().map(|frame| self.frames.insert_full(change(frame)).0 as u32).collect();
+            other.frames().map(|frame| self.add_frame(change(frame)) as u32).collect();
         let mut places = vec![Node::ROOT];
         for &(parent, frame) in &other.steps {
             let step = (places[parent.0 as usize], frames[frame as usize]);

@@ -24,7 +24,7 @@ use crate::{
     },
     collectors::interrupts::FrameNames,
     model::{Activity, Loss, Profile},
-    stacks::{Labels, Sample, Symbolized, Symbolizer, Unwinder},
+    stacks::{Batch, Labels, Limits, Symbolized, Symbolizer, Unwinder},
 };
 
 /// How many samples are unwound before they are passed on and the sampling rate is checked, so that a flood of
@@ -48,7 +48,7 @@ enum Request {
 
 /// A message from the unwinder to the symbolizer.
 enum Work {
-    Samples(Vec<Sample>),
+    Samples(Batch),
     Flush,
 }
 
@@ -66,9 +66,10 @@ impl Sampler {
         let ((work, to_symbolize), (ready, is_ready)) =
             (mpsc::sync_channel(BACKLOG), mpsc::channel());
         let (grouping, enricher) = (options.grouping, Arc::clone(&options.enricher));
+        let limits = if options.in_windows { &Limits::CONTINUOUS } else { &Limits::SINGLE_CAPTURE };
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
         let unwinding = move || {
-            let unwinder = Unwinder::new(processes);
+            let unwinder = Unwinder::new(processes, limits);
             ready.send(()).ok()?;
             priority::lower();
             unwind(ring, unwinder, &requested, &work)
@@ -77,7 +78,7 @@ impl Sampler {
         spawn("symbolizer")
             .spawn(move || {
                 priority::lower();
-                symbolize(&to_symbolize, &result_sender, grouping, &*enricher)
+                symbolize(&to_symbolize, &result_sender, grouping, &*enricher, limits)
             })
             .context("cannot start the symbolizer")?;
         is_ready.recv().context("the unwinder has stopped")?;
@@ -106,10 +107,11 @@ impl Sampler {
         // A signal only shortens the wait, because the one that ends a capture can be delivered twice at once.
         while start.elapsed() < if is_signalled { TIMEOUT_AFTER_SIGNAL } else { TIMEOUT } {
             match self.results.try_recv() {
-                Ok(Symbolized { stacks, owners, returning_ns }) => {
+                Ok(Symbolized { stacks, owners, returning_ns, notes }) => {
                     self.pending_flushes -= 1;
                     if self.pending_flushes == 0 {
                         profile.set_stacks(stacks, &owners, &returning_ns);
+                        profile.context.notes.extend(notes);
                         return is_signalled;
                     }
                 }
@@ -134,9 +136,9 @@ fn unwind(
     requests: &Receiver<Request>,
     work: &SyncSender<Work>,
 ) -> Option<()> {
-    let pass_on = |unwinder: &mut Unwinder| match std::mem::take(&mut unwinder.finished) {
-        samples if samples.is_empty() => Some(()),
-        samples => work.send(Work::Samples(samples)).ok(),
+    let pass_on = |unwinder: &mut Unwinder| match unwinder.take_finished() {
+        batch if batch.samples.is_empty() => Some(()),
+        batch => work.send(Work::Samples(batch)).ok(),
     };
     loop {
         let request = match requests.recv_timeout(ring.pace.poll) {
@@ -180,14 +182,15 @@ fn symbolize(
     results: &Sender<Symbolized>,
     grouping: Grouping,
     enricher: &dyn Enricher,
+    limits: &Limits,
 ) -> Option<()> {
-    let (mut symbolizer, mut interrupts) = (Symbolizer::new(), FrameNames::default());
+    let (mut symbolizer, mut interrupts) = (Symbolizer::new(limits), FrameNames::default());
     loop {
-        let Work::Samples(samples) = work.recv().ok()? else {
+        let Work::Samples(batch) = work.recv().ok()? else {
             results.send(symbolizer.take()).ok()?;
             continue;
         };
-        for mut sample in samples {
+        for mut sample in batch.samples {
             let interrupt =
                 (sample.times_ns[0].0 == Activity::Irq).then(|| interrupts.get(sample.subject));
             let group = grouping.group_of(&mut sample.identity, enricher);

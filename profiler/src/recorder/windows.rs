@@ -132,8 +132,8 @@ impl Windows {
         let context = Context { sampling: self.setup.context.sampling, ..Context::default() };
         let mut slice = Profile::new(SystemTime::now(), context);
         let named = self.setup.sampler.as_mut().and_then(|sampler| sampler.take(timeout));
-        let Some(Symbolized { stacks, owners, returning_ns }) = named else { return slice };
-        slice.stacks = stacks;
+        let Some(Symbolized { stacks, owners, returning_ns, notes }) = named else { return slice };
+        (slice.stacks, slice.context.notes) = (stacks, notes.into_iter().collect());
         owners.iter().for_each(|(id, names)| slice.groups.introduce(id, names));
         if let Some(window) = &mut self.open {
             returning_ns

@@ -3,7 +3,13 @@
 //! A file that is held open can still be unwound and symbolized after it has been deleted, or after
 //! its processes have exited.
 
-use std::{fs::File, io::Write, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
+use std::{
+    fs::{self, File},
+    io::Write,
+    os::unix::fs::MetadataExt,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use lru::LruCache;
 use nix::{
@@ -21,8 +27,8 @@ use super::{
 
 /// The most binaries that the cache holds, however many file descriptors are allowed.
 const MAX_CACHED: u64 = 256;
-/// How much of the limit on file descriptors is set aside for each cached binary. A binary takes three to
-/// nine descriptors, counting the in-memory copies of its symbols, which blazesym opens a second time.
+/// How much of the limit on file descriptors is set aside for each cached binary. A binary takes up to
+/// three descriptors, counting its debug files, and can stay open after it has left the cache.
 const DESCRIPTORS_PER_BINARY: u64 = 16;
 /// The most binaries that may be open, as a multiple of the cache's capacity. A binary that was
 /// evicted from the cache stays open while a sample refers to it.
@@ -61,7 +67,12 @@ impl Binaries {
     /// Returns the binary for a mapped file, and opens it if it is not cached. If the thread `tid`
     /// is still running, it has the file mapped at the addresses in `range`.
     pub fn get(&mut self, file: &MappedFile, tid: u32, range: [u64; 2]) -> Option<Arc<Binary>> {
-        if let Some(binary) = self.cached.get(&file.id) {
+        // A file that was written to or touched is opened again for a thread that still runs its code. A
+        // thread that has exited ran what the file held before.
+        let is_outdated = |binary: &Binary| {
+            binary.elf.file.has_failed() && fs::read_link(format!("/proc/{tid}/exe")).is_ok()
+        };
+        if let Some(binary) = self.cached.get(&file.id).filter(|binary| !is_outdated(binary)) {
             return Some(Arc::clone(binary));
         }
         let [start, end] = range;
@@ -86,7 +97,7 @@ impl Binaries {
     /// Evicts a cached binary if its file has been overwritten in place. Call this whenever a
     /// process maps a file.
     pub fn evict_if_changed(&mut self, file: &MappedFile) {
-        if self.cached.peek(&file.id).is_some_and(|binary| binary.elf.has_changed()) {
+        if self.cached.peek(&file.id).is_some_and(|binary| binary.elf.file.has_changed()) {
             self.cached.pop(&file.id);
         }
     }

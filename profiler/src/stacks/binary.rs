@@ -10,7 +10,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use super::{elf::Elf, panics, paths::under_root_of, unwind_tables::UnwindTables};
+use super::{
+    budget::{Budget, NoRoom},
+    cache,
+    elf::Elf,
+    panics,
+    paths::under_root_of,
+    unwind_tables::UnwindTables,
+};
 use crate::model::name_from_bytes;
 
 /// The device number and the inode number of a file.
@@ -42,13 +49,15 @@ impl MappedFile {
 
 /// An open executable or shared library.
 pub struct Binary {
+    /// Identifies the binary in caches. A file that is opened again gets a new id.
+    pub id: u64,
     pub elf: Elf,
     pub name: String,
     /// The file's path as the thread `tid` saw it.
     pub path: PathBuf,
     /// A thread that had the file mapped, or zero for the vDSO.
     pub tid: u32,
-    tables: OnceLock<UnwindTables>,
+    tables: OnceLock<Result<Option<UnwindTables>, NoRoom>>,
     /// A shared reference whose count is the number of binaries that are open.
     _permit: Arc<()>,
 }
@@ -56,6 +65,7 @@ pub struct Binary {
 impl Binary {
     pub fn new(elf: Elf, mapped: &MappedFile, permit: Arc<()>) -> Self {
         Self {
+            id: cache::unique_id(),
             elf,
             name: mapped.name(),
             path: mapped.path.clone(),
@@ -65,10 +75,15 @@ impl Binary {
         }
     }
 
-    /// Returns the binary's unwind tables, which are parsed on first use. They are empty if the file
-    /// has none that can be used.
-    pub fn unwind_tables(&self) -> &UnwindTables {
-        self.tables
-            .get_or_init(|| panics::catch(|| UnwindTables::read(&self.elf)).unwrap_or_default())
+    /// Returns the binary's unwind tables, if it has any that can be used. They are opened on first use, and
+    /// an index that they need is reserved from `budget`.
+    pub fn unwind_tables(&self, budget: &Budget) -> Option<&UnwindTables> {
+        let open = || panics::catch(|| UnwindTables::open(&self.elf, budget)).unwrap_or(Ok(None));
+        self.tables.get_or_init(open).as_ref().ok()?.as_ref()
+    }
+
+    /// Whether the index of the binary's unwind tables did not fit in memory.
+    pub fn lacks_unwind_tables(&self) -> bool {
+        matches!(self.tables.get(), Some(Err(NoRoom)))
     }
 }

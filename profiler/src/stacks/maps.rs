@@ -4,11 +4,20 @@
 //! in it. `procfs` 0.18 rejects the whole file if one path is not UTF-8, and panics on a short path
 //! that starts with `/SYSV`.
 
-use std::{ffi::OsStr, fs, os::unix::ffi::OsStrExt, rc::Rc};
+use std::{
+    ffi::OsStr,
+    fs::File,
+    io::{BufRead, BufReader},
+    os::unix::ffi::OsStrExt,
+    rc::Rc,
+};
 
 use nix::sys::stat::makedev;
 
 use super::binary::MappedFile;
+
+/// The most executable mappings that are known of one process.
+pub const MAX_REGIONS: usize = 16_384;
 
 /// What backs an executable memory mapping, such as a file.
 #[derive(Clone)]
@@ -31,8 +40,9 @@ pub struct Region {
 /// Returns the executable mappings of a process, sorted by address. `process` names a folder in
 /// `/proc`, and `tid` is recorded as a thread through which the mapped files can be opened.
 pub fn executable_regions(process: &str, tid: u32) -> Option<Vec<Region>> {
-    let text = fs::read(format!("/proc/{process}/maps")).ok()?;
-    Some(text.split(|&byte| byte == b'\n').filter_map(|line| parse_region(line, tid)).collect())
+    let lines = BufReader::new(File::open(format!("/proc/{process}/maps")).ok()?).split(b'\n');
+    let regions = lines.filter_map(|line| line.map(|line| parse_region(&line, tid)).transpose());
+    regions.take(MAX_REGIONS).collect::<Result<_, _>>().ok()
 }
 
 /// Parses one line of `/proc/PID/maps`. Returns `None` if it is malformed or the mapping is not executable.

@@ -8,23 +8,28 @@
 //! 2. The [`Symbolizer`] (in `symbolize/`) turns those addresses into names, and sums equal stacks.
 //!    It can take seconds to load the symbols of one file.
 //!
-//! A [`Sample`] passes from the first stage to the second. The other files in this folder find and
-//! read the ELF files that both stages need.
+//! A [`Batch`] of samples passes from the first stage to the second. The other files in this folder find and
+//! read the ELF files that both stages need. `limits` bounds the memory that both take.
 
 mod binaries;
 mod binary;
+mod budget;
 mod cache;
 mod elf;
+mod index;
+mod limits;
 mod maps;
 mod panics;
 mod paths;
 mod sample;
+mod section;
 mod symbolize;
 mod unwind;
 mod unwind_tables;
 
 pub use self::{
-    sample::Sample,
+    limits::Limits,
+    sample::Batch,
     symbolize::{Labels, Symbolized, Symbolizer},
     unwind::Unwinder,
 };

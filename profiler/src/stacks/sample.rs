@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use profiler_common::{enricher::Status, table::Identity};
 
-use super::binary::Binary;
+use super::{binary::Binary, budget::Reservation};
 use crate::model::Activity;
 
 /// One sampled stack and the time that it stands for. It holds code addresses, and none of the data
@@ -25,6 +25,22 @@ pub struct Sample {
     pub(super) user: Option<Arc<CallChain>>,
 }
 
+impl Sample {
+    /// Returns the memory that the sample takes, as if it did not share its user stack.
+    pub(super) fn bytes(&self) -> usize {
+        let locations = self.user.as_ref().map_or(0, |chain| chain.locations.capacity());
+        size_of::<(Self, CallChain)>()
+            + size_of_val(&self.kernel[..])
+            + locations * size_of::<Location>()
+    }
+}
+
+/// Samples that wait for the symbolizer. They count against the limit on such samples until this is dropped.
+pub struct Batch {
+    pub samples: Vec<Sample>,
+    pub(super) _reservation: Reservation,
+}
+
 /// The result of unwinding a user stack.
 #[derive(Clone, Default)]
 pub struct CallChain {
@@ -37,12 +53,20 @@ pub struct CallChain {
 /// The place in a process's code that one frame is executing.
 #[derive(Clone)]
 pub enum Location {
-    /// Code in a binary, at an address as the file's own headers and tables give it.
-    File(Arc<Binary>, u64),
+    File(CodeAddress),
     /// Code in a file that could not be read. The value is the file's name.
-    Unreadable(String),
+    Unreadable(Box<str>),
     /// Code that no file backs, such as a JIT's, at an address in the process.
     Anonymous(u64),
     /// The point at which the kernel called a signal handler.
     Signal,
+}
+
+/// A place in a binary's code. Addresses are as the file's own headers and tables give them.
+#[derive(Clone)]
+pub struct CodeAddress {
+    pub binary: Arc<Binary>,
+    pub address: u64,
+    /// Where the surrounding function starts, if it has an unwind table.
+    pub function_start: Option<u32>,
 }

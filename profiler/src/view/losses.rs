@@ -83,7 +83,7 @@ fn sentence(loss: Loss, count: u64) -> String {
             counted(count, "stack sample was", "stack samples were")
         ),
         Loss::StackLimit => format!(
-            "{} truncated: a capture holds {} distinct stacks and frames",
+            "{} truncated: a capture holds {} distinct stacks and frames, or fewer if they fill its memory limit",
             counted(count, "stack sample is", "stack samples are"),
             limit(MAX_STACK_ENTRIES)
         ),

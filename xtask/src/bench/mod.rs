@@ -5,6 +5,7 @@
 //! time, so each such figure is the best of many short batches over several interleaved rounds.
 //! `docs/performance.md` has the method and the results.
 
+mod binaries;
 mod flame;
 mod postgres;
 mod recordings;
@@ -44,6 +45,8 @@ enum Part {
     Events,
     /// The cost of a flamegraph, compared with perf
     Flame,
+    /// The memory of `watch` and `flame` on very large programs
+    Binaries,
     /// The size of a recording, and the time to read it
     Recordings,
     /// Growth in time and memory when the job is ten times as large
@@ -297,6 +300,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::Flame) {
         step("Flamegraphs");
         targets.extend(flame::measure(profiler, inferno)?);
+    }
+    if wants(Part::Binaries) {
+        step("Very large programs");
+        targets.extend(binaries::measure(profiler)?);
     }
     if wants(Part::Recordings) {
         step("Recordings");

@@ -22,7 +22,7 @@ const DEBUG_FOLDER: &str = "/usr/lib/debug";
 /// checksum. Returns `None` if there is no such file, or if the binary has DWARF of its own.
 pub fn find(binary: &Binary, debuginfod: &mut Debuginfod) -> Option<Elf> {
     let headers = &binary.elf.headers;
-    if headers.has_dwarf {
+    if headers.has_dwarf() {
         return None;
     }
     let mut candidates: Vec<PathBuf> = Vec::new();
@@ -41,7 +41,7 @@ pub fn find(binary: &Binary, debuginfod: &mut Debuginfod) -> Option<Elf> {
             (Some(_), _) => found.headers.build_id == headers.build_id,
             (None, link) => checksum(&found) == link.as_ref().map(|link| link.1),
         };
-        (is_match && (found.headers.has_symtab || found.headers.has_dwarf)).then_some(found)
+        (is_match && (found.headers.has_symtab() || found.headers.has_dwarf())).then_some(found)
     };
     let local = candidates
         .into_iter()
@@ -49,7 +49,7 @@ pub fn find(binary: &Binary, debuginfod: &mut Debuginfod) -> Option<Elf> {
         .find_map(open);
     // A binary with its own symbol table is not worth a download from debuginfod. The vDSO, whose
     // `tid` is zero, has no debug file to download.
-    let is_worth_fetching = !headers.has_symtab && binary.tid != 0;
+    let is_worth_fetching = !headers.has_symtab() && binary.tid != 0;
     local.or_else(|| {
         open(debuginfod.fetch(headers.build_id.as_ref().filter(|_| is_worth_fetching)?)?)
     })

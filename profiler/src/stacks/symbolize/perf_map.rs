@@ -1,13 +1,14 @@
 //! Symbolizes JIT-compiled code from the list that a runtime writes to `/tmp/perf-PID.map`.
 //!
 //! blazesym can read these perf maps too, but only while the process lives, and it reads the whole
-//! file again each time it grows. This reader keeps the file open and reads only the new lines.
+//! file again each time it grows. This reader keeps the file open and reads only the new lines. It
+//! remembers where each name is in the file, and not the name itself.
 
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{BufRead, BufReader, Read},
-    os::unix::fs::MetadataExt,
+    io::{BufRead, BufReader, Read, Take},
+    os::unix::fs::{FileExt, MetadataExt},
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -17,7 +18,7 @@ use nix::fcntl::OFlag;
 
 use crate::{
     machine,
-    model::name_from_bytes,
+    model::{Frame, name_from_bytes},
     stacks::{
         cache,
         paths::{open_regular, under_root_of},
@@ -26,51 +27,94 @@ use crate::{
 
 /// The most processes whose perf maps are kept in memory.
 const MAX_PROCESSES: usize = 32;
-/// The most bytes that are read from all perf maps together.
-const MAX_BYTES: u64 = 16 << 20;
+/// The most bytes that are read from one perf map.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+/// The most bytes that are kept of one line. The rest of a longer name is left out.
+const MAX_LINE_BYTES: usize = 64 + Frame::MAX_NAME;
+/// The memory that the index takes for each function, given that the nodes of a B-tree can be half empty.
+const FUNCTION_BYTES: usize = 40;
 /// How long to wait before looking again for a perf map that could not be opened.
 const RETRY_PERIOD: Duration = Duration::from_millis(100);
 
 /// The perf maps of the most recently sampled processes, by PID.
-pub struct PerfMaps(LruCache<u32, PerfMap>);
+pub struct PerfMaps {
+    maps: LruCache<u32, PerfMap>,
+    /// The most functions in all perf maps together.
+    max_functions: usize,
+}
 
 #[derive(Default)]
 struct PerfMap {
-    file: Option<BufReader<std::io::Take<File>>>,
-    bytes_read: u64,
-    /// The start of a line of the perf map that the JIT runtime has not finished writing.
+    file: Option<BufReader<Take<File>>>,
+    bytes_read: u32,
+    /// The start of a line of the perf map that the JIT runtime has not finished writing, and its offset.
     line: Vec<u8>,
+    line_offset: u32,
     /// When the profiler last tried to open the perf map.
     tried_at: Option<Instant>,
-    /// The end address and the name of each compiled function, by its start address.
-    functions: BTreeMap<u64, (u64, String)>,
+    /// The offset in the file of each compiled function's line, by the function's start address.
+    functions: BTreeMap<u64, u32>,
+    lacks_room: bool,
 }
 
 impl PerfMaps {
-    pub fn new() -> Self {
-        Self(cache::bounded(MAX_PROCESSES))
+    pub fn new(limit_bytes: usize) -> Self {
+        Self { maps: cache::bounded(MAX_PROCESSES), max_functions: limit_bytes / FUNCTION_BYTES }
     }
 
     /// Returns the name of the JIT-compiled function at an address in a process, after reading any
     /// lines that have been added to its perf map.
-    pub fn name(&mut self, pid: u32, address: u64) -> Option<&str> {
-        let others = self.0.iter().filter(|(known, _)| **known != pid);
-        let room = MAX_BYTES.saturating_sub(others.map(|(_, map)| map.bytes_read).sum());
-        let map = self.0.get_or_insert_mut(pid, PerfMap::default);
+    pub fn name(&mut self, pid: u32, address: u64) -> Option<String> {
+        let others = self.maps.iter().filter(|(known, _)| **known != pid);
+        let room =
+            self.max_functions.saturating_sub(others.map(|(_, map)| map.functions.len()).sum());
+        let map = self.maps.get_or_insert_mut(pid, PerfMap::default);
         if map.file.is_none() && map.tried_at.is_none_or(|then| then.elapsed() > RETRY_PERIOD) {
-            map.file = open(pid).map(|file| BufReader::new(file.take(MAX_BYTES)));
+            map.file = open(pid).map(|file| BufReader::new(file.take(MAX_FILE_BYTES)));
             map.tried_at = Some(Instant::now());
         }
-        while let Some(file) = &mut map.file
-            && map.bytes_read < room
-            && file.read_until(b'\n', &mut map.line).is_ok()
-            && map.line.ends_with(b"\n")
+        map.read_new_lines(room);
+        map.name(address)
+    }
+
+    /// Whether a part of a process's perf map was left unread for lack of memory.
+    pub fn lacks_room(&self, pid: u32) -> bool {
+        self.maps.peek(&pid).is_some_and(|map| map.lacks_room)
+    }
+}
+
+impl PerfMap {
+    fn read_new_lines(&mut self, max_functions: usize) {
+        self.lacks_room = false;
+        while let Some(file) = &mut self.file
+            && let Ok(bytes) = file.fill_buf()
+            && let Some(piece) = bytes.split_inclusive(|&byte| byte == b'\n').next()
         {
-            map.bytes_read += map.line.len() as u64;
-            map.functions.extend(parse(&std::mem::take(&mut map.line)));
+            if self.functions.len() >= max_functions {
+                self.lacks_room = true;
+                return;
+            }
+            let (length, is_finished) = (piece.len(), piece.ends_with(b"\n"));
+            self.line.extend(piece.iter().take(MAX_LINE_BYTES - self.line.len()));
+            file.consume(length);
+            self.bytes_read += length as u32;
+            if is_finished {
+                self.functions
+                    .extend(parse(&self.line).map(|(start, _)| (start, self.line_offset)));
+                self.line.clear();
+                self.line_offset = self.bytes_read;
+            }
         }
-        let (_, (end, name)) = map.functions.range(..=address).next_back()?;
-        (address < *end).then_some(name)
+    }
+
+    /// Reads the line of the function at an address again. The file may have been rewritten, so the line
+    /// must still cover the address.
+    fn name(&self, address: u64) -> Option<String> {
+        let (_, &offset) = self.functions.range(..=address).next_back()?;
+        let (file, mut bytes) = (self.file.as_ref()?.get_ref().get_ref(), [0; MAX_LINE_BYTES]);
+        let length = file.read_at(&mut bytes, offset.into()).ok()?;
+        let (start, (end, name)) = parse(bytes[..length].split(|&byte| byte == b'\n').next()?)?;
+        (start..end).contains(&address).then_some(name)
     }
 }
 
@@ -109,6 +153,25 @@ mod tests {
         crate::fuzz::run(&["0x7f10 0x80 a b\n"], 1, |line| {
             parse(line).inspect(|(start, (end, _))| assert!(start <= end)).is_some()
         });
+    }
+
+    #[test]
+    fn a_growing_map_is_indexed_up_to_its_limit_whatever_the_length_of_its_lines() {
+        let mut writer = tempfile::NamedTempFile::new().unwrap();
+        let file = BufReader::new(writer.reopen().unwrap().take(MAX_FILE_BYTES));
+        let mut map = PerfMap { file: Some(file), ..<_>::default() };
+        let mut append = |text: &str| {
+            std::io::Write::write_all(&mut writer, text.as_bytes()).unwrap();
+            map.read_new_lines(2);
+            assert!(map.line.capacity() <= 2 * MAX_LINE_BYTES);
+            (
+                [0x11, 0x21, 0x31].map(|address| map.name(address).map(|name| name.len().min(9))),
+                map.lacks_room,
+            )
+        };
+        assert_eq!(append(&format!("10 8 {}", "a".repeat(100_000))), ([None; 3], false));
+        assert_eq!(append("\n20 8 b\n"), ([Some(9), Some(1), None], false));
+        assert_eq!(append("30 8 c\n"), ([Some(9), Some(1), None], true));
     }
 
     #[test]

@@ -8,8 +8,9 @@ use std::{cmp::Reverse, fs, path::Path};
 /// The advice for the user when no kernel frame could be symbolized.
 pub const KERNEL: &str =
     "its addresses are hidden; run as root, with kernel.kptr_restrict at 1 or less";
-/// The advice for the user when a binary's symbols could not be copied into memory for lack of room.
-pub const NO_ROOM: &str = "its symbols do not fit in the profiler's limit of memory for them, or under `ulimit -f`; trace fewer programs";
+/// The advice for the user when a binary's symbols could not be indexed for lack of memory.
+pub const NO_ROOM: &str =
+    "its symbols do not fit in the profiler's limit of memory for them; trace fewer programs";
 /// The advice for the user when a binary changed on disk before its symbols were read.
 pub const OVERWRITTEN: &str = "it was overwritten before its symbols were read; capture again";
 const DEBUGINFOD: &str = "set DEBUGINFOD_URLS";

@@ -1,172 +1,239 @@
-//! A private, sealed copy of the sections of an ELF file that are needed to symbolize its addresses.
+//! Loads the symbol tables and the DWARF of one ELF file: a binary, a debug file or MiniDebugInfo.
 //!
-//! blazesym maps each file that it is given, and each file that one links to. Reading a mapped file
-//! that has been truncated kills the reader with SIGBUS, and any process may rewrite a program or a
-//! debug file. So blazesym is given only these in-memory copies, which cannot change, and which link
-//! only to each other.
+//! A plain section stays in the file. A compressed one cannot be read at random, so it is decompressed
+//! into memory, if that fits in a budget.
 
 use std::{
     ffi::OsStr,
-    fs::{self, File},
-    io::{Read, Seek, SeekFrom},
-    path::PathBuf,
+    fs,
+    io::{self, Read},
+    ops::Range,
+    os::unix::ffi::OsStrExt,
 };
 
+use flate2::read::ZlibDecoder;
+use gimli::Reader;
 use nix::fcntl::OFlag;
+use object::{
+    LittleEndian as LE,
+    elf::{CompressionHeader64, ELFCOMPRESS_ZLIB},
+};
 use xz2::read::XzDecoder;
 
-use super::{
-    budget::Budget,
-    dwarf_depth,
-    memory_file::{self, MemoryFile},
-    sections,
-};
+use super::{dwarf::Dwarf, dwarf_units::Caches, symbol_table::SymbolTable};
 use crate::stacks::{
-    elf::{Elf, Extent},
-    paths::{descriptor_path, open_regular},
+    budget::{Budget, Buffer, NoRoom},
+    elf::{DWARF_SECTIONS, Elf, Headers, hex},
+    paths::open_regular,
+    section::Section,
 };
 
-/// How many bytes of the memory budget for symbols a copy of a file's DWARF must leave free. They
-/// are kept for plain symbol tables, which symbolize most frames even without DWARF.
-const BYTES_KEPT_FOR_SYMBOLS: u64 = 128 << 20;
-/// The most bytes that a MiniDebugInfo section is decompressed to.
-const MAX_MINI_DEBUG_INFO_BYTES: u64 = 64 << 20;
+/// The most bytes that are read of a section that links to a supplementary file.
+const MAX_LINK_BYTES: usize = 8192;
+/// The bytes of a `.debug_sup` section that come before the supplementary file's path.
+const DEBUG_SUP_PREFIX_BYTES: usize = 3;
 
-/// Which sections of an ELF file its in-memory copy holds.
-#[derive(Clone, Copy, PartialEq)]
-enum Content {
-    Symbols,
-    SymbolsAndDwarf,
-    /// The DWARF of a supplementary file, which several programs share and link to. Links in a
-    /// supplementary file are not followed.
-    SupplementaryDwarf,
+/// The headers and the bytes of an ELF file.
+pub struct SymbolFile<'a> {
+    headers: &'a Headers,
+    contents: Section,
 }
 
-pub struct SymbolFile {
-    memory: MemoryFile,
-    pub has_dwarf: bool,
-    /// The in-memory copy of the supplementary DWARF file that this copy links to, which must stay
-    /// open as long as it does.
-    _supplementary: Option<Box<SymbolFile>>,
-}
-
-impl SymbolFile {
-    /// Copies a file's symbol tables and DWARF. DWARF that is corrupt or does not fit is left out.
-    /// Returns `None` if the file has changed since it was opened, because its symbols would then
-    /// belong to another program.
-    pub fn copy(elf: &Elf, budget: &Budget) -> Option<Self> {
-        let with_dwarf = elf.headers.has_dwarf.then_some(Content::SymbolsAndDwarf);
-        let mut contents = with_dwarf.into_iter().chain([Content::Symbols]);
-        let copy = contents.find_map(|content| Self::new(&elf.file, content, budget))?;
-        (!elf.has_changed()).then_some(copy)
+impl<'a> SymbolFile<'a> {
+    pub fn new(elf: &'a Elf) -> Self {
+        Self { headers: &elf.headers, contents: elf.contents() }
     }
 
-    /// Copies a file's MiniDebugInfo, the compressed symbol table that a stripped binary can carry.
-    pub fn copy_mini_debug_info(elf: &Elf, budget: &Budget) -> Option<Self> {
-        let &Extent { offset, size, .. } = elf.headers.mini_debug_info.as_ref()?;
-        let mut original = File::open(elf.path()).ok()?;
-        original.seek(SeekFrom::Start(offset)).ok()?;
-        let bytes = XzDecoder::new(original.take(size)).take(MAX_MINI_DEBUG_INFO_BYTES);
-        let unpacked = memory_file::temporary(bytes, budget)?;
-        Self::new(&unpacked, Content::Symbols, budget).filter(|_| !elf.has_changed())
+    /// Indexes `.symtab`, or `.dynsym` if `is_dynamic` is set.
+    pub fn symbol_table(
+        &self,
+        is_dynamic: bool,
+        code: &Range<u64>,
+        budget: &Budget,
+    ) -> Result<Option<SymbolTable>, NoRoom> {
+        let [symbols, names] =
+            if is_dynamic { [".dynsym", ".dynstr"] } else { [".symtab", ".strtab"] };
+        let sections = self.section(symbols, budget)?.zip(self.section(names, budget)?);
+        sections
+            .map(|sections| SymbolTable::new(sections.into(), is_dynamic, code, budget))
+            .transpose()
     }
 
-    /// Returns the path by which blazesym can open this in-memory copy of a file's symbols.
-    pub fn path(&self) -> PathBuf {
-        descriptor_path(&self.memory.file)
+    /// Indexes the file's MiniDebugInfo, the compressed symbol table that a stripped binary can carry.
+    pub fn mini_debug_info(
+        &self,
+        code: &Range<u64>,
+        budget: &Budget,
+    ) -> Result<Option<SymbolTable>, NoRoom> {
+        let Some(packed) = self.stored(".gnu_debugdata") else { return Ok(None) };
+        // The first pass finds the size. The decoder's dictionary fills with what it has decoded, so it can
+        // take as much memory again.
+        let room = budget.limit_bytes.saturating_sub(budget.used_bytes()) / 2;
+        let mut counted = XzDecoder::new(packed.clone()).take(room as u64 + 1);
+        let Ok(size) = io::copy(&mut counted, &mut io::sink()) else { return Ok(None) };
+        drop(counted);
+        let dictionary = budget.reserve(size as usize)?;
+        let Some(bytes) = unpack(XzDecoder::new(packed), size, budget)? else { return Ok(None) };
+        drop(dictionary);
+        let headers = &Headers::parse(&bytes[..]);
+        SymbolFile { headers, contents: Section::of_buffer(bytes) }
+            .symbol_table(false, code, budget)
     }
 
-    fn new(original: &File, content: Content, budget: &Budget) -> Option<Self> {
-        let has_dwarf = content != Content::Symbols;
-        let mut memory =
-            MemoryFile::new(budget, if has_dwarf { BYTES_KEPT_FOR_SYMBOLS } else { 0 })?;
-        let mut supplementary = None;
-        sections::copy(original, &mut memory, has_dwarf, |path| {
-            if content == Content::SupplementaryDwarf || supplementary.is_some() {
-                return None;
-            }
-            let copy = Self::copy_supplementary(original, path, budget)?;
-            Some(supplementary.insert(Box::new(copy)).path())
-        })?;
-        memory.seal()?;
-        if has_dwarf {
-            #[expect(clippy::disallowed_methods, reason = "the copy is sealed")]
-            // SAFETY: no process can change a sealed memfd.
-            let bytes =
-                unsafe { memmap2::MmapOptions::new().map_copy_read_only(&memory.file) }.ok()?;
-            dwarf_depth::is_safe(&bytes).then_some(())?;
+    /// Indexes the DWARF of `elf`, with that of the supplementary file that it links to.
+    pub fn dwarf(
+        elf: &Elf,
+        code: &Range<u64>,
+        budget: &Budget,
+        caches: &mut Caches,
+    ) -> Result<Option<Dwarf>, NoRoom> {
+        if !elf.headers.has_dwarf() {
+            return Ok(None);
         }
-        Some(Self { memory, has_dwarf, _supplementary: supplementary })
+        let (own, shared) = (SymbolFile::new(elf), open_supplementary(elf));
+        let shared = shared.as_ref().map(SymbolFile::new);
+        // Nothing is decompressed unless all of it fits.
+        let sizes = [&own].into_iter().chain(&shared).flat_map(|file| {
+            DWARF_SECTIONS.iter().filter_map(|name| Some(file.compressed(name)?.1 as usize))
+        });
+        budget.reserve(sizes.fold(0, usize::saturating_add))?;
+        let shared = shared.map(|shared| shared.dwarf_sections(budget)).transpose()?;
+        Dwarf::new(own.dwarf_sections(budget)?, shared, code, budget, caches).map(Some)
     }
 
-    /// Copies the supplementary DWARF file that `original` links to. A relative `link` starts from
-    /// the folder of the original.
-    fn copy_supplementary(original: &File, link: &OsStr, budget: &Budget) -> Option<Self> {
-        let path = fs::read_link(descriptor_path(original)).ok()?.with_file_name(link);
-        Self::new(&open_regular(&path, OFlag::empty())?, Content::SupplementaryDwarf, budget)
+    fn dwarf_sections(&self, budget: &Budget) -> Result<gimli::Dwarf<Section>, NoRoom> {
+        let mut empty = self.contents.clone();
+        empty.empty();
+        gimli::Dwarf::load(|id| {
+            Ok(self.section(id.name(), budget)?.unwrap_or_else(|| empty.clone()))
+        })
     }
+
+    /// Returns a section's uncompressed bytes, or `None` if it is missing, corrupt, or compressed by a
+    /// method other than zlib.
+    fn section(&self, name: &str, budget: &Budget) -> Result<Option<Section>, NoRoom> {
+        if !self.headers.section(name).is_some_and(|section| section.is_compressed) {
+            return Ok(self.stored(name));
+        }
+        let Some((packed, size)) = self.compressed(name) else { return Ok(None) };
+        Ok(unpack(ZlibDecoder::new(packed), size, budget)?.map(Section::of_buffer))
+    }
+
+    /// Returns the zlib stream of a compressed section, and the size that it decompresses to.
+    fn compressed(&self, name: &str) -> Option<(Section, u64)> {
+        self.headers.section(name).filter(|section| section.is_compressed)?;
+        let mut bytes = self.stored(name)?;
+        let header: CompressionHeader64<LE> =
+            bytes.read_struct::<_, { size_of::<CompressionHeader64<LE>>() }>()?;
+        (header.ch_type.get(LE) == ELFCOMPRESS_ZLIB).then(|| (bytes, header.ch_size.get(LE)))
+    }
+
+    /// Returns a section's bytes as the file stores them.
+    fn stored(&self, name: &str) -> Option<Section> {
+        let extent = &self.headers.section(name)?.extent;
+        self.contents.part(extent.offset, extent.size)
+    }
+
+    /// Returns the path in a section that links to a supplementary file, and the bytes after the path, which
+    /// identify that file. The path starts at `offset`.
+    fn link(&self, name: &str, offset: usize) -> Option<[Vec<u8>; 2]> {
+        let mut bytes = self.stored(name).filter(|bytes| bytes.len() <= MAX_LINK_BYTES)?;
+        bytes.skip(offset).ok()?;
+        let path = bytes.read_null_terminated_slice().ok()?;
+        Some([path.to_slice().ok()?.into_owned(), bytes.to_slice().ok()?.into_owned()])
+    }
+}
+
+/// Reads `size` bytes from a decoder. Returns `None` if it has fewer.
+fn unpack(
+    mut decoder: impl Read,
+    size: u64,
+    budget: &Budget,
+) -> Result<Option<Buffer<u8>>, NoRoom> {
+    let mut bytes = Buffer::zeroed(size as usize, budget)?;
+    Ok(decoder.read_exact(&mut bytes).ok().map(|()| bytes))
+}
+
+/// Opens the supplementary file that `elf` links to, if it is the right one. GNU's link identifies it by its
+/// build id, and DWARF 5's by a checksum that both files hold. A relative link starts from the folder of `elf`.
+fn open_supplementary(elf: &Elf) -> Option<Elf> {
+    let standard_link = |elf| SymbolFile::new(elf).link(".debug_sup", DEBUG_SUP_PREFIX_BYTES);
+    let gnu_link = SymbolFile::new(elf).link(".gnu_debugaltlink", 0);
+    let [path, id] = gnu_link.or_else(|| standard_link(elf))?;
+    let path = fs::read_link(elf.path()).ok()?.with_file_name(OsStr::from_bytes(&path));
+    let found = Elf::new(open_regular(&path, OFlag::empty())?)?;
+    let is_match = found.headers.build_id == Some(hex(&id))
+        || standard_link(&found).is_some_and(|[_, checksum]| checksum == id);
+    is_match.then_some(found)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::{io::Write, os::unix::fs::FileExt};
-
-    use object::{Object, ObjectSection, ReadCache};
+    use std::{collections::BTreeSet, io::Write, process::Command};
 
     use super::*;
 
-    /// Opens the running test binary, which has both symbol tables and DWARF.
-    fn own_program() -> Elf {
-        Elf::new(File::open("/proc/self/exe").unwrap()).unwrap()
+    /// Compiles a small library with DWARF, in which `inner` is inlined into `middle`, and that into `outer`.
+    fn library(flags: &str) -> Vec<u8> {
+        let folder = tempfile::tempdir().unwrap();
+        let source = "volatile int n; static void inner(void) { while (n) n--; }
+            static void middle(void) { n++; inner(); } void outer(void) { middle(); n++; }";
+        fs::write(folder.path().join("a.c"), source).unwrap();
+        let script = format!(
+            "cc -O2 -shared -fPIC -nostdlib -Wl,-e,outer,--no-eh-frame-hdr,-z,noseparate-code,-z,norelro {flags} a.c"
+        );
+        assert!(
+            Command::new("sh")
+                .args(["-c", &script])
+                .current_dir(&folder)
+                .status()
+                .unwrap()
+                .success()
+        );
+        fs::read(folder.path().join("a.out")).unwrap()
     }
 
-    fn section(path: PathBuf, name: &str) -> Option<Vec<u8>> {
-        let data = ReadCache::new(File::open(path).unwrap());
-        Some(object::File::parse(&data).unwrap().section_by_name(name)?.data().unwrap().to_vec())
-    }
-
-    #[test]
-    fn a_copy_has_the_symbols_but_not_the_code_and_cannot_be_changed() {
-        let elf = own_program();
-        let copy = SymbolFile::copy(&elf, &Budget::default()).unwrap();
-        for name in [".symtab", ".strtab", ".debug_info"] {
-            assert!(section(copy.path(), name).unwrap() == section(elf.path(), name).unwrap());
+    /// Returns the distinct names that DWARF and the symbol table give to the code at an ELF file's entry point.
+    fn all_names(bytes: &[u8]) -> BTreeSet<String> {
+        let (mut file, budget, code) =
+            (tempfile::tempfile().unwrap(), Budget::new(1 << 20), 64..4096);
+        file.write_all(bytes).unwrap();
+        let (elf, caches) = (Elf::new(file).unwrap(), &mut Caches::new(1 << 16));
+        let dwarf = SymbolFile::dwarf(&elf, &code, &budget, caches).ok().flatten();
+        let table = SymbolFile::new(&elf).symbol_table(false, &code, &budget).ok().flatten();
+        let mut names = BTreeSet::new();
+        for address in elf.headers.entry..elf.headers.entry.saturating_add(100) {
+            names.extend(
+                dwarf.as_ref().and_then(|it| Some(it.names(address, caches).ok()??.join(" > "))),
+            );
+            names.extend(
+                table.as_ref().and_then(|it| Some(format!("symbol {}", it.name(address, None)?))),
+            );
         }
-        assert_eq!(section(copy.path(), ".text"), None);
-        let mut writer = File::options().write(true).open(copy.path()).unwrap();
-        assert!(writer.set_len(0).is_err() && writer.write_all(b"x").is_err());
-    }
-
-    #[test]
-    fn dwarf_gives_way_first_when_room_runs_out_and_a_dropped_copy_frees_its_room() {
-        let elf = own_program();
-        let size = |name| section(elf.path(), name).unwrap().len() as u64;
-        let budget = Budget::new((size(".symtab") + size(".strtab")) * 3 / 2);
-        let first = SymbolFile::copy(&elf, &budget).unwrap();
-        assert!(!first.has_dwarf && SymbolFile::copy(&elf, &budget).is_none());
-        assert_eq!(budget.refusals(), 3);
-        drop(first);
+        drop((dwarf, table));
         assert_eq!(budget.used_bytes(), 0);
+        names
     }
 
     #[test]
-    fn a_file_that_has_changed_since_it_was_opened_is_not_copied() {
-        let mut file = tempfile::tempfile().unwrap();
-        file.write_all(&fs::read("/bin/true").unwrap()).unwrap();
-        let elf = Elf::new(file.try_clone().unwrap()).unwrap();
-        assert!(SymbolFile::copy(&elf, &Budget::default()).is_some());
-        file.write_all(b"more").unwrap();
-        assert!(SymbolFile::copy(&elf, &Budget::default()).is_none());
+    fn each_form_of_dwarf_gives_the_chain_of_inlined_functions() {
+        for flags in ["-gdwarf-4", "-gdwarf-5", "-g -gz", "-g -flto", "-g -gdwarf64"] {
+            let expected = ["outer", "outer > middle", "outer > middle > inner", "symbol outer"];
+            assert_eq!(Vec::from_iter(all_names(&library(flags))), expected, "{flags}");
+        }
     }
 
     #[test]
-    fn fuzz_the_sections_of_a_program() {
-        let (file, budget) = (tempfile::tempfile().unwrap(), Budget::default());
-        crate::fuzz::run(&[fs::read("/bin/true").unwrap()], 4, |bytes| {
-            file.set_len(0).and_then(|()| file.write_all_at(bytes, 0)).unwrap();
-            let is_copied = SymbolFile::new(&file, Content::SymbolsAndDwarf, &budget).is_some();
-            assert_eq!(budget.used_bytes(), 0);
-            is_copied
+    fn a_label_without_a_type_names_its_code() {
+        assert!(
+            all_names(&library("-Wl,--defsym=label=ADDR\\(.text\\)+1")).contains("symbol label")
+        );
+    }
+
+    #[test]
+    fn fuzz_the_symbols_and_dwarf_of_a_library() {
+        crate::fuzz::run(&["-gdwarf-4", "-g -gz"].map(library), 4, |bytes| {
+            all_names(bytes).len() > 1
         });
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     mem,
     path::PathBuf,
     sync::{Arc, Weak},
@@ -15,14 +15,19 @@ use foldhash::HashMap;
 use profiler_common::stack::UNPLACED;
 
 use super::{
-    budget::Budget, debuginfod::Debuginfod, kernel::KernelSymbols, kernel_activity,
-    perf_map::PerfMaps, remedies, symbols::Symbols,
+    debuginfod::Debuginfod,
+    kernel::KernelSymbols,
+    kernel_activity,
+    perf_map::PerfMaps,
+    remedies,
+    symbols::{Memory, Symbols},
 };
 use crate::{
     model::{Activity, Frame, GroupId, Names, Origin, Stacks, Weight},
     stacks::{
         binary::Binary,
-        sample::{Location, Sample},
+        limits::Limits,
+        sample::{CodeAddress, Location, Sample},
     },
 };
 
@@ -31,6 +36,15 @@ const MAX_REMEDIES: usize = 3;
 /// The most binaries whose unsymbolized frames are counted, and the most for which the advice on
 /// getting symbols is cached.
 const MAX_UNNAMED_FILES: usize = 1000;
+/// How many times the results are taken between two evictions of idle binaries' symbols. `watch` takes them
+/// every second, and opening a large binary's symbols again that often would exceed its budget.
+const TAKES_PER_EVICTION: u32 = 30;
+/// The most caveats that one set of results has.
+const MAX_NOTES: usize = 8;
+/// The caveats, each of which follows the name of the code that it is about.
+const NO_DWARF: &str = "is named from its symbol table, without inlined functions, because its DWARF does not fit in the profiler's memory limit; a debug file that is not compressed needs far less";
+const NO_PERF_MAP: &str = "is partly unnamed, because its perf maps do not fit in the profiler's memory limit; trace fewer processes";
+const NO_UNWIND_TABLES: &str = "is unwound by frame pointers only, because an index of its unwind tables does not fit in the profiler's memory limit; link it with --eh-frame-hdr";
 
 /// The names of the synthetic stack frames that show the context in which a sample was taken.
 pub struct Labels {
@@ -52,6 +66,16 @@ pub struct Symbolized {
     /// For each process or other group of threads, the time that the kernel spent working on its
     /// way back to user mode. The probes count this as user time, and only stack samples reveal it.
     pub returning_ns: BTreeMap<GroupId, u64>,
+    /// Caveats on what these stacks lack because of a limit on memory.
+    pub notes: BTreeSet<String>,
+}
+
+impl Symbolized {
+    fn add_note(&mut self, file: &str, lack: &str) {
+        if self.notes.len() < MAX_NOTES {
+            self.notes.insert(format!("{file} {lack}"));
+        }
+    }
 }
 
 /// A binary in which some sampled frames could not be symbolized.
@@ -66,10 +90,11 @@ struct UnnamedFile {
 /// Turns unwound samples into stacks of names.
 pub struct Symbolizer {
     kernel: KernelSymbols,
-    /// The symbols of each binary, keyed by the memory address of its `Binary`. The weak pointer keeps
-    /// that address from being reused for another binary.
-    binaries: HashMap<usize, (Weak<Binary>, Symbols)>,
-    budget: Budget,
+    /// The symbols of each binary, by its id.
+    binaries: HashMap<u64, (Weak<Binary>, Symbols)>,
+    memory: Memory,
+    max_stack_bytes: usize,
+    takes_since_eviction: u32,
     perf_maps: PerfMaps,
     debuginfod: Debuginfod,
     /// The binaries that have had unsymbolized frames since the results were last taken, by file name.
@@ -81,12 +106,14 @@ pub struct Symbolizer {
 }
 
 impl Symbolizer {
-    pub fn new() -> Self {
+    pub fn new(limits: &Limits) -> Self {
         Self {
             kernel: KernelSymbols::new(),
             binaries: HashMap::default(),
-            budget: Budget::default(),
-            perf_maps: PerfMaps::new(),
+            memory: Memory::new(limits),
+            max_stack_bytes: limits.stacks,
+            takes_since_eviction: 0,
+            perf_maps: PerfMaps::new(limits.perf_maps),
             debuginfod: Debuginfod::from_environment(),
             unnamed: HashMap::default(),
             remedies: HashMap::default(),
@@ -135,6 +162,7 @@ impl Symbolizer {
             times_ns[0].0 = Activity::KernelOther;
             *self.results.returning_ns.entry(owner.clone()).or_default() += times_ns[0].1;
         }
+        self.results.stacks.max_bytes = Some(self.max_stack_bytes);
         for (activity, ns) in times_ns.into_iter().filter(|time| time.1 != 0) {
             self.results.stacks.add_stack(&owner, activity, &frames, Weight { ns, samples: 1 });
         }
@@ -160,32 +188,38 @@ impl Symbolizer {
     fn append_user_frames(&mut self, location: &Location, pid: u32, frames: &mut Vec<Frame>) {
         let user = |name: &str| Frame::new(name, Origin::User);
         match location {
-            Location::File(binary, address) => self.append_binary_frames(binary, *address, frames),
+            Location::File(code) => self.append_binary_frames(code, frames),
             Location::Signal => frames.push(Frame::label("[signal]")),
             Location::Unreadable(name) => frames.push(user(&format!("{name}+?"))),
             Location::Anonymous(address) => {
-                frames.push(user(self.perf_maps.name(pid, *address).unwrap_or("[anonymous code]")));
+                let name = self.perf_maps.name(pid, *address);
+                if name.is_none() && self.perf_maps.lacks_room(pid) {
+                    self.results.add_note("JIT-compiled code", NO_PERF_MAP);
+                }
+                frames.push(user(name.as_deref().unwrap_or("[anonymous code]")));
             }
         }
     }
 
     /// Appends the frames at an address in a binary, whose symbols are loaded on first use.
-    fn append_binary_frames(
-        &mut self,
-        binary: &Arc<Binary>,
-        address: u64,
-        frames: &mut Vec<Frame>,
-    ) {
-        let key = Arc::as_ptr(binary) as usize;
+    fn append_binary_frames(&mut self, code: &CodeAddress, frames: &mut Vec<Frame>) {
+        let binary = &code.binary;
         // Before more symbols are loaded, those of binaries that have been closed are freed.
-        if !self.binaries.contains_key(&key) {
+        if !self.binaries.contains_key(&binary.id) {
             self.binaries.retain(|_, (binary, _)| binary.strong_count() != 0);
         }
-        let open =
-            || (Arc::downgrade(binary), Symbols::open(binary, &mut self.debuginfod, &self.budget));
-        let (_, symbols) = self.binaries.entry(key).or_insert_with(open);
-        let (found, is_named) = symbols.frames(binary, address);
-        frames.extend_from_slice(found);
+        let open = || {
+            (Arc::downgrade(binary), Symbols::open(binary, &mut self.debuginfod, &mut self.memory))
+        };
+        let (_, symbols) = self.binaries.entry(binary.id).or_insert_with(open);
+        let (found, is_named) = symbols.frames(code, &mut self.memory);
+        frames.extend_from_slice(&found);
+        if symbols.lacks_dwarf {
+            self.results.add_note(&binary.name, NO_DWARF);
+        }
+        if binary.lacks_unwind_tables() {
+            self.results.add_note(&binary.name, NO_UNWIND_TABLES);
+        }
         // The vDSO, whose `tid` is zero, gets no advice on installing symbols for its unnamed frames.
         if is_named || binary.tid == 0 {
             return;
@@ -202,9 +236,16 @@ impl Symbolizer {
     /// Frees the symbols of binaries that were not sampled lately, if a sampled binary's symbols did not fit
     /// in memory. That binary's partial symbols are dropped too, so that its next sample loads them again.
     fn evict_idle_symbols(&mut self) {
+        self.binaries
+            .retain(|_, (binary, symbols)| binary.strong_count() != 0 && !symbols.is_stale());
+        self.takes_since_eviction = (self.takes_since_eviction + 1) % TAKES_PER_EVICTION;
+        if self.takes_since_eviction != 0 {
+            return;
+        }
+        let lacks_room = |symbols: &Symbols| symbols.lacks_table || symbols.lacks_dwarf;
         let all = || self.binaries.values().map(|(_, symbols)| symbols);
-        if all().any(|it| it.lacks_room && it.is_in_use) && all().any(|it| !it.is_in_use) {
-            self.binaries.retain(|_, (_, symbols)| symbols.is_in_use && !symbols.lacks_room);
+        if all().any(|it| lacks_room(it) && it.is_in_use) && all().any(|it| !it.is_in_use) {
+            self.binaries.retain(|_, (_, symbols)| symbols.is_in_use && !lacks_room(symbols));
         }
         self.binaries.values_mut().for_each(|(_, symbols)| symbols.is_in_use = false);
     }
@@ -241,7 +282,7 @@ mod tests {
         path::Path,
     };
 
-    use object::{Object, ObjectSection, ObjectSymbol, ReadCache};
+    use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
 
     use super::*;
     use crate::stacks::{binaries::Binaries, binary::MappedFile};
@@ -251,7 +292,8 @@ mod tests {
     fn location(path: &Path, address: u64) -> Location {
         let pid = std::process::id();
         let mapped = MappedFile::at_path(path, pid).unwrap();
-        Location::File(Binaries::new().get(&mapped, pid, [0, 0]).unwrap(), address)
+        let binary = Binaries::new().get(&mapped, pid, [0, 0]).unwrap();
+        Location::File(CodeAddress { binary, address, function_start: None })
     }
 
     fn is_named_main(symbolizer: &mut Symbolizer, location: &Location) -> bool {
@@ -264,42 +306,57 @@ mod tests {
         symbolizer.take().stacks.remedies.remove(file)
     }
 
+    const OWN_PROGRAM: &str = "/proc/self/exe";
+
+    /// Returns the address of `main` in the running test binary, and the number of its functions.
+    fn main_and_function_count() -> (u64, usize) {
+        let data = ReadCache::new(File::open(OWN_PROGRAM).unwrap());
+        let elf = object::File::parse(&data).unwrap();
+        let count = elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).count();
+        (elf.symbol_by_name("main").unwrap().address(), count)
+    }
+
     #[test]
     fn a_busy_program_gets_the_room_of_an_idle_one_but_not_of_a_busy_one() {
-        let path = Path::new("/proc/self/exe");
-        let data = ReadCache::new(File::open(path).unwrap());
-        let elf = object::File::parse(&data).unwrap();
-        let size = |name| elf.section_by_name(name).unwrap().size();
-        let room_for_one = Budget::new((size(".symtab") + size(".strtab")) * 3 / 2);
-        let mut symbolizer = Symbolizer { budget: room_for_one, ..Symbolizer::new() };
-        let main = elf.symbol_by_name("main").unwrap().address();
-        let (first, second) = (location(path, main), location(path, main));
+        let (main, functions) = main_and_function_count();
+        let room_for_one = Limits { symbol_tables: 12 * functions, dwarf: 0, ..Limits::CONTINUOUS };
+        let mut symbolizer = Symbolizer::new(&room_for_one);
+        let [first, second] = [(); 2].map(|()| location(OWN_PROGRAM.as_ref(), main));
 
-        for _ in 0..2 {
+        for _ in 0..TAKES_PER_EVICTION {
             assert!(
                 is_named_main(&mut symbolizer, &first) && !is_named_main(&mut symbolizer, &second)
             );
             assert_eq!(advice(&mut symbolizer, "exe").as_deref(), Some(remedies::NO_ROOM));
         }
-        // The first program is not sampled for one interval, so its symbols are dropped to make
-        // room for the second.
-        assert!(!is_named_main(&mut symbolizer, &second));
-        symbolizer.take();
+        // The first program is not sampled for a while, so its symbols are dropped to make room for the second.
+        for _ in 0..TAKES_PER_EVICTION {
+            assert!(!is_named_main(&mut symbolizer, &second));
+            symbolizer.take();
+        }
         assert!(is_named_main(&mut symbolizer, &second));
         assert_eq!(advice(&mut symbolizer, "exe"), None);
+    }
+
+    #[test]
+    fn a_program_whose_dwarf_does_not_fit_keeps_its_names_and_gets_a_caveat() {
+        let main = location(OWN_PROGRAM.as_ref(), main_and_function_count().0);
+        for (dwarf, notes) in [(1000, vec![format!("exe {NO_DWARF}")]), (1 << 20, vec![])] {
+            let mut symbolizer = Symbolizer::new(&Limits { dwarf, ..Limits::CONTINUOUS });
+            assert!(is_named_main(&mut symbolizer, &main));
+            assert_eq!(Vec::from_iter(symbolizer.take().notes), notes);
+        }
     }
 
     #[test]
     fn the_advice_for_an_overwritten_program_is_to_capture_again() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("program");
-        // The test file is deliberately not a real program, since a real one could get symbols from
-        // a debug file that this machine has.
-        fs::write(&path, "old").unwrap();
-        let before = location(&path, 0x2000);
+        fs::copy("/bin/true", &path).unwrap();
+        let before = location(&path, 0);
         fs::write(&path, "newer").unwrap();
 
-        let mut symbolizer = Symbolizer::new();
+        let mut symbolizer = Symbolizer::new(&Limits::CONTINUOUS);
         symbolizer.append_user_frames(&before, 0, &mut Vec::new());
         assert_eq!(advice(&mut symbolizer, "program").as_deref(), Some(remedies::OVERWRITTEN));
     }

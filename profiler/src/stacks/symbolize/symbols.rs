@@ -1,150 +1,140 @@
 //! Symbolizes the addresses in one binary.
 //!
-//! The sources of symbols are tried in this order: the binary's separate debug file, the binary
-//! itself, and its MiniDebugInfo. Within a file, DWARF comes before the symbol tables, because it
-//! also shows inlined functions.
+//! DWARF is tried first, because it also shows inlined functions. Then come the symbol tables of the
+//! binary's separate debug file, of the binary itself, and of its MiniDebugInfo. DWARF and symbol tables
+//! have separate memory budgets, so that no program's DWARF can take the room for another's names.
 
-use std::path::Path;
-
-use blazesym::symbolize::{
-    Input, Symbolizer,
-    source::{self, Source},
-};
-use foldhash::HashMap;
+use std::rc::Rc;
 
 use super::{
-    budget::Budget, debug_files, debuginfod::Debuginfod, remedies, symbol_file::SymbolFile,
+    debug_files, debuginfod::Debuginfod, dwarf::Dwarf, dwarf_units::Caches, remedies,
+    symbol_file::SymbolFile, symbol_table::SymbolTable,
 };
 use crate::{
     model::{Frame, Origin},
-    stacks::{binary::Binary, panics},
+    stacks::{
+        binary::Binary,
+        budget::{Budget, NoRoom},
+        cache::{self, SizedCache},
+        elf::Elf,
+        limits::Limits,
+        panics,
+        sample::CodeAddress,
+    },
 };
 
-/// The most addresses in one binary whose frames are cached. The cache is emptied when it grows past this.
-const MAX_CACHED: usize = 100_000;
+/// The bytes that the allocator and an `Arc` add to the name of a frame.
+const NAME_OVERHEAD_BYTES: usize = 40;
+
+/// The frames at an address, and whether a symbol was found for it.
+type Frames = (Rc<[Frame]>, bool);
+
+/// The memory that the symbols of all binaries share.
+pub struct Memory {
+    symbol_tables: Budget,
+    dwarf: Budget,
+    dwarf_caches: Caches,
+    /// The frames at each address, by the id of the [`Symbols`] and the address.
+    frames: SizedCache<(u64, u64), Frames>,
+}
+
+impl Memory {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            symbol_tables: Budget::new(limits.symbol_tables),
+            dwarf: Budget::new(limits.dwarf),
+            dwarf_caches: Caches::new(limits.dwarf_cache),
+            frames: SizedCache::new(limits.frame_cache),
+        }
+    }
+}
 
 /// The symbols of one binary.
 pub struct Symbols {
-    symbolizer: Symbolizer,
-    /// Copies of the symbols in the debug file, the binary and its MiniDebugInfo, in that order. A source
-    /// that is missing or could not be copied is left out.
-    files: Vec<SymbolFile>,
-    /// Whether some of the binary's symbols did not fit in the memory budget or under `ulimit -f`.
-    pub lacks_room: bool,
+    id: u64,
+    debug_file: Option<Elf>,
+    dwarf: Option<Dwarf>,
+    tables: Vec<SymbolTable>,
+    /// Whether one of the binary's symbol tables did not fit in memory.
+    pub lacks_table: bool,
+    /// Whether some of the binary's DWARF did not fit in memory.
+    pub lacks_dwarf: bool,
     /// Whether an address in the binary has been looked up since the symbolizer last cleared this flag.
     pub is_in_use: bool,
-    /// The frames at each address that has been looked up, and whether a symbol was found for it.
-    cache: HashMap<u64, (Vec<Frame>, bool)>,
 }
 
 impl Symbols {
-    /// Finds and copies a binary's symbols. This can take seconds, or longer if a debug file is downloaded.
-    pub fn open(binary: &Binary, debuginfod: &mut Debuginfod, budget: &Budget) -> Self {
-        let symbolizer = Symbolizer::builder()
-            .enable_auto_reload(false)
-            .enable_demangling(false)
-            .set_debug_dirs(Some([] as [&Path; 0]))
-            .build();
+    /// Finds and indexes a binary's symbols. This can take seconds, or longer if a debug file is downloaded.
+    pub fn open(binary: &Binary, debuginfod: &mut Debuginfod, memory: &mut Memory) -> Self {
         let debug_file = debug_files::find(binary, debuginfod);
-        let copy = |elf| panics::catch(|| SymbolFile::copy(elf, budget))?;
-        let refusals = budget.refusals();
-        let mut files: Vec<_> = debug_file.iter().chain([&binary.elf]).filter_map(copy).collect();
-        files.extend(
-            panics::catch(|| SymbolFile::copy_mini_debug_info(&binary.elf, budget)).flatten(),
-        );
-        let lacks_room = budget.refusals() != refusals;
-        Self { symbolizer, files, lacks_room, is_in_use: true, cache: HashMap::default() }
+        let (code, budget) = (&binary.elf.headers.code_addresses(), &memory.symbol_tables);
+        let (own, mut lacks_table, mut lacks_dwarf) = (SymbolFile::new(&binary.elf), false, false);
+        let mut table = |load: &dyn Fn() -> _| attempt(&mut lacks_table, load);
+        let tables = [
+            debug_file
+                .as_ref()
+                .and_then(|elf| table(&|| SymbolFile::new(elf).symbol_table(false, code, budget))),
+            table(&|| own.symbol_table(false, code, budget)),
+            table(&|| own.symbol_table(true, code, budget)),
+            table(&|| own.mini_debug_info(code, budget)),
+        ];
+        let dwarf = attempt(&mut lacks_dwarf, || {
+            let elf = debug_file.as_ref().unwrap_or(&binary.elf);
+            SymbolFile::dwarf(elf, code, &memory.dwarf, &mut memory.dwarf_caches)
+        });
+        let (id, tables) = (cache::unique_id(), tables.into_iter().flatten().collect());
+        Self { id, debug_file, dwarf, tables, lacks_table, lacks_dwarf, is_in_use: true }
+    }
+
+    /// Whether the binary's debug file has been written to, so that the symbols must be opened again.
+    pub fn is_stale(&self) -> bool {
+        self.debug_file.as_ref().is_some_and(|elf| elf.file.has_failed())
     }
 
     /// Returns the advice for the user if the binary's symbols could not be loaded. Returns `None`
     /// if the binary simply lacks symbols.
     pub fn known_remedy(&self, binary: &Binary) -> Option<&'static str> {
-        if self.lacks_room {
+        if self.lacks_table {
             Some(remedies::NO_ROOM)
         } else {
-            (self.files.is_empty() && binary.elf.has_changed()).then_some(remedies::OVERWRITTEN)
+            (binary.elf.file.has_failed() || self.is_stale()).then_some(remedies::OVERWRITTEN)
         }
     }
 
     /// Returns the frames at an address, and whether a symbol was found for it. The first frame is the
     /// function, and the rest are the functions inlined into it. A function without a symbol is named
     /// by its file and start address, so that all its samples fall into one frame.
-    pub fn frames(&mut self, binary: &Binary, address: u64) -> (&[Frame], bool) {
+    pub fn frames(&mut self, code: &CodeAddress, memory: &mut Memory) -> Frames {
         self.is_in_use = true;
-        if self.cache.len() > MAX_CACHED {
-            self.cache.clear();
-        }
-        let (frames, is_named) = self.cache.entry(address).or_insert_with(|| {
-            let start = binary
-                .unwind_tables()
-                .function_at(address)
-                .map(|function| function.addresses.start);
-            // A file with DWARF is tried again without it, so that corrupt DWARF cannot hide a good symbol table.
-            let mut sources = self.files.iter().flat_map(|file| {
-                file.has_dwarf.then_some((file, true)).into_iter().chain([(file, false)])
+        memory.frames.get_or_insert((self.id, code.address), || {
+            let names = self.names(code, &mut memory.dwarf_caches);
+            let is_named = names.is_some();
+            let names = names.unwrap_or_else(|| {
+                let start =
+                    code.function_start.map_or("?".to_owned(), |start| format!("{start:#x}"));
+                vec![format!("{}+{start}", code.binary.name)]
             });
-            let look_up = |(file, in_dwarf)| {
-                panics::catch(|| lookup(&self.symbolizer, file, in_dwarf, address, start))?
-            };
-            sources.find_map(look_up).map(|frames| (frames, true)).unwrap_or_else(|| {
-                let offset = start.map_or("?".to_owned(), |start| format!("{start:#x}"));
-                (vec![Frame::new(&format!("{}+{offset}", binary.name), Origin::User)], false)
-            })
-        });
-        (frames, *is_named)
+            let bytes = |name: &String| size_of::<Frame>() + NAME_OVERHEAD_BYTES + name.len();
+            let frames = names.iter().map(|name| Frame::new(name, Origin::User)).collect();
+            ((frames, is_named), names.iter().map(bytes).sum())
+        })
+    }
+
+    fn names(&mut self, code: &CodeAddress, caches: &mut Caches) -> Option<Vec<String>> {
+        let in_dwarf =
+            |dwarf: &Dwarf| attempt(&mut self.lacks_dwarf, || dwarf.names(code.address, caches));
+        let function_start = code.function_start.map(u64::from);
+        let in_table =
+            |table: &SymbolTable| panics::catch(|| table.name(code.address, function_start))?;
+        (self.dwarf.as_ref().and_then(in_dwarf))
+            .or_else(|| Some(vec![self.tables.iter().find_map(in_table)?]))
     }
 }
 
-/// Looks up an address in one file's DWARF or symbol tables. `function_start` is where the unwind
-/// tables say that the surrounding function starts.
-fn lookup(
-    symbolizer: &Symbolizer,
-    file: &SymbolFile,
-    in_dwarf: bool,
-    address: u64,
-    function_start: Option<u64>,
-) -> Option<Vec<Frame>> {
-    let source = Source::Elf(source::Elf { debug_syms: in_dwarf, ..source::Elf::new(file.path()) });
-    let symbol =
-        symbolizer.symbolize_single(&source, Input::VirtOffset(address)).ok()?.into_sym()?;
-    // blazesym assumes that a symbol without a size reaches as far as the next symbol. If such a symbol
-    // starts before the function does, it belongs to a neighbouring function.
-    let is_neighbour = symbol.size.is_none()
-        && function_start.is_some_and(|start| symbol.addr != 0 && symbol.addr < start);
-    if is_neighbour || symbol.name.is_empty() {
-        return None;
-    }
-    let names =
-        [&symbol.name].into_iter().chain(symbol.inlined.iter().map(|inlined| &inlined.name));
-    // glibc's DWARF names many functions by an internal alias that starts with `__GI_`.
-    let names = names.map(|name| name.trim_start_matches("__GI_")).filter(|name| !name.is_empty());
-    Some(
-        names
-            .map(|name| {
-                Frame::new(&demangled(name).unwrap_or_else(|| name.to_owned()), Origin::User)
-            })
-            .collect(),
-    )
-}
-
-/// Demangles a Rust or C++ name, and returns `None` for any other. blazesym's own demangling is off,
-/// because it takes a C function named `f` for the C++ type `float`.
-fn demangled(name: &str) -> Option<String> {
-    let name = Some(name).filter(|name| name.starts_with("_Z") || name.starts_with("_R"))?;
-    match rustc_demangle::try_demangle(name) {
-        Ok(rust) => Some(format!("{rust:#}")),
-        Err(_) => cpp_demangle::Symbol::new(name).ok()?.demangle().ok(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_mangled_names_are_demangled() {
-        let names =
-            ["f", "_ZN5space6methodEv", "_ZN4core3fmt5write17h0123456789abcdefE"].map(demangled);
-        assert_eq!(names, [None, Some("space::method()".into()), Some("core::fmt::write".into())]);
-    }
+/// Runs a parser, and returns its result unless it fails or panics. Sets `lacks_room` if it ran out of memory.
+fn attempt<T>(
+    lacks_room: &mut bool,
+    parse: impl FnOnce() -> Result<Option<T>, NoRoom>,
+) -> Option<T> {
+    panics::catch(parse)?.inspect_err(|NoRoom| *lacks_room = true).ok()?
 }

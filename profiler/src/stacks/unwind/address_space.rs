@@ -6,9 +6,13 @@ use std::rc::Rc;
 
 use crate::stacks::{
     binary::MappedFile,
+    budget::{Budget, Reservation},
     elf::Extent,
-    maps::{Backing, Region},
+    maps::{Backing, MAX_REGIONS, Region},
 };
+
+/// The bytes that the allocator and an `Rc` add to the record of a mapped file and to its path.
+const FILE_OVERHEAD_BYTES: usize = 48;
 
 /// The executable mappings of a process. A clone shares the list until either copy changes, so a
 /// forked child costs no memory for its parent's mappings.
@@ -16,12 +20,28 @@ use crate::stacks::{
 pub struct AddressSpace {
     /// The mappings, sorted by address and never overlapping.
     regions: Rc<Vec<Region>>,
+    /// The memory of the list, which is counted once however many clones share it.
+    reservation: Option<Rc<Reservation>>,
 }
 
 impl AddressSpace {
     /// Creates an address space from mappings that are sorted by address and do not overlap.
     pub fn new(regions: Vec<Region>) -> Self {
-        Self { regions: Rc::new(regions) }
+        Self { regions: Rc::new(regions), reservation: None }
+    }
+
+    /// Counts the list's memory against a budget, unless that was done since it last changed.
+    pub fn charge(&mut self, budget: &Budget) {
+        let file_bytes = |region: &Region| match &region.backing {
+            Backing::File(file) => {
+                size_of::<MappedFile>() + FILE_OVERHEAD_BYTES + file.path.capacity()
+            }
+            Backing::Vdso | Backing::Anonymous => 0,
+        };
+        self.reservation.get_or_insert_with(|| {
+            let files: usize = self.regions.iter().map(file_bytes).sum();
+            Rc::new(budget.charge(self.regions.capacity() * size_of::<Region>() + files))
+        });
     }
 
     pub fn regions(&self) -> &[Region] {
@@ -37,6 +57,7 @@ impl AddressSpace {
     /// Adds a mapping, and removes the parts of older mappings that it overlaps. The probes do not
     /// report unmapping, so an overlap is the only sign of it.
     pub fn insert(&mut self, new: Region) {
+        self.reservation = None;
         let regions = Rc::make_mut(&mut self.regions);
         let first = regions.partition_point(|region| region.end <= new.start);
         let last = regions.partition_point(|region| region.start < new.end).max(first);
@@ -49,6 +70,7 @@ impl AddressSpace {
             ..old.clone()
         });
         regions.splice(first..last, before.into_iter().chain([new]).chain(after));
+        regions.truncate(MAX_REGIONS);
     }
 
     /// Adds the code segments of a file. `load_bias` is the difference between their addresses in the

@@ -23,9 +23,11 @@ use crate::{
     stacks::{
         binaries::Binaries,
         binary::MappedFile,
+        budget::Budget,
         cache,
+        limits::Limits,
         maps::{self, Backing, Region},
-        sample::Location,
+        sample::{CodeAddress, Location},
     },
 };
 
@@ -48,12 +50,17 @@ struct Process {
 /// The address spaces of the traced processes, and the binaries that are mapped in them.
 pub struct AddressSpaces {
     processes: LruCache<SpaceId, Process>,
+    budget: Budget,
     binaries: Binaries,
 }
 
 impl AddressSpaces {
-    pub fn new() -> Self {
-        Self { processes: cache::bounded(MAX_PROCESSES), binaries: Binaries::new() }
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            processes: cache::bounded(MAX_PROCESSES),
+            budget: Budget::new(limits.address_spaces),
+            binaries: Binaries::new(),
+        }
     }
 
     /// Reads a running process's mappings and opens its binaries ahead of time, in case the process
@@ -91,7 +98,9 @@ impl AddressSpaces {
         // used only if it is still running the same program after they have been read.
         let regions = maps::executable_regions(&head.tid.to_string(), head.tid)
             .filter(|regions| !regions.is_empty() && read_image(head.tid) == Some(head.image));
-        regions.map(|regions| process.space = AddressSpace::new(regions)).is_some()
+        regions
+            .map(|regions| self.change(head, |space| *space = AddressSpace::new(regions)))
+            .is_some()
     }
 
     /// Translates an address in the address space of thread `tid` into a location in a file, and opens
@@ -103,12 +112,12 @@ impl AddressSpaces {
             Backing::Vdso => self.binaries.vdso()?,
             Backing::File(file) => match self.binaries.get(file, tid, [region.start, region.end]) {
                 Some(binary) => binary,
-                None => return Some(Location::Unreadable(file.name())),
+                None => return Some(Location::Unreadable(file.name().into())),
             },
         };
         Some(match binary.elf.address_of(region.offset.wrapping_add(address - region.start)) {
-            Some(address) => Location::File(binary, address),
-            None => Location::Unreadable(binary.name.clone()),
+            Some(address) => Location::File(CodeAddress { binary, address, function_start: None }),
+            None => Location::Unreadable(binary.name.as_str().into()),
         })
     }
 
@@ -133,7 +142,7 @@ impl AddressSpaces {
         }
         // A process that is new to the profiler needs its earlier mappings read first.
         self.get(&mapping.head);
-        self.process(&mapping.head).space.insert(Region { start, end, offset, backing });
+        self.change(&mapping.head, |space| space.insert(Region { start, end, offset, backing }));
     }
 
     /// Handles the probes' record of an exec. The kernel maps the program, its dynamic linker and the vDSO
@@ -144,7 +153,8 @@ impl AddressSpaces {
         let end = vdso.saturating_add(arch::elf::MAX_VDSO_BYTES);
         space.insert(Region { start: vdso, end, offset: 0, backing: Backing::Vdso });
         self.insert_program(&mut space, mapping);
-        *self.process(&head) = Process { space, refreshed_at: None };
+        self.process(&head).refreshed_at = None;
+        self.change(&head, |old| *old = space);
     }
 
     /// Adds the code of a newly executed program, and of its dynamic linker if it has one.
@@ -162,6 +172,17 @@ impl AddressSpaces {
         let bias = first_instruction.wrapping_sub(linker.elf.headers.entry);
         bias.is_multiple_of(PAGE as u64)
             .then(|| space.insert_segments(file, &linker.elf.headers.code, bias))
+    }
+
+    /// Changes a process's mappings, and forgets the least recently used processes until the rest fit.
+    fn change(&mut self, head: &Head, change: impl FnOnce(&mut AddressSpace)) {
+        let budget = self.budget.clone();
+        let space = &mut self.process(head).space;
+        change(space);
+        space.charge(&budget);
+        while budget.is_exceeded() && self.processes.len() > 1 {
+            self.processes.pop_lru();
+        }
     }
 
     fn process(&mut self, head: &Head) -> &mut Process {
@@ -188,4 +209,28 @@ impl AddressSpaces {
 /// of [`Head::image`].
 fn read_image(tid: u32) -> Option<[u64; 2]> {
     stat::read(tid, [Field::CodeStart, Field::StackStart])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn forked_processes_share_their_room_and_others_push_out_the_oldest() {
+        let mut spaces =
+            AddressSpaces::new(&Limits { address_spaces: 20_000, ..Limits::CONTINUOUS });
+        let tid = std::process::id();
+        let head = |pid| Head {
+            pid,
+            tid,
+            image: read_image(tid).unwrap(),
+            ..bytemuck::Zeroable::zeroed()
+        };
+        (2..=1000).for_each(|child| spaces.fork(&head(1), child));
+        assert_eq!(spaces.processes.len(), 1000);
+        for pid in 1001..1200 {
+            assert!(!spaces.get(&head(pid)).regions().is_empty() && !spaces.budget.is_exceeded());
+        }
+        assert!(spaces.processes.len() < 200);
+    }
 }

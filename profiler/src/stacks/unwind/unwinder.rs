@@ -6,7 +6,7 @@
 //! is held here until its user stack follows. A thread that is preempted in user mode sends its stack
 //! first instead. Records of forks, execs and new mappings keep the address spaces up to date.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc, thread, time::Duration};
 
 use bytemuck::Pod;
 use lru::LruCache;
@@ -23,8 +23,10 @@ use super::{
 use crate::{
     model::Activity,
     stacks::{
+        budget::Budget,
         cache,
-        sample::{CallChain, Sample},
+        limits::Limits,
+        sample::{Batch, CallChain, Sample},
     },
 };
 
@@ -33,6 +35,8 @@ use crate::{
 const MAX_THREADS: usize = 16_384;
 /// The most distinct samples that can be held until the same user stack arrives from the probes.
 const MAX_PENDING_PER_STACK: usize = 256;
+/// How often the unwinder checks whether the symbolizer has made room for more samples.
+const BACKLOG_POLL: Duration = Duration::from_millis(5);
 
 /// Identifies a user stack by its thread's global id and the serial number that the probes gave it.
 type StackId = (u32, u64);
@@ -53,22 +57,24 @@ pub struct Unwinder {
     /// The user stacks that still await the record with their sample's time and kernel stack, by
     /// global thread id.
     early_stacks: LruCache<u32, EarlyStack>,
-    /// The samples that are ready to be symbolized. The caller takes them out of this list.
+    /// The samples that are ready to be symbolized.
     pub finished: Vec<Sample>,
+    backlog: Budget,
 }
 
 impl Unwinder {
     /// Creates an unwinder, and reads the mappings of the processes that are already being traced.
     /// Each process is given as its PID and the id of one of its threads.
-    pub fn new(processes: impl IntoIterator<Item = (u32, u32)>) -> Self {
-        let mut spaces = AddressSpaces::new();
+    pub fn new(processes: impl IntoIterator<Item = (u32, u32)>, limits: &Limits) -> Self {
+        let mut spaces = AddressSpaces::new(limits);
         processes.into_iter().for_each(|(pid, tid)| spaces.preload(pid, tid));
         Self {
             spaces,
-            walker: StackWalker::default(),
+            walker: StackWalker::new(limits),
             pending: cache::bounded(MAX_THREADS),
             early_stacks: cache::bounded(MAX_THREADS),
             finished: Vec::new(),
+            backlog: Budget::new(limits.backlog),
         }
     }
 
@@ -101,6 +107,19 @@ impl Unwinder {
     pub fn flush(&mut self) {
         while let Some((_, samples)) = self.pending.pop_lru() {
             self.finished.extend(samples);
+        }
+    }
+
+    /// Takes the finished samples. If too many earlier ones still wait for the symbolizer, this blocks until
+    /// they have been dropped. Meanwhile the ring buffer fills, and the probes count the samples that they lose.
+    pub fn take_finished(&mut self) -> Batch {
+        let samples = mem::take(&mut self.finished);
+        let bytes = samples.iter().map(Sample::bytes).sum::<usize>().min(self.backlog.limit_bytes);
+        loop {
+            match self.backlog.reserve(bytes) {
+                Ok(reservation) => return Batch { samples, _reservation: reservation },
+                Err(_) => thread::sleep(BACKLOG_POLL),
+            }
         }
     }
 

@@ -6,13 +6,14 @@
 use framehop::{FrameAddress, Unwinder as _};
 use profiler_common::stack::Head;
 
-use super::{address_spaces::AddressSpaces, stack_copy::StackCopy};
+use super::{address_spaces::AddressSpaces, functions::Functions, stack_copy::StackCopy};
 use crate::{
     arch::unwind::{self as arch, Registers, RuleCache},
     stacks::{
+        limits::Limits,
         panics,
         sample::{CallChain, Location},
-        unwind_tables::UnwindTables,
+        unwind_tables::Function,
     },
 };
 
@@ -20,13 +21,13 @@ use crate::{
 const MAX_FRAMES: usize = 512;
 
 /// Unwinds user stacks, and caches the unwind rules that it has used.
-#[derive(Default)]
 pub struct StackWalker {
+    functions: Functions,
     /// Several caches of unwind rules, of which the code address selects one. Each of framehop's
     /// caches holds only 509 rules, and a server's stacks pass through thousands of addresses.
     caches: [RuleCache; 32],
-    /// Empty unwind tables, with which framehop falls back to following frame pointers.
-    no_tables: UnwindTables,
+    /// An unwinder with no tables, with which framehop falls back to following frame pointers.
+    no_tables: arch::Unwinder<Vec<u8>>,
 }
 
 /// The state of the CPU in one frame of a stack.
@@ -67,6 +68,14 @@ enum Step {
 }
 
 impl StackWalker {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            functions: Functions::new(limits),
+            caches: <_>::default(),
+            no_tables: <_>::default(),
+        }
+    }
+
     /// Unwinds a stack of the thread that `head` identifies, as far as it can.
     pub fn walk(
         &mut self,
@@ -85,12 +94,14 @@ impl StackWalker {
                 space = spaces.get(head);
             }
             let Some(mut location) = spaces.locate(&space, head.tid, address) else { break };
-            let is_return_address = |word: u64| {
-                let call = spaces.locate(&space, head.tid, word.wrapping_sub(1));
-                matches!(call, Some(Location::File(binary, address))
-                    if binary.unwind_tables().function_at(address).is_some())
-            };
-            next = match self.step(frame, &location, stack, is_return_address) {
+            let mut function = None;
+            if let Location::File(code) = &mut location {
+                function = self.functions.find(&code.binary, code.address);
+                code.function_start =
+                    function.as_ref().and_then(|it| it.addresses.start.try_into().ok());
+            }
+            let locate = |address| spaces.locate(&space, head.tid, address);
+            next = match self.step(frame, &location, function.as_deref(), stack, locate) {
                 Step::Caller(caller) => Some(caller),
                 Step::Signal(interrupted) => {
                     location = Location::Signal;
@@ -107,35 +118,39 @@ impl StackWalker {
         chain
     }
 
-    /// Unwinds one frame, whose code is at `location`. `is_return_address` says whether a word on
-    /// the stack could be a return address.
+    /// Unwinds one frame, whose code is at `location` and has the unwind table of `function`. `locate` finds
+    /// the code at another address in the process.
     fn step(
         &mut self,
         mut frame: Frame,
         location: &Location,
+        function: Option<&Function>,
         stack: &StackCopy,
-        is_return_address: impl FnMut(u64) -> bool,
+        mut locate: impl FnMut(u64) -> Option<Location>,
     ) -> Step {
         let read = |address| stack.word(address);
-        let (tables, address, is_entry_point) = match location {
-            Location::File(binary, address) => {
-                let past_entry = address.wrapping_sub(binary.elf.headers.entry);
-                (binary.unwind_tables(), *address, past_entry < arch::MAX_ENTRY_CODE_BYTES)
+        let (address, is_entry_point) = match location {
+            Location::File(code) => {
+                let past_entry = code.address.wrapping_sub(code.binary.elf.headers.entry);
+                (code.address, past_entry < arch::MAX_ENTRY_CODE_BYTES)
             }
             Location::Unreadable(_) | Location::Anonymous(_) | Location::Signal => {
-                (&self.no_tables, frame.code_address(), false)
+                (frame.code_address(), false)
             }
         };
-        let function = tables.function_at(address);
-        let tables = match function {
+        let unwinder = match function {
             Some(function) if function.is_signal_trampoline => {
                 let interrupted = arch::interrupted_by_signal(&frame.registers, read);
                 return Step::Signal(interrupted.map(Frame::interrupted));
             }
             Some(function) if function.needs_untracked_register => return Step::Failed,
-            Some(_) => tables,
+            Some(function) => &function.unwinder,
             None if is_entry_point => return Step::Outermost,
             None => {
+                let is_return_address = |word: u64| {
+                    matches!(locate(word.wrapping_sub(1)), Some(Location::File(call))
+                        if self.functions.find(&call.binary, call.address).is_some())
+                };
                 // The start-up and shutdown code that the compiler adds to a program has neither
                 // unwind tables nor frame pointers, so its caller has to be guessed.
                 if !frame.is_return_address
@@ -154,7 +169,7 @@ impl StackWalker {
         let cache = &mut self.caches[address as usize % self.caches.len()];
         let caller = panics::catch(|| {
             let mut read = |address| read(address).ok_or(());
-            tables.unwinder.unwind_frame(frame_address, &mut frame.registers, cache, &mut read)
+            unwinder.unwind_frame(frame_address, &mut frame.registers, cache, &mut read)
         });
         match caller {
             Some(Ok(Some(caller))) => Step::Caller(Frame::caller((caller, frame.registers))),
