@@ -1,6 +1,7 @@
 //! The tests that cannot share a QEMU guest with the others, because they need a particular kernel or
 //! boot options. One compares recordings from before and after CPU mitigations are turned on. One
-//! checks that the profiler refuses a kernel that its probes could harm, and one needs several NUMA nodes.
+//! checks that the profiler refuses a kernel that its probes could harm, one needs several NUMA nodes, and
+//! one needs cgroup v1 and no pressure stall information.
 
 use std::{
     fs,
@@ -166,4 +167,13 @@ pub fn check_node_reclaim(profiler: &Path) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Checks the diagnosis under real controllers of cgroup v1, and the triggers of `watch` on a kernel that was
+/// booted with `psi=0`. A controller cannot leave version 2 once it has been used there, so this needs a fresh guest.
+pub fn check_cgroup_v1_and_no_psi(profiler: &Path) -> Result<()> {
+    let [profiler, workload] = [profiler, &profiler.with_file_name("workload")].map(quoted);
+    let checks = include_str!("guest/cgroup_v1_and_no_psi.sh");
+    let script = format!("export PROFILER={profiler} WORKLOAD={workload}\n{checks}");
+    guest::run(guest::Series::Linux6_1, "psi=0", &script).map(drop)
 }

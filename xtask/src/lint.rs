@@ -25,7 +25,7 @@ fn shellcheck() -> Result<()> {
     packages::provide(&[("shellcheck", "shellcheck")])?;
     Command::new("shellcheck")
         .current_dir(workspace())
-        .args([".ci/run", "xtask/src/guest/init.sh"])
+        .args([".ci/run", "xtask/src/guest/init.sh", "xtask/src/guest/cgroup_v1_and_no_psi.sh"])
         .args(["postinst", "prerm", "postrm"].map(|name| format!("xtask/src/dist/{name}.sh")))
         .run()
 }

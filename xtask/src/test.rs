@@ -95,6 +95,7 @@ pub fn run(options: &Options) -> Result<()> {
     let (has_real_time, has_mitigations) =
         (has_boot("real_time", Tier::Gate), has_boot("mitigations", Tier::Full));
     let has_numa = has_boot("node_reclaim", Tier::Full);
+    let has_cgroup_v1 = has_boot("cgroup_v1_and_no_psi", Tier::Full);
 
     let install = || {
         kernel_tests::install_programs()?;
@@ -123,6 +124,7 @@ pub fn run(options: &Options) -> Result<()> {
     chosen.extend(has_real_time.then_some("real_time"));
     chosen.extend(has_mitigations.then_some("mitigations"));
     chosen.extend(has_numa.then_some("node_reclaim"));
+    chosen.extend(has_cgroup_v1.then_some("cgroup_v1_and_no_psi"));
     for piece in &options.filters {
         ensure!(
             chosen.iter().any(|name| name.contains(piece)),
@@ -154,6 +156,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if has_real_time {
         boots::check_real_time(&profiler)?;
+    }
+    if has_cgroup_v1 {
+        boots::check_cgroup_v1_and_no_psi(&profiler)?;
     }
     if has_mitigations {
         boots::check_mitigations(&profiler, tempfile::tempdir()?.path())?;

@@ -6,13 +6,12 @@ use std::{
         fd::{AsFd, AsRawFd},
         unix::fs::MetadataExt,
     },
-    path::{Path, PathBuf},
+    path::Path,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use aya::maps::{HashMap, Map, MapData};
 use bytemuck::Zeroable;
-use nix::sys::statfs::{CGROUP2_SUPER_MAGIC, statfs};
 use profiler_common::{
     config::{Config, MAX_PATTERNS, NamePattern},
     thread::Thread,
@@ -22,11 +21,10 @@ use super::{
     probes::{Plain, Probes},
     process::Process,
 };
-use crate::model::Target;
+use crate::{machine::cgroups, model::Target};
 
 /// The kernel gives the initial PID namespace this inode on every machine.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
-const CGROUP_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 
 /// The map of the probes' per-thread state, through which processes are marked as targets by their pidfds.
 pub struct Roles(HashMap<MapData, i32, Plain<Thread>>);
@@ -79,21 +77,6 @@ pub fn configure(target: &Target, config: &mut Config) -> Result<()> {
 /// Finds a cgroup's id. The path may be a file system path, or relative to the root of the cgroup hierarchy
 /// as in `/proc/PID/cgroup`.
 pub fn cgroup_id(path: &Path) -> Result<u64> {
-    let is_cgroup =
-        |path: &PathBuf| statfs(path).is_ok_and(|fs| fs.filesystem_type() == CGROUP2_SUPER_MAGIC);
-    let below_mounts =
-        CGROUP_MOUNTS.map(|mount| Path::new(mount).join(path.strip_prefix("/").unwrap_or(path)));
-    match [path.to_owned()]
-        .into_iter()
-        .chain(below_mounts)
-        .find(|path| path.is_dir() && is_cgroup(path))
-    {
-        // A cgroup's id is the inode of its directory.
-        Some(directory) => Ok(directory.metadata()?.ino()),
-        None if path.exists() => bail!("{} is not a cgroup v2 directory", path.display()),
-        None => bail!(
-            "there is no cgroup {}; /proc/PID/cgroup gives a process's, after \"0::\"",
-            path.display()
-        ),
-    }
+    // A cgroup's id is the inode of its directory.
+    Ok(cgroups::find_named(path)?.metadata()?.ino())
 }

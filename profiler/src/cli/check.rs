@@ -1,4 +1,5 @@
 //! `profiler check`: tries to attach every collector (a set of eBPF probes), and says which of them can run.
+//! It also says which of the triggers of `watch` can fire.
 
 use anyhow::Result;
 use clap::Args;
@@ -6,12 +7,13 @@ use clap::Args;
 use super::{console, exit::FAILED};
 use crate::{
     capture::{self, Capture, Collector, Obstacle},
-    machine,
+    machine::{self, load::Load},
     model::Target,
     registry,
     render::{json, text},
     report::{Availability, Check},
     view,
+    watch::trigger,
 };
 
 const EXAMPLES: &str = "\
@@ -36,11 +38,15 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         }
         None => (collector.name, Availability::Available),
     };
-    let check =
-        Check::new(machine::host(), registry::collectors().iter().map(availability).collect());
+    let triggers = trigger::availability(&Load::read("/proc".as_ref()));
+    let check = Check::new(
+        machine::host(),
+        registry::collectors().iter().map(availability).collect(),
+        triggers,
+    );
     let _ = console::print(|out| match arguments.json {
         true => json::write_document(out, &check),
-        false => text::write(out, &view::check::collectors(&check)),
+        false => text::write(out, &view::check::lists(&check)),
     })?;
     let is_complete = registry::collectors()
         .iter()

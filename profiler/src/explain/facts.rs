@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use super::server::{LockWait, Server};
 use crate::{
-    model::{Activity, Label, Ledger, Names, Profile, Row, Value, families},
+    model::{Activity, Label, Ledger, Names, Profile, Row, Value, families, setting},
     query::{Query, cost},
     words,
 };
@@ -70,6 +70,13 @@ impl<'a> Facts<'a> {
 
     pub fn setting(&self, name: &str) -> Option<&'a Value> {
         self.profile.context.setting(name)
+    }
+
+    /// The memory that the traced processes can use: the machine's, or less if their cgroup has a limit.
+    pub fn usable_memory_bytes(&self) -> Option<u64> {
+        let limits =
+            [setting::MEMORY, setting::MEMORY_LIMIT_V1, "cgroup.memory.high", "cgroup.memory.max"];
+        limits.into_iter().filter_map(|name| self.setting(name)?.bytes()).min()
     }
 }
 

@@ -48,6 +48,10 @@ pub enum Need {
         name: &'static str,
         reason: &'static str,
     },
+    AnySetting {
+        names: &'static [&'static str],
+        reason: &'static str,
+    },
 }
 
 const NOT_RUNNING: &str = "a collector was not running";
@@ -67,6 +71,9 @@ impl Need {
             Self::Collector { name, reason } => (!context.has(name)).then_some(reason),
             Self::Part { name, reason } => context.lacks(name).then_some(reason),
             Self::Setting { name, reason } => context.setting(name).is_none().then_some(reason),
+            Self::AnySetting { names, reason } => {
+                names.iter().all(|name| context.setting(name).is_none()).then_some(reason)
+            }
         }
     }
 }

@@ -127,3 +127,33 @@ proptest! {
         prop_assert_eq!(ids(&longer), ids(&profile));
     }
 }
+
+#[test]
+fn a_cgroup_limit_of_either_version_bounds_the_usable_memory() {
+    let usable = |name, limit| {
+        let profile = profile(&[(setting::MEMORY, "8.0 GiB"), (name, limit)]);
+        super::Facts::new(&profile, Vec::new()).usable_memory_bytes()
+    };
+    for (name, unlimited) in [
+        (setting::MEMORY_LIMIT_V1, "-1"),
+        ("cgroup.memory.max", "max"),
+        ("cgroup.memory.high", "max"),
+    ] {
+        assert_eq!([usable(name, "4096"), usable(name, unlimited)], [Some(4096), Some(8 << 30)]);
+    }
+}
+
+#[test]
+fn throttling_names_the_file_of_its_cgroup_version_and_is_not_checked_without_a_cgroup() {
+    for (version, file) in [("1", "Raise cpu.cfs_quota_us "), ("2", "Raise cpu.max ")] {
+        let mut profile = profile(&[(setting::CPU_CGROUP_VERSION, version)]);
+        let mut time = Ledger::default();
+        time[Activity::RunQueue] = 2 * SECOND;
+        profile.groups.add_ledger(&GroupId::Other, &Names::default(), &time);
+        profile.counters = [counter::PERIODS, counter::THROTTLED_PERIODS]
+            .map(|name| (name.to_owned(), 100))
+            .into();
+        assert!(diagnose(&profile).findings[0].advice.starts_with(file));
+    }
+    assert!(diagnose(&profile(&[])).not_checked.contains_key("cpu-throttled"));
+}

@@ -11,7 +11,11 @@ use std::{
 
 use procfs::{FromRead, VmStat, process::Schedstat};
 
-use super::{cgroups, interrupts::Untimed, stat};
+use super::{
+    cgroups::{self, Cgroup},
+    interrupts::Untimed,
+    stat,
+};
 use crate::model::{Profile, counter::*};
 
 /// The kernel's memory threads, khugepaged and kcompactd. Each has two counters, given by their names
@@ -32,8 +36,8 @@ pub struct Counters {
     proc: PathBuf,
     /// Whether to read the idle and stolen time of each CPU.
     has_cpus: bool,
-    /// The folder of the cgroup whose throttling is read, if any.
-    cgroup: Option<PathBuf>,
+    /// The cgroup whose throttling is read, if any. Call [`Self::restart`] after changing it.
+    pub cgroup: Option<Cgroup>,
     /// The name and `/proc` folder of each khugepaged and kcompactd thread, or `None` if those threads
     /// are not measured.
     daemons: Option<Vec<(&'static str, PathBuf)>>,
@@ -51,16 +55,15 @@ struct Reading {
 }
 
 impl Counters {
-    /// Takes the first reading of the kernel's counters. `root` is `/` except in tests, and
-    /// `cgroup` is a folder relative to it.
-    pub fn start(root: &Path, has_cpus: bool, has_daemons: bool, cgroup: Option<String>) -> Self {
+    /// Takes the first reading of the kernel's counters. `root` is `/` except in tests.
+    pub fn start(root: &Path, has_cpus: bool, has_daemons: bool, cgroup: Option<Cgroup>) -> Self {
         let proc = root.join("proc");
         let mut this = Self {
             daemons: has_daemons.then(|| find_daemons(&proc)),
             untimed: has_cpus.then(|| Untimed::start(&proc)).flatten(),
             proc,
             has_cpus,
-            cgroup: cgroup.map(|folder| root.join(folder)),
+            cgroup,
             last: Reading::default(),
         };
         this.restart();
@@ -110,7 +113,7 @@ impl Counters {
     }
 
     fn read(&self) -> Reading {
-        let throttling = self.cgroup.as_deref().map(cgroups::throttling).unwrap_or_default();
+        let throttling = self.cgroup.as_ref().map(cgroups::throttling).unwrap_or_default();
         let mut reading = Reading { throttling, ..Reading::default() };
         if self.has_cpus {
             let stat = fs::read_to_string(self.proc.join("stat")).unwrap_or_default();

@@ -26,6 +26,9 @@ pub const MEMORY_PRESSURE: &str = "pressure.memory_ns";
 pub const IO_PRESSURE: &str = "pressure.io_ns";
 /// The number of times that a task had to compact or reclaim memory itself.
 pub const STALLS: &str = "stalls";
+/// The number of pages that were read in again after they had been evicted while in active use. These are
+/// the reads that pressure accounting counts as memory stalls, whether the machine or a cgroup was short.
+pub const REFAULTS: &str = "refaults";
 
 /// The whole machine's counters: either their running totals, or their increase between two
 /// readings.
@@ -67,6 +70,7 @@ impl Load {
             let name = match key.as_str() {
                 "pgfault" => "faults",
                 "pgmajfault" => "major_faults",
+                _ if key.starts_with("workingset_restore") => REFAULTS,
                 _ if key == "compact_stall" || key.starts_with("allocstall") => STALLS,
                 _ => continue,
             };
@@ -99,8 +103,9 @@ impl Load {
         }
     }
 
-    pub fn get(&self, name: &str) -> u64 {
-        self.totals.get(name).copied().unwrap_or(0)
+    /// Returns a counter, or `None` if the kernel does not provide it.
+    pub fn find(&self, name: &str) -> Option<u64> {
+        self.totals.get(name).copied()
     }
 
     /// The time for which the CPUs were busy, summed over all of them.
@@ -149,7 +154,7 @@ mod tests {
         let before = read(1);
         let increase = read(3).since(&before);
         assert_eq!(
-            [SYSTEM, STALLS, IO_PRESSURE].map(|name| increase.get(name)),
+            [SYSTEM, STALLS, IO_PRESSURE].map(|name| increase.totals[name]),
             [60_000_000, 6, 2000]
         );
         assert_eq!((increase.busy_ns(), increase.softirq_ns[&4]), (120_000_000, 20_000_000));

@@ -65,7 +65,8 @@ mod tests {
         // Every one of these files is a link to the same fuzzed text.
         const FILES: &str = "proc/stat proc/vmstat proc/pressure/io proc/7/cgroup proc/7/stat \
             proc/7/schedstat proc/8/schedstat proc/self/mounts proc/cmdline proc/cpuinfo proc/meminfo \
-            proc/sys/kernel/version sys/fs/cgroup/a/cpu.max sys/fs/cgroup/a/cpu.stat";
+            proc/sys/kernel/version sys/fs/cgroup/a/cpu.max sys/fs/cgroup/a/cpu.stat \
+            sys/fs/cgroup/b/memory.stat sys/fs/cgroup/b/cpu.cfs_quota_us sys/fs/cgroup/b/cpu.cfs_period_us";
         // Each `/proc` file's parser skips the lines that it does not know, so one fuzzing seed can
         // hold lines for all of them.
         const SHARED: &str = "some avg10=0.00 avg60=0.00 avg300=0.00 total=9\ncpu  1 2 3 4 5 6 7 8\n\
@@ -77,24 +78,27 @@ mod tests {
             std::os::unix::fs::symlink(root.join("text"), file).unwrap();
         }
         fs::write(proc.join("8/stat"), "8 (khugepaged) S 2 0").unwrap();
+        let mounts = "1 0 0:1 / /sys/fs/cgroup rw - cgroup2 a rw\n2 0 0:2 /b /sys/fs/cgroup/b rw - cgroup a cpu,memory";
+        fs::write(proc.join("self/mountinfo"), mounts).unwrap();
         let seeds = [
             &format!("flags : pti\ncpu MHz : 9.5\nMemTotal: 8 kB\n{SHARED}"),
             &format!("ro a=\"b c\" [d] PREEMPT_DYNAMIC preempt=full\n{SHARED}"),
             &format!("7 (kcompactd0) S 2 0\n{SHARED}"),
             "compact_stall 3\nallocstall_dma 1\nthp_collapse_alloc 2\n",
-            "1:cpu:/b\n0::/a\n",
+            "1:memory:/b\n0::/a\nthrottled_usec 7\nhierarchical_memory_limit 8\n",
+            "1:cpu:/b\nthrottled_time 7\n",
             "500 0 0\n",
         ];
         crate::fuzz::run(&seeds, 2, |bytes| {
             fs::write(root.join("text"), bytes).unwrap();
             let mut profile = Profile::new(UNIX_EPOCH, <_>::default());
-            counters::Counters::start(root, true, true, Some("sys/fs/cgroup/a".to_owned()))
-                .add_changes(&mut profile);
+            let cgroup = cgroups::Membership::new(root, Some(7), None).cgroup("cpu");
+            counters::Counters::start(root, true, true, cgroup).add_changes(&mut profile);
             let (load, settings) = (load::Load::read(&proc), settings::read(root, Some(7), None));
             assert_eq!(load.since(&load).busy_ns(), 0);
-            (settings.contains_key("mount./") && load.get(load::IO_PRESSURE) != 0)
-                || load.get(load::STALLS) != 0
-                || settings.contains_key("cgroup.cpu.max")
+            (settings.contains_key("mount./") && load.find(load::IO_PRESSURE) > Some(0))
+                || load.find(load::STALLS) > Some(0)
+                || settings.contains_key("cgroup.cpu.version")
                 || profile.daemons.values().any(|counters| counters.contains_key("cpu_ns"))
         });
     }

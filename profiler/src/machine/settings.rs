@@ -144,7 +144,7 @@ pub fn read(root: &Path, target: Option<u32>, cgroup: Option<&Path>) -> Settings
     devices::disks(&mut reader);
     devices::mounts(&mut reader, target);
     devices::network(&mut reader);
-    cgroups::limits(&mut reader, target, cgroup);
+    cgroups::limits(&mut reader, &cgroups::Membership::new(root, target, cgroup));
     reader.into_settings()
 }
 
@@ -163,6 +163,7 @@ mod tests {
         ("proc/sys/vm/swappiness", "60\n"),
         ("proc/cpuinfo", "model name\t: Chip\nflags\t: pti hypervisor\n\nmodel name\t: Other\n"),
         ("proc/7/cgroup", "0::/db/main\n"),
+        ("proc/self/mountinfo", "4 0 0:4 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n"),
         ("proc/7/comm", "irqbalance\n"),
         ("proc/irq/40/smp_affinity_list", "0\n"),
         ("proc/irq/41/smp_affinity_list", "0-1\n"),
@@ -204,6 +205,7 @@ mod tests {
         let expected = "\
 block.sda.scheduler = mq-deadline
 cgroup.cpu.max = 50000 100000
+cgroup.cpu.version = 2
 cgroup.memory.max = 1000
 cpu.flags = pti hypervisor
 cpu.governor = powersave

@@ -13,6 +13,10 @@ pub const VULNERABILITY: &str = "vulnerability.";
 pub const GOVERNOR: &str = "cpu.governor";
 pub const HARDWARE_KHZ: &str = "cpu.hardware_max_khz";
 pub const MEMORY: &str = "memory.total";
+/// The version of cgroups, 1 or 2, that has the target's CPU controller. It is absent if the cgroup was not found.
+pub const CPU_CGROUP_VERSION: &str = "cgroup.cpu.version";
+/// The memory limit of the target's cgroup under cgroup version 1.
+pub const MEMORY_LIMIT_V1: &str = "cgroup.memory.limit_in_bytes";
 /// The name prefix of machine properties that are measured, such as CPU speed, and so vary a little.
 pub const MEASURED: &str = "measured.";
 pub const CPU_MHZ: &str = "measured.cpu_mhz";

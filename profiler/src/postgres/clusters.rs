@@ -58,17 +58,11 @@ pub fn among(target: &Target) -> Vec<Cluster> {
         let ancestry =
             iter::successors(Some(pid), |&pid| parent(pid).filter(|_| target.children)).take(64);
         let name = || fs::read(format!("/proc/{pid}/comm")).unwrap_or_default();
-        let cgroup = |named: Option<&Path>| {
-            machine::cgroups::folder(Path::new("/"), Some(pid), named).map(PathBuf::from)
-        };
-        let is_within = |named: &PathBuf| {
-            cgroup(None).zip(cgroup(Some(named))).is_some_and(|(own, named)| own.starts_with(named))
-        };
         target.is_whole_machine()
             || (!target.pids.is_empty()
                 && ancestry.into_iter().any(|pid| target.pids.contains(&pid)))
             || target.names.iter().any(|wanted| name().strip_suffix(b"\n") == Some(wanted))
-            || target.cgroups.iter().any(is_within)
+            || target.cgroups.iter().any(|named| machine::cgroups::contains(named, pid))
     };
     let cluster = |(postmaster, members): (u32, Vec<u32>)| {
         let is_whole =

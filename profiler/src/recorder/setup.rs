@@ -8,7 +8,11 @@ use anyhow::Result;
 use super::sampler::Sampler;
 use crate::{
     capture::{Capture, Collector, Options},
-    machine::{self, counters::Counters},
+    machine::{
+        self,
+        cgroups::{Cgroup, Membership},
+        counters::Counters,
+    },
     model::{Context, Settings, Target, collector},
 };
 
@@ -52,9 +56,7 @@ impl Setup {
         let start_sampler = |(ring, processes)| Sampler::start(ring, processes, options);
         let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
         let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
-        let (process, cgroup) = representative(&options.target);
-        let cgroup = machine::cgroups::folder(Path::new("/"), process, cgroup)
-            .filter(|_| context.has(collector::TIME));
+        let cgroup = cpu_cgroup(&options.target).filter(|_| context.has(collector::TIME));
         let counters =
             Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS), cgroup);
         Ok(Self { capture, context, sampler, counters })
@@ -72,6 +74,12 @@ fn representative(target: &Target) -> (Option<u32>, Option<&Path>) {
         process.or(target.command.as_ref().map(|_| std::process::id())),
         target.cgroups.first().map(AsRef::as_ref),
     )
+}
+
+/// Finds the cgroup whose CPU quota applies to the target.
+pub fn cpu_cgroup(target: &Target) -> Option<Cgroup> {
+    let (process, cgroup) = representative(target);
+    Membership::new(Path::new("/"), process, cgroup).cgroup("cpu")
 }
 
 /// Reads the settings of the machine and of the traced application, except those that must be measured.

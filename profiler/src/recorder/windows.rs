@@ -70,7 +70,9 @@ impl Windows {
     /// Reads the machine's and the application's settings, and the cost of kernel entry, again. Call it
     /// between tracing windows.
     pub fn refresh(&mut self) {
-        let Setup { capture, context, .. } = &mut self.setup;
+        let Setup { capture, context, counters, .. } = &mut self.setup;
+        // A process that is traced by its name may have appeared or moved since the probes were loaded.
+        counters.cgroup = setup::cpu_cgroup(&self.options.target);
         capture.recalibrate();
         capture.set_frequency(self.options.stacks.frequency_hz);
         (context.prices, context.host) = (capture.prices, crate::machine::host());

@@ -156,13 +156,15 @@ pub struct Check {
     format: u32,
     pub host: Host,
     pub collectors: BTreeMap<&'static str, Availability>,
+    /// Which of the triggers of `watch` can fire.
+    pub triggers: BTreeMap<&'static str, Availability>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "status", rename_all = "snake_case")]
 pub enum Availability {
     Available,
-    /// The collector cannot run. `cure` says what would let it.
+    /// The collector or trigger cannot run. `cure` says what would let it.
     Unavailable {
         reason: String,
         cure: String,
@@ -170,7 +172,11 @@ pub enum Availability {
 }
 
 impl Check {
-    pub fn new(host: Host, collectors: BTreeMap<&'static str, Availability>) -> Self {
-        Self { format: FORMAT, host, collectors }
+    pub fn new(
+        host: Host,
+        collectors: BTreeMap<&'static str, Availability>,
+        triggers: BTreeMap<&'static str, Availability>,
+    ) -> Self {
+        Self { format: FORMAT, host, collectors, triggers }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     history::{Kind, Writer},
     metrics::definitions::INCIDENTS,
     published::Published,
-    trigger::Trigger,
+    trigger::{self, Trigger},
 };
 use crate::{
     machine::load::Load,
@@ -31,6 +31,9 @@ pub struct Incidents<'a> {
 
 impl<'a> Incidents<'a> {
     pub fn new(cooldown: Option<Duration>, history: &'a Writer, published: &'a Published) -> Self {
+        if cooldown.is_some() {
+            trigger::warn_of_unavailable();
+        }
         Self { trigger: Trigger::default(), cooldown, last_started_at: None, history, published }
     }
 

@@ -20,7 +20,7 @@ mod readings;
 mod recent;
 mod recordings;
 mod schedule;
-mod trigger;
+pub mod trigger;
 mod watcher;
 
 use std::sync::Arc;

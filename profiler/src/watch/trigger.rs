@@ -3,9 +3,12 @@
 //! A jump starts a full capture, which is a longer trace than usual. `docs/watch.md` lists the
 //! counters and the thresholds.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use crate::machine::load::{self, Load};
+use crate::{
+    machine::load::{self, Load},
+    report::Availability,
+};
 
 /// How many once-a-second readings of a kernel counter must be high in a row to count as a jump.
 /// This is longer than any tracing window, so that a window's own overhead is not taken for a jump.
@@ -20,71 +23,165 @@ const MAX_BASELINE_READINGS: usize = 300;
 struct Indicator {
     name: &'static str,
     /// Computes the increase in this measure of load from the increases of all the kernel's counters.
-    increase: fn(&Load) -> u64,
+    /// Returns `None` if the kernel does not provide what that takes.
+    increase: fn(&Load) -> Option<u64>,
     /// The least rise in this measure's rate that triggers a capture, given the number of CPUs.
     least_rise: fn(f64) -> f64,
     /// The factor and the unit with which this measure of load is shown in messages.
     display: (f64, &'static str),
 }
 
+/// One of the triggers, which `profiler check` lists.
+struct Watched {
+    /// The trigger's name in the output of `profiler check`. It never changes once it is released.
+    id: &'static str,
+    indicator: Indicator,
+    /// Why the indicator can be missing, and how to get it.
+    obstacle: [&'static str; 2],
+    /// The indicator that is watched when the first is missing, and the incidents that it does not show.
+    substitute: Option<(Indicator, &'static str)>,
+}
+
 const OF_A_CPU: (f64, &str) = (100.0, "% of a CPU");
 const OF_THE_TIME: (f64, &str) = (100.0, "% of the time");
-const INDICATORS: [Indicator; 5] = [
-    Indicator {
-        name: "softirq imbalance",
-        increase: imbalance_ns,
-        least_rise: |_| 0.2,
-        display: OF_A_CPU,
+const A_SECOND: (f64, &str) = (1e9, " a second");
+const NO_PRESSURE: [&str; 2] = [
+    "pressure stall information (/proc/pressure) is off",
+    "boot with psi=1, on a kernel built with CONFIG_PSI",
+];
+const SHOW_PROC: &str = "run where all of /proc is mounted, without systemd's ProcSubset=pid";
+const TRIGGERS: [Watched; 5] = [
+    Watched {
+        id: "softirq_balance",
+        indicator: Indicator {
+            name: "softirq imbalance",
+            increase: imbalance_ns,
+            least_rise: |_| 0.2,
+            display: OF_A_CPU,
+        },
+        obstacle: ["/proc/stat lists fewer than two CPUs", "nothing, if the machine has only one"],
+        substitute: None,
     },
-    Indicator {
-        name: "memory stall time",
-        increase: |load| load.get(load::MEMORY_PRESSURE),
-        least_rise: |_| 0.05,
-        display: OF_THE_TIME,
+    Watched {
+        id: "memory_pressure",
+        indicator: Indicator {
+            name: "memory stall time",
+            increase: |load| load.find(load::MEMORY_PRESSURE),
+            least_rise: |_| 0.05,
+            display: OF_THE_TIME,
+        },
+        obstacle: NO_PRESSURE,
+        // At 100 us for each read from a fast disk, this rate is also 5% of the time.
+        substitute: Some((
+            Indicator {
+                name: "the rate of refaults",
+                increase: |load| load.find(load::REFAULTS),
+                least_rise: |_| 500e-9,
+                display: (1e9, " pages a second"),
+            },
+            "a cgroup's reclaim of pages that are not read again",
+        )),
     },
-    Indicator {
-        name: "the rate of memory stalls",
-        increase: |load| load.get(load::STALLS),
-        least_rise: |_| 20e-9,
-        display: (1e9, " a second"),
+    Watched {
+        id: "memory_stalls",
+        indicator: Indicator {
+            name: "the rate of memory stalls",
+            increase: |load| load.find(load::STALLS),
+            least_rise: |_| 20e-9,
+            display: A_SECOND,
+        },
+        obstacle: ["/proc/vmstat does not count reclaim or compaction stalls", SHOW_PROC],
+        substitute: None,
     },
-    Indicator {
-        name: "I/O stall time",
-        increase: |load| load.get(load::IO_PRESSURE),
-        least_rise: |_| 0.2,
-        display: OF_THE_TIME,
+    Watched {
+        id: "io_pressure",
+        indicator: Indicator {
+            name: "I/O stall time",
+            increase: |load| load.find(load::IO_PRESSURE),
+            least_rise: |_| 0.2,
+            display: OF_THE_TIME,
+        },
+        obstacle: NO_PRESSURE,
+        substitute: Some((
+            Indicator {
+                name: "I/O wait",
+                increase: |load| load.find(load::IO_WAIT),
+                least_rise: |_| 0.2,
+                display: OF_A_CPU,
+            },
+            "waits on CPUs that have other work",
+        )),
     },
-    Indicator {
-        name: "system time",
-        increase: |load| load.get(load::SYSTEM),
-        least_rise: |cpus| (0.03 * cpus).max(0.2),
-        display: OF_A_CPU,
+    Watched {
+        id: "system_time",
+        indicator: Indicator {
+            name: "system time",
+            increase: |load| load.find(load::SYSTEM),
+            least_rise: |cpus| (0.03 * cpus).max(0.2),
+            display: OF_A_CPU,
+        },
+        obstacle: ["/proc/stat cannot be read", SHOW_PROC],
+        substitute: None,
     },
 ];
 
+impl Watched {
+    /// Returns the indicator that the kernel's counters allow, and its increase.
+    fn measure(&self, increases: &Load) -> Option<(&Indicator, u64)> {
+        let mut indicators =
+            [&self.indicator].into_iter().chain(self.substitute.iter().map(|it| &it.0));
+        indicators.find_map(|indicator| Some((indicator, (indicator.increase)(increases)?)))
+    }
+}
+
+/// Says for each trigger, by its id, whether these counters let it fire.
+pub fn availability(load: &Load) -> BTreeMap<&'static str, Availability> {
+    let of = |Watched { indicator, obstacle: [reason, cure], substitute, .. }: &Watched| {
+        let reason = match substitute {
+            _ if (indicator.increase)(load).is_some() => return Availability::Available,
+            Some((other, blind_spot)) if (other.increase)(load).is_some() => {
+                format!("{reason}; {} is watched instead, which misses {blind_spot}", other.name)
+            }
+            Some(_) | None => (*reason).to_owned(),
+        };
+        Availability::Unavailable { reason, cure: (*cure).to_owned() }
+    };
+    TRIGGERS.iter().map(|trigger| (trigger.id, of(trigger))).collect()
+}
+
+/// Logs each trigger that cannot fire on this machine.
+pub fn warn_of_unavailable() {
+    for (id, availability) in availability(&Load::read("/proc".as_ref())) {
+        if let Availability::Unavailable { reason, cure } = availability {
+            log::warn!("the {id} trigger cannot fire, because {reason}. To fix: {cure}");
+        }
+    }
+}
+
 /// The busiest CPU's softirq time, less the mean of the others.
-fn imbalance_ns(load: &Load) -> u64 {
+fn imbalance_ns(load: &Load) -> Option<u64> {
     let (cpus, most) = (&load.softirq_ns, load.softirq_ns.values().copied().max().unwrap_or(0));
     let others =
         (cpus.values().sum::<u64>() - most).checked_div((cpus.len() as u64).saturating_sub(1));
-    others.map_or(0, |others| most - others)
+    others.map(|others| most - others)
 }
 
 #[derive(Default)]
 pub struct Trigger {
     /// The recent rates of each watched measure of load, the oldest first.
-    readings: [VecDeque<f64>; INDICATORS.len()],
+    readings: [VecDeque<f64>; TRIGGERS.len()],
 }
 
 impl Trigger {
     /// Takes the kernel counters' increase over about a second. If any watched measure of load has
     /// jumped, describes the jump.
     pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Option<String> {
-        let describe_jump = |(indicator, readings): (&Indicator, &mut VecDeque<f64>)| {
+        let describe_jump = |(trigger, readings): (&Watched, &mut VecDeque<f64>)| {
+            let (indicator, increase) = trigger.measure(increases)?;
             if readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {
                 readings.pop_front();
             }
-            readings.push_back((indicator.increase)(increases) as f64 / elapsed_ns.max(1) as f64);
+            readings.push_back(increase as f64 / elapsed_ns.max(1) as f64);
             let (earlier, latest) =
                 readings.make_contiguous().split_last_chunk::<JUMP_READINGS>()?;
             let (now, least_rise) = (
@@ -107,7 +204,7 @@ impl Trigger {
             })
         };
         let jumps: Vec<_> =
-            INDICATORS.iter().zip(&mut self.readings).filter_map(describe_jump).collect();
+            TRIGGERS.iter().zip(&mut self.readings).filter_map(describe_jump).collect();
         (!jumps.is_empty()).then(|| jumps.join(", and "))
     }
 }
@@ -138,6 +235,49 @@ mod tests {
         assert_eq!(jump, Some((402, "system time rose from 30 to 90% of a CPU".to_owned())));
         let jump = first_jump(|second| (0, [5, if second < 20 { 5 } else { 65 }]));
         assert_eq!(jump, Some((22, "softirq imbalance rose from 0 to 60% of a CPU".to_owned())));
+    }
+
+    #[test]
+    fn a_substitute_fires_only_where_pressure_is_missing_and_is_named() {
+        for (counter, step, pressure, id, jump) in [
+            (
+                load::IO_WAIT,
+                60 * PERCENT_NS,
+                load::IO_PRESSURE,
+                "io_pressure",
+                "I/O wait rose from 0 to 60% of a CPU",
+            ),
+            (
+                load::REFAULTS,
+                900,
+                load::MEMORY_PRESSURE,
+                "memory_pressure",
+                "the rate of refaults rose from 0 to 900 pages a second",
+            ),
+        ] {
+            let reading = |amount, other| Load {
+                totals: [(counter, amount), (other, 0)].into(),
+                ..<_>::default()
+            };
+            let first_jump = |other| {
+                let mut trigger = Trigger::default();
+                (0..20).find_map(|second| {
+                    trigger.observe(&reading(second / 10 * step, other), 100 * PERCENT_NS)
+                })
+            };
+            assert_eq!(
+                [first_jump(pressure), first_jump(load::SYSTEM)],
+                [None, Some(jump.to_owned())]
+            );
+            assert!(matches!(availability(&reading(0, pressure))[id], Availability::Available));
+            assert!(matches!(&availability(&reading(0, load::SYSTEM))[id],
+                Availability::Unavailable { reason, cure } if reason.contains("instead") && cure.contains("psi=1")));
+        }
+        assert!(
+            availability(&Load::default())
+                .values()
+                .all(|it| !matches!(it, Availability::Available))
+        );
     }
 
     #[test]

@@ -130,9 +130,15 @@ fn a_constructed_check_reads_as_its_snapshot() {
         cure: "use another".to_owned(),
     };
     let collectors = [("fault_kinds", missing), ("syscalls", Availability::Available)];
-    let (check, mut text) =
-        (Check::new(recorded(PROGRAM).context.host, collectors.into()), Vec::new());
-    render::text::write(&mut text, &view::check::collectors(&check)).unwrap();
+    let (check, mut text) = (
+        Check::new(
+            recorded(PROGRAM).context.host,
+            collectors.into(),
+            [("system_time", Availability::Available)].into(),
+        ),
+        Vec::new(),
+    );
+    render::text::write(&mut text, &view::check::lists(&check)).unwrap();
     let json = serde_json::to_string_pretty(&check).unwrap();
     assert_snapshot!("check-constructed", String::from_utf8(text).unwrap() + &json, "check");
 }

@@ -1,15 +1,15 @@
 //! Finds programs that enter the kernel so often that the cost of CPU mitigations adds up.
 
 use crate::{
-    explain::{Facts, Found, Rule, facts::reaches},
-    model::{Activity, families, setting},
+    explain::{Facts, Found, Need, Rule, facts::reaches},
+    model::{Activity, collector, families, setting},
     words::{duration, percent},
 };
 
 pub const RULE: Rule = Rule {
     id: "entry-cost",
     title: "Entering the kernel takes a large share of the CPU",
-    needs: &[],
+    needs: &[Need::collector(collector::TIME)],
     settings: &[setting::PTI, "cpu.model", "hypervisor", setting::VULNERABILITY],
     explained_by: &[],
     check,

@@ -2,7 +2,7 @@
 
 use crate::{
     explain::{Facts, Found, Need, Rule, facts::reaches},
-    model::collector,
+    model::{collector, setting},
     words::duration,
 };
 
@@ -32,7 +32,17 @@ fn check(facts: &Facts) -> Option<Found> {
         ),
         true => (
             "a cgroup is at its memory limit",
-            "Raise memory.max or memory.high: the page cache counts against them too.",
+            match facts.setting(setting::MEMORY_LIMIT_V1) {
+                Some(_) => {
+                    "Raise memory.limit_in_bytes, after memory.memsw.limit_in_bytes if that is set: the page cache counts against them too."
+                }
+                None if facts.setting("cgroup.memory.max").is_some() => {
+                    "Raise memory.max or memory.high: the page cache counts against them too."
+                }
+                None => {
+                    "Raise its memory.max or memory.high, or its memory.limit_in_bytes under cgroup v1: the page cache counts against them too."
+                }
+            },
         ),
         false => (
             "the machine is short of free memory",

@@ -3,10 +3,10 @@
 use super::cpu_throttled;
 use crate::{
     explain::{
-        Facts, Found, Rule,
+        Facts, Found, Need, Rule,
         facts::{active_ns, reaches},
     },
-    model::Activity,
+    model::{Activity, collector},
     query::Process,
     words::{counted, duration, percent, processes},
 };
@@ -14,8 +14,14 @@ use crate::{
 pub const RULE: Rule = Rule {
     id: "runqueue-delay",
     title: "Threads wait long for a CPU",
-    needs: &[],
-    settings: &["cpu.online", "cgroup.cpuset", "cgroup.cpu.weight", "kernel.preemption"],
+    needs: &[Need::collector(collector::TIME)],
+    settings: &[
+        "cpu.online",
+        "cgroup.cpuset",
+        "cgroup.cpu.shares",
+        "cgroup.cpu.weight",
+        "kernel.preemption",
+    ],
     explained_by: &[],
     check,
 };

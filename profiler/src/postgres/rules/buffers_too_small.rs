@@ -20,6 +20,9 @@ pub const RULE: Rule = Rule {
         "postgres.random_page_cost",
         "postgres.enable_indexscan",
         setting::MEMORY,
+        setting::MEMORY_LIMIT_V1,
+        "cgroup.memory.high",
+        "cgroup.memory.max",
     ],
     explained_by: &[],
     check,
@@ -57,9 +60,7 @@ fn check(facts: &Facts) -> Option<Found> {
 
 /// Whether `shared_buffers` is at least a sixth of the memory that the server may use.
 fn is_roomy(facts: &Facts) -> bool {
-    let bytes = |name| facts.setting(name)?.bytes();
-    let memory = [setting::MEMORY, "cgroup.memory.max"].into_iter().filter_map(bytes).min();
-    bytes("postgres.shared_buffers")
-        .zip(memory)
+    (facts.setting("postgres.shared_buffers").and_then(|size| size.bytes()))
+        .zip(facts.usable_memory_bytes())
         .is_some_and(|(buffers, memory)| buffers >= memory.div_ceil(6))
 }

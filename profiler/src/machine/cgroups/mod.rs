@@ -1,0 +1,135 @@
+//! Finds the target's cgroup, and reads its limits and how much its CPU quota has throttled it.
+//!
+//! A controller, such as `cpu` or `memory`, belongs either to the one hierarchy of cgroup version 2 or to a
+//! hierarchy of version 1, and a machine can have both kinds at once. `mounts` finds a process's folder for
+//! each controller, and `limits` reads the files of either version there.
+
+mod limits;
+mod mounts;
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, bail};
+use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
+
+use self::mounts::Mounts;
+pub use self::{
+    limits::{limits, throttling},
+    mounts::Cgroup,
+};
+
+/// Where the hierarchy of version 2 is mounted on most machines, and on those that also have version 1.
+const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
+/// The most cgroups of a subtree that are searched for a process.
+const MAX_SEARCHED: usize = 256;
+
+/// The cgroups whose limits apply to a target.
+pub struct Membership {
+    mounts: Mounts,
+    /// The text of `/proc/PID/cgroup` for the process that stands for the target.
+    listing: String,
+    /// The folder of the version 2 cgroup that the user named, if any.
+    named: Option<PathBuf>,
+}
+
+impl Membership {
+    /// Finds the cgroups of the `named` cgroup, or else of the process. `root` is `/` except in tests.
+    pub fn new(root: &Path, process: Option<u32>, named: Option<&Path>) -> Self {
+        let named = named.and_then(|path| find_named(path).ok());
+        // A named cgroup has no controllers of version 1, so those of a process in it are taken.
+        let process = named.as_deref().map_or(process, first_process);
+        let listing =
+            process.and_then(|pid| fs::read(root.join(format!("proc/{pid}/cgroup"))).ok());
+        let listing = String::from_utf8_lossy(&listing.unwrap_or_default()).into_owned();
+        Self { mounts: Mounts::read(root), listing, named }
+    }
+
+    /// Returns the cgroup in which a controller's files are, or `None` if the profiler cannot see it.
+    pub fn cgroup(&self, controller: &str) -> Option<Cgroup> {
+        let has_controller = |(list, _): &(&str, _)| list.split(',').any(|it| it == controller);
+        match (self.paths().find(has_controller), &self.named) {
+            (Some((_, path)), _) => self.mounts.find(Some(controller), path),
+            (None, Some(folder)) => Some(self.mounts.unified_at(folder)),
+            (None, None) => self.unified(),
+        }
+    }
+
+    fn unified(&self) -> Option<Cgroup> {
+        self.mounts.find(None, self.paths().find(|(list, _)| list.is_empty())?.1)
+    }
+
+    /// Returns the controllers of each hierarchy, which version 2 leaves empty, and the process's path in it.
+    /// `procfs` would reject the whole file for one cgroup whose name is not UTF-8.
+    fn paths(&self) -> impl Iterator<Item = (&str, &Path)> {
+        let fields =
+            self.listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        fields.map(|(controllers, path)| (controllers, Path::new(path)))
+    }
+}
+
+/// Returns the folder of the version 2 cgroup that a user has named, either by that folder or by its path in
+/// `/proc/PID/cgroup`.
+pub fn find_named(path: &Path) -> Result<PathBuf> {
+    let is_of = |path: &Path, kind| {
+        path.is_dir() && statfs(path).is_ok_and(|fs| fs.filesystem_type() == kind)
+    };
+    let in_hierarchy = Path::new("/").join(path);
+    let below_mounts =
+        USUAL_MOUNTS.map(|mount| Path::new(mount).join(path.strip_prefix("/").unwrap_or(path)));
+    if let Some(folder) =
+        [path.to_owned()].into_iter().chain(below_mounts).find(|it| is_of(it, CGROUP2_SUPER_MAGIC))
+    {
+        return Ok(folder.canonicalize()?);
+    }
+    let mounts = Mounts::read(Path::new("/"));
+    if let Some(cgroup) = mounts.find(None, &in_hierarchy) {
+        return Ok(cgroup.folder);
+    }
+    let is_version_1 = is_of(path, CGROUP_SUPER_MAGIC) || mounts.has_in_version_1(&in_hierarchy);
+    let path = path.display();
+    match (is_version_1, mounts.has_unified()) {
+        (true, true) => bail!(
+            "{path} is a cgroup of version 1, and --cgroup follows only version 2; give the path after \"0::\" in /proc/PID/cgroup, or use -p or --name"
+        ),
+        (true, false) => bail!(
+            "{path} is a cgroup of version 1, and --cgroup follows only version 2, which is not mounted here; use -p or --name"
+        ),
+        _ if in_hierarchy.exists() => bail!("{path} is not a cgroup v2 directory"),
+        (false, true) => {
+            bail!("there is no cgroup {path}; /proc/PID/cgroup gives a process's, after \"0::\"")
+        }
+        (false, false) => bail!(
+            "there is no cgroup {path}, because cgroup v2 is not mounted here; use -p or --name"
+        ),
+    }
+}
+
+/// Whether a process is in the `named` cgroup or in one below it.
+pub fn contains(named: &Path, pid: u32) -> bool {
+    let own = || Membership::new(Path::new("/"), Some(pid), None).unified();
+    // One hierarchy can be mounted in several places, so cgroups are compared by their inodes.
+    let identity = |folder: &Path| fs::metadata(folder).ok().map(|it| (it.dev(), it.ino()));
+    let named = find_named(named).ok().and_then(|folder| identity(&folder));
+    named.is_some() && own().is_some_and(|own| own.levels().any(|level| identity(level) == named))
+}
+
+/// Returns a process in a cgroup, or else in one of the nearest cgroups below it.
+fn first_process(folder: &Path) -> Option<u32> {
+    let mut folders = vec![folder.to_owned()];
+    for index in 0..MAX_SEARCHED {
+        let folder = folders.get(index)?;
+        let pids = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+        // A process outside the profiler's PID namespace is listed as 0.
+        if let Some(pid) = pids.lines().filter_map(|pid| pid.parse().ok()).find(|&pid| pid != 0) {
+            return Some(pid);
+        }
+        let entries =
+            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        folders.extend(entries.filter(|path| path.is_dir()));
+    }
+    None
+}

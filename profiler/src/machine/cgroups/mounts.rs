@@ -1,0 +1,123 @@
+//! Translates a cgroup's path in `/proc/PID/cgroup` into a folder, through the profiler's table of mounts.
+//!
+//! A container often has only its own subtree of a hierarchy mounted, while the path still starts at the
+//! hierarchy's root. The table is parsed here because `procfs` leaves the escapes in its paths, and systemd
+//! puts backslashes in the names of cgroups.
+
+use std::{
+    fs,
+    path::{Component, Path, PathBuf},
+};
+
+/// A cgroup in one hierarchy.
+pub struct Cgroup {
+    pub folder: PathBuf,
+    /// The folder of its highest ancestor that is mounted.
+    top: PathBuf,
+    pub is_version_1: bool,
+}
+
+impl Cgroup {
+    /// Returns the folders of the cgroup and of each ancestor that can be seen.
+    pub fn levels(&self) -> impl Iterator<Item = &Path> {
+        self.folder.ancestors().take_while(|level| level.starts_with(&self.top))
+    }
+}
+
+struct Mount {
+    /// The path in the hierarchy of the cgroup that is mounted.
+    subtree: PathBuf,
+    place: PathBuf,
+    /// The options of a version 1 hierarchy, which include its controllers. Version 2 has `None`.
+    options: Option<String>,
+}
+
+impl Mount {
+    fn cgroup(&self, path: &Path) -> Option<Cgroup> {
+        // The path of a cgroup outside the profiler's cgroup namespace climbs out of it with `..`.
+        let below = path.strip_prefix(&self.subtree).ok()?;
+        let is_inside = below.components().all(|part| part != Component::ParentDir);
+        let folder = Some(self.place.join(below)).filter(|it| is_inside && it.is_dir())?;
+        Some(Cgroup { folder, top: self.place.clone(), is_version_1: self.options.is_some() })
+    }
+}
+
+/// The mounts of all cgroup hierarchies.
+pub struct Mounts(Vec<Mount>);
+
+impl Mounts {
+    pub fn read(root: &Path) -> Self {
+        let table = fs::read(root.join("proc/self/mountinfo")).unwrap_or_default();
+        let mut mounts = Vec::<Mount>::new();
+        for mount in String::from_utf8_lossy(&table).lines().filter_map(|line| parse(root, line)) {
+            // A later mount in the same place hides the earlier one.
+            mounts.retain(|earlier| earlier.place != mount.place);
+            mounts.push(mount);
+        }
+        // The mounts that show the most ancestors come first.
+        mounts.sort_by_key(|mount| mount.subtree.components().count());
+        Self(mounts)
+    }
+
+    /// Finds a cgroup in the version 1 hierarchy that has `controller`, or with `None` in that of version 2.
+    pub fn find(&self, controller: Option<&str>, path: &Path) -> Option<Cgroup> {
+        let is_wanted = |mount: &&Mount| match (&mount.options, controller) {
+            (Some(options), Some(controller)) => options.split(',').any(|it| it == controller),
+            (options, controller) => options.is_none() && controller.is_none(),
+        };
+        self.0.iter().filter(is_wanted).find_map(|mount| mount.cgroup(path))
+    }
+
+    /// Returns the version 2 cgroup that has this folder.
+    pub fn unified_at(&self, folder: &Path) -> Cgroup {
+        let mount = self.0.iter().find(|it| it.options.is_none() && folder.starts_with(&it.place));
+        let top = mount.map_or(folder, |mount| &mount.place).to_owned();
+        Cgroup { folder: folder.to_owned(), top, is_version_1: false }
+    }
+
+    pub fn has_unified(&self) -> bool {
+        self.0.iter().any(|mount| mount.options.is_none())
+    }
+
+    /// Whether any hierarchy of version 1 has a cgroup with this path.
+    pub fn has_in_version_1(&self, path: &Path) -> bool {
+        self.0.iter().any(|mount| mount.cgroup(path).is_some_and(|cgroup| cgroup.is_version_1))
+    }
+}
+
+/// Parses a line of `/proc/self/mountinfo`, if it is about a cgroup hierarchy.
+fn parse(root: &Path, line: &str) -> Option<Mount> {
+    let (mount, file_system) = line.split_once(" - ")?;
+    let options = match file_system.split(' ').collect::<Vec<_>>()[..] {
+        ["cgroup", _, options] => Some(options.to_owned()),
+        ["cgroup2", ..] => None,
+        _ => return None,
+    };
+    let unescape =
+        |path: &str| path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\134", r"\");
+    let mut paths = mount.split(' ').skip(3).map(unescape);
+    let (subtree, place) = (paths.next()?.into(), paths.next()?);
+    Some(Mount { subtree, place: root.join(place.trim_start_matches('/')), options })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fuzz_a_cgroup_is_never_found_outside_its_mount() {
+        let seeds = [
+            r"37 36 0:33 / /usr rw shared:1 - cgroup cgroup rw,cpu",
+            "4 3 0:4 /.. /usr rw - cgroup2 a rw",
+        ];
+        crate::fuzz::run(&seeds, 1, |line| {
+            let Some(mount) = parse(Path::new("/"), &String::from_utf8_lossy(line)) else {
+                return false;
+            };
+            assert!(mount.cgroup(&mount.subtree.join("../usr")).is_none());
+            mount
+                .cgroup(&mount.subtree.join("bin"))
+                .is_some_and(|found| found.levels().count() == 2)
+        });
+    }
+}
