@@ -50,6 +50,21 @@ groups:
           summary: Commits are waiting a long time for the disk on {{ $labels.instance }}
           description: "`profiler report --since 10m --show findings` shows the sync latencies and the settings that affect them."
 
+      # This rule counts waits while they last. It leaves out I/O and the queue for flushing WAL, where
+      # a healthy server that commits a lot spends most of its time.
+      - alert: ProfilerSessionsWaiting
+        expr: |
+          sum without (name) (rate(profiler_wait_seconds_total{role="client backend", wait!~"IO:.*|LWLock:WALWrite"}[3m]))
+            / ignoring (role, wait) group_left () rate(profiler_covered_seconds_total[3m]) > 3
+          and
+          sum without (name) (rate(profiler_wait_seconds_total{role="client backend"}[3m]))
+            > ignoring (wait) group_left () 0.5 * sum without (name) (rate(profiler_busy_seconds_total[3m]))
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: On average {{ $value | humanize }} sessions are waiting on {{ $labels.wait }} on {{ $labels.instance }}
+          description: "`profiler report --since 5m --show findings` shows the waits and their queries. For a `Lock` event, pg_blocking_pids() names the holder."
+
       - alert: ProfilerCompactionStalls
         expr: |
           (sum without (name, role, stall) (rate(profiler_stall_duration_seconds_sum{stall="compaction"}[5m]))

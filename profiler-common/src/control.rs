@@ -23,9 +23,11 @@ pub struct Control {
     pub tick_ns: u64,
     /// The least time that one stack sample stands for, on a CPU and off it.
     pub stack_periods_ns: [u64; 2],
+    /// The probes' own time in each syscall that lies outside their clock readings, and so looks like user time.
+    pub unseen_probe_ns: u64,
     /// Every event reads the fields before this padding, so the counters that probes write are
     /// kept on other cache lines.
-    pub padding: [u64; 8],
+    pub padding: [u64; 7],
     /// How many cells (histogram entries) the probes have tried to allocate in each half of their
     /// double-buffered table. A count can exceed the capacity.
     pub cells_used: [u64; 2],

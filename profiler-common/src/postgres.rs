@@ -4,8 +4,6 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::arch::native;
-
 /// How many different PostgreSQL executables one capture can recognise.
 pub const MAX_SERVERS: usize = 4;
 
@@ -26,6 +24,8 @@ pub struct Server {
     pub status_pointer: u64,
     /// The offset of `st_query_id` in the struct that `MyBEEntry` points to.
     pub query_id_offset: u64,
+    /// The `BackendType` of a background worker.
+    pub worker_type: u64,
 }
 
 /// Which PostgreSQL executable a process runs, and in which role (such as checkpointer). All zeroes is
@@ -82,6 +82,10 @@ pub struct StatusAddresses {
 pub struct ThreadState {
     /// How much of the thread's user time has been charged, either to a PostgreSQL query or to none.
     pub charged_user_ns: u64,
+    /// How much of all the thread's time has been charged, either to a PostgreSQL query or to none.
+    pub charged_ns: u64,
+    /// For a parallel worker, the id of the one query that it works for, once it has reported that.
+    pub worker_query_id: u64,
     pub addresses: StatusAddresses,
 }
 
@@ -90,50 +94,54 @@ pub struct ThreadState {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Snapshot {
     /// The thread's user time that has not been charged to a PostgreSQL query yet.
-    pub uncharged_user_ns: u64,
-}
-
-/// The classes of wait events, which are an event's top byte in every supported PostgreSQL version.
-pub mod class {
-    pub const LWLOCK: u8 = 1;
-    pub const LOCK: u8 = 3;
-    pub const BUFFER_PIN: u8 = 4;
-    pub const ACTIVITY: u8 = 5;
-    pub const CLIENT: u8 = 6;
-    pub const IO: u8 = 10;
+    pub user_ns: u64,
+    /// All of the thread's time that has not been charged to a PostgreSQL query yet.
+    pub ns: u64,
+    /// The thread's [`ThreadState::worker_query_id`].
+    pub worker_query_id: u64,
 }
 
 /// The categories into which a PostgreSQL query's time is divided, as stored by
-/// [`crate::tag::Tag::with_part`].
+/// [`crate::tag::Tag::with_part`], and two values that [`WaitParts`] has in place of a category.
 pub mod part {
-    pub const USER: u32 = 1;
-    pub const READ: u32 = 2;
-    pub const OTHER_IO: u32 = 3;
-    pub const LOCK: u32 = 4;
-    pub const OTHER: u32 = 5;
+    pub const USER: u8 = 1;
+    pub const READ: u8 = 2;
+    pub const OTHER_IO: u8 = 3;
+    pub const LOCK: u8 = 4;
+    pub const OTHER: u8 = 5;
+    pub const OTHER_READ: u8 = 6;
+    pub const TEMPORARY_READ: u8 = 7;
+    pub const TEMPORARY_WRITE: u8 = 8;
+    /// The wait is idle time, which belongs to no query.
+    pub const IDLE: u8 = 16;
+    /// The wait is [`IDLE`] in a background worker, and [`OTHER`] in any other process.
+    pub const IDLE_IN_WORKER: u8 = 17;
 }
 
-/// Whether a PostgreSQL wait event shows its process to be idle. An idle process still reports the id
-/// of its last query, until the next query begins.
-#[inline(always)]
-pub const fn is_idle(wait: u64) -> bool {
-    matches!((wait >> 24) as u8, class::ACTIVITY | class::CLIENT)
-}
+/// The number of classes of PostgreSQL wait events that [`WaitParts`] has room for.
+const CLASSES: usize = 16;
+/// The number of wait events in each class that [`WaitParts`] has room for. The last entry of a class stands
+/// for all higher numbers too, which only extensions' events have.
+const EVENTS: usize = 128;
 
-/// The category ([`part`]) of a PostgreSQL query's time that a syscall belongs to, given the wait event
-/// during the syscall. Returns `None` if the process [`is_idle`].
-#[inline(always)]
-pub const fn part_of(wait: u64, syscall: u32) -> Option<u32> {
-    use native::{EPOLL_WAIT, IO_URING_ENTER, PREAD64, PREADV, PREADV2, READ};
-    // `epoll_wait` and `io_uring_enter` wait for reads that an I/O worker or the kernel performs.
-    let is_read =
-        matches!(syscall, READ | PREAD64 | PREADV | PREADV2 | EPOLL_WAIT | IO_URING_ENTER);
-    match (wait >> 24) as u8 {
-        _ if is_idle(wait) => None,
-        class::IO if is_read => Some(part::READ),
-        class::IO => Some(part::OTHER_IO),
-        class::LWLOCK | class::LOCK | class::BUFFER_PIN => Some(part::LOCK),
-        _ => Some(part::OTHER),
+/// For each PostgreSQL executable, the category ([`part`]) of a query's time that each wait event belongs to.
+/// The loader fills this in from the events' names, so the probes know the meaning of no number.
+#[repr(transparent)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct WaitParts(pub [[u8; CLASSES * EVENTS]; MAX_SERVERS]);
+
+impl WaitParts {
+    /// The place of a `wait_event_info` value in one executable's array.
+    #[inline(always)]
+    pub const fn index(event: u32) -> usize {
+        let number = event as usize & 0xff_ffff;
+        (event >> 24) as usize % CLASSES * EVENTS
+            + if number < EVENTS { number } else { EVENTS - 1 }
+    }
+
+    /// The lowest `wait_event_info` value that has this place in an executable's array.
+    pub const fn event(index: usize) -> u32 {
+        (((index / EVENTS) << 24) | (index % EVENTS)) as u32
     }
 }
 

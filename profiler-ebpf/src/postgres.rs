@@ -5,12 +5,12 @@
 //! events and of queries.
 
 use profiler_common::{
-    arch::native::{EPOLL_WAIT, PREAD64, RECVFROM, SENDTO},
+    arch::native::{EPOLL_PWAIT, EPOLL_WAIT, PREAD64, RECVFROM, SENDTO},
     layout::Field,
-    ledger::Line,
+    ledger::{CROSSINGS, Line, Totals},
     postgres::{
         self, MAX_SERVERS, Server, ServerProcess, Status, StatusAddresses, WORKER_TYPE_OFFSET,
-        part, role,
+        WaitParts, part, role,
     },
     scan::Snapshot,
     tag::{Outcome, Tag},
@@ -20,6 +20,7 @@ use profiler_common::{
 use crate::{
     atomic,
     config::{config, constant, stream},
+    control,
     global::global,
     kernel::Task,
     table::{self, Detail, Sample},
@@ -38,6 +39,14 @@ constant!(
     /// The PostgreSQL executables that the probes recognise. Unused entries are zero.
     POSTGRES_SERVERS: [Server; MAX_SERVERS]
 );
+
+constant!(
+    /// The category of a query's time that each wait event belongs to.
+    POSTGRES_WAIT_PARTS: WaitParts
+);
+
+/// The least time between syscalls that is worth an extra table entry or an extra read of user memory.
+const WORTH_CHARGING_NS: u64 = 50_000;
 
 /// Reads one member of the description of the PostgreSQL executable ([`Server`]) with the given index.
 macro_rules! server {
@@ -96,6 +105,15 @@ pub fn on_rename(thread: &mut Thread) {
     (thread.process, thread.enricher.addresses) = Default::default();
 }
 
+/// Forgets that a PostgreSQL process's role was read, if it could change since. Between tracing windows a new
+/// process can get its role and then block, and the profiler reads the roles that are marked as unread.
+#[inline(always)]
+pub fn on_window_start(process: &mut ServerProcess) {
+    if process.is_final == 0 && process.role != role::POSTMASTER {
+        process.is_read = 0;
+    }
+}
+
 /// Rereads the current process's PostgreSQL role, such as checkpointer, until that can no longer change.
 #[inline(always)]
 pub fn refresh_process(thread: &mut Thread) {
@@ -113,11 +131,18 @@ pub fn finish_sample_identity(task: Task, thread: &Thread, sampled: &mut ServerP
     }
 }
 
-/// Reports, for the task iterator, a thread's user time that no PostgreSQL query has been charged with yet.
+/// Reports, for the task iterator, a thread's time that no PostgreSQL query has been charged with yet.
 #[inline(always)]
 pub fn add_to_snapshot(thread: &Thread, snapshot: &mut Snapshot) {
-    snapshot.enricher.uncharged_user_ns =
-        thread.reported[Line::User as usize].saturating_sub(thread.enricher.charged_user_ns);
+    let (totals, state) = (&thread.reported, &thread.enricher);
+    snapshot.enricher.user_ns = totals[Line::User as usize].saturating_sub(state.charged_user_ns);
+    snapshot.enricher.ns = wall_ns(totals).saturating_sub(state.charged_ns);
+    snapshot.enricher.worker_query_id = state.worker_query_id;
+}
+
+#[inline(always)]
+fn wall_ns(totals: &Totals) -> u64 {
+    totals[..CROSSINGS].iter().sum()
 }
 
 /// The address of the current process's code, if the process is known to be PostgreSQL.
@@ -151,33 +176,60 @@ global! {
 /// Reads the current thread's PostgreSQL wait event and query id for a stack sample.
 #[inline(always)]
 pub fn read_status_for_stack(thread: &mut Thread, status: &mut Status) {
-    read_status(thread, status, u32::MAX);
+    (status.wait, status.query_id) = (0, 0);
+    if is_on() {
+        read_wait(thread, status, u32::MAX);
+        status.query_id = read_query_id(thread);
+    }
 }
 
 global! {
-    /// Reads the current thread's PostgreSQL wait event and query id. Each read of user memory costs as
-    /// much as the rest of a probe, so reads that cannot matter for the given syscall are skipped.
-    fn read_status(thread: &mut Thread, status: &mut Status; syscall: u32) {
-        (status.wait, status.query_id) = (0, 0);
+    /// Reads the current thread's PostgreSQL wait event. Each read of user memory costs as much as the rest
+    /// of a probe, so reads that cannot matter for the given syscall are skipped.
+    fn read_wait(thread: &mut Thread, status: &mut Status; syscall: u32) {
         // The verifier checks a global function on its own, without its callers' conditions.
         if !is_on() {
             return;
         }
         // Once a PostgreSQL process has a status entry, the addresses of its wait event and query id
-        // change only while it exits. It makes none of these three frequent syscalls then, so they can
-        // use the cached addresses.
+        // change only while it exits. It makes none of these frequent syscalls then, so they can use
+        // the cached addresses.
         let is_known = thread.enricher.addresses.wait.min(thread.enricher.addresses.query_id) != 0;
-        if !is_known || !matches!(syscall, PREAD64 | SENDTO | EPOLL_WAIT) {
+        if !is_known || !matches!(syscall, PREAD64 | SENDTO | EPOLL_WAIT | EPOLL_PWAIT) {
             thread.enricher.addresses = find_status(thread.process).unwrap_or_default();
         }
-        let StatusAddresses { wait, query_id } = thread.enricher.addresses;
+        let address = thread.enricher.addresses.wait;
         // PostgreSQL's sockets never block, so it calls `sendto` under no wait event.
-        if syscall != SENDTO && wait != 0 && let Some(wait @ 1..) = read::<u32>(wait) {
+        if syscall != SENDTO && address != 0 && let Some(wait @ 1..) = read::<u32>(address) {
             status.wait = u64::from(thread.process.server) << 32 | u64::from(wait);
         }
-        if query_id != 0 && !postgres::is_idle(status.wait) {
-            status.query_id = read(query_id).unwrap_or(0);
+    }
+}
+
+/// Reads the current thread's PostgreSQL query id, at the address that `read_wait` has found.
+#[inline(always)]
+fn read_query_id(thread: &Thread) -> u64 {
+    match thread.enricher.addresses.query_id {
+        0 => 0,
+        address => read(address).unwrap_or(0),
+    }
+}
+
+/// The category ([`part`]) of a query's time that a syscall under this wait event belongs to.
+#[inline(always)]
+fn part_of(process: ServerProcess, wait: u64) -> u8 {
+    if wait == 0 {
+        return part::OTHER;
+    }
+    let (server, index) = (server_index(process), WaitParts::index(wait as u32));
+    // The volatile load hides the index's range from the compiler, which would otherwise drop the modulo
+    // that the verifier needs as a bound.
+    match POSTGRES_WAIT_PARTS.read(|all| &all.0[server][atomic::load(&index) % all.0[0].len()]) {
+        part::IDLE_IN_WORKER if u64::from(process.role) == server!(server, worker_type) => {
+            part::IDLE
         }
+        part::IDLE_IN_WORKER => part::OTHER,
+        part => part,
     }
 }
 
@@ -201,9 +253,6 @@ pub fn on_syscall_exit(thread: &mut Thread, sample: &mut Sample) {
         && sample.subject != RECVFROM.into()
         && thread.process.server != ServerProcess::NOT_A_SERVER
     {
-        // The process's PostgreSQL role is normally read at a syscall's entry, which no probe saw if it
-        // preceded the capture.
-        refresh_process(thread);
         record_status(thread, sample);
     }
 }
@@ -213,27 +262,79 @@ global! {
     /// modifies the caller's `Sample` in place, and restores it before returning.
     fn record_status(thread: &mut Thread, call: &mut Sample;) {
         let mut status = Status { wait: 0, query_id: 0 };
-        read_status(thread, &mut status, call.subject as u32);
-        let user_ns = thread.ledger.totals[Line::User as usize];
-        let user_ns = user_ns - core::mem::replace(&mut thread.enricher.charged_user_ns, user_ns);
-        let user_ns = user_ns.saturating_sub(config!(entry_ns).into());
-        let (tag, number) = (call.tag, call.subject);
+        read_wait(thread, &mut status, call.subject as u32);
+        let (tag, number, elapsed_ns) = (call.tag, call.subject, call.elapsed_ns);
         if status.wait != 0 {
             call.tag = tag.without_errno().with_stream(POSTGRES_WAIT_STREAM.get());
             call.subject = status.wait;
             table::record_rare(&mut thread.cells, call);
         }
-        if status.query_id != 0 && config!(ledger) != 0 && let Some(part) = postgres::part_of(status.wait, number as u32) {
-            let query_tag = |part| Tag::new(POSTGRES_QUERY_STREAM.get(), Outcome::Finished, 0).with_part(part);
-            let elapsed_ns = call.elapsed_ns;
-            // A PostgreSQL server can run thousands of different queries, so each category of a query's
-            // time gets one table entry rather than a histogram.
-            (call.tag, call.subject, call.detail) = (query_tag(part), status.query_id, Detail::TotalOnly);
-            table::record_rare(&mut thread.cells, call);
-            (call.tag, call.elapsed_ns) = (query_tag(part::USER), user_ns);
-            table::record_rare(&mut thread.cells, call);
-            (call.elapsed_ns, call.detail) = (elapsed_ns, Detail::Histogram);
+        if is_on() && config!(ledger) != 0 {
+            charge_query(thread, call, part_of(thread.process, status.wait));
         }
-        (call.tag, call.subject) = (tag, number);
+        (call.tag, call.subject, call.elapsed_ns) = (tag, number, elapsed_ns);
+        call.detail = Detail::Histogram;
+    }
+}
+
+/// Charges the current query with a syscall, whose category is `part`, and with the thread's time since the
+/// previous one. Time that has no query id is not recorded: the profiler takes it to be what is left.
+#[inline(always)]
+fn charge_query(thread: &mut Thread, call: &mut Sample, part: u8) {
+    let user_ns = thread.ledger.totals[Line::User as usize] - thread.enricher.charged_user_ns;
+    // An idle process still reports its last query, which gets only the user time before the wait. That is
+    // next to nothing unless the query is still running, as a throttled vacuum is.
+    let is_idle = part == part::IDLE;
+    let mut id = if is_idle && user_ns < WORTH_CHARGING_NS { 0 } else { read_query_id(thread) };
+    if matches!(thread.process.role, role::STARTING | role::PARALLEL_WORKER) {
+        // A parallel worker lives for one query, but reports no id while it starts and while it exits. Any
+        // process that is starting may turn out to be one.
+        id = if id == 0 { thread.enricher.worker_query_id } else { id };
+        thread.enricher.worker_query_id = id;
+        if id == 0 && !is_idle {
+            return;
+        }
+    }
+    let all_ns = wall_ns(&thread.ledger.totals) - thread.enricher.charged_ns;
+    thread.enricher.charged_user_ns += user_ns;
+    thread.enricher.charged_ns += all_ns;
+    let Some(control) = control::get().filter(|_| id != 0) else { return };
+    let own_ns = atomic::load(&control.unseen_probe_ns).min(user_ns);
+    let (all_ns, user_ns) = (all_ns - own_ns, user_ns - own_ns);
+    // A PostgreSQL server can run thousands of different queries, so each category of a query's time gets one
+    // table entry rather than a histogram.
+    (call.subject, call.detail) = (id, Detail::TotalOnly);
+    let (call_ns, user_ns) = (call.elapsed_ns, user_ns.saturating_sub(config!(entry_ns).into()));
+    let mut record = |part: u8, ns| {
+        call.tag =
+            Tag::new(POSTGRES_QUERY_STREAM.get(), Outcome::Finished, 0).with_part(part.into());
+        call.elapsed_ns = ns;
+        table::record_rare(&mut thread.cells, call);
+    };
+    record(part::USER, user_ns);
+    // The rest is kernel entry, page faults, interrupts and the run queue.
+    let rest_ns = all_ns.saturating_sub(user_ns + call_ns);
+    if part == part::OTHER {
+        record(part, call_ns + rest_ns);
+    } else if !is_idle {
+        record(part, call_ns);
+        if rest_ns >= WORTH_CHARGING_NS {
+            record(part::OTHER, rest_ns);
+        } else {
+            thread.enricher.charged_ns -= rest_ns;
+        }
+    }
+}
+
+/// Charges a parallel worker's query with the time that the worker took to exit, as it leaves the CPU for good.
+#[inline(always)]
+pub fn on_last_switch(thread: &mut Thread) {
+    let id = thread.enricher.worker_query_id;
+    if is_on() && id != 0 && control::get().is_some_and(|control| control::is_open(control)) {
+        let tag = Tag::new(POSTGRES_QUERY_STREAM.get(), Outcome::Finished, 0)
+            .with_part(part::OTHER.into());
+        let exit_ns = wall_ns(&thread.ledger.totals) - thread.enricher.charged_ns;
+        let mut sample = Sample { detail: Detail::TotalOnly, ..Sample::new(tag, id, exit_ns) };
+        table::record_rare(&mut thread.cells, &mut sample);
     }
 }

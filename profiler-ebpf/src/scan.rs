@@ -131,4 +131,5 @@ fn reset(thread: &mut Thread) {
             atomic::store(word, 0);
         }
     }
+    enricher::on_window_start(&mut thread.process);
 }

@@ -12,8 +12,8 @@ use profiler_common::{
 };
 
 use crate::{
-    atomic, config::config, control::now_ns, kernel::Task, ledger, lines, meter::metered, sleeps,
-    stacks, threads,
+    atomic, config::config, control::now_ns, enricher, kernel::Task, ledger, lines, meter::metered,
+    sleeps, stacks, threads,
 };
 
 const TASK_UNINTERRUPTIBLE: u32 = 2;
@@ -71,6 +71,7 @@ fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u
     atomic::store(&mut thread.ledger.run_state, run_state);
     if state == TASK_DEAD {
         ledger::flush_to_table(thread);
+        enricher::on_last_switch(thread);
     } else if line == Line::User {
         stacks::on_user_preemption(thread, now_ns);
     }

@@ -277,6 +277,8 @@ fn leave_irregularly(
         (Outcome::Finished, now_ns - since_ns)
     };
     if is_selected(call) {
+        // No probe saw the entry of a syscall that preceded the capture, which is where this is usually done.
+        enricher::refresh_process(thread);
         let mut sample = sample(thread, tag(outcome, errno), call, elapsed_ns);
         if state < FOUND_INSIDE {
             sample.waits = Waits::NONE;

@@ -7,7 +7,7 @@ use crate::{
     document::Block,
     explain::{Diagnosis, RuleSet},
     model::{Profile, collector},
-    query::{Process, Query},
+    query::{Process, Query, cost::Breakdown},
 };
 
 /// What the support for one application, such as PostgreSQL, adds to the output after a capture has
@@ -18,6 +18,8 @@ pub struct Enrichment {
     pub heading: &'static str,
     /// Builds the application-specific tables for some threads, with at most the given number of rows in each.
     pub tables: fn(&Query, usize) -> Vec<Block>,
+    /// The application's own ways of dividing time, such as by query, for `diff` to compare.
+    pub breakdowns: &'static [Breakdown],
     /// Returns the fields to add to one process in the JSON report.
     pub json_fields: fn(&Process) -> serde_json::Map<String, serde_json::Value>,
 }
@@ -41,6 +43,11 @@ impl<'a> Analysis<'a> {
     /// judged against.
     pub fn diagnosis(self) -> Option<Diagnosis> {
         self.profile.context.has(collector::TIME).then(|| self.diagnose())
+    }
+
+    /// Every application's own ways of dividing time, for `diff` to compare.
+    pub fn breakdowns(self) -> impl Iterator<Item = &'static Breakdown> {
+        self.enrichments.iter().flat_map(|added| added.breakdowns)
     }
 
     /// Selects all traced threads.

@@ -31,6 +31,7 @@ mod peers;
 mod pictures;
 mod postgres;
 mod postgres_findings;
+mod postgres_waits;
 mod production;
 mod recordings;
 mod stacks;

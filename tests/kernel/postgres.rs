@@ -14,7 +14,7 @@ use crate::{graph::Folder, harness::*};
 
 /// Returns the `bin` folders of the PostgreSQL versions to test: the oldest and the newest, or
 /// those listed in `PROFILER_POSTGRESQL_OTHERS` if it is set.
-fn versions() -> Vec<PathBuf> {
+pub fn versions() -> Vec<PathBuf> {
     match std::env::var_os("PROFILER_POSTGRESQL_OTHERS") {
         Some(others) => std::env::split_paths(&others).collect(),
         None => vec![postgres::programs().unwrap(), postgres::newest_programs().unwrap()],
@@ -22,7 +22,7 @@ fn versions() -> Vec<PathBuf> {
 }
 
 /// Runs SQL in a psql session that stays open afterwards, and so keeps its transaction and locks.
-fn session(postgres: &Postgres, sql: &str) -> Owned {
+pub fn session(postgres: &Postgres, sql: &str) -> Owned {
     let mut psql =
         Owned::spawn(postgres.program("psql").stdin(Stdio::piped()).stdout(Stdio::null())).unwrap();
     writeln!(psql.stdin.as_ref().unwrap(), "{sql}").unwrap();
@@ -30,7 +30,7 @@ fn session(postgres: &Postgres, sql: &str) -> Owned {
     psql
 }
 
-fn process<'a>(report: &'a Report, pid: &str) -> &'a Value {
+pub fn process<'a>(report: &'a Report, pid: &str) -> &'a Value {
     let found =
         report.processes().iter().find(|process| process["pid"].as_u64() == pid.parse().ok());
     found.unwrap_or_else(|| panic!("no process {pid}"))

@@ -188,6 +188,18 @@ fn commits_that_wait_for_a_missing_standby_are_named() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
+fn sessions_behind_a_table_lock_are_named() {
+    let postgres = server(&[LARGE_BUFFERS, "work_mem=64MB", QUERY_IDS]);
+    diagnose_as("pg-reads-paced", &postgres, postgres.load("-S -c20 --rate=1000"))
+        .lacks("lock-contention");
+    let load = postgres.load("-S -c20 --rate=1000");
+    let _holder = crate::postgres::session(&postgres, "begin; lock table pgbench_accounts;");
+    postgres.wait_for("select 1 from pg_locks where not granted having count(*) = 20").unwrap();
+    diagnose_as("pg-reads-locked-out", &postgres, load).leads_with("lock-contention");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
 fn a_backend_beside_a_cpu_hog_waits_for_the_cpu_and_not_for_its_locks() {
     let postgres = Postgres::start(1, &[]).unwrap();
     let pin = |cpus, pid: &str| {

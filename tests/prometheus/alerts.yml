@@ -16,6 +16,12 @@ tests:
       - {series: 'profiler_finding_active{instance="calm", id="slow-sync"}', values: 0x177 1 0x20}
       - {series: 'profiler_stall_duration_seconds_sum{instance="calm", stall="compaction"}', values: 0+0.1x200}
       - {series: 'profiler_unfinished_seconds_total{instance="calm", kind="stall", operation="compaction"}', values: 0x200}
+      - {series: 'profiler_wait_seconds_total{instance="calm", name="postgres", role="client backend", wait="LWLock:WALWrite"}', values: 0+60x200}
+      - {series: 'profiler_wait_seconds_total{instance="calm", name="postgres", role="client backend", wait="Lock:tuple"}', values: 0+15x200}
+      - {series: 'profiler_busy_seconds_total{instance="calm", name="postgres", role="client backend"}', values: 0+90x200}
+      - {series: 'profiler_covered_seconds_total{instance="locked"}', values: 0+3x200}
+      - {series: 'profiler_wait_seconds_total{instance="locked", name="postgres", role="client backend", wait="Lock:relation"}', values: _x177 60+60x20}
+      - {series: 'profiler_busy_seconds_total{instance="locked", name="postgres", role="client backend"}', values: 0+3x176 588+60x20}
       - {series: 'profiler_machine_cpus{instance="network"}', values: 2x200}
       - {series: 'profiler_covered_seconds_total{instance="network"}', values: 0+3x200}
       - {series: 'profiler_softirq_seconds_total{instance="network", cpu="0"}', values: 0+2x200}
@@ -37,6 +43,7 @@ tests:
           - {labels: '{alertname="ProfilerSystemTimeHigh", instance="kernel"}', value: 1}
           - {labels: '{alertname="ProfilerEntryPriceJumped", instance="updated"}', value: 1}
           - {labels: '{alertname="ProfilerSlowSync", instance="disk"}', value: 1}
+          - {labels: '{alertname="ProfilerSessionsWaiting", instance="locked"}', value: 1}
           - {labels: '{alertname="ProfilerCompactionStalls", instance="memory"}', value: 1}
           - {labels: '{alertname="ProfilerNotRecording", instance="stuck"}', value: 1}
           - {labels: '{alertname="ProfilerNotRecording", instance="dead"}', value: 1}

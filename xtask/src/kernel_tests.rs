@@ -147,7 +147,16 @@ pub fn install_programs() -> Result<()> {
 /// Installs the programs that only tests on the host run. Returns the environment variables that
 /// tell the tests where those programs are.
 pub fn install_host_programs(has_full: bool) -> Result<Vec<(&'static str, PathBuf)>> {
-    let mut variables = vec![(profiler_tests::postgres::NEWEST, packages::conda_postgres(18)?)];
+    let newest = packages::conda_postgres(18)?;
+    let mut versions = Vec::from_iter(profiler_tests::postgres::programs());
+    versions.push(newest.clone());
+    if has_full {
+        versions = (14..=18).map(packages::conda_postgres).collect::<Result<_>>()?;
+    }
+    let mut variables = vec![
+        (profiler_tests::postgres::NEWEST, newest),
+        ("PROFILER_POSTGRESQL_ALL", std::env::join_paths(versions)?.into()),
+    ];
     if has_full {
         packages::provide(&[("chromium", "chromium"), ("go", "golang-go")])?;
         variables.push((profiler_tests::watch::PROMETHEUS, packages::prometheus()?));

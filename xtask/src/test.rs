@@ -137,10 +137,10 @@ pub fn run(options: &Options) -> Result<()> {
 
     if let Some(mut variables) = host_variables {
         if options.has_part(Part::Unit) {
-            step("Fuzzing the reader of PostgreSQL's programs");
-            let mut fuzz = cargo();
-            fuzz.args(["test", "--quiet", "--workspace", "--locked", "--lib", "--", "--ignored"]);
-            fuzz.envs(variables.clone()).run()?;
+            step("Tests that read PostgreSQL's programs");
+            let mut tests = cargo();
+            tests.args(["test", "--quiet", "--workspace", "--locked", "--lib", "--", "--ignored"]);
+            tests.envs(variables.clone()).run()?;
         }
         variables.push(("PROFILER", profiler.clone()));
         step("Kernel tests on the host");

@@ -2,7 +2,6 @@
 
 /// The syscall numbers of the 64-bit ABI.
 pub mod native {
-    pub const READ: u32 = 0;
     pub const MMAP: u32 = 9;
     pub const RT_SIGRETURN: u32 = 15;
     pub const PREAD64: u32 = 17;
@@ -11,12 +10,11 @@ pub mod native {
     pub const EXECVE: u32 = 59;
     pub const FUTEX: u32 = 202;
     pub const RESTART_SYSCALL: u32 = 219;
-    /// The syscall that libc's `epoll_wait` function makes.
+    /// The syscall that glibc's `epoll_wait` function makes.
     pub const EPOLL_WAIT: u32 = 232;
-    pub const PREADV: u32 = 295;
+    /// The syscall that musl's `epoll_wait` function makes.
+    pub const EPOLL_PWAIT: u32 = 281;
     pub const EXECVEAT: u32 = 322;
-    pub const PREADV2: u32 = 327;
-    pub const IO_URING_ENTER: u32 = 426;
     pub const FUTEX_WAITV: u32 = 449;
     pub const FUTEX_WAIT: u32 = 455;
 }

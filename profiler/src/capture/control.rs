@@ -55,6 +55,11 @@ impl ControlBlock {
         self.store(offset_of!(Control, tick_ns), tick_ns.into());
     }
 
+    /// Tells the probes what they add to a syscall. Half of that lies outside their clock readings.
+    pub fn set_probe_cost(&self, probes_ns: u64) {
+        self.store(offset_of!(Control, unseen_probe_ns), probes_ns / 2);
+    }
+
     /// Returns the number of events that the probes have lost for one reason since the last call.
     pub fn take_loss(&self, loss: Loss) -> u64 {
         let start = offset_of!(Control, lost) + loss as usize * size_of::<Lost>();

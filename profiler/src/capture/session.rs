@@ -104,6 +104,7 @@ impl Capture {
         let mut meters = Meters::new(&mut probes)?;
         let probes_ns = meters
             .calibrate(|| calibration::null_call_ns(calibration::TIME).0.saturating_sub(entry_ns));
+        control.set_probe_cost(probes_ns);
         for root in &roots {
             roles.assign(root, role::IN_TREE)?;
         }

@@ -22,10 +22,7 @@ use super::{
     process, shared,
     stream::{RowId, Stream},
 };
-use crate::model::{
-    GroupId, Label, Loss, Names, Profile, Row,
-    family::{Accounting, Owner},
-};
+use crate::model::{GroupId, Label, Loss, Names, Profile, Row, family::Owner};
 
 /// The half of the double-buffered in-kernel table that the probes have just stopped filling. It must
 /// be drained before the halves are switched again.
@@ -124,7 +121,7 @@ impl Table {
                 let count = add_cell(row, cell, part);
                 // Application-specific rows, such as wait events, repeat syscalls that have already
                 // been counted.
-                operations += if family.accounting == Accounting::Enriched { 0 } else { count };
+                operations += if family.is_listed() { count } else { 0 };
                 if cell.waker_votes != 0 {
                     let name = thread_names
                         .entry(cell.waker)

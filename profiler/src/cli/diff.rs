@@ -46,7 +46,7 @@ pub struct Arguments {
     /// The work done in each recording, such as transactions; times are then compared per unit of work
     #[arg(long, value_name = "OLD,NEW", value_parser = parse_work, allow_hyphen_values = true)]
     work: Option<[f64; 2]>,
-    /// Exit with 3 if the cost of kernel entry, a mean latency, or system time per unit of work rose by more than this
+    /// Exit with 3 if the cost of kernel entry, a mean latency, a wait event, or system time per unit of work rose by more than this
     #[arg(long, value_name = "PERCENT", value_parser = parse_percent, allow_hyphen_values = true)]
     max_regression: Option<f64>,
     #[command(flatten)]
@@ -84,8 +84,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     if folder.is_some() && new.started_at < old.started_at {
         log::warn!("the new span is earlier than the old one");
     }
-    let diff = Diff::new(&old, &new, arguments.work, arguments.max_regression);
     let (analyses, mut status) = ([&old, &new].map(registry::analyse), 0);
+    let diff =
+        Diff::new([&old, &new], analyses[1].breakdowns(), arguments.work, arguments.max_regression);
     for output in &arguments.outputs {
         let written = output.write(|out| match output.format {
             Format::Svg => {

@@ -1,6 +1,9 @@
 //! Puts two profiles on a common scale, and gathers everything that differs between them.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter,
+};
 
 use serde::Serialize;
 
@@ -13,7 +16,7 @@ use crate::{
     model::{Profile, collector},
     query::{
         Query,
-        cost::{self, Costs},
+        cost::{Breakdown, Costs},
     },
     words,
 };
@@ -61,6 +64,9 @@ pub struct Comparison {
     pub noise_floor: f64,
     /// The change in each item of non-idle time, with the one that added the most time first.
     pub differences: Vec<Difference>,
+    /// The same kind of list for each other way of dividing the time, such as `queries`, by its name.
+    #[serde(flatten)]
+    pub breakdowns: BTreeMap<&'static str, Vec<Difference>>,
     /// The measures that rose by more than `--max-regression` allows, or `None` if it was not given.
     pub regressions: Option<Vec<Regression>>,
     /// The collectors that are left out because they did not run throughout both profiles.
@@ -76,17 +82,18 @@ pub struct Diff<'a> {
     pub limit: Option<f64>,
     pub comparison: Comparison,
     pub changes: Vec<Change>,
+    /// The other ways of dividing the time that both profiles have, in the order in which to show them.
+    pub breakdowns: Vec<&'static Breakdown>,
 }
 
 impl<'a> Diff<'a> {
     /// Compares per unit of `work` if that is given for each profile, and otherwise per second.
     pub fn new(
-        old: &'a Profile,
-        new: &'a Profile,
+        profiles @ [old, new]: [&'a Profile; 2],
+        breakdowns: impl IntoIterator<Item = &'static Breakdown>,
         work: Option<[f64; 2]>,
         limit: Option<f64>,
     ) -> Self {
-        let profiles = [old, new];
         let units = [0, 1].map(|side| {
             let [covered_ns, span_ns] =
                 [profiles[side].duration_ns, profiles[side].span_ns()].map(|ns| ns.max(1) as f64);
@@ -97,7 +104,8 @@ impl<'a> Diff<'a> {
             profile.context.has(name) && profile.covered_ns(name) >= profile.duration_ns
         };
         let is_in_both = |name: &str| ran_throughout(old, name) && ran_throughout(new, name);
-        let costs = profiles.map(|profile| cost::all(profile, is_in_both));
+        let threads = profiles.map(Query::threads);
+        let costs = threads.each_ref().map(|threads| Costs::from_collectors(threads, is_in_both));
         let [old_totals, new_totals] = [0, 1].map(|side| {
             let work = work.map(|work| work[side]);
             Summary::new(
@@ -116,10 +124,22 @@ impl<'a> Diff<'a> {
         });
         let drift = DRIFT + unsteadiness[0].max(unsteadiness[1]).min(DRIFT);
         let least_ns = LEAST_SHARE * old_totals.busy_ns.max(new_totals.busy_ns);
-        let differences = difference::between(&costs, units, drift, least_ns);
+        let compare = |old, new| difference::between([old, new], units, drift, least_ns);
+        let differences = compare(&costs[0].items, &costs[1].items);
+        let is_comparable = |breakdown: &&Breakdown| {
+            [breakdown.family.collector, collector::TIME].into_iter().all(is_in_both)
+        };
+        let breakdowns: Vec<_> = breakdowns.into_iter().filter(is_comparable).collect();
+        let items: Vec<_> =
+            breakdowns.iter().map(|breakdown| (breakdown.items)(&threads)).collect();
         let regressions = limit.map(|limit| {
-            let gate =
-                Gate { limit, drift, entry_drift: DRIFT + unsteadiness[0] + unsteadiness[1] };
+            let gate = Gate {
+                limit,
+                drift,
+                entry_drift: DRIFT + unsteadiness[0] + unsteadiness[1],
+                duration_ns: new.duration_ns,
+                units: units[1],
+            };
             let entry_prices = [old_totals.entry_price_ns, new_totals.entry_price_ns];
             let system_ns =
                 old_totals.system_ns.zip(new_totals.system_ns).filter(|_| work.is_some());
@@ -141,10 +161,13 @@ impl<'a> Diff<'a> {
             new: new_totals,
             noise_floor: drift,
             differences,
+            breakdowns: iter::zip(&breakdowns, &items)
+                .map(|(breakdown, [old, new])| (breakdown.family.list, compare(old, new)))
+                .collect(),
             regressions,
             not_compared: names.into_iter().filter(is_left_out).cloned().collect(),
         };
-        Self { profiles, units, limit, comparison, changes: changes::between(old, new) }
+        Self { profiles, units, limit, comparison, changes: changes::between(old, new), breakdowns }
     }
 
     pub fn has_stacks(&self) -> bool {
@@ -192,7 +215,6 @@ impl Summary {
         has_ledger: bool,
     ) -> Self {
         let per_unit = |ns: u64| ns as f64 / units;
-        let outermost = costs.iter().filter(|(item, _)| !item.kind.is_nested());
         Self {
             started_at: words::precise_timestamp(profile.started_at),
             duration_ns: profile.span_ns(),
@@ -200,7 +222,7 @@ impl Summary {
             host: profile.context.host.name.clone(),
             work,
             system_ns: has_ledger.then(|| per_unit(Query::threads(profile).ledger().system_ns())),
-            busy_ns: outermost.map(|(_, cost)| per_unit(cost.ns)).sum(),
+            busy_ns: per_unit(costs.busy_ns()),
             entry_price_ns: profile.context.prices.entry_ns,
         }
     }

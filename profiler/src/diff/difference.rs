@@ -7,7 +7,10 @@ use serde::Serialize;
 
 use crate::{
     model::families,
-    query::cost::{Cost, Costs, Item, Kind},
+    query::{
+        cost::{Item, Items, Kind},
+        idle::Cost,
+    },
 };
 
 /// The number of standard errors that a difference between two profiles must exceed not to be noise.
@@ -103,10 +106,14 @@ pub fn noise(values: [f64; 2], errors: [f64; 2], drift: f64) -> f64 {
 /// Compares each item of non-idle time in two profiles, and returns the differences with the most added
 /// time first. Each profile's times are divided by its `units` (seconds or units of work). A difference
 /// under `least_ns` is always noise.
-pub fn between(costs: &[Costs; 2], units: [f64; 2], drift: f64, least_ns: f64) -> Vec<Difference> {
+pub fn between(costs: [&Items; 2], units: [f64; 2], drift: f64, least_ns: f64) -> Vec<Difference> {
     let difference = |item: &Item| {
-        let [old, new] = [0, 1]
-            .map(|side| Side::new(costs[side].get(item).copied().unwrap_or_default(), units[side]));
+        let mut sides = costs.map(|items| items.get(item).copied().unwrap_or_default());
+        // Futexes that were locks in the old profile are still locks when their waits have grown long.
+        if sides[0].asleep_ns > sides[0].doubtful_ns {
+            sides.iter_mut().for_each(|cost| cost.ns += cost.doubtful_ns);
+        }
+        let [old, new] = [0, 1].map(|side| Side::new(sides[side], units[side]));
         let added_ns = new.time_ns - old.time_ns;
         let from_count_ns = old
             .mean_ns
@@ -135,7 +142,7 @@ pub fn between(costs: &[Costs; 2], units: [f64; 2], drift: f64, least_ns: f64) -
             noise: added_ns.abs() <= noise_ns.max(least_ns),
         }
     };
-    let items: BTreeSet<_> = costs.iter().flat_map(Costs::keys).collect();
+    let items: BTreeSet<_> = costs.into_iter().flat_map(Items::keys).collect();
     let mut all: Vec<_> = items.into_iter().map(difference).collect();
     all.retain(|difference| difference.old.time_ns + difference.new.time_ns > 0.0);
     all.chunk_by_mut(|a, b| (&a.process, &a.role) == (&b.process, &b.role)).for_each(find_moves);

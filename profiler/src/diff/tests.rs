@@ -3,7 +3,10 @@
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::*;
-use crate::{model::*, query::cost};
+use crate::{
+    model::*,
+    query::{Query, cost},
+};
 
 /// One second of one process. Each syscall is given as its name, its count, and each call's time on a CPU
 /// and in idle sleep.
@@ -28,7 +31,7 @@ fn profile(pid: u32, entry_ns: u64, calls: &[(&'static str, usize, u64, u64)]) -
 }
 
 fn real(old: &Profile, new: &Profile) -> Vec<Difference> {
-    Diff::new(old, new, None, None)
+    Diff::new([old, new], [], None, None)
         .comparison
         .differences
         .into_iter()
@@ -37,7 +40,7 @@ fn real(old: &Profile, new: &Profile) -> Vec<Difference> {
 }
 
 fn failures(old: &Profile, new: &Profile, work: Option<[f64; 2]>, limit: f64) -> Vec<&'static str> {
-    let regressions = Diff::new(old, new, work, Some(limit)).comparison.regressions.unwrap();
+    let regressions = Diff::new([old, new], [], work, Some(limit)).comparison.regressions.unwrap();
     regressions.iter().map(|regression| regression.measure).collect()
 }
 
@@ -109,6 +112,56 @@ fn a_few_long_stalls_a_hung_write_and_a_longer_lock_each_fail_the_gate() {
     );
 }
 
+/// One second of a server whose backends made these waits, each given as its event, its count and its length.
+/// Its checkpointer wakes up ten times, which takes `wake_ns` on a CPU each time.
+fn server(wake_ns: u64, waits: &[(&'static str, usize, u64)]) -> Profile {
+    use crate::postgres::families::{COLLECTOR, WAITS, role};
+    let mut profile = profile(1, 100, &[("epoll_wait", 10, wake_ns, 90_000_000)]);
+    profile.context.catalog = crate::registry::catalog();
+    profile.context.collectors.insert(COLLECTOR.to_owned(), None);
+    let in_role = |name| Names { role: Some(role(name)), ..Names::default() };
+    profile.regroup(|id, _| (id.clone(), in_role("checkpointer")));
+    for &(event, count, ns) in waits {
+        let id = GroupId::Name("backends".to_owned());
+        for key in [families::SYSCALLS.key("epoll_wait"), WAITS.key(event)] {
+            profile.groups.update(&id, &in_role("client backend"), key, |row| {
+                row.latency.add(&Histogram::of(&vec![ns; count]));
+                row.blocked_ns += ns * count as u64;
+            });
+        }
+    }
+    profile
+}
+
+#[test]
+fn a_wait_event_fails_the_gate_when_it_is_new_longer_or_far_more_frequent() {
+    const MS: u64 = 1_000_000;
+    let with = |event, count, ns| server(15_000, &[("Lock:tuple", 100, MS), (event, count, ns)]);
+    let old = with("Client:ClientRead", 100, MS);
+    for (new, measures) in [
+        (with("Client:ClientWrite", 1, 900 * MS), &["new_wait"][..]),
+        (with("Lock:tuple", 100, 9 * MS), &["mean_latency"]),
+        (with("Lock:tuple", 2000, MS), &["wait_time"]),
+        (with("Lock:tuple", 100, MS), &[]),
+        (with("Client:ClientRead", 100, 500 * MS), &[]),
+    ] {
+        assert_eq!(failures(&old, &new, None, 0.1), measures);
+    }
+}
+
+#[test]
+fn the_wake_ups_of_an_idle_server_do_not_fail_the_gate() {
+    assert!(failures(&server(15_000, &[]), &server(25_000, &[]), None, 0.1).is_empty());
+}
+
+#[test]
+fn a_lock_whose_waits_grow_as_long_as_an_idle_pools_is_still_a_lock() {
+    let [brief, long, longer] =
+        [1, 200, 600].map(|ms| profile(1, 100, &[("futex", 20, 1000, ms * 1_000_000)]));
+    assert_eq!(failures(&brief, &long, None, 1.0), ["mean_latency"]);
+    assert!(failures(&long, &longer, None, 1.0).is_empty());
+}
+
 #[test]
 fn the_gate_does_not_pass_what_it_could_not_compare() {
     let old = profile(1, 100, &[("read", 1000, 1000, 0)]);
@@ -117,7 +170,7 @@ fn the_gate_does_not_pass_what_it_could_not_compare() {
     partial.uncovered_ns.insert(collector::SYSCALLS.into(), 5);
     assert_eq!(
         [&old, &renamed, &partial]
-            .map(|new| Diff::new(&old, new, None, Some(0.1)).why_inconclusive().is_some()),
+            .map(|new| Diff::new([&old, new], [], None, Some(0.1)).why_inconclusive().is_some()),
         [false, true, true]
     );
 }
@@ -139,7 +192,7 @@ proptest! {
 
     #[test]
     fn a_profile_differs_from_itself_in_nothing(profile in arbitrary::profile()) {
-        let diff = Diff::new(&profile, &profile, None, Some(0.0));
+        let diff = Diff::new([&profile, &profile], [], None, Some(0.0));
         prop_assert!(diff.changes.is_empty() && !diff.has_regression());
         prop_assert!(diff.comparison.differences.iter().all(|difference| difference.noise && difference.added_ns == 0.0));
     }
@@ -148,9 +201,10 @@ proptest! {
     fn what_a_sum_adds_to_one_part_is_the_other(a in arbitrary::profile(), b in arbitrary::profile()) {
         let mut sum = a.clone();
         sum.add(&b);
-        let differences = Diff::new(&a, &sum, Some([1.0; 2]), None).comparison.differences;
-        let costs = cost::all(&b, |_| true);
-        for difference in differences {
+        let differences = Diff::new([&a, &sum], [], Some([1.0; 2]), None).comparison.differences;
+        let costs = cost::Costs::of(&Query::threads(&b)).items;
+        // Sleep with no wait event is itself a difference of two sums, and is never below zero.
+        for difference in differences.into_iter().filter(|it| it.name != family::NO_REASON) {
             let names = Names { process: difference.process, role: difference.role.as_deref().map(crate::postgres::families::role), ..Names::default() };
             let truth = costs.get(&cost::Item { names, kind: difference.kind, title: difference.name }).map_or(0, |cost| cost.ns);
             prop_assert_eq!(difference.added_ns, truth as f64);

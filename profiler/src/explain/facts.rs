@@ -5,7 +5,7 @@ use std::{cmp::Reverse, collections::BTreeMap};
 use super::server::{LockWait, Server};
 use crate::{
     model::{Activity, Label, Ledger, Names, Profile, Row, Value, families, setting},
-    query::{Query, cost},
+    query::{Query, cost::Costs, idle},
     words,
 };
 
@@ -33,11 +33,8 @@ impl<'a> Facts<'a> {
             futex_waits(&threads.owned_by(|names| server_of(&servers, names).is_none()));
         locks.extend(servers.iter().flat_map(|server| server.lock_waits(&threads)));
         locks.sort_by_cached_key(|lock| (Reverse(lock.blocked_ns), lock.title.clone()));
-        let hung_syncs_ns = syscalls(&threads, &["fsync", "fdatasync"]).unfinished.time_ns;
-        let busy_ns = active_ns(&threads)
-            + hung_syncs_ns
-            + locks.iter().map(|lock| lock.blocked_ns).sum::<u64>()
-            + servers.iter().map(|server| server.other_waits_ns(&threads)).sum::<u64>();
+        let costs = Costs::of(&threads);
+        let busy_ns = costs.busy_ns() + costs.in_progress_ns(profile.duration_ns);
         let ledger = threads.ledger();
         Self { profile, threads, cpu_ns: ledger.cpu_ns(), ledger, busy_ns, locks, servers }
     }
@@ -89,12 +86,12 @@ fn futex_waits(threads: &Query) -> Vec<LockWait> {
     let mut sums: BTreeMap<_, u64> = BTreeMap::new();
     for process in threads.list(&families::FUTEXES).processes() {
         for (key, row) in process.query.rows() {
-            if cost::is_brief(row) && row.timeouts() < row.latency.count() / 2 {
+            if let ns @ 1.. = idle::lock_sleep_ns(row) {
                 let names = &process.group.names;
                 // An address means nothing if the process is unknown.
                 let address =
                     Some(&key.label).filter(|label| **label != Label::OTHER && !names.is_other());
-                *sums.entry((&names.process, address)).or_default() += row.blocked_ns;
+                *sums.entry((&names.process, address)).or_default() += ns;
             }
         }
     }

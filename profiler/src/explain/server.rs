@@ -23,9 +23,6 @@ pub trait Server: Sync {
         total_ns: u64,
     ) -> Option<&'static str>;
 
-    /// The application's time in interruptible sleep that is not idle, apart from waits for locks.
-    fn other_waits_ns(&self, threads: &Query) -> u64;
-
     /// The writes and syncs by which `processes`, which belong to this application, make commits durable.
     fn commit_log(&self, processes: &Query) -> CommitLog;
 

@@ -6,9 +6,7 @@
 use super::{
     activity::Activity,
     collector,
-    family::{
-        Accounting, Column::*, Detail, Family, Idleness, Metric, OffCpu, Owner, Sleep, Titles,
-    },
+    family::{Accounting, Column::*, Detail, Family, Idleness, Metric, OffCpu, Owner, Titles},
     label::LabelType,
 };
 
@@ -21,7 +19,7 @@ pub const SYSCALLS: Family = Family {
     label_type: LabelType::Name,
     fixed_labels: &[("abi", "native")],
     accounting: Accounting::Line(Activity::Syscall),
-    idleness: syscall_idleness,
+    idleness: |name, _| syscall_idleness(name),
     off_cpu: OffCpu::MeasuredWithScheduler,
     details: &[Detail::Errors, Detail::Uninterruptible],
     titles: Titles::new("call", "calls"),
@@ -51,7 +49,7 @@ pub const FAULTS: Family = Family {
     label_type: LabelType::OneOf(&["minor", "major"]),
     fixed_labels: &[],
     accounting: Accounting::Line(Activity::Fault),
-    idleness: |_| Idleness::NEVER,
+    idleness: |_, _| Idleness::Never,
     off_cpu: OffCpu::MeasuredWithScheduler,
     details: &[Detail::Parts],
     titles: Titles { qualifier: " faults", ..Titles::new("fault", "faults") },
@@ -91,7 +89,7 @@ pub const FUTEXES: Family = Family {
     label_type: LabelType::Address,
     fixed_labels: &[],
     accounting: Accounting::Repeated,
-    idleness: |_| syscall_idleness("futex"),
+    idleness: |_, _| Idleness::UnlessBrief,
     off_cpu: OffCpu::AlwaysMeasured,
     details: &[Detail::Wakers],
     titles: Titles::new("wait", "waits"),
@@ -115,7 +113,7 @@ pub const SOFTIRQS: Family = Family {
     label_type: LabelType::Name,
     fixed_labels: &[],
     accounting: Accounting::Line(Activity::Irq),
-    idleness: |_| Idleness::NEVER,
+    idleness: |_, _| Idleness::Never,
     off_cpu: OffCpu::NeverMeasured,
     details: &[],
     titles: Titles::new("softirq", "softirqs"),
@@ -151,9 +149,9 @@ fn syscall_idleness(name: &str) -> Idleness {
     /// Threads wait for locks in these syscalls, but they also wait for work in them.
     const LOCKS: [&str; 6] =
         ["futex", "futex_time64", "futex_wait", "futex_waitv", "semop", "semtimedop"];
-    const FILE_LOCKS: [&str; 2] = ["flock", "fcntl"];
     /// A syscall whose name contains one of these words cannot wait for work.
-    const NEVER_IDLE: [&str; 6] = ["sync", "pread", "pwrite", "fallocate", "truncate", "unlink"];
+    const NEVER_IDLE: [&str; 8] =
+        ["sync", "pread", "pwrite", "fallocate", "truncate", "unlink", "flock", "fcntl"];
     /// A syscall whose name contains one of these words spends most of its time waiting for work.
     const USUALLY_IDLE: [&str; 11] = [
         "poll",
@@ -166,19 +164,16 @@ fn syscall_idleness(name: &str) -> Idleness {
         "getevents",
         "restart_syscall",
         "recv",
-        "futex",
+        "io_uring_enter",
     ];
     let contains_any = |words: &[&str]| words.iter().any(|word| name.contains(word));
-    let sleep = if FILE_LOCKS.contains(&name) {
-        Sleep::Cost
-    } else if LOCKS.contains(&name) {
-        Sleep::CostIfShort
+    if LOCKS.contains(&name) {
+        Idleness::UnlessBrief
+    } else if contains_any(&NEVER_IDLE) {
+        Idleness::Never
+    } else if contains_any(&USUALLY_IDLE) {
+        Idleness::Usually
     } else {
-        Sleep::CostIfUninterruptible
-    };
-    Idleness {
-        sleep,
-        can_hang: contains_any(&NEVER_IDLE),
-        is_usually_idle: contains_any(&USUALLY_IDLE),
+        Idleness::Sometimes
     }
 }

@@ -31,8 +31,9 @@ pub struct Family {
     /// Constant fields, as names and values, that each of these operations carries in JSON.
     pub fixed_labels: &'static [(&'static str, &'static str)],
     pub accounting: Accounting,
-    /// Says how much of an operation's sleep is only waiting for work, given its name, such as "read".
-    pub idleness: fn(&str) -> Idleness,
+    /// Says whether sleep in an operation is only waiting for work, given the operation's name, such as
+    /// "read", and the role of its process.
+    pub idleness: fn(&str, Option<&str>) -> Idleness,
     pub off_cpu: OffCpu,
     /// The optional figures, such as failures, that are measured for these operations.
     pub details: &'static [Detail],
@@ -64,34 +65,31 @@ pub enum Accounting {
     /// The operations are already counted under another key, as futex waits are also counted as
     /// syscalls. They have a table, but are left out of costs and diffs.
     Repeated,
+    /// The operations are a server's syscalls, keyed by the reason that the server gives for each, such as a
+    /// PostgreSQL wait event. The reasons decide which of the server's sleep is a cost.
+    Reasons,
     /// Like `Repeated`, but shown by the application-specific code (such as PostgreSQL's) that declares them.
     Enriched,
 }
 
-/// How much of an operation's time is only waiting for work, and therefore does not count as a cost.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Idleness {
-    pub sleep: Sleep,
-    /// Whether an operation that never ends is hung, rather than waiting for work.
-    pub can_hang: bool,
-    /// Whether to treat the whole operation as idle when its sleep was not measured separately.
-    pub is_usually_idle: bool,
-}
+/// The name under which a server's sleep is judged and shown when the server gave no reason for it.
+pub const NO_REASON: &str = "no wait event";
 
-impl Idleness {
-    /// For an operation that never waits for work, such as a page fault: all of its time counts as a cost.
-    pub const NEVER: Self = Self { sleep: Sleep::Cost, can_hang: true, is_usually_idle: false };
-}
-
-/// What it means when a thread sleeps inside an operation.
+/// Whether a thread that sleeps inside an operation is only waiting for work. Uninterruptible sleep, such as
+/// a wait for a disk, never is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sleep {
-    /// All of the sleep delays the thread's work. None of it is idle.
-    Cost,
-    /// A short sleep waits for a lock, and counts as a cost. A long one waits for work, and is idle.
-    CostIfShort,
-    /// Only uninterruptible sleep, such as a wait for a disk, is a cost.
-    CostIfUninterruptible,
+pub enum Idleness {
+    /// All of the sleep delays the thread's work, and an operation that does not end is hung.
+    Never,
+    /// A brief sleep waits for a lock. A long one waits for work.
+    UnlessBrief,
+    /// The operation does work of its own, but can also wait for work, as `read` does on a socket.
+    Sometimes,
+    /// The operation exists to wait, as `poll` does.
+    Usually,
+    /// For a server's reason that stands for a syscall's own work, such as a write to a file. The sleep is a
+    /// cost, and is counted under the syscall.
+    LikeItsSyscall,
 }
 
 /// Says when the time of a family of operations is split into on a CPU, blocked and runnable.
@@ -173,7 +171,7 @@ impl Family {
 
     /// Whether the generic tables and JSON lists show this family of operations.
     pub fn is_listed(&self) -> bool {
-        self.accounting != Accounting::Enriched
+        !matches!(self.accounting, Accounting::Reasons | Accounting::Enriched)
     }
 }
 

@@ -17,6 +17,11 @@ impl Partial {
         self.count = self.count.saturating_add(count);
         self.time_ns = self.time_ns.saturating_add(time_ns);
     }
+
+    /// The most of these operations' time that can lie inside an interval of this length.
+    pub fn time_within_ns(self, interval_ns: u64) -> u64 {
+        self.time_ns.min(self.count.saturating_mul(interval_ns))
+    }
 }
 
 /// The measurements of one kind of operation, such as one syscall in one process.

@@ -3,12 +3,12 @@
 
 use profiler_common::{
     layout::Field::*,
-    postgres::{Status, is_idle, part, part_of},
+    postgres::{Status, part},
     scan::{Snapshot, slot},
     table::Identity,
 };
 
-use super::{families, servers::Servers};
+use super::{events::Meaning, families, queries::Part, servers::Servers};
 use crate::{
     capture::{
         Collector, Enricher, Globals, RowId, Rows, Stream, Subject, checks,
@@ -33,7 +33,7 @@ pub const COLLECTOR: Collector = Collector {
         Stream {
             global: "POSTGRES_QUERY_STREAM",
             family: &families::QUERIES,
-            rows: Rows::Computed(|subject| query_row(subject.value, subject.part)),
+            rows: Rows::Computed(|subject| query_row(subject.value, subject.part as u8)),
         },
     ],
     ..Collector::new(families::COLLECTOR)
@@ -47,6 +47,7 @@ impl Enricher for Servers {
     fn configure(&self, globals: &mut Globals) {
         globals.config.enricher = 1;
         globals.set("POSTGRES_SERVERS", &self.layouts());
+        globals.set("POSTGRES_WAIT_PARTS", &self.wait_parts());
     }
 
     fn complete(&self, identity: &mut Identity) {
@@ -64,36 +65,47 @@ impl Enricher for Servers {
     }
 
     /// Reports the PostgreSQL wait event of the syscall that a thread is still in. At the capture's
-    /// end, the running query is also charged with that syscall and with the user time since the
+    /// end, the running query is also charged with that syscall and with the time since the
     /// previous one, which no probe will record.
     fn open_operations(&self, snapshot: &Snapshot, end: IntervalEnd) -> Vec<(RowId, Progress)> {
-        let (identity, call) = (&snapshot.identity, snapshot.open[slot::SYSCALL]);
+        let (identity, uncharged) = (&snapshot.identity, snapshot.enricher);
+        // A capture that does not collect syscalls still reports the calls that wait on a futex.
+        let since_ns =
+            snapshot.open[slot::SYSCALL].since_ns.max(snapshot.open[slot::FUTEX].since_ns);
         let Status { wait, query_id } =
             self.read_status(identity.pid, identity.process).unwrap_or_default();
+        let event = (wait != 0).then(|| self.wait_name(wait));
+        let meaning = event.as_deref().map(Meaning::of);
+        let query_id = if query_id == 0 { uncharged.worker_query_id } else { query_id };
+
         let mut operations = Vec::new();
-        if end.is_last
-            && query_id != 0
-            && let Some(call_part) = part_of(wait, call.subject as u32)
-        {
-            let call_ns = if call.since_ns == 0 { 0 } else { end.elapsed_ns(call.since_ns) };
-            let parts = [(call_part, call_ns), (part::USER, snapshot.enricher.uncharged_user_ns)];
+        if end.is_last && query_id != 0 {
+            let mut parts = vec![(part::USER, uncharged.user_ns)];
+            if !meaning.is_some_and(|meaning| meaning.is_idle(self.role_name(identity.process))) {
+                let call_ns = if since_ns == 0 { 0 } else { end.elapsed_ns(since_ns) };
+                parts.push((meaning.map_or(Part::Other, Part::of).number(), call_ns));
+                parts.push((part::OTHER, uncharged.ns.saturating_sub(uncharged.user_ns + call_ns)));
+            }
             for (part, elapsed_ns) in parts.into_iter().filter(|&(_, elapsed_ns)| elapsed_ns != 0) {
                 operations.push((query_row(query_id, part), Progress::Finished { elapsed_ns }));
             }
         }
-        if wait != 0 {
-            let row = RowId::new(&families::WAITS, self.wait_name(wait));
-            operations.push((row, Progress::Running { since_ns: call.since_ns }));
-        }
+        let row = event.map(|event| RowId::new(&families::WAITS, event));
+        operations.extend(row.map(|row| (row, Progress::Running { since_ns })));
         operations
     }
 
     fn stack_frames(&self, identity: &Identity, status: Option<Status>) -> StackFrames {
         let Status { wait, query_id } =
             status.or_else(|| self.read_status(identity.pid, identity.process)).unwrap_or_default();
+        let event = (wait != 0).then(|| self.wait_name(wait));
+        // A process that waits for work still reports the id of its last query.
+        let is_in_query = event.as_deref().map(Meaning::of).is_none_or(|meaning| {
+            meaning == Meaning::Pause || !meaning.is_idle(self.role_name(identity.process))
+        });
         StackFrames {
-            work: (query_id != 0 && !is_idle(wait)).then(|| format!("[query {}]", query_id as i64)),
-            wait: (wait != 0).then(|| format!("[{}]", self.wait_name(wait))),
+            work: (query_id != 0 && is_in_query).then(|| format!("[query {}]", query_id as i64)),
+            wait: event.map(|event| format!("[{event}]")),
         }
     }
 
@@ -114,13 +126,6 @@ impl Enricher for Servers {
     }
 }
 
-fn query_row(id: u64, part: u32) -> RowId {
-    let part = match part {
-        part::USER => "user",
-        part::READ => "read",
-        part::OTHER_IO => "other_io",
-        part::LOCK => "lock",
-        _ => "other",
-    };
-    RowId::new(&families::QUERIES, Label::Id(id as i64)).with_part(part)
+fn query_row(id: u64, part: u8) -> RowId {
+    RowId::new(&families::QUERIES, Label::Id(id as i64)).with_part(Part::recorded_name(part))
 }

@@ -1,8 +1,9 @@
-//! The fields that a PostgreSQL process has in the JSON report: `waits`, `io` and `queries`.
+//! The fields that a PostgreSQL process has in the JSON report: `waits`, `io`, `queries` and
+//! `without_query_id`.
 
 use serde_json::{Map, Value, json};
 
-use super::{families::COLLECTOR, waits};
+use super::{families::COLLECTOR, queries, waits};
 use crate::{model::collector, query::Process};
 
 /// The extra JSON fields of one process. There are none unless it is a PostgreSQL process whose
@@ -18,7 +19,7 @@ pub fn fields(process: &Process) -> Map<String, Value> {
     let events = waits::ranked_waits(threads).into_iter().map(|wait| {
         json!({
             "name": wait.name,
-            "idle": wait.is_idle,
+            "idle": wait.is_idle(),
             "total_ns": wait.total_ns(),
             "count": wait.row.latency.count(),
             "p50_ns": wait.row.latency.percentile(500),
@@ -30,11 +31,19 @@ pub fn fields(process: &Process) -> Map<String, Value> {
     if has(collector::TIME) {
         // A query id is signed, as in `pg_stat_statements`. It is written as text, because some
         // readers of JSON cannot hold a 64-bit integer.
-        let queries = waits::ranked_queries(threads).into_iter();
-        let queries = queries.map(
-            |(id, row)| json!({"id": id, "total_ns": row.latency.total_ns, "parts": row.parts}),
-        );
-        fields.insert("queries".to_owned(), queries.collect());
+        let mut with_id = Vec::new();
+        for (id, times) in queries::ranked(threads) {
+            let (total_ns, parts) = (times.total_ns(), times.shown());
+            if id == queries::NO_ID {
+                fields.insert(
+                    "without_query_id".to_owned(),
+                    json!({"total_ns": total_ns, "parts": parts}),
+                );
+            } else {
+                with_id.push(json!({"id": id, "total_ns": total_ns, "parts": parts}));
+            }
+        }
+        fields.insert("queries".to_owned(), with_id.into());
     }
     fields
 }

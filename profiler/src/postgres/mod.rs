@@ -5,13 +5,16 @@
 //! The names come from the server's own executable instead: see [`image`].
 
 mod analysis;
+mod breakdowns;
 pub mod clusters;
 mod enricher;
+mod events;
 pub mod families;
 mod image;
 mod json;
 mod process;
 mod program;
+mod queries;
 mod rules;
 mod servers;
 mod settings;

@@ -14,12 +14,12 @@ use object::{
     LittleEndian as LE, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef,
     SegmentFlags, elf::PF_X, read::elf::ElfFile64,
 };
-use profiler_common::postgres::{Server, class};
+use profiler_common::postgres::Server;
 
-use super::image::Image;
+use super::{events::BACKGROUND_WORKER, image::Image};
 
 /// The major versions of PostgreSQL that the profiler can read.
-const SUPPORTED: RangeInclusive<u32> = 14..=18;
+pub const SUPPORTED: RangeInclusive<u32> = 14..=18;
 /// The start of what `postgres --version` prints. A fork puts its own name in the brackets.
 const BANNER: &[u8] = b"postgres (PostgreSQL) ";
 const NOT_POSTGRESQL: &str = "the program is not PostgreSQL, or is a fork of it";
@@ -88,7 +88,7 @@ impl Program {
             function("pgstat_get_my_query_id")?,
             status_pointer.wrapping_add(code_start),
         );
-        let layout = Server {
+        let mut layout = Server {
             inode,
             code_bytes: code_end - code_start,
             backend_type: required("MyBackendType", 4)?,
@@ -96,6 +96,7 @@ impl Program {
             wait_pointer: required("my_wait_event_info", 8)?,
             status_pointer,
             query_id_offset: query_id_offset.with_context(|| unknown("query id"))?,
+            worker_type: 0,
         };
 
         let names = |function, numbers: RangeInclusive<u32>, shift: u32| -> HashMap<_, _> {
@@ -104,12 +105,24 @@ impl Program {
         let roles = names(function("GetBackendTypeDesc")?, 1..=MAX_ROLE, 0);
         let classes = names(function("pgstat_get_wait_event_type")?, 1..=MAX_CLASS, 24);
         let waits = wait_names(&image, function("pgstat_get_wait_event")?, &classes);
-        ensure!(has_expected_waits(&classes, &waits), unknown("wait events"));
-        ensure!(roles.values().any(|name| name == "client backend"), unknown("roles"));
+        ensure!(has_expected_waits(&waits), unknown("wait events"));
+        let role = |wanted| {
+            roles.iter().find(|(_, name)| *name == wanted).with_context(|| unknown("roles"))
+        };
+        role("client backend")?;
+        layout.worker_type = u64::from(*role(BACKGROUND_WORKER)?.0);
 
         let variables =
             settings.filter_map(|(name, size)| Some((name, variable(name, size)?))).collect();
         Ok(Self { version, layout, variables, roles, classes, waits })
+    }
+
+    /// The name of a wait event as `CLASS:EVENT`, with a number if the executable has no name for it.
+    pub fn wait_name(&self, event: u32) -> String {
+        self.waits.get(&event).cloned().unwrap_or_else(|| {
+            let class = self.classes.get(&(event >> 24)).map_or("Unknown", String::as_str);
+            format!("{class}:{:#x}", event & 0xff_ffff)
+        })
     }
 }
 
@@ -158,19 +171,11 @@ fn wait_names(
         .collect()
 }
 
-/// Whether a PostgreSQL build numbers its classes of wait events as the probes assume, and has the
-/// wait events that the diagnosis rules refer to by name.
-fn has_expected_waits(classes: &HashMap<u32, String>, waits: &HashMap<u32, String>) -> bool {
-    const CLASSES: [(u8, &str); 5] = [
-        (class::LWLOCK, "LWLock"),
-        (class::LOCK, "Lock"),
-        (class::ACTIVITY, "Activity"),
-        (class::CLIENT, "Client"),
-        (class::IO, "IO"),
-    ];
-    const WAITS: [&str; 3] = ["Client:ClientRead", "IO:DataFileRead", "LWLock:WALWrite"];
-    CLASSES.iter().all(|&(class, name)| classes.get(&class.into()).is_some_and(|it| it == name))
-        && WAITS.iter().all(|name| waits.values().any(|found| found == name))
+/// Whether a PostgreSQL build has the wait events that the diagnosis rules refer to by name.
+fn has_expected_waits(waits: &HashMap<u32, String>) -> bool {
+    const WAITS: [&str; 4] =
+        ["Client:ClientRead", "IO:DataFileRead", "Lock:relation", "LWLock:WALWrite"];
+    WAITS.iter().all(|name| waits.values().any(|found| found == name))
 }
 
 #[cfg(test)]

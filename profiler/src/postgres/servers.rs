@@ -4,13 +4,15 @@
 use std::path::Path;
 
 use profiler_common::postgres::{
-    self, MAX_SERVERS, Server, ServerProcess, Status, WORKER_TYPE_OFFSET, role,
+    self, MAX_SERVERS, Server, ServerProcess, Status, WORKER_TYPE_OFFSET, WaitParts, part, role,
 };
 
 use super::{
     clusters::{self, Cluster},
+    events::{BACKGROUND_WORKER, Meaning},
     process::Process,
     program::Program,
+    queries::Part,
     settings,
 };
 use crate::model::{Settings, Target};
@@ -96,6 +98,22 @@ impl Servers {
         })
     }
 
+    /// The category of a query's time that each wait event belongs to, in the form that the probes take.
+    pub(super) fn wait_parts(&self) -> WaitParts {
+        let mut parts = WaitParts([[part::OTHER; _]; _]);
+        for (parts, program) in parts.0.iter_mut().zip(&self.programs) {
+            for (index, number) in parts.iter_mut().enumerate() {
+                let meaning = Meaning::of(&program.wait_name(WaitParts::event(index)));
+                *number = match [None, Some(BACKGROUND_WORKER)].map(|role| meaning.is_idle(role)) {
+                    [true, _] => part::IDLE,
+                    [false, true] => part::IDLE_IN_WORKER,
+                    [false, false] => Part::of(meaning).number(),
+                };
+            }
+        }
+        parts
+    }
+
     fn program(&self, server: u16) -> Option<&Program> {
         self.programs.get(usize::from(server).checked_sub(1)?)
     }
@@ -115,24 +133,21 @@ impl Servers {
 
     /// The name of a wait event as `wait_event_type:wait_event`, with a number if the executable has no name.
     pub(super) fn wait_name(&self, wait: u64) -> String {
-        let (program, event) = (self.program((wait >> 32) as u16), wait as u32);
-        let name = program.and_then(|program| program.waits.get(&event)).cloned();
-        let class = program.and_then(|program| program.classes.get(&(event >> 24)));
-        name.unwrap_or_else(|| {
-            format!("{}:{:#x}", class.map_or("Unknown", String::as_str), event & 0xff_ffff)
-        })
+        let program = self.program((wait >> 32) as u16);
+        program
+            .map_or_else(|| format!("Unknown:{wait:#x}"), |program| program.wait_name(wait as u32))
     }
 
-    /// Reads the role of a PostgreSQL process that no probe has seen because it has not run.
-    /// Returns `None` for any other process.
+    /// Reads the role of a PostgreSQL process that has not run since the probes were attached, so that they
+    /// could not read it. Returns `None` for any other process, and for one that has no role yet.
     pub(super) fn read_missing_role(&self, pid: u32, known: ServerProcess) -> Option<u32> {
-        let is_missing = known.is_read == 0 && known.role == role::POSTMASTER;
-        let layout = self.program(known.server).filter(|_| is_missing)?.layout;
+        let layout = self.program(known.server).filter(|_| known.is_read == 0)?.layout;
         let process = Process::open(pid)?;
         let worker = process
             .variable(layout.worker_entry)
             .and_then(|entry: u64| process.read(entry.checked_add(WORKER_TYPE_OFFSET)?));
-        worker.and_then(postgres::worker_role).or(process.variable(layout.backend_type))
+        let role = worker.and_then(postgres::worker_role).or(process.variable(layout.backend_type));
+        role.filter(|&role| role != role::POSTMASTER)
     }
 
     /// Reads the wait event and the query id of a sleeping process from its memory.

@@ -1,12 +1,15 @@
 //! The tables of PostgreSQL's wait events, I/O and queries, which text and HTML reports show after
 //! the breakdown of thread time.
 
-use std::cmp::Reverse;
-
-use super::waits::{self, Wait};
+use super::{
+    families::BACKENDS,
+    queries::{self, NO_ID, Times},
+    waits::{self, Wait},
+};
 use crate::{
     document::{Block, Cell, Column, Table},
-    query::Query,
+    model::{Label, collector},
+    query::{Query, cost::Costs},
     words,
 };
 
@@ -16,19 +19,19 @@ const BAR_COLOUR: &str = "#7dafee";
 /// no tables if no server was traced.
 pub fn all(threads: &Query, top: usize) -> Vec<Block> {
     let server = waits::server_processes(threads);
-    let blocks = [wait_events(&server, top), io(&server), queries(&server, top)];
-    blocks.into_iter().flatten().flat_map(|block| [Block::Space, block]).collect()
+    let sections = [
+        Vec::from_iter(wait_events(&server, top)),
+        Vec::from_iter(io(&server)),
+        queries(&server, top),
+    ];
+    let sections = sections.into_iter().filter(|blocks| !blocks.is_empty());
+    sections.flat_map(|blocks| [Block::Space].into_iter().chain(blocks)).collect()
 }
 
 /// Builds the table of PostgreSQL's wait events for each process role, without the idle ones.
 fn wait_events(server: &Query, top: usize) -> Option<Block> {
-    let mut events = Vec::new();
-    for (names, processes) in server.by_name() {
-        let role = names.role_name().unwrap_or_default();
-        let busy = waits::ranked_waits(&processes).into_iter().filter(|wait| !wait.is_idle);
-        events.extend(busy.map(|wait| (role.to_owned(), wait)));
-    }
-    events.sort_by_key(|(_, wait)| Reverse(wait.row.time_ns()));
+    let mut events = waits::ranked_waits(server);
+    events.retain(|wait| !wait.is_idle());
     let mut table = Table::new([
         Column::text("WAIT EVENT", 29),
         Column::text("ROLE", 18),
@@ -37,13 +40,13 @@ fn wait_events(server: &Query, top: usize) -> Option<Block> {
         Column::number("P99", 7),
         Column::bar(0),
     ]);
-    let longest_ns = events.first().map_or(0, |(_, wait)| wait.row.time_ns());
-    for (role, Wait { name, row, .. }) in events.into_iter().take(top) {
+    let longest_ns = events.first().map_or(0, |wait| wait.row.time_ns());
+    for Wait { name, role, row, .. } in events.into_iter().take(top) {
         let p99 = row.latency.percentile(990).map_or(Cell::Missing, Cell::Time);
         table.push([
             name.into(),
             role.into(),
-            Cell::Count(row.latency.count()),
+            Cell::Count(row.latency.count() + row.unfinished.count + row.in_progress.count),
             Cell::Time(row.time_ns()),
             p99,
             Cell::bar(name, BAR_COLOUR, row.time_ns(), longest_ns),
@@ -59,22 +62,56 @@ fn io(server: &Query) -> Option<Block> {
     (!kinds.is_empty()).then(|| Block::Line(format!("I/O: {}", kinds.join(", "))))
 }
 
-fn queries(server: &Query, top: usize) -> Option<Block> {
+/// Builds the table of PostgreSQL's queries, whose rows add up to the backends' time that was not idle.
+fn queries(server: &Query, top: usize) -> Vec<Block> {
+    if !server.context().has(collector::TIME) {
+        return Vec::new();
+    }
+    let ranked = queries::ranked(server);
     let mut table = Table::new([
         Column::text("QUERY ID", 20),
         Column::number("TOTAL", 7),
         Column::number("USER", 7),
-        Column::number("READS", 8),
+        Column::number("READS", 7),
         Column::number("READING", 7),
         Column::number("OTHER I/O", 9),
         Column::number("LOCKS", 7),
+        Column::number("OTHER", 7),
     ]);
-    for (id, row) in waits::ranked_queries(server).into_iter().take(top) {
-        let [user, reading, io, locks] =
-            ["user", "read", "other_io", "lock"].map(|part| Cell::Time(row.part(part).time_ns));
-        let (total, reads) =
-            (Cell::Time(row.latency.total_ns), Cell::Count(row.part("read").count));
-        table.push([id.to_string().into(), total, user, reads, reading, io, locks]);
+    let (shown, rest) = ranked.split_at(top.min(ranked.len()));
+    let mut rows: Vec<_> =
+        shown.iter().map(|(id, times)| (queries::title(id), times.clone())).collect();
+    let sum = |queries: &[(Label, Times)]| queries.iter().map(|(_, times)| times).sum();
+    rows.extend(
+        (!rest.is_empty())
+            .then(|| (format!("({} more)", words::count(rest.len() as u64)), sum(rest))),
+    );
+    rows.extend((rows.len() > 1).then(|| ("(all)".to_owned(), sum(&ranked))));
+    for (title, times) in rows {
+        let parts = times.shown();
+        let part = |name| parts.get(name).copied().unwrap_or_default();
+        let [user, reading, io, locks, other] = ["user", "read", "other_io", "lock", "other"]
+            .map(|name| Cell::Time(part(name).time_ns));
+        let (total, reads) = (Cell::Time(times.total_ns()), Cell::Count(part("read").count));
+        table.push([title.into(), total, user, reads, reading, io, locks, other]);
     }
-    table.unless_empty()
+    let remarks = query_remarks(server, ranked.first().map(|(id, _)| id));
+    table.unless_empty().into_iter().chain(remarks.map(Block::Aside)).collect()
+}
+
+/// Says what the table of queries leaves out, and explains the time with no id if that is the `longest` row.
+fn query_remarks(server: &Query, longest: Option<&Label>) -> impl Iterator<Item = String> {
+    let backends = waits::in_roles(server, &BACKENDS);
+    let open_ns = Costs::of(&backends).in_progress_ns(server.profile.duration_ns);
+    let in_progress = (open_ns != 0).then(|| {
+        format!(
+            "Another {} is in waits that outlast this interval. They count in the interval in which they end.",
+            words::duration(open_ns)
+        )
+    });
+    let no_id = (longest == Some(&NO_ID)).then(|| {
+        "A query has no id until it has had a CPU, been parsed and locked its tables, nor if compute_query_id is off."
+            .to_owned()
+    });
+    in_progress.into_iter().chain(no_id)
 }

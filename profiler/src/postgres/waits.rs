@@ -1,15 +1,18 @@
-//! Interprets PostgreSQL's wait events and query ids, for its diagnosis rules, tables and JSON fields.
+//! Interprets PostgreSQL's wait events, for its diagnosis rules, tables and JSON fields.
 
 use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap};
 
-use super::families::{COLLECTOR, QUERIES, WAITS};
+use super::{
+    events::{File, Meaning},
+    families::{COLLECTOR, WAITS},
+};
 use crate::{
-    model::{Label, Partial, Row, families::SYSCALLS},
+    model::{Partial, Row, families::SYSCALLS},
     query::Query,
 };
 
 /// The syscalls that count as socket I/O. PostgreSQL reports no wait event while it makes them.
-const SOCKET_CALLS: &[&str] = &["sendto", "recvfrom", "sendmsg", "recvmsg", "accept"];
+const SOCKET_CALLS: &[&str] = &["sendto", "recvfrom", "sendmsg", "recvmsg", "accept", "accept4"];
 
 /// Narrows a selection of a profile's threads to the processes of PostgreSQL servers.
 pub fn server_processes<'a>(threads: &Query<'a>) -> Query<'a> {
@@ -34,28 +37,15 @@ pub fn waits(threads: &Query, prefixes: &[&str]) -> Row {
     threads.list(&WAITS).matching(|key| has_prefix(key.label.name())).total()
 }
 
-/// Whether a PostgreSQL wait event means waiting for a client or for work, or sleeping on purpose.
-fn is_idle(wait: &str) -> bool {
-    ["Client:", "Activity:", "Extension:"].iter().any(|class| wait.starts_with(class))
-        || (wait.starts_with("Timeout:")
-            && !["Timeout:SpinDelay", "Timeout:RegisterSyncRequest"].contains(&wait))
-}
-
-pub fn is_lock(wait: &str) -> bool {
-    ["LWLock:", "Lock:", "BufferPin:"].iter().any(|class| wait.starts_with(class))
-}
-
 /// The kind of file that a PostgreSQL wait event reads or writes, or `None` if the event is not I/O.
-fn io_kind(wait: &str) -> Option<&'static str> {
-    let event = wait.strip_prefix("IO:")?;
-    let kinds = [
-        ("wal", "wal"),
-        ("datafile", "data"),
-        ("aio", "data"),
-        ("slru", "data"),
-        ("buffile", "temp"),
-    ];
-    Some(kinds.iter().find(|(prefix, _)| starts_with(event, prefix)).map_or("other", |kind| kind.1))
+fn io_kind(event: &str) -> Option<&'static str> {
+    let Meaning::Io(file, _) = Meaning::of(event) else { return None };
+    Some(match file {
+        File::Relation | File::Slru => "data",
+        File::Wal => "wal",
+        File::Temporary => "temp",
+        File::Other => "other",
+    })
 }
 
 /// The count and time of I/O for each kind: `wal`, `data`, `temp`, `socket` and `other`.
@@ -69,34 +59,35 @@ pub fn io(threads: &Query) -> BTreeMap<&'static str, Partial> {
     sums
 }
 
-/// The syscalls that were made under one PostgreSQL wait event.
+/// The syscalls that the PostgreSQL processes of one role made under one wait event.
 pub struct Wait<'a> {
     pub name: &'a str,
-    pub is_idle: bool,
+    pub role: String,
+    pub meaning: Meaning,
     pub row: Cow<'a, Row>,
 }
 
 impl Wait<'_> {
+    pub fn is_idle(&self) -> bool {
+        self.meaning.is_idle(Some(&self.role))
+    }
+
     /// The time in the wait event, including waits that crossed the start or the end of the capture.
     pub fn total_ns(&self) -> u64 {
         self.row.latency.total_ns + self.row.unfinished.time_ns
     }
 }
 
-/// The PostgreSQL wait events of some threads, with the longest first and the idle ones after all others.
+/// The PostgreSQL wait events of some threads for each role, with the longest first and the idle ones after
+/// all others.
 pub fn ranked_waits<'a>(threads: &Query<'a>) -> Vec<Wait<'a>> {
-    let rows = threads.list(&WAITS).by_key().into_iter().map(|(key, row)| (key.label.name(), row));
-    let mut waits: Vec<_> =
-        rows.map(|(name, row)| Wait { name, is_idle: is_idle(name), row }).collect();
-    waits.sort_by_key(|wait| wait.is_idle);
+    let mut waits = Vec::new();
+    for (names, processes) in threads.list(&WAITS).by_name() {
+        for (key, row) in processes.by_key() {
+            let (name, role) = (key.label.name(), names.role_name().unwrap_or_default().to_owned());
+            waits.push(Wait { name, role, meaning: Meaning::of(name), row });
+        }
+    }
+    waits.sort_by_cached_key(|wait| (wait.is_idle(), Reverse(wait.row.time_ns())));
     waits
-}
-
-/// Each PostgreSQL query's id and times, with the longest first. A query's time is split into
-/// `user`, `read`, `other_io`, `lock` and `other`.
-pub fn ranked_queries<'a>(threads: &Query<'a>) -> Vec<(&'a Label, Cow<'a, Row>)> {
-    let mut queries: Vec<_> =
-        threads.list(&QUERIES).by_key().into_iter().map(|(key, row)| (&key.label, row)).collect();
-    queries.sort_by_key(|(_, row)| Reverse(row.latency.total_ns));
-    queries
 }

@@ -1,20 +1,19 @@
-//! Separates costs from idle time. A cost is time on a CPU, or waiting for anything except more work.
+//! Itemises costs. A cost is time on a CPU, or waiting for anything except more work.
 //!
-//! Diffs, the timeline and the choice of Prometheus series to export all rank by this non-idle time.
+//! The diagnosis, diffs, the timeline and the metrics all measure against this non-idle ("busy") time.
 
 use std::{cmp::Ordering, collections::BTreeMap};
 
 use serde::{Serialize, Serializer};
 
-use super::selection::Query;
-use crate::model::{
-    Activity, Family, Key, Names, Partial, Profile, Row, collector,
-    family::{Accounting, Owner, Sleep},
+use super::{
+    idle::{Cost, Judge},
+    selection::Query,
 };
-
-/// The longest sleep on a futex or a semaphore that counts as a wait for a lock. Threads wait for work
-/// in the same syscalls, and a longer sleep is assumed to be such a wait.
-const LONGEST_LOCK_WAIT_NS: u64 = 1_000_000_000;
+use crate::model::{
+    Activity, Family, Key, Names, collector,
+    family::{Accounting, Idleness, NO_REASON, Owner},
+};
 
 /// The categories of thread time that count as costs as a whole. Syscalls and faults are instead
 /// counted operation by operation.
@@ -41,6 +40,11 @@ impl Kind {
             Self::Operations(_, name) => name,
             Self::Line(activity) => activity.name(),
         }
+    }
+
+    /// Whether this time is sleep for a reason that a server gave, such as a PostgreSQL wait event.
+    pub fn is_reason(self) -> bool {
+        matches!(self, Self::Operations(Accounting::Reasons, _))
     }
 
     /// Whether this time lies inside other counted time, as a stall does in a fault, so totals must omit it.
@@ -91,54 +95,23 @@ impl Item {
     }
 }
 
-/// The non-idle time spent on one operation or in one category of thread time.
-#[derive(Clone, Copy, Default)]
-pub struct Cost {
-    pub ns: u64,
-    /// The number of operations, or zero for a category of time that has none, such as user time.
-    pub count: u64,
-    /// The part of the time that was uninterruptible sleep.
-    pub uninterruptible_ns: u64,
-    /// The standard deviation of the operations' latencies, divided by their mean.
-    pub spread: f64,
+pub type Items = BTreeMap<Item, Cost>;
+
+/// All non-idle time of some threads.
+pub struct Costs {
+    pub items: Items,
+    /// The threads' time on a CPU or in the run queue, if the ledger was collected.
+    awake_ns: Option<u64>,
 }
 
-pub type Costs = BTreeMap<Item, Cost>;
-
-/// Whether the waits on a futex are, on average, as short as waits for a lock.
-pub fn is_brief(row: &Row) -> bool {
-    row.blocked_ns / row.latency.count().max(1) < LONGEST_LOCK_WAIT_NS / 10
-}
-
-/// The non-idle time of one operation. Time in the run queue is left out, because it is counted as a category
-/// of its own. `is_split` says whether context switches were traced, so that sleep was measured.
-pub fn of_row(key: &Key, row: &Row, is_split: bool) -> Cost {
-    let idleness = (key.family.idleness)(key.label.name());
-    let finished_ns = match (is_split, idleness.sleep) {
-        (false, _) if idleness.is_usually_idle => 0,
-        (false, _) => row.latency.total_ns,
-        (true, Sleep::Cost) => row.on_cpu_ns() + row.blocked_ns,
-        (true, Sleep::CostIfShort) => {
-            row.on_cpu_ns() + row.blocked_ns.saturating_sub(long_waits_ns(row))
-        }
-        (true, Sleep::CostIfUninterruptible) => row.on_cpu_ns() + row.uninterruptible_ns,
-    };
-    let hung = if idleness.can_hang { row.unfinished } else { Partial::default() };
-    Cost {
-        ns: finished_ns + hung.time_ns,
-        count: row.latency.count() + hung.count,
-        uninterruptible_ns: row.uninterruptible_ns,
-        spread: row.latency.relative_deviation(),
-    }
-}
-
-/// An upper bound on the time of those waits that were too long to be waits for a lock.
-fn long_waits_ns(row: &Row) -> u64 {
-    let long = row.latency.values().filter(|&(ns, _)| ns > LONGEST_LOCK_WAIT_NS);
-    // A value can lie 1/32 above the middle of its bucket.
-    long.fold(0, |sum, (ns, count)| {
-        sum.saturating_add(ns.saturating_add(ns / 32).saturating_mul(count))
-    })
+/// Another way to divide some of the non-idle time, such as by query, which `diff` compares beside the costs.
+pub struct Breakdown {
+    /// The family of the items. Its `list` names the breakdown in JSON.
+    pub family: &'static Family,
+    /// What the time is divided by, such as "query".
+    pub title: &'static str,
+    /// Itemises the threads of two profiles.
+    pub items: fn(&[Query; 2]) -> [Items; 2],
 }
 
 /// Whether a family of operations counts as a cost of its own, and not as another view of time that is
@@ -148,26 +121,59 @@ pub fn is_cost(family: &Family) -> bool {
         // Per-CPU interrupts are left out, because each traced thread's time already has a category for them.
         Accounting::Line(_) => family.owner == Owner::Thread,
         Accounting::Nested => true,
-        Accounting::Repeated | Accounting::Enriched => false,
+        Accounting::Repeated | Accounting::Reasons | Accounting::Enriched => false,
     }
 }
 
-/// All non-idle time in a profile, itemised, from only the collectors whose names `uses` accepts.
-pub fn all(profile: &Profile, uses: impl Fn(&str) -> bool) -> Costs {
-    let (mut costs, is_split) = (Costs::new(), uses(collector::SCHEDULER));
-    for (names, query) in
-        Query::all(profile).matching(|key| is_cost(key.family)).by_name_with(&uses)
-    {
-        for (key, row) in query.by_key().iter().filter(|(key, _)| uses(key.family.collector)) {
-            costs.insert(Item::of_row(&names, key), of_row(key, row, is_split));
+impl Costs {
+    /// Itemises the non-idle time of some threads.
+    pub fn of(threads: &Query) -> Self {
+        Self::from_collectors(threads, |name| threads.context().has(name))
+    }
+
+    /// Like [`Self::of`], but relies only on the collectors whose names `uses` accepts.
+    pub fn from_collectors(threads: &Query, uses: impl Fn(&str) -> bool) -> Self {
+        let mut items = Items::new();
+        for (names, processes) in threads.by_name_with(&uses) {
+            let judge = Judge::new(&names, &processes, &uses);
+            let is_wanted = |key: &Key| match judge.reasons == Some(key.family) {
+                true => judge.idleness(key) == Idleness::Never,
+                false => is_cost(key.family) && uses(key.family.collector),
+            };
+            for (key, row) in processes.by_key().iter().filter(|(key, _)| is_wanted(key)) {
+                items.insert(Item::of_row(&names, key), judge.cost(key, row));
+            }
+            if let (Some(reasons), ns @ 1..) = (judge.reasons, judge.unexplained_ns(&processes)) {
+                let item = Item::of_row(&names, &reasons.key(NO_REASON));
+                items.insert(item, Cost { ns, asleep_ns: ns, ..Cost::default() });
+            }
+            let ledger = processes.ledger();
+            for line in LINES.into_iter().filter(|_| uses(collector::TIME)) {
+                let count = if line == Activity::Entry { ledger.crossings } else { 0 };
+                let probes_ns = if line == Activity::KernelOther { ledger.probes_ns } else { 0 };
+                let cost = Cost { ns: ledger[line] - probes_ns, count, ..Cost::default() };
+                items.insert(Item::of_line(&names, line), cost);
+            }
         }
-        let ledger = query.ledger();
-        for line in LINES.into_iter().filter(|_| uses(collector::TIME)) {
-            let count = if line == Activity::Entry { ledger.crossings } else { 0 };
-            let probes_ns = if line == Activity::KernelOther { ledger.probes_ns } else { 0 };
-            let cost = Cost { ns: ledger[line] - probes_ns, count, ..Cost::default() };
-            costs.insert(Item::of_line(&names, line), cost);
+        let ledger = uses(collector::TIME).then(|| threads.ledger());
+        Self { items, awake_ns: ledger.map(|ledger| ledger.cpu_ns() + ledger[Activity::RunQueue]) }
+    }
+
+    fn outermost(&self) -> impl Iterator<Item = &Cost> {
+        self.items.iter().filter(|(item, _)| !item.kind.is_nested()).map(|(_, cost)| cost)
+    }
+
+    /// The total non-idle time. Time on a CPU comes from the ledger if there is one, because the items overlap
+    /// where a page fault or an interrupt happens inside a syscall.
+    pub fn busy_ns(&self) -> u64 {
+        match self.awake_ns {
+            Some(awake_ns) => awake_ns + self.outermost().map(|cost| cost.asleep_ns).sum::<u64>(),
+            None => self.outermost().map(|cost| cost.ns).sum(),
         }
     }
-    costs
+
+    /// The non-idle time of the operations that outlast an interval of this length, inside the interval.
+    pub fn in_progress_ns(&self, interval_ns: u64) -> u64 {
+        self.outermost().map(|cost| cost.in_progress.time_within_ns(interval_ns)).sum()
+    }
 }

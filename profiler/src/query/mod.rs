@@ -1,12 +1,13 @@
 //! The query layer, through which every output, diagnosis rule and diff reads a profile.
 //!
 //! A [`Query`] selects measurements by process or CPU and by operation, and then sums, groups or ranks
-//! them. [`cost`] says which of that time is not idle, [`flame`] scales stack samples to the measured
-//! thread time, and [`Intervals`] combines slices of time into longer ones.
+//! them. [`idle`] says which of that time is not idle, and [`cost`] itemises it. [`flame`] scales stack samples
+//! to the measured thread time, and [`Intervals`] combines slices of time into longer ones.
 
 pub mod caveats;
 pub mod cost;
 pub mod flame;
+pub mod idle;
 mod intervals;
 mod selection;
 

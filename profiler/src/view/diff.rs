@@ -13,9 +13,7 @@ use crate::{
 /// old and the new profile.
 pub fn all(diff: &Diff, analyses: [Analysis; 2], top: usize) -> Vec<Block> {
     let mut blocks: Vec<_> = overview(diff).into_iter().map(Block::Line).collect();
-    for (heading, table) in
-        slower_and_faster(diff, top).into_iter().filter(|(_, table)| !table.is_empty())
-    {
+    for (heading, table) in sections(diff, top).into_iter().filter(|(_, table)| !table.is_empty()) {
         blocks.extend([Block::Space, Block::Heading(heading + ":")].into_iter().chain(table));
     }
     blocks.push(Block::Space);
@@ -59,45 +57,54 @@ pub fn overview(diff: &Diff) -> Vec<String> {
         )
     };
     let system = old.system_ns.zip(new.system_ns).map(|(old, new)| change("System time", old, new));
-    let totals = system.into_iter().chain([change("Busy time", old.busy_ns, new.busy_ns)]);
+    let totals = [change("Busy time", old.busy_ns, new.busy_ns)].into_iter().chain(system);
     ["Old", "New"].into_iter().zip(diff.profiles).map(side).chain(totals).collect()
 }
 
-/// A heading and a table for the items that take more time, and the same for those that take less.
-/// Noise is left out, the largest changes come first, and a direction with no changes has no blocks.
-pub fn slower_and_faster(diff: &Diff, top: usize) -> [(String, Vec<Block>); 2] {
-    let real = diff.comparison.differences.iter().filter(|difference| !difference.noise);
-    let (slower, mut faster): (Vec<_>, Vec<_>) =
-        real.partition(|difference| difference.added_ns > 0.0);
-    faster.reverse();
-    [("More time", slower), ("Less time", faster)].map(|(heading, differences)| {
-        let mut table = Table::new([
-            Column::number("ADDED", 9),
-            Column::number("BEFORE", 7),
-            Column::number("AFTER", 7),
-            Column::text("WHAT", 0),
-            Column::text("WHY", 0),
+/// Headings and tables for the costs that take more time, for those that take less, and for each other way
+/// of dividing the time. Noise is left out, the largest changes come first, and a section with no changes has
+/// no blocks.
+pub fn sections(diff: &Diff, top: usize) -> Vec<(String, Vec<Block>)> {
+    let costs = &diff.comparison.differences;
+    let mut sections = vec![
+        ("More time".to_owned(), table(costs.iter().filter(|cost| cost.added_ns > 0.0), top)),
+        ("Less time".to_owned(), table(costs.iter().filter(|cost| cost.added_ns < 0.0), top)),
+    ];
+    for breakdown in &diff.breakdowns {
+        let items = diff.comparison.breakdowns.get(breakdown.family.list).into_iter().flatten();
+        sections.push((format!("By {}", breakdown.title), table(items, top)));
+    }
+    sections
+        .into_iter()
+        .map(|(heading, blocks)| (format!("{heading}, {}", per(diff)), blocks))
+        .collect()
+}
+
+fn table<'a>(differences: impl Iterator<Item = &'a Difference>, top: usize) -> Vec<Block> {
+    let mut differences: Vec<_> = differences.filter(|difference| !difference.noise).collect();
+    differences.sort_by(|a, b| b.added_ns.abs().total_cmp(&a.added_ns.abs()));
+    let mut table = Table::new([
+        Column::number("ADDED", 9),
+        Column::number("BEFORE", 7),
+        Column::number("AFTER", 7),
+        Column::text("WHAT", 0),
+        Column::text("WHY", 0),
+    ]);
+    for difference in differences.iter().take(top) {
+        let [before, after] =
+            [difference.old, difference.new].map(|side| Cell::ScaledTime(side.time_ns));
+        let what = format!("{}: {}", difference.owner(), difference.name);
+        table.push([
+            Cell::Change(difference.added_ns),
+            before,
+            after,
+            what.into(),
+            reasons(difference).into(),
         ]);
-        for difference in differences.iter().take(top) {
-            let [before, after] =
-                [difference.old, difference.new].map(|side| Cell::ScaledTime(side.time_ns));
-            let what = format!("{}: {}", difference.owner(), difference.name);
-            table.push([
-                Cell::Change(difference.added_ns),
-                before,
-                after,
-                what.into(),
-                reasons(difference).into(),
-            ]);
-        }
-        let hidden = differences.len().saturating_sub(top);
-        let hidden =
-            (hidden != 0).then(|| Block::Aside(format!("({hidden} more; --top 0 shows all)")));
-        (
-            format!("{heading}, {}", per(diff)),
-            table.unless_empty().into_iter().chain(hidden).collect(),
-        )
-    })
+    }
+    let hidden = differences.len().saturating_sub(top);
+    let hidden = (hidden != 0).then(|| Block::Aside(format!("({hidden} more; --top 0 shows all)")));
+    table.unless_empty().into_iter().chain(hidden).collect()
 }
 
 /// Says whether an item's time changed through the number of operations, their latency, or a move from
@@ -112,8 +119,11 @@ fn reasons(difference: &Difference) -> String {
         },
     );
     let count = difference.from_count_ns.filter(matters).map(|ns| {
-        let [old, new] = [old, new].map(|side| words::scaled_count(side.count.unwrap_or(0.0)));
-        format!("{}: {old} -> {new}", if ns < 0.0 { "fewer" } else { "more" })
+        let [before, after] = [old, new].map(|side| words::scaled_count(side.count.unwrap_or(0.0)));
+        match (old.mean_ns, new.mean_ns) {
+            (None, Some(mean_ns)) => format!("new: {after} at {} each", scaled_duration(mean_ns)),
+            _ => format!("{}: {before} -> {after}", if ns < 0.0 { "fewer" } else { "more" }),
+        }
     });
     let moved = difference
         .moved_from
@@ -173,7 +183,10 @@ fn verdict(diff: &Diff) -> Vec<String> {
         format!("{}%", (diff.limit.unwrap_or(0.0) * 1e4).round() / 100.0),
         diff.comparison.noise_floor,
     );
-    let failure = |Regression { subject, old_ns, new_ns, .. }: &Regression| match old_ns {
+    let failure = |Regression { measure, subject, old_ns, new_ns }: &Regression| match old_ns {
+        0.0 if *measure == "wait_time" => {
+            format!("Regression: {subject} is new, at {} {}.", scaled_duration(*new_ns), per(diff))
+        }
         0.0 => {
             format!("Regression: {subject} is a new wait, of {} each.", scaled_duration(*new_ns))
         }

@@ -13,7 +13,7 @@ use crate::{
     diff::Diff,
     document::{Block, Card, Chart},
     model::{Ledger, Profile, Row, collector, family::Owner},
-    query::{Query, cost},
+    query::{Query, cost, idle::Judge},
     words::{self, counted, duration},
 };
 
@@ -91,7 +91,7 @@ pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) 
     let lines = diff::overview(comparison).into_iter().chain(diff::remarks(comparison));
     let mut page =
         Page { title: "What changed".to_owned(), blocks: lines.map(Block::Line).collect() };
-    for (heading, blocks) in diff::slower_and_faster(comparison, usize::MAX) {
+    for (heading, blocks) in diff::sections(comparison, usize::MAX) {
         page.section(&heading, blocks);
     }
     page.findings(new);
@@ -126,15 +126,16 @@ fn busiest_ledgers(profile: &Profile) -> Vec<(String, Ledger)> {
 /// The latency histograms of the operations that cost the most.
 fn latency_cards(profile: &Profile) -> Vec<Block> {
     let mut rows = Vec::new();
-    for (names, query) in Query::all(profile).matching(|key| cost::is_cost(key.family)).by_name() {
-        let finished = query.by_key().into_iter().filter(|(_, row)| row.latency.count() != 0);
-        rows.extend(finished.map(|(key, row)| (names.label(), key, row)));
+    for (names, query) in Query::threads(profile).by_name() {
+        let judge = Judge::new(&names, &query, |name| profile.context.has(name));
+        let operations = query.matching(|key| cost::is_cost(key.family)).by_key();
+        let finished = operations.into_iter().filter(|(_, row)| row.latency.count() != 0);
+        rows.extend(finished.map(|(key, row)| (judge.cost(key, &row).ns, names.label(), key, row)));
     }
-    let is_split = profile.context.has(collector::SCHEDULER);
-    rows.sort_by_cached_key(|(_, key, row)| Reverse(cost::of_row(key, row, is_split).ns));
+    rows.sort_by_key(|(cost_ns, ..)| Reverse(*cost_ns));
     let top = rows.iter().take(MAX_ROWS);
     let cards: Vec<_> =
-        top.map(|(name, key, row)| card(format!("{name}: {}", key.full_title()), row)).collect();
+        top.map(|(_, name, key, row)| card(format!("{name}: {}", key.full_title()), row)).collect();
     if cards.is_empty() {
         return Vec::new();
     }

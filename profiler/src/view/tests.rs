@@ -71,7 +71,7 @@ fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alon
         written(&|out| render::hlog::write(out, &new, None).unwrap())
             .contains("Tag=cat/42/siesta:nap,")
     );
-    let diff = Diff::new(&old, &new, None, None);
+    let diff = Diff::new([&old, &new], [], None, None);
     let blocks = super::diff::all(&diff, [registry::analyse(&old), analysis], 10);
     let text = written(&|out| render::text::write(out, &blocks).unwrap());
     assert!(text.contains("+475 ms  25.0 ms   500 ms  cat: siesta"), "{text}");

@@ -7,13 +7,11 @@ use jiff::Timestamp;
 
 use crate::{
     document::{Block, Cell, Column, Table},
-    model::{
-        Coverage, Profile, collector,
-        family::{Accounting, Sleep},
-    },
+    model::{Coverage, Profile, collector, family::Accounting},
     query::{
         Query,
-        cost::{self, Costs, Item},
+        cost::{Costs, Item},
+        idle::Judge,
     },
     words::{self, counted},
 };
@@ -49,33 +47,31 @@ struct Point {
 impl Timeline {
     pub fn add(&mut self, slice: &Profile) {
         let has = |collector: &str| slice.context.has(collector);
-        let (mut costs, listed) =
-            (cost::all(slice, has), Query::all(slice).matching(|key| key.family.is_listed()));
+        let mut costs = Costs::of(&Query::threads(slice));
+        let listed = Query::all(slice).matching(|key| key.family.is_listed());
         let mut operations = listed.matching(|key| key.family.accounting != Accounting::Repeated);
-        if costs.is_empty() {
-            // `cost::all` leaves out interrupts and futexes, but they are all that some captures have.
+        if costs.items.is_empty() {
+            // The costs leave out interrupts and futexes, but they are all that some captures have.
             for (names, query) in listed.by_name() {
+                let judge = Judge::new(&names, &query, has);
                 for (key, row) in query.rows() {
-                    let cost = cost::of_row(key, row, slice.context.splits(key.family));
-                    costs.entry(Item::of_row(&names, key)).or_default().ns += cost.ns;
+                    let sum = costs.items.entry(Item::of_row(&names, key)).or_default();
+                    sum.ns += judge.cost(key, row).ns;
                 }
             }
             operations = listed;
         }
-        self.spread_long_operations(slice, &mut costs);
+        self.spread_long_operations(&mut costs);
         self.lacks_ledger |= !has(collector::TIME);
-        let largest = costs.iter().filter(|(_, cost)| cost.ns != 0).max_by_key(|(_, cost)| cost.ns);
+        let largest =
+            costs.items.iter().filter(|(_, cost)| cost.ns != 0).max_by_key(|(_, cost)| cost.ns);
         self.points.push(Point {
             started_at: slice.started_at,
             span_ns: slice.span_ns(),
             duration_ns: slice.duration_ns,
             coverage: slice.coverage(),
             events: operations.count(),
-            busy_ns: costs
-                .iter()
-                .filter(|(item, _)| !item.kind.is_nested())
-                .map(|(_, cost)| cost.ns)
-                .sum(),
+            busy_ns: costs.busy_ns(),
             largest: largest.map(|(Item { names, title, .. }, _)| {
                 format!("{}: {title}", names.role_name().unwrap_or(&names.process))
             }),
@@ -85,25 +81,15 @@ impl Timeline {
 
     /// Gives each time slice its own part of the operations that span several. Without this, a sync
     /// that hangs for a minute would look like an idle minute, followed by one very busy slice.
-    fn spread_long_operations(&mut self, slice: &Profile, costs: &mut Costs) {
+    fn spread_long_operations(&mut self, costs: &mut Costs) {
         let counted_ns = std::mem::take(&mut self.in_progress_ns);
-        for (names, query) in
-            Query::threads(slice).matching(|key| cost::is_cost(key.family)).by_name()
-        {
-            for (key, row) in query.by_key() {
-                let (item, idleness) =
-                    (Item::of_row(&names, key), (key.family.idleness)(key.label.name()));
-                let Some(cost) = costs
-                    .get_mut(&item)
-                    .filter(|_| idleness.can_hang || idleness.sleep == Sleep::Cost)
-                else {
-                    continue;
-                };
-                // The cost already includes the unfinished operations if they can hang.
-                let unfinished_ns = if idleness.can_hang { 0 } else { row.unfinished.time_ns };
-                let so_far_ns = cost.ns + unfinished_ns + row.in_progress.time_ns;
-                cost.ns = so_far_ns.saturating_sub(counted_ns.get(&item).copied().unwrap_or(0));
-                self.in_progress_ns.insert(item, row.in_progress.time_ns);
+        for (item, cost) in &mut costs.items {
+            let earlier_ns = counted_ns.get(item).copied().unwrap_or(0);
+            for ns in [&mut cost.ns, &mut cost.asleep_ns] {
+                *ns = (*ns + cost.in_progress.time_ns).saturating_sub(earlier_ns);
+            }
+            if cost.in_progress.count != 0 {
+                self.in_progress_ns.insert(item.clone(), cost.in_progress.time_ns);
             }
         }
     }

@@ -51,6 +51,33 @@ fn turning_mitigations_on_puts_kernel_entry_first_and_fails_the_gate() {
 }
 
 #[test]
+fn a_lock_pile_up_leads_the_diff_and_is_why_the_gate_fails() {
+    let folder = Folder::with_recorded(&["pg-reads-paced", "pg-reads-locked-out"]);
+    let output =
+        folder.output("diff pg-reads-paced.kprof pg-reads-locked-out.kprof --max-regression 50%");
+    assert_eq!(output.status.code(), Some(3));
+    let queries = folder.run("report pg-reads-locked-out.kprof --show findings");
+    assert_snapshot!(
+        "locked-out",
+        String::from_utf8(output.stdout).unwrap() + &queries,
+        "diff, then report"
+    );
+}
+
+#[test]
+fn the_diagnosis_the_diff_and_the_timeline_agree_on_the_time_that_is_not_idle() {
+    for case in cases::all() {
+        let (folder, duration_ns) = (case.folder(), case.sick.duration_ns as f64);
+        let report = folder.json("diff sick.kprof sick.kprof");
+        let threads = report["busy_ns"].as_f64().unwrap() / duration_ns;
+        let in_diff = report["diff"]["new"]["busy_ns"].as_f64().unwrap() / 1e9;
+        assert!((threads - in_diff).abs() < 1e-6, "{}: {threads} and {in_diff}", case.finding);
+        let timeline = folder.run("report sick.kprof -i");
+        assert!(timeline.contains(&format!(" {threads:.2} |")), "{threads}: {timeline}");
+    }
+}
+
+#[test]
 fn each_file_of_a_diff_is_its_snapshot() {
     let folder = Folder::with_recorded(&MITIGATIONS);
     assert_snapshot!("json", format!("{:#}", folder.json(TURN_THEM_ON)), "diff --json");

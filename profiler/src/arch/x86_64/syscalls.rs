@@ -33,8 +33,8 @@ mod tests {
                 assert_eq!(name($table::$call, $is_compat), Some(&*stringify!($call).to_lowercase()));
             )*};
         }
-        check!(native, false: READ MMAP PREAD64 SENDTO RECVFROM FUTEX EPOLL_WAIT PREADV PREADV2);
-        check!(native, false: IO_URING_ENTER FUTEX_WAITV FUTEX_WAIT);
+        check!(native, false: MMAP PREAD64 SENDTO RECVFROM FUTEX EPOLL_WAIT EPOLL_PWAIT);
+        check!(native, false: FUTEX_WAITV FUTEX_WAIT);
         check!(compat, true: FUTEX FUTEX_TIME64 FUTEX_WAITV FUTEX_WAIT);
     }
 }

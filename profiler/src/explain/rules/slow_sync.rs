@@ -41,7 +41,10 @@ fn candidates(facts: &Facts) -> Vec<Candidate> {
             Some(server) => server.commit_log(&processes),
             None => CommitLog {
                 syncs: syscalls(&processes, &["fsync", "fdatasync", "msync"]),
-                writes: syscalls(&processes, &["write", "pwrite64"]),
+                writes: syscalls(
+                    &processes,
+                    &["write", "writev", "pwrite64", "pwritev", "pwritev2"],
+                ),
             },
         };
         candidates.push(Candidate { names: names.clone(), what: "syncs", row: syncs });

@@ -204,7 +204,7 @@ proptest! {
         let records = lines.concat();
         if let Ok(loaded) = load(&sealed(records.as_bytes(), records.len() as u64)[..]) {
             prop_assert!(views(&loaded).contains("\"format\": 1"));
-            let diff = Diff::new(&profile, &loaded, None, Some(0.1));
+            let diff = Diff::new([&profile, &loaded], [], None, Some(0.1));
             render::html::write_diff(&mut io::sink(), &diff, registry::analyse(&loaded), Mode::Wall).unwrap();
         }
     }

@@ -7,7 +7,7 @@ use crate::{
         facts::{mean_ns, reaches},
     },
     model::setting,
-    postgres::waits::waits,
+    postgres::{queries::Part, waits::waits},
     words::{counted, duration},
 };
 
@@ -48,7 +48,7 @@ fn check(facts: &Facts) -> Option<Found> {
             facts.rate(reads.latency.count()),
             duration(mean_ns(&reads)),
             counted(evictions.latency.count(), "page", "pages"),
-            top_query(facts, "read", "reading")
+            top_query(facts, &[Part::Read], "reads")
         ),
         advice: match is_roomy(facts) {
             true => "shared_buffers is large already. After a restart this passes by itself; otherwise EXPLAIN the queries that read most, and look for scans of large tables.",

@@ -9,7 +9,10 @@ use crate::{
         rules::slow_sync,
     },
     model::Value,
-    postgres::waits::{self, waits},
+    postgres::{
+        events::Meaning,
+        waits::{self, waits},
+    },
     words::{duration, percent},
 };
 
@@ -57,18 +60,22 @@ fn on_ordinary_commits(facts: &Facts) -> Option<String> {
     })
 }
 
-/// Returns a remark for the user if PostgreSQL spends much time in an IPC wait event that no
-/// diagnosis rule covers.
+/// Returns a remark for the user if PostgreSQL spends much time waiting for other processes, its clients or
+/// other servers, in a wait event that no diagnosis rule covers.
 fn on_unjudged_waits(facts: &Facts) -> Option<String> {
     let events = waits::ranked_waits(&facts.threads);
-    let unjudged =
-        events.iter().filter(|wait| wait.name.starts_with("IPC:") && wait.name != "IPC:SyncRep");
+    let unjudged = events.iter().filter(|wait| {
+        matches!(wait.meaning, Meaning::Peer | Meaning::Extension)
+            && !wait.is_idle()
+            && wait.name != "IPC:SyncRep"
+    });
     let longest = unjudged.min_by_key(|wait| std::cmp::Reverse(wait.total_ns()))?;
     reaches(longest.total_ns(), 20, facts.busy_ns.max(facts.profile.duration_ns)).then(|| {
         format!(
-            "Processes wait {} for each other on {}, which no rule judges.",
-            duration(longest.total_ns()),
-            longest.name
+            "{} of the time that is not idle is {} in {}, which no rule judges.",
+            percent(longest.total_ns(), facts.busy_ns.max(longest.total_ns())),
+            longest.name,
+            longest.role
         )
     })
 }

@@ -4,10 +4,11 @@
 use crate::{
     explain::{
         CommitLog, LockWait, Server,
-        facts::{asleep_ns, own_ns, reaches},
+        facts::{asleep_ns, reaches},
     },
     postgres::{
-        families::COLLECTOR,
+        events::Meaning,
+        families::{COLLECTOR, WAITS},
         waits::{self, waits},
     },
     query::Query,
@@ -21,16 +22,17 @@ impl Server for Postgres {
     }
 
     fn lock_waits(&self, threads: &Query) -> Vec<LockWait> {
-        let locks =
-            waits::ranked_waits(threads).into_iter().filter(|wait| waits::is_lock(wait.name));
+        let events = threads.list(&WAITS).by_key().into_iter();
+        let locks = events.filter(|(key, _)| Meaning::of(key.label.name()) == Meaning::Lock);
         locks
-            .map(|wait| LockWait {
-                title: wait.name.to_owned(),
-                blocked_ns: asleep_ns(&wait.row),
+            .map(|(key, row)| LockWait {
+                title: key.title(),
+                blocked_ns: asleep_ns(&row)
+                    + row.in_progress.time_within_ns(threads.profile.duration_ns),
                 process: None,
                 // The holder of PostgreSQL's WALWrite lock is flushing WAL, on behalf of the lock's
                 // waiters too.
-                is_part_of_commit: waits::starts_with(wait.name, "LWLock:WALWrite"),
+                is_part_of_commit: waits::starts_with(key.label.name(), "LWLock:WALWrite"),
             })
             .collect()
     }
@@ -41,8 +43,9 @@ impl Server for Postgres {
         longest: &LockWait,
         total_ns: u64,
     ) -> Option<&'static str> {
-        let replay = waits(&waits::in_roles(threads, &["startup"]), &["Lock:", "BufferPin:"]);
-        if reaches(own_ns(&replay), 50, total_ns) {
+        let replay = self.lock_waits(&waits::in_roles(threads, &["startup"]));
+        let replay = replay.iter().filter(|lock| !waits::starts_with(&lock.title, "LWLock:"));
+        if reaches(replay.map(|lock| lock.blocked_ns).sum(), 50, total_ns) {
             Some(
                 "Replay on this standby is stalled behind a reader. End that query, or lower max_standby_streaming_delay.",
             )
@@ -57,14 +60,6 @@ impl Server for Postgres {
                 "Look the event up under \"Wait Events\" in PostgreSQL's manual. Fewer active connections usually help.",
             )
         }
-    }
-
-    fn other_waits_ns(&self, threads: &Query) -> u64 {
-        // In these PostgreSQL wait events a process sleeps interruptibly while another process or
-        // the kernel works for it.
-        let delegated_ns = asleep_ns(&waits(threads, &["IO:Aio", "IPC:SyncRep", "IPC:BufferIO"]));
-        let hung_ns = waits(threads, &["IO:BufFile"]).unfinished.time_ns;
-        delegated_ns + hung_ns
     }
 
     /// Returns the syncs and writes of WAL only. PostgreSQL's other syncs cover whole data files,

@@ -2,7 +2,12 @@
 
 use crate::{
     explain::{Facts, Need},
-    postgres::{families::COLLECTOR, waits},
+    model::Label,
+    postgres::{
+        families::COLLECTOR,
+        queries::{self, NO_ID, Part},
+        waits,
+    },
     query::Query,
     words,
 };
@@ -26,17 +31,17 @@ pub fn flush_queue_ns(facts: &Facts) -> u64 {
     facts.locks.iter().filter(|lock| lock.is_part_of_commit).map(|lock| lock.blocked_ns).sum()
 }
 
-/// A sentence, with a leading space, that names the PostgreSQL query with the most time of the kind
-/// `part`, such as `read`. `activity` describes that kind to the user, as in "reading". The result
-/// is empty if no query has such time.
-pub fn top_query(facts: &Facts, part: &str, activity: &str) -> String {
-    let queries = waits::ranked_queries(&facts.threads);
-    let times = || queries.iter().map(|(id, row)| (id, row.part(part).time_ns));
-    match times().max_by_key(|(_, ns)| *ns) {
-        Some((id, ns @ 1..)) => {
-            let share = words::percent(ns, times().map(|(_, ns)| ns).sum());
-            format!(" Query {id} does {share} of the {activity}.")
-        }
-        _ => String::new(),
-    }
+/// A sentence, with a leading space, that names the PostgreSQL query with the most calls in these categories
+/// of time. `calls` describes them to the user, as in "reads of data files". The result is empty if no query
+/// with an id made such calls.
+pub fn top_query(facts: &Facts, parts: &[Part], calls: &str) -> String {
+    let queries = queries::ranked(&facts.threads);
+    let sums = || queries.iter().map(|(id, times)| (id, times.sum(parts)));
+    let top = sums().filter(|(id, sum)| ![NO_ID, Label::OTHER].contains(id) && sum.count != 0);
+    let Some((id, top)) = top.max_by_key(|(_, sum)| sum.count) else { return String::new() };
+    format!(
+        " Query {id} makes {} of the backends' {calls}, and takes {} of the time in them.",
+        words::percent(top.count, sums().map(|(_, sum)| sum.count).sum()),
+        words::percent(top.time_ns, sums().map(|(_, sum)| sum.time_ns).sum())
+    )
 }

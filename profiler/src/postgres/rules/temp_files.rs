@@ -6,7 +6,7 @@ use crate::{
         Facts, Found, Rule,
         facts::{asleep_ns, reaches, syscalls},
     },
-    postgres::waits::waits,
+    postgres::{queries::Part, waits::waits},
     words::{counted, duration},
 };
 
@@ -26,7 +26,8 @@ pub const RULE: Rule = Rule {
 
 fn check(facts: &Facts) -> Option<Found> {
     let backends = roles(facts, &[CLIENT, "parallel worker"]);
-    let (spills, removals) = (waits(&backends, &["IO:BufFile"]), syscalls(&backends, &["unlink"]));
+    let (spills, removals) =
+        (waits(&backends, &["IO:BufFile"]), syscalls(&backends, &["unlink", "unlinkat"]));
     let (copying_ns, waiting_ns) = (facts.with_entry(&spills), asleep_ns(&spills));
     let spilling_ns = facts.with_queueing(copying_ns) + waiting_ns;
     // Dropping a table also removes files, so the time in `unlink` may at most double the estimated
@@ -48,7 +49,7 @@ fn check(facts: &Facts) -> Option<Found> {
             "{} reads and writes of temporary files a second, and {} removed.{hung}{}",
             facts.rate(spills.latency.count()),
             counted(removals.latency.count(), "file", "files"),
-            top_query(facts, "other_io", "writing")
+            top_query(facts, &[Part::TemporaryRead, Part::TemporaryWrite], "calls on such files")
         ),
         advice: format!(
             "{first_step}log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \

@@ -5,7 +5,7 @@ use super::shared::CLIENT;
 use crate::{
     explain::tests::*,
     model::*,
-    postgres::families::{COLLECTOR, WAITS, role},
+    postgres::families::{COLLECTOR, QUERIES, WAITS, role},
 };
 
 /// Builds the profile of a busy machine with a PostgreSQL backend that made this many writes to
@@ -45,6 +45,27 @@ fn a_spill_points_to_the_disk_only_when_its_calls_hang() {
     assert!(hung[0].advice.starts_with("First check the disk"));
     let busy = diagnose(&spilling(150_000, |_| {}, 0)).findings;
     assert!(!busy[0].evidence.contains("outlast") && !busy[0].advice.contains("disk"));
+}
+
+#[test]
+fn a_querys_share_of_the_reads_is_told_from_its_share_of_their_time() {
+    let mut profile = spilling(0, |_| {}, 0);
+    let (id, names) = (
+        GroupId::Name("postgres".to_owned()),
+        Names { role: Some(role(CLIENT)), ..Names::default() },
+    );
+    for (query, reads, ns) in [(7, 99_500, 12_000), (8, 500, 1_592_000)] {
+        let latency = Histogram::of(&vec![ns; reads]);
+        profile
+            .groups
+            .update(&id, &names, WAITS.key("IO:DataFileRead"), |row| row.latency.add(&latency));
+        profile.groups.update(&id, &names, QUERIES.key(Label::Id(query)), |row| {
+            row.parts.entry("read".into()).or_default().add(latency.count(), latency.total_ns);
+        });
+    }
+    let evidence = diagnose(&profile).findings.remove(0).evidence;
+    let shares = "Query 7 makes 99.5% of the backends' reads, and takes 60.0% of the time in them.";
+    assert!(evidence.ends_with(shares), "{evidence}");
 }
 
 #[test]

@@ -18,6 +18,8 @@ metrics! {
     UNFINISHED "unfinished_operations_total" "Operations that began before a window or ended after it."
     UNFINISHED_TIME "unfinished_seconds_total" "The time inside windows of the operations that began before a window or ended after it."
     LEDGER "thread_seconds_total" "The time of the traced threads in windows, by line of the ledger."
+    BUSY "busy_seconds_total" "The time of the traced threads in windows that was not idle."
+    WAITS "wait_seconds_total" "The time inside windows of a server's wait events that are not idle, whether the waits ended or not."
     SOFTIRQS "softirq_seconds_total" "Softirq time in windows, by CPU."
     VECTORS "softirq_vector_seconds_total" "Softirq time in windows, by kind."
     COVERED "covered_seconds_total" "The total length of the tracing windows. To get a rate, divide a metric that counts only in windows by this one."

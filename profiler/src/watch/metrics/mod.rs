@@ -16,9 +16,9 @@ use crate::{
     machine::load::Load,
     model::{
         self, Activity, Context, Key, LabelType, Loss, Names, OTHER, Profile, Row,
-        family::{Detail, Metric},
+        family::{Accounting, Detail, Metric},
     },
-    query::{Query, cost},
+    query::{Query, cost::Costs, idle::Judge},
 };
 
 /// The most combinations of process name and role that have their own Prometheus series for the
@@ -184,45 +184,52 @@ impl Metrics {
 
     fn add_ledgers(&mut self, window: &Profile) {
         let groups = Query::threads(window).by_name().into_iter();
-        let ledgers: Vec<_> = groups.map(|(names, query)| (names, query.ledger())).collect();
-        for names in self
-            .owners
-            .update(ledgers.iter().map(|(names, ledger)| (names.clone(), ledger.active_ns())))
-        {
+        let totals: Vec<_> = groups
+            .map(|(names, query)| (names, query.ledger(), Costs::of(&query).busy_ns()))
+            .collect();
+        let weights = totals
+            .iter()
+            .map(|(names, ledger, busy_ns)| (names.clone(), ledger.active_ns().max(*busy_ns)));
+        for names in self.owners.update(weights) {
+            self.registry.remove(BUSY, |labels| *labels == owner_labels(&names));
             self.registry.remove(LEDGER, |labels| {
                 labels.split_last().is_some_and(|(_, owner)| owner == owner_labels(&names))
             });
         }
-        for (names, ledger) in ledgers {
+        for (names, ledger, busy_ns) in totals {
             let owner = owner_labels(&if self.owners.has(&names) { names } else { Names::other() });
             for line in Activity::SHOWN.into_iter().filter(|&line| window.context.measures(line)) {
                 let labels = [owner.clone(), labels(&[("line", line.name())])].concat();
                 self.registry.add(LEDGER, labels, seconds(ledger[line]));
             }
+            self.registry.add(BUSY, owner, seconds(busy_ns));
         }
     }
 
     fn add_operations(&mut self, window: &Profile) {
         let mut sums: BTreeMap<Operation, (&model::Family, Row, u64)> = BTreeMap::new();
         for (names, query) in Query::all(window).by_name() {
+            let judge = Judge::new(&names, &query, |name| window.context.has(name));
             for (key, row) in query.rows() {
                 let Some(operation) = Operation::new(&names, key) else { continue };
-                let (_, sum, weight) =
+                let (_, sum, cost_ns) =
                     sums.entry(operation).or_insert_with(|| (key.family, Row::default(), 0));
                 sum.add(row);
-                // Operations compete for Prometheus series by weight. Idle sleep adds a little, so
-                // that a call that hangs can still get a series.
-                *weight += cost::of_row(key, row, true).ns + row.time_ns() / 10_000;
+                *cost_ns += judge.cost(key, row).ns;
             }
         }
-        let weights = sums.iter().map(|(operation, (.., weight))| (operation.clone(), *weight));
+        // Operations compete for Prometheus series by weight. Idle sleep adds a little, so that a call
+        // that hangs can still get a series.
+        let weights = sums
+            .iter()
+            .map(|(operation, (_, row, ns))| (operation.clone(), ns + row.time_ns() / 10_000));
         for evicted in self.operations.update(weights) {
             let gone = evicted.labels();
-            for metric in [evicted.histogram, ERRORS, UNFINISHED, UNFINISHED_TIME] {
+            for metric in [evicted.histogram, ERRORS, WAITS, UNFINISHED, UNFINISHED_TIME] {
                 self.registry.remove(metric, |labels| gone.contains(labels));
             }
         }
-        for (operation, (family, row, _)) in sums {
+        for (operation, (family, row, cost_ns)) in sums {
             let operation = if self.operations.has(&operation) {
                 operation
             } else {
@@ -231,6 +238,9 @@ impl Metrics {
             let [own, unfinished] = operation.labels();
             if family.has(Detail::Errors) {
                 self.registry.add(ERRORS, own.clone(), row.failures() as f64);
+            }
+            if family.accounting == Accounting::Reasons && cost_ns != 0 {
+                self.registry.add(WAITS, own.clone(), seconds(cost_ns));
             }
             self.registry.observe(operation.histogram, own, &row.latency);
             self.registry.add(UNFINISHED, unfinished.clone(), row.unfinished.count as f64);
@@ -319,7 +329,7 @@ mod tests {
         let families = crate::registry::catalog().families.iter();
         let merged: usize =
             families.filter(|family| family.metric.is_some()).map(merged_series).sum();
-        let (ledgers, fixed) = ((MAX_OWNERS + 1) * Activity::ALL.len(), 200);
+        let (ledgers, fixed) = ((MAX_OWNERS + 1) * (Activity::ALL.len() + 1), 200);
         assert!(
             (MAX_OPERATIONS + merged) * (registry::SERIES_PER_HISTOGRAM + 3) + ledgers + fixed
                 <= MAX_SERIES
