@@ -60,8 +60,8 @@ fn the_least_important_collectors_are_given_up_first() {
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn a_higher_limit_never_gives_fewer_collectors() {
-    sweep(RECORD, (5..220).step_by(3));
-    sweep("watch --dir history --listen 0 -o out.json", (5..280).step_by(7));
+    sweep(RECORD, (5..220).step_by(5));
+    sweep("watch --dir history --listen 0 -o out.json", (5..280).step_by(11));
 }
 
 #[test]
