@@ -9,8 +9,8 @@ use crate::{graph::Folder, harness::*, ledger::line};
 const WORKLOADS: [&str; 2] = ["ring 0 200", "ring 1 200"];
 
 /// Runs a workload under `profiler time` with these targets. Returns the CPU time of io_uring's threads
-/// according to the profiler, and according to the scheduler.
-fn ring_threads_ns(mut workload: Gated, targets: &str) -> [u64; 2] {
+/// according to the profiler and according to the scheduler, and the time that a hypervisor stole.
+fn ring_threads_ns(mut workload: Gated, targets: &str) -> [u64; 3] {
     let tracing = Tracing::with(&format!("time --by thread -d 600 {targets}"));
     workload.go().unwrap();
     let [own_ns] = numbers(&mut workload);
@@ -23,12 +23,18 @@ fn ring_threads_ns(mut workload: Gated, targets: &str) -> [u64; 2] {
         assert_eq!([line(thread, "user"), line(thread, "syscall")], [0, 0], "{thread}");
         line(thread, "kernel_other") + line(thread, "irq") + line(thread, "fault")
     };
-    [threads.map(time).sum(), own_ns]
+    [threads.map(time).sum(), own_ns, stolen_ns(&report)]
+}
+
+/// The time that a hypervisor took from the CPUs. The ledger leaves it on the line of the thread that was
+/// running, and the scheduler counts it nowhere.
+pub fn stolen_ns(report: &Report) -> u64 {
+    report.0["cpus"].as_array().unwrap().iter().map(|cpu| number(&cpu["steal_ns"])).sum()
 }
 
 /// The probes' clock also runs while a hypervisor has taken the CPU, so only a lower bound always holds.
 #[track_caller]
-fn assert_is_all_there(what: &str, [found_ns, own_ns]: [u64; 2]) {
+fn assert_is_all_there(what: &str, [found_ns, own_ns, _]: [u64; 3]) {
     assert!(found_ns > own_ns / 10 * 9, "{what}: found {found_ns} ns of {own_ns}");
 }
 
@@ -46,10 +52,10 @@ fn the_time_of_workers_and_of_a_polling_thread_is_the_schedulers_and_is_in_the_f
     for arguments in ["ring 0 1000", "ring 1 1000"] {
         let workload = gated(arguments);
         let targets = format!("-p {}", workload.pid());
-        let [found_ns, own_ns] = ring_threads_ns(workload, &targets);
-        assert_near(arguments, found_ns, own_ns, 0.05);
+        let [found_ns, own_ns, stolen_ns] = ring_threads_ns(workload, &targets);
+        assert_near(arguments, found_ns, found_ns.clamp(own_ns, own_ns + stolen_ns), 0.05);
         let (graph, _) = Folder::new().run("", arguments);
-        assert_near(arguments, graph.us(&["workload;", "ret_from_fork", ";io_"]), 1_000_000, 0.1);
+        assert!(graph.us(&["workload;", "ret_from_fork", ";io_"]) > 900_000, "{:?}", graph.0);
     }
 }
 

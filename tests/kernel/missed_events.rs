@@ -90,7 +90,9 @@ fn a_thread_that_runs_without_an_event_after_a_missed_wake_up_has_its_time_count
         threads.filter(|thread| thread["thread_name"].as_str().unwrap().starts_with("iou-"))
     };
     let on_cpu = |worker| line(worker, "kernel_other") + line(worker, "irq");
-    assert_near("the worker's CPU time", workers().map(on_cpu).sum(), own_ns, 0.05);
+    let found_ns: u64 = workers().map(on_cpu).sum();
+    let most_ns = own_ns + parts.iter().map(crate::io_uring::stolen_ns).sum::<u64>();
+    assert_near("the worker's CPU time", found_ns, found_ns.clamp(own_ns, most_ns), 0.05);
     for tid in workers().map(|worker| &worker["tid"]) {
         let its_ns: u64 = workers().filter(|worker| worker["tid"] == *tid).map(wall_ns).sum();
         assert!(its_ns <= parts.iter().map(Report::duration_ns).sum(), "{its_ns} ns of {tid}");
