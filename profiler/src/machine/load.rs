@@ -26,8 +26,8 @@ pub const MEMORY_PRESSURE: &str = "pressure.memory_ns";
 pub const IO_PRESSURE: &str = "pressure.io_ns";
 /// The number of times that a task had to compact or reclaim memory itself.
 pub const STALLS: &str = "stalls";
-/// The number of pages that were read in again after they had been evicted while in active use. These are
-/// the reads that pressure accounting counts as memory stalls, whether the machine or a cgroup was short.
+/// The number of pages that were read in again after they had been evicted, whether the machine or a cgroup
+/// was short of memory.
 pub const REFAULTS: &str = "refaults";
 
 /// The whole machine's counters: either their running totals, or their increase between two
@@ -70,7 +70,7 @@ impl Load {
             let name = match key.as_str() {
                 "pgfault" => "faults",
                 "pgmajfault" => "major_faults",
-                _ if key.starts_with("workingset_restore") => REFAULTS,
+                _ if key.starts_with("workingset_refault") => REFAULTS,
                 _ if key == "compact_stall" || key.starts_with("allocstall") => STALLS,
                 _ => continue,
             };
@@ -144,7 +144,9 @@ mod tests {
                 ),
                 (
                     "vmstat",
-                    format!("allocstall_normal {n}\nallocstall_movable {n}\ncompact_stall {n}\n"),
+                    format!(
+                        "workingset_refault_file {n}\nworkingset_refault_anon {n}\nallocstall_normal {n}\nallocstall_movable {n}\ncompact_stall {n}\n"
+                    ),
                 ),
                 ("pressure/io", format!("some {AVERAGES} total={n}\nfull {AVERAGES} total=0\n")),
             ];
@@ -154,8 +156,8 @@ mod tests {
         let before = read(1);
         let increase = read(3).since(&before);
         assert_eq!(
-            [SYSTEM, STALLS, IO_PRESSURE].map(|name| increase.totals[name]),
-            [60_000_000, 6, 2000]
+            [SYSTEM, STALLS, IO_PRESSURE, REFAULTS].map(|name| increase.totals[name]),
+            [60_000_000, 6, 2000, 4]
         );
         assert_eq!((increase.busy_ns(), increase.softirq_ns[&4]), (120_000_000, 20_000_000));
         assert!(!increase.totals.contains_key(MEMORY_PRESSURE));

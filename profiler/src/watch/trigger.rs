@@ -71,12 +71,12 @@ const TRIGGERS: [Watched; 5] = [
             display: OF_THE_TIME,
         },
         obstacle: NO_PRESSURE,
-        // At 100 us for each read from a fast disk, this rate is also 5% of the time.
+        // At 20 us to reclaim each page and read it again, this rate is also 5% of the time.
         substitute: Some((
             Indicator {
                 name: "the rate of refaults",
                 increase: |load| load.find(load::REFAULTS),
-                least_rise: |_| 500e-9,
+                least_rise: |_| 2500e-9,
                 display: (1e9, " pages a second"),
             },
             "a cgroup's reclaim of pages that are not read again",
@@ -249,10 +249,10 @@ mod tests {
             ),
             (
                 load::REFAULTS,
-                900,
+                9000,
                 load::MEMORY_PRESSURE,
                 "memory_pressure",
-                "the rate of refaults rose from 0 to 900 pages a second",
+                "the rate of refaults rose from 0 to 9000 pages a second",
             ),
         ] {
             let reading = |amount, other| Load {

@@ -78,11 +78,17 @@ io_pressure unavailable reason: pressure stall information .* I/O wait is watche
 memory_pressure unavailable reason: pressure stall information .* to fix: boot with psi=1
 system_time available
 END
-# The guest's second disk is throttled, so a writer spends its time waiting for it.
+# The guest's second disk is throttled, so a writer spends its time waiting for it. A reader then goes
+# over more data, again and again, than its cgroup has room for.
+# shellcheck disable=SC2016
 expect "$PROFILER" watch --dir /run/history --listen off --cooldown 1s -- sh -ec '
     sleep 10
-    dd if=/dev/zero of=/dev/vdb bs=4k count=400 oflag=direct' <<'END'
+    dd if=/dev/zero of=/dev/vdb bs=4k count=400 oflag=direct
+    sleep 6
+    echo $$ >memory/db/main/cgroup.procs
+    timeout 12 sh -c "exec 3</dev/vda; while :; do dd if=/dev/vda of=/dev/null bs=64k count=320 status=none; done"' <<'END'
 the io_pressure trigger cannot fire, because pressure stall information .* psi=1
 the memory_pressure trigger cannot fire
 Taking a full capture, because [^.]*I/O wait rose
+Taking a full capture, because [^.]*the rate of refaults rose
 END
