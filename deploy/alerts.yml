@@ -50,15 +50,21 @@ groups:
           summary: Commits are waiting a long time for the disk on {{ $labels.instance }}
           description: "`profiler report --since 10m --show findings` shows the sync latencies and the settings that affect them."
 
-      # This rule counts waits while they last. It leaves out I/O and the queue for flushing WAL, where
-      # a healthy server that commits a lot spends most of its time.
+      # This rule counts waits while they last. A healthy server can have many sessions in brief waits for
+      # the disk, a standby or their clients, so an event that is not a heavyweight lock counts only if nearly
+      # all of its time is in waits that outlast a window.
       - alert: ProfilerSessionsWaiting
         expr: |
-          sum without (name) (rate(profiler_wait_seconds_total{role="client backend", wait!~"IO:.*|LWLock:WALWrite"}[3m]))
+          sum without (name) (rate(profiler_wait_seconds_total{role="client backend"}[3m]))
             / ignoring (role, wait) group_left () rate(profiler_covered_seconds_total[3m]) > 3
           and
-          sum without (name) (rate(profiler_wait_seconds_total{role="client backend"}[3m]))
+          sum without (name) (rate(profiler_wait_seconds_total[3m]))
             > ignoring (wait) group_left () 0.5 * sum without (name) (rate(profiler_busy_seconds_total[3m]))
+          and
+          (sum without (name) (profiler_wait_seconds_total{wait=~"Lock:.*"})
+            or sum without (name, kind, operation) (label_replace(
+                 rate(profiler_unfinished_seconds_total{kind="wait"}[3m]), "wait", "$1", "operation", "(.*)"))
+               > 0.9 * sum without (name) (rate(profiler_wait_seconds_total[3m])))
         for: 1m
         labels: {severity: warning}
         annotations:

@@ -63,7 +63,8 @@ pub mod role {
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
 pub struct Status {
-    /// The process's `wait_event_info`, with [`ServerProcess::server`] in the upper 32 bits.
+    /// The process's `wait_event_info`, with [`ServerProcess::server`] in the upper 32 bits. If the lower
+    /// bits are zero and the upper ones are not, the wait event is unknown.
     pub wait: u64,
     pub query_id: u64,
 }
@@ -99,6 +100,8 @@ pub struct Snapshot {
     pub ns: u64,
     /// The thread's [`ThreadState::worker_query_id`].
     pub worker_query_id: u64,
+    /// How many times the kernel has switched the thread onto a CPU, or zero if it does not count that.
+    pub turns: u64,
 }
 
 /// The categories into which a PostgreSQL query's time is divided, as stored by
@@ -144,6 +147,10 @@ impl WaitParts {
         (((index / EVENTS) << 24) | (index % EVENTS)) as u32
     }
 }
+
+/// The offset of `st_procpid` in the struct that `MyBEEntry` points to. Until a new process has set that, the
+/// struct still holds the last query id of the process that had it before.
+pub const STATUS_PID_OFFSET: u64 = 4;
 
 /// The offset of `bgw_type` in PostgreSQL's `BackgroundWorker`. The text there is only compared with
 /// known names, so a wrong offset finds no role rather than a false one.

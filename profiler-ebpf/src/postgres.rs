@@ -9,8 +9,8 @@ use profiler_common::{
     layout::Field,
     ledger::{CROSSINGS, Line, Totals},
     postgres::{
-        self, MAX_SERVERS, Server, ServerProcess, Status, StatusAddresses, WORKER_TYPE_OFFSET,
-        WaitParts, part, role,
+        self, MAX_SERVERS, STATUS_PID_OFFSET, Server, ServerProcess, Status, StatusAddresses,
+        WORKER_TYPE_OFFSET, WaitParts, part, role,
     },
     scan::Snapshot,
     tag::{Outcome, Tag},
@@ -133,11 +133,12 @@ pub fn finish_sample_identity(task: Task, thread: &Thread, sampled: &mut ServerP
 
 /// Reports, for the task iterator, a thread's time that no PostgreSQL query has been charged with yet.
 #[inline(always)]
-pub fn add_to_snapshot(thread: &Thread, snapshot: &mut Snapshot) {
+pub fn add_to_snapshot(task: Task, thread: &Thread, snapshot: &mut Snapshot) {
     let (totals, state) = (&thread.reported, &thread.enricher);
     snapshot.enricher.user_ns = totals[Line::User as usize].saturating_sub(state.charged_user_ns);
     snapshot.enricher.ns = wall_ns(totals).saturating_sub(state.charged_ns);
     snapshot.enricher.worker_query_id = state.worker_query_id;
+    snapshot.enricher.turns = task.schedstat().turns;
 }
 
 #[inline(always)]
@@ -196,9 +197,14 @@ global! {
         // the cached addresses.
         let is_known = thread.enricher.addresses.wait.min(thread.enricher.addresses.query_id) != 0;
         if !is_known || !matches!(syscall, PREAD64 | SENDTO | EPOLL_WAIT | EPOLL_PWAIT) {
-            thread.enricher.addresses = find_status(thread.process).unwrap_or_default();
+            thread.enricher.addresses = find_status(thread.process, is_known).unwrap_or_default();
         }
-        let address = thread.enricher.addresses.wait;
+        let (task, address) = (Task::current(), thread.enricher.addresses.wait);
+        // The wait event is that of the main thread. Any other thread belongs to an extension.
+        if address != 0 && task.global_tid() != task.global_pid() {
+            status.wait = u64::from(thread.process.server) << 32;
+            return;
+        }
         // PostgreSQL's sockets never block, so it calls `sendto` under no wait event.
         if syscall != SENDTO && address != 0 && let Some(wait @ 1..) = read::<u32>(address) {
             status.wait = u64::from(thread.process.server) << 32 | u64::from(wait);
@@ -234,12 +240,14 @@ fn part_of(process: ServerProcess, wait: u64) -> u8 {
 }
 
 #[inline(always)]
-fn find_status(process: ServerProcess) -> Option<StatusAddresses> {
+fn find_status(process: ServerProcess, has_started: bool) -> Option<StatusAddresses> {
     let (base, server) = (code_start(process)?, server_index(process));
     let entry = read::<u64>(base + server!(server, status_pointer)).unwrap_or(0);
+    let is_own =
+        entry != 0 && (has_started || read::<u32>(entry + STATUS_PID_OFFSET).unwrap_or(0) != 0);
     Some(StatusAddresses {
         wait: read(base + server!(server, wait_pointer)).unwrap_or(0),
-        query_id: if entry == 0 { 0 } else { entry + server!(server, query_id_offset) },
+        query_id: if is_own { entry + server!(server, query_id_offset) } else { 0 },
     })
 }
 

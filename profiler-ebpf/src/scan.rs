@@ -103,7 +103,7 @@ fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
         if config!(scheduler) != 0 {
             ledger::add_to_snapshot(task, thread, &mut snapshot.identity.time);
         }
-        enricher::add_to_snapshot(thread, snapshot);
+        enricher::add_to_snapshot(task, thread, snapshot);
         sleeps::add_to_snapshot(thread, has_ended, snapshot);
         faults::add_to_snapshot(task, thread, has_ended, snapshot);
         stalls::add_to_snapshot(thread, has_ended, snapshot);

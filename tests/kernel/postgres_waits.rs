@@ -112,21 +112,28 @@ fn a_backend_stuck_on_its_client_or_an_extension_is_busy_and_an_extensions_worke
             pid
         };
         let sleeper = find("wait_event = 'PgSleep'");
-        // PostgreSQL 15's dblink waits inside libpq, and reports no wait event.
+        // PostgreSQL reports no wait event while it waits for a program to end.
+        let _program = session(&postgres, "copy (select 1) to program 'sleep 600';");
+        let parent = postgres
+            .wait_for("select pid from pg_stat_activity where query like 'copy (%'")
+            .unwrap();
+        wait_until_in_call(&parent, libc::SYS_wait4);
         let caller = postgres
             .wait_for("select pid from pg_stat_activity where query like 'select dblink%'")
             .unwrap();
+        wait_until_in_epoll(&caller);
         let writer = find("wait_event = 'ClientWrite'");
         let report = Tracing::with(&format!("time -d 0.3 -p {}", postgres.pid())).report();
 
         let busy_ns = |pid| {
             queries(process(&report, pid)).map(|query| number(&query["total_ns"])).sum::<u64>()
         };
-        for pid in [&writer, &caller] {
+        for pid in [&writer, &caller, &parent] {
             assert_near("a stuck backend's time", busy_ns(pid), report.duration_ns(), 0.01);
         }
         assert_eq!(process(&report, &writer)["waits"][0]["idle"], false);
         assert_eq!(busy_ns(&sleeper), 0);
+        assert!(number(&report.0["busy_ns"]) >= 3 * report.duration_ns(), "{}", report.0);
         let worker =
             report.processes().iter().find(|process| process["role"] == "background worker");
         let mut waits = worker.unwrap()["waits"].as_array().unwrap().iter();
@@ -146,6 +153,8 @@ fn the_rows_of_queries_add_up_and_parallel_workers_count_for_their_query() {
         let postgres = Postgres::start_from(programs, 2, &settings).unwrap();
         let scan = "select sum(abalance) from pgbench_accounts";
         let id = query_id(&postgres, scan);
+        // Sessions that have ended leave their last query's id in the slots that the workers will get.
+        drop(postgres.repeat("select 42", "-c20").unwrap());
         let _loads = [postgres.load("-c4").unwrap(), postgres.repeat(scan, "-c1").unwrap()];
         let report = Tracing::with(&format!("time --by role -d 3 -p {}", postgres.pid())).report();
         for role in ["client backend", "parallel worker"] {
@@ -174,6 +183,7 @@ fn the_rows_of_queries_add_up_and_parallel_workers_count_for_their_query() {
             if role == "parallel worker" {
                 let own = queries(backends).find(|query| query["id"] == id.as_str()).unwrap();
                 assert!(total_ns(own) > all_ns / 100 * 98, "{}", backends["queries"]);
+                assert_eq!(backends["queries"].as_array().unwrap().len(), 1);
             }
         }
     }

@@ -19,6 +19,11 @@ tests:
       - {series: 'profiler_wait_seconds_total{instance="calm", name="postgres", role="client backend", wait="LWLock:WALWrite"}', values: 0+60x200}
       - {series: 'profiler_wait_seconds_total{instance="calm", name="postgres", role="client backend", wait="Lock:tuple"}', values: 0+15x200}
       - {series: 'profiler_busy_seconds_total{instance="calm", name="postgres", role="client backend"}', values: 0+90x200}
+      - {series: 'profiler_unfinished_seconds_total{instance="calm", name="postgres", role="client backend", kind="wait", operation="LWLock:WALWrite"}', values: 0+6x200}
+      - {series: 'profiler_covered_seconds_total{instance="standby"}', values: 0+3x200}
+      - {series: 'profiler_wait_seconds_total{instance="standby", name="postgres", role="client backend", wait="IPC:SyncRep"}', values: 0+60x200}
+      - {series: 'profiler_unfinished_seconds_total{instance="standby", name="postgres", role="client backend", kind="wait", operation="IPC:SyncRep"}', values: 0+60x200}
+      - {series: 'profiler_busy_seconds_total{instance="standby", name="postgres", role="client backend"}', values: 0+60x200}
       - {series: 'profiler_covered_seconds_total{instance="locked"}', values: 0+3x200}
       - {series: 'profiler_wait_seconds_total{instance="locked", name="postgres", role="client backend", wait="Lock:relation"}', values: _x177 60+60x20}
       - {series: 'profiler_busy_seconds_total{instance="locked", name="postgres", role="client backend"}', values: 0+3x176 588+60x20}
@@ -44,6 +49,7 @@ tests:
           - {labels: '{alertname="ProfilerEntryPriceJumped", instance="updated"}', value: 1}
           - {labels: '{alertname="ProfilerSlowSync", instance="disk"}', value: 1}
           - {labels: '{alertname="ProfilerSessionsWaiting", instance="locked"}', value: 1}
+          - {labels: '{alertname="ProfilerSessionsWaiting", instance="standby"}', value: 1}
           - {labels: '{alertname="ProfilerCompactionStalls", instance="memory"}', value: 1}
           - {labels: '{alertname="ProfilerNotRecording", instance="stuck"}', value: 1}
           - {labels: '{alertname="ProfilerNotRecording", instance="dead"}', value: 1}

@@ -39,12 +39,15 @@ fn file_io(threads: &Query) -> Items {
 }
 
 /// Itemises by query id over all roles, so that a parallel worker's time counts for its query. There are no
-/// items if neither profile has a query id, or if ids were switched on or off between the two.
+/// items if neither profile has a query id, if ids were switched on or off between the two, or if their
+/// queries were charged in different ways.
 fn by_query(sides: &[Query; 2]) -> [Items; 2] {
     let [old, new] =
         sides.each_ref().map(|side| side.context().setting("postgres.compute_query_id"));
+    let charged = sides.each_ref().map(queries::charged_with);
+    let is_mixed = (0..2).all(|kind| charged.iter().any(|side| side[kind]));
     let sides = sides.each_ref().map(queries::ranked);
-    let has_ids = old == new && sides.iter().flatten().any(|(id, _)| *id != NO_ID);
+    let has_ids = old == new && !is_mixed && sides.iter().flatten().any(|(id, _)| *id != NO_ID);
     let names = Names { process: "postgres".to_owned(), ..Names::default() };
     sides.map(|queries| {
         let items = queries.into_iter().filter(|_| has_ids).map(|(id, times)| {

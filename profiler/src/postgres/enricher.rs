@@ -8,7 +8,12 @@ use profiler_common::{
     table::Identity,
 };
 
-use super::{events::Meaning, families, queries::Part, servers::Servers};
+use super::{
+    events::{Meaning, UNKNOWN},
+    families, process,
+    queries::Part,
+    servers::Servers,
+};
 use crate::{
     capture::{
         Collector, Enricher, Globals, RowId, Rows, Stream, Subject, checks,
@@ -72,9 +77,17 @@ impl Enricher for Servers {
         // A capture that does not collect syscalls still reports the calls that wait on a futex.
         let since_ns =
             snapshot.open[slot::SYSCALL].since_ns.max(snapshot.open[slot::FUTEX].since_ns);
-        let Status { wait, query_id } =
-            self.read_status(identity.pid, identity.process).unwrap_or_default();
-        let event = (wait != 0).then(|| self.wait_name(wait));
+        let call_ns = if since_ns == 0 { 0 } else { end.elapsed_ns(since_ns) };
+        let status = self.read_status(identity.pid, identity.process);
+        let Status { wait, query_id } = status.unwrap_or_default();
+        let event = match wait {
+            _ if call_ns == 0 || self.role_name(identity.process).is_none() => None,
+            _ if status.is_none() || !describes_call(snapshot, wait, call_ns) => {
+                Some(UNKNOWN.to_owned())
+            }
+            0 => None,
+            _ => Some(self.wait_name(wait)),
+        };
         let meaning = event.as_deref().map(Meaning::of);
         let query_id = if query_id == 0 { uncharged.worker_query_id } else { query_id };
 
@@ -82,7 +95,6 @@ impl Enricher for Servers {
         if end.is_last && query_id != 0 {
             let mut parts = vec![(part::USER, uncharged.user_ns)];
             if !meaning.is_some_and(|meaning| meaning.is_idle(self.role_name(identity.process))) {
-                let call_ns = if since_ns == 0 { 0 } else { end.elapsed_ns(since_ns) };
                 parts.push((meaning.map_or(Part::Other, Part::of).number(), call_ns));
                 parts.push((part::OTHER, uncharged.ns.saturating_sub(uncharged.user_ns + call_ns)));
             }
@@ -124,6 +136,18 @@ impl Enricher for Servers {
             }
         }
     }
+}
+
+/// Whether a wait event that has just been read is that of the syscall in which a scan found a thread a moment
+/// earlier. If the thread has run in between, a long idle wait could be mistaken for whatever came after it.
+fn describes_call(snapshot: &Snapshot, wait: u64, call_ns: u64) -> bool {
+    /// The longest call for which such a mistake is too small to matter.
+    const BRIEF_NS: u64 = 100_000_000;
+    let Identity { pid, tid, .. } = snapshot.identity;
+    tid == pid
+        && (call_ns < BRIEF_NS && wait != 0
+            || process::has_run_since(pid, snapshot.enricher.turns)
+                .map_or(wait != 0, |has_run| !has_run))
 }
 
 fn query_row(id: u64, part: u8) -> RowId {

@@ -171,6 +171,9 @@ const TABLE: &[(&str, Meaning, &str)] = &[
 /// The role of the processes that extensions start, as `pg_stat_activity.backend_type` has it by default.
 pub const BACKGROUND_WORKER: &str = "background worker";
 
+/// The name under which a syscall is listed if its wait event is unknown. Such a call counts as idle.
+pub const UNKNOWN: &str = "Unknown:Unknown";
+
 /// Looks a wait event up by its name, `CLASS:EVENT`. Case is ignored, because version 17 changed it in many
 /// names, such as `WALSync` to `WalSync`.
 fn listed(event: &str) -> Option<Meaning> {
@@ -188,6 +191,7 @@ impl Meaning {
     /// extension's own lock, gets the usual meaning of its class.
     pub fn of(event: &str) -> Self {
         listed(event).unwrap_or(match event.split(':').next() {
+            _ if event == UNKNOWN => Work,
             Some("Activity") => Work,
             Some("Timeout") => Pause,
             Some("Extension") => Extension,

@@ -31,3 +31,11 @@ impl Process {
         self.read(self.code_start.wrapping_add(distance))
     }
 }
+
+/// Whether a process has been switched onto a CPU since the kernel had counted `turns` such switches, or has
+/// exited. The answer is `None` if the kernel does not count them.
+pub fn has_run_since(pid: u32, turns: u64) -> Option<bool> {
+    let now = procfs::process::Process::new(pid as i32).and_then(|process| process.schedstat());
+    let now = now.ok().map(|schedstat| schedstat.pcount);
+    (turns != 0 && now != Some(0)).then_some(now != Some(turns))
+}

@@ -16,7 +16,10 @@ use object::{
 };
 use profiler_common::postgres::Server;
 
-use super::{events::BACKGROUND_WORKER, image::Image};
+use super::{
+    events::{BACKGROUND_WORKER, UNKNOWN},
+    image::Image,
+};
 
 /// The major versions of PostgreSQL that the profiler can read.
 pub const SUPPORTED: RangeInclusive<u32> = 14..=18;
@@ -119,6 +122,9 @@ impl Program {
 
     /// The name of a wait event as `CLASS:EVENT`, with a number if the executable has no name for it.
     pub fn wait_name(&self, event: u32) -> String {
+        if event == 0 {
+            return UNKNOWN.to_owned();
+        }
         self.waits.get(&event).cloned().unwrap_or_else(|| {
             let class = self.classes.get(&(event >> 24)).map_or("Unknown", String::as_str);
             format!("{class}:{:#x}", event & 0xff_ffff)

@@ -22,6 +22,18 @@ use crate::{
 /// uses zero for that.
 pub const NO_ID: Label = Label::Id(0);
 
+/// What some recordings have in place of [`Part::Other`]. Their queries were charged only with syscalls and
+/// user time.
+const CALLS_ONLY: &str = "other";
+
+/// Whether some queries were charged only with their syscalls and user time, and whether some were charged
+/// with all of their time. Totals of the two kinds cannot be compared.
+pub fn charged_with(threads: &Query) -> [bool; 2] {
+    let queries = threads.list(&QUERIES);
+    [CALLS_ONLY, Part::recorded_name(part::OTHER)]
+        .map(|name| queries.sum(|row| row.part(name).count) != 0)
+}
+
 /// A query's id as tables show it.
 pub fn title(id: &Label) -> String {
     if *id == NO_ID { "[no query id]".to_owned() } else { id.to_string() }
@@ -53,7 +65,7 @@ impl Part {
         (Self::TemporaryWrite, part::TEMPORARY_WRITE, "temp_write", "other_io"),
         (Self::OtherIo, part::OTHER_IO, "other_io", "other_io"),
         (Self::User, part::USER, "user", "user"),
-        (Self::Other, part::OTHER, "other", "other"),
+        (Self::Other, part::OTHER, "rest", "other"),
     ];
 
     /// The category of the time under a wait event that is not idle.
@@ -76,7 +88,7 @@ impl Part {
 
     /// The name in recordings of the category that the probes know by this number.
     pub fn recorded_name(number: u8) -> &'static str {
-        Self::ALL.iter().find(|part| part.1 == number).map_or("other", |part| part.2)
+        Self::ALL.iter().find(|part| part.1 == number).map_or("rest", |part| part.2)
     }
 }
 
@@ -141,9 +153,9 @@ fn of_process(process: &Process) -> Vec<(Label, Times)> {
     let mut queries = Vec::new();
     for (key, row) in process.query.list(&QUERIES).rows() {
         let mut times = Times(Part::ALL.map(|(_, _, name, _)| row.part(name)));
-        // The time that found the probes' table full has no category.
+        // The time that found the probes' table full has no category, and `CALLS_ONLY` is not one.
         let uncategorised_ns = row.latency.total_ns.saturating_sub(times.total_ns());
-        times.0[Part::Other as usize].time_ns += uncategorised_ns;
+        times.0[Part::Other as usize].add(row.part(CALLS_ONLY).count, uncategorised_ns);
         queries.push((key.label.clone(), times));
     }
     let is_backend = process.group.names.role_name().is_some_and(|role| BACKENDS.contains(&role));
@@ -169,6 +181,7 @@ fn without_id(process: &Process, with_id: &Times) -> Times {
     for (part, charged) in all.0.iter_mut().zip(with_id.0) {
         part.count = part.count.saturating_sub(charged.count);
         part.time_ns = part.time_ns.saturating_sub(charged.time_ns).min(left_ns);
+        part.count *= u64::from(part.time_ns != 0);
         left_ns -= part.time_ns;
     }
     all

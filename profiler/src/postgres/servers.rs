@@ -4,7 +4,8 @@
 use std::path::Path;
 
 use profiler_common::postgres::{
-    self, MAX_SERVERS, Server, ServerProcess, Status, WORKER_TYPE_OFFSET, WaitParts, part, role,
+    self, MAX_SERVERS, STATUS_PID_OFFSET, Server, ServerProcess, Status, WORKER_TYPE_OFFSET,
+    WaitParts, part, role,
 };
 
 use super::{
@@ -154,7 +155,10 @@ impl Servers {
     pub(super) fn read_status(&self, pid: u32, known: ServerProcess) -> Option<Status> {
         let (layout, process) = (self.program(known.server)?.layout, Process::open(pid)?);
         let wait: u32 = process.read(process.variable(layout.wait_pointer)?)?;
-        let entry = process.variable(layout.status_pointer).filter(|&entry: &u64| entry != 0);
+        let is_own = |entry: &u64| {
+            process.read(entry.wrapping_add(STATUS_PID_OFFSET)).is_some_and(|pid: u32| pid != 0)
+        };
+        let entry = process.variable(layout.status_pointer).filter(is_own);
         Some(Status {
             wait: if wait == 0 { 0 } else { u64::from(known.server) << 32 | u64::from(wait) },
             query_id: entry

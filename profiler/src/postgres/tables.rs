@@ -109,9 +109,13 @@ fn query_remarks(server: &Query, longest: Option<&Label>) -> impl Iterator<Item 
             words::duration(open_ns)
         )
     });
+    let [is_calls_only, _] = queries::charged_with(server);
+    let calls_only = is_calls_only.then(|| {
+        "This recording has queries' time in the run queue, faults and interrupts under [no query id].".to_owned()
+    });
     let no_id = (longest == Some(&NO_ID)).then(|| {
         "A query has no id until it has had a CPU, been parsed and locked its tables, nor if compute_query_id is off."
             .to_owned()
     });
-    in_progress.into_iter().chain(no_id)
+    in_progress.into_iter().chain(calls_only.or(no_id))
 }

@@ -143,9 +143,8 @@ impl Costs {
             for (key, row) in processes.by_key().iter().filter(|(key, _)| is_wanted(key)) {
                 items.insert(Item::of_row(&names, key), judge.cost(key, row));
             }
-            if let (Some(reasons), ns @ 1..) = (judge.reasons, judge.unexplained_ns(&processes)) {
-                let item = Item::of_row(&names, &reasons.key(NO_REASON));
-                items.insert(item, Cost { ns, asleep_ns: ns, ..Cost::default() });
+            if let Some((reasons, cost)) = judge.reasons.zip(judge.unexplained(&processes)) {
+                items.insert(Item::of_row(&names, &reasons.key(NO_REASON)), cost);
             }
             let ledger = processes.ledger();
             for line in LINES.into_iter().filter(|_| uses(collector::TIME)) {

@@ -126,18 +126,33 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The time that a server's sessions slept in calls such as `poll` without reporting a reason, as when a
-    /// function waits for the network. Unfinished calls are left out: their reason is read a moment after the
-    /// capture's end, so an idle session that has just woken would seem to have had none.
-    pub fn unexplained_ns(&self, processes: &Query) -> u64 {
-        let Some(reasons) = self.reasons.filter(|_| self.is_always_working()) else { return 0 };
-        let sleep_ns = |family, is_wanted: fn(Idleness) -> bool| -> u64 {
-            let operations = processes.list(family);
-            let rows = operations.rows().filter(|(key, _)| is_wanted(self.idleness(key)));
-            rows.map(|(_, row)| interruptible_ns(row)).sum()
+    /// The sleep of a server's sessions in calls such as `poll` for which they reported no reason, as when a
+    /// function waits for the network or for a program.
+    pub fn unexplained(&self, processes: &Query) -> Option<Cost> {
+        let reasons = self.reasons.filter(|_| self.is_always_working())?;
+        let calls = processes.list(&SYSCALLS);
+        let calls: Vec<_> =
+            calls.rows().filter(|(key, _)| self.idleness(key) == Idleness::Usually).collect();
+        let given = processes.list(reasons);
+        let given: Vec<_> = given
+            .rows()
+            .filter(|(key, _)| self.idleness(key) != Idleness::LikeItsSyscall)
+            .collect();
+        let rest = |figure: fn(&Row) -> u64| {
+            let sum = |rows: &[(&Key, &Row)]| rows.iter().map(|(_, row)| figure(row)).sum::<u64>();
+            sum(&calls).saturating_sub(sum(&given))
         };
-        sleep_ns(&SYSCALLS, |idleness| idleness == Idleness::Usually)
-            .saturating_sub(sleep_ns(reasons, |idleness| idleness != Idleness::LikeItsSyscall))
+        let ns = rest(interruptible_ns) + rest(|row| row.unfinished.time_ns);
+        let in_progress = Partial {
+            count: rest(|row| row.in_progress.count),
+            time_ns: rest(|row| row.in_progress.time_ns),
+        };
+        (ns + in_progress.time_ns != 0).then_some(Cost {
+            ns,
+            asleep_ns: ns,
+            in_progress,
+            ..Cost::default()
+        })
     }
 }
 
