@@ -1,12 +1,14 @@
 //! Tests of how a PostgreSQL server's waits and queries are counted: which waits are idle, how a query's time
 //! adds up, and how an outage shows in `diff` and `watch`.
 
-use profiler_tests::{postgres::Postgres, process::Owned, watch::Watch};
+use nix::sys::signal::Signal;
+use profiler_tests::{postgres::Postgres, process::Owned};
 use serde_json::Value;
 
 use crate::{
     harness::*,
     postgres::{process, session, versions},
+    watch::{FREQUENT_WINDOWS, watch},
 };
 
 /// The settings under which a session that waits for a lock never wakes to look for a deadlock.
@@ -210,10 +212,16 @@ fn the_query_that_spills_is_named_although_another_spends_longer_on_wal() {
 fn watch_sees_backends_that_connect_and_block_between_its_windows() {
     let postgres = Postgres::start(1, &QUIET).unwrap();
     let _holder = lock_accounts(&postgres);
-    let watch = Watch::start(&mut profiler(""), &format!("-p {}", postgres.pid())).unwrap();
-    watch.after_windows(1.0).unwrap();
+    let watch = watch(&format!("{FREQUENT_WINDOWS} -p {}", postgres.pid()));
+    // The daemon is stopped between two windows, when it follows only new tasks and renames.
+    wait_until("no window is open", || {
+        watch.process.signal(Signal::SIGCONT).unwrap();
+        watch.tracepoints() == 2
+            && watch.process.signal(Signal::SIGSTOP).is_ok()
+            && watch.tracepoints() == 2
+    });
     let _waiters = pile_up(&postgres);
-    // The window that is open now may have begun before the last session blocked.
+    watch.process.signal(Signal::SIGCONT).unwrap();
     let [before, after] = [(); 2].map(|()| watch.after_windows(1.0).unwrap());
     let rise = |name, labels: &[&str]| after.sum(name, labels) - before.sum(name, labels);
     let waited = WAITERS as f64 * rise("covered_seconds_total", &[]);

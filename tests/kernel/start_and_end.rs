@@ -29,19 +29,18 @@ fn a_capture_that_prints_nothing_yet_ends_when_its_reader_has_gone() {
     assert_eq!(unread(&folder, "syscalls", closed_pipe()).lines().count(), 1);
     let socket = std::os::fd::OwnedFd::from(UnixStream::pair().unwrap().0);
     assert_eq!(unread(&folder, "futex --json", socket).lines().count(), 1);
-    unread(&folder, "watch --dir history --listen off", closed_pipe());
-    assert!(stdout(profiler("report --dir history").current_dir(&folder.0)).contains(" of "));
 }
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn a_file_that_a_closed_output_cuts_short_is_written_and_the_user_is_told() {
+fn a_closed_output_does_not_cut_short_a_file_or_the_history() {
     let folder = Folder::new();
-    let said = unread(&folder, "record -d 1h", closed_pipe());
-    assert!(said.contains("the capture ends early"), "{said}");
-    let file = said.lines().find_map(|line| line.strip_prefix("Wrote ")).unwrap();
-    let report = stdout(profiler("report --json").arg(file).current_dir(&folder.0));
-    assert!(Report::parse(&report).duration_ns() > 0);
+    unread(&folder, "syscalls -d 0.7 -o a.kprof", closed_pipe());
+    unread(&folder, "watch -d 0.7 --dir history --listen off", closed_pipe());
+    for source in ["a.kprof", "--dir history"] {
+        let report = stdout(profiler(&format!("report --json {source}")).current_dir(&folder.0));
+        assert!(Report::parse(&report).duration_ns() >= 700_000_000, "{source}");
+    }
 }
 
 /// The nice value and the scheduling policy in the text of a `stat` file.
@@ -84,17 +83,23 @@ fn no_thread_and_no_command_keeps_the_priority_of_the_start() {
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn the_start_is_real_time_only_on_a_crowded_machine_and_a_low_priority_is_left_alone() {
-    let requests = |(runnable, nice)| {
+    let requests = |(runnable, nice, limit)| {
         // The adjustment undoes any nice value that the tests run with.
         let script = format!(
-            r#"nice -n $(({nice} - $(nice))) strace -o calls -e setpriority,sched_setscheduler \
+            r#"nice -n $(({nice} - $(nice))) prlimit --rttime={limit} strace -o calls -e setpriority,sched_setscheduler \
             "$PROFILER" syscalls -- true; cat calls"#
         );
         let calls = stdout(&mut with_runnable(&Folder::new(), runnable, &script));
         ["PRIO_PROCESS, 0, -20", "SCHED_RR"].map(|request| calls.contains(request))
     };
     assert_eq!(
-        [(1, 0), (100_000, 0), (100_000, 5)].map(requests),
-        [[true, false], [true, true], [false, false]]
+        [
+            (1, 0, "unlimited"),
+            (100_000, 0, "unlimited"),
+            (100_000, 0, "200000"),
+            (100_000, 5, "unlimited")
+        ]
+        .map(requests),
+        [[true, false], [true, true], [true, false], [false, false]]
     );
 }

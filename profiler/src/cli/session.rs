@@ -203,17 +203,9 @@ impl Observer for Session<'_> {
     }
 
     fn has_left(&self) -> bool {
-        let is_closed = console::is_output_closed();
-        // A reader such as `head` is the usual way to end a capture that has no end of its own. Otherwise
-        // the user must learn that the files cover less than was asked for.
+        // A capture with files and an end of its own runs on, so that the files cover what was asked for.
         let has_planned_end = self.plan.duration.is_some() || self.plan.command.is_some();
-        if is_closed && has_planned_end && !self.outputs.is_empty() {
-            log::warn!(
-                "the capture ends early, because the reader of standard output has gone; to keep only \
-                 the files, redirect standard output to /dev/null"
-            );
-        }
-        is_closed
+        (self.outputs.is_empty() || !has_planned_end) && console::is_output_closed()
     }
 
     fn is_busy(&self) -> bool {

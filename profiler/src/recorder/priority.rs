@@ -12,9 +12,15 @@
 //! created during the start-up and outlives it must call [`lower`], and so must the main thread before it
 //! starts the user's command.
 
-use std::sync::LazyLock;
+use std::{
+    sync::atomic::{AtomicI32, Ordering::Relaxed},
+    thread,
+};
 
-use nix::libc::{self, PRIO_PROCESS, SCHED_OTHER, SCHED_RR, c_int};
+use nix::{
+    libc::{self, PRIO_PROCESS, RLIM_INFINITY, SCHED_OTHER, SCHED_RR, c_int},
+    sys::resource::{Resource::RLIMIT_RTTIME, getrlimit},
+};
 use procfs::{Current, LoadAverage};
 
 use crate::machine;
@@ -23,30 +29,37 @@ const HIGHEST_NICE: c_int = -20;
 /// The most runnable threads for each CPU with which the start-up is quick without a real-time priority.
 const MAX_RUNNABLE_PER_CPU: usize = 4;
 
-/// The nice value with which the profiler was started. It is `None` if the user has chosen a low priority
-/// or another scheduling policy, as with `nice` or `chrt`, which is then left alone.
-static INHERITED_NICE: LazyLock<Option<c_int>> = LazyLock::new(|| {
+/// The nice value that the last call of [`raise`] replaced. A positive value means that the call changed nothing.
+static USUAL_NICE: AtomicI32 = AtomicI32::new(1);
+
+/// Raises the calling thread's priority until it calls [`lower`]. A low priority or another scheduling policy
+/// that the user has chosen, as with `nice`, `renice` or `chrt`, is left alone. Without `CAP_SYS_NICE` the
+/// kernel refuses, and the start-up merely takes longer.
+pub fn raise() {
     // SAFETY: the calls take only integers. They cannot fail for the calling thread, whose id is 0.
     let (nice, policy) =
         unsafe { (libc::getpriority(PRIO_PROCESS, 0), libc::sched_getscheduler(0)) };
-    (nice <= 0 && policy == SCHED_OTHER).then_some(nice)
-});
-
-/// Raises the calling thread's priority until it calls [`lower`]. Without `CAP_SYS_NICE` the kernel refuses,
-/// and the start-up merely takes longer.
-pub fn raise() {
-    if INHERITED_NICE.is_some() {
-        let runnable = LoadAverage::current().map_or(0, |load| load.cur as usize);
-        let is_crowded = runnable > MAX_RUNNABLE_PER_CPU * machine::host().cpus;
-        set(if is_crowded { SCHED_RR } else { SCHED_OTHER }, HIGHEST_NICE);
+    let nice = if policy == SCHED_OTHER { nice } else { 1 };
+    USUAL_NICE.store(nice, Relaxed);
+    if nice <= 0 {
+        set(if needs_real_time() { SCHED_RR } else { SCHED_OTHER }, HIGHEST_NICE);
     }
 }
 
-/// Returns the calling thread to the priority with which the profiler was started. The kernel never refuses that.
+/// Returns the calling thread to the priority from before [`raise`]. The kernel never refuses that.
 pub fn lower() {
-    if let Some(nice) = *INHERITED_NICE {
+    if let nice @ ..=0 = USUAL_NICE.load(Relaxed) {
         set(SCHED_OTHER, nice);
     }
+}
+
+/// Whether the machine is crowded and a real-time priority is safe. It would stop everything else on a single
+/// CPU, and the kernel kills a real-time process that exceeds a finite `RLIMIT_RTTIME`.
+fn needs_real_time() -> bool {
+    let runnable = LoadAverage::current().map_or(0, |load| load.cur as usize);
+    runnable > MAX_RUNNABLE_PER_CPU * machine::host().cpus
+        && thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1)
+        && getrlimit(RLIMIT_RTTIME).is_ok_and(|(soft, _)| soft == RLIM_INFINITY)
 }
 
 fn set(policy: c_int, nice: c_int) {

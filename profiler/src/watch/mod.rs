@@ -89,7 +89,6 @@ pub async fn watch(
         }
         if deadline.is_some_and(|deadline| Instant::now() >= deadline)
             || watcher.follower.has_ended()
-            || observer.has_left()
         {
             break Ok(None);
         }

@@ -149,11 +149,11 @@ pub fn availability(load: &Load) -> BTreeMap<&'static str, Availability> {
     TRIGGERS.iter().map(|trigger| (trigger.id, of(trigger))).collect()
 }
 
-/// Logs each trigger that cannot fire on this machine.
+/// Logs each trigger whose counter this machine lacks.
 pub fn warn_of_unavailable() {
     for (id, availability) in availability(&Load::read("/proc".as_ref())) {
         if let Availability::Unavailable { reason, cure } = availability {
-            log::warn!("the {id} trigger cannot fire, because {reason}. To fix: {cure}");
+            log::warn!("the {id} trigger lacks its counter, because {reason}. To fix: {cure}");
         }
     }
 }

@@ -198,8 +198,7 @@ impl Running {
         self.interrupt()?;
         self.process.wait()?;
         let output = self.output()?;
-        let lost =
-            output.lines().find(|line| line.starts_with("Lost:") && !line.contains("unaccounted"));
+        let lost = output.lines().find(|line| line.starts_with("Lost:"));
         ensure!(lost.is_none(), "the profiler lost events: {output}");
         Ok(output.contains(self.evidence))
     }

@@ -87,8 +87,8 @@ expect "$PROFILER" watch --dir /run/history --listen off --cooldown 1s -- sh -ec
     sleep 6
     echo $$ >memory/db/main/cgroup.procs
     timeout 12 sh -c "exec 3</dev/vda; while :; do dd if=/dev/vda of=/dev/null bs=64k count=320 status=none; done"' <<'END'
-the io_pressure trigger cannot fire, because pressure stall information .* psi=1
-the memory_pressure trigger cannot fire
+the io_pressure trigger lacks its counter, because pressure stall information .* psi=1
+the memory_pressure trigger lacks its counter
 Taking a full capture, because [^.]*I/O wait rose
 Taking a full capture, because [^.]*the rate of refaults rose
 END

@@ -7,9 +7,9 @@
 use std::{
     collections::BTreeMap,
     fs::File,
-    io::{BufRead, BufReader, Read, Take},
+    io::{BufRead, BufReader, Read, Seek, Take},
     os::unix::fs::{FileExt, MetadataExt},
-    path::PathBuf,
+    path::{Path, PathBuf},
     time::{Duration, Instant},
 };
 
@@ -65,6 +65,27 @@ impl PerfMaps {
     /// Returns the name of the JIT-compiled function at an address in a process, after reading any
     /// lines that have been added to its perf map.
     pub fn name(&mut self, pid: u32, address: u64) -> Option<String> {
+        let name = self.look_up(pid, address);
+        if !self.lacks_room(pid) || !self.forget_exited(pid) {
+            return name;
+        }
+        // The lines that did not fit were skipped, so the map is read again from its start.
+        if let Some(map) = self.maps.get_mut(&pid) {
+            map.rewind();
+        }
+        self.look_up(pid, address)
+    }
+
+    /// Drops the perf maps of the processes other than `pid` that have exited, and returns whether there were any.
+    fn forget_exited(&mut self, pid: u32) -> bool {
+        let has_exited =
+            |&other: &u32| other != pid && !Path::new(&format!("/proc/{other}")).exists();
+        let exited: Vec<_> = self.maps.iter().map(|(other, _)| *other).filter(has_exited).collect();
+        exited.iter().for_each(|other| drop(self.maps.pop(other)));
+        !exited.is_empty()
+    }
+
+    fn look_up(&mut self, pid: u32, address: u64) -> Option<String> {
         let others = self.maps.iter().filter(|(known, _)| **known != pid);
         let room =
             self.max_functions.saturating_sub(others.map(|(_, map)| map.functions.len()).sum());
@@ -77,30 +98,39 @@ impl PerfMaps {
         map.name(address)
     }
 
-    /// Whether a part of a process's perf map was left unread for lack of memory.
+    /// Whether a part of a process's perf map was left out for lack of memory.
     pub fn lacks_room(&self, pid: u32) -> bool {
         self.maps.peek(&pid).is_some_and(|map| map.lacks_room)
     }
 }
 
 impl PerfMap {
+    fn rewind(&mut self) {
+        let file = self.file.take().map(|file| file.into_inner().into_inner());
+        let file = file.filter(|mut file: &File| file.rewind().is_ok());
+        *self = Self {
+            file: file.map(|file| BufReader::new(file.take(MAX_FILE_BYTES))),
+            ..Self::default()
+        };
+    }
+
     fn read_new_lines(&mut self, max_functions: usize) {
-        self.lacks_room = false;
         while let Some(file) = &mut self.file
             && let Ok(bytes) = file.fill_buf()
             && let Some(piece) = bytes.split_inclusive(|&byte| byte == b'\n').next()
         {
-            if self.functions.len() >= max_functions {
-                self.lacks_room = true;
-                return;
-            }
             let (length, is_finished) = (piece.len(), piece.ends_with(b"\n"));
             self.line.extend(piece.iter().take(MAX_LINE_BYTES - self.line.len()));
             file.consume(length);
             self.bytes_read += length as u32;
             if is_finished {
-                self.functions
-                    .extend(parse(&self.line).map(|(start, _)| (start, self.line_offset)));
+                if let Some((start, _)) = parse(&self.line) {
+                    // A function that reuses an address needs no room, and must replace the old name.
+                    let fits =
+                        self.functions.len() < max_functions || self.functions.contains_key(&start);
+                    self.lacks_room |= !fits;
+                    self.functions.extend(fits.then_some((start, self.line_offset)));
+                }
                 self.line.clear();
                 self.line_offset = self.bytes_read;
             }
@@ -172,6 +202,20 @@ mod tests {
         assert_eq!(append(&format!("10 8 {}", "a".repeat(100_000))), ([None; 3], false));
         assert_eq!(append("\n20 8 b\n"), ([Some(9), Some(1), None], false));
         assert_eq!(append("30 8 c\n"), ([Some(9), Some(1), None], true));
+        assert_eq!(append("20 8 new\n"), ([Some(9), Some(3), None], true));
+    }
+
+    #[test]
+    fn the_map_of_a_process_that_has_exited_makes_room_for_another() {
+        let (mut maps, exited, live) =
+            (PerfMaps::new(2 * FUNCTION_BYTES), u32::MAX, std::process::id());
+        for (pid, text) in [(exited, "10 8 a\n20 8 b\n"), (live, "10 8 c\n")] {
+            let file = tempfile::tempfile().unwrap();
+            file.write_all_at(text.as_bytes(), 0).unwrap();
+            let file = Some(BufReader::new(file.take(MAX_FILE_BYTES)));
+            maps.maps.push(pid, PerfMap { file, ..<_>::default() });
+        }
+        assert_eq!([exited, live].map(|pid| maps.name(pid, 0x11).unwrap()), ["a", "c"]);
     }
 
     #[test]
