@@ -256,8 +256,9 @@ fn dwarf_beyond_the_memory_limit_gives_inlined_frames_unless_it_is_compressed() 
     for (commands, is_inlined) in [(pad, true), ("objcopy --compress-debug-sections spin", false)] {
         folder.script("", commands);
         let sleeper = asleep(&folder);
+        // At its default budget, `watch` samples a wait this short only by chance.
         let watch = format!(
-            r#""$PROFILER" watch --dir h --listen off -d 0.3 -p {} -o out.kprof; "$PROFILER" report out.kprof"#,
+            r#""$PROFILER" watch --dir h --listen off --budget 100% -F 999 -d 0.3 -p {} -o out.kprof; "$PROFILER" report out.kprof"#,
             sleeper.id()
         );
         let flame = format!("flame --mode offcpu -d 0.1 -p {}", sleeper.id());

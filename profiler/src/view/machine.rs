@@ -10,8 +10,11 @@ use crate::{
 /// The increase in the kernel's own counters, which `profiler watch` also reads between tracing windows.
 pub fn counters(profile: &Profile) -> Vec<Block> {
     let (counters, span_ns) = (profile.machine_counters(), profile.span_ns());
-    let cpus_ns =
+    let cpus_ns: u64 =
         counters.iter().filter(|(name, _)| name.starts_with("cpu.")).map(|(_, ns)| ns).sum();
+    // A span of under a second can end before the kernel's counters are first read.
+    let online_ns = span_ns.saturating_mul(profile.context.host.cpus as u64);
+    let cpus_ns = if cpus_ns == 0 { online_ns } else { cpus_ns };
     let of_cpus = |ns| (Cell::Time(ns), percent(ns, cpus_ns) + " of the CPUs");
     let mut table = Table::new([Column::text("", 16), Column::number("", 13), Column::text("", 0)]);
     for (name, &amount) in &counters {

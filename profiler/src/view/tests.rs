@@ -154,3 +154,12 @@ fn the_timeline_marks_a_slice_whose_losses_matter() {
     render::text::write(&mut out, &timeline.table(10)).unwrap();
     assert_eq!(String::from_utf8(out).unwrap().matches("exact, with losses").count(), 1);
 }
+
+#[test]
+fn the_profilers_share_of_the_cpus_is_right_in_a_span_with_no_reading_of_the_counters() {
+    let mut profile = arbitrary::sample(b"a");
+    (profile.context.host.cpus, profile.overhead_ns) = (2, 40_000_000);
+    let mut text = Vec::new();
+    render::text::write(&mut text, &super::machine::counters(&profile)).unwrap();
+    assert!(String::from_utf8(text).unwrap().contains(" 1.0% of the CPUs"));
+}
