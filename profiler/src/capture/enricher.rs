@@ -4,9 +4,12 @@
 //! and turns the raw numbers that they report into process roles, report rows and stack frames. The
 //! `registry` module chooses the enricher, so the capture and the recorder never name an application.
 
+use std::sync::Arc;
+
 use profiler_common::{enricher::Status, scan::Snapshot, table::Identity};
 
 use super::{
+    application::Application,
     globals::Globals,
     stream::{RowId, Subject},
 };
@@ -49,6 +52,16 @@ pub trait Enricher: Send + Sync {
     /// not read it.
     fn stack_frames(&self, _identity: &Identity, _status: Option<Status>) -> StackFrames {
         StackFrames::default()
+    }
+
+    /// Starts reading the application's state for the thread sampler. The arguments are the fields of the same
+    /// names in the capture's options.
+    fn application(
+        self: Arc<Self>,
+        _keeps_query_text: bool,
+        _connect: Option<&str>,
+    ) -> Option<Box<dyn Application>> {
+        None
     }
 
     /// The traced application's current settings.

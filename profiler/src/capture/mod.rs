@@ -8,6 +8,7 @@
 //! - Loading: `setup`, `globals`, `probes`, `link`, `targets`, `process`.
 //! - Reading: `session`, `control`, `table`, `snapshots`, `labeler`, `ring`, `meter`.
 
+pub mod application;
 mod btf;
 mod calibration;
 pub mod checks;
@@ -23,6 +24,7 @@ mod hook;
 mod kernel;
 mod labeler;
 mod link;
+pub mod look;
 mod meter;
 mod obstacle;
 mod options;

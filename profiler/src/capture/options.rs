@@ -31,6 +31,11 @@ pub struct Options {
     pub in_windows: bool,
     /// Whether any output will list the machine's settings, some of which take time to measure.
     pub lists_settings: bool,
+    /// Whether files and JSON keep the text of queries, without its literals and comments.
+    pub keeps_query_text: bool,
+    /// The connection string through which the names of relations are looked up, if the user asked for
+    /// that. An empty one stands for the traced server's own socket. It is never recorded.
+    pub connect: Option<String>,
 }
 
 impl Options {
@@ -53,6 +58,8 @@ impl Default for Options {
             enricher: Arc::new(NoEnricher),
             in_windows: false,
             lists_settings: false,
+            keeps_query_text: false,
+            connect: None,
         }
     }
 }

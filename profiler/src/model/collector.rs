@@ -18,4 +18,6 @@ pub const SOFTIRQS: &str = "softirqs";
 pub const HARDIRQS: &str = "hardirqs";
 pub const STACKS: &str = "stacks";
 pub const USER_STACKS: &str = "user_stacks";
+/// The thread sampler, which finds what each thread waits on and behind whom.
+pub const WAITS: &str = "waits";
 pub const MAPPINGS: &str = "mappings";

@@ -22,6 +22,7 @@ mod ledger;
 mod loss;
 mod profile;
 mod row;
+pub mod samples;
 pub mod setting;
 mod stacks;
 mod sum;

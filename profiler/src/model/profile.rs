@@ -13,6 +13,7 @@ use super::{
     counter,
     groups::{GroupId, Groups, Rows},
     loss::Loss,
+    samples::Samples,
     setting::{self, Settings, Value},
     stacks::Stacks,
 };
@@ -28,6 +29,7 @@ pub struct Profile {
     pub context: Context,
     pub groups: Groups,
     pub stacks: Stacks,
+    pub samples: Samples,
     pub cpus: BTreeMap<u32, Cpu>,
     /// The work of the kernel's khugepaged and kcompactd threads, by thread name and then counter name.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
@@ -78,6 +80,7 @@ impl Profile {
             context,
             groups: Groups::default(),
             stacks: Stacks::default(),
+            samples: Samples::default(),
             cpus: BTreeMap::new(),
             daemons: BTreeMap::new(),
             counters: BTreeMap::new(),
@@ -118,7 +121,8 @@ impl Profile {
     /// The time for which the collector with this name was running.
     pub fn covered_ns(&self, collector: &str) -> u64 {
         let uncovered_ns = self.uncovered_ns.get(collector).copied().unwrap_or(0);
-        let runs_in_gaps = [collector::STACKS, collector::USER_STACKS].contains(&collector);
+        let runs_in_gaps =
+            [collector::STACKS, collector::USER_STACKS, collector::WAITS].contains(&collector);
         let ns = if runs_in_gaps { self.span_ns() } else { self.duration_ns };
         if self.context.has(collector) { ns.saturating_sub(uncovered_ns) } else { 0 }
     }

@@ -57,7 +57,9 @@ impl Profile {
             .chain(cpus)
             .map(|(own, rows)| own + rows.values().map(Row::magnitude).sum::<u128>());
         let stacks = self.stacks.iter().map(|(.., weight)| sum([&weight.ns, &weight.samples]));
-        own + sum(counters.chain(self.uncovered_ns.values())) + rows.chain(stacks).sum::<u128>()
+        own + self.samples.magnitude()
+            + sum(counters.chain(self.uncovered_ns.values()))
+            + rows.chain(stacks).sum::<u128>()
     }
 
     /// Adds a later profile to this one. The later profile's host and settings replace this one's. A sum
@@ -137,7 +139,7 @@ impl Profile {
         target.command = later.target.command.clone().or(target.command.take());
     }
 
-    /// Adds only another profile's stack samples, its caveats, and the names of the processes that they belong to.
+    /// Adds only another profile's stack samples and thread samples, its caveats, and the names of its processes.
     pub fn add_stacks(&mut self, other: &Self) {
         other.groups.iter().for_each(|(id, group)| self.groups.introduce(id, &group.names));
         self.add_samples(other);
@@ -145,10 +147,11 @@ impl Profile {
         unite(&mut self.context.notes, &other.context.notes);
     }
 
-    /// Adds the stack samples of a profile whose groups of threads have been added already.
+    /// Adds the stack samples and thread samples of a profile whose groups of threads have been added already.
     fn add_samples(&mut self, other: &Self) {
         let names = |id: &GroupId| other.groups.get(id).map(|group| &group.names);
         self.stacks.add(&other.stacks, |id| self.groups.holder(id, names(id)));
+        self.samples.add(&other.samples);
     }
 
     /// Gives each group of threads the id and names that `place` returns, summing groups that get the same id.

@@ -2,13 +2,15 @@
 //!
 //! A [`Query`] selects measurements by process or CPU and by operation, and then sums, groups or ranks
 //! them. [`idle`] says which of that time is not idle, and [`cost`] itemises it. [`flame`] scales stack samples
-//! to the measured thread time, and [`Intervals`] combines slices of time into longer ones.
+//! to the measured thread time, and [`Intervals`] combines slices of time into longer ones. [`samples`] reads
+//! what the thread sampler saw.
 
 pub mod caveats;
 pub mod cost;
 pub mod flame;
 pub mod idle;
 mod intervals;
+pub mod samples;
 mod selection;
 
 pub use self::{

@@ -2,7 +2,7 @@
 
 use crate::{
     document::Block,
-    model::{Mode, Profile},
+    model::{Mode, Profile, samples::Audience},
     query::Process,
     words::{self, counted},
 };
@@ -20,6 +20,8 @@ pub struct Options {
     pub split: bool,
     /// Which categories of thread time a flamegraph shows.
     pub mode: Mode,
+    /// Who reads the tables, which decides whether they show the text of queries.
+    pub audience: Audience,
 }
 
 /// A table's first line: a summary, followed by the time that it covers and when that began.

@@ -15,6 +15,7 @@ pub mod losses;
 mod machine;
 pub mod page;
 mod rows;
+pub mod samples;
 pub mod tables;
 #[cfg(test)]
 mod tests;

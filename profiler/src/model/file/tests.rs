@@ -54,8 +54,14 @@ fn refusal(bytes: &[u8]) -> String {
 /// Every output of a profile, joined into one text.
 fn views(profile: &Profile) -> String {
     let (mut out, flame) = (Vec::new(), Flame::new(profile, Mode::Wall));
-    let options =
-        view::Options { top: 99, errors: true, histograms: true, split: true, mode: Mode::Wall };
+    let options = view::Options {
+        top: 99,
+        errors: true,
+        histograms: true,
+        split: true,
+        mode: Mode::Wall,
+        ..<_>::default()
+    };
     let (analysis, mut timeline) = (registry::analyse(profile), Timeline::default());
     timeline.add(profile);
     timeline.add(profile);

@@ -1,0 +1,90 @@
+//! What the thread sampler saw: which thread waited on what, when, and behind whom.
+//!
+//! The sampler looks at every target thread about ten times a second. Each look yields a [`Sample`], and the
+//! time since the previous look is charged to it. A [`Period`] of about a second sums equal samples, and
+//! [`Samples`] holds the periods in time order. Equal samples in different periods share one allocation.
+
+mod object;
+mod period;
+mod session;
+mod status;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+pub use self::{
+    object::{Object, ObjectKind, Relation, RelationId},
+    period::Period,
+    session::{Audience, OldestSnapshot, Session, SessionState, SessionStatus, Statement},
+    status::{Actor, ActorKind, Chain, ChainEnd, Sample, State, Status},
+};
+
+/// Text that many samples share. It can come from a traced program, so every output escapes it.
+pub type Text = Arc<str>;
+
+/// All thread samples of a profile.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Samples {
+    /// The periods, from the earliest to the latest.
+    pub periods: Vec<Period>,
+    /// Each statement's text with its literals and comments replaced. Read it through [`Self::text`].
+    pub texts: BTreeMap<Statement, Text>,
+    /// Whether the user asked for `texts` to be kept in files and served over HTTP.
+    pub keeps_texts: bool,
+    /// The names of the relations that have been looked up, with their schemas.
+    pub relation_names: BTreeMap<Relation, Text>,
+    /// The names of databases, by their server's PID and their OID.
+    pub database_names: BTreeMap<(u32, u32), Text>,
+    /// The sampled time whose details were dropped to keep within the limit on size.
+    pub past_limit_ns: u64,
+}
+
+impl Samples {
+    pub fn is_empty(&self) -> bool {
+        self.periods.is_empty()
+    }
+
+    /// The wall-clock time for which threads were sampled.
+    pub fn covered_ns(&self) -> u64 {
+        self.periods.iter().map(|period| period.duration_ns).sum()
+    }
+
+    /// The mean number of looks at each thread in a second.
+    pub fn frequency_hz(&self) -> f64 {
+        let passes: u64 = self.periods.iter().map(|period| period.passes).sum();
+        passes as f64 * 1e9 / self.covered_ns().max(1) as f64
+    }
+
+    /// A statement's text without its literals and comments, if it is known and the audience may see it.
+    pub fn text(&self, statement: Statement, audience: Audience) -> Option<&str> {
+        let text = self.texts.get(&statement)?;
+        (audience == Audience::Terminal || self.keeps_texts).then_some(text)
+    }
+
+    /// Appends a period that follows those already held.
+    pub fn push(&mut self, period: Period) {
+        if let Some(last) = self.periods.last_mut() {
+            last.drop_idle_sessions();
+        }
+        self.periods.push(period);
+    }
+
+    /// Adds the samples of a later profile.
+    pub fn add(&mut self, later: &Self) {
+        later.periods.iter().for_each(|period| self.push(period.clone()));
+        self.texts.extend(later.texts.clone());
+        self.keeps_texts |= later.keeps_texts;
+        self.relation_names.extend(later.relation_names.clone());
+        self.database_names.extend(later.database_names.clone());
+        self.past_limit_ns += later.past_limit_ns;
+    }
+
+    /// Forgets the periods that ended before a moment, in nanoseconds since the Unix epoch.
+    pub fn forget_before(&mut self, unix_ns: u64) {
+        self.periods.retain(|period| period.end_unix_ns() > unix_ns);
+    }
+
+    /// The sum of every count and time.
+    pub(super) fn magnitude(&self) -> u128 {
+        self.periods.iter().map(Period::magnitude).sum::<u128>() + u128::from(self.past_limit_ns)
+    }
+}

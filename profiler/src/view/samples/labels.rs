@@ -1,0 +1,95 @@
+//! Writes the values of thread samples for people. `profiler waits` and `profiler top` share these words.
+//!
+//! The text is not escaped. Each renderer does that.
+
+use crate::{
+    model::samples::{
+        Actor, ActorKind, Audience, Object, ObjectKind, Relation, RelationId, Samples, State,
+        Statement,
+    },
+    query::samples::Value,
+};
+
+/// Names the values of one profile's samples for one audience.
+#[derive(Clone, Copy)]
+pub struct Labels<'a> {
+    pub samples: &'a Samples,
+    pub audience: Audience,
+}
+
+impl Labels<'_> {
+    pub fn value(self, value: &Value) -> String {
+        match value {
+            Value::Text(text) => text.to_string(),
+            Value::State(State::Running) => "CPU".to_owned(),
+            Value::State(State::Runnable) => "run queue".to_owned(),
+            Value::State(state) => state.name().to_owned(),
+            Value::Cpu(cpu) => format!("CPU {cpu}"),
+            Value::Object(object) => self.object(object),
+            Value::Actor(who) => actor(who),
+            Value::Statement(statement) => self.statement(*statement),
+            Value::Stack(frames) => frames.join(";"),
+            Value::None => "-".to_owned(),
+            Value::Other => "[other]".to_owned(),
+        }
+    }
+
+    /// A statement's text if the audience may see it, or else its id.
+    pub fn statement(self, statement: Statement) -> String {
+        self.samples
+            .text(statement, self.audience)
+            .map_or_else(|| statement_id(statement), str::to_owned)
+    }
+
+    /// An object's kind and name, without what a particular waiter wanted of it.
+    pub fn object(self, object: &Object) -> String {
+        let Object { kind, name, .. } = object;
+        match (kind, object.relation.map(|relation| self.relation(relation))) {
+            (ObjectKind::DatabaseLock, Some(relation)) if &**name == "relation" => {
+                format!("lock on {relation}")
+            }
+            (ObjectKind::DatabaseLock, Some(relation)) => format!("lock on {name} of {relation}"),
+            (ObjectKind::DatabaseLock, None) => format!("lock on {name}"),
+            (_, Some(relation)) => {
+                format!("{relation} ({})", object.fork.as_deref().unwrap_or("main"))
+            }
+            (_, None) => format!("{} {name}", kind.title()),
+        }
+    }
+
+    fn relation(self, relation: Relation) -> String {
+        let name = match (self.samples.relation_names.get(&relation), relation.id) {
+            (Some(name), _) => name.to_string(),
+            (None, RelationId::Oid(oid)) => format!("relation {oid}"),
+            (None, RelationId::FileNode { node, .. }) => format!("file node {node}"),
+        };
+        match self.samples.database_names.get(&(relation.server, relation.database)) {
+            _ if relation.database == 0 => name,
+            Some(database) => format!("{name} in {database}"),
+            None => format!("{name} in database {}", relation.database),
+        }
+    }
+}
+
+pub fn statement_id(statement: Statement) -> String {
+    match statement {
+        Statement::Id(id) => format!("query {id}"),
+        Statement::Fingerprint(hash) => format!("fingerprint {hash:016x}"),
+    }
+}
+
+/// An actor's name with its PID, and with its PID inside its own namespace where that differs.
+pub fn actor(actor: &Actor) -> String {
+    let name = actor.role.as_ref().unwrap_or(&actor.name);
+    match (actor.kind, actor.pid) {
+        (ActorKind::PreparedTransaction, _) => format!("prepared transaction {}", actor.name),
+        (ActorKind::ReplicationSlot, _) => format!("replication slot {}", actor.name),
+        (ActorKind::Cgroup, _) => format!("cgroup {}", actor.name),
+        (ActorKind::Threads, _) | (ActorKind::Thread, None) => name.to_string(),
+        (ActorKind::Thread, Some(pid)) => {
+            let inner = actor.inner_pid.map(|inner| format!(", {inner} in its namespace"));
+            let thread = actor.tid.filter(|&tid| tid != pid).map(|tid| format!(", thread {tid}"));
+            format!("{name} (PID {pid}{}{})", inner.unwrap_or_default(), thread.unwrap_or_default())
+        }
+    }
+}
