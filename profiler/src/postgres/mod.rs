@@ -18,6 +18,7 @@ mod queries;
 mod rules;
 mod servers;
 mod settings;
+mod statement;
 mod tables;
 mod waits;
 
