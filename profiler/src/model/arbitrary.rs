@@ -16,7 +16,8 @@ const NAMES: [&str; 7] = [
     "<a>;\n\"\u{1b}",
 ];
 /// The collectors that have no family of timed operations of their own.
-const COLLECTORS: [&str; 3] = [collector::SCHEDULER, collector::TIME, collector::STACKS];
+const COLLECTORS: [&str; 4] =
+    [collector::SCHEDULER, collector::TIME, collector::STACKS, collector::WAITS];
 
 fn row() -> impl Strategy<Value = Row> {
     (vec(1..1_u64 << 32, 1..6), any::<[u8; 5]>()).prop_map(
@@ -48,8 +49,8 @@ pub fn profile() -> impl Strategy<Value = Profile> {
     let rows = || vec((select(families.clone()), select(&NAMES), row()), 0..4);
     let stacks = vec((select(&Activity::ALL), vec(select(&NAMES), 0..4), any::<u32>()), 0..5);
     let group = (0..7_usize, any::<[u32; 10]>(), rows(), stacks);
-    (vec(group, 0..4), rows(), any::<[u16; 3]>()).prop_map(
-        move |(groups, cpu_rows, [seconds, price, lost])| {
+    (vec(group, 0..4), rows(), any::<[u16; 4]>()).prop_map(
+        move |(groups, cpu_rows, [seconds, price, lost, seed])| {
             let context = Context {
                 catalog,
                 collectors: COLLECTORS
@@ -65,6 +66,8 @@ pub fn profile() -> impl Strategy<Value = Profile> {
             let mut profile =
                 Profile::new(UNIX_EPOCH + Duration::from_secs(seconds.into()), context);
             profile.duration_ns = 1_000_000 + u64::from(seconds) * 1_000_000;
+            profile.samples = samples::arbitrary::Generator(fastrand::Rng::with_seed(seed.into()))
+                .samples(u64::from(seconds) * 1_000_000_000);
             profile.lose(Loss::Unpaired, (lost % 3).into());
             for (index, totals, rows, stacks) in groups {
                 let id = GroupId::Process(TaskId { id: Some(index as u32), started_ns: 7 });

@@ -12,6 +12,7 @@ use super::{
     decode::{Loaded, Loader},
     encode,
     records::{self, Record},
+    samples,
 };
 use crate::model::{context::Catalog, profile::Profile};
 
@@ -145,8 +146,13 @@ impl Block {
 
 fn read_record(line: &[u8], loader: &mut Loader) -> Result<()> {
     ensure!(line.ends_with(b"\n"), "it is cut off, or over {} MiB", MAX_RECORD_BYTES >> 20);
-    let kind = line.strip_prefix(b"{\"").and_then(|rest| rest.split(|&byte| byte == b'"').next());
-    if kind.is_some_and(|kind| records::KINDS.iter().all(|known| known.as_bytes() != kind)) {
+    // A record's kind is its first key. A record of thread samples has a kind of its own inside that.
+    let is_unknown = |opening: &[u8], kinds: &[&str]| {
+        let kind =
+            line.strip_prefix(opening).and_then(|rest| rest.split(|&byte| byte == b'"').next());
+        kind.is_some_and(|kind| kinds.iter().all(|known| known.as_bytes() != kind))
+    };
+    if is_unknown(b"{\"", &records::KINDS) || is_unknown(b"{\"waits\":{\"", &samples::KINDS) {
         loader.skip()
     } else {
         loader.take(serde_json::from_slice(line)?)

@@ -7,7 +7,10 @@ use std::time::{Duration, UNIX_EPOCH};
 use anyhow::{Context as _, Result, bail, ensure};
 use profiler_common::buckets;
 
-use super::records::{self, Id, ORIGINS, Record};
+use super::{
+    records::{self, Id, ORIGINS, Record},
+    samples,
+};
 use crate::model::{
     activity::Activity,
     context::{Catalog, Context, Host, Prices, Sampling, Target},
@@ -59,6 +62,7 @@ pub struct Loader {
     /// The sum of all counts and times loaded so far. They are added up as they arrive, and must not overflow.
     magnitude: u128,
     stack_frames: u64,
+    samples: samples::Loader,
 }
 
 /// The thread group or CPU that the recording's next records belong to, with its number of rows so far.
@@ -80,6 +84,9 @@ impl Loader {
                 self.profile = Some(capture_from(*capture, self.catalog)?);
                 self.nodes.push((Node::ROOT, 0));
                 return Ok(());
+            }
+            (Some(profile), Record::Waits(record)) => {
+                return self.samples.take(record, &mut profile.samples);
             }
             (Some(profile), record) => (profile, record),
             (None, _) => bail!("it does not start with a capture"),

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, time::UNIX_EPOCH};
 
 use anyhow::Result;
 
-use super::records::{self, Id, ORIGINS, Record};
+use super::{
+    records::{self, Id, ORIGINS, Record},
+    samples,
+};
 use crate::model::{
     activity::Activity,
     context::Context,
@@ -54,7 +57,8 @@ pub fn each_measurement(profile: &Profile, write: Sink) -> Result<()> {
         }))?;
         write_rows(&cpu.rows, write)?;
     }
-    write_stacks(&profile.stacks, write)
+    write_stacks(&profile.stacks, write)?;
+    samples::write(&profile.samples, &mut |record| write(Record::Waits(record)))
 }
 
 fn index<T: PartialEq>(list: &[T], item: T) -> u8 {

@@ -5,6 +5,7 @@ mod decode;
 mod encode;
 mod recording;
 mod records;
+mod samples;
 #[cfg(test)]
 mod tests;
 

@@ -36,6 +36,8 @@ pub enum Record {
     Nodes(Vec<(u32, u32)>),
     /// Sampled stacks. Each is a call-tree node, an index into `Activity::ALL`, nanoseconds and a sample count.
     Stacks(Vec<(u32, u8, u64, u64)>),
+    /// A part of the thread samples.
+    Waits(super::samples::Record),
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -149,8 +151,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// The kinds of JSON record in a recording that this release knows. Others are skipped and counted.
-pub const KINDS: [&str; 8] =
-    ["capture", "group", "cpu", "row", "sampled", "frame", "nodes", "stacks"];
+pub const KINDS: [&str; 9] =
+    ["capture", "group", "cpu", "row", "sampled", "frame", "nodes", "stacks", "waits"];
 
 /// The origins of stack frames (user, kernel and so on), in the order in which recordings number them.
 pub const ORIGINS: &[Origin] = &[Origin::User, Origin::Kernel, Origin::Interrupt, Origin::Label];

@@ -81,12 +81,13 @@ fn views(profile: &Profile) -> String {
 fn what_a_later_release_adds_is_counted_and_the_rest_is_read() {
     let records = br#"{"capture":{"duration_ns":5,"new":1,"lost":{"new":2}}}
 {"new":[1]}
+{"waits":{"new":[1]}}
 {"row":{"list":"new"}}
 "#;
     let profile = load(&sealed(records, records.len() as u64)[..]).unwrap();
     assert_eq!(
         (profile.duration_ns, profile.losses()),
-        (5, [(crate::model::Loss::Unknown, 4)].into())
+        (5, [(crate::model::Loss::Unknown, 5)].into())
     );
 }
 
@@ -139,6 +140,20 @@ fn intervals_past_a_limit_are_summed_in_a_last_slice_that_says_so() {
 }
 
 #[test]
+fn a_statements_text_is_saved_only_on_request_and_never_with_its_literals() {
+    use crate::model::samples::{Period, SessionStatus, Statement};
+    let mut profile = arbitrary::sample(b"postgres");
+    let statement = Statement::Fingerprint(1);
+    let secret_text = Some("ALTER ROLE alice PASSWORD 'hunter2'".into());
+    let session = SessionStatus { statement: Some(statement), secret_text, ..<_>::default() };
+    profile.samples.texts.insert(statement, "ALTER ROLE alice PASSWORD ?".into());
+    profile.samples.push(Period { sessions: vec![session.into()], ..<_>::default() });
+    assert!(!records(&profile).contains("ALTER"));
+    profile.samples.keeps_texts = true;
+    assert!(records(&profile).contains("ALTER") && !records(&profile).contains("hunter2"));
+}
+
+#[test]
 fn a_single_interval_is_saved_in_version_1() {
     let (bytes, sum) = sliced(&[arbitrary::sample(b"a")], super::LIMITS);
     assert!(bytes == saved(&sum) && bytes[8] == 1);
@@ -169,6 +184,12 @@ proptest! {
     #[test]
     fn a_loaded_profile_shows_exactly_what_the_saved_one_did(profile in arbitrary::profile()) {
         prop_assert_eq!(views(&load(&saved(&profile)[..]).unwrap()), views(&profile));
+    }
+
+    #[test]
+    fn thread_samples_read_back_exactly(mut profile in arbitrary::profile()) {
+        profile.samples.keeps_texts = !profile.samples.texts.is_empty();
+        prop_assert_eq!(load(&saved(&profile)).unwrap().samples, profile.samples);
     }
 
     #[test]

@@ -4,14 +4,20 @@
 //! time since the previous look is charged to it. A [`Period`] of about a second sums equal samples, and
 //! [`Samples`] holds the periods in time order. Equal samples in different periods share one allocation.
 
+#[cfg(test)]
+pub mod arbitrary;
+mod limits;
 mod object;
 mod period;
 mod session;
 mod status;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use self::{
+    limits::MAX_ENTRIES,
     object::{Object, ObjectKind, Relation, RelationId},
     period::Period,
     session::{Audience, OldestSnapshot, Session, SessionState, SessionStatus, Statement},
@@ -34,8 +40,9 @@ pub struct Samples {
     pub relation_names: BTreeMap<Relation, Text>,
     /// The names of databases, by their server's PID and their OID.
     pub database_names: BTreeMap<(u32, u32), Text>,
-    /// The sampled time whose details were dropped to keep within the limit on size.
-    pub past_limit_ns: u64,
+    /// To keep within the limit on size, old samples with less than this time were replaced by a random few,
+    /// each of which then has up to this time. It is zero if all samples were kept.
+    pub resolution_ns: u64,
 }
 
 impl Samples {
@@ -60,22 +67,30 @@ impl Samples {
         (audience == Audience::Terminal || self.keeps_texts).then_some(text)
     }
 
-    /// Appends a period that follows those already held.
+    /// Adds a period. The texts and names that it refers to must have been added already.
     pub fn push(&mut self, period: Period) {
-        if let Some(last) = self.periods.last_mut() {
-            last.drop_idle_sessions();
+        self.insert(period);
+        self.make_room();
+    }
+
+    fn insert(&mut self, period: Period) {
+        let place =
+            self.periods.partition_point(|known| known.start_unix_ns <= period.start_unix_ns);
+        self.periods.insert(place, period);
+        if let [.., superseded, _] = &mut self.periods[..] {
+            superseded.drop_idle_sessions();
         }
-        self.periods.push(period);
     }
 
     /// Adds the samples of a later profile.
     pub fn add(&mut self, later: &Self) {
-        later.periods.iter().for_each(|period| self.push(period.clone()));
         self.texts.extend(later.texts.clone());
         self.keeps_texts |= later.keeps_texts;
         self.relation_names.extend(later.relation_names.clone());
         self.database_names.extend(later.database_names.clone());
-        self.past_limit_ns += later.past_limit_ns;
+        self.resolution_ns = self.resolution_ns.max(later.resolution_ns);
+        later.periods.iter().for_each(|period| self.insert(period.clone()));
+        self.make_room();
     }
 
     /// Forgets the periods that ended before a moment, in nanoseconds since the Unix epoch.
@@ -85,6 +100,6 @@ impl Samples {
 
     /// The sum of every count and time.
     pub(super) fn magnitude(&self) -> u128 {
-        self.periods.iter().map(Period::magnitude).sum::<u128>() + u128::from(self.past_limit_ns)
+        self.periods.iter().map(Period::magnitude).sum::<u128>() + u128::from(self.resolution_ns)
     }
 }

@@ -42,7 +42,11 @@ impl Period {
     }
 
     pub(super) fn magnitude(&self) -> u128 {
-        let times = self.times.iter().map(|&(_, ns)| ns);
-        times.chain([self.duration_ns, self.passes]).map(u128::from).sum()
+        // A sample's time is charged once to its thread, and once more to the root of each chain.
+        let charged =
+            |(sample, ns): &(Arc<Sample>, u64)| u128::from(*ns) * (1 + sample.chains.len() as u128);
+        self.times.iter().map(charged).sum::<u128>()
+            + u128::from(self.duration_ns)
+            + u128::from(self.passes)
     }
 }

@@ -18,6 +18,13 @@ pub struct Sample {
     pub chains: Vec<Chain>,
 }
 
+impl Sample {
+    /// The thread's own status, and then that of each holder.
+    pub fn statuses(&self) -> impl Iterator<Item = &Arc<Status>> {
+        [&self.status].into_iter().chain(self.chains.iter().flat_map(|chain| &chain.links))
+    }
+}
+
 /// A path through the graph of holders, from a waiter's direct holder to a root.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Chain {
