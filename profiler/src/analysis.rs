@@ -3,11 +3,17 @@
 //! An enricher knows one server application, such as PostgreSQL. It adds rules to the diagnosis, tables
 //! to the output and fields to the JSON report, and none of those needs to know which enrichers exist.
 
+use serde::Serialize;
+
 use crate::{
     document::Block,
     explain::{Diagnosis, RuleSet},
     model::{Profile, collector},
-    query::{Process, Query, cost::Breakdown},
+    query::{
+        Process, Query,
+        cost::Breakdown,
+        samples::{Dimension, Persistence, SampleQuery, blockers::Blocker},
+    },
 };
 
 /// What the support for one application, such as PostgreSQL, adds to the output after a capture has
@@ -22,6 +28,17 @@ pub struct Enrichment {
     pub breakdowns: &'static [Breakdown],
     /// Returns the fields to add to one process in the JSON report.
     pub json_fields: fn(&Process) -> serde_json::Map<String, serde_json::Value>,
+    /// Says how to make a root that still blocks others let go, if it is a part of the application.
+    pub advice: fn(&Blocker, &SampleQuery) -> Option<Advice>,
+}
+
+/// What to do about a root blocker.
+#[derive(Serialize)]
+pub struct Advice {
+    /// The statement that releases what the root holds, or `None` if no statement should be run.
+    pub statement: Option<String>,
+    /// The statement's risk, or what to do instead.
+    pub remark: String,
 }
 
 /// A profile, ready to be diagnosed and shown. `registry::analyse` makes one that knows every supported
@@ -30,6 +47,10 @@ pub struct Enrichment {
 pub struct Analysis<'a> {
     pub profile: &'a Profile,
     pub enrichments: &'static [Enrichment],
+    /// The labels by which the user asked to divide sampled time. If there are none, each output has its own.
+    pub by: &'a [Dimension],
+    /// Whether the profile was captured a moment ago, so that its PIDs still name the same processes.
+    pub is_live: bool,
 }
 
 impl<'a> Analysis<'a> {
@@ -53,6 +74,31 @@ impl<'a> Analysis<'a> {
     /// Selects all traced threads.
     pub fn threads(self) -> Query<'a> {
         Query::threads(self.profile)
+    }
+
+    /// Selects the sampled thread time that is not idle, if the capture sampled threads.
+    pub fn samples(self) -> Option<SampleQuery<'a>> {
+        self.profile.has_samples().then(|| SampleQuery::new(&self.profile.samples))
+    }
+
+    /// What to do about one of the roots of `query`. There is advice only for a lasting root that still blocked
+    /// at the end of the selection.
+    pub fn advice(self, root: &Blocker, query: &SampleQuery) -> Option<Advice> {
+        if root.course.persistence != Persistence::Ongoing {
+            return None;
+        }
+        let mut advice = self.enrichments.iter().find_map(|added| (added.advice)(root, query))?;
+        if advice.statement.is_some() && !self.is_live {
+            advice.remark += match root.tree.status.actor.pid {
+                Some(_) => {
+                    " Check first that it is still the same session: its PID may have been reused since this was recorded."
+                }
+                None => {
+                    " Check first that it is still the same transaction: its name may have been reused since this was recorded."
+                }
+            };
+        }
+        Some(advice)
     }
 
     /// All application-specific tables, such as PostgreSQL's, with at most `top` rows in each.

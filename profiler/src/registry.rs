@@ -52,7 +52,7 @@ pub(crate) fn find_enricher(target: &Target) -> Arc<dyn Enricher> {
 
 /// Prepares a profile to be diagnosed and shown, with all application-specific rules and tables.
 pub fn analyse(profile: &Profile) -> Analysis<'_> {
-    Analysis { profile, enrichments: &[postgres::ENRICHMENT] }
+    Analysis { profile, enrichments: &[postgres::ENRICHMENT], by: &[], is_live: false }
 }
 
 /// Every collector's families of operations and description, for captures and for reading recordings.

@@ -1,6 +1,6 @@
 //! Formats numbers, times and names for people. Every output uses these, so they all read alike.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::model::{Names, OTHER, Profile, Target, name_from_bytes};
 
@@ -74,6 +74,21 @@ pub fn per_second(events: u64, duration_ns: u64) -> String {
 
 pub fn percent(part: u64, whole: u64) -> String {
     rounded(part as f64 * 100.0 / whole.max(1) as f64, 1) + "%"
+}
+
+/// The moment that is this many nanoseconds after the Unix epoch.
+pub fn moment(unix_ns: u64) -> SystemTime {
+    UNIX_EPOCH + Duration::from_nanos(unix_ns)
+}
+
+/// How long ago something began, in its two largest units, as in "4m 12s". Under a minute it is a [`duration`].
+pub fn age(ns: u64) -> String {
+    match ns / 1_000_000_000 {
+        ..60 => duration(ns),
+        seconds @ ..3600 => format!("{}m {}s", seconds / 60, seconds % 60),
+        seconds @ ..86_400 => format!("{}h {}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d {}h", seconds / 86_400, seconds / 3600 % 24),
+    }
 }
 
 /// A moment in RFC 3339, in UTC and to the second.

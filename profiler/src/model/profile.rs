@@ -109,6 +109,20 @@ impl Profile {
         self.gaps.is_some()
     }
 
+    /// Whether the capture sampled its threads.
+    pub fn has_samples(&self) -> bool {
+        self.context.has(collector::WAITS) || !self.samples.is_empty()
+    }
+
+    /// Whether the capture sampled its threads and traced nothing, as `profiler waits` does.
+    pub fn has_only_samples(&self) -> bool {
+        let is_traced = [collector::TIME, collector::SCHEDULER, collector::STACKS]
+            .iter()
+            .any(|name| self.context.has(name))
+            || self.context.catalog.lists().iter().any(|family| self.context.has_list(family));
+        self.has_samples() && !is_traced
+    }
+
     /// The time from the profile's start to its end, including any gaps.
     pub fn span_ns(&self) -> u64 {
         self.duration_ns + self.gaps.map_or(0, |gaps| gaps.total_ns)

@@ -4,6 +4,7 @@
 //! here says what a role's or a wait event's number means, because the numbers change between versions.
 //! The names come from the server's own executable instead: see [`image`].
 
+mod advice;
 mod analysis;
 mod breakdowns;
 pub mod clusters;

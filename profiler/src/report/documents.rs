@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::process::{Cpus, Processes};
+use super::{
+    process::{Cpus, Processes},
+    samples::Sampled,
+};
 use crate::{
     analysis::Analysis,
     diff::{Change, Comparison, Diff},
@@ -42,6 +45,8 @@ pub struct Report<'a> {
     stacks: Option<Quality<'a>>,
     #[serde(flatten)]
     diagnosis: Option<Diagnosis>,
+    #[serde(flatten)]
+    sampled: Option<Sampled<'a>>,
     processes: Processes<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cpus: Option<Cpus<'a>>,
@@ -117,6 +122,7 @@ impl<'a> Report<'a> {
             stacks: sampling
                 .and_then(|sampling| Quality::new(profile, &Flame::new(profile, sampling.mode))),
             diagnosis: analysis.diagnosis(),
+            sampled: Sampled::new(analysis),
             processes: Processes(analysis),
             cpus: (!profile.cpus.is_empty()).then_some(Cpus(profile)),
             daemons: &profile.daemons,

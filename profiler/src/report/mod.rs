@@ -4,5 +4,6 @@
 mod documents;
 mod process;
 mod row;
+mod samples;
 
 pub use self::documents::{Availability, Check, DiffReport, Report};

@@ -3,7 +3,10 @@
 use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
 
-use super::row::Lists;
+use super::{
+    row::Lists,
+    samples::{ObjectRow, SampledProcesses},
+};
 use crate::{
     analysis::Analysis,
     model::{Activity, Context, Family, Ledger, Profile, Row, family::Owner},
@@ -15,10 +18,17 @@ pub struct Processes<'a>(pub Analysis<'a>);
 
 impl Serialize for Processes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let sampled = self.0.samples().map(SampledProcesses::new);
+        if let Some(sampled) = sampled.as_ref().filter(|_| self.0.profile.has_only_samples()) {
+            return serializer.collect_seq(sampled.all());
+        }
         let lists = self.0.profile.context.lists(Owner::Thread);
         let processes = self.0.threads().ranked_processes(rank);
-        serializer
-            .collect_seq(processes.iter().map(|process| Process::new(process, &lists, self.0)))
+        serializer.collect_seq(processes.iter().map(|process| {
+            let (name, role) = (&process.group.names.process, process.group.names.role_name());
+            let objects = sampled.as_ref().map(|sampled| sampled.objects(process.id, name, role));
+            Process { objects, ..Process::new(process, &lists, self.0) }
+        }))
     }
 }
 
@@ -48,6 +58,8 @@ struct Process<'a> {
     interrupted_ns: Option<u64>,
     #[serde(flatten)]
     lists: Lists<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    objects: Option<Vec<ObjectRow<'a>>>,
     #[serde(flatten)]
     from_enrichers: serde_json::Map<String, serde_json::Value>,
 }
@@ -71,6 +83,7 @@ impl<'a> Process<'a> {
             time: process.ledger().map(|ledger| Time::new(ledger, process.query.context())),
             interrupted_ns: process.interrupted_ns(),
             lists: Lists { owner: process.query.clone(), lists },
+            objects: None,
             from_enrichers: analysis
                 .enrichments
                 .iter()

@@ -4,13 +4,27 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use indexmap::IndexMap;
 
-use super::SampleQuery;
-use crate::model::samples::{Actor, ChainEnd, Object, Status};
+use super::{Course, SampleQuery};
+use crate::model::samples::{Actor, ActorKind, ChainEnd, Object, State, Status};
 
 /// A holder at the end of chains of waits, and the tree of those who waited behind it.
 pub struct Blocker<'a> {
     pub end: ChainEnd,
+    /// The tree. The status of a lasting root is the one from the end of its block.
     pub tree: Node<'a>,
+    pub course: Course<'a>,
+}
+
+impl Blocker<'_> {
+    /// The root's state in the words that say most, such as `stopped` or `idle in transaction`.
+    pub fn state(&self) -> &'static str {
+        let session = self.course.session.and_then(|(session, _)| session.state);
+        match (self.tree.status.actor.kind, self.tree.status.state, session) {
+            (ActorKind::PreparedTransaction, ..) => "prepared",
+            (_, state @ (State::Stopped | State::Frozen), _) | (_, state, None) => state.name(),
+            (.., Some(state)) => state.name(),
+        }
+    }
 }
 
 /// One actor in a blocking tree.
@@ -80,9 +94,12 @@ impl<'a> SampleQuery<'a> {
                 node.own_ns += ns;
             }
         }
+        let mut courses = self.courses();
         let blocker = |(ends, sum): (IndexMap<ChainEnd, u64>, Sum<'a>)| {
-            let (end, _) = ends.into_iter().max_by_key(|&(_, ns)| ns)?;
-            Some(Blocker { end, tree: sum.finish()? })
+            let ((end, _), tree) = (ends.into_iter().max_by_key(|&(_, ns)| ns)?, sum.finish()?);
+            let course = courses.remove(&*tree.status.actor)?;
+            let (status, end) = course.latest.unwrap_or((tree.status, end));
+            Some(Blocker { end, tree: Node { status, ..tree }, course })
         };
         let mut blockers: Vec<_> = roots.into_values().filter_map(blocker).collect();
         blockers

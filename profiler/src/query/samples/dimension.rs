@@ -14,7 +14,7 @@ pub enum Dimension {
     /// The scheduler's state, such as running, asleep or stopped
     State,
     Syscall,
-    /// PostgreSQL's wait event
+    /// The server's wait event
     Event,
     /// The file, pipe, socket, lock, CPU or child that was waited on
     Object,
@@ -23,7 +23,7 @@ pub enum Dimension {
     /// Who was at the root of the chain of holders
     Blocker,
     Query,
-    /// The process, which for PostgreSQL is a session
+    /// The process, which in a database server is a session
     #[value(alias = "process", alias = "pid")]
     Session,
     Thread,
@@ -56,6 +56,11 @@ pub enum Value {
 }
 
 impl Dimension {
+    /// The dimension's name in `--by` and in JSON.
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+
     /// The sample's value. A sample behind several roots has that of its first chain, so that totals add up.
     pub fn value(self, sample: &Sample) -> Value {
         let status = &*sample.status;

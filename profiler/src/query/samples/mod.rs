@@ -2,14 +2,21 @@
 //!
 //! `profiler waits`, `profiler top`, the JSON report and `diff` all read samples through a [`SampleQuery`].
 
+mod activity;
 pub mod blockers;
 mod dimension;
+pub mod labels;
+mod persistence;
 
 use std::{ops::Range, sync::Arc};
 
 use foldhash::HashMap;
 
-pub use self::dimension::{Dimension, Value};
+pub use self::{
+    activity::{Activity, Level},
+    dimension::{Dimension, Value},
+    persistence::{Course, LASTING_NS, Persistence},
+};
 use crate::model::samples::{Period, Sample, Samples, SessionStatus};
 
 /// A selection of thread samples. It starts with all time that is not idle.
@@ -133,6 +140,23 @@ impl<'a> SampleQuery<'a> {
             }
         }
         series
+    }
+
+    /// The reasons why an object, a holder or a session is unknown, each with the time that it affects, the
+    /// largest first.
+    pub fn unknown(&self) -> Vec<(&'a str, u64)> {
+        let mut reasons = std::collections::BTreeMap::<&str, u64>::new();
+        for (sample, ns) in self.summed() {
+            let roots = sample.chains.iter().filter_map(|chain| chain.links.last());
+            if let Some(reason) =
+                [&sample.status].into_iter().chain(roots).find_map(|it| it.unknown.as_ref())
+            {
+                *reasons.entry(reason).or_default() += ns;
+            }
+        }
+        let mut reasons = Vec::from_iter(reasons);
+        reasons.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
+        reasons
     }
 
     /// The latest status of a process's session in the selected periods, and the moment of that status in

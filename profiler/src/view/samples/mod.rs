@@ -1,3 +1,3 @@
 //! Builds what people read about thread samples: the blocking trees, and the time by wait, object and query.
 
-pub mod labels;
+pub use crate::query::samples::labels;

@@ -1,13 +1,10 @@
-//! Writes the values of thread samples for people. `profiler waits` and `profiler top` share these words.
+//! Writes the values of thread samples for people. Every output shares these words.
 //!
 //! The text is not escaped. Each renderer does that.
 
-use crate::{
-    model::samples::{
-        Actor, ActorKind, Audience, Object, ObjectKind, Relation, RelationId, Samples, State,
-        Statement,
-    },
-    query::samples::Value,
+use super::dimension::{Dimension, Value};
+use crate::model::samples::{
+    Actor, ActorKind, Audience, Object, ObjectKind, Relation, RelationId, Samples, State, Statement,
 };
 
 /// Names the values of one profile's samples for one audience.
@@ -18,6 +15,14 @@ pub struct Labels<'a> {
 }
 
 impl Labels<'_> {
+    /// A value of one dimension. Unlike [`Self::value`], this keeps the scheduler's own names for its states.
+    pub fn of(self, dimension: Dimension, value: &Value) -> String {
+        match (dimension, value) {
+            (Dimension::State, Value::State(state)) => state.name().to_owned(),
+            _ => self.value(value),
+        }
+    }
+
     pub fn value(self, value: &Value) -> String {
         match value {
             Value::Text(text) => text.to_string(),
@@ -71,10 +76,17 @@ impl Labels<'_> {
     }
 }
 
+/// A statement's id or fingerprint, after a word that says which it is.
 pub fn statement_id(statement: Statement) -> String {
+    let kind = if matches!(statement, Statement::Id(_)) { "query" } else { "fingerprint" };
+    format!("{kind} {}", statement_key(statement))
+}
+
+/// A statement's id in decimal, or its fingerprint in hexadecimal.
+pub fn statement_key(statement: Statement) -> String {
     match statement {
-        Statement::Id(id) => format!("query {id}"),
-        Statement::Fingerprint(hash) => format!("fingerprint {hash:016x}"),
+        Statement::Id(id) => id.to_string(),
+        Statement::Fingerprint(hash) => format!("{hash:016x}"),
     }
 }
 

@@ -1,0 +1,168 @@
+//! What thread samples add to the `processes` of the JSON report: the objects that each process waited on.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use foldhash::HashMap;
+use serde::Serialize;
+
+use super::sessions::Object;
+use crate::{
+    model::{
+        GroupId, OTHER,
+        samples::{self, Actor, ObjectKind, Sample, Samples, State},
+    },
+    query::samples::{Dimension, SampleQuery, Value},
+};
+
+/// The most objects of one process, before one more row sums the rest.
+const MAX_OBJECTS: usize = 100;
+
+type Times<'a> = Vec<(&'a Arc<Sample>, u64)>;
+
+/// The sampled time of one process on one object. It has the fields of a traced operation's row, and those that
+/// samples cannot give are null.
+#[derive(Serialize)]
+pub struct ObjectRow<'a> {
+    #[serde(flatten)]
+    object: Object<'a>,
+    sampled: bool,
+    count: (),
+    total_ns: u64,
+    p50_ns: (),
+    p90_ns: (),
+    p99_ns: (),
+    p999_ns: (),
+    max_ns: (),
+    on_cpu_ns: u64,
+    blocked_ns: u64,
+    runqueue_ns: u64,
+}
+
+/// A process that only samples describe.
+#[derive(Serialize)]
+pub struct SampledProcess<'a> {
+    pid: Option<u32>,
+    started_ns: Option<u64>,
+    name: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    role: Option<&'a str>,
+    sampled: bool,
+    busy_ns: u64,
+    idle_ns: u64,
+    objects: Vec<ObjectRow<'a>>,
+}
+
+/// Finds the samples that belong to each entry of `processes`.
+pub struct SampledProcesses<'a> {
+    query: SampleQuery<'a>,
+    by_pid: HashMap<u32, Times<'a>>,
+    /// The samples under their process's name, and under its name and role.
+    by_name: HashMap<(&'a str, Option<&'a str>), Times<'a>>,
+}
+
+impl<'a> SampledProcesses<'a> {
+    pub fn new(query: SampleQuery<'a>) -> Self {
+        let (mut by_pid, mut by_name) =
+            (HashMap::<_, Times>::default(), HashMap::<_, Times>::default());
+        for time @ (sample, _) in query.summed() {
+            let Actor { pid, name, role, .. } = &*sample.status.actor;
+            pid.iter().for_each(|&pid| by_pid.entry(pid).or_default().push(time));
+            by_name.entry((&**name, None)).or_default().push(time);
+            role.iter()
+                .for_each(|role| by_name.entry((&**name, Some(&**role))).or_default().push(time));
+        }
+        Self { query, by_pid, by_name }
+    }
+
+    /// The objects of one group of traced threads.
+    pub fn objects(
+        &self,
+        id: &GroupId,
+        name: &'a str,
+        role: Option<&'a str>,
+    ) -> Vec<ObjectRow<'a>> {
+        let times = match id {
+            GroupId::Name(_) => self.by_name.get(&(name, role)),
+            _ => id.pid().and_then(|pid| self.by_pid.get(&pid)),
+        };
+        let belongs = |(sample, _): &(&Arc<Sample>, u64)| {
+            let actor = &sample.status.actor;
+            id.process().is_none_or(|process| process.started_ns == actor.started_ns)
+                && id.thread().is_none_or(|thread| thread.id == actor.tid)
+        };
+        rows(times.into_iter().flatten().copied().filter(belongs), self.query.samples)
+    }
+
+    /// Every sampled process, with the busiest first. Idle threads are summed by name and role.
+    pub fn all(&self) -> Vec<SampledProcess<'a>> {
+        let mut groups = BTreeMap::<_, Times>::new();
+        for time @ (sample, _) in self.query.clone().with_idle().summed() {
+            let actor = &*sample.status.actor;
+            let process = actor.pid.map(|pid| (pid, actor.started_ns));
+            groups.entry(process.ok_or((&actor.name, &actor.role))).or_default().push(time);
+        }
+        let process = |times: Times<'a>| {
+            let actor = &*times.last()?.0.status.actor;
+            let (idle, busy): (Times, Times) =
+                times.into_iter().partition(|(it, _)| it.status.is_idle);
+            let [idle_ns, busy_ns] =
+                [&idle, &busy].map(|times| times.iter().map(|(_, ns)| ns).sum());
+            Some(SampledProcess {
+                pid: actor.pid,
+                started_ns: actor.pid.map(|_| actor.started_ns),
+                name: &actor.name,
+                role: actor.role.as_deref(),
+                sampled: true,
+                busy_ns,
+                idle_ns,
+                objects: rows(busy.into_iter(), self.query.samples),
+            })
+        };
+        let mut processes: Vec<_> = groups.into_values().filter_map(process).collect();
+        processes.sort_by_key(|process| Reverse(process.busy_ns));
+        processes
+    }
+}
+
+fn rows<'a>(
+    times: impl Iterator<Item = (&'a Arc<Sample>, u64)>,
+    samples: &'a Samples,
+) -> Vec<ObjectRow<'a>> {
+    static REST: std::sync::LazyLock<samples::Object> =
+        std::sync::LazyLock::new(|| samples::Object::new(ObjectKind::Other, OTHER));
+    let mut groups = BTreeMap::<Value, (&samples::Object, Times)>::new();
+    for time @ (sample, _) in times {
+        if let Some(object) = &sample.status.object {
+            let key = Dimension::Object.value(sample);
+            groups.entry(key).or_insert((object, Vec::new())).1.push(time);
+        }
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups.sort_by_cached_key(|(_, times)| Reverse(times.iter().map(|(_, ns)| ns).sum::<u64>()));
+    let rest = groups.split_off(MAX_OBJECTS.min(groups.len()));
+    let rest: Times = rest.into_iter().flat_map(|(_, times)| times).collect();
+    groups.extend((!rest.is_empty()).then(|| (&*REST, rest)));
+    groups.into_iter().map(|(object, times)| row(Object::new(object, samples), &times)).collect()
+}
+
+fn row<'a>(object: Object<'a>, times: &Times) -> ObjectRow<'a> {
+    let sum = |test: fn(State) -> bool| {
+        times.iter().filter(|(sample, _)| test(sample.status.state)).map(|(_, ns)| ns).sum::<u64>()
+    };
+    let (total_ns, on_cpu_ns) = (sum(|_| true), sum(|state| state == State::Running));
+    let runqueue_ns = sum(|state| matches!(state, State::Runnable | State::Throttled));
+    ObjectRow {
+        object,
+        sampled: true,
+        count: (),
+        total_ns,
+        p50_ns: (),
+        p90_ns: (),
+        p99_ns: (),
+        p999_ns: (),
+        max_ns: (),
+        on_cpu_ns,
+        blocked_ns: total_ns - on_cpu_ns - runqueue_ns,
+        runqueue_ns,
+    }
+}
