@@ -9,7 +9,7 @@ use crate::{
     analysis::Analysis,
     capture::{Collector, Enricher},
     collectors,
-    model::{Catalog, Profile, Target, collector, families},
+    model::{Catalog, Profile, Target, collector, families, redact::Redactor},
     postgres,
 };
 
@@ -48,6 +48,11 @@ pub(crate) const BY_IMPORTANCE: &[&str] = &[
 /// Looks among the traced processes for the application that this build has special support for (PostgreSQL).
 pub(crate) fn find_enricher(target: &Target) -> Arc<dyn Enricher> {
     Arc::new(postgres::Servers::find(target))
+}
+
+/// Draws a key for `--redact`, if the user asked for that.
+pub(crate) fn redactor(is_wanted: bool) -> anyhow::Result<Option<Redactor>> {
+    is_wanted.then(|| Redactor::new(&postgres::vocabulary::VOCABULARY)).transpose()
 }
 
 /// Prepares a profile to be diagnosed and shown, with all application-specific rules and tables.

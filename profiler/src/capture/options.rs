@@ -9,7 +9,7 @@ use super::{
     hook::Hook,
     stacks,
 };
-use crate::model::Target;
+use crate::model::{Profile, Target, redact::Redactor};
 
 /// Everything that a command decides about a capture. `crate::presets` fills in the usual choices.
 #[derive(Clone)]
@@ -36,12 +36,20 @@ pub struct Options {
     /// The connection string through which the names of relations are looked up, if the user asked for
     /// that. An empty one stands for the traced server's own socket. It is never recorded.
     pub connect: Option<String>,
+    /// What replaces the names, paths and addresses in every result, if the user asked for that.
+    pub redactor: Option<Redactor>,
 }
 
 impl Options {
     /// Whether the collector (set of probes) with this name is requested.
     pub fn has(&self, name: &str) -> bool {
         self.collectors.iter().any(|collector| collector.name == name)
+    }
+
+    /// Returns a finished profile as it may leave the capture, which is redacted if the user asked for that.
+    pub fn release(&self, mut profile: Profile) -> Profile {
+        self.redactor.iter().for_each(|redactor| redactor.redact(&mut profile));
+        profile
     }
 }
 
@@ -60,6 +68,7 @@ impl Default for Options {
             lists_settings: false,
             keeps_query_text: false,
             connect: None,
+            redactor: None,
         }
     }
 }

@@ -57,6 +57,9 @@ pub struct Arguments {
     /// Print JSON instead of tables
     #[arg(long)]
     json: bool,
+    /// Replace names, paths and addresses with stand-ins, so that the result can be shared
+    #[arg(long)]
+    redact: bool,
     /// Also write this file: .svg (a differential flamegraph), .html or .json; repeatable
     #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser().try_map(for_diff))]
     outputs: Vec<Destination>,
@@ -80,7 +83,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         Some(folder) => open_span(folder, &side.to_string_lossy()),
         None => recordings::open(side),
     };
-    let (old, new) = (open(&arguments.old)?, open(&arguments.new)?);
+    let (mut old, mut new) = (open(&arguments.old)?, open(&arguments.new)?);
+    if let Some(redactor) = registry::redactor(arguments.redact)? {
+        [&mut old, &mut new].into_iter().for_each(|profile| redactor.redact(profile));
+    }
     if folder.is_some() && new.started_at < old.started_at {
         log::warn!("the new span is earlier than the old one");
     }

@@ -74,6 +74,9 @@ pub struct Options {
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long, help_heading = OUTPUT)]
     pub json: bool,
+    /// Replace names, paths and addresses with stand-ins, so that the result can be shared
+    #[arg(long, help_heading = OUTPUT)]
+    pub redact: bool,
     /// Also write this file: .kprof (a recording), .html, .svg, .folded, .pb.gz (pprof), .json or .hlog; repeatable
     #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser(), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
@@ -142,6 +145,7 @@ impl Options {
         };
         let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
         capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
+        capture.redactor = crate::registry::redactor(self.redact)?;
         capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
         if !capture.has(collector::STACKS) && self.outputs.iter().any(Destination::needs_stacks) {
             capture = capture.with_stacks(Mode::default());

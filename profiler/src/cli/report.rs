@@ -44,6 +44,7 @@ Examples:
   profiler report incident.kprof -i
   profiler report incident.kprof -i 10s --show findings
   profiler report monday.kprof tuesday.kprof -o report.html
+  profiler report incident.kprof --redact -o shareable.kprof
   sudo profiler report --since 03:00 --until 03:10";
 
 /// Show recordings or a span of the history, as a sum or over time
@@ -81,6 +82,9 @@ pub struct Arguments {
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long)]
     json: bool,
+    /// Replace names, paths and addresses with stand-ins, so that the result can be shared
+    #[arg(long)]
+    redact: bool,
     /// Write this file: .html, .svg, .folded, .pb.gz (pprof), .json, .hlog or .kprof; repeatable
     #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser())]
     outputs: Vec<Destination>,
@@ -228,7 +232,9 @@ impl Reader<'_> {
     /// Reads every recording, and returns their sum.
     fn read(&mut self, sources: &[Source]) -> Result<Profile> {
         let (arguments, mut sum, mut readable) = (self.arguments, Sum::default(), Vec::new());
+        let redactor = registry::redactor(arguments.redact)?;
         let regrouped = |mut profile: Profile| -> Result<Profile> {
+            redactor.iter().for_each(|redactor| redactor.redact(&mut profile));
             arguments.by.map(|grouping| recordings::regroup(&mut profile, grouping)).transpose()?;
             Ok(profile)
         };

@@ -224,6 +224,13 @@ impl Groups {
         }
     }
 
+    /// Passes the name of every thread that woke others through `change`.
+    pub(super) fn rename_wakers(&mut self, mut change: impl FnMut(&str) -> String) {
+        let rows = self.groups.values_mut().flat_map(|group| &mut group.rows.0);
+        rows.flat_map(|(_, row)| row.wakers.values_mut())
+            .for_each(|waker| waker.name = change(&waker.name));
+    }
+
     pub fn get(&self, id: &GroupId) -> Option<&Group> {
         self.groups.get(id)
     }

@@ -21,6 +21,7 @@ mod label;
 mod ledger;
 mod loss;
 mod profile;
+pub mod redact;
 mod row;
 pub mod samples;
 pub mod setting;

@@ -145,6 +145,15 @@ impl Stacks {
         }
     }
 
+    /// Passes every frame through `change`.
+    pub(super) fn rename_frames(&mut self, change: impl FnMut(&Frame) -> Frame) {
+        let old = std::mem::take(&mut self.tree);
+        let (places, owners) = (self.tree.graft(&old, change), self.owners.clone());
+        for ((owner, activity, node), weight) in std::mem::take(&mut self.weights) {
+            self.add_weight(&owners[owner as usize], activity, places[node.0 as usize], weight);
+        }
+    }
+
     /// Adds all stack samples from `other`. `new_owner` says which group of threads each is added under.
     pub(super) fn add(&mut self, other: &Self, new_owner: impl Fn(&GroupId) -> GroupId) {
         self.max_bytes = self.max_bytes.or(other.max_bytes);

@@ -155,7 +155,7 @@ impl Profile {
     }
 
     /// Gives each group of threads the id and names that `place` returns, summing groups that get the same id.
-    pub fn regroup(&mut self, place: impl Fn(&GroupId, &Names) -> (GroupId, Names)) {
+    pub fn regroup(&mut self, mut place: impl FnMut(&GroupId, &Names) -> (GroupId, Names)) {
         let (old, mut stacks) = (std::mem::take(&mut self.groups), Stacks::default());
         let places: BTreeMap<_, _> =
             old.iter().map(|(id, group)| (id, place(id, &group.names))).collect();

@@ -106,7 +106,7 @@ impl Tree {
 
     /// Copies another tree into this one, passing each frame through `change`. Returns this tree's
     /// node for each of the other tree's nodes.
-    pub fn graft(&mut self, other: &Self, change: impl Fn(&Frame) -> Frame) -> Vec<Node> {
+    pub fn graft(&mut self, other: &Self, mut change: impl FnMut(&Frame) -> Frame) -> Vec<Node> {
         let frames: Vec<_> =
             other.frames().map(|frame| self.add_frame(change(frame)) as u32).collect();
         let mut places = vec![Node::ROOT];

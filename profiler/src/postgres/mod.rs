@@ -21,6 +21,7 @@ mod servers;
 mod settings;
 mod statement;
 mod tables;
+pub mod vocabulary;
 mod waits;
 
 pub use self::{analysis::ENRICHMENT, enricher::COLLECTOR, servers::Servers};

@@ -102,7 +102,7 @@ pub async fn record(
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
     let status = status?.unwrap_or(0);
     closed?;
-    Ok(Ending { profile, status, terminated })
+    Ok(Ending { profile: plan.capture.release(profile), status, terminated })
 }
 
 struct Recorder<'a> {
@@ -161,9 +161,8 @@ impl Recorder<'_> {
                 let next_start =
                     self.profile.started_at + Duration::from_nanos(self.profile.duration_ns);
                 let next = Profile::new(next_start, self.profile.context.clone());
-                if observer.interval_ended(mem::replace(&mut self.profile, next)).is_break()
-                    || is_signalled
-                {
+                let ended = self.plan.capture.release(mem::replace(&mut self.profile, next));
+                if observer.interval_ended(ended).is_break() || is_signalled {
                     return Ok(None);
                 }
             } else if self.capture.is_filling_up()

@@ -13,7 +13,7 @@ use anyhow::Result;
 use super::setup::{self, Setup};
 use crate::{
     capture::{Options, ring::Pace},
-    model::{Context, GroupId, Profile, setting},
+    model::{Context, GroupId, Profile, Target, setting},
     stacks::Symbolized,
 };
 
@@ -28,6 +28,7 @@ const POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(
 pub struct Windows {
     setup: Setup,
     options: Options,
+    redacted_context: Option<Context>,
     /// The most stack samples per second, except during a full capture (a tracing window with extra detail).
     max_rate: u32,
     open: Option<Window>,
@@ -43,14 +44,31 @@ impl Windows {
     /// Loads the probes and starts sampling stacks, with no tracing window open.
     pub fn load(options: Options, max_rate: u32) -> Result<Self> {
         let options = Options { in_windows: true, lists_settings: true, ..options };
-        let mut this = Self { setup: Setup::new(&options)?, options, max_rate, open: None };
+        let mut this = Self {
+            setup: Setup::new(&options)?,
+            options,
+            redacted_context: None,
+            max_rate,
+            open: None,
+        };
+        this.redact_context();
         this.setup.capture.pause();
         this.set_pace(false, false);
         Ok(this)
     }
 
+    /// The capture's description as the results give it, which is redacted if the user asked for that.
     pub fn context(&self) -> &Context {
-        &self.setup.context
+        self.redacted_context.as_ref().unwrap_or(&self.setup.context)
+    }
+
+    pub fn target(&self) -> &Target {
+        &self.options.target
+    }
+
+    fn redact_context(&mut self) {
+        self.redacted_context =
+            self.options.redactor.as_ref().map(|redactor| redactor.context(&self.setup.context));
     }
 
     fn frequency_hz(&self, is_full: bool) -> u32 {
@@ -78,6 +96,7 @@ impl Windows {
         (context.prices, context.host) = (capture.prices, crate::machine::host());
         context.settings.retain(|name, _| name.starts_with(setting::MEASURED));
         context.settings.extend(setup::read_settings(&self.options));
+        self.redact_context();
     }
 
     /// Opens a tracing window. With `is_full`, the window is a full capture: it samples stacks faster,
@@ -125,7 +144,7 @@ impl Windows {
     pub fn result(&mut self) -> Option<Profile> {
         let Window { mut profile, returning_ns, .. } = self.open.take()?;
         profile.move_returning_time(&returning_ns);
-        Some(profile)
+        Some(self.options.release(profile))
     }
 
     /// Returns a profile that holds only the stacks sampled since the previous call, and the names of
@@ -145,7 +164,7 @@ impl Windows {
                 window.profile.add_stacks(&slice);
             }
         }
-        slice
+        self.options.release(slice)
     }
 
     /// The CPU time that the probes have cost all processes since they were loaded.

@@ -240,7 +240,7 @@ impl<'a> Watcher<'a> {
         let recording = self.end_recording();
         self.windows = windows;
         self.overhead.switch_probes(&self.windows);
-        self.follower.note_reload(&self.windows.context().target);
+        self.follower.note_reload(self.windows.target());
         self.recordings.open.profile.context = self.windows.context().clone();
         self.published.state().metrics.describe(self.windows.context());
         machine::release_memory();

@@ -1,0 +1,144 @@
+//! Computes the stand-in for a name, a path or an address, and finds those in free text.
+//!
+//! A stand-in is a keyed hash, so nobody without the key can test a guess against it.
+
+use std::net::{IpAddr, SocketAddr};
+
+use foldhash::{HashMap, HashSet};
+use siphasher::sip::SipHasher24;
+
+use super::Vocabulary;
+use crate::model::label::OTHER;
+
+/// The names of programs, libraries and folders that every machine has. They are kept, because they identify
+/// nobody and help whoever reads a shared recording.
+const COMMON_NAMES: &str = "bash sh dash zsh sudo ssh sshd cron systemd init cat cp dd gzip zstd tar rsync sleep \
+    flock python python3 java node ruby perl php-fpm nginx redis-server dockerd containerd kubelet profiler \
+    ksoftirqd khugepaged kcompactd kswapd kworker jbd2 libc.so.6 libm.so.6 libpthread.so.0 libssl.so.3 \
+    libcrypto.so.3 libstdc++.so.6 libz.so.1 [vdso] [kernel] local bin sbin lib usr var etc run tmp dev shm proc \
+    sys fs cgroup home log opt srv mnt . ..";
+
+pub struct StandIns {
+    hasher: SipHasher24,
+    common: HashSet<&'static str>,
+    keywords: HashSet<&'static str>,
+    /// The stand-in of each name that has been replaced, so that it can be replaced in free text too.
+    met: HashMap<String, String>,
+}
+
+impl StandIns {
+    pub fn new(key: [u8; 16], vocabulary: &Vocabulary) -> Self {
+        let names = [COMMON_NAMES, vocabulary.names].into_iter().flat_map(str::split_whitespace);
+        Self {
+            hasher: SipHasher24::new_with_key(&key),
+            common: names.chain(["", OTHER]).collect(),
+            keywords: vocabulary.keywords.split_whitespace().collect(),
+            met: HashMap::default(),
+        }
+    }
+
+    fn hashed(&self, kind: &str, text: &str) -> String {
+        format!("{kind}_{:08x}", self.hasher.hash(text.as_bytes()) as u32)
+    }
+
+    /// The stand-in for a name, such as `user_5f0c31aa`, or the name itself if it is a common one.
+    pub fn name(&mut self, kind: &str, name: &str) -> String {
+        if self.common.contains(name) {
+            return name.to_owned();
+        }
+        let stand_in = self.hashed(kind, name);
+        self.met.entry(name.to_owned()).or_insert_with(|| stand_in.clone());
+        stand_in
+    }
+
+    /// Replaces each part of a path, so that files in one folder stay together.
+    pub fn path(&mut self, path: &str) -> String {
+        let part = |part: &str| {
+            if self.common.contains(part) { part.to_owned() } else { self.hashed("path", part) }
+        };
+        path.split('/').map(part).collect::<Vec<_>>().join("/")
+    }
+
+    /// Replaces a network address but not its port, or else the path or the name of a Unix socket.
+    pub fn address(&mut self, address: &str) -> String {
+        match (address.parse::<SocketAddr>(), address.parse::<IpAddr>()) {
+            (Ok(socket), _) => format!("{}:{}", self.ip(socket.ip()), socket.port()),
+            (_, Ok(ip)) => self.ip(ip),
+            _ => self.path(address),
+        }
+    }
+
+    fn ip(&self, ip: IpAddr) -> String {
+        if ip.is_loopback() { ip.to_string() } else { self.hashed("address", &ip.to_string()) }
+    }
+
+    /// Replaces everything from the first word with a slash to the last, because a path can contain spaces.
+    pub fn paths_in(&mut self, text: &str) -> String {
+        let Some((first, last)) = text.find('/').zip(text.rfind('/')) else {
+            return text.to_owned();
+        };
+        let start = text[..first].rfind(' ').map_or(0, |space| space + 1);
+        let end = text[last..].find(' ').map_or(text.len(), |space| last + space);
+        format!("{}{}{}", &text[..start], self.path(&text[start..end]), &text[end..])
+    }
+
+    /// Replaces what can identify someone in a message: quoted text, paths, addresses, the names of libraries,
+    /// and every name that has been replaced elsewhere.
+    pub fn sentence(&mut self, text: &str) -> String {
+        let parts = text.split('"').enumerate().map(|(index, part)| match index % 2 {
+            0 => part.split(' ').map(|word| self.word(word)).collect::<Vec<_>>().join(" "),
+            _ => self.hashed("name", part),
+        });
+        parts.collect::<Vec<_>>().join("\"")
+    }
+
+    fn word(&mut self, word: &str) -> String {
+        let core = word
+            .trim_start_matches(['(', '\'', '`'])
+            .trim_end_matches([')', '\'', '`', ',', ';', ':', '.']);
+        let is_address = core.parse::<SocketAddr>().is_ok() || core.parse::<IpAddr>().is_ok();
+        let stand_in = match self.met.get(core) {
+            Some(stand_in) => stand_in.clone(),
+            None if is_address || (core.contains('/') && core != "I/O") => self.address(core),
+            None if core.contains(".so") => self.name("program", core),
+            None => return word.to_owned(),
+        };
+        word.replacen(core, &stand_in, 1)
+    }
+
+    /// Replaces every word of a statement except its keywords and its parameters. The statement has no literals.
+    pub fn statement(&self, text: &str) -> String {
+        let is_in_word =
+            |letter: char| letter.is_alphanumeric() || !letter.is_ascii() || "_$".contains(letter);
+        let unquoted = |part: &str| -> String {
+            let letters: Vec<_> = part.chars().collect();
+            let runs =
+                letters.chunk_by(|&a, &b| is_in_word(a) == is_in_word(b)).map(String::from_iter);
+            let hide = |run: String| {
+                let lower = run.to_lowercase();
+                let is_parameter =
+                    run.strip_prefix('$').is_some_and(|number| number.parse::<u16>().is_ok());
+                let is_kept =
+                    !run.starts_with(is_in_word) || is_parameter || self.keywords.contains(&*lower);
+                if is_kept { run } else { self.identifier(&lower) }
+            };
+            runs.map(hide).collect()
+        };
+        let parts = text.split('"').enumerate();
+        parts
+            .map(
+                |(index, part)| if index % 2 == 0 { unquoted(part) } else { self.identifier(part) },
+            )
+            .collect()
+    }
+
+    /// The stand-in for the name of a table, a column or a schema.
+    pub fn identifier(&self, name: &str) -> String {
+        self.hashed("name", name)
+    }
+
+    /// The stand-in for a hash that has no key of its own, and against which a guess could be tested.
+    pub fn number(&self, number: u64) -> u64 {
+        self.hasher.hash(&number.to_le_bytes())
+    }
+}
