@@ -16,6 +16,7 @@ use clap::{
 use profiler_common::config::{MAX_NAME, MAX_PATTERNS};
 
 use super::{
+    exit::wrong_usage,
     files::Destination,
     lists::{List, ListOf},
 };
@@ -23,6 +24,7 @@ use crate::{
     capture::{self, stacks},
     machine::user::User,
     model::{Mode, Target, collector, name_from_bytes},
+    postgres::relations,
     recorder::{Launch, Plan},
 };
 
@@ -70,10 +72,16 @@ pub struct Options {
     /// Stack samples per second, on each busy CPU and in each waiting thread [default: 499; 19 in `watch`]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]
     pub frequency: Option<u32>,
+    /// Log in to PostgreSQL to name its relations; takes libpq's strings, URIs and variables [default: the traced server's socket, as its owner]
+    #[arg(long, value_name = "CONNINFO", num_args = 0..=1, default_missing_value = "", help_heading = CAPTURE)]
+    pub connect: Option<String>,
 
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long, help_heading = OUTPUT)]
     pub json: bool,
+    /// Keep the text of queries in JSON and in files, with its literals and comments replaced
+    #[arg(long, help_heading = OUTPUT)]
+    pub query_text: bool,
     /// Replace names, paths and addresses with stand-ins, so that the result can be shared
     #[arg(long, help_heading = OUTPUT)]
     pub redact: bool,
@@ -121,7 +129,7 @@ impl Options {
         if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {
             let message =
                 format!("--name and --cgroup can each be given at most {MAX_PATTERNS} times");
-            return Err(super::exit::wrong_usage(message));
+            return Err(wrong_usage(message));
         }
         capture::descriptors::require_least(self.outputs.len() + self.pids.len())?;
         // The capture lowers the priority again as soon as it is tracing.
@@ -151,11 +159,37 @@ impl Options {
             capture = capture.with_stacks(Mode::default());
         }
         Ok(Plan {
-            capture: capture.with_enricher(),
+            capture: self.with_session_options(capture.with_enricher())?,
             duration: self.duration,
             interval: self.interval,
             command,
         })
+    }
+
+    /// Adds `--query-text` and `--connect` to a capture whose collectors have been chosen.
+    fn with_session_options(&self, capture: capture::Options) -> Result<capture::Options> {
+        let given = [(self.query_text, "--query-text"), (self.connect.is_some(), "--connect")];
+        for (_, option) in given.into_iter().filter(|&(is_given, _)| is_given) {
+            if !capture.has(collector::WAITS) {
+                return Err(wrong_usage(format!(
+                    "{option} needs samples of threads, which this command does not take; \
+                     use waits, top, diagnose, time, record or watch"
+                )));
+            }
+            if capture.enricher.collector().is_none() {
+                log::warn!("{option} has no effect unless a PostgreSQL server is traced");
+            }
+        }
+        if let Some(connect) = &self.connect {
+            // A bare word is a database's name, but `top` also takes a recording after its options.
+            if connect.ends_with(".kprof") && !connect.contains('=') {
+                return Err(wrong_usage("--connect needs a running server, not a recording"));
+            }
+            relations::check(connect)
+                .map_err(|error| wrong_usage(format!("--connect: {error:#}")))?;
+        }
+        let (keeps_query_text, connect) = (self.query_text, self.connect.clone());
+        Ok(capture::Options { keeps_query_text, connect, ..capture })
     }
 }
 

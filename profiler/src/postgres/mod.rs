@@ -16,6 +16,7 @@ mod json;
 mod process;
 mod program;
 mod queries;
+pub mod relations;
 mod rules;
 mod servers;
 mod settings;

@@ -114,6 +114,6 @@ pub struct Relation {
 pub enum RelationId {
     /// A lock identifies a relation by its OID.
     Oid(u32),
-    /// A file identifies a relation by its tablespace, which is zero for the database's default, and its file node.
+    /// A file identifies a relation by the OID of its tablespace and by its file node.
     FileNode { tablespace: u32, node: u32 },
 }
