@@ -8,7 +8,7 @@ use std::fs;
 
 /// The nanoseconds in one unit of `/proc/stat`, which counts hundredths of a second on every x86
 /// kernel.
-const TICK_NS: u64 = 10_000_000;
+pub const TICK_NS: u64 = 10_000_000;
 
 /// Parses a `cpu` line of `/proc/stat`. Returns the CPU's number, or `None` for the sum of all
 /// CPUs, and eight times in nanoseconds: user, nice, system, idle, I/O wait, hardirq, softirq and
@@ -26,6 +26,7 @@ pub fn cpu_times(line: &str) -> Option<(Option<u32>, [u64; 8])> {
 #[derive(Clone, Copy)]
 pub enum Field {
     Parent = 4,
+    StartTime = 22,
     CodeStart = 26,
     StackStart = 28,
 }

@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The process names of a PostgreSQL server. Older packages start it through a link named `postmaster`.
-const NAMES: [&[u8]; 2] = [b"postgres", b"postmaster"];
+pub(super) const NAMES: [&[u8]; 2] = [b"postgres", b"postmaster"];
 
 pub struct Cluster {
     pub postmaster: u32,

@@ -1,6 +1,8 @@
 //! Adds PostgreSQL's own state to a capture. Probe code reads each process's role (backend type),
 //! wait event and query id as numbers, and an [`Enricher`] turns those numbers into names.
 
+use std::sync::Arc;
+
 use profiler_common::{
     layout::Field::*,
     postgres::{Status, part},
@@ -16,7 +18,9 @@ use super::{
 };
 use crate::{
     capture::{
-        Collector, Enricher, Globals, RowId, Rows, Stream, Subject, checks,
+        Collector, Enricher, Globals, RowId, Rows, Stream, Subject,
+        application::Application,
+        checks,
         enricher::{IntervalEnd, Progress, StackFrames},
     },
     model::{Context, Family, Label, Role, Settings},
@@ -119,6 +123,14 @@ impl Enricher for Servers {
             work: (query_id != 0 && is_in_query).then(|| format!("[query {}]", query_id as i64)),
             wait: event.map(|event| format!("[{event}]")),
         }
+    }
+
+    fn application(
+        self: Arc<Self>,
+        keeps_query_text: bool,
+        _connect: Option<&str>,
+    ) -> Option<Box<dyn Application>> {
+        Some(Box::new(self.sessions(keeps_query_text)))
     }
 
     fn settings(&self) -> Settings {

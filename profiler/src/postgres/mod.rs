@@ -19,6 +19,7 @@ mod queries;
 pub mod relations;
 mod rules;
 mod servers;
+mod sessions;
 mod settings;
 mod statement;
 mod tables;

@@ -14,7 +14,7 @@ use object::{
     LittleEndian as LE, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache, ReadRef,
     SegmentFlags, elf::PF_X, read::elf::ElfFile64,
 };
-use profiler_common::postgres::Server;
+use profiler_common::postgres::{Server, role};
 
 use super::{
     events::{BACKGROUND_WORKER, UNKNOWN},
@@ -118,6 +118,18 @@ impl Program {
         let variables =
             settings.filter_map(|(name, size)| Some((name, variable(name, size)?))).collect();
         Ok(Self { version, layout, variables, roles, classes, waits })
+    }
+
+    /// The name of a role, given as a `BackendType` or as one of the constants in [`role`].
+    pub fn role_name(&self, number: u32) -> Option<&str> {
+        let name = match number {
+            role::POSTMASTER => "postmaster",
+            role::STARTING => "starting",
+            role::PARALLEL_WORKER => "parallel worker",
+            role::REPLICATION_LAUNCHER => "logical replication launcher",
+            kind => self.roles.get(&kind)?,
+        };
+        Some(name)
     }
 
     /// The name of a wait event as `CLASS:EVENT`, with a number if the executable has no name for it.

@@ -1,7 +1,7 @@
 //! Finds the PostgreSQL servers among a capture's targets, and reads their settings and their
 //! processes' roles and wait events.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use profiler_common::postgres::{
     self, MAX_SERVERS, STATUS_PID_OFFSET, Server, ServerProcess, Status, WORKER_TYPE_OFFSET,
@@ -14,6 +14,7 @@ use super::{
     process::Process,
     program::Program,
     queries::Part,
+    sessions::{self, Sessions},
     settings,
 };
 use crate::model::{Settings, Target};
@@ -21,7 +22,7 @@ use crate::model::{Settings, Target};
 /// The PostgreSQL servers among a capture's targets.
 #[derive(Default)]
 pub struct Servers {
-    programs: Vec<Program>,
+    programs: Vec<Arc<Program>>,
     /// Why the executable of one of the PostgreSQL servers could not be read, if there is such a server.
     pub(super) obstacle: Option<String>,
     /// The running PostgreSQL servers whose executables could be read, each with its index in `programs`.
@@ -73,10 +74,10 @@ impl Servers {
         let known = |program: &Program| {
             self.programs.iter().position(|known| known.layout.inode == program.layout.inode)
         };
-        match Program::read(path, settings::symbols()) {
+        match Program::read(path, settings::symbols().chain(sessions::SYMBOLS)) {
             Ok(program) if known(&program).is_some() => return known(&program),
             Ok(program) if self.programs.len() < MAX_SERVERS => {
-                self.programs.push(program);
+                self.programs.push(Arc::new(program));
                 return Some(self.programs.len() - 1);
             }
             Ok(_) => {
@@ -86,6 +87,12 @@ impl Servers {
             Err(error) => self.obstacle = Some(format!("{error:#}")),
         }
         None
+    }
+
+    /// Prepares to read the sessions of these servers, and of any that start later.
+    pub(super) fn sessions(&self, keeps_texts: bool) -> Sessions {
+        let postmasters = self.clusters.iter().map(|(cluster, _)| cluster.postmaster);
+        Sessions::new(self.programs.clone(), postmasters, keeps_texts)
     }
 
     pub(super) fn has_programs(&self) -> bool {
@@ -116,20 +123,12 @@ impl Servers {
     }
 
     fn program(&self, server: u16) -> Option<&Program> {
-        self.programs.get(usize::from(server).checked_sub(1)?)
+        self.programs.get(usize::from(server).checked_sub(1)?).map(Arc::as_ref)
     }
 
     /// The name of a process's role, spelled as in `pg_stat_activity.backend_type`.
     pub(super) fn role_name(&self, process: ServerProcess) -> Option<&str> {
-        let program = self.program(process.server)?;
-        let name = match process.role {
-            role::POSTMASTER => "postmaster",
-            role::STARTING => "starting",
-            role::PARALLEL_WORKER => "parallel worker",
-            role::REPLICATION_LAUNCHER => "logical replication launcher",
-            kind => program.roles.get(&kind)?,
-        };
-        Some(name)
+        self.program(process.server)?.role_name(process.role)
     }
 
     /// The name of a wait event as `wait_event_type:wait_event`, with a number if the executable has no name.

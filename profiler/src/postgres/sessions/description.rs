@@ -1,0 +1,94 @@
+//! What the sampler's thread asks of a cluster's reader, and what it gets back.
+
+use std::sync::Arc;
+
+use super::{statements::Identified, unknown::Unknown};
+use crate::{
+    capture::look::{Holder, Look},
+    model::samples::{Object, OldestSnapshot, Session, SessionStatus, State, Text},
+    postgres::{events::Meaning, families::BACKENDS},
+};
+
+/// The wait event of a backend that waits for its client's next message.
+const CLIENT_READ: &str = "Client:ClientRead";
+
+pub enum Request {
+    /// Describe the processes with these PIDs.
+    Processes(Vec<u32>),
+    /// List all sessions, as at the end of a period.
+    Overview,
+}
+
+#[derive(Default)]
+pub struct Reply {
+    /// The description of each process that was asked about, in the same order.
+    pub descriptions: Vec<Description>,
+    pub overview: Overview,
+    /// Why the whole reply, or the oldest snapshot, is missing.
+    pub unknown: Option<Unknown>,
+}
+
+/// The state of a whole cluster.
+#[derive(Default)]
+pub struct Overview {
+    pub sessions: Vec<Arc<SessionStatus>>,
+    pub statements: Vec<Identified>,
+    pub oldest_snapshot: Option<OldestSnapshot>,
+    /// The names of databases, each with its OID.
+    pub databases: Vec<(u32, Text)>,
+}
+
+/// A wait event.
+#[derive(Clone)]
+pub struct Event {
+    pub name: Text,
+    pub meaning: Meaning,
+}
+
+/// What the server says of one process.
+#[derive(Clone, Default)]
+pub struct Description {
+    pub role: Option<Text>,
+    /// Whether the process's wait event can be read at all. Without a slot in shared memory, it cannot.
+    pub reports_events: bool,
+    pub event: Option<Event>,
+    pub session: Option<Arc<Session>>,
+    pub statement: Option<Identified>,
+    pub object: Option<Arc<Object>>,
+    pub holders: Vec<Holder>,
+    pub unknown: Option<Unknown>,
+    /// Whether the description can change even if the process does not run.
+    pub may_change: bool,
+}
+
+impl Description {
+    /// What stands in for a reading that failed: the facts that seldom change, and the reason.
+    pub fn unknown(self, reason: Unknown) -> Self {
+        let Self { role, session, .. } = self;
+        Self { role, session, unknown: Some(reason), may_change: true, ..Self::default() }
+    }
+
+    pub fn apply(&self, look: &mut Look) {
+        let status = &mut look.status;
+        let (role, is_asleep) = (self.role.as_deref(), status.state == State::Asleep);
+        match &self.event {
+            Some(event) => status.is_idle = is_asleep && event.meaning.is_idle(role),
+            None if self.reports_events && role.is_some_and(|role| BACKENDS.contains(&role)) => {
+                status.is_idle = false
+            }
+            // The syscall decides for the postmaster, the logger and the other processes that report no event.
+            None => {}
+        }
+        status.event = self.event.as_ref().map(|event| event.name.clone());
+        look.awaits_client = is_asleep && status.event.as_deref() == Some(CLIENT_READ);
+        status.session.clone_from(&self.session);
+        status.statement = self.statement.as_ref().map(|&(statement, _)| statement);
+        if self.object.is_some() {
+            status.object.clone_from(&self.object);
+            look.holders.clone_from(&self.holders);
+        }
+        if let Some(reason) = self.unknown {
+            status.unknown = Some(reason.to_string().into());
+        }
+    }
+}

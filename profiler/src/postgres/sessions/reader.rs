@@ -1,0 +1,139 @@
+//! Runs a cluster's [`Tracker`] on a thread of its own, and gives up on its answers when they are late.
+//!
+//! A thread that is stuck in a reading cannot be interrupted. It is left to end by itself, and a new thread takes
+//! over through another of the server's processes. Nobody ever joins these threads, so none delays the exit.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU32, Ordering::Relaxed},
+        mpsc::{self, Receiver, Sender},
+    },
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use super::{
+    description::{Reply, Request},
+    tracker::Tracker,
+    unknown::{Result, Unknown},
+};
+use crate::postgres::program::Program;
+
+/// How long the sampler waits for a thread that is blocked.
+const BLOCKED_DEADLINE: Duration = Duration::from_millis(4);
+/// How long the sampler waits for a thread that is running or queued for a CPU. On saturated CPUs, that delay is
+/// no different from one of the sampler's own, and giving up would lose the wait events of the whole pass.
+const RUNNABLE_DEADLINE: Duration = Duration::from_millis(250);
+/// How long a thread must have been at one request before it is replaced, if it is blocked.
+const STUCK_AFTER: Duration = Duration::from_millis(50);
+/// The most threads of one cluster that can be stuck before no more are started.
+const MAX_STUCK: usize = 2;
+
+/// Gives a cluster's executable. The first call can take long, so it is made on the reader's thread.
+pub type ProgramSource = Arc<dyn Fn() -> Result<Arc<Program>> + Send + Sync>;
+
+struct Worker {
+    requests: Sender<Request>,
+    replies: Receiver<Result<Reply>>,
+    thread: JoinHandle<()>,
+    /// The PID of the process that the thread reads through, or zero.
+    anchor: Arc<AtomicU32>,
+    /// The thread's own folder in `/proc`.
+    folder: Arc<OnceLock<PathBuf>>,
+    /// When the request that has not been answered yet was made.
+    asked: Option<Instant>,
+}
+
+impl Worker {
+    fn start(postmaster: u32, program: ProgramSource, stuck: Vec<u32>) -> Option<Self> {
+        let ((requests, incoming), (outgoing, replies)) = (mpsc::channel(), mpsc::channel());
+        let (anchor, folder): (Arc<AtomicU32>, Arc<OnceLock<_>>) = <_>::default();
+        let (own_anchor, own_folder) = (anchor.clone(), folder.clone());
+        let run = move || {
+            own_folder.get_or_init(|| {
+                Path::new("/proc").join(fs::read_link("/proc/thread-self").unwrap_or_default())
+            });
+            let mut tracker =
+                program().and_then(|program| Tracker::new(postmaster, program, own_anchor, stuck));
+            for request in incoming {
+                let tracker = tracker.as_mut().map_err(|reason| *reason);
+                let _ = outgoing.send(tracker.and_then(|tracker| tracker.answer(&request)));
+            }
+        };
+        let thread = thread::Builder::new().name("pg-reader".to_owned()).spawn(run).ok()?;
+        Some(Self { requests, replies, thread, anchor, folder, asked: None })
+    }
+
+    /// Whether the thread is running or queued for a CPU, as it is until it has first run.
+    fn is_runnable(&self) -> bool {
+        self.folder.get().is_none_or(|folder| {
+            fs::read_to_string(folder.join("stat")).is_ok_and(|stat| stat.contains(") R "))
+        })
+    }
+}
+
+pub struct Reader {
+    postmaster: u32,
+    program: ProgramSource,
+    worker: Option<Worker>,
+    /// The threads that were given up on, each with the process that it was reading.
+    stuck: Vec<(JoinHandle<()>, u32)>,
+}
+
+impl Reader {
+    /// The thread is started by the first request, so that it is scheduled like the sampler's thread.
+    pub fn new(postmaster: u32, program: ProgramSource) -> Self {
+        Self { postmaster, program, worker: None, stuck: Vec::new() }
+    }
+
+    /// Passes a request on, unless an earlier one is still being answered. [`Self::reply`] must follow a success.
+    pub fn ask(&mut self, request: Request) -> Result<()> {
+        self.stuck.retain(|(thread, _)| !thread.is_finished());
+        // The answer to an earlier request describes an earlier moment, and is dropped.
+        if let Some(worker) =
+            self.worker.as_mut().filter(|worker| worker.replies.try_recv().is_ok())
+        {
+            worker.asked = None;
+        }
+        let is_stuck = |worker: &mut Worker| {
+            worker.asked.is_some_and(|asked| asked.elapsed() > STUCK_AFTER)
+                && (worker.anchor.load(Relaxed) != 0 || worker.thread.is_finished())
+                && self.stuck.len() < MAX_STUCK
+                && !worker.is_runnable()
+        };
+        if let Some(Worker { thread, anchor, .. }) = self.worker.take_if(is_stuck) {
+            self.stuck.push((thread, anchor.load(Relaxed)));
+        }
+        if self.worker.is_none() {
+            let stuck = self.stuck.iter().map(|&(_, anchor)| anchor).collect();
+            self.worker = Worker::start(self.postmaster, self.program.clone(), stuck);
+        }
+        let worker =
+            self.worker.as_mut().filter(|worker| worker.asked.is_none()).ok_or(Unknown::Late)?;
+        worker.asked = Some(Instant::now());
+        worker.requests.send(request).map_err(|_| Unknown::Late)
+    }
+
+    /// Waits for the answer to the last request, until its deadline.
+    pub fn reply(&mut self) -> Result<Reply> {
+        let worker = self.worker.as_mut().ok_or(Unknown::Late)?;
+        let (asked, mut was_runnable) = (worker.asked.ok_or(Unknown::Late)?, false);
+        let mut timeout = BLOCKED_DEADLINE.saturating_sub(asked.elapsed());
+        loop {
+            if let Ok(reply) = worker.replies.recv_timeout(timeout) {
+                worker.asked = None;
+                return reply;
+            }
+            // A thread that was busy until just now may be in its short wait for private memory, or have finished.
+            let is_runnable = worker.is_runnable();
+            if asked.elapsed() > RUNNABLE_DEADLINE || timeout.is_zero() && !is_runnable {
+                return Err(Unknown::Late);
+            }
+            timeout = if is_runnable || was_runnable { BLOCKED_DEADLINE } else { Duration::ZERO };
+            was_runnable = is_runnable;
+        }
+    }
+}
