@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::{
     document::Block,
     explain::{Diagnosis, RuleSet},
-    model::{Profile, collector},
+    model::{Profile, collector, samples::Audience},
     query::{
         Process, Query,
         cost::Breakdown,
@@ -23,7 +23,7 @@ pub struct Enrichment {
     /// The heading above the application-specific tables on the HTML page.
     pub heading: &'static str,
     /// Builds the application-specific tables for some threads, with at most the given number of rows in each.
-    pub tables: fn(&Query, usize) -> Vec<Block>,
+    pub tables: fn(&Query, usize, Audience) -> Vec<Block>,
     /// The application's own ways of dividing time, such as by query, for `diff` to compare.
     pub breakdowns: &'static [Breakdown],
     /// Returns the fields to add to one process in the JSON report.
@@ -102,8 +102,8 @@ impl<'a> Analysis<'a> {
     }
 
     /// All application-specific tables, such as PostgreSQL's, with at most `top` rows in each.
-    pub fn enricher_tables(self, top: usize) -> Vec<Block> {
+    pub fn enricher_tables(self, top: usize, audience: Audience) -> Vec<Block> {
         let threads = self.threads();
-        self.enrichments.iter().flat_map(|added| (added.tables)(&threads, top)).collect()
+        self.enrichments.iter().flat_map(|added| (added.tables)(&threads, top, audience)).collect()
     }
 }

@@ -147,6 +147,14 @@ pub fn errno_name(errno: u16) -> String {
     }
 }
 
+/// The text if it has at most `length` characters, and otherwise its start and three dots in that many.
+pub fn excerpt(text: &str, length: usize) -> String {
+    match text.chars().nth(length) {
+        Some(_) => text.chars().take(length.saturating_sub(3)).chain("...".chars()).collect(),
+        None => text.to_owned(),
+    }
+}
+
 /// Escapes text from a traced program, so that it cannot move the cursor, end a line or reorder one.
 pub fn inert(text: &str) -> String {
     let is_unsafe = |c: char| {

@@ -54,6 +54,8 @@ pub enum Preset {
     Stacks,
     /// `profiler faults`, which shows page faults and stalls.
     Faults,
+    /// The commands that only sample threads, and put no probe on any hot path: `waits` and `top`.
+    Waits,
 }
 
 /// A part of the core probes that several collectors can rely on. Its hooks are attached only once.

@@ -14,9 +14,10 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use tempfile::NamedTempFile;
 
 use crate::{
+    analysis::Analysis,
     machine::user::User,
     model::{Mode, Profile, file},
-    query::flame::Flame,
+    query::{flame::Flame, samples::Dimension},
     registry,
     render::{folded, hlog, html, json, pprof, svg},
     report::Report,
@@ -144,6 +145,8 @@ impl Destination {
 pub struct Output {
     destination: Destination,
     content: Content,
+    /// The labels by which the file divides sampled time, if the user chose any.
+    labels: Vec<Dimension>,
 }
 
 /// What an output file keeps of each interval of a capture. Anything large goes to an unnamed
@@ -184,7 +187,13 @@ impl Output {
         Ok(Self {
             content: open().with_context(|| destination.cannot_write())?,
             destination: destination.clone(),
+            labels: Vec::new(),
         })
+    }
+
+    /// Makes the file divide sampled time by these labels.
+    pub fn by(self, labels: &[Dimension]) -> Self {
+        Self { labels: labels.to_vec(), ..self }
     }
 
     /// Whether [`Self::finish`] needs the sum of all the capture's intervals to write this file.
@@ -211,11 +220,15 @@ impl Output {
 
     /// Writes the output file. Returns its path if the profiler chose the name, so that it can be printed.
     pub fn finish(self, sum: &Profile, mode: Mode) -> Result<Option<PathBuf>> {
-        let Self { destination, content } = self;
-        let analysis = registry::analyse(sum);
-        let flame = || {
-            sum.context.sampling.map(|_| Flame::new(sum, mode)).context("no stacks were sampled")
-        };
+        let Self { destination, content, labels } = self;
+        let analysis = Analysis { by: &labels, ..registry::analyse(sum) };
+        let flame = || Flame::of(sum, mode).context("no stacks were sampled");
+        if destination.format == Format::Hlog && sum.has_only_samples() {
+            log::warn!(
+                "{} has no histograms, because samples give no latencies",
+                destination.path.display()
+            );
+        }
         destination.write(|out| {
             match (content, destination.format) {
                 (Content::Log(mut log, _), _) => {

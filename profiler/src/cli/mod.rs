@@ -23,6 +23,7 @@ mod spans;
 mod syscalls;
 mod table_options;
 mod time;
+mod waits;
 mod watch;
 
 use std::process::ExitCode;
@@ -35,6 +36,7 @@ use self::exit::{FAILED, WRONG_USAGE};
 const EXAMPLES: &str = "\
 Examples:
   sudo profiler diagnose --postgres
+  sudo profiler waits --postgres -d 5s
   sudo profiler flame -p 1234 -d 10s -o slow.svg
   sudo profiler record --postgres -d 1m -o before.kprof
   profiler diff before.kprof after.kprof";
@@ -53,6 +55,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Diagnose(diagnose::Arguments),
+    Waits(waits::Arguments),
     Time(time::Arguments),
     Flame(flame::Arguments),
     Syscalls(syscalls::Arguments),
@@ -79,6 +82,7 @@ pub fn run() -> ExitCode {
     console::install_logger(arguments.verbose);
     let result = match arguments.command {
         Command::Diagnose(arguments) => diagnose::run(arguments),
+        Command::Waits(arguments) => waits::run(arguments),
         Command::Time(arguments) => time::run(&arguments),
         Command::Flame(arguments) => flame::run(arguments),
         Command::Syscalls(arguments) => syscalls::run(arguments),

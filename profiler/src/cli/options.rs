@@ -25,6 +25,7 @@ use crate::{
     machine::user::User,
     model::{Mode, Target, collector, name_from_bytes},
     postgres::relations,
+    query::samples::Dimension,
     recorder::{Launch, Plan},
 };
 
@@ -88,6 +89,9 @@ pub struct Options {
     /// Also write this file: .kprof (a recording), .html, .svg, .folded, .pb.gz (pprof), .json or .hlog; repeatable
     #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser(), help_heading = OUTPUT)]
     pub outputs: Vec<Destination>,
+    /// The labels by which outputs divide sampled time, if the command lets the user choose them.
+    #[arg(skip)]
+    pub labels: Vec<Dimension>,
 }
 
 impl Options {
@@ -155,7 +159,12 @@ impl Options {
         capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
         capture.redactor = crate::registry::redactor(self.redact)?;
         capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
-        if !capture.has(collector::STACKS) && self.outputs.iter().any(Destination::needs_stacks) {
+        // A capture that only samples threads draws their kernel stacks, and so stays free of probes.
+        let only_samples = capture.has(collector::WAITS) && !capture.has(collector::TIME);
+        if !only_samples
+            && !capture.has(collector::STACKS)
+            && self.outputs.iter().any(Destination::needs_stacks)
+        {
             capture = capture.with_stacks(Mode::default());
         }
         Ok(Plan {

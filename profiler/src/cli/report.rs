@@ -21,10 +21,11 @@ use super::{
     table_options,
 };
 use crate::{
+    analysis::Analysis,
     capture::Grouping,
     document::Block,
-    model::{Mode, Profile},
-    query::Intervals,
+    model::{Mode, Profile, samples::Audience},
+    query::{Intervals, samples::Dimension},
     registry,
     render::{json, text},
     report::Report,
@@ -41,6 +42,7 @@ const EXAMPLES: &str = "\
 Examples:
   profiler report before.kprof
   profiler report before.kprof --show syscalls --by name --histograms
+  profiler report incident.kprof --by wait,query
   profiler report incident.kprof -i
   profiler report incident.kprof -i 10s --show findings
   profiler report monday.kprof tuesday.kprof -o report.html
@@ -69,9 +71,9 @@ pub struct Arguments {
     /// The tables to print [default: every table that was recorded, unless -o or -i is given]
     #[arg(long, value_name = "TABLE", value_parser = ListOf(table_parser()))]
     show: Vec<List<Table>>,
-    /// Sum the rows for each process, thread, name or role [default: as recorded]
-    #[arg(long, value_enum)]
-    by: Option<Grouping>,
+    /// Sum the rows for each process, thread, name or role [default: as recorded]; or show the waits by any labels, as in wait,query
+    #[arg(long, value_name = "LABEL", ignore_case = true, value_parser = table_options::label_parser())]
+    by: Vec<table_options::Labels>,
     #[command(flatten)]
     top: table_options::Top,
     /// Which time the flamegraph shows [default: system, or the mode that `flame` recorded]
@@ -117,9 +119,12 @@ fn table_parser() -> impl TypedValueParser<Value = Table> {
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let is_sliced = arguments.interval.is_some();
-    let outputs = arguments.outputs.iter().map(|output| Output::open(output, is_sliced));
+    let labels = &table_options::distinct(&arguments.by);
+    let outputs =
+        arguments.outputs.iter().map(|output| Ok(Output::open(output, is_sliced)?.by(labels)));
     let mut reader = Reader {
         arguments,
+        labels,
         outputs: outputs.collect::<Result<_>>()?,
         timeline: Timeline::default(),
         slices: 0,
@@ -134,13 +139,18 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
             status = FAILED;
         }
     }
-    let (analysis, prints_defaults) =
-        (registry::analyse(&sum), arguments.show.is_empty() && arguments.outputs.is_empty());
+    let (analysis, prints_defaults) = (
+        Analysis { by: labels, ..registry::analyse(&sum) },
+        arguments.show.is_empty() && arguments.outputs.is_empty(),
+    );
     let _ = console::print(|out| match (is_sliced, arguments.json) {
         (false, true) => json::write_document(out, &Report::new(analysis)),
         (false, false) if prints_defaults => {
-            let mut recorded = Table::all(sum.context.catalog);
-            recorded.retain(|table| table.is_in(&sum));
+            let recorded = if arguments.has_sample_labels() {
+                vec![Table::Waits]
+            } else {
+                Table::recorded(&sum)
+            };
             text::write(out, &tables::several(&recorded, analysis, options))
         }
         (false, false) if !arguments.show.is_empty() => {
@@ -162,6 +172,9 @@ fn timeline_blocks(timeline: &Timeline, recorded_slices: u64, sum: &Profile) -> 
     let hint = match recorded_slices {
         1 => {
             "There is only one slice. A capture keeps a slice for each interval if it is run with -i."
+        }
+        _ if sum.has_only_samples() => {
+            "Add --show waits to print the blockers and waits of each slice."
         }
         _ => "Add --show TABLE to print a table, such as findings or syscalls, for each slice.",
     };
@@ -192,6 +205,22 @@ impl Arguments {
         }
     }
 
+    /// How `--by` sums traced rows, if it names one label that they have.
+    fn grouping(&self) -> Option<Grouping> {
+        match table_options::distinct(&self.by)[..] {
+            [Dimension::Session] => Some(Grouping::Process),
+            [Dimension::Thread] => Some(Grouping::Thread),
+            [Dimension::Name] => Some(Grouping::Name),
+            [Dimension::Role] => Some(Grouping::Role),
+            _ => None,
+        }
+    }
+
+    /// Whether `--by` asks for a division that only thread samples can give.
+    fn has_sample_labels(&self) -> bool {
+        !self.by.is_empty() && self.grouping().is_none()
+    }
+
     fn view_options(&self, profile: &Profile) -> view::Options {
         let recorded = profile
             .context
@@ -200,12 +229,24 @@ impl Arguments {
             .filter(|&mode| mode != Mode::Wall);
         view::Options {
             mode: self.mode.or(recorded).unwrap_or_default(),
+            audience: Audience::Terminal,
             ..self.details.view(&self.top)
         }
     }
 
     /// Fails if `--show` names a table for which the profile has no data.
     fn check_tables(&self, profile: &Profile) -> Result<()> {
+        let lacks_waits = !self.show.is_empty() && !self.show.concat().contains(&Table::Waits);
+        if self.has_sample_labels() && (lacks_waits || !profile.has_samples()) {
+            let cause = if lacks_waits {
+                "--show leaves them out"
+            } else {
+                "the recording has no thread samples"
+            };
+            return Err(wrong_usage(format!(
+                "these labels of --by divide only the waits, and {cause}; use one of process, thread, name and role"
+            )));
+        }
         match self.show.iter().flatten().find(|table| !table.is_in(profile)) {
             Some(table) => bail!(
                 "nothing was recorded for the {} table; `profiler record` collects everything",
@@ -220,6 +261,7 @@ impl Arguments {
 /// it is complete.
 struct Reader<'a> {
     arguments: &'a Arguments,
+    labels: &'a [Dimension],
     outputs: Vec<Output>,
     timeline: Timeline,
     /// The number of time slices that have been read, before `-i TIME` summed any.
@@ -235,7 +277,10 @@ impl Reader<'_> {
         let redactor = registry::redactor(arguments.redact)?;
         let regrouped = |mut profile: Profile| -> Result<Profile> {
             redactor.iter().for_each(|redactor| redactor.redact(&mut profile));
-            arguments.by.map(|grouping| recordings::regroup(&mut profile, grouping)).transpose()?;
+            arguments
+                .grouping()
+                .map(|grouping| recordings::regroup(&mut profile, grouping))
+                .transpose()?;
             Ok(profile)
         };
         // Every recording is verified and summed before any interval is printed.
@@ -283,7 +328,8 @@ impl Reader<'_> {
 
     fn show(&mut self, interval: &Profile) -> Result<()> {
         self.outputs.iter_mut().try_for_each(|output| output.add_interval(interval))?;
-        let (arguments, analysis) = (self.arguments, registry::analyse(interval));
+        let (arguments, analysis) =
+            (self.arguments, Analysis { by: self.labels, ..registry::analyse(interval) });
         if !arguments.json && arguments.show.is_empty() {
             self.timeline.add(interval);
         } else if self.has_reader {

@@ -15,7 +15,8 @@ use crate::{
     analysis::Analysis,
     capture,
     document::Block,
-    model::{Context, Mode, Profile},
+    model::{Context, Mode, Profile, samples::Audience},
+    query::samples::Dimension,
     recorder::{self, Ending, Observer, Plan, Signals},
     registry,
     render::{json, text},
@@ -34,6 +35,7 @@ pub fn run(
     table: Table,
     view: view::Options,
 ) -> Result<u8> {
+    let view = view::Options { audience: Audience::Terminal, ..view };
     run_with(options, capture, view.mode, &|analysis| table.build(analysis, view))
 }
 
@@ -62,11 +64,12 @@ pub fn drive(
     let outputs = options
         .outputs
         .iter()
-        .map(|output| Output::open(output, plan.interval.is_some()))
+        .map(|output| Ok(Output::open(output, plan.interval.is_some())?.by(&options.labels)))
         .collect::<Result<_>>()?;
     let mut session = Session {
         plan,
         json: options.json,
+        labels: &options.labels,
         mode,
         printout,
         outputs,
@@ -98,6 +101,7 @@ pub fn drive(
 pub struct Session<'a> {
     plan: &'a Plan,
     json: bool,
+    labels: &'a [Dimension],
     mode: Mode,
     printout: Printout<'a>,
     outputs: Vec<Output>,
@@ -125,7 +129,7 @@ impl Session<'_> {
     }
 
     fn render(&self, out: &mut impl Write, profile: &Profile) -> io::Result<()> {
-        let analysis = registry::analyse(profile);
+        let analysis = Analysis { by: self.labels, is_live: true, ..registry::analyse(profile) };
         match (self.json, self.plan.interval) {
             (true, Some(_)) => json::write_line(out, &Report::new(analysis)),
             (true, None) => json::write_document(out, &Report::new(analysis)),

@@ -1,8 +1,21 @@
 //! The options that choose how tables are grouped and how much they show.
 
-use clap::Args;
+use clap::{Args, builder::EnumValueParser};
 
-use crate::{capture::Grouping, view::Options as View};
+use super::lists::{List, ListOf};
+use crate::{capture::Grouping, query::samples::Dimension, view::Options as View};
+
+/// The labels of thread samples that one `--by` names.
+pub type Labels = List<Dimension>;
+
+pub fn label_parser() -> ListOf<EnumValueParser<Dimension>> {
+    ListOf(EnumValueParser::new())
+}
+
+/// The labels of every `--by` in their order, without repeats.
+pub fn distinct(lists: &[Labels]) -> Labels {
+    lists.iter().flatten().copied().collect::<indexmap::IndexSet<_>>().into_iter().collect()
+}
 
 #[derive(Args)]
 #[group(id = "view")]

@@ -20,6 +20,7 @@ use crate::{
     capture::{self, Grouping},
     document::Block,
     model::Mode,
+    model::samples::Audience,
     postgres::clusters,
     view::findings,
     watch::{
@@ -142,7 +143,7 @@ pub fn run(
         log::warn!("{}", max_age.warning());
     }
     let table: session::Printout = &|analysis| match is_summed || plan.interval.is_some() {
-        true => findings::with_ledger(analysis),
+        true => findings::with_ledger(analysis, Audience::Terminal),
         false => vec![Block::Line(format!(
             "Stopped. `profiler report --dir {}` shows the history.",
             watch_options.folder.display()

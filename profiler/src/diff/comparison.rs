@@ -11,6 +11,7 @@ use super::{
     changes::{self, Change},
     difference::{self, Difference},
     gate::{Gate, Regression},
+    sampled::Sampled,
 };
 use crate::{
     model::{Profile, collector},
@@ -67,6 +68,9 @@ pub struct Comparison {
     /// The same kind of list for each other way of dividing the time, such as `queries`, by its name.
     #[serde(flatten)]
     pub breakdowns: BTreeMap<&'static str, Vec<Difference>>,
+    /// The change in sampled time, if both profiles have thread samples. The gate does not judge it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampled: Option<Sampled>,
     /// The measures that rose by more than `--max-regression` allows, or `None` if it was not given.
     pub regressions: Option<Vec<Regression>>,
     /// The collectors that are left out because they did not run throughout both profiles.
@@ -164,6 +168,7 @@ impl<'a> Diff<'a> {
             breakdowns: iter::zip(&breakdowns, &items)
                 .map(|(breakdown, [old, new])| (breakdown.family.list, compare(old, new)))
                 .collect(),
+            sampled: Sampled::between(profiles, work, drift),
             regressions,
             not_compared: names.into_iter().filter(is_left_out).cloned().collect(),
         };
@@ -172,6 +177,11 @@ impl<'a> Diff<'a> {
 
     pub fn has_stacks(&self) -> bool {
         self.profiles.iter().all(|profile| profile.context.sampling.is_some())
+    }
+
+    /// Whether both profiles traced something, so that their traced costs can be compared.
+    pub fn is_traced(&self) -> bool {
+        !self.profiles.iter().any(|profile| profile.has_only_samples())
     }
 
     pub fn has_regression(&self) -> bool {
@@ -191,7 +201,11 @@ impl<'a> Diff<'a> {
             .filter(|item| old_processes.contains(&item.process))
             .map(|item| item.new.time_ns)
             .sum();
-        if not_compared
+        if self.profiles.iter().all(|profile| profile.has_only_samples()) {
+            Some(
+                "the recordings hold only samples, which give no latencies; make them with `profiler record`",
+            )
+        } else if not_compared
             .iter()
             .any(|name| [collector::SYSCALLS, collector::TIME].contains(&name.as_str()))
         {

@@ -5,6 +5,7 @@ pub mod changes;
 mod comparison;
 mod difference;
 mod gate;
+mod sampled;
 #[cfg(test)]
 mod tests;
 
@@ -13,4 +14,5 @@ pub use self::{
     comparison::{Comparison, Diff, Unit},
     difference::Difference,
     gate::Regression,
+    sampled::{Sampled, Shift},
 };

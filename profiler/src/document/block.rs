@@ -1,6 +1,9 @@
 //! Blocks: the headings, paragraphs, tables and other pieces that a report for people is a list of.
 
-use super::{chart::Chart, table::Table};
+use super::{
+    chart::{Chart, Stacked},
+    table::Table,
+};
 
 /// One piece of a document. All text is unescaped, and may come from a traced program.
 pub enum Block {
@@ -20,7 +23,21 @@ pub enum Block {
         label: &'static str,
         text: String,
     },
+    /// Running text beside tables, which a terminal wraps at their width.
+    Prose(String),
+    /// Like [`Self::Field`], but wrapped at the width of tables.
+    Detail {
+        label: &'static str,
+        text: String,
+    },
+    /// A [`Self::Detail`] whose text is to be copied and run, and so is never wrapped.
+    Command {
+        label: &'static str,
+        text: String,
+    },
     Table(Table),
+    /// A chart over time. A terminal omits it.
+    Stacked(Stacked),
     /// Latency histograms, which an HTML page lays out side by side.
     Cards(Vec<Card>),
     /// The title and CSS colour of each kind of segment in the bars that follow. A terminal omits it.

@@ -9,6 +9,8 @@ use crate::words;
 pub enum Cell {
     /// Any text. It may come from a traced program, so renderers escape it.
     Text(String),
+    /// Text such as a query, which a terminal cuts short if the table would not fit otherwise.
+    Excerpt(String),
     Count(u64),
     /// A time in nanoseconds.
     Time(u64),
@@ -76,7 +78,7 @@ impl From<&str> for Cell {
 impl fmt::Display for Cell {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
-            Self::Text(ref text) => f.write_str(text),
+            Self::Text(ref text) | Self::Excerpt(ref text) => f.write_str(text),
             Self::Count(count) => f.write_str(&words::count(count)),
             Self::Time(ns) => f.write_str(&words::duration(ns)),
             Self::ScaledTime(ns) => f.write_str(&words::scaled_duration(ns)),

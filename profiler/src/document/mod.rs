@@ -11,6 +11,6 @@ mod table;
 pub use self::{
     block::{Block, Card},
     cell::{Bar, Cell, Segment},
-    chart::Chart,
+    chart::{Chart, Layer, Stacked},
     table::{Column, ColumnKind, Row, Table},
 };

@@ -11,7 +11,7 @@ pub struct Column {
     /// The column's heading. A table whose headings are all empty is drawn without them.
     pub heading: String,
     pub kind: ColumnKind,
-    /// The column's preferred width in a terminal, in characters. Wider cells are never cut.
+    /// The column's preferred width in a terminal, in characters. Only a [`Cell::Excerpt`] is ever cut.
     pub width: usize,
 }
 

@@ -131,3 +131,73 @@ fn literal(name: &str) -> Option<String> {
         .collect();
     Some(format!("{}'{quoted}'", if quoted.contains('\\') { "E" } else { "" }))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        query::samples::scenes::{Party, lock_queue, profile},
+        registry,
+    };
+
+    fn statement(root: Party) -> Option<String> {
+        let profile = profile([lock_queue(&root)]);
+        let query = SampleQuery::new(&profile.samples);
+        registry::analyse(&profile).advice(&query.blockers()[0], &query)?.statement
+    }
+
+    fn running(pid: u32) -> Party {
+        let mut party = Party::waiter(pid, "", 1);
+        (party.status.state, party.status.event, party.status.object) =
+            (State::Running, None, None);
+        party
+    }
+
+    #[test]
+    fn an_idle_session_is_terminated_by_its_pid_inside_its_namespace() {
+        let root = Party::idle(100).with_actor(|actor| actor.inner_pid = Some(7));
+        assert_eq!(statement(root).unwrap(), "SELECT pg_terminate_backend(7);");
+    }
+
+    #[test]
+    fn a_statement_is_cancelled_only_if_it_is_its_whole_transaction() {
+        let mut root = running(100);
+        assert_eq!(statement(root.clone()).unwrap(), "SELECT pg_cancel_backend(100);");
+        root.session.transaction_start_unix_ns = Some(1);
+        assert_eq!(statement(root).unwrap(), "SELECT pg_terminate_backend(100);");
+    }
+
+    #[test]
+    fn no_statement_ends_a_background_process_a_stopped_one_or_a_commit() {
+        let with_role =
+            |role: &str| running(100).with_actor(|actor| actor.role = Some(role.into()));
+        let [mut stopped, mut committing] = [running(100), running(100)];
+        stopped.status.state = State::Stopped;
+        committing.status.event = Some("IPC:SyncRep".into());
+        let background =
+            ["autovacuum worker", "startup", "walsender", "parallel worker"].map(with_role);
+        assert!(
+            background
+                .into_iter()
+                .chain([stopped, committing])
+                .all(|root| statement(root).is_none())
+        );
+    }
+
+    #[test]
+    fn a_prepared_transaction_is_rolled_back_under_its_exact_name() {
+        for (name, quoted) in [
+            ("order 17", Some("'order 17'")),
+            ("x'; drop table t; --", Some("'x''; drop table t; --'")),
+            ("a\\'\n\u{e9}", Some(r"E'a\x5c''\x0a\xc3\xa9'")),
+            ("a  b", Some(r"E'a\x20\x20b'")),
+            ("\\xff", None),
+        ] {
+            let root = Party::idle(1).with_actor(|actor| {
+                (actor.kind, actor.pid, actor.name) =
+                    (ActorKind::PreparedTransaction, None, name.into());
+            });
+            assert_eq!(statement(root), quoted.map(|gid| format!("ROLLBACK PREPARED {gid};")));
+        }
+    }
+}

@@ -8,21 +8,26 @@ use super::{
 };
 use crate::{
     document::{Block, Cell, Column, Table},
-    model::{Label, collector},
+    model::{
+        Label, collector,
+        samples::{Audience, Statement},
+    },
     query::{Query, cost::Costs},
     words,
 };
 
 const BAR_COLOUR: &str = "#7dafee";
+/// The most characters of a query's text that are shown under its id.
+const MAX_TEXT: usize = 76;
 
 /// The tables for all PostgreSQL processes among `threads`, with at most `top` rows in each. There are
 /// no tables if no server was traced.
-pub fn all(threads: &Query, top: usize) -> Vec<Block> {
+pub fn all(threads: &Query, top: usize, audience: Audience) -> Vec<Block> {
     let server = waits::server_processes(threads);
     let sections = [
         Vec::from_iter(wait_events(&server, top)),
         Vec::from_iter(io(&server)),
-        queries(&server, top),
+        queries(&server, top, audience),
     ];
     let sections = sections.into_iter().filter(|blocks| !blocks.is_empty());
     sections.flat_map(|blocks| [Block::Space].into_iter().chain(blocks)).collect()
@@ -63,7 +68,7 @@ fn io(server: &Query) -> Option<Block> {
 }
 
 /// Builds the table of PostgreSQL's queries, whose rows add up to the backends' time that was not idle.
-fn queries(server: &Query, top: usize) -> Vec<Block> {
+fn queries(server: &Query, top: usize, audience: Audience) -> Vec<Block> {
     if !server.context().has(collector::TIME) {
         return Vec::new();
     }
@@ -87,13 +92,18 @@ fn queries(server: &Query, top: usize) -> Vec<Block> {
             .then(|| (format!("({} more)", words::count(rest.len() as u64)), sum(rest))),
     );
     rows.extend((rows.len() > 1).then(|| ("(all)".to_owned(), sum(&ranked))));
+    let mut texts = shown.iter().map(|(id, _)| match *id {
+        Label::Id(id) => server.profile.samples.text(Statement::Id(id as i64), audience),
+        _ => None,
+    });
     for (title, times) in rows {
         let parts = times.shown();
         let part = |name| parts.get(name).copied().unwrap_or_default();
         let [user, reading, io, locks, other] = ["user", "read", "other_io", "lock", "other"]
             .map(|name| Cell::Time(part(name).time_ns));
         let (total, reads) = (Cell::Time(times.total_ns()), Cell::Count(part("read").count));
-        table.push([title.into(), total, user, reads, reading, io, locks, other]);
+        let row = table.push([title.into(), total, user, reads, reading, io, locks, other]);
+        row.notes.extend(texts.next().flatten().map(|text| words::excerpt(text, MAX_TEXT)));
     }
     let remarks = query_remarks(server, ranked.first().map(|(id, _)| id));
     table.unless_empty().into_iter().chain(remarks.map(Block::Aside)).collect()

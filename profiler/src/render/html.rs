@@ -11,7 +11,7 @@ use super::{diff_svg, svg};
 use crate::{
     analysis::Analysis,
     diff::Diff,
-    document::{Bar, Block, Cell, Chart, ColumnKind, Row, Table},
+    document::{Bar, Block, Cell, Chart, ColumnKind, Row, Stacked, Table},
     model::Mode,
     query::flame::Flame,
     view::{
@@ -33,11 +33,7 @@ pub fn write_report(
     mode: Mode,
 ) -> io::Result<()> {
     let profile = analysis.profile;
-    let picture = profile
-        .context
-        .sampling
-        .map(|_| svg::draw(profile, &Flame::new(profile, mode)))
-        .transpose()?;
+    let picture = Flame::of(profile, mode).map(|flame| svg::draw(profile, &flame)).transpose()?;
     write(out, &page::report(analysis, timeline, picture))
 }
 
@@ -72,11 +68,14 @@ fn draw(block: &Block) -> Markup {
         @match block {
             Block::Section(text) => h2 { (inert(text)) },
             Block::Heading(text) => h3 { (inert(text)) },
-            Block::Line(text) | Block::Paragraph(text) => p { (inert(text)) },
+            Block::Line(text) | Block::Paragraph(text) | Block::Prose(text) => p { (inert(text)) },
             Block::Aside(text) => p.note { (inert(text)) },
             Block::Field { label: "", text } => p.note.nested { (inert(text)) },
             Block::Field { label, text } => p { span.label { (label) } " " (inert(text)) },
+            Block::Detail { label, text } => p.detail { span.label { (label) } " " span { (inert(text)) } },
+            Block::Command { label, text } => p.detail { span.label { (label) } " " code { (inert(text)) } },
             Block::Table(table) => (draw_table(table)),
+            Block::Stacked(chart) => (draw_stacked(chart)),
             Block::Cards(cards) => div.cards {
                 @for card in cards {
                     div {
@@ -142,6 +141,30 @@ fn draw_bar(bar: &Bar) -> Markup {
                     title={ (inert(&segment.title)) ": " (duration(segment.ns)) " (" (share) ")" } {}
             }
         }
+    }
+}
+
+/// Draws a chart over time from plain elements, because the page's one SVG element must be its flamegraph.
+fn draw_stacked(chart: &Stacked) -> Markup {
+    let full = chart.full_height();
+    let share = |height: f64| format!("{:.1}%", height * 100.0 / full);
+    html! {
+        div.stacked {
+            span.note { (full) }
+            @for (step, time) in chart.steps.iter().enumerate() {
+                div {
+                    @for layer in &chart.layers {
+                        @if let Some(&height) = layer.heights.get(step).filter(|&&height| height > 0.0) {
+                            div style={ "height:" (share(height)) ";background:" (layer.colour) }
+                                title={ (time) " " (inert(&layer.title)) ": " (format!("{height:.2}")) } {}
+                        }
+                    }
+                }
+                "\n"
+            }
+            hr style={ "bottom:" (share(chart.line)) };
+        }
+        div.axis.indented { @for time in chart.steps.first().into_iter().chain(chart.steps.last()) { span { (time) } } }
     }
 }
 

@@ -5,11 +5,13 @@ use std::io::{self, Write};
 
 use crate::{
     document::{Bar, Block, Cell, Chart, Column, ColumnKind, Row, Table},
-    words::{count, duration, inert},
+    words::{count, duration, excerpt, inert},
 };
 
 /// The width that tables try to fit, in characters.
 const TABLE_WIDTH: usize = 80;
+/// The fewest characters of an excerpt that are kept, even if its table then does not fit.
+const LEAST_EXCERPT: usize = 30;
 /// The width at which paragraphs are wrapped, in characters.
 const PARAGRAPH_WIDTH: usize = 96;
 /// The width of the longest bar in a histogram, in characters.
@@ -20,13 +22,14 @@ const INDENT: &str = "    ";
 const GAP: &str = "  ";
 
 pub fn write(out: &mut impl Write, blocks: &[Block]) -> io::Result<()> {
-    let are_fields =
-        |a: &Block, b: &Block| matches!((a, b), (Block::Field { .. }, Block::Field { .. }));
-    for run in blocks.chunk_by(are_fields) {
-        let label_length = |block: &Block| {
-            if let Block::Field { label, .. } = block { label.len() } else { 0 }
-        };
-        let label_width = run.iter().map(label_length).max().unwrap_or(0);
+    let label_length = |block: &Block| match block {
+        Block::Field { label, .. } | Block::Detail { label, .. } | Block::Command { label, .. } => {
+            Some(label.len())
+        }
+        _ => None,
+    };
+    for run in blocks.chunk_by(|a, b| label_length(a).and(label_length(b)).is_some()) {
+        let label_width = run.iter().filter_map(label_length).max().unwrap_or(0);
         run.iter().try_for_each(|block| write_block(out, block, label_width))?;
     }
     Ok(())
@@ -39,25 +42,30 @@ fn write_block(out: &mut impl Write, block: &Block, label_width: usize) -> io::R
             writeln!(out, "{}", inert(text))
         }
         Block::Field { label, text } => {
-            write_wrapped(out, &format!("   {label:<label_width$} "), text)
+            write_wrapped(out, &format!("   {label:<label_width$} "), text, PARAGRAPH_WIDTH)
         }
-        Block::Paragraph(text) => write_wrapped(out, "", text),
+        Block::Detail { label, text } => {
+            write_wrapped(out, &format!("   {label:<label_width$} "), text, TABLE_WIDTH)
+        }
+        Block::Command { label, text } => writeln!(out, "   {label:<label_width$} {}", inert(text)),
+        Block::Paragraph(text) => write_wrapped(out, "", text, PARAGRAPH_WIDTH),
+        Block::Prose(text) => write_wrapped(out, "", text, TABLE_WIDTH),
         Block::Table(table) => write_table(out, table),
         Block::Cards(cards) => cards.iter().try_for_each(|card| {
             writeln!(out, "{}: {}", inert(&card.title), inert(&card.summary.join("; ")))?;
             write_chart(out, &card.chart)
         }),
-        Block::Legend(_) | Block::Picture(_) => Ok(()),
+        Block::Legend(_) | Block::Picture(_) | Block::Stacked(_) => Ok(()),
         Block::Space => writeln!(out),
         Block::Divider => writeln!(out, "\n{}\n", "-".repeat(TABLE_WIDTH)),
     }
 }
 
 /// Writes `text` after `prefix`, and indents its further lines to match.
-fn write_wrapped(out: &mut impl Write, prefix: &str, text: &str) -> io::Result<()> {
+fn write_wrapped(out: &mut impl Write, prefix: &str, text: &str, width: usize) -> io::Result<()> {
     let (mut line, mut separator) = (prefix.to_owned(), "");
     for word in inert(text).split(' ') {
-        if line.len() + word.len() >= PARAGRAPH_WIDTH && line.len() > prefix.len() {
+        if line.len() + word.len() >= width && line.len() > prefix.len() {
             writeln!(out, "{line}")?;
             (line, separator) = (" ".repeat(prefix.len()), "");
         }
@@ -68,7 +76,8 @@ fn write_wrapped(out: &mut impl Write, prefix: &str, text: &str) -> io::Result<(
 
 fn write_table(out: &mut impl Write, table: &Table) -> io::Result<()> {
     let headings: Vec<_> = table.columns.iter().map(|column| column.heading.clone()).collect();
-    let lines: Vec<_> = table.rows.iter().map(|row| texts(row, &table.columns)).collect();
+    let mut lines: Vec<_> = table.rows.iter().map(|row| texts(row, &table.columns)).collect();
+    cut_excerpts(table, &headings, &mut lines);
     let widths = widths(&table.columns, lines.iter().chain([&headings]));
     if table.has_headings() {
         write_line(out, &headings, &table.columns, &widths)?;
@@ -79,6 +88,25 @@ fn write_table(out: &mut impl Write, table: &Table) -> io::Result<()> {
         row.chart.iter().try_for_each(|chart| write_chart(out, chart))?;
     }
     Ok(())
+}
+
+/// Cuts the text of a table's excerpts to their share of the room that the other columns leave.
+fn cut_excerpts(table: &Table, headings: &Vec<String>, lines: &mut [Vec<String>]) {
+    let is_excerpt = |row: &Row, column| matches!(row.cells.get(column), Some(Cell::Excerpt(_)));
+    let (cut, whole): (Vec<_>, Vec<_>) = (0..table.columns.len())
+        .partition(|&column| table.rows.iter().any(|row| is_excerpt(row, column)));
+    let widths = widths(&table.columns, lines.iter().chain([headings]));
+    let used = |column: usize| match table.columns[column] {
+        Column { kind: ColumnKind::Bar, width: 0, .. } => 0,
+        Column { width, .. } => widths[column].max(width) + GAP.len(),
+    };
+    let room = (TABLE_WIDTH + GAP.len()).saturating_sub(whole.into_iter().map(used).sum());
+    let length = (room / cut.len().max(1)).saturating_sub(GAP.len()).max(LEAST_EXCERPT);
+    for (line, row) in lines.iter_mut().zip(&table.rows) {
+        for &column in cut.iter().filter(|&&column| is_excerpt(row, column)) {
+            line[column] = excerpt(&line[column], length);
+        }
+    }
 }
 
 /// The escaped text of each cell in a table's row.
@@ -134,6 +162,7 @@ fn write_line(
         line += &match column.kind {
             ColumnKind::Text => format!("{gap}{text:<width$}"),
             ColumnKind::Number => format!("{gap}{text:>width$}"),
+            ColumnKind::Bar if column.width == 0 => String::new(),
             ColumnKind::Bar => format!(" {text:<width$}"),
         };
     }

@@ -3,7 +3,7 @@
 use super::losses;
 use crate::{
     analysis::Analysis,
-    diff::{Diff, Difference, Regression, Unit},
+    diff::{Diff, Difference, Regression, Sampled, Shift, Unit},
     document::{Block, Cell, Column, Table},
     model::Profile,
     words::{self, counted, scaled_duration},
@@ -57,7 +57,12 @@ pub fn overview(diff: &Diff) -> Vec<String> {
         )
     };
     let system = old.system_ns.zip(new.system_ns).map(|(old, new)| change("System time", old, new));
-    let totals = [change("Busy time", old.busy_ns, new.busy_ns)].into_iter().chain(system);
+    let sampled = diff.comparison.sampled.as_ref();
+    let busy = match diff.is_traced() {
+        true => Some(change("Busy time", old.busy_ns, new.busy_ns)),
+        false => sampled.map(|it| change("Sampled busy time", it.old_busy_ns, it.new_busy_ns)),
+    };
+    let totals = busy.into_iter().chain(system);
     ["Old", "New"].into_iter().zip(diff.profiles).map(side).chain(totals).collect()
 }
 
@@ -73,6 +78,9 @@ pub fn sections(diff: &Diff, top: usize) -> Vec<(String, Vec<Block>)> {
     for breakdown in &diff.breakdowns {
         let items = diff.comparison.breakdowns.get(breakdown.family.list).into_iter().flatten();
         sections.push((format!("By {}", breakdown.title), table(items, top)));
+    }
+    for (title, shifts) in diff.comparison.sampled.iter().flat_map(Sampled::lists) {
+        sections.push((format!("Sampled time by {title}"), sampled_table(shifts, top)));
     }
     sections
         .into_iter()
@@ -102,7 +110,28 @@ fn table<'a>(differences: impl Iterator<Item = &'a Difference>, top: usize) -> V
             reasons(difference).into(),
         ]);
     }
-    let hidden = differences.len().saturating_sub(top);
+    with_rest(table, differences.len().saturating_sub(top))
+}
+
+fn sampled_table(shifts: &[Shift], top: usize) -> Vec<Block> {
+    let mut shifts: Vec<_> = shifts.iter().filter(|shift| !shift.noise).collect();
+    shifts.sort_by(|a, b| b.added_ns.abs().total_cmp(&a.added_ns.abs()));
+    let mut table = Table::new([
+        Column::number("ADDED", 9),
+        Column::number("BEFORE", 7),
+        Column::number("AFTER", 7),
+        Column::text("WHAT", 0),
+    ]);
+    let name = if top == usize::MAX { Cell::Text } else { Cell::Excerpt };
+    for shift in shifts.iter().take(top) {
+        let [before, after] = [shift.old_ns, shift.new_ns].map(Cell::ScaledTime);
+        table.push([Cell::Change(shift.added_ns), before, after, name(shift.name.clone())]);
+    }
+    with_rest(table, shifts.len().saturating_sub(top))
+}
+
+/// A table unless it is empty, and a line that counts the rows that `--top` leaves out.
+fn with_rest(table: Table, hidden: usize) -> Vec<Block> {
     let hidden = (hidden != 0).then(|| Block::Aside(format!("({hidden} more; --top 0 shows all)")));
     table.unless_empty().into_iter().chain(hidden).collect()
 }
@@ -162,8 +191,14 @@ fn findings(analyses: [Analysis; 2]) -> Vec<Block> {
 /// `--max-regression`.
 pub fn remarks(diff: &Diff) -> Vec<String> {
     let comparison = &diff.comparison;
-    let noise = comparison.differences.iter().filter(|difference| difference.noise).count();
-    let mut remarks = vec![if noise == comparison.differences.len() {
+    let shifts = comparison.sampled.iter().flat_map(Sampled::lists).flat_map(|(_, shifts)| shifts);
+    let verdicts: Vec<_> =
+        comparison.differences.iter().map(|it| it.noise).chain(shifts.map(|it| it.noise)).collect();
+    let noise = verdicts.iter().filter(|&&is_noise| is_noise).count();
+    let mut remarks = vec![if !diff.is_traced() && comparison.sampled.is_none() {
+        "No time can be compared: one recording has only thread samples, and the other has none."
+            .to_owned()
+    } else if noise == verdicts.len() {
         "No difference in time is more than noise.".to_owned()
     } else {
         let others = counted(noise as u64, "other difference is", "other differences are");
@@ -172,6 +207,12 @@ pub fn remarks(diff: &Diff) -> Vec<String> {
     if !comparison.not_compared.is_empty() {
         let collectors = comparison.not_compared.join(", ");
         remarks.push(format!("Not compared, because these collectors did not run throughout both recordings: {collectors}."));
+    }
+    if comparison.sampled.as_ref().is_some_and(|sampled| sampled.queries.is_none()) {
+        remarks.push(
+            "Sampled queries are not compared, because only one recording has query ids."
+                .to_owned(),
+        );
     }
     remarks.extend(losses::of_both(diff.profiles));
     remarks.extend(verdict(diff));

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{common::header, ledger};
+use super::{
+    common::{Options, header},
+    ledger, samples,
+};
 use crate::{
     analysis::Analysis,
     document::Block,
     explain::{Diagnosis, Finding},
-    model::Coverage,
+    model::{Coverage, samples::Audience},
     words::{duration, percent},
 };
 
@@ -15,7 +18,7 @@ use crate::{
 const ENRICHER_ROWS: usize = 6;
 
 /// The output of `profiler diagnose`: the problems found, then the thread time that they were judged against.
-pub fn with_ledger(analysis: Analysis) -> Vec<Block> {
+pub fn with_ledger(analysis: Analysis, audience: Audience) -> Vec<Block> {
     let diagnosis = analysis.diagnose();
     let mut blocks = vec![header(
         &format!("{} of work and waiting", duration(diagnosis.busy_ns)),
@@ -24,17 +27,31 @@ pub fn with_ledger(analysis: Analysis) -> Vec<Block> {
     if analysis.profile.coverage() == Coverage::Sampled {
         let advice = "No tracing window fell in this time. Take a longer span, or see `--show machine,flame`.";
         blocks.extend([Block::Space, Block::Line(advice.to_owned())]);
+        blocks.extend(samples::mention(analysis));
         return blocks;
     }
-    blocks.extend(ranked(&diagnosis));
+    blocks.extend(with_blocker(analysis, &diagnosis));
     blocks.extend(ledger::of_all(&analysis.threads()));
-    blocks.extend(analysis.enricher_tables(ENRICHER_ROWS));
+    blocks.extend(analysis.enricher_tables(ENRICHER_ROWS, audience));
+    blocks.extend(samples::fingerprints(
+        analysis,
+        Options { top: ENRICHER_ROWS, audience, ..<_>::default() },
+    ));
     blocks.extend(remarks(&diagnosis));
     blocks
 }
 
+/// The first lasting blocker, if there is one, and then the diagnosed problems.
+pub fn with_blocker(analysis: Analysis, diagnosis: &Diagnosis) -> Vec<Block> {
+    let mut blocks = samples::mention(analysis);
+    if blocks.is_empty() || !diagnosis.findings.is_empty() {
+        blocks.extend(ranked(diagnosis));
+    }
+    blocks
+}
+
 /// Each diagnosed problem with its time cost, evidence, settings and advice.
-pub fn ranked(diagnosis: &Diagnosis) -> Vec<Block> {
+fn ranked(diagnosis: &Diagnosis) -> Vec<Block> {
     if diagnosis.findings.is_empty() {
         return vec![Block::Space, Block::Line("Nothing stands out.".to_owned())];
     }

@@ -32,7 +32,9 @@ pub fn subject(mode: Mode) -> &'static str {
 
 pub fn title(profile: &Profile, flame: &Flame) -> String {
     let target = words::target(&profile.context.target);
-    format!("{} of {target}: {}", subject(flame.mode), extent(profile, flame))
+    let subject =
+        if profile.has_only_samples() { "Sampled work and waiting" } else { subject(flame.mode) };
+    format!("{subject} of {target}: {}", extent(profile, flame))
 }
 
 fn extent(profile: &Profile, flame: &Flame) -> String {
@@ -45,6 +47,12 @@ fn extent(profile: &Profile, flame: &Flame) -> String {
 const MAX_UNNAMED_FILES: usize = 4;
 
 fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
+    if profile.has_only_samples() {
+        return vec![format!(
+            "Widths are estimated from {:.0} samples a second, without idle time. Kernel stacks lie on each wait and its object; `profiler flame` adds user stacks.",
+            profile.samples.frequency_hz()
+        )];
+    }
     let Some(quality) = Quality::new(profile, flame) else { return Vec::new() };
     let mut notes = vec![match quality.samples {
         0 => format!("No sample was taken, at up to {} Hz.", quality.frequency_hz),

@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::common::{Options, header, more_processes, process_title, split_top};
+use super::{
+    common::{Options, header, more_processes, process_title, split_top},
+    samples,
+};
 use crate::{
     analysis::Analysis,
     document::{Bar, Block, Cell, Column, Segment, Table},
@@ -47,13 +50,15 @@ pub fn per_process(analysis: Analysis, options: Options) -> Vec<Block> {
     let processes = threads.ranked_processes(|process| process.ledger().map(Ledger::active_ns));
     let (shown, rest) = split_top(&processes, options.top);
     let mut blocks = vec![header("Time", analysis.profile)];
+    blocks.extend(samples::mention(analysis));
     if processes.len() > 1 {
         blocks.extend(of_all(&threads));
     }
     blocks.extend(shown.iter().flat_map(|process| titled(&process_title(process), &process.query)));
     let active_ns = rest.iter().map(|process| process.group.time.active_ns()).sum();
     blocks.extend(more_processes(rest, &format!("{} not blocked", duration(active_ns))));
-    blocks.extend(analysis.enricher_tables(options.top));
+    blocks.extend(analysis.enricher_tables(options.top, options.audience));
+    blocks.extend(samples::fingerprints(analysis, options));
     blocks.extend(entry_cost(threads.context()));
     blocks
 }

@@ -6,13 +6,14 @@ use super::{
     common::{Options, split_top},
     diff, findings, interrupts, ledger, losses, machine,
     rows::{self, Layout},
+    samples,
     timeline::Timeline,
 };
 use crate::{
     analysis::Analysis,
     diff::Diff,
     document::{Block, Card, Chart},
-    model::{Ledger, Profile, Row, collector, family::Owner},
+    model::{Ledger, Profile, Row, collector, family::Owner, samples::Audience},
     query::{Query, cost, idle::Judge},
     words::{self, counted, duration},
 };
@@ -42,7 +43,9 @@ impl Page {
         if let Some(diagnosis) = analysis.diagnosis() {
             self.section(
                 "Findings",
-                findings::ranked(&diagnosis).into_iter().chain(findings::remarks(&diagnosis)),
+                findings::with_blocker(analysis, &diagnosis)
+                    .into_iter()
+                    .chain(findings::remarks(&diagnosis)),
             );
         }
     }
@@ -63,6 +66,10 @@ pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String
         blocks: [about].into_iter().chain(losses::caveats(profile)).map(Block::Line).collect(),
     };
     page.findings(analysis);
+    page.section(
+        "Waits",
+        samples::page_section(analysis, Options { top: MAX_ROWS, ..<_>::default() }),
+    );
     if timeline.count() > 1 {
         page.section("Timeline", timeline.table(MAX_SLICES));
     }
@@ -74,7 +81,10 @@ pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String
         page.section("Where the time goes", ledger::bars(shown).into_iter().chain(left_out));
     }
     for added in analysis.enrichments {
-        page.section(added.heading, (added.tables)(&analysis.threads(), MAX_ROWS));
+        page.section(
+            added.heading,
+            (added.tables)(&analysis.threads(), MAX_ROWS, Audience::Stored),
+        );
     }
     page.section("Latencies", latency_cards(profile).into_iter().chain(list_tables(profile)));
     if context.has(collector::SOFTIRQS) {

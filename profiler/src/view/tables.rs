@@ -4,6 +4,7 @@ use super::{
     common::Options,
     faults, findings, flame, interrupts, ledger, losses, machine,
     rows::{self, Layout},
+    samples,
 };
 use crate::{
     analysis::Analysis,
@@ -33,6 +34,7 @@ const SPLIT_SYSCALLS: Layout = Layout {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Table {
     Findings,
+    Waits,
     Time,
     Syscalls,
     Futex,
@@ -54,8 +56,15 @@ impl Table {
                 && families::STANDARD.iter().all(|standard| standard.list != family.list)
         };
         let lists = catalog.lists().into_iter().filter(lacks_table).map(Self::List);
-        let first =
-            [Self::Findings, Self::Time, Self::Syscalls, Self::Futex, Self::Faults, Self::Softirqs];
+        let first = [
+            Self::Findings,
+            Self::Waits,
+            Self::Time,
+            Self::Syscalls,
+            Self::Futex,
+            Self::Faults,
+            Self::Softirqs,
+        ];
         first.into_iter().chain(lists).chain([Self::Flame, Self::Machine, Self::Settings]).collect()
     }
 
@@ -63,6 +72,7 @@ impl Table {
     pub fn name(self) -> &'static str {
         match self {
             Self::Findings => "findings",
+            Self::Waits => "waits",
             Self::Time => "time",
             Self::Syscalls => "syscalls",
             Self::Futex => "futex",
@@ -80,6 +90,7 @@ impl Table {
         let context = &profile.context;
         match self {
             Self::Findings | Self::Time => context.has(collector::TIME),
+            Self::Waits => profile.has_samples(),
             Self::Syscalls => context.has_list(&families::SYSCALLS),
             Self::Futex => context.has_list(&families::FUTEXES),
             Self::Faults => {
@@ -93,12 +104,24 @@ impl Table {
         }
     }
 
+    /// The tables that `profiler report` prints for a profile unless it is told which.
+    pub fn recorded(profile: &Profile) -> Vec<Self> {
+        match profile.has_only_samples() {
+            true => vec![Self::Waits],
+            false => Self::all(profile.context.catalog)
+                .into_iter()
+                .filter(|it| it.is_in(profile))
+                .collect(),
+        }
+    }
+
     /// Builds this output table, without the footer of caveats such as lost events.
     pub fn build(self, analysis: Analysis, options: Options) -> Vec<Block> {
         let profile = analysis.profile;
         let list = |family| rows::per_process(profile, Layout::of(family), options);
         match self {
-            Self::Findings => findings::with_ledger(analysis),
+            Self::Findings => findings::with_ledger(analysis, options.audience),
+            Self::Waits => samples::waits(analysis, options),
             Self::Time => ledger::per_process(analysis, options),
             Self::Syscalls if options.split && profile.context.splits(&families::SYSCALLS) => {
                 rows::per_process(profile, SPLIT_SYSCALLS, options)
@@ -106,7 +129,7 @@ impl Table {
             Self::Syscalls => list(&families::SYSCALLS),
             Self::Futex => list(&families::FUTEXES)
                 .into_iter()
-                .chain(analysis.enricher_tables(options.top))
+                .chain(analysis.enricher_tables(options.top, options.audience))
                 .collect(),
             Self::Faults => faults::all(profile, options),
             Self::Softirqs => interrupts::all(profile, options),

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 
 use crate::{
     document::{Block, Cell, Column, Table},
-    model::{Coverage, Profile, collector, family::Accounting},
+    model::{Coverage, Profile, collector, family::Accounting, samples::Audience},
     query::{
         Query,
         cost::{Costs, Item},
         idle::Judge,
+        samples::{Dimension, SampleQuery, labels::Labels},
     },
     words::{self, counted},
 };
@@ -33,7 +34,7 @@ pub struct Timeline {
 struct Point {
     started_at: SystemTime,
     span_ns: u64,
-    /// The time for which the collectors ran.
+    /// The time for which the collectors ran, or else the time for which threads were sampled.
     duration_ns: u64,
     coverage: Coverage,
     events: u64,
@@ -46,6 +47,11 @@ struct Point {
 
 impl Timeline {
     pub fn add(&mut self, slice: &Profile) {
+        if slice.has_only_samples()
+            || (slice.coverage() == Coverage::Sampled && !slice.samples.is_empty())
+        {
+            return self.add_sampled(slice);
+        }
         let has = |collector: &str| slice.context.has(collector);
         let mut costs = Costs::of(&Query::threads(slice));
         let listed = Query::all(slice).matching(|key| key.family.is_listed());
@@ -75,6 +81,26 @@ impl Timeline {
             largest: largest.map(|(Item { names, title, .. }, _)| {
                 format!("{}: {title}", names.role_name().unwrap_or(&names.process))
             }),
+            has_losses: super::losses::sentences(slice).next().is_some(),
+        });
+    }
+
+    /// Summarises a time slice in which nothing was traced by its thread samples.
+    fn add_sampled(&mut self, slice: &Profile) {
+        let (query, samples) = (SampleQuery::new(&slice.samples), &slice.samples);
+        let largest = query.by(&[Dimension::Wait]).into_iter().next().and_then(|total| {
+            let (actor, wait) = (&total.samples.first()?.0.status.actor, total.values.first()?);
+            let wait = Labels { samples, audience: Audience::Stored }.value(wait);
+            Some(format!("{}: {wait}", actor.role.as_ref().unwrap_or(&actor.name)))
+        });
+        self.points.push(Point {
+            started_at: slice.started_at,
+            span_ns: slice.span_ns(),
+            duration_ns: query.covered_ns(),
+            coverage: Coverage::Sampled,
+            events: 0,
+            busy_ns: query.total_ns(),
+            largest,
             has_losses: super::losses::sentences(slice).next().is_some(),
         });
     }
@@ -132,12 +158,11 @@ impl Timeline {
         ]);
         let format = self.time_format();
         for point in self.points.iter().take(limit) {
+            let busy = Cell::Ratio { part: point.busy_ns, whole: point.duration_ns };
             let (events, busy) = match point.coverage {
-                Coverage::Sampled => (Cell::Missing, Cell::Missing),
-                Coverage::Exact | Coverage::Windowed => (
-                    Cell::Count(point.events),
-                    Cell::Ratio { part: point.busy_ns, whole: point.duration_ns },
-                ),
+                Coverage::Sampled if point.duration_ns == 0 => (Cell::Missing, Cell::Missing),
+                Coverage::Sampled => (Cell::Missing, busy),
+                Coverage::Exact | Coverage::Windowed => (Cell::Count(point.events), busy),
             };
             table.push([
                 Timestamp::try_from(point.started_at)

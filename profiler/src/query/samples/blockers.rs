@@ -47,6 +47,16 @@ impl<'a> Node<'a> {
         objects.collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
+    /// The number of distinct threads that waited behind this actor, directly or not.
+    pub fn waiter_count(&self) -> usize {
+        let (mut actors, mut nodes) = (BTreeSet::new(), Vec::from_iter(&self.waiters));
+        while let Some(node) = nodes.pop() {
+            actors.insert(&node.status.actor);
+            nodes.extend(&node.waiters);
+        }
+        actors.len()
+    }
+
     /// The PIDs of everyone who waited behind this actor, directly or not.
     pub fn waiter_pids(&self) -> BTreeSet<u32> {
         let pids = |waiter: &Node| waiter.waiter_pids().into_iter().chain(waiter.status.actor.pid);

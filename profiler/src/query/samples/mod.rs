@@ -5,8 +5,13 @@
 mod activity;
 pub mod blockers;
 mod dimension;
+mod flame;
 pub mod labels;
 mod persistence;
+#[cfg(test)]
+pub mod scenes;
+#[cfg(test)]
+mod tests;
 
 use std::{ops::Range, sync::Arc};
 
@@ -17,7 +22,12 @@ pub use self::{
     dimension::{Dimension, Value},
     persistence::{Course, LASTING_NS, Persistence},
 };
-use crate::model::samples::{Period, Sample, Samples, SessionStatus};
+use crate::model::samples::{OldestSnapshot, Period, Sample, Samples, SessionStatus};
+
+/// An oldest snapshot matters once it is this many transactions old.
+const OLD_SNAPSHOT_TRANSACTIONS: u64 = 100_000;
+/// A younger one matters too if its session's transaction has been open for this many nanoseconds.
+const OLD_SNAPSHOT_NS: u64 = 60_000_000_000;
 
 /// A selection of thread samples. It starts with all time that is not idle.
 #[derive(Clone)]
@@ -157,6 +167,23 @@ impl<'a> SampleQuery<'a> {
         let mut reasons = Vec::from_iter(reasons);
         reasons.sort_by_key(|&(_, ns)| std::cmp::Reverse(ns));
         reasons
+    }
+
+    /// The oldest snapshots at the end of the selection that are old enough to matter, each with the age of
+    /// its holder's transaction in nanoseconds if that is known.
+    pub fn old_snapshots(&self) -> Vec<(&'a OldestSnapshot, Option<u64>)> {
+        let Some(period) = self.periods.last() else { return Vec::new() };
+        let with_age = period.oldest_snapshots.iter().map(|snapshot| {
+            let pid = snapshot.holder.pid;
+            let session = period.sessions.iter().find(|it| pid.is_some() && it.actor.pid == pid);
+            let start = session.and_then(|session| session.transaction_start_unix_ns);
+            (snapshot, start.map(|start| period.end_unix_ns().saturating_sub(start)))
+        });
+        let matters = |(snapshot, age_ns): &(&OldestSnapshot, Option<u64>)| {
+            snapshot.age_transactions >= OLD_SNAPSHOT_TRANSACTIONS
+                || (snapshot.age_transactions != 0 && *age_ns >= Some(OLD_SNAPSHOT_NS))
+        };
+        with_age.filter(matters).collect()
     }
 
     /// The latest status of a process's session in the selected periods, and the moment of that status in

@@ -1,3 +1,13 @@
 //! Builds what people read about thread samples: the blocking trees, and the time by wait, object and query.
 
+mod blockers;
+mod chart;
+pub mod root;
+mod tables;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod waits;
+
+pub use self::waits::{fingerprints, mention, page_section, waits};
 pub use crate::query::samples::labels;

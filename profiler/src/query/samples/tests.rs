@@ -1,0 +1,118 @@
+//! Tests that the queries of thread samples account for all time, and tell lasting roots from brief ones.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use clap::ValueEnum;
+use proptest::{prelude::*, test_runner::RngSeed};
+
+use super::{
+    blockers::Node,
+    scenes::{Party, SECOND, START, hot_row, lock_queue, profile},
+    *,
+};
+use crate::model::samples::{Object, ObjectKind, arbitrary::Generator};
+
+/// Random periods of any length up to five seconds, with gaps between some.
+fn random(seed: u64) -> Samples {
+    let (mut generator, mut start) = (Generator(fastrand::Rng::with_seed(seed)), START);
+    let periods = (0..seed % 9).map(|_| {
+        let period =
+            Period { duration_ns: generator.0.u64(1..5 * SECOND), ..generator.period(start, 6) };
+        start = period.end_unix_ns() + generator.0.u64(..2) * 7 * SECOND;
+        period
+    });
+    Samples { periods: periods.collect(), ..Samples::default() }
+}
+
+fn busy(samples: &Samples) -> impl Iterator<Item = &(Arc<Sample>, u64)> {
+    samples.periods.iter().flat_map(|period| &period.times).filter(|(it, _)| !it.status.is_idle)
+}
+
+fn own_ns(node: &Node) -> u64 {
+    node.own_ns + node.waiters.iter().map(own_ns).sum::<u64>()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
+
+    #[test]
+    fn every_way_of_dividing_the_time_adds_up_to_the_time_that_is_not_idle(seed: u64, limit in 0..4_usize, steps in 1..30_u64) {
+        let samples = random(seed);
+        let (query, truth) = (SampleQuery::new(&samples), busy(&samples).map(|(_, ns)| ns).sum::<u64>());
+        for &dimension in Dimension::value_variants() {
+            let totals = query.by(&[dimension, Dimension::Wait]);
+            prop_assert!(totals.is_sorted_by(|a, b| a.ns >= b.ns));
+            prop_assert_eq!(totals.iter().map(|total| total.ns).sum::<u64>(), truth);
+            prop_assert_eq!(query.series(dimension, limit).iter().flat_map(|it| &it.ns).sum::<u64>(), truth);
+        }
+        let activity = query.activity(Dimension::Wait, limit, steps);
+        prop_assert!(activity.covered_ns.len() as u64 <= steps && activity.series.len() <= limit + 1);
+        prop_assert_eq!(activity.covered_ns.iter().sum::<u64>(), samples.covered_ns());
+        let times = activity.series.iter().flat_map(|level| level.threads.iter().zip(&activity.covered_ns));
+        prop_assert!((times.map(|(threads, &ns)| threads * ns as f64).sum::<f64>() - truth as f64).abs() < 1.0);
+    }
+
+    #[test]
+    fn every_root_is_charged_with_all_the_time_behind_it(seed: u64) {
+        let (samples, mut truth) = (random(seed), BTreeMap::<_, u64>::new());
+        for (sample, ns) in busy(&samples) {
+            for chain in &sample.chains {
+                *truth.entry(chain.links.last().unwrap().actor.clone()).or_default() += ns;
+            }
+        }
+        let roots = SampleQuery::new(&samples).blockers();
+        prop_assert!(roots.is_sorted_by(|a, b| a.tree.behind_ns >= b.tree.behind_ns));
+        prop_assert!(roots.iter().all(|root| own_ns(&root.tree) == root.tree.behind_ns));
+        let charged = roots.iter().map(|root| (root.tree.status.actor.clone(), root.tree.behind_ns));
+        prop_assert_eq!(BTreeMap::from_iter(charged), truth);
+    }
+}
+
+fn persistence(periods: impl IntoIterator<Item = Period>) -> Vec<Persistence> {
+    let samples = profile(periods).samples;
+    SampleQuery::new(&samples).blockers().iter().map(|root| root.course.persistence).collect()
+}
+
+#[test]
+fn a_root_is_ongoing_only_if_it_still_blocks_at_the_very_end() {
+    let queue = lock_queue(&Party::idle(100));
+    let quiet = Period { times: vec![(Party::idle(100).behind(&[]), SECOND)], ..Period::default() };
+    let just_released =
+        Period { sessions: vec![Party::idle(100).blocked_by(&[])], ..queue.clone() };
+    assert_eq!(persistence([quiet.clone(), queue.clone()]), [Persistence::Ongoing]);
+    assert_eq!(persistence([queue.clone(), Period::default()]), [Persistence::Ongoing]);
+    assert_eq!(persistence([queue.clone(), quiet]), [Persistence::Ended]);
+    assert_eq!(persistence([queue, just_released]), [Persistence::Ended]);
+}
+
+#[test]
+fn holders_that_take_turns_are_brief_even_if_the_samples_favour_one() {
+    assert_eq!(persistence((0..10).map(hot_row)), [Persistence::Brief; 2]);
+}
+
+#[test]
+fn a_transaction_whose_waiters_time_out_and_retry_is_lasting() {
+    let mut period = lock_queue(&Party::idle(100));
+    period.times.iter_mut().for_each(|(_, ns)| *ns /= 5);
+    assert_eq!(persistence(vec![period.clone(); 2]), [Persistence::Brief]);
+    assert_eq!(persistence(vec![period; 3]), [Persistence::Ongoing]);
+}
+
+#[test]
+fn the_holder_of_a_cpu_is_never_lasting() {
+    let mut starved = Party::waiter(1, "", 1);
+    starved.status.object = Some(Object::new(ObjectKind::Cpu, "0").into());
+    let period =
+        Period { times: vec![(starved.behind(&[&Party::idle(2)]), SECOND)], ..Period::default() };
+    assert_eq!(persistence(vec![period; 5]), [Persistence::Brief]);
+}
+
+#[test]
+fn a_span_and_a_filter_select_their_own_time() {
+    let root = Party::idle(100);
+    let samples = profile([hot_row(0), lock_queue(&root), hot_row(2)]).samples;
+    let query = SampleQuery::new(&samples);
+    assert_eq!(query.during(START + SECOND..START + 2 * SECOND).total_ns(), 10 * SECOND);
+    let behind_root = query.with(Dimension::Blocker, Value::Actor(root.status.actor));
+    assert_eq!(behind_root.total_ns(), 9 * SECOND);
+}

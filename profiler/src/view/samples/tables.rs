@@ -1,0 +1,144 @@
+//! The tables that divide sampled time by one or more labels.
+
+use std::cmp::Reverse;
+
+use indexmap::IndexMap;
+
+use crate::{
+    document::{Block, Cell, Column, Table},
+    query::samples::{Dimension, SampleQuery, Total, Value, labels::Labels},
+    view::common::Options,
+    words,
+};
+
+const BAR_COLOUR: &str = "#7dafee";
+
+/// Builds tables of one selection of samples.
+pub struct Tables<'a> {
+    pub query: &'a SampleQuery<'a>,
+    pub labels: Labels<'a>,
+    /// The most rows in a table, before one more sums the rest.
+    pub top: usize,
+    /// The time of the whole selection, which shares are taken of.
+    pub busy_ns: u64,
+}
+
+impl<'a> Tables<'a> {
+    pub fn new(query: &'a SampleQuery<'a>, options: Options) -> Self {
+        let labels = Labels { samples: query.samples, audience: options.audience };
+        Self { query, labels, top: options.top, busy_ns: query.total_ns() }
+    }
+
+    /// The columns with which each table begins.
+    pub fn figures() -> [Column; 3] {
+        [Column::number("SAMPLED", 7), Column::number("THREADS", 7), Column::number("SHARE", 6)]
+    }
+
+    /// The cells of a time under [`Self::figures`].
+    pub fn cells(&self, ns: u64) -> [Cell; 3] {
+        [
+            Cell::Time(ns),
+            Cell::Ratio { part: ns, whole: self.query.covered_ns() },
+            Cell::Share { part: ns, whole: self.busy_ns },
+        ]
+    }
+
+    /// Makes the cell for a query's text, which is cut to fit a terminal unless everything is to be shown.
+    pub fn query_cell(&self) -> fn(String) -> Cell {
+        if self.top == usize::MAX { Cell::Text } else { Cell::Excerpt }
+    }
+
+    /// The table of all time by exactly these labels.
+    pub fn by(&self, dimensions: &[Dimension]) -> Vec<Block> {
+        let headings = dimensions.iter().map(|dimension| dimension.name().to_uppercase());
+        self.table(headings.collect(), &self.query.by(dimensions), |total| {
+            let values = dimensions.iter().zip(&total.values);
+            values.map(|(&dimension, value)| self.cell(dimension, value)).collect()
+        })
+    }
+
+    /// The tables by wait, object, query and session. Time that has no object or no query is left out of those.
+    pub fn usual(&self) -> Vec<Block> {
+        let mut objects = self.query.by(&[Dimension::Object]);
+        objects.retain(|total| total.values != [Value::None]);
+        let objects = self.table(vec!["OBJECT".to_owned()], &objects, |total| {
+            total.values.iter().map(|value| self.cell(Dimension::Object, value)).collect()
+        });
+        let has_sessions = self.query.periods.iter().any(|period| !period.sessions.is_empty());
+        let heading = if has_sessions { "SESSION" } else { "PROCESS" };
+        let sessions = self.with_main_wait(Dimension::Session, heading);
+        [self.by(&[Dimension::Wait]), objects, self.queries(), sessions]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    pub fn queries(&self) -> Vec<Block> {
+        self.with_main_wait(Dimension::Query, "QUERY")
+    }
+
+    /// The table by one label, with the wait in which each row spent the most time.
+    fn with_main_wait(&self, dimension: Dimension, heading: &str) -> Vec<Block> {
+        let mut totals = self.query.by(&[dimension]);
+        totals.retain(|total| total.values != [Value::None]);
+        self.table(vec!["MOSTLY".to_owned(), heading.to_owned()], &totals, |total| {
+            let mut waits = IndexMap::<_, u64>::new();
+            for (sample, ns) in &total.samples {
+                *waits.entry(Dimension::Wait.value(sample)).or_default() += ns;
+            }
+            let main = waits.into_iter().min_by_key(|&(_, ns)| Reverse(ns));
+            let main = main.map_or(Cell::Missing, |(wait, _)| self.cell(Dimension::Wait, &wait));
+            let session =
+                total.samples.iter().find_map(|(sample, _)| sample.status.session.as_ref());
+            let login = session
+                .and_then(|it| Some(format!("{}@{}", it.user.as_ref()?, it.database.as_ref()?)));
+            let own = total.values.iter().map(|value| match (value, &login) {
+                (Value::Actor(actor), Some(login)) => {
+                    let application =
+                        session.and_then(|it| it.application.as_deref()).unwrap_or_default();
+                    let inner =
+                        actor.inner_pid.map(|pid| format!(" ({pid} inside)")).unwrap_or_default();
+                    let pid = actor.pid.map_or("-".to_owned(), |pid| pid.to_string());
+                    (self.query_cell())(format!("PID {pid}{inner} {login} {application}"))
+                }
+                _ => self.cell(dimension, value),
+            });
+            [main].into_iter().chain(own).collect()
+        })
+    }
+
+    fn cell(&self, dimension: Dimension, value: &Value) -> Cell {
+        let text = self.labels.of(dimension, value);
+        if matches!(value, Value::Statement(_)) {
+            self.query_cell()(text)
+        } else {
+            Cell::Text(text)
+        }
+    }
+
+    /// An empty line and a table of the first totals and a sum of the rest, or nothing if there are no totals.
+    fn table(
+        &self,
+        headings: Vec<String>,
+        totals: &[Total],
+        cells: impl Fn(&Total) -> Vec<Cell>,
+    ) -> Vec<Block> {
+        let columns = headings.iter().map(|heading| Column::text(heading, 0));
+        let mut table =
+            Table::new(Self::figures().into_iter().chain([Column::bar(0)]).chain(columns));
+        let bar = |ns| Cell::bar("sampled time", BAR_COLOUR, ns, self.busy_ns);
+        // A line that sums a single row would save nothing.
+        let count =
+            if totals.len() - 1.min(totals.len()) == self.top { totals.len() } else { self.top };
+        let (shown, rest) = totals.split_at(count.min(totals.len()));
+        for total in shown {
+            table.push(self.cells(total.ns).into_iter().chain([bar(total.ns)]).chain(cells(total)));
+        }
+        if !rest.is_empty() {
+            let ns = rest.iter().map(|total| total.ns).sum();
+            let more = format!("({} more)", words::count(rest.len() as u64));
+            table.push(self.cells(ns).into_iter().chain([bar(ns), more.into()]));
+        }
+        table.unless_empty().into_iter().flat_map(|table| [Block::Space, table]).collect()
+    }
+}

@@ -1,0 +1,154 @@
+//! The output of `profiler waits`, its section of the HTML page, and what it adds to other commands' output.
+
+use super::{blockers, chart, root, tables::Tables};
+use crate::{
+    analysis::Analysis,
+    document::Block,
+    model::samples::{ObjectKind, State, Statement},
+    query::samples::{Dimension, SampleQuery, Value, labels},
+    view::common::{Options, dated},
+    words::{self, counted, duration, percent},
+};
+
+/// The most reasons for unknown objects, holders and sessions that are shown.
+const MAX_REASONS: usize = 3;
+
+/// The blocking trees, and then the time that is not idle by each label.
+pub fn waits(analysis: Analysis, options: Options) -> Vec<Block> {
+    let Some(query) = analysis.samples() else { return Vec::new() };
+    let tables = Tables::new(&query, options);
+    let summary = format!(
+        "Sampled {} of work and waiting in {}",
+        duration(tables.busy_ns),
+        duration(query.covered_ns())
+    );
+    let parts = [
+        vec![dated(&summary, analysis.profile)],
+        answer(analysis, &tables),
+        breakdown(analysis, &tables),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+/// The same as [`waits`] for an HTML page, with a chart of the threads over time.
+pub fn page_section(analysis: Analysis, options: Options) -> Vec<Block> {
+    let Some(query) = analysis.samples() else { return Vec::new() };
+    let tables = Tables::new(&query, options);
+    let chart = chart::activity(&query, tables.labels, analysis.profile.context.host.cpus);
+    [chart, answer(analysis, &tables), breakdown(analysis, &tables)].into_iter().flatten().collect()
+}
+
+/// A paragraph on the first lasting root, for a command that shows no trees. It is empty if there is none.
+pub fn mention(analysis: Analysis) -> Vec<Block> {
+    let mut roots = analysis.samples().as_ref().map(blockers::lasting).unwrap_or_default();
+    // A parent that waits for its child is no news beside a table of the child's own time.
+    roots.retain(|root| root.tree.holds().iter().any(|object| object.kind != ObjectKind::Child));
+    let Some(first) = roots.first() else { return Vec::new() };
+    let command = if analysis.is_live { "profiler waits" } else { "profiler report --show waits" };
+    let rest = match roots.len() - 1 {
+        0 => String::new(),
+        more => format!(", and {}", counted(more as u64, "more blocker", "more blockers")),
+    };
+    let title = if first.course.was_deadlocked { "Deadlock" } else { "Blocker" };
+    let text = format!(
+        "{title}: {}, held up {} (sampled); {}. `{command}` shows the details{rest}.",
+        root::headline(first),
+        root::cost(first),
+        root::outcome(first)
+    );
+    vec![Block::Space, Block::Paragraph(text)]
+}
+
+/// The sampled table of queries, if the server computes no query ids and so has no traced one.
+pub fn fingerprints(analysis: Analysis, options: Options) -> Vec<Block> {
+    let Some(query) = analysis.samples() else { return Vec::new() };
+    let mut statements =
+        query.summed().into_iter().filter_map(|(sample, _)| sample.status.statement);
+    match statements.any(|statement| matches!(statement, Statement::Fingerprint(_))) {
+        true => Tables::new(&query, options).queries(),
+        false => Vec::new(),
+    }
+}
+
+/// The lasting roots or else a sentence on where the time went, and then the other holders and what is unknown.
+fn answer(analysis: Analysis, tables: &Tables) -> Vec<Block> {
+    let lasting = blockers::lasting(tables.query);
+    let mut blocks = Vec::new();
+    if lasting.is_empty() {
+        blocks.extend([Block::Space, Block::Prose(without_blocker(tables))]);
+    }
+    let reasons = tables.query.unknown().into_iter().take(MAX_REASONS.max(tables.top / 4));
+    let unknown = reasons.map(|(reason, ns)| format!("Unknown for {}: {reason}", duration(ns)));
+    let remarks: Vec<_> = unknown.chain(old_snapshots(tables.query)).map(Block::Prose).collect();
+    blocks.extend(blockers::all(analysis, tables, &lasting));
+    blocks.extend((!remarks.is_empty()).then_some(Block::Space));
+    blocks.extend(remarks);
+    blocks
+}
+
+fn without_blocker(tables: &Tables) -> String {
+    let (query, busy_ns) = (tables.query, tables.busy_ns);
+    let waits = query.by(&[Dimension::Wait]);
+    let Some((wait, ns)) = waits.first().and_then(|total| Some((total.values.first()?, total.ns)))
+    else {
+        return match query.clone().with_idle().total_ns() {
+            0 => "No thread was sampled: the capture was too short, or no target was running.",
+            _ => "Nothing waits: every thread was idle whenever it was sampled.",
+        }
+        .to_owned();
+    };
+    let share = format!("{} of the time that is not idle", percent(ns, busy_ns));
+    let largest = match wait {
+        Value::State(State::Running) if waits.len() == 1 => {
+            return "Nothing waits: every thread was on a CPU or idle whenever it was sampled."
+                .to_owned();
+        }
+        Value::State(State::Running) => format!("{share} is on a CPU"),
+        Value::State(State::Runnable) => format!("{share} is in the run queue"),
+        Value::State(State::Throttled) => format!("{share} is throttled by a CPU quota"),
+        Value::State(state) => format!("{share} is {}", state.name()),
+        other => format!("{share} is in {}", tables.labels.value(other)),
+    };
+    let crowds = blockers::crowds(&query.clone().with(Dimension::Wait, wait.clone()), &[]);
+    let behind = crowds.first().filter(|crowd| crowd.ns > ns / 2);
+    let verdict = match (behind.and_then(|crowd| crowd.kind()), query.unknown().first()) {
+        (Some(ObjectKind::Cpu), _) => "",
+        (_, Some(_)) => "No lasting blocker is known. ",
+        (_, None) => "No lasting blocker. ",
+    };
+    let behind = behind.map(|crowd| format!(", mostly behind {}", crowd.who())).unwrap_or_default();
+    format!("{verdict}{largest}{behind}.")
+}
+
+fn old_snapshots(query: &SampleQuery) -> Vec<String> {
+    let describe = |(snapshot, age_ns): (&crate::model::samples::OldestSnapshot, Option<u64>)| {
+        let open = age_ns.map(|ns| format!(", in a transaction for {},", words::age(ns)));
+        format!(
+            "Oldest snapshot: {}{} keeps the rows that the last {} replaced from being removed.",
+            labels::actor(&snapshot.holder),
+            open.unwrap_or_default(),
+            counted(snapshot.age_transactions, "transaction", "transactions")
+        )
+    };
+    query.old_snapshots().into_iter().map(describe).collect()
+}
+
+fn breakdown(analysis: Analysis, tables: &Tables) -> Vec<Block> {
+    let samples = tables.query.samples;
+    let mut blocks = if analysis.by.is_empty() { tables.usual() } else { tables.by(analysis.by) };
+    let key = format!(
+        "Times are estimates from {} samples a second. THREADS is the mean number at once.",
+        words::rounded(samples.frequency_hz(), usize::from(samples.frequency_hz() < 9.5))
+    );
+    let thinned = (samples.resolution_ns != 0).then(|| {
+        format!(
+            "To save space, older samples are thinned: a time under {} is rough.",
+            duration(samples.resolution_ns)
+        )
+    });
+    if !blocks.is_empty() {
+        blocks.push(Block::Space);
+        blocks.extend([key].into_iter().chain(thinned).map(Block::Aside));
+    }
+    blocks
+}
