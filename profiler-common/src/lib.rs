@@ -15,6 +15,7 @@ pub mod layout;
 pub mod ledger;
 pub mod meter;
 pub mod postgres;
+pub mod sampler;
 pub mod scan;
 pub mod stack;
 pub mod subject;

@@ -33,6 +33,12 @@ pub fn offset(field: Field) -> usize {
     config!(offsets[field as usize]) as usize
 }
 
+/// Whether the running kernel has a struct member.
+#[inline(always)]
+pub fn has(field: Field) -> bool {
+    offset(field) != MISSING as usize
+}
+
 /// A pointer to a kernel struct whose type the verifier knows.
 #[repr(transparent)]
 #[derive(Clone, Copy)]

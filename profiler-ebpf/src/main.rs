@@ -2,7 +2,7 @@
 //!
 //! The modules form layers, and each imports only from the layers before it:
 //!
-//! 1. Access to the kernel and the loader: `atomic`, `global`, `config`, `kernel`, `arch`, `user_memory`.
+//! 1. Access to the kernel and the loader: `atomic`, `global`, `config`, `kernel`, `iterator`, `arch`, `user_memory`.
 //! 2. Shared state: `control`, `meter`, `threads`, `cpus`, `targets`, `lines`, `table`, `ring`.
 //! 3. Services that several collectors call: `enricher`, `sleeps`, `stacks`, `mappings`, `ledger`.
 //! 4. One module per collector, such as `syscalls` or `faults`, and the `lifecycle` and `scan` programs.
@@ -25,6 +25,7 @@ mod faults;
 mod futex;
 mod global;
 mod interrupts;
+mod iterator;
 mod kernel;
 mod ledger;
 mod lifecycle;
@@ -33,6 +34,7 @@ mod mappings;
 mod meter;
 mod postgres;
 mod ring;
+mod sampler;
 mod scan;
 mod scheduler;
 mod sleeps;

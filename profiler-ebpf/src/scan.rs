@@ -7,7 +7,7 @@
 
 use core::mem::offset_of;
 
-use aya_ebpf::{btf_maps::Array, helpers::bpf_seq_write, macros::btf_map};
+use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use aya_log_ebpf::debug;
 use profiler_common::{
     scan::{Snapshot, flag, mode},
@@ -15,30 +15,14 @@ use profiler_common::{
 };
 
 use crate::{
-    atomic,
-    config::config,
-    control, enricher, faults,
-    kernel::{Object, Task},
-    ledger, lifecycle, sleeps, stalls, syscalls, targets, threads,
+    atomic, config::config, control, enricher, faults, iterator::Context, kernel::Task, ledger,
+    lifecycle, sleeps, stalls, syscalls, targets, threads,
 };
 
 /// Space for the report on one thread (its snapshot), which is too large for the BPF stack. One is
 /// enough, because only one pass of the task iterator runs at a time.
 #[btf_map]
 static SCRATCH: control::SharedArray<Snapshot> = Array::new();
-
-/// `struct bpf_iter__task`, whose layout is part of the kernel's interface to iterators.
-#[repr(C)]
-struct Context {
-    meta: *const Meta,
-    task: *mut u8,
-}
-
-/// The start of `struct bpf_iter_meta`.
-#[repr(C)]
-struct Meta {
-    seq: *mut u8,
-}
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
@@ -49,16 +33,8 @@ extern "C" fn scan_task(context: &Context) -> i32 {
     for word in unsafe { &mut *(&raw mut *snapshot).cast::<[u64; size_of::<Snapshot>() / 8]>() } {
         atomic::store(word, 0);
     }
-    if Object::new(context.task).and_then(|task| visit(Task(task), snapshot)).is_some() {
-        // SAFETY: the kernel gives a task iterator a valid `meta` pointer, and the length passed is
-        // that of the data.
-        unsafe {
-            bpf_seq_write(
-                (*context.meta).seq.cast(),
-                (&raw const *snapshot).cast(),
-                size_of::<Snapshot>() as u32,
-            );
-        }
+    if context.task().and_then(|task| visit(task, snapshot)).is_some() {
+        context.write(snapshot, size_of::<Snapshot>());
     }
     0
 }

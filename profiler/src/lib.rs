@@ -26,6 +26,7 @@ mod recorder;
 pub mod registry;
 pub mod render;
 pub mod report;
+mod sampling;
 mod stacks;
 pub mod view;
 mod watch;

@@ -34,7 +34,9 @@ impl Options {
         let collector = registry::ENRICHER_COLLECTOR;
         self.enricher = registry::find_enricher(&self.target);
         self.collectors.retain(|other| other.name != collector.name);
-        self.collectors.extend(self.enricher.collector().map(|_| collector));
+        if !self.only_samples() {
+            self.collectors.extend(self.enricher.collector().map(|_| collector));
+        }
         self
     }
 }

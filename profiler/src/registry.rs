@@ -39,6 +39,7 @@ pub(crate) const BY_IMPORTANCE: &[&str] = &[
     collector::SOFTIRQS,
     collector::HARDIRQS,
     collector::MAPPINGS,
+    collector::WAITS,
     collectors::dirty_throttling::NAME,
     collector::NODE_RECLAIM,
     collector::COMPACTION_SPAN,

@@ -104,6 +104,7 @@ pub fn precise_timestamp(time: SystemTime) -> String {
 /// Describes how long a profile was traced for, and its whole span if gaps make that longer.
 pub fn coverage(profile: &Profile) -> String {
     match profile.has_gaps() {
+        true if profile.has_only_samples() => duration(profile.span_ns()),
         true => format!(
             "{} traced out of {}",
             duration(profile.duration_ns),

@@ -165,7 +165,8 @@ impl Tracing {
         let (stdout, mut stderr) =
             (process.stdout.take().unwrap(), BufReader::new(process.stderr.take().unwrap()));
         let mut said = String::new();
-        while !said.lines().any(|line| line.starts_with("Tracing")) {
+        while !said.lines().any(|line| line.starts_with("Tracing") || line.starts_with("Sampling"))
+        {
             assert_ne!(stderr.read_line(&mut said).unwrap(), 0, "{said}");
         }
         Self { process, stdout: thread::spawn(|| std::io::read_to_string(stdout).unwrap()), stderr }

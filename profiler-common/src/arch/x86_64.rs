@@ -44,9 +44,9 @@ pub mod member {
     /// The registers that hold a 64-bit syscall's arguments, in order.
     pub const ARGUMENTS: [&str; 6] =
         ["pt_regs.di", "pt_regs.si", "pt_regs.dx", "pt_regs.r10", "pt_regs.r8", "pt_regs.r9"];
-    /// The registers that hold a 32-bit syscall's first four arguments, in order.
-    pub const COMPAT_ARGUMENTS: [&str; 4] =
-        ["pt_regs.bx", "pt_regs.cx", "pt_regs.dx", "pt_regs.si"];
+    /// The registers that hold a 32-bit syscall's arguments, in order.
+    pub const COMPAT_ARGUMENTS: [&str; 6] =
+        ["pt_regs.bx", "pt_regs.cx", "pt_regs.dx", "pt_regs.si", "pt_regs.di", "pt_regs.bp"];
     pub const INSTRUCTION_POINTER: &str = "pt_regs.ip";
     pub const STACK_POINTER: &str = "pt_regs.sp";
     pub const FRAME_POINTER: &str = "pt_regs.bp";

@@ -13,7 +13,7 @@ use super::{
 use crate::machine::{self, descriptors};
 
 /// The most descriptors that the probes take whatever the hooks: the maps, their BTF and the task iterator.
-const FIXED: u64 = 20;
+const FIXED: u64 = 21;
 /// The descriptors that are kept free for brief uses while a capture runs: a task scan, the start of a
 /// command, a file in `/proc`, and an output file with its draft.
 const RESERVE: u64 = 10;
@@ -50,7 +50,7 @@ pub(super) fn shed(
     let (limit, cpus) = (descriptors::limit(), machine::host().cpus as u64);
     let for_files = |kept: &[&Collector]| kept.iter().map(|it| it.descriptors).sum::<u64>();
     let need = |kept: &[&Collector]| {
-        let hooks = kernel.select_for_capture(kept, &options.hooks)?;
+        let hooks = kernel.select_for_capture(kept, options)?;
         Ok(already_open + of_probes(&hooks, cpus, options.in_windows) + for_files(kept) + RESERVE)
     };
 

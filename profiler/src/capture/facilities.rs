@@ -4,7 +4,8 @@ use profiler_common::layout::Field::{TaskOnCpu, TaskState};
 
 use super::{collector::Facility, hook::Hook};
 
-/// The hooks that keep track of which threads are traced. Every capture needs them.
+/// The hooks that keep track of which threads are traced. The first follows forks, and the
+/// second renames and execs.
 pub(super) const LIFECYCLE_HOOKS: &[Hook] = &[
     Hook::typed("task_forked", "task_newtask", &["task_struct"]).permanent(),
     Hook::typed("task_renamed", "task_rename", &["task_struct"]).permanent(),

@@ -44,6 +44,6 @@ impl Grouping {
 }
 
 /// Decodes a task's name from the two words in which the probes store it.
-pub(super) fn name(words: [u64; 2]) -> String {
+pub fn name(words: [u64; 2]) -> String {
     name_from_bytes(bytemuck::bytes_of(&words).split(|&byte| byte == 0).next().unwrap_or_default())
 }

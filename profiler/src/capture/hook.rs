@@ -35,6 +35,8 @@ pub(super) enum Kind {
     Tick,
     /// A kprobe or kretprobe, with the other names that some kernels give the same function.
     Function(&'static [&'static str]),
+    /// A task iterator, which runs only when the profiler reads from it.
+    TaskIterator,
 }
 
 /// What happens if the running kernel cannot offer a hook.
@@ -81,6 +83,11 @@ impl Hook {
     /// A hook on each CPU's sampling perf event, which also runs between tracing windows.
     pub const fn tick(program: &'static str) -> Self {
         Self::new(program, Kind::Tick, "").permanent()
+    }
+
+    /// A task iterator, which is loaded with the other programs and attached by its reader.
+    pub const fn task_iterator(program: &'static str) -> Self {
+        Self::new(program, Kind::TaskIterator, "").permanent()
     }
 
     /// A kprobe or kretprobe on a kernel function.
@@ -132,6 +139,7 @@ impl Hook {
             Kind::Typed(_) | Kind::Raw => self.name.to_string(),
             Kind::RawEach(names) => names.join(" and "),
             Kind::Software(event) => format!("{event:?} perf event"),
+            Kind::TaskIterator => "task iterator".to_owned(),
             Kind::Tick => "sampling perf event".to_owned(),
             Kind::Function(others) => [&[&*self.name], others].concat().join(" or "),
         }

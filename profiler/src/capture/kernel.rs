@@ -14,9 +14,9 @@ use profiler_common::{
 use super::{
     btf::Types,
     collector::{Collector, Constant},
-    facilities::LIFECYCLE_HOOKS,
     hook::{Hook, Kind, Need},
     obstacle::Obstacle,
+    options::Options,
 };
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
@@ -51,11 +51,11 @@ impl<'a> Kernel<'a> {
     pub fn select_for_capture(
         &self,
         collectors: &[&Collector],
-        run_time_hooks: &[Hook],
+        options: &Options,
     ) -> Result<Vec<Hook>, Obstacle> {
-        let mut hooks = self.select(LIFECYCLE_HOOKS.iter())?;
+        let mut hooks = self.select(options.lifecycle_hooks().iter())?;
         let of_collectors = collectors.iter().map(|collector| self.select(collector.all_hooks()));
-        for selected in of_collectors.chain([self.select(run_time_hooks.iter())]) {
+        for selected in of_collectors.chain([self.select(options.hooks.iter())]) {
             for hook in selected? {
                 if !hooks.contains(&hook) {
                     hooks.push(hook);
@@ -108,7 +108,11 @@ impl<'a> Kernel<'a> {
                     "use one built with CONFIG_KPROBE_EVENTS",
                 ));
             }
-            Kind::Function(_) | Kind::RawEach(_) | Kind::Software(_) | Kind::Tick => {
+            Kind::Function(_)
+            | Kind::RawEach(_)
+            | Kind::Software(_)
+            | Kind::Tick
+            | Kind::TaskIterator => {
                 return Ok(true);
             }
         };

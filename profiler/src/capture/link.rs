@@ -54,8 +54,10 @@ pub fn attach(ebpf: &mut Ebpf, hook: &Hook) -> Result<Vec<Link>> {
             link!(program::<RawTracePoint>(ebpf, hook.program)?, &hook.name).map(|link| vec![link])
         }
         // Perf events are attached CPU by CPU, and each list of tracepoints has already been expanded
-        // into single hooks.
-        Kind::Software(_) | Kind::Tick | Kind::RawEach(_) => return Ok(Vec::new()),
+        // into single hooks. An iterator is attached by its reader.
+        Kind::Software(_) | Kind::Tick | Kind::RawEach(_) | Kind::TaskIterator => {
+            return Ok(Vec::new());
+        }
         Kind::Function(others) => {
             attach_kprobe(program(ebpf, hook.program)?, &[&[&*hook.name], others].concat())
         }

@@ -7,6 +7,7 @@
 //! - What the machine allows: `checks`, `kernel`, `btf`, `descriptors`, `obstacle`.
 //! - Loading: `setup`, `globals`, `probes`, `link`, `targets`, `process`.
 //! - Reading: `session`, `control`, `table`, `snapshots`, `labeler`, `ring`, `meter`.
+//! - For the thread sampler: `task_iterator`, `look`, `application`.
 
 pub mod application;
 mod btf;
@@ -41,13 +42,14 @@ mod stream;
 pub mod syscall_names;
 mod table;
 mod targets;
+pub mod task_iterator;
 
 pub use self::{
     clock::own_cpu_ns,
     collector::{Collector, Constant, Preset},
     enricher::Enricher,
     globals::Globals,
-    grouping::Grouping,
+    grouping::{Grouping, name as task_name},
     hook::{Hook, SoftwareEvent},
     obstacle::Obstacle,
     options::Options,

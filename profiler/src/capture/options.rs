@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::{
     collector::Collector,
     enricher::{Enricher, NoEnricher},
+    facilities::LIFECYCLE_HOOKS,
     grouping::Grouping,
     hook::Hook,
     stacks,
 };
-use crate::model::{Profile, Target, redact::Redactor};
+use crate::model::{Profile, Target, collector, redact::Redactor};
 
 /// Everything that a command decides about a capture. `crate::presets` fills in the usual choices.
 #[derive(Clone)]
@@ -50,6 +51,22 @@ impl Options {
     pub fn release(&self, mut profile: Profile) -> Profile {
         self.redactor.iter().for_each(|redactor| redactor.redact(&mut profile));
         profile
+    }
+
+    /// Whether the capture only samples threads, so that it counts no events.
+    pub fn only_samples(&self) -> bool {
+        matches!(self.collectors[..], [only] if only.name == collector::WAITS)
+            && self.hooks.is_empty()
+    }
+
+    /// The hooks that keep track of the targets. The sampler compares names and cgroups itself, but only a
+    /// hook on forks can follow a child whose parent exits before the next pass.
+    pub(super) fn lifecycle_hooks(&self) -> &'static [Hook] {
+        match (&self.target.command, &self.target.pids[..]) {
+            (None, []) if self.only_samples() => &[],
+            (None, _) if self.only_samples() => &LIFECYCLE_HOOKS[..1],
+            _ => LIFECYCLE_HOOKS,
+        }
     }
 }
 

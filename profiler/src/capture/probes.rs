@@ -14,7 +14,7 @@ use aya::{
     Btf, Ebpf, EbpfLoader, Endianness,
     maps::{Map, MapData},
     programs::{
-        BtfTracePoint, Iter, KProbe, PerfEvent, ProgramError, RawTracePoint,
+        BtfTracePoint, Iter, KProbe, PerfEvent, ProgramError, ProgramFd, RawTracePoint,
         perf_event::{HardwareEvent, PerfEventConfig, SoftwareEvent},
     },
 };
@@ -108,6 +108,7 @@ impl Probes {
                 Kind::Software(_) | Kind::Tick => {
                     program::<PerfEvent>(&mut ebpf, hook.program)?.load()
                 }
+                Kind::TaskIterator => program::<Iter>(&mut ebpf, hook.program)?.load("task", &btf),
                 Kind::Function(_) => program::<KProbe>(&mut ebpf, hook.program)?.load(),
             };
             if !matches!(loaded, Err(ProgramError::AlreadyLoaded)) {
@@ -202,6 +203,15 @@ impl Probes {
             Map::Array(data) | Map::Unsupported(data) => Ok(data),
             _ => anyhow::bail!("the {name} map has an unexpected type"),
         }
+    }
+
+    /// The descriptor of a program that has been loaded.
+    pub fn descriptor(&self, name: &str) -> Result<&ProgramFd> {
+        Ok(self
+            .ebpf
+            .program(name)
+            .with_context(|| format!("the probes have no {name} program"))?
+            .fd()?)
     }
 
     pub fn take_logger(&mut self) -> Result<aya_log::EbpfLogger<&'static dyn log::Log>> {

@@ -26,8 +26,9 @@ use super::{
     snapshots, stacks,
     table::{Half, Table},
     targets::Roles,
+    task_iterator::TaskIterator,
 };
-use crate::model::{Loss, Prices, Profile, Sampling};
+use crate::model::{Gaps, Loss, Prices, Profile, Sampling, collector};
 
 /// How long the cost of kernel entry is measured between tracing windows. It is brief because it runs
 /// every minute.
@@ -54,6 +55,10 @@ pub struct Capture {
     cpus: Words,
     meters: Meters,
     is_in_windows: bool,
+    /// Whether any probe counts events. If not, the capture only follows its targets for the thread sampler.
+    is_counting: bool,
+    /// The thread sampler's iterator, if it can run, until the sampler takes it.
+    pub task_iterator: Option<TaskIterator>,
     logger: aya_log::EbpfLogger<&'static dyn log::Log>,
     /// The processes that were named by their PIDs.
     roots: Vec<Process>,
@@ -92,7 +97,10 @@ impl Capture {
             .map(|&pid| Process::open(pid))
             .collect::<Result<Vec<_>>>()?;
         let mut config = setup::configure(options)?;
-        let (entry_ns, median_ns) = calibration::null_call_ns(calibration::TIME);
+        let is_counting = !options.only_samples();
+        let null_call_ns =
+            || if is_counting { calibration::null_call_ns(calibration::TIME) } else { (0, 0) };
+        let (entry_ns, median_ns) = null_call_ns();
         config.entry_ns = entry_ns as u32;
         let (Attached { mut probes, control, table, labeler, config }, missing) =
             setup::attach(config, options, importance).context("cannot load probes")?;
@@ -102,8 +110,7 @@ impl Capture {
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
         roles.assign(&myself, role::IN_TREE)?;
         let mut meters = Meters::new(&mut probes)?;
-        let probes_ns = meters
-            .calibrate(|| calibration::null_call_ns(calibration::TIME).0.saturating_sub(entry_ns));
+        let probes_ns = meters.calibrate(|| null_call_ns().0.saturating_sub(entry_ns));
         control.set_probe_cost(probes_ns);
         for root in &roots {
             roles.assign(root, role::IN_TREE)?;
@@ -111,10 +118,18 @@ impl Capture {
         roles.assign(&myself, role::PROFILER)?;
         // A scan of all tasks misses any child that it visits before the child's parent, so scans are
         // repeated until one finds no more threads to trace.
-        while probes.scan()?.iter().any(|snapshot| snapshot.flags & flag::ADOPTED != 0) {}
+        while (is_counting || !roots.is_empty())
+            && probes.scan()?.iter().any(|snapshot| snapshot.flags & flag::ADOPTED != 0)
+        {}
 
         let cpus = probes.take_raw_map("CPUS")?;
+        let samples_threads =
+            options.has(collector::WAITS) && !missing.contains_key(collector::WAITS);
         Ok(Self {
+            task_iterator: samples_threads
+                .then(|| TaskIterator::new(&mut probes, &config))
+                .transpose()?,
+            is_counting,
             cpus: Words::map(&cpus, cpus.info()?.max_entries() as usize * size_of::<Cpu>())?,
             meters,
             is_in_windows: options.in_windows,
@@ -183,6 +198,9 @@ impl Capture {
 
     /// Moves the operations that have ended so far from the kernel into a profile.
     pub fn drain(&mut self, profile: &mut Profile) -> Result<()> {
+        if !self.is_counting {
+            return Ok(());
+        }
         self.drain_half(self.table.switch_halves(), profile)
     }
 
@@ -198,6 +216,10 @@ impl Capture {
 
     /// Completes the profile of a reporting interval that ends at this moment, while the capture goes on.
     pub fn end_interval(&mut self, profile: &mut Profile) -> Result<()> {
+        if !self.is_counting {
+            self.complete_sampled(profile);
+            return Ok(());
+        }
         let (end_ns, half) = (self.clock.now_ns(), self.table.switch_halves());
         // The scan of all tasks comes first, because emptying the probes' table takes long enough for
         // many open syscalls to end.
@@ -210,6 +232,9 @@ impl Capture {
     /// Stops counting events, and completes the profile of the last reporting interval or of a tracing
     /// window.
     pub fn close(&mut self, profile: &mut Profile) -> Result<()> {
+        if !self.is_counting {
+            return self.end_interval(profile);
+        }
         let end_ns = self.clock.now_ns();
         self.control.set_end(end_ns);
         // After this wait, every probe that runs has seen the end time.
@@ -252,6 +277,15 @@ impl Capture {
         profile.overhead_ns += now.own_cpu_ns - self.reported.own_cpu_ns;
         profile
             .lose(Loss::SkippedProbes, now.skipped_runs.saturating_sub(self.reported.skipped_runs));
+        self.reported = now;
+    }
+
+    /// Sets the span and the overhead of a profile in which no events were counted.
+    fn complete_sampled(&mut self, profile: &mut Profile) {
+        let now =
+            Readings { time_ns: self.clock.now_ns(), own_cpu_ns: own_cpu_ns(), skipped_runs: 0 };
+        profile.gaps = Some(Gaps { windows: 0, total_ns: now.time_ns - self.reported.time_ns });
+        profile.overhead_ns += now.own_cpu_ns - self.reported.own_cpu_ns;
         self.reported = now;
     }
 

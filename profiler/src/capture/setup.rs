@@ -12,7 +12,6 @@ use super::{
     collector::Collector,
     control::ControlBlock,
     descriptors,
-    facilities::LIFECYCLE_HOOKS,
     globals::Globals,
     grouping::Grouping,
     hook::{Hook, Kind},
@@ -50,6 +49,9 @@ pub fn configure(options: &Options) -> Result<Config> {
     config.windows = options.in_windows.into();
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));
+    if options.only_samples() {
+        config.cell_capacity = 1;
+    }
     config.identity_capacity = config.cell_capacity.div_ceil(4);
     Ok(config)
 }
@@ -68,7 +70,7 @@ pub fn attach(
     let kernel = Kernel::parse(&btf)?;
     kernel.describe(&mut config)?;
     config.reads_user_memory = checks::user_memory().is_ok().into();
-    kernel.select(LIFECYCLE_HOOKS.iter())?;
+    kernel.select(options.lifecycle_hooks().iter())?;
     let mut missing: Missing = wanted
         .iter()
         .filter_map(|collector| Some((collector.name, kernel.check(collector).err()?)))
@@ -138,7 +140,7 @@ fn attach_all(
     kernel: &Kernel,
     btf: &[u8],
 ) -> Result<Attached> {
-    let hooks = kernel.select_for_capture(collectors, &options.hooks)?;
+    let hooks = kernel.select_for_capture(collectors, options)?;
     let labeler = Labeler::new(collectors, options.grouping, Arc::clone(&options.enricher));
     let mut globals = Globals::new(config);
     labeler.assign_ids(&mut globals)?;

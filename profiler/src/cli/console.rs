@@ -57,14 +57,15 @@ pub fn is_output_closed() -> bool {
     poll(&mut polled, PollTimeout::ZERO) == Ok(1) && fstat(&stdout).is_ok_and(is_pipe_or_socket)
 }
 
-pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: u64) {
+pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: Option<u64>) {
     if elapsed >= QUIET_START && !PROGRESS.is_hidden() {
         let planned =
             planned.map(|planned| format!(" of {:.0}", planned.as_secs_f64())).unwrap_or_default();
+        let events = operations.map(|count| format!(", {}", counted(count, "event", "events")));
         PROGRESS.set_message(format!(
-            "{}{planned} s, {}",
+            "{}{planned} s{}",
             elapsed.as_secs(),
-            counted(operations, "event", "events")
+            events.unwrap_or_default()
         ));
     }
 }

@@ -195,14 +195,19 @@ impl Observer for Session<'_> {
             context.notes.iter().for_each(|note| log::warn!("{note}"));
             losses::missing(context).for_each(|sentence| log::warn!("missing {sentence}"));
         }
-        console::say(&format!("Tracing {}{until}", words::target(&context.target)));
+        let verb = if self.plan.capture.only_samples() { "Sampling" } else { "Tracing" };
+        console::say(&format!("{verb} {}{until}", words::target(&context.target)));
     }
 
     fn progressed(&mut self, elapsed: Duration, operations: u64) {
         // The progress line is not drawn if -i prints results anyway, or if a command that the
         // profiler started may be using the terminal.
         if self.plan.interval.is_none() && self.plan.command.is_none() {
-            console::show_progress(elapsed, self.plan.duration, operations);
+            console::show_progress(
+                elapsed,
+                self.plan.duration,
+                (!self.plan.capture.only_samples()).then_some(operations),
+            );
         }
     }
 

@@ -29,4 +29,5 @@ register! {
     stalls,
     dirty_throttling,
     stacks,
+    waits,
 }

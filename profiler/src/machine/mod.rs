@@ -12,6 +12,7 @@ mod devices;
 mod interrupts;
 pub mod load;
 pub mod prices;
+pub mod priority;
 mod processes;
 mod reader;
 mod secrets;

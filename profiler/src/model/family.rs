@@ -75,6 +75,9 @@ pub enum Accounting {
 /// The name under which a server's sleep is judged and shown when the server gave no reason for it.
 pub const NO_REASON: &str = "no wait event";
 
+/// A futex or a semaphore is taken for a lock only if its waits are shorter than this on average.
+pub const USUAL_LOCK_WAIT_NS: u64 = 100_000_000;
+
 /// Whether a thread that sleeps inside an operation is only waiting for work. Uninterruptible sleep, such as
 /// a wait for a disk, never is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -180,7 +180,9 @@ impl Profile {
     pub fn settings(&self) -> Settings {
         let mut settings = self.context.settings.clone();
         let entry_ns = Value::Number(self.context.prices.entry_ns as i64);
-        settings.insert(setting::SYSCALL_NS.to_owned(), entry_ns);
+        if !self.has_only_samples() {
+            settings.insert(setting::SYSCALL_NS.to_owned(), entry_ns);
+        }
         if !self.cpus.is_empty() {
             let stolen_ns: u64 = self.cpus.values().map(|cpu| cpu.steal_ns).sum();
             let share = stolen_ns as f64 / self.duration_ns.max(1) as f64 / self.cpus.len() as f64;

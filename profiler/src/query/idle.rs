@@ -8,14 +8,12 @@ use super::selection::Query;
 use crate::model::{
     Family, Key, Names, Partial, Row, collector,
     families::{FUTEXES, SYSCALLS},
-    family::{Accounting, Idleness, NO_REASON},
+    family::{Accounting, Idleness, NO_REASON, USUAL_LOCK_WAIT_NS},
 };
 
 /// The longest sleep on a futex or a semaphore that can be a wait for a lock. Threads wait for work in the
 /// same syscalls, and a longer sleep is assumed to be such a wait.
 const LONGEST_LOCK_WAIT_NS: u64 = 1_000_000_000;
-/// A futex or a semaphore is taken for a lock only if its waits are shorter than this on average.
-const USUAL_LOCK_WAIT_NS: u64 = 100_000_000;
 
 /// The non-idle time spent on one operation or in one category of thread time.
 #[derive(Clone, Copy, Default)]

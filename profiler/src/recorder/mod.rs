@@ -1,10 +1,9 @@
 //! Runs a capture from its start to its end, and yields a [`Profile`] for each reporting interval.
 //!
-//! The recorder combines the probes with the stack sampler, the kernel's own counters and the command that the
+//! The recorder combines the probes with the samplers of stacks and threads, the kernel's own counters and the command that the
 //! user launched. [`record`] runs one continuous capture, and [`windows`] runs the short ones of `profiler watch`.
 
 mod command;
-pub mod priority;
 mod sampler;
 mod setup;
 mod signals;
@@ -24,10 +23,12 @@ pub use self::{
     signals::Signals,
 };
 use self::{sampler::Sampler, setup::Setup};
+pub use crate::machine::priority;
 use crate::{
     capture::{self, Capture},
     machine::counters::Counters,
     model::{Context, Profile},
+    sampling::ThreadSampler,
 };
 
 /// How often to see whether the probes' in-kernel table is filling up, and whether the targets still run.
@@ -77,22 +78,35 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let Setup { mut capture, context, sampler, mut counters } = Setup::new(&plan.capture)?;
+    let Setup { mut capture, context, sampler, threads, mut counters } = Setup::new(&plan.capture)?;
     let lifetime = Lifetime::new(plan, &mut capture)?;
     counters.restart();
     capture.open();
+    threads.iter().for_each(|threads| threads.open(plan.interval));
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&profile.context);
     priority::lower();
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 
-    let mut recorder =
-        Recorder { plan, capture, profile, command, signals, counters, sampler, lifetime, start };
+    let mut recorder = Recorder {
+        plan,
+        capture,
+        profile,
+        command,
+        signals,
+        counters,
+        sampler,
+        threads,
+        lifetime,
+        start,
+    };
     let status = recorder.run(observer).await;
-    let Recorder { mut capture, mut profile, command, mut counters, sampler, signals, .. } =
-        recorder;
+    let Recorder {
+        mut capture, mut profile, command, mut counters, sampler, threads, signals, ..
+    } = recorder;
     counters.add_changes(&mut profile);
     let closed = capture.close(&mut profile);
+    threads.into_iter().for_each(|mut threads| threads.finish(&mut profile));
     drop(capture);
     // Stack samples are finished before the launched command is terminated, because some are read from
     // its memory.
@@ -113,6 +127,7 @@ struct Recorder<'a> {
     signals: &'a mut Signals,
     counters: Counters,
     sampler: Option<Sampler>,
+    threads: Option<ThreadSampler>,
     lifetime: Lifetime,
     start: Instant,
 }
@@ -149,6 +164,7 @@ impl Recorder<'_> {
             {
                 self.counters.add_changes(&mut self.profile);
                 self.capture.end_interval(&mut self.profile)?;
+                self.threads.iter_mut().for_each(|threads| threads.end_interval(&mut self.profile));
                 let is_signalled = match &mut self.sampler {
                     Some(sampler) => sampler.complete(&mut self.profile, self.signals).await,
                     None => false,
@@ -158,9 +174,7 @@ impl Recorder<'_> {
                 while *end <= Instant::now() {
                     *end += interval;
                 }
-                let next_start =
-                    self.profile.started_at + Duration::from_nanos(self.profile.duration_ns);
-                let next = Profile::new(next_start, self.profile.context.clone());
+                let next = Profile::new(self.profile.ended_at(), self.profile.context.clone());
                 let ended = self.plan.capture.release(mem::replace(&mut self.profile, next));
                 if observer.interval_ended(ended).is_break() || is_signalled {
                     return Ok(None);

@@ -1,5 +1,5 @@
 //! Prepares everything that must be in place before a capture opens: the machine's settings, the probes, the
-//! stack sampler and the kernel's counters.
+//! samplers of stacks and of threads, and the kernel's counters.
 
 use std::path::Path;
 
@@ -14,6 +14,7 @@ use crate::{
         counters::Counters,
     },
     model::{Context, Settings, Target, collector},
+    sampling::ThreadSampler,
 };
 
 /// A capture that is attached but not yet counting, with everything that runs beside it.
@@ -21,6 +22,7 @@ pub struct Setup {
     pub capture: Capture,
     pub context: Context,
     pub sampler: Option<Sampler>,
+    pub threads: Option<ThreadSampler>,
     pub counters: Counters,
 }
 
@@ -55,11 +57,13 @@ impl Setup {
         }
         let start_sampler = |(ring, processes)| Sampler::start(ring, processes, options);
         let sampler = capture.take_ring()?.map(start_sampler).transpose()?;
+        let start_threads = |iterator| ThreadSampler::start(iterator, options, &mut context.notes);
+        let threads = capture.task_iterator.take().map(start_threads).transpose()?;
         let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
         let cgroup = cpu_cgroup(&options.target).filter(|_| context.has(collector::TIME));
         let counters =
             Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS), cgroup);
-        Ok(Self { capture, context, sampler, counters })
+        Ok(Self { capture, context, sampler, threads, counters })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs a capture in short windows, each of which yields a [`Profile`].
 //!
 //! `profiler watch` uses this to keep its overhead low. The probes are loaded once, most are attached only during
-//! a window, and stacks are sampled throughout.
+//! a window, and stacks and threads are sampled throughout.
 
 use std::{
     collections::BTreeMap,
@@ -23,6 +23,8 @@ const FULL_HZ: u32 = 199;
 const FULL_RATE: u32 = 500;
 /// How often the stack ring buffer is polled during a tracing window, and between windows.
 const POLLS: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(1200)];
+/// How often the caller is expected to take the samples, with [`Windows::stacks`].
+pub const SAMPLES_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Loaded probes, and the tracing window that is open, if any.
 pub struct Windows {
@@ -54,6 +56,7 @@ impl Windows {
         this.redact_context();
         this.setup.capture.pause();
         this.set_pace(false, false);
+        this.setup.threads.iter().for_each(|threads| threads.open(Some(SAMPLES_INTERVAL)));
         Ok(this)
     }
 
@@ -147,15 +150,19 @@ impl Windows {
         Some(self.options.release(profile))
     }
 
-    /// Returns a profile that holds only the stacks sampled since the previous call, and the names of
-    /// the processes or threads that they came from.
+    /// Returns a profile that holds only the stacks and threads sampled since the previous call, and the
+    /// names of the processes or threads that the stacks came from.
     pub fn stacks(&mut self, timeout: Duration) -> Profile {
         let context = Context { sampling: self.setup.context.sampling, ..Context::default() };
         let mut slice = Profile::new(SystemTime::now(), context);
         let named = self.setup.sampler.as_mut().and_then(|sampler| sampler.take(timeout));
-        let Some(Symbolized { stacks, owners, returning_ns, notes }) = named else { return slice };
-        (slice.stacks, slice.context.notes) = (stacks, notes.into_iter().collect());
-        owners.iter().for_each(|(id, names)| slice.groups.introduce(id, names));
+        let mut returning_ns = BTreeMap::new();
+        if let Some(Symbolized { stacks, owners, returning_ns: returning, notes }) = named {
+            (slice.stacks, slice.context.notes) = (stacks, notes.into_iter().collect());
+            owners.iter().for_each(|(id, names)| slice.groups.introduce(id, names));
+            returning_ns = returning;
+        }
+        self.setup.threads.iter_mut().for_each(|threads| threads.end_interval(&mut slice));
         if let Some(window) = &mut self.open {
             returning_ns
                 .into_iter()
@@ -165,6 +172,11 @@ impl Windows {
             }
         }
         self.options.release(slice)
+    }
+
+    /// Keeps the thread sampler within a share of one CPU.
+    pub fn limit_sampling(&self, budget: f64) {
+        self.setup.threads.iter().for_each(|threads| threads.limit(budget));
     }
 
     /// The CPU time that the probes have cost all processes since they were loaded.

@@ -30,6 +30,6 @@ mod unwind_tables;
 pub use self::{
     limits::Limits,
     sample::Batch,
-    symbolize::{Labels, Symbolized, Symbolizer},
+    symbolize::{KernelSymbols, Labels, Symbolized, Symbolizer},
     unwind::Unwinder,
 };

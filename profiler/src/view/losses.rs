@@ -119,7 +119,7 @@ pub fn missing(context: &Context) -> impl Iterator<Item = String> {
 /// Every caveat that a reader of the profile must know, one per line.
 pub fn caveats(profile: &Profile) -> impl Iterator<Item = String> {
     let lost = sentences(profile).map(|sentence| format!("Lost: {sentence}"));
-    let windows = profile.gaps.map(|gaps| {
+    let windows = profile.gaps.filter(|_| !profile.has_only_samples()).map(|gaps| {
         let windows = counted(gaps.windows, "tracing window", "tracing windows");
         format!("Note: counts cover only {windows}, and are not scaled up; a call that outlasts its window counts as unfinished")
     });

@@ -11,6 +11,8 @@ use std::time::Duration;
 const ROUTINE_FRACTION: f64 = 0.7;
 /// The fraction of the overhead budget for full captures, the longer traces that incidents trigger.
 const FULL_CAPTURE_FRACTION: f64 = 0.2;
+/// The fraction of the overhead budget that the thread sampler may use. It is part of the routine fraction.
+const SAMPLING_FRACTION: f64 = 0.35;
 const SHORTEST_WINDOW: f64 = 0.1;
 const LONGEST_WINDOW: f64 = 1.0;
 const FIRST_WINDOW: f64 = 0.5;
@@ -72,6 +74,11 @@ impl Budget {
     /// The most stacks to sample in a second. Unwinding one takes about 40 us.
     pub fn stack_rate(&self) -> u32 {
         (2500.0 * self.share * self.cpus.min(4.0)).clamp(2.0, 2000.0) as u32
+    }
+
+    /// The share of one CPU that the thread sampler may use.
+    pub fn for_sampling(&self) -> f64 {
+        SAMPLING_FRACTION * self.allowed_rate()
     }
 
     /// The CPU time that one full capture (a longer trace that an incident triggers) may use, given

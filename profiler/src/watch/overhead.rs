@@ -75,7 +75,7 @@ impl<'a> Overhead<'a> {
     pub fn warn_if_exhausted(&mut self) {
         if self.budget.is_exhausted() && !mem::replace(&mut self.has_warned, true) {
             log::warn!(
-                "sampling stacks, reading counters and serving HTTP use up the whole budget, so windows will be rare; raise --budget or lower -F"
+                "sampling, reading counters and serving HTTP use up the whole budget, so windows will be rare; raise --budget or lower -F"
             );
         }
     }

@@ -1,5 +1,5 @@
 //! The readings that `watch` takes once a second, both during and between tracing windows: the
-//! kernel's own counters, and the stacks sampled since the last reading.
+//! kernel's own counters, and the stacks and threads sampled since the last reading.
 //!
 //! Each reading is added to the recording in progress and published to the HTTP server.
 
@@ -11,9 +11,12 @@ use std::{
 };
 
 use super::{period::Period, published::Published};
-use crate::{machine::load::Load, model::Gaps, recorder::windows::Windows};
+use crate::{
+    machine::load::Load,
+    model::Gaps,
+    recorder::windows::{SAMPLES_INTERVAL, Windows},
+};
 
-const INTERVAL: Duration = Duration::from_secs(1);
 /// How long `watch`'s once-a-second collection of samples waits for stacks to be symbolized.
 pub const STACKS_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long to wait for the last stacks of an incident's capture, or of the whole run of `watch`,
@@ -36,7 +39,7 @@ impl<'a> Readings<'a> {
     }
 
     pub fn due_at(&self) -> Instant {
-        self.load_read_at + INTERVAL
+        self.load_read_at + SAMPLES_INTERVAL
     }
 
     /// Reads the kernel's counters. Returns their increase, and the time since the last reading.

@@ -186,6 +186,7 @@ impl<'a> Watcher<'a> {
     fn run_each_second(&mut self) {
         let (increase, elapsed) = self.readings.read_load(&mut self.recordings.open);
         self.overhead.budget.note_work(elapsed.as_secs_f64(), seconds(increase.busy_ns()));
+        self.windows.limit_sampling(self.overhead.budget.for_sampling());
         self.take_stacks(STACKS_TIMEOUT);
         self.publish_health();
         if let Some(reason) = self.incidents.observe(&increase, elapsed)

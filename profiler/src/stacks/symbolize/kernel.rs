@@ -3,7 +3,7 @@
 //! Frames that are not the sampled work are trimmed: the inside of a probe is collapsed into one
 //! frame, and an interrupt's stack loses the code that it interrupted.
 
-use std::sync::Arc;
+use std::{collections::hash_map::Entry, io, sync::Arc};
 
 use blazesym::{
     MaybeDefault,
@@ -80,6 +80,24 @@ impl KernelSymbols {
             Some(Arc::from(&*symbol.name))
         };
         if has_given_up { None } else { self.names.entry(address).or_insert_with(find).clone() }
+    }
+
+    /// Gets the names that are missing for a blocked thread's stack from another source, so that
+    /// [`Self::append_frames`] need not load `/proc/kallsyms` for it.
+    pub fn learn_wait(
+        &mut self,
+        addresses: &[u64],
+        source: impl Fn(u64) -> io::Result<Option<String>>,
+    ) -> io::Result<()> {
+        if self.names.len() + addresses.len() > MAX_CACHED {
+            self.names.clear();
+        }
+        for address in addresses.iter().map(|address| address.wrapping_sub(1)) {
+            if let Entry::Vacant(place) = self.names.entry(address) {
+                place.insert(source(address)?.map(Arc::from));
+            }
+        }
+        Ok(())
     }
 
     /// Appends the frames of a kernel stack to `frames`, the outermost first. `addresses` has the

@@ -19,4 +19,7 @@ mod symbol_table;
 mod symbolizer;
 mod symbols;
 
-pub use self::symbolizer::{Labels, Symbolized, Symbolizer};
+pub use self::{
+    kernel::KernelSymbols,
+    symbolizer::{Labels, Symbolized, Symbolizer},
+};

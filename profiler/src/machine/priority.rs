@@ -9,8 +9,8 @@
 //! priority, which ranks above all such groups.
 //!
 //! A priority belongs to one thread, and new threads and processes inherit it. So each thread that is
-//! created during the start-up and outlives it must call [`lower`], and so must the main thread before it
-//! starts the user's command.
+//! created during the start-up and outlives it must call [`lower`] or [`keep_raised`]. The main thread
+//! calls [`lower`] before it starts the user's command.
 
 use std::{
     sync::atomic::{AtomicI32, Ordering::Relaxed},
@@ -22,8 +22,6 @@ use nix::{
     sys::resource::{Resource::RLIMIT_RTTIME, getrlimit},
 };
 use procfs::{Current, LoadAverage};
-
-use crate::machine;
 
 const HIGHEST_NICE: c_int = -20;
 /// The most runnable threads for each CPU with which the start-up is quick without a real-time priority.
@@ -42,32 +40,45 @@ pub fn raise() {
     let nice = if policy == SCHED_OTHER { nice } else { 1 };
     USUAL_NICE.store(nice, Relaxed);
     if nice <= 0 {
-        set(if needs_real_time() { SCHED_RR } else { SCHED_OTHER }, HIGHEST_NICE);
+        set(0, if needs_real_time() { SCHED_RR } else { SCHED_OTHER }, HIGHEST_NICE);
     }
 }
 
 /// Returns the calling thread to the priority from before [`raise`]. The kernel never refuses that.
 pub fn lower() {
     if let nice @ ..=0 = USUAL_NICE.load(Relaxed) {
-        set(SCHED_OTHER, nice);
+        set(0, SCHED_OTHER, nice);
     }
 }
 
-/// Whether the machine is crowded and a real-time priority is safe. It would stop everything else on a single
-/// CPU, and the kernel kills a real-time process that exceeds a finite `RLIMIT_RTTIME`.
+/// Gives one of the profiler's threads, or with a `tid` of zero the calling one, the priority of the start-up
+/// for good. That is only for a thread that does little work and must do it on time.
+pub fn keep_raised(tid: u32, wants_real_time: bool) {
+    if USUAL_NICE.load(Relaxed) <= 0 {
+        let is_real_time = wants_real_time && is_real_time_safe();
+        set(tid, if is_real_time { SCHED_RR } else { SCHED_OTHER }, HIGHEST_NICE);
+    }
+}
+
+/// Whether the machine is crowded and a real-time priority is safe.
 fn needs_real_time() -> bool {
     let runnable = LoadAverage::current().map_or(0, |load| load.cur as usize);
-    runnable > MAX_RUNNABLE_PER_CPU * machine::host().cpus
-        && thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1)
+    runnable > MAX_RUNNABLE_PER_CPU * super::host().cpus && is_real_time_safe()
+}
+
+/// A real-time priority would stop everything else on a single CPU, and the kernel kills a real-time process
+/// that exceeds a finite `RLIMIT_RTTIME`.
+fn is_real_time_safe() -> bool {
+    thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1)
         && getrlimit(RLIMIT_RTTIME).is_ok_and(|(soft, _)| soft == RLIM_INFINITY)
 }
 
-fn set(policy: c_int, nice: c_int) {
+fn set(tid: u32, policy: c_int, nice: c_int) {
     let parameters = libc::sched_param { sched_priority: (policy == SCHED_RR).into() };
     // The nice value comes first, so that a thread that leaves the real-time policy already has its own.
     // SAFETY: the calls take integers, and a pointer to a struct that outlives them.
     unsafe {
-        libc::setpriority(PRIO_PROCESS, 0, nice);
-        libc::sched_setscheduler(0, policy, &raw const parameters);
+        libc::setpriority(PRIO_PROCESS, tid, nice);
+        libc::sched_setscheduler(tid as libc::pid_t, policy, &raw const parameters);
     }
 }

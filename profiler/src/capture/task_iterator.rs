@@ -1,0 +1,113 @@
+//! Runs the thread sampler's task iterator, and decodes the records of [`profiler_common::sampler`].
+//!
+//! The iterator is a program of its own, with its own memory, so that its passes on the sampler's thread
+//! cannot disturb a task scan.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    mem::offset_of,
+    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
+    sync::atomic::Ordering::SeqCst,
+};
+
+use anyhow::{Context, Result};
+use bytemuck::{Zeroable, bytes_of_mut, cast_slice_mut};
+use nix::{errno::Errno, libc};
+use profiler_common::{
+    config::Config,
+    layout::{Field, MISSING},
+    sampler::{Details, Header, MAX_FRAMES, NAME_BYTES, Workspace},
+};
+
+use super::{probes::Probes, shared::Words};
+
+/// The name of the iterator's program.
+pub const PROGRAM: &str = "sample_task";
+/// How many bytes are read at a time. This must be well under the kernel's 32 kB buffer, because a task
+/// whose record overflows that is visited again, and then seems not to have changed.
+const READ_BYTES: usize = 16 << 10;
+
+// The commands of the `bpf` syscall that start an iterator, and the iterator's attach type.
+const BPF_LINK_CREATE: u32 = 28;
+const BPF_ITER_CREATE: u32 = 33;
+const BPF_TRACE_ITER: u32 = 28;
+
+/// A task's details and its kernel stack, whose innermost frame comes first.
+pub type Change<'a> = (&'a Details, &'a [u64]);
+
+/// The attached iterator. It keeps working after the probes that it was taken from are dropped.
+pub struct TaskIterator {
+    link: OwnedFd,
+    workspace: Words,
+    /// The options of the probes, which say which struct members this kernel has.
+    config: Box<Config>,
+}
+
+impl TaskIterator {
+    pub(super) fn new(probes: &mut Probes, config: &Config) -> Result<Self> {
+        let workspace = Words::map(&probes.take_raw_map("SAMPLER")?, offset_of!(Workspace, name))?;
+        // aya gives up a link to start one pass, and needs all of the probes to make the next link.
+        let program = probes.descriptor(PROGRAM)?.as_fd().as_raw_fd() as u32;
+        let link = bpf(BPF_LINK_CREATE, [program, 0, BPF_TRACE_ITER, 0])
+            .context("cannot attach the sampler's task iterator")?;
+        Ok(Self { link, workspace, config: Box::new(*config) })
+    }
+
+    /// Whether this kernel has a struct member that the iterator can do without.
+    pub fn reads(&self, field: Field) -> bool {
+        self.config.offsets[field as usize] != MISSING
+    }
+
+    fn open(&self) -> io::Result<File> {
+        bpf(BPF_ITER_CREATE, [self.link.as_raw_fd() as u32, 0, 0, 0]).map(File::from)
+    }
+
+    /// Calls `each` with the id of every thread that this PID namespace can see, and with its state if that
+    /// may have changed since the previous pass.
+    pub fn pass(&self, mut each: impl FnMut(u32, Option<Change>)) -> io::Result<()> {
+        self.workspace.at(offset_of!(Workspace, unnamed_count), 0).store(0, SeqCst);
+        let mut reader = BufReader::with_capacity(READ_BYTES, self.open()?);
+        let (mut header, mut details, mut stack) =
+            (Header::zeroed(), Details::zeroed(), [0_u64; MAX_FRAMES]);
+        while !reader.fill_buf()?.is_empty() {
+            reader.read_exact(bytes_of_mut(&mut header))?;
+            if header.has_details == 0 {
+                each(header.tid, None);
+                continue;
+            }
+            let stack = &mut stack[..usize::from(header.frames).min(MAX_FRAMES)];
+            reader.read_exact(bytes_of_mut(&mut details))?;
+            reader.read_exact(cast_slice_mut(stack))?;
+            each(header.tid, Some((&details, stack)));
+        }
+        Ok(())
+    }
+
+    /// Makes the next pass report the state of every thread, whether it has changed or not.
+    pub fn forget(&self) {
+        self.workspace.at(offset_of!(Workspace, generation), 0).fetch_add(1, SeqCst);
+    }
+
+    /// Asks the kernel for the name of the function that holds an address.
+    pub fn function_name(&self, address: u64) -> io::Result<Option<String>> {
+        self.workspace.at(offset_of!(Workspace, unnamed), 0).store(address, SeqCst);
+        self.workspace.at(offset_of!(Workspace, unnamed_count), 0).store(1, SeqCst);
+        let mut text = [0; NAME_BYTES];
+        self.open()?.read_exact(&mut text)?;
+        // The name of a function's module follows it after a space. An unknown address is given as a number.
+        let name = text.split(|byte| b"\0 ".contains(byte)).next().unwrap_or_default();
+        let is_name = !name.is_empty() && !name.starts_with(b"0x");
+        Ok(is_name.then(|| String::from_utf8_lossy(name).into_owned()))
+    }
+}
+
+/// Runs a command of the `bpf` syscall that takes only integers and returns a descriptor.
+fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<OwnedFd> {
+    // SAFETY: the kernel only reads the attributes, whose size is given, and they hold no pointer.
+    let descriptor = Errno::result(unsafe {
+        libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), size_of_val(&attributes))
+    })?;
+    // SAFETY: the kernel has just opened the descriptor, and nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
+}
