@@ -74,6 +74,21 @@ fn a_malformed_value_is_wrong_usage() {
 }
 
 #[test]
+fn a_connection_that_cannot_be_made_as_asked_is_refused_before_the_capture() {
+    for (arguments, expected) in [
+        (&["syscalls", "--connect"][..], "--connect needs samples of threads"),
+        (&["futex", "--query-text"], "--query-text needs samples of threads"),
+        (&["waits", "--connect", "host=a.invalid sslmode=require"], "the profiler has no TLS"),
+        (&["time", "--connect=pasword=a"], "--connect: libpq has no such keyword"),
+        (&["watch", "--connect", "postgresql://a.invalid:b"], "port (PGPORT) is not a number"),
+        (&["waits", "--connect", "a.kprof"], "not a recording"),
+    ] {
+        let mut command = profiler("");
+        assert_refused(command.env_clear().args(arguments).args(["--", "/bin/true"]), 2, expected);
+    }
+}
+
+#[test]
 fn an_unwritable_output_is_found_before_the_command_runs() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("folder.json")).unwrap();

@@ -28,6 +28,12 @@ pub trait Application: Send {
     /// adds the texts and names that the period refers to.
     fn end_period(&mut self, period: &mut Period, samples: &mut Samples);
 
+    /// Completes the samples of an interval or, with `is_last`, of the capture, and returns the caveats that hold
+    /// only for those samples. This method may wait: briefly after an interval, and for a second at the end.
+    fn end_profile(&mut self, _samples: &mut Samples, _is_last: bool) -> Vec<String> {
+        Vec::new()
+    }
+
     /// Takes the caveats that have arisen since the previous call, such as why something could not be read.
     fn take_notes(&mut self) -> Vec<String>;
 }

@@ -178,16 +178,14 @@ impl Options {
     /// Adds `--query-text` and `--connect` to a capture whose collectors have been chosen.
     fn with_session_options(&self, capture: capture::Options) -> Result<capture::Options> {
         let given = [(self.query_text, "--query-text"), (self.connect.is_some(), "--connect")];
-        for (_, option) in given.into_iter().filter(|&(is_given, _)| is_given) {
-            if !capture.has(collector::WAITS) {
-                return Err(wrong_usage(format!(
-                    "{option} needs samples of threads, which this command does not take; \
-                     use waits, top, diagnose, time, record or watch"
-                )));
-            }
-            if capture.enricher.collector().is_none() {
-                log::warn!("{option} has no effect unless a PostgreSQL server is traced");
-            }
+        let Some((_, option)) = given.into_iter().find(|&(is_given, _)| is_given) else {
+            return Ok(capture);
+        };
+        if !capture.has(collector::WAITS) {
+            return Err(wrong_usage(format!(
+                "{option} needs samples of threads, which this command does not take; \
+                 use waits, top, diagnose, time, record or watch"
+            )));
         }
         if let Some(connect) = &self.connect {
             // A bare word is a database's name, but `top` also takes a recording after its options.
@@ -196,6 +194,9 @@ impl Options {
             }
             relations::check(connect)
                 .map_err(|error| wrong_usage(format!("--connect: {error:#}")))?;
+        }
+        if capture.enricher.collector().is_none() {
+            log::warn!("{option} has no effect unless a PostgreSQL server is traced");
         }
         let (keeps_query_text, connect) = (self.query_text, self.connect.clone());
         Ok(capture::Options { keeps_query_text, connect, ..capture })

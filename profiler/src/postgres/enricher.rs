@@ -14,6 +14,7 @@ use super::{
     events::{Meaning, UNKNOWN},
     families, process,
     queries::Part,
+    relations::Relations,
     servers::Servers,
 };
 use crate::{
@@ -128,9 +129,9 @@ impl Enricher for Servers {
     fn application(
         self: Arc<Self>,
         keeps_query_text: bool,
-        _connect: Option<&str>,
+        connect: Option<&str>,
     ) -> Option<Box<dyn Application>> {
-        Some(Box::new(self.sessions(keeps_query_text)))
+        Some(Box::new(Relations::new(self.sessions(keeps_query_text), connect)))
     }
 
     fn settings(&self) -> Settings {

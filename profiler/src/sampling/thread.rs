@@ -57,6 +57,8 @@ enum Request {
 struct Delivery {
     samples: Samples,
     notes: Vec<String>,
+    /// The caveats that later intervals do not inherit.
+    passing_notes: Vec<String>,
 }
 
 /// The handle to the sampler's thread, which ends when this is dropped.
@@ -65,6 +67,8 @@ pub struct ThreadSampler {
     deliveries: Receiver<Delivery>,
     /// How many requests for periods have not been answered.
     pending: usize,
+    /// The caveats that held only for the previous interval.
+    passing_notes: Vec<String>,
 }
 
 impl ThreadSampler {
@@ -91,13 +95,14 @@ impl ThreadSampler {
                 delivery: Delivery {
                     samples: Samples { keeps_texts, ..<_>::default() },
                     notes: Vec::new(),
+                    passing_notes: Vec::new(),
                 },
             };
             sampler.serve(&requested, &delivering)
         };
         let builder = thread::Builder::new().name(THREAD_NAME.to_owned());
         builder.spawn(run).context("cannot start the thread sampler")?;
-        Ok(Self { requests, deliveries, pending: 0 })
+        Ok(Self { requests, deliveries, pending: 0, passing_notes: Vec::new() })
     }
 
     /// Starts sampling. `interval` is the time between the calls of [`Self::end_interval`], if there are any.
@@ -112,14 +117,11 @@ impl ThreadSampler {
 
     /// Adds the samples up to the latest pass to a profile. Those that are not ready in time go into the next.
     pub fn end_interval(&mut self, profile: &mut Profile) {
-        // An interval starts with the caveats of the one before it.
-        profile.context.notes.retain(|note| note != SLOWED);
         self.collect(Request::Cut, INTERVAL_TIMEOUT, profile);
     }
 
     /// Adds all samples up to this moment to a profile.
     pub fn finish(&mut self, profile: &mut Profile) {
-        profile.context.notes.retain(|note| note != SLOWED);
         if !self.collect(Request::Finish, TIMEOUT, profile) {
             let note =
                 "the thread sampler did not answer in time, so its last samples are left out";
@@ -129,17 +131,25 @@ impl ThreadSampler {
 
     /// Returns whether every request has been answered.
     fn collect(&mut self, request: Request, timeout: Duration, profile: &mut Profile) -> bool {
+        // An interval starts with the caveats of the one before it.
+        let passed = mem::take(&mut self.passing_notes);
+        profile.context.notes.retain(|note| !passed.contains(note));
         let is_sent = self.requests.send(request).is_ok();
         self.pending += usize::from(is_sent);
         while self.pending != 0
-            && let Ok(Delivery { samples, notes }) = self.deliveries.recv_timeout(timeout)
+            && let Ok(Delivery { samples, notes, passing_notes }) =
+                self.deliveries.recv_timeout(timeout)
         {
             self.pending -= 1;
             match profile.samples.is_empty() {
                 true => profile.samples = samples,
                 false => profile.samples.add(&samples),
             }
-            notes.into_iter().for_each(|note| add_note(&mut profile.context.notes, note));
+            self.passing_notes.extend(passing_notes.iter().cloned());
+            notes
+                .into_iter()
+                .chain(passing_notes)
+                .for_each(|note| add_note(&mut profile.context.notes, note));
         }
         is_sent && self.pending == 0
     }
@@ -186,7 +196,7 @@ impl Sampler {
                         next_pass = Some(self.pass());
                     }
                     cut_at = Instant::now();
-                    deliveries.send(self.deliver()).ok()?;
+                    deliveries.send(self.deliver(matches!(request, Request::Finish))).ok()?;
                 }
                 Err(RecvTimeoutError::Timeout) => {
                     next_pass = Some(self.pass());
@@ -246,15 +256,19 @@ impl Sampler {
         self.passes.end_period(period, &mut self.delivery.samples);
     }
 
-    fn deliver(&mut self) -> Delivery {
+    fn deliver(&mut self, is_last: bool) -> Delivery {
         self.end_period();
-        let Delivery { samples, notes } = &mut self.delivery;
-        notes.extend(self.passes.application.iter_mut().flat_map(|it| it.take_notes()));
-        notes.extend(
+        let Delivery { samples, notes, passing_notes } = &mut self.delivery;
+        if let Some(application) = &mut self.passes.application {
+            *passing_notes = application.end_profile(samples, is_last);
+            notes.extend(application.take_notes());
+        }
+        passing_notes.extend(
             (mem::take(&mut self.pace.has_slowed) || self.pace.is_slow())
                 .then(|| SLOWED.to_owned()),
         );
         let next = Samples { keeps_texts: samples.keeps_texts, ..Samples::default() };
-        Delivery { samples: mem::replace(samples, next), notes: mem::take(notes) }
+        let (notes, passing_notes) = (mem::take(notes), mem::take(passing_notes));
+        Delivery { samples: mem::replace(samples, next), notes, passing_notes }
     }
 }

@@ -16,7 +16,11 @@ use std::{collections::BTreeSet, env, iter, sync::Arc, time::Duration};
 use anyhow::Result;
 
 use self::{conninfo::Conninfo, files::Files, names::Names};
-use crate::model::samples::{Period, Relation, Sample, Samples, Session, Status};
+use super::sessions::Sessions;
+use crate::{
+    capture::{application::Application, look::Look},
+    model::samples::{Period, Relation, Sample, Samples, Session, Status},
+};
 
 /// How long the end of an interval, and the end of the capture, wait for names that are on their way.
 const INTERVAL_PATIENCE: Duration = Duration::from_millis(100);
@@ -32,8 +36,9 @@ pub fn check(connect: &str) -> Result<()> {
     Ok(())
 }
 
-#[derive(Default)]
-pub struct Relations {
+/// Adds relations and their names to what [`Sessions`] says of each thread.
+pub(super) struct Relations {
+    sessions: Sessions,
     files: Files,
     /// The lookups of `--connect`.
     names: Option<Names>,
@@ -41,58 +46,70 @@ pub struct Relations {
 }
 
 impl Relations {
-    pub fn new(connect: Option<&str>) -> Self {
-        match connect.map(resolve).transpose() {
-            Ok(conninfo) => Self { names: conninfo.map(Names::new), ..Self::default() },
-            Err(error) => Self { notes: vec![format!("--connect: {error:#}")], ..Self::default() },
-        }
+    pub fn new(sessions: Sessions, connect: Option<&str>) -> Self {
+        let (names, notes) = match connect.map(resolve).transpose() {
+            Ok(conninfo) => (conninfo.map(Names::new), Vec::new()),
+            Err(error) => (None, vec![format!("--connect: {error:#}")]),
+        };
+        Self { sessions, files: Files::default(), names, notes }
     }
+}
 
-    pub fn before_pass(&mut self) {
+impl Application for Relations {
+    fn before_pass(&mut self) {
         self.names.iter_mut().for_each(Names::poll);
+        self.sessions.before_pass();
     }
 
-    /// Asks for the name of the relation that a thread waits on, so that it is known by the period's end.
-    pub fn notice(&mut self, server: u32, status: &Status) {
+    fn may_change(&self, look: &Look) -> bool {
+        self.sessions.may_change(look)
+    }
+
+    fn describe(&mut self, looks: &mut [&mut Look]) {
+        self.sessions.describe(looks);
+    }
+
+    /// Adds the relation and the fork to a file. Also asks for the name of any relation, so that it is known by
+    /// the period's end.
+    fn refine_object(&mut self, look: &mut Look) {
+        self.sessions.refine_object(look);
+        let Some(server) = self.sessions.postmaster_of(look) else { return };
+        let object = &mut look.status.object;
+        if let Some(refined) = object.as_ref().and_then(|object| self.files.refine(server, object))
+        {
+            *object = Some(Arc::new(refined));
+        }
         let Some(names) = &mut self.names else { return };
         names.meet(server);
-        if let Some(relation) = relation_of(status) {
+        if let Some(relation) = relation_of(&look.status) {
             names.relation(relation);
         }
     }
 
-    /// Adds the relation and the fork to the file that a process of `server` waits on.
-    pub fn refine_object(&mut self, server: u32, status: &mut Status) {
-        let refined = status.object.as_ref().and_then(|object| self.files.refine(server, object));
-        if let Some(object) = refined {
-            status.object = Some(Arc::new(object));
-            self.notice(server, status);
-        }
-    }
-
-    /// Adds the names that a period refers to, as far as they are known, and leaves out the lookups' own work.
-    pub fn end_period(&mut self, period: &mut Period, samples: &mut Samples) {
+    fn end_period(&mut self, period: &mut Period, samples: &mut Samples) {
+        self.sessions.end_period(period, samples);
         let Some(names) = &mut self.names else { return };
         hide_own_sessions(period);
         add_names(names, &relations_in(period).collect(), samples);
     }
 
-    /// Adds the names that came too late for their periods, and notes why any are still missing.
-    pub fn end_profile(&mut self, samples: &mut Samples, is_last: bool) {
-        let Some(names) = &mut self.names else { return };
+    /// Adds the names that came too late for their periods, and says why any are still missing.
+    fn end_profile(&mut self, samples: &mut Samples, is_last: bool) -> Vec<String> {
+        let Some(names) = &mut self.names else { return Vec::new() };
         let relations = samples.periods.iter().flat_map(relations_in).collect();
         add_names(names, &relations, samples);
         if is_last || relations.iter().any(|it| !samples.relation_names.contains_key(it)) {
             names.wait(if is_last { FINAL_PATIENCE } else { INTERVAL_PATIENCE });
             add_names(names, &relations, samples);
         }
-        self.notes.extend(names.problems(is_last).map(|(server, reason)| {
+        let note = |(server, reason)| {
             format!("--connect could not look up names in the server with PID {server}: {reason}")
-        }));
+        };
+        names.problems(is_last).map(note).collect()
     }
 
-    pub fn take_notes(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.notes)
+    fn take_notes(&mut self) -> Vec<String> {
+        [self.sessions.take_notes(), std::mem::take(&mut self.notes)].concat()
     }
 }
 

@@ -19,7 +19,10 @@ use super::{
     conninfo::Conninfo,
     lookup::{Route, Visit},
 };
-use crate::model::samples::{Relation, RelationId, Text};
+use crate::{
+    machine::priority,
+    model::samples::{Relation, RelationId, Text},
+};
 
 /// The most relations whose names are remembered.
 const MAX_NAMES: NonZero<usize> = NonZero::new(20_000).unwrap();
@@ -176,6 +179,7 @@ impl Names {
         let Some((place, mut visit)) = due.max_by_key(urgency) else { return };
         let (conninfo, reports) = (Arc::clone(&self.conninfo), self.reports.0.clone());
         let started = thread::Builder::new().name("connect".to_owned()).spawn(move || {
+            priority::lower();
             let answer = visit.run(&conninfo);
             let _ = reports.send((place, visit, answer));
         });

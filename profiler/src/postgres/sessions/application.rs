@@ -77,6 +77,12 @@ impl Sessions {
         this
     }
 
+    /// The PID of the postmaster of a look's process, if that process is one of a server's and has been described.
+    pub fn postmaster_of(&self, look: &Look) -> Option<u32> {
+        let Actor { pid, started_ns, .. } = *look.status.actor;
+        self.processes.get(&pid?).filter(|process| process.started_ns == started_ns)?.postmaster
+    }
+
     fn note(&mut self, note: String) {
         if self.noted.insert(note.clone()) {
             self.notes.push(note);
