@@ -8,11 +8,14 @@ use serde::Serialize;
 use crate::{
     document::Block,
     explain::{Diagnosis, RuleSet},
-    model::{Profile, collector, samples::Audience},
+    model::{
+        Profile, collector,
+        samples::{Audience, Status},
+    },
     query::{
         Process, Query,
         cost::Breakdown,
-        samples::{Dimension, Persistence, SampleQuery, blockers::Blocker},
+        samples::{Class, Dimension, Persistence, SampleQuery, blockers::Blocker},
     },
 };
 
@@ -30,6 +33,8 @@ pub struct Enrichment {
     pub json_fields: fn(&Process) -> serde_json::Map<String, serde_json::Value>,
     /// Says how to make a root that still blocks others let go, if it is a part of the application.
     pub advice: fn(&Blocker, &SampleQuery) -> Option<Advice>,
+    /// The class of one of the application's wait events, if it belongs to one.
+    pub event_class: fn(&str) -> Option<Class>,
 }
 
 /// What to do about a root blocker.
@@ -79,6 +84,11 @@ impl<'a> Analysis<'a> {
     /// Selects the sampled thread time that is not idle, if the capture sampled threads.
     pub fn samples(self) -> Option<SampleQuery<'a>> {
         self.profile.has_samples().then(|| SampleQuery::new(&self.profile.samples))
+    }
+
+    /// The class of what a thread did, going by its application's wait event where it has one.
+    pub fn class(self, status: &Status) -> Class {
+        Class::of(status, |event| self.enrichments.iter().find_map(|it| (it.event_class)(event)))
     }
 
     /// What to do about one of the roots of `query`. There is advice only for a lasting root that still blocked

@@ -28,6 +28,7 @@ pub mod render;
 pub mod report;
 mod sampling;
 mod stacks;
+mod top;
 pub mod view;
 mod watch;
 mod words;

@@ -89,6 +89,22 @@ fn a_connection_that_cannot_be_made_as_asked_is_refused_before_the_capture() {
 }
 
 #[test]
+fn top_says_what_to_use_instead_of_what_it_cannot_do() {
+    for (arguments, expected) in [
+        ("-p 1", "top needs a terminal; `profiler waits`"),
+        ("a.kprof", "top needs a terminal; `profiler report --show waits`"),
+        ("-- true", "cannot share its terminal"),
+        ("--json", "`profiler waits` takes both"),
+        ("-i 5", "refreshes once a second"),
+        ("-o a.kprof", "press s in the view"),
+        ("a.kprof --postgres", "a replay takes neither targets nor -d"),
+        ("a.kprof --connect", "need a running server"),
+    ] {
+        assert_refused(&mut profiler(&format!("top {arguments}")), 2, expected);
+    }
+}
+
+#[test]
 fn an_unwritable_output_is_found_before_the_command_runs() {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("folder.json")).unwrap();

@@ -40,6 +40,8 @@ mod start_and_end;
 mod stress;
 mod symbols;
 mod targets;
+mod terminal;
+mod top;
 mod user_memory;
 mod watch;
 mod watch_disk;

@@ -5,7 +5,7 @@ use std::{
     io::{self, BufWriter, StdoutLock, Write},
     ops::ControlFlow,
     os::fd::AsFd,
-    sync::LazyLock,
+    sync::{LazyLock, PoisonError, RwLock},
     time::Duration,
 };
 
@@ -30,8 +30,21 @@ static PROGRESS: LazyLock<ProgressBar> = LazyLock::new(|| {
     ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(4)).with_style(style)
 });
 
+/// Takes the lines that are meant for standard error.
+pub type Diversion = Box<dyn Fn(&str) + Send + Sync>;
+
+static DIVERSION: RwLock<Option<Diversion>> = RwLock::new(None);
+
+/// Sends all further lines to a function instead of standard error, or with `None` to standard error again.
+pub fn divert(diversion: Option<Diversion>) {
+    *DIVERSION.write().unwrap_or_else(PoisonError::into_inner) = diversion;
+}
+
 /// Writes one line to standard error.
 pub fn say(line: &str) {
+    if let Some(diversion) = &*DIVERSION.read().unwrap_or_else(PoisonError::into_inner) {
+        return diversion(line);
+    }
     PROGRESS.suspend(|| _ = io::stderr().write_all(format!("{}\n", inert(line)).as_bytes()));
 }
 

@@ -52,13 +52,14 @@ pub struct Destination {
     pub format: Format,
     /// Whether the profiler chose the file's name, and so must tell the user what it is.
     is_announced: bool,
+    may_replace: bool,
 }
 
 impl Destination {
     pub fn new(path: PathBuf) -> Result<Self, String> {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase();
         match ENDINGS.iter().find(|(ending, _)| name.ends_with(ending.as_bytes())) {
-            Some(&(_, format)) => Ok(Self { path, format, is_announced: false }),
+            Some(&(_, format)) => Ok(Self { path, format, is_announced: false, may_replace: true }),
             None => {
                 let endings: Vec<_> = ENDINGS.iter().map(|ending| ending.0).collect();
                 Err(format!("the name must end in one of {}", endings.join(", ")))
@@ -74,6 +75,15 @@ impl Destination {
         Self { is_announced: true, ..self }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Makes writing fail if the file exists already.
+    pub fn only_new(self) -> Self {
+        Self { may_replace: false, ..self }
+    }
+
     /// Writes the file with `content`, syncs it, and only then moves it into place.
     pub fn write(&self, content: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
         let write = || -> Result<()> {
@@ -85,7 +95,12 @@ impl Destination {
             let mut staged = self.stage()?;
             io::copy(&mut draft, staged.as_file_mut())?;
             staged.as_file().sync_all()?;
-            staged.persist(&self.path).map_err(|error| error.error)?;
+            let persist = if self.may_replace {
+                NamedTempFile::persist
+            } else {
+                NamedTempFile::persist_noclobber
+            };
+            persist(staged, &self.path).map_err(|error| error.error)?;
             Ok(())
         };
         write().with_context(|| self.cannot_write())

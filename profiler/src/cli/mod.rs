@@ -24,6 +24,7 @@ mod syscalls;
 mod table_options;
 mod time;
 mod waits;
+mod top;
 mod watch;
 
 use std::process::ExitCode;
@@ -56,6 +57,7 @@ struct Arguments {
 enum Command {
     Diagnose(diagnose::Arguments),
     Waits(waits::Arguments),
+    Top(top::Arguments),
     Time(time::Arguments),
     Flame(flame::Arguments),
     Syscalls(syscalls::Arguments),
@@ -83,6 +85,7 @@ pub fn run() -> ExitCode {
     let result = match arguments.command {
         Command::Diagnose(arguments) => diagnose::run(arguments),
         Command::Waits(arguments) => waits::run(arguments),
+        Command::Top(arguments) => top::run(&arguments),
         Command::Time(arguments) => time::run(&arguments),
         Command::Flame(arguments) => flame::run(arguments),
         Command::Syscalls(arguments) => syscalls::run(arguments),

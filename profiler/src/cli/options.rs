@@ -58,17 +58,17 @@ pub struct Options {
     user: Option<String>,
     /// After --: start this command, trace it from its exec, and stop when it ends
     #[arg(last = true, help_heading = TARGETS)]
-    command: Vec<OsString>,
+    pub command: Vec<OsString>,
 
     /// Stop after this long, as in 10s, 500ms or 2m; a bare number is seconds
     #[arg(short, long, value_name = "TIME", value_parser = parse_time, allow_negative_numbers = true, help_heading = CAPTURE)]
-    duration: Option<Duration>,
+    pub duration: Option<Duration>,
     /// Print a result for each interval of this length; a recording keeps each as a slice
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
-    interval: Option<Duration>,
+    pub interval: Option<Duration>,
     /// The number of entries in the probes' table; an entry takes 330 bytes [default: 65536, more above 32 CPUs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
-    map_entries: Option<u32>,
+    pub map_entries: Option<u32>,
 
     /// Stack samples per second, on each busy CPU and in each waiting thread [default: 499; 19 in `watch`]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]

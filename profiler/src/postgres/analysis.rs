@@ -1,6 +1,6 @@
 //! Declares what PostgreSQL adds to the diagnosis, the tables, `diff` and the JSON report.
 
-use super::{advice, breakdowns, json, rules, tables};
+use super::{advice, breakdowns, events, json, rules, tables};
 use crate::analysis::Enrichment;
 
 pub const ENRICHMENT: Enrichment = Enrichment {
@@ -10,4 +10,5 @@ pub const ENRICHMENT: Enrichment = Enrichment {
     breakdowns: breakdowns::ALL,
     json_fields: json::fields,
     advice: advice::for_root,
+    event_class: events::class,
 };

@@ -6,6 +6,7 @@
 use std::{collections::HashMap, sync::LazyLock};
 
 use self::{Access::*, File::*, Meaning::*};
+use crate::query::samples::Class;
 
 /// What a PostgreSQL process is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -184,6 +185,18 @@ fn listed(event: &str) -> Option<Meaning> {
         entries.map(|(name, meaning)| (name.to_ascii_lowercase(), meaning)).collect()
     });
     MEANINGS.get(&event.to_ascii_lowercase()).copied()
+}
+
+/// The class under which charts show a wait event.
+pub fn class(event: &str) -> Option<Class> {
+    match Meaning::of(event) {
+        Lock if event.starts_with("Lock:") => Some(Class::Lock),
+        Lock => Some(Class::LightLock),
+        Io(..) => Some(Class::Io),
+        Peer => Some(Class::Peer),
+        Work if event.starts_with("Client:") => Some(Class::Peer),
+        Work | Pause | Extension => None,
+    }
 }
 
 impl Meaning {

@@ -55,6 +55,13 @@ pub enum Value {
     Other,
 }
 
+impl Value {
+    /// The value that stands for a thread's process in the dimensions that name processes.
+    pub fn process(actor: &Arc<Actor>) -> Self {
+        process(actor)
+    }
+}
+
 impl Dimension {
     /// The dimension's name in `--by` and in JSON.
     pub fn name(self) -> String {

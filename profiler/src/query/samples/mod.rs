@@ -4,6 +4,7 @@
 
 mod activity;
 pub mod blockers;
+mod class;
 mod dimension;
 mod flame;
 pub mod labels;
@@ -19,6 +20,7 @@ use foldhash::HashMap;
 
 pub use self::{
     activity::{Activity, Level},
+    class::Class,
     dimension::{Dimension, Value},
     persistence::{Course, LASTING_NS, Persistence},
 };

@@ -126,7 +126,7 @@ pub fn owner(session: &Session) -> Option<String> {
     Some(Vec::from_iter(known).join(", ")).filter(|text| !text.is_empty())
 }
 
-fn client(session: &Session) -> Option<String> {
+pub fn client(session: &Session) -> Option<String> {
     let process = session.client_process.as_deref().map(labels::actor);
     match (&session.client, process) {
         (Some(address), Some(process)) => Some(format!("{process}, {address}")),
