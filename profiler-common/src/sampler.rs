@@ -91,11 +91,9 @@ pub struct Record {
 pub struct Workspace {
     /// A number that is part of every fingerprint. The profiler changes it to get every task's details again.
     pub generation: u64,
-    /// How many of `unnamed` are left. While this is not zero, the iterator yields their names, from the
-    /// last to the first, in place of records.
-    pub unnamed_count: u64,
-    /// The kernel addresses whose functions' names the profiler wants.
-    pub unnamed: [u64; MAX_FRAMES],
+    /// A kernel address, or zero. The iterator yields the name of its function in place of the next record,
+    /// and clears it.
+    pub unnamed: u64,
     pub name: [u8; NAME_BYTES],
     pub record: Record,
     /// A hash of each task's state when its details were last reported, indexed by its thread id.

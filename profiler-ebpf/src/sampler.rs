@@ -46,9 +46,9 @@ const TASK_DEAD: u32 = 0x80;
 #[unsafe(link_section = "iter/task")]
 extern "C" fn sample_task(context: &Context) -> i32 {
     if let (Some(workspace), Some(task)) = (control::entry(&SAMPLER, 0), context.task()) {
-        match atomic::load(&workspace.unnamed_count) as usize {
+        match atomic::load(&workspace.unnamed) {
             0 => visit(context, task, workspace),
-            count => name_function(context, workspace, count - 1),
+            _ => name_function(context, workspace),
         }
     }
     0
@@ -57,16 +57,15 @@ extern "C" fn sample_task(context: &Context) -> i32 {
 /// Yields the name of one kernel function. Asking the kernel for the few names that waits need saves the time
 /// and the memory that all of `/proc/kallsyms` takes.
 #[inline(always)]
-fn name_function(context: &Context, workspace: &mut Workspace, index: usize) {
-    let Some(address) = workspace.unnamed.get(index) else { return };
+fn name_function(context: &Context, workspace: &mut Workspace) {
     let (name, format) = (workspace.name.as_mut_ptr(), FUNCTION_FORMAT.as_ptr());
     // SAFETY: the verifier checks the format, and that both lengths lie inside the workspace.
     unsafe {
-        let argument = (&raw const *address).cast_mut();
+        let argument = &raw mut workspace.unnamed;
         bpf_snprintf(name.cast(), NAME_BYTES as u32, format.cast(), argument, 8);
     }
     context.write(&workspace.name, NAME_BYTES);
-    atomic::store(&mut workspace.unnamed_count, index as u64);
+    atomic::store(&mut workspace.unnamed, 0);
 }
 
 #[inline(always)]

@@ -6,7 +6,8 @@ use crate::model::samples::{Period, Samples};
 /// Adds an application's own state, such as PostgreSQL's sessions and locks, to the sampler's looks.
 ///
 /// Every method runs on the sampler's thread and must return promptly. An implementation reads a process's
-/// memory only on threads of its own, and gives up on a reading that is late.
+/// memory only on threads of its own, and gives up on a reading that is late. The names of those
+/// threads start with `waits`, which gives them the sampler's priority and counts them in its budget.
 pub trait Application: Send {
     /// Called just before each pass of the task iterator, so that the application's state can be read at
     /// nearly the same moment as the kernel's.

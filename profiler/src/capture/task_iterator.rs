@@ -66,7 +66,7 @@ impl TaskIterator {
     /// Calls `each` with the id of every thread that this PID namespace can see, and with its state if that
     /// may have changed since the previous pass.
     pub fn pass(&self, mut each: impl FnMut(u32, Option<Change>)) -> io::Result<()> {
-        self.workspace.at(offset_of!(Workspace, unnamed_count), 0).store(0, SeqCst);
+        self.workspace.at(offset_of!(Workspace, unnamed), 0).store(0, SeqCst);
         let mut reader = BufReader::with_capacity(READ_BYTES, self.open()?);
         let (mut header, mut details, mut stack) =
             (Header::zeroed(), Details::zeroed(), [0_u64; MAX_FRAMES]);
@@ -92,7 +92,6 @@ impl TaskIterator {
     /// Asks the kernel for the name of the function that holds an address.
     pub fn function_name(&self, address: u64) -> io::Result<Option<String>> {
         self.workspace.at(offset_of!(Workspace, unnamed), 0).store(address, SeqCst);
-        self.workspace.at(offset_of!(Workspace, unnamed_count), 0).store(1, SeqCst);
         let mut text = [0; NAME_BYTES];
         self.open()?.read_exact(&mut text)?;
         // The name of a function's module follows it after a space. An unknown address is given as a number.

@@ -178,7 +178,7 @@ impl Names {
             |(place, visit): &(Place, Visit)| (place.1 == 0, visit.question.relations.len());
         let Some((place, mut visit)) = due.max_by_key(urgency) else { return };
         let (conninfo, reports) = (Arc::clone(&self.conninfo), self.reports.0.clone());
-        let started = thread::Builder::new().name("connect".to_owned()).spawn(move || {
+        let started = thread::Builder::new().name("waits-connect".to_owned()).spawn(move || {
             priority::lower();
             let answer = visit.run(&conninfo);
             let _ = reports.send((place, visit, answer));

@@ -163,7 +163,7 @@ impl Pool {
         let (program, layout) = (self.program.clone(), self.layout);
         let (queue, sender) = (self.queue.clone(), self.sender.clone());
         // If no thread can be started, the work stays queued for the next call.
-        let _ = thread::Builder::new().name("pg-private".to_owned()).spawn(move || {
+        let _ = thread::Builder::new().name("waits-private".to_owned()).spawn(move || {
             while let Some(pid) = queue.lock().ok().and_then(|mut queue| queue.pop_front()) {
                 let private =
                     Variables::of(pid, &program).and_then(|variables| variables.private(layout));

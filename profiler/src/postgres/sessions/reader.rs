@@ -63,7 +63,7 @@ impl Worker {
                 let _ = outgoing.send(tracker.and_then(|tracker| tracker.answer(&request)));
             }
         };
-        let thread = thread::Builder::new().name("pg-reader".to_owned()).spawn(run).ok()?;
+        let thread = thread::Builder::new().name("waits-shared".to_owned()).spawn(run).ok()?;
         Some(Self { requests, replies, thread, anchor, folder, asked: None })
     }
 
