@@ -43,6 +43,7 @@ mod targets;
 mod terminal;
 mod top;
 mod user_memory;
+mod waits;
 mod watch;
 mod watch_disk;
 mod watch_fleet;

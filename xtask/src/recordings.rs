@@ -17,7 +17,7 @@ use crate::{
 
 const FOLDER: &str = "profiler/tests/replay/recordings";
 /// The modules of `tests/kernel` whose tests save their captures.
-const MODULES: [&str; 2] = ["diagnosis::", "postgres_findings::"];
+const MODULES: [&str; 3] = ["diagnosis::", "postgres_findings::", "waits::"];
 
 pub fn update() -> Result<()> {
     ebpf::stamp::check(workspace())?;

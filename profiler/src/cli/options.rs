@@ -160,8 +160,7 @@ impl Options {
         capture.redactor = crate::registry::redactor(self.redact)?;
         capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
         // A capture that only samples threads draws their kernel stacks, and so stays free of probes.
-        let only_samples = capture.has(collector::WAITS) && !capture.has(collector::TIME);
-        if !only_samples
+        if !capture.only_samples()
             && !capture.has(collector::STACKS)
             && self.outputs.iter().any(Destination::needs_stacks)
         {

@@ -51,7 +51,29 @@ fn queue() -> Profile {
 
 #[test]
 fn a_lock_queue_shows_its_root_first_and_the_ddl_before_the_readers() {
-    insta::assert_snapshot!(live(&queue()), @"");
+    let expected = r"Sampled 20.0 s of work and waiting in 2.00 s, from 2027-01-15T08:00:00Z
+
+Blocker: client backend (PID 100), idle in transaction for 4m 12s
+   Blocks:  9 threads for 18.0 s in all; still blocking at the end
+   Holds:   lock on relation 16400 in shop
+   Session: user ann, database shop, application psql
+   Client:  10.0.0.7:40112
+   Query:   (its last, 7.00 s ago) select * from orders where card = 'hunter2'
+   Next:    SELECT pg_terminate_backend(100);
+   Risk:    This disconnects the client and rolls back its open transaction. It
+            is safer to have the client commit or roll back.
+
+    WAITED  WAITER
+    2.00 s  \_ client backend (PID 101): AccessExclusiveLock
+               alter table orders add column note text
+    16.0 s     \_ 8 x client backend (PID 102, 103, 104, ...): AccessShareLock
+                  select total, currency, customer, placed_at, shipped_at fro...
+
+SAMPLED  THREADS   SHARE  WAIT
+ 18.0 s     9.00   90.0%  Lock:relation
+";
+    let text = live(&queue());
+    assert!(text.starts_with(expected) && text.lines().all(|line| line.len() <= 80), "{text}");
 }
 
 #[test]

@@ -137,7 +137,7 @@ fn breakdown(analysis: Analysis, tables: &Tables) -> Vec<Block> {
     let samples = tables.query.samples;
     let mut blocks = if analysis.by.is_empty() { tables.usual() } else { tables.by(analysis.by) };
     let key = format!(
-        "Times are estimates from {} samples a second. THREADS is the mean number at once.",
+        "Times are estimates from {} samples a second. THREADS is a mean over time.",
         words::rounded(samples.frequency_hz(), usize::from(samples.frequency_hz() < 9.5))
     );
     let thinned = (samples.resolution_ns != 0).then(|| {
