@@ -15,8 +15,7 @@ const SAME_START_NS: u64 = 10_000_000;
 pub fn for_root(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
     let status = root.tree.status;
     let holds_lock = root.tree.holds().iter().any(|object| object.kind == ObjectKind::DatabaseLock);
-    // A chain that was cut leads on to another holder, so its last link is not to blame.
-    if !holds_lock || root.end == ChainEnd::Cut {
+    if !holds_lock || root.waits_behind_others() {
         return None;
     }
     if status.actor.kind == ActorKind::PreparedTransaction {
@@ -168,7 +167,7 @@ mod tests {
     }
 
     #[test]
-    fn no_statement_ends_a_background_process_a_stopped_one_or_a_commit() {
+    fn no_statement_ends_a_background_process_a_stopped_one_a_commit_or_a_waiter() {
         let with_role =
             |role: &str| running(100).with_actor(|actor| actor.role = Some(role.into()));
         let [mut stopped, mut committing] = [running(100), running(100)];
@@ -179,7 +178,7 @@ mod tests {
         assert!(
             background
                 .into_iter()
-                .chain([stopped, committing])
+                .chain([stopped, committing, Party::waiter(100, "ShareLock", 1)])
                 .all(|root| statement(root).is_none())
         );
     }

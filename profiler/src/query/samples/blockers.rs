@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use indexmap::IndexMap;
 
 use super::{Course, SampleQuery};
-use crate::model::samples::{Actor, ActorKind, ChainEnd, Object, State, Status};
+use crate::model::samples::{Actor, ActorKind, ChainEnd, Object, ObjectKind, State, Status};
 
 /// A holder at the end of chains of waits, and the tree of those who waited behind it.
 pub struct Blocker<'a> {
@@ -16,6 +16,13 @@ pub struct Blocker<'a> {
 }
 
 impl Blocker<'_> {
+    /// Whether the chains end at this root only because its own holder is not known, so that it may be a victim.
+    pub fn waits_behind_others(&self) -> bool {
+        let wants_lock = self.tree.status.object.as_ref().is_some_and(|it| it.kind == ObjectKind::DatabaseLock)
+            || self.course.session.is_some_and(|(session, _)| session.wants.is_some());
+        self.end == ChainEnd::Cut || (wants_lock && self.end != ChainEnd::Deadlock)
+    }
+
     /// The root's state in the words that say most, such as `stopped` or `idle in transaction`.
     pub fn state(&self) -> &'static str {
         let session = self.course.session.and_then(|(session, _)| session.state);

@@ -12,6 +12,8 @@ use crate::{
 };
 
 const BAR_COLOUR: &str = "#7dafee";
+/// A table's last rows are left out if together they have less than one part in this many of the time.
+const NEGLIGIBLE_DIVISOR: u64 = 200;
 
 /// Builds tables of one selection of samples.
 pub struct Tables<'a> {
@@ -127,15 +129,19 @@ impl<'a> Tables<'a> {
         let mut table =
             Table::new(Self::figures().into_iter().chain([Column::bar(0)]).chain(columns));
         let bar = |ns| Cell::bar("sampled time", BAR_COLOUR, ns, self.busy_ns);
+        let least_ns = if self.top == usize::MAX { 0 } else { self.busy_ns / NEGLIGIBLE_DIVISOR };
+        let count = match totals.iter().filter(|it| it.ns < least_ns).map(|it| it.ns).sum::<u64>() < least_ns {
+ true => totals.partition_point(|total| total.ns >= least_ns),
+ false => totals.len(),
+ };
         // A line that sums a single row would save nothing.
-        let count =
-            if totals.len() - 1.min(totals.len()) == self.top { totals.len() } else { self.top };
-        let (shown, rest) = totals.split_at(count.min(totals.len()));
+        let is_one_over = count == totals.len() && count.checked_sub(1) == Some(self.top);
+        let (shown, rest) = totals.split_at(if is_one_over { count } else { count.min(self.top) });
         for total in shown {
             table.push(self.cells(total.ns).into_iter().chain([bar(total.ns)]).chain(cells(total)));
         }
-        if !rest.is_empty() {
-            let ns = rest.iter().map(|total| total.ns).sum();
+        let ns = rest.iter().map(|total| total.ns).sum();
+        if !rest.is_empty() && ns >= least_ns {
             let more = format!("({} more)", words::count(rest.len() as u64));
             table.push(self.cells(ns).into_iter().chain([bar(ns), more.into()]));
         }
