@@ -33,7 +33,8 @@ fn queue(postgres: &Postgres, column: &str) -> [Owned; 2] {
 
 /// Opens a transaction that has read `pgbench_accounts` and then idles. Returns its client and its backend's PID.
 fn forgotten_transaction(postgres: &Postgres) -> (Owned, String) {
-    let client = session(postgres, "begin; select count(*) from pgbench_accounts where filler = 'hunter2';");
+    let client =
+        session(postgres, "begin; select count(*) from pgbench_accounts where filler = 'hunter2';");
     let sql = "select pid from pg_stat_activity where state = 'idle in transaction' and query like '%hunter2%'";
     (client, postgres.wait_for(sql).unwrap())
 }
@@ -45,7 +46,8 @@ fn advice(postgres: &Postgres, options: &str) -> (String, String) {
     let mut lines = BufReader::new(process.stdout.take().unwrap()).lines().map(Result::unwrap);
     let mut text = String::new();
     for _ in 0..MAX_INTERVALS {
-        text = Vec::from_iter(lines.by_ref().take_while(|line| !line.starts_with("Times are"))).join("\n");
+        text = Vec::from_iter(lines.by_ref().take_while(|line| !line.starts_with("Times are")))
+            .join("\n");
         if let Some(statement) = text.lines().find_map(|line| line.trim().strip_prefix("Next:")) {
             process.signal(Signal::SIGINT).unwrap();
             lines.for_each(drop);
@@ -61,13 +63,17 @@ fn advice(postgres: &Postgres, options: &str) -> (String, String) {
 fn the_advised_statement_clears_a_lock_queue_behind_a_session_or_a_prepared_transaction() {
     let postgres = Postgres::start(1, &["max_prepared_transactions=1", "autovacuum=off"]).unwrap();
     let is_cleared = |column: &str| {
-        postgres.wait_for(&format!("select 1 from pg_attribute where attname = '{column}'")).unwrap()
+        postgres
+            .wait_for(&format!("select 1 from pg_attribute where attname = '{column}'"))
+            .unwrap()
     };
     let ((_client, holder), waiters) = (forgotten_transaction(&postgres), queue(&postgres, "one"));
     let ddl = postgres.query("select pid from pg_stat_activity where query like 'alter%'").unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let files = ["json", "html", "svg", "folded"].map(|ending| folder.path().join(format!("a.{ending}")));
-    let (statement, text) = advice(&postgres, &files.each_ref().map(|it| format!("-o {}", it.display())).join(" "));
+    let files =
+        ["json", "html", "svg", "folded"].map(|ending| folder.path().join(format!("a.{ending}")));
+    let (statement, text) =
+        advice(&postgres, &files.each_ref().map(|it| format!("-o {}", it.display())).join(" "));
     assert_eq!(statement, format!("SELECT pg_terminate_backend({holder});"));
     let places = [
         format!("Blocker: client backend (PID {holder}), idle in transaction for "),
@@ -82,15 +88,25 @@ fn the_advised_statement_clears_a_lock_queue_behind_a_session_or_a_prepared_tran
     let report = Report::parse(&written[0]);
     assert_eq!(Vec::from_iter(report.0["collectors"].as_object().unwrap().keys()), ["waits"]);
     let root = &report.0["blockers"][0];
-    assert_eq!((root["pid"].to_string(), root["waiters"].as_array().unwrap().len()), (holder, READERS + 1));
+    assert_eq!(
+        (root["pid"].to_string(), root["waiters"].as_array().unwrap().len()),
+        (holder, READERS + 1)
+    );
     postgres.query(&statement).unwrap();
     is_cleared("one");
     drop(waiters);
 
-    postgres.query(r"begin; select count(*) from pgbench_accounts; prepare transaction E'it''s  a\\b\n'").unwrap();
+    postgres
+        .query(
+            r"begin; select count(*) from pgbench_accounts; prepare transaction E'it''s  a\\b\n'",
+        )
+        .unwrap();
     let _ddl = session(&postgres, "alter table pgbench_accounts add column two text;");
     let (statement, text) = advice(&postgres, "");
-    assert!(statement.starts_with("ROLLBACK PREPARED ") && text.contains("database postgres"), "{text}");
+    assert!(
+        statement.starts_with("ROLLBACK PREPARED ") && text.contains("database postgres"),
+        "{text}"
+    );
     postgres.query(&statement).unwrap();
     is_cleared("two");
 }
@@ -100,7 +116,8 @@ fn the_advised_statement_clears_a_lock_queue_behind_a_session_or_a_prepared_tran
 fn a_lock_queue_has_one_lasting_root_and_a_hot_row_has_none() {
     let postgres = Postgres::start(1, &["synchronous_commit=off", "autovacuum=off"]).unwrap();
     let lasting = |name| {
-        let command = format!("waits -d 4 -i 1 --query-text -p {} {}", postgres.pid(), keep_as(name));
+        let command =
+            format!("waits -d 4 -i 1 --query-text -p {} {}", postgres.pid(), keep_as(name));
         let output = Tracing::with(&command).output();
         let reports: Vec<_> = output.lines().map(Report::parse).collect();
         let roots = reports[2].0["blockers"].as_array().unwrap();
@@ -111,6 +128,7 @@ fn a_lock_queue_has_one_lasting_root_and_a_hot_row_has_none() {
     let load = postgres.load("-c8").unwrap();
     assert_eq!(lasting("pg-hot-row"), [""; 0]);
     drop(load);
-    let ((_client, holder), _waiters) = (forgotten_transaction(&postgres), queue(&postgres, "note"));
+    let ((_client, holder), _waiters) =
+        (forgotten_transaction(&postgres), queue(&postgres, "note"));
     assert_eq!(lasting("pg-lock-queue"), [holder]);
 }

@@ -23,8 +23,8 @@ mod spans;
 mod syscalls;
 mod table_options;
 mod time;
-mod waits;
 mod top;
+mod waits;
 mod watch;
 
 use std::process::ExitCode;

@@ -11,7 +11,7 @@ use super::difference::noise;
 use crate::{
     model::{
         Profile,
-        samples::{ActorKind, Audience, Object, ObjectKind, Sample, Samples, Statement},
+        samples::{ActorKind, Audience, Sample, Samples, Statement},
     },
     query::samples::{
         Dimension, SampleQuery,
@@ -85,10 +85,10 @@ impl Sampled {
         let has_names = all.iter().all(|samples| !samples.relation_names.is_empty());
         let objects = sides.compare(|sample, samples| {
             let samples = if has_names { samples } else { &unnamed };
-            Some(stable_object(
-                sample.status.object.as_ref()?,
-                Labels { samples, audience: Audience::Stored },
-            ))
+            Some(
+                Labels { samples, audience: Audience::Stored }
+                    .stable_object(sample.status.object.as_ref()?),
+            )
         });
         Some(Self {
             old_busy_ns,
@@ -222,45 +222,6 @@ fn estimates(
     sums.into_iter().map(estimate).collect()
 }
 
-/// An object's title without the numbers that differ from run to run.
-fn stable_object(object: &Object, labels: Labels) -> String {
-    let name = match object.kind {
-        // Log segments and temporary files are numbered, but a relation's title leaves its path out anyway.
-        ObjectKind::File | ObjectKind::FileLock => match object.name.rsplit_once('/') {
-            Some((folder, file)) => format!("{folder}/{}", without_numbers(file, 4)),
-            None => object.name.to_string(),
-        },
-        // An ephemeral port has five digits, and an address has no number that long.
-        ObjectKind::Socket => without_numbers(&object.name, 5),
-        ObjectKind::Pipe | ObjectKind::Futex
-            if !object.name.starts_with(|c: char| c.is_ascii_digit()) =>
-        {
-            object.name.to_string()
-        }
-        ObjectKind::Pipe | ObjectKind::Futex | ObjectKind::Cpu | ObjectKind::Child => {
-            return object.kind.title().to_owned();
-        }
-        ObjectKind::DatabaseLock => {
-            let words =
-                object.name.split(' ').filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
-            Vec::from_iter(words).join(" ")
-        }
-        ObjectKind::KernelLock | ObjectKind::CpuQuota | ObjectKind::Other => {
-            object.name.to_string()
-        }
-    };
-    labels.object(&Object { name: name.into(), ..object.clone() })
-}
-
-/// Replaces each decimal or upper-case hexadecimal number of at least `digits` digits with a star.
-fn without_numbers(text: &str, digits: usize) -> String {
-    let is_digit = |c: &char| matches!(c, '0'..='9' | 'A'..='F');
-    let characters: Vec<_> = text.chars().collect();
-    let runs = characters.chunk_by(|a, b| is_digit(a) == is_digit(b));
-    let is_number = |run: &[char]| run.len() >= digits && run.iter().any(char::is_ascii_digit);
-    runs.flat_map(|run| if is_number(run) { &['*'] } else { run }).collect()
-}
-
 /// The root of a sample's first chain, by its role or name and its application, with the kind of thing it held.
 fn stable_blocker(sample: &Sample) -> Option<String> {
     let (root, between) = sample.chains.first()?.links.split_last()?;
@@ -312,19 +273,5 @@ mod tests {
         assert!(
             !diff.has_regression() && diff.why_inconclusive().unwrap().contains("only samples")
         );
-    }
-
-    #[test]
-    fn ephemeral_numbers_are_left_out_of_names() {
-        let labels = Labels { samples: &Samples::default(), audience: Audience::Stored };
-        for (kind, name, stable) in [
-            (ObjectKind::Socket, "tcp 10.0.0.7:40112", "socket tcp 10.0.0.7:*"),
-            (ObjectKind::Socket, "tcp 10.0.0.7:5432", "socket tcp 10.0.0.7:5432"),
-            (ObjectKind::File, "/pg2024/wal/00000001000000000000002F", "file /pg2024/wal/*"),
-            (ObjectKind::Pipe, "81234", "pipe"),
-            (ObjectKind::Futex, "0x7f00a010", "futex"),
-        ] {
-            assert_eq!(stable_object(&Object::new(kind, name), labels), stable);
-        }
     }
 }

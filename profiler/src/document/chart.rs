@@ -21,11 +21,15 @@ pub struct Layer {
 }
 
 impl Stacked {
-    /// A whole number that neither a column nor the line exceeds.
+    /// The height of the tallest column or of the line, rounded up to a whole number unless it is only just over one.
     pub fn full_height(&self) -> f64 {
         let column =
             |step| self.layers.iter().filter_map(|layer| layer.heights.get(step)).sum::<f64>();
-        (0..self.steps.len()).map(column).fold(self.line.max(1.0), f64::max).ceil()
+        (0..self.steps.len())
+            .map(column)
+            .map(|height| height * 0.995)
+            .fold(self.line.max(1.0), f64::max)
+            .ceil()
     }
 }
 

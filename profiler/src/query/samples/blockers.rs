@@ -18,8 +18,9 @@ pub struct Blocker<'a> {
 impl Blocker<'_> {
     /// Whether the chains end at this root only because its own holder is not known, so that it may be a victim.
     pub fn waits_behind_others(&self) -> bool {
-        let wants_lock = self.tree.status.object.as_ref().is_some_and(|it| it.kind == ObjectKind::DatabaseLock)
-            || self.course.session.is_some_and(|(session, _)| session.wants.is_some());
+        let wants_lock =
+            self.tree.status.object.as_ref().is_some_and(|it| it.kind == ObjectKind::DatabaseLock)
+                || self.course.session.is_some_and(|(session, _)| session.wants.is_some());
         self.end == ChainEnd::Cut || (wants_lock && self.end != ChainEnd::Deadlock)
     }
 

@@ -62,6 +62,38 @@ impl Labels<'_> {
         }
     }
 
+    /// An object's title without the numbers that differ from run to run.
+    pub fn stable_object(self, object: &Object) -> String {
+        let name = match object.kind {
+            // Log segments and temporary files are numbered, but a relation's title leaves its path out anyway.
+            ObjectKind::File | ObjectKind::FileLock => match object.name.rsplit_once('/') {
+                Some((folder, file)) => format!("{folder}/{}", without_numbers(file, 4)),
+                None => object.name.to_string(),
+            },
+            // An ephemeral port has five digits, and an address has no number that long.
+            ObjectKind::Socket => without_numbers(&object.name, 5),
+            ObjectKind::Pipe | ObjectKind::Futex
+                if !object.name.starts_with(|c: char| c.is_ascii_digit()) =>
+            {
+                object.name.to_string()
+            }
+            ObjectKind::Pipe | ObjectKind::Futex | ObjectKind::Cpu | ObjectKind::Child => {
+                return object.kind.title().to_owned();
+            }
+            ObjectKind::DatabaseLock => {
+                let words = object
+                    .name
+                    .split(' ')
+                    .filter(|word| !word.contains(|c: char| c.is_ascii_digit()));
+                Vec::from_iter(words).join(" ")
+            }
+            ObjectKind::KernelLock | ObjectKind::CpuQuota | ObjectKind::Other => {
+                object.name.to_string()
+            }
+        };
+        self.object(&Object { name: name.into(), ..object.clone() })
+    }
+
     fn relation(self, relation: Relation) -> String {
         let name = match (self.samples.relation_names.get(&relation), relation.id) {
             (Some(name), _) => name.to_string(),
@@ -74,6 +106,15 @@ impl Labels<'_> {
             None => format!("{name} in database {}", relation.database),
         }
     }
+}
+
+/// Replaces each decimal or upper-case hexadecimal number of at least `digits` digits with a star.
+fn without_numbers(text: &str, digits: usize) -> String {
+    let is_digit = |c: &char| matches!(c, '0'..='9' | 'A'..='F');
+    let characters: Vec<_> = text.chars().collect();
+    let runs = characters.chunk_by(|a, b| is_digit(a) == is_digit(b));
+    let is_number = |run: &[char]| run.len() >= digits && run.iter().any(char::is_ascii_digit);
+    runs.flat_map(|run| if is_number(run) { &['*'] } else { run }).collect()
 }
 
 /// A statement's id or fingerprint, after a word that says which it is.

@@ -10,7 +10,7 @@ use super::{
     scenes::{Party, SECOND, START, hot_row, lock_queue, profile},
     *,
 };
-use crate::model::samples::{Object, ObjectKind, arbitrary::Generator};
+use crate::model::samples::{Audience, Object, ObjectKind, arbitrary::Generator};
 
 /// Random periods of any length up to five seconds, with gaps between some.
 fn random(seed: u64) -> Samples {
@@ -115,4 +115,18 @@ fn a_span_and_a_filter_select_their_own_time() {
     assert_eq!(query.during(START + SECOND..START + 2 * SECOND).total_ns(), 10 * SECOND);
     let behind_root = query.with(Dimension::Blocker, Value::Actor(root.status.actor));
     assert_eq!(behind_root.total_ns(), 9 * SECOND);
+}
+
+#[test]
+fn ephemeral_numbers_are_left_out_of_names() {
+    let labels = labels::Labels { samples: &Samples::default(), audience: Audience::Stored };
+    for (kind, name, stable) in [
+        (ObjectKind::Socket, "tcp 10.0.0.7:40112", "socket tcp 10.0.0.7:*"),
+        (ObjectKind::Socket, "tcp 10.0.0.7:5432", "socket tcp 10.0.0.7:5432"),
+        (ObjectKind::File, "/pg2024/wal/00000001000000000000002F", "file /pg2024/wal/*"),
+        (ObjectKind::Pipe, "81234", "pipe"),
+        (ObjectKind::Futex, "0x7f00a010", "futex"),
+    ] {
+        assert_eq!(labels.stable_object(&Object::new(kind, name)), stable);
+    }
 }

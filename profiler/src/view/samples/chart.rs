@@ -17,8 +17,10 @@ const MAX_STEPS: u64 = 150;
 pub fn activity(query: &SampleQuery, labels: Labels, cpus: usize) -> Vec<Block> {
     let activity = query.activity(Dimension::Wait, COLOURS.len(), MAX_STEPS);
     let (mut colours, mut series) = (COLOURS.into_iter(), activity.series);
-    // CPU time lies at the bottom, where the line at the number of CPUs can be held against it.
-    series.sort_by_key(|level| level.value != Value::State(State::Running));
+    // CPU time and the run queue lie at the bottom, to be compared with the line at the number of CPUs.
+    series.sort_by_key(|level| {
+        [State::Running, State::Runnable].map(|state| level.value != Value::State(state))
+    });
     let layers = series.into_iter().map(|level| Layer {
         title: labels.value(&level.value),
         colour: match level.value {

@@ -169,7 +169,8 @@ fn snapshot(status: &Status, query: &SampleQuery) -> Option<String> {
 }
 
 fn unknown(root: &Blocker) -> Option<String> {
-    let cut = root.waits_behind_others()
+    let cut = root
+        .waits_behind_others()
         .then_some("it waits behind others too, so it may not be the cause");
     root.tree.status.unknown.as_deref().or(cut).map(str::to_owned)
 }

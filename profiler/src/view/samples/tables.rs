@@ -12,6 +12,8 @@ use crate::{
 };
 
 const BAR_COLOUR: &str = "#7dafee";
+/// The most objects that differ only in a number and still have a row each.
+const MAX_LIKE_OBJECTS: usize = 3;
 /// A table's last rows are left out if together they have less than one part in this many of the time.
 const NEGLIGIBLE_DIVISOR: u64 = 200;
 
@@ -61,18 +63,45 @@ impl<'a> Tables<'a> {
 
     /// The tables by wait, object, query and session. Time that has no object or no query is left out of those.
     pub fn usual(&self) -> Vec<Block> {
-        let mut objects = self.query.by(&[Dimension::Object]);
-        objects.retain(|total| total.values != [Value::None]);
-        let objects = self.table(vec!["OBJECT".to_owned()], &objects, |total| {
-            total.values.iter().map(|value| self.cell(Dimension::Object, value)).collect()
-        });
         let has_sessions = self.query.periods.iter().any(|period| !period.sessions.is_empty());
         let heading = if has_sessions { "SESSION" } else { "PROCESS" };
         let sessions = self.with_main_wait(Dimension::Session, heading);
-        [self.by(&[Dimension::Wait]), objects, self.queries(), sessions]
+        [self.by(&[Dimension::Wait]), self.objects(), self.queries(), sessions]
             .into_iter()
             .flatten()
             .collect()
+    }
+
+    /// The table by object. Many objects that differ only in a number, such as transactions, share one row.
+    fn objects(&self) -> Vec<Block> {
+        let mut kinds = IndexMap::<_, Vec<_>>::new();
+        for total in self.query.by(&[Dimension::Object]) {
+            if let [Value::Object(object)] = &total.values[..] {
+                kinds.entry(self.labels.stable_object(object)).or_default().push(total);
+            }
+        }
+        let mut totals = Vec::new();
+        for (title, mut like) in kinds {
+            // An object that has most of its kind's time keeps its own row.
+            let all_ns: u64 = like.iter().map(|total| total.ns).sum();
+            let apart = match like.len() <= MAX_LIKE_OBJECTS || self.top == usize::MAX {
+                true => like.len(),
+                false => usize::from(like.first().is_some_and(|total| total.ns > all_ns / 2)),
+            };
+            let rest = like.split_off(apart);
+            totals.extend(like);
+            totals.extend((!rest.is_empty()).then(|| Total {
+                values: vec![Value::Text(
+                    format!("{title} ({} of them)", words::count(rest.len() as u64)).into(),
+                )],
+                ns: rest.iter().map(|total| total.ns).sum(),
+                samples: Vec::new(),
+            }));
+        }
+        totals.sort_by_key(|total| Reverse(total.ns));
+        self.table(vec!["OBJECT".to_owned()], &totals, |total| {
+            total.values.iter().map(|value| self.cell(Dimension::Object, value)).collect()
+        })
     }
 
     pub fn queries(&self) -> Vec<Block> {
@@ -130,10 +159,12 @@ impl<'a> Tables<'a> {
             Table::new(Self::figures().into_iter().chain([Column::bar(0)]).chain(columns));
         let bar = |ns| Cell::bar("sampled time", BAR_COLOUR, ns, self.busy_ns);
         let least_ns = if self.top == usize::MAX { 0 } else { self.busy_ns / NEGLIGIBLE_DIVISOR };
-        let count = match totals.iter().filter(|it| it.ns < least_ns).map(|it| it.ns).sum::<u64>() < least_ns {
- true => totals.partition_point(|total| total.ns >= least_ns),
- false => totals.len(),
- };
+        let count = match totals.iter().filter(|it| it.ns < least_ns).map(|it| it.ns).sum::<u64>()
+            < least_ns
+        {
+            true => totals.partition_point(|total| total.ns >= least_ns),
+            false => totals.len(),
+        };
         // A line that sums a single row would save nothing.
         let is_one_over = count == totals.len() && count.checked_sub(1) == Some(self.top);
         let (shown, rest) = totals.split_at(if is_one_over { count } else { count.min(self.top) });

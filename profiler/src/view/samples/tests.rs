@@ -66,7 +66,7 @@ Blocker: client backend (PID 100), idle in transaction for 4m 12s
     WAITED  WAITER
     2.00 s  \_ client backend (PID 101): AccessExclusiveLock
                alter table orders add column note text
-    16.0 s     \_ 8 x client backend (PID 102, 103, 104, ...): AccessShareLock
+    16.0 s     \_ 8 x client backend (PID 102, 103, ...): AccessShareLock
                   select total, currency, customer, placed_at, shipped_at fro...
 
 SAMPLED  THREADS   SHARE  WAIT
@@ -82,6 +82,7 @@ fn a_hot_row_takes_one_line_and_gets_no_advice() {
     let text = live(&profile);
     assert!(text.contains("No lasting blocker.") && !text.contains("pg_"), "{text}");
     assert!(text.contains("20 locks  2 x client backend (PID 1, 2)"), "{text}");
+    assert!(text.contains("lock on transaction (20 of them)"), "{text}");
     assert_eq!(json(&profile)["blockers"][0]["advice"], json!(null));
 }
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The most PIDs that one line lists.
-const MAX_PIDS: usize = 3;
+const MAX_PIDS: usize = 2;
 
 /// Builds the tree of one root's waiters.
 pub struct Tree<'a> {
@@ -123,28 +123,25 @@ pub fn summary<'a>(objects: impl Iterator<Item = &'a Object>, labels: Labels) ->
     match (titles.first(), titles.len()) {
         (None, _) => "-".to_owned(),
         (Some((title, _)), 1) => title.clone(),
-        (Some((_, kind)), count) => format!("{} {}s", words::count(count as u64), kind.title())
-            .replace("childs", "children"),
+        (Some((_, ObjectKind::Child)), count) => format!("{count} children"),
+        (Some((_, kind)), count) => format!("{} {}s", words::count(count as u64), kind.title()),
     }
 }
 
-/// Names some actors that share a name and a role, as in "8 x client backend (PID 12, 13, 14, ...)".
+/// Names some actors that share a name and a role, as in "8 x client backend (PID 12, 13, ...)".
 pub fn several<'a>(actors: impl Iterator<Item = &'a Actor>) -> String {
-    let actors: BTreeSet<_> = actors.collect();
-    let Some(first) = actors.first() else { return String::new() };
-    let pids = Vec::from_iter(actors.iter().filter_map(|actor| actor.pid).collect::<BTreeSet<_>>());
+    let actors: IndexMap<_, _> =
+        actors.map(|actor| (actor.tid.ok_or(&actor.name), actor)).collect();
+    let Some((_, first)) = actors.first() else { return String::new() };
+    let pids: BTreeSet<_> = actors.values().filter_map(|actor| actor.pid).collect();
     let mut listed: Vec<_> = pids.iter().take(MAX_PIDS).map(u32::to_string).collect();
     listed.extend((pids.len() > MAX_PIDS).then(|| "...".to_owned()));
-    let count = words::count(actors.len() as u64);
-    match (actors.len(), pids.is_empty()) {
+    let (name, listed) = (first.role.as_ref().unwrap_or(&first.name), listed.join(", "));
+    let [count, processes] = [actors.len(), pids.len()].map(|count| words::count(count as u64));
+    match (actors.len(), pids.len()) {
         (1, _) => labels::actor(first),
-        (_, true) => format!("{count} such as {}", labels::actor(first)),
-        (_, false) => {
-            format!(
-                "{count} x {} (PID {})",
-                first.role.as_ref().unwrap_or(&first.name),
-                listed.join(", ")
-            )
-        }
+        (_, 0) => format!("{count} such as {}", labels::actor(first)),
+        (_, 1) => format!("{count} threads of {name} (PID {listed})"),
+        _ => format!("{processes} x {name} (PID {listed})"),
     }
 }

@@ -4,13 +4,16 @@ use super::{blockers, chart, root, tables::Tables};
 use crate::{
     analysis::Analysis,
     document::Block,
-    model::samples::{ObjectKind, State, Statement},
-    query::samples::{Dimension, SampleQuery, Value, labels},
+    model::{
+        Key, families,
+        samples::{ObjectKind, OldestSnapshot, State, Statement},
+    },
+    query::samples::{Dimension, SampleQuery, Total, Value, labels},
     view::common::{Options, dated},
     words::{self, counted, duration, percent},
 };
 
-/// The most reasons for unknown objects, holders and sessions that are shown.
+/// The most reasons for unknown objects, holders and sessions that are shown, and the most wakers.
 const MAX_REASONS: usize = 3;
 
 /// The blocking trees, and then the time that is not idle by each label.
@@ -79,7 +82,11 @@ fn answer(analysis: Analysis, tables: &Tables) -> Vec<Block> {
     }
     let reasons = tables.query.unknown().into_iter().take(MAX_REASONS.max(tables.top / 4));
     let unknown = reasons.map(|(reason, ns)| format!("Unknown for {}: {reason}", duration(ns)));
-    let remarks: Vec<_> = unknown.chain(old_snapshots(tables.query)).map(Block::Prose).collect();
+    let remarks: Vec<_> = unknown
+        .chain(usual_wakers(analysis, tables))
+        .chain(old_snapshots(tables.query))
+        .map(Block::Prose)
+        .collect();
     blocks.extend(blockers::all(analysis, tables, &lasting));
     blocks.extend((!remarks.is_empty()).then_some(Block::Space));
     blocks.extend(remarks);
@@ -111,7 +118,10 @@ fn without_blocker(tables: &Tables) -> String {
     };
     let crowds = blockers::crowds(&query.clone().with(Dimension::Wait, wait.clone()), &[]);
     let behind = crowds.first().filter(|crowd| crowd.ns > ns / 2);
-    let verdict = match (behind.and_then(|crowd| crowd.kind()), query.unknown().first()) {
+    let verdict = match (
+        behind.and_then(|crowd| crowd.kind()),
+        query.unknown().first().filter(|(_, ns)| *ns > busy_ns / 4),
+    ) {
         (Some(ObjectKind::Cpu), _) => "",
         (_, Some(_)) => "No lasting blocker is known. ",
         (_, None) => "No lasting blocker. ",
@@ -120,8 +130,34 @@ fn without_blocker(tables: &Tables) -> String {
     format!("{verdict}{largest}{behind}.")
 }
 
+/// Names the thread that usually ended the waits on each costly futex that records no owner, if futexes were traced.
+fn usual_wakers(analysis: Analysis, tables: &Tables) -> Vec<String> {
+    let futexes = analysis.threads().list(&families::FUTEXES);
+    if !futexes.has_rows() {
+        return Vec::new();
+    }
+    let waker = |total: Total| {
+        let [Value::Object(object), Value::Actor(waiter), Value::None] = &total.values[..] else {
+            return None;
+        };
+        let is_it = |key: &Key| {
+            object.kind == ObjectKind::Futex
+                && key.label.to_string().split(' ').next() == Some(&object.name)
+        };
+        let own = futexes.processes().filter(|process| process.id.pid() == waiter.pid);
+        let rows = own
+            .flat_map(|process| Vec::from_iter(process.query.rows()))
+            .filter(|(key, _)| is_it(key));
+        let (tid, name) = rows.max_by_key(|(_, row)| row.time_ns())?.1.main_waker()?;
+        let (futex, waiter) = (tables.labels.object(object), labels::actor(waiter));
+        Some(format!("Usual waker of {futex} in {waiter}: {name} (thread {tid})"))
+    };
+    let totals = tables.query.by(&[Dimension::Object, Dimension::Session, Dimension::Holder]);
+    totals.into_iter().take(tables.top).filter_map(waker).take(MAX_REASONS).collect()
+}
+
 fn old_snapshots(query: &SampleQuery) -> Vec<String> {
-    let describe = |(snapshot, age_ns): (&crate::model::samples::OldestSnapshot, Option<u64>)| {
+    let describe = |(snapshot, age_ns): (&OldestSnapshot, Option<u64>)| {
         let open = age_ns.map(|ns| format!(", in a transaction for {},", words::age(ns)));
         format!(
             "Oldest snapshot: {}{} keeps the rows that the last {} replaced from being removed.",
