@@ -143,7 +143,8 @@ pub fn run(
         log::warn!("{}", max_age.warning());
     }
     let table: session::Printout = &|analysis| match is_summed || plan.interval.is_some() {
-        true => findings::with_ledger(analysis, Audience::Terminal),
+        // As a service, `watch` prints into a journal.
+        true => findings::with_ledger(analysis, Audience::Stored),
         false => vec![Block::Line(format!(
             "Stopped. `profiler report --dir {}` shows the history.",
             watch_options.folder.display()

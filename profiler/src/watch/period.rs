@@ -12,6 +12,8 @@ use crate::{
 
 /// How many processes a recording lists separately. The rest are summed, which bounds its size.
 const MAX_PROCESSES: usize = 50;
+/// How many sums of thread samples a recording keeps, which bounds its size too.
+const MAX_SAMPLE_ENTRIES: usize = 2_000;
 
 pub struct Period {
     pub profile: Profile,
@@ -62,6 +64,7 @@ impl Period {
     pub fn finish(mut self, context: &Context, overhead_ns: u64) -> Profile {
         self.fold();
         let mut profile = self.profile;
+        profile.samples.shrink_to(MAX_SAMPLE_ENTRIES);
         let gaps_ns = (self.start.elapsed().as_nanos() as u64).saturating_sub(profile.duration_ns);
         profile.gaps.get_or_insert_default().total_ns = gaps_ns;
         profile.context =
