@@ -9,7 +9,7 @@ use anyhow::Result;
 use jiff::tz::TimeZone;
 
 use super::{
-    contents::{Choice, Contents, History, Step, Subject, Tab},
+    contents::{Choice, Contents, History, Source, Step, Subject, Tab},
     messages::Messages,
     timeline::{self, Motion, SECOND_NS, Timeline},
 };
@@ -22,17 +22,10 @@ use crate::{
 
 /// How long a live view keeps its samples.
 const RETENTION_NS: u64 = 3600 * SECOND_NS;
-/// While samples arrive, the tables are built again at most this many times in the length of their span.
+/// While samples arrive, the tables are built again at most this many times in the length of their span. They are
+/// built at once if a blocker lets go, and are never older than `MAX_STALENESS_NS`.
 const REFRESHES_PER_SPAN: u64 = 60;
-
-/// Where the samples come from.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
-    Live,
-    /// The samples came from a capture that has ended, because its targets exited.
-    Ended,
-    Recording,
-}
+const MAX_STALENESS_NS: u64 = 10 * SECOND_NS;
 
 /// What has the keyboard.
 #[derive(Clone, Debug, PartialEq)]
@@ -149,16 +142,18 @@ impl App {
     /// The samples that the user has chosen to look at.
     pub(super) fn subject(&self) -> Subject<'_> {
         let span = self.timeline.span(&self.profile.samples.periods);
-        Subject::new(self.analysis(), span, &self.choice.steps, self.source == Source::Recording)
+        Subject::new(self.analysis(), span, &self.choice.steps, self.source)
     }
 
     /// Brings the contents up to date, and keeps the selection on its row.
     pub(super) fn refresh(&mut self) {
         let extent = timeline::extent(&self.profile.samples.periods);
         let span_ns = self.timeline.span_ns.unwrap_or(extent.end - extent.start);
+        let latest = self.profile.samples.periods.last().filter(|_| self.source == Source::Live);
         let is_fresh = self.built_for.as_ref().is_some_and(|(choice, timeline, end_ns)| {
             (choice, timeline) == (&self.choice, &self.timeline)
-                && extent.end.abs_diff(*end_ns) <= span_ns / REFRESHES_PER_SPAN
+                && extent.end.abs_diff(*end_ns) <= MAX_STALENESS_NS.min(span_ns / REFRESHES_PER_SPAN)
+                && !latest.is_some_and(|latest| self.contents.blockers.iter().any(|it| it.has_let_go(latest)))
         });
         if !is_fresh {
             self.contents = Contents::new(&self.subject(), &self.choice);
@@ -170,7 +165,14 @@ impl App {
         let Selection { is_blocker, index, value } = &mut self.selection;
         *is_blocker &= !self.contents.blockers.is_empty();
         let values = self.contents.values(*is_blocker);
-        *index = (values.iter().position(|known| Some(*known) == value.as_ref()))
+        let is_same = |known: &&Value| match (known, value.as_ref()) {
+            (Value::Actor(known), Some(Value::Actor(actor))) if actor.pid.is_some() => {
+                known.is_same_process(actor)
+            }
+            (known, value) => Some(*known) == value,
+        };
+        let is_still_there = values.get(*index).is_some_and(is_same);
+        *index = (values.iter().position(is_same).filter(|_| !is_still_there))
             .unwrap_or((*index).min(values.len().saturating_sub(1)));
     }
 

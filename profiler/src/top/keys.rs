@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 
 use super::{
-    app::{App, Focus, Notice, Page, Selection, Source},
-    contents::Tab,
+    app::{App, Focus, Notice, Page, Selection},
+    contents::{Source, Tab},
     timeline::Motion,
 };
 use crate::model::Profile;

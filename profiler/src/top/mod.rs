@@ -17,7 +17,8 @@ mod tests;
 mod timeline;
 
 pub use self::{
-    app::{App, Source},
+    app::App,
+    contents::Source,
     messages::Messages,
     screen::{Screen, Signals},
 };

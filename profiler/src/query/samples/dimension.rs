@@ -104,6 +104,11 @@ impl Dimension {
             Self::Blocker => links.last().map(|link| process(&link.actor)),
             _ => None,
         };
+        if let (Self::Session, Value::Actor(actor)) = (self, value)
+            && actor.pid.is_some()
+        {
+            return actor.is_same_process(&sample.status.actor);
+        }
         self.value(sample) == *value
             || sample.chains.iter().skip(1).any(|chain| link(&chain.links).as_ref() == Some(value))
     }

@@ -8,14 +8,13 @@ use super::{
 };
 use crate::{
     analysis::Advice,
-    model::samples::{Actor, ChainEnd, SessionStatus, Status},
+    model::samples::{Actor, ChainEnd, Period, SessionStatus, Status},
     query::samples::{
         Dimension, Persistence, Value,
         blockers::{self, Node},
         labels,
     },
     view::samples::root,
-    words,
 };
 
 /// The most blockers that are listed, and the most waiters that are listed behind each.
@@ -25,11 +24,12 @@ pub const MAX_LISTED: usize = 30;
 pub struct Blocker {
     /// The root, as a value of [`Dimension::Blocker`].
     pub value: Value,
+    root: Arc<Actor>,
     pub persistence: Persistence,
     /// The mean number of threads that waited behind the root.
     pub waiting: f64,
     pub name: String,
-    /// What the root does, and how many wait behind it.
+    /// What the root does, or what it did if it has let go.
     pub state: String,
     /// The objects that the root's waiters want.
     pub holds: Option<String>,
@@ -38,6 +38,13 @@ pub struct Blocker {
     pub advice: Option<Advice>,
     /// One line for each waiter, indented as a tree.
     pub waiters: Vec<String>,
+}
+
+impl Blocker {
+    /// Whether this is shown as still blocking, although nobody waited behind it in a later period.
+    pub fn has_let_go(&self, later: &Period) -> bool {
+        self.persistence == Persistence::Ongoing && !blocks(&self.root, later)
+    }
 }
 
 /// The blockers that still block come first, then those that did, and then those that blocked only for moments.
@@ -58,17 +65,15 @@ fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     let (status, course) = (root.tree.status, &root.course);
     // A paused span can show a block that has ended since, and then its advice must not be followed.
     let persistence = match course.persistence {
-        Persistence::Ongoing if !still_blocks(subject, &status.actor) => Persistence::Ended,
+        Persistence::Ongoing if !subject.present.is_some_and(|it| blocks(&status.actor, it)) => Persistence::Ended,
         persistence => persistence,
     };
-    let count = words::count(root.tree.waiter_count() as u64);
     let state = [
         (root.end == ChainEnd::Deadlock).then(|| "DEADLOCK".to_owned()),
-        root::state(root),
-        Some(match persistence {
-            Persistence::Ongoing => format!("blocks {count}"),
-            Persistence::Ended => format!("blocked {count} (ended)"),
-            Persistence::Brief => format!("blocked {count} briefly"),
+        (persistence == Persistence::Ended).then(|| "has let go".to_owned()),
+        root::state(root).map(|state| match persistence {
+            Persistence::Ended => format!("was {state}"),
+            Persistence::Ongoing | Persistence::Brief => state,
         }),
     ];
     let mut waiters = Vec::new();
@@ -76,6 +81,7 @@ fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     let advice = (persistence == Persistence::Ongoing).then_some(root);
     Blocker {
         value: Value::process(&status.actor),
+        root: status.actor.clone(),
         persistence,
         waiting: subject.threads(root.tree.behind_ns),
         name: labels::actor(&status.actor),
@@ -87,10 +93,10 @@ fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     }
 }
 
-fn still_blocks(subject: &Subject, root: &Arc<Actor>) -> bool {
-    let samples = subject.present.iter().flat_map(|period| &period.times);
-    let mut roots = samples.flat_map(|(it, _)| &it.chains).filter_map(|chain| chain.links.last());
-    roots.any(|status| status.actor == *root)
+/// Whether anyone waited behind a root during a period.
+fn blocks(root: &Actor, period: &Period) -> bool {
+    let chains = period.times.iter().flat_map(|(sample, _)| &sample.chains);
+    chains.filter_map(|chain| chain.links.last()).any(|status| *status.actor == *root)
 }
 
 /// The statement of a sample, with its literals if the session is still on it.

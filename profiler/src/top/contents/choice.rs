@@ -1,6 +1,16 @@
-//! What the user has chosen to see: a table, its order and its filter, and the rows that the view is narrowed to.
+//! What the user has chosen to see: the source of the samples, a table with its order and its filter, and the
+//! rows that the view is narrowed to.
 
 use crate::query::samples::{Dimension, Value};
+
+/// Where the samples come from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Source {
+    Live,
+    /// The samples came from a capture that has ended, because its targets exited.
+    Ended,
+    Recording,
+}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Choice {

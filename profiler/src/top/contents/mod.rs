@@ -13,7 +13,7 @@ mod tabs;
 
 pub use self::{
     blockers::{Blocker, MAX_LISTED},
-    choice::{Choice, Step, Tab},
+    choice::{Choice, Source, Step, Tab},
     history::History,
     subject::{Subject, age, one_line, threads},
     table::{Column, Table},

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc};
 use foldhash::HashMap;
 
 use super::{
-    choice::{Step, Tab},
+    choice::{Source, Step, Tab},
     table::Cell,
 };
 use crate::{
@@ -40,13 +40,7 @@ pub fn narrowed<'a>(samples: &'a Samples, steps: &[Step]) -> SampleQuery<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// Unless the samples are a recording, the present is their latest period, wherever the span is.
-    pub fn new(
-        analysis: Analysis<'a>,
-        span: Range<u64>,
-        steps: &'a [Step],
-        is_recording: bool,
-    ) -> Self {
+    pub fn new(analysis: Analysis<'a>, span: Range<u64>, steps: &'a [Step], source: Source) -> Self {
         let samples = &analysis.profile.samples;
         let query = narrowed(samples, steps).during(span);
         let last = query.periods.last();
@@ -56,7 +50,11 @@ impl<'a> Subject<'a> {
             labels: Labels { samples, audience: Audience::Terminal },
             steps,
             end_ns: last.map_or(0, Period::end_unix_ns),
-            present: if is_recording { last } else { samples.periods.last() },
+            present: match source {
+                Source::Live => samples.periods.last(),
+                Source::Ended => None,
+                Source::Recording => last,
+            },
             covered_ns: query.covered_ns(),
             sessions: sessions.filter_map(|status| Some((status.actor.pid?, &**status))).collect(),
             query,
@@ -83,7 +81,7 @@ impl<'a> Subject<'a> {
     /// A process's session at the end of the span. A later owner of the same PID does not count.
     pub fn session(&self, actor: &Actor) -> Option<&'a SessionStatus> {
         let status = *self.sessions.get(&actor.pid?)?;
-        (status.actor.started_ns == actor.started_ns).then_some(status)
+        status.actor.is_same_process(actor).then_some(status)
     }
 
     /// The time from a moment to the end of the span.

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     top::{
-        app::{App, Focus, Source},
-        contents::{age, one_line},
+        app::{App, Focus},
+        contents::{Source, age, one_line},
         timeline::{self, Motion},
     },
     words,

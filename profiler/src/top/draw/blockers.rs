@@ -52,8 +52,10 @@ pub fn draw(app: &App, frame: &mut Buffer, area: Rect) {
         pen.fill(if is_selected { REVERSED } else { PLAIN });
         pen.column(&threads(blocker.waiting), PLAIN, INDENT - 2, true).skip(1);
         let style = if blocker.persistence == Persistence::Ongoing { ALARM } else { PLAIN };
-        pen.put(&blocker.name, if is_selected { BOLD } else { style }).skip(1);
-        pen.put(&blocker.state, PLAIN);
+        pen.put("behind ", PLAIN).put(&blocker.name, if is_selected { BOLD } else { style });
+        if !blocker.state.is_empty() {
+            pen.put(", ", PLAIN).put(&blocker.state, PLAIN);
+        }
         let is_closed = index != open || details.is_empty();
         if let Some(holds) = blocker.holds.as_ref().filter(|_| is_closed && pen.room() > 12) {
             pen.put(&format!(": {holds}"), PLAIN);
@@ -91,7 +93,7 @@ fn details(blocker: &Blocker, room: usize) -> Vec<Detail> {
             "Session:" => 4,
             _ => 5,
         };
-        Some(Detail { rank, parts: [(format!("{label:<8} "), DIM), (text.clone(), PLAIN)] })
+        Some(Detail { rank, parts: [(format!("{label:<9} "), DIM), (text.clone(), PLAIN)] })
     };
     let mut details: Vec<_> = blocker.facts.iter().filter_map(fact).collect();
     if let Some(advice) = &blocker.advice {

@@ -150,9 +150,9 @@ fn stack(heights: Mix, theme: Theme) -> Vec<(&'static str, Style)> {
     let units = heights.times(8.0);
     let mut eighths: Vec<_> =
         units.stacked().flat_map(|(class, count)| std::iter::repeat_n(class, count)).collect();
-    // Any activity at all leaves a mark.
+    // Activity that rounds to nothing still leaves a mark, unless it is only a trace.
     let largest = Class::ALL.into_iter().max_by(|&a, &b| units.get(a).total_cmp(&units.get(b)));
-    eighths.extend(largest.filter(|_| eighths.is_empty() && units.total() > 0.0));
+    eighths.extend(largest.filter(|_| eighths.is_empty() && units.total() > 0.2));
     let cell = |eighths: &[Class]| {
         // A cell has two colours, or one if the column ends inside it. They go to the largest classes.
         let mut runs: Vec<_> =
@@ -179,7 +179,6 @@ fn stack(heights: Mix, theme: Theme) -> Vec<(&'static str, Style)> {
 /// Names the classes in the chart, with their mean numbers of threads in the span as far as those fit.
 fn legend(app: &App, columns: &[Option<Mix>], theme: Theme, pen: &mut Pen) {
     let active = app.contents.active;
-    pen.put("Active threads ", PLAIN).put(&threads(active.total()), BOLD);
     let mut drawn = active;
     columns.iter().flatten().for_each(|mix| drawn.add(*mix));
     let mut classes: Vec<_> = Class::ALL.into_iter().filter(|&it| drawn.get(it) > 0.0).collect();
@@ -190,6 +189,10 @@ fn legend(app: &App, columns: &[Option<Mix>], theme: Theme, pen: &mut Pen) {
     let needs = |classes: &[Class], has_numbers| -> usize {
         classes.iter().map(|&class| 3 + entry(class, has_numbers).len()).sum()
     };
+    let total = threads(active.total());
+    let titles = ["Active threads ", "Active "];
+    let is_crowded = titles[0].len() + total.len() + needs(&classes, false) > pen.room();
+    pen.put(titles[usize::from(is_crowded)], PLAIN).put(&total, BOLD);
     let has_numbers = needs(&classes, true) <= pen.room();
     classes.sort_by(|&a, &b| drawn.get(b).total_cmp(&drawn.get(a)));
     while needs(&classes, has_numbers) > pen.room() {
@@ -233,11 +236,11 @@ fn time_axis(app: &App, scale: &Scale, frame: &mut Buffer, area: Rect) {
     }
     let mut pen = Pen::new(frame, area, 0);
     pen.skip(MARGIN + marked.start);
-    pen.put(&"━".repeat(marked.len().min(pen.room())), ACCENT.remove_modifier(DIM.add_modifier));
+    pen.put(&"━".repeat(marked.len().min(pen.room())), ACCENT.not_dim());
     for (cells, label) in labels {
         let hides_an_end = [marked.start, marked.end - 1].iter().any(|end| cells.contains(end));
         if cells.end <= count && (line != 0 || !hides_an_end) {
-            Pen::new(frame, area, line).skip(MARGIN + cells.start).put(&label, PLAIN);
+            Pen::new(frame, area, line).skip(MARGIN + cells.start).put(&label, PLAIN.not_dim());
         }
     }
 }

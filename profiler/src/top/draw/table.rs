@@ -34,7 +34,7 @@ pub fn draw(app: &mut App, theme: Theme, frame: &mut Buffer, area: Rect) {
     // The bars get a tenth of the width, except that the sessions need all of a narrow screen for their columns.
     let has_bars = area.width >= if app.choice.tab == Tab::Sessions { 120 } else { 60 };
     let bar = if has_bars { usize::from(area.width / 10).min(20) } else { 0 };
-    let gap = if area.width >= 120 { 2 } else { 1 };
+    let gap = if has_bars && area.width >= 80 { 2 } else { 1 };
     let widths = fit(table, usize::from(area.width).saturating_sub(bar + 1), gap);
     let mut pen = Pen::new(frame, area, 1);
     pen.fill(BOLD.underlined()).skip(1 + bar);
@@ -100,6 +100,9 @@ fn fit(table: &Table, room: usize, gap: usize) -> Vec<(usize, usize)> {
 fn why_empty(app: &App) -> String {
     let reason = match app.choice.tab {
         _ if app.profile.samples.is_empty() => "Waiting for the first samples.",
+        _ if app.subject().query.periods.iter().all(|period| period.times.is_empty()) => {
+            "No thread matched the targets in the span."
+        }
         _ if !app.choice.search.is_empty() => "No row matches the filter. Esc clears it.",
         _ if !app.choice.steps.is_empty() && app.contents.active.total() == 0.0 => {
             "Nothing of this was active in the span. Esc goes back, and + lengthens the span."

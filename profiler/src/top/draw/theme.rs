@@ -101,7 +101,7 @@ pub fn colour(class: Class) -> Color {
         Class::Throttled => 37,
         Class::Io => 33,
         Class::LightLock => 208,
-        Class::Lock => 196,
+        Class::Lock => 160,
         Class::Peer => 135,
         Class::Stopped => 178,
         Class::Other => 211,

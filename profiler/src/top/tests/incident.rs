@@ -32,7 +32,7 @@ fn backend(pid: u32, query: usize, state: State, event: Option<&str>) -> Status 
     };
     let frames = ["do_syscall_64", "__x64_sys_epoll_wait", "ep_poll", "schedule", "__schedule"];
     Status {
-        actor: Arc::new(Actor { pid: Some(pid), tid: Some(pid), name, role, ..<_>::default() }),
+        actor: Arc::new(Actor { pid: Some(pid), tid: Some(pid), name, role, started_ns: 999, ..<_>::default() }),
         state,
         cpu: event.is_none().then_some(pid % 2),
         event: event.map(Into::into),
@@ -50,7 +50,8 @@ fn session(status: &Status, state: SessionState, since_s: u64) -> SessionStatus 
     };
     let start = Some((START_S + since_s) * SECOND_NS);
     SessionStatus {
-        actor: status.actor.clone(),
+        // A session's start is known less exactly than a sampled thread's.
+        actor: Actor { started_ns: 0, ..(*status.actor).clone() }.into(),
         session: status.session.clone().unwrap(),
         state: Some(state),
         transaction_start_unix_ns: start.filter(|_| state != SessionState::Idle),

@@ -50,7 +50,7 @@ fn the_chart_stacks_green_cpu_time_under_red_locks_at_their_true_heights() {
         };
         rows.iter().map(of_cell).sum()
     };
-    assert_eq!([34, 196, 135].map(eighths), [7, 26, 7]);
+    assert_eq!([34, 160, 135].map(eighths), [7, 26, 7]);
 }
 
 #[test]
@@ -93,9 +93,17 @@ fn a_pause_holds_the_span_and_withdraws_advice_once_the_block_has_ended() {
         paused.contains("03:01:00  PAUSED 20s ago") && paused.contains("Lock:relation"),
         "{paused}"
     );
-    assert!(paused.contains("blocked 4 (ended)") && !paused.contains(ADVICE), "{paused}");
+    assert!(paused.contains("has let go") && !paused.contains(ADVICE), "{paused}");
     let resumed = after(&mut app, " ");
     assert!(resumed.contains("03:01:20  LIVE") && !resumed.contains("Lock:relation"), "{resumed}");
+}
+
+#[test]
+fn a_long_span_withdraws_advice_at_once() {
+    let mut app = live(200);
+    assert!(after(&mut app, "+++++").contains(ADVICE));
+    app.add(&second(200, false));
+    assert!(!after(&mut app, "").contains(ADVICE));
 }
 
 #[test]
