@@ -17,11 +17,13 @@ use crate::{
     analysis::{Analysis, Enrichment},
     model::Profile,
     query::samples::Value,
-    view::losses,
+    view::{self, losses},
 };
 
 /// How long a live view keeps its samples.
 const RETENTION_NS: u64 = 3600 * SECOND_NS;
+/// How far back a live view's samples are taken not to have been thinned to save space.
+const RECENT_NS: u64 = 20 * SECOND_NS;
 /// While samples arrive, the tables are built again at most this many times in the length of their span. They are
 /// built at once if a blocker lets go, and are never older than `MAX_STALENESS_NS`.
 const REFRESHES_PER_SPAN: u64 = 60;
@@ -67,7 +69,7 @@ pub struct App {
     pub(super) zone: TimeZone,
     pub(super) messages: Messages,
     /// The caveats of the latest interval, or of the recording.
-    pub(super) caveats: Vec<String>,
+    caveats: Vec<String>,
     pub(super) timeline: Timeline,
     pub(super) choice: Choice,
     pub(super) selection: Selection,
@@ -126,6 +128,16 @@ impl App {
         (self.source, self.built_for) = (Source::Ended, None);
     }
 
+    /// What a reader of the span must know.
+    pub(super) fn caveats(&self) -> impl Iterator<Item = String> {
+        let samples = &self.profile.samples;
+        let is_recent = self.contents.span.start.saturating_add(RECENT_NS)
+            > timeline::extent(&samples.periods).end;
+        let thinned = view::samples::thinned(samples)
+            .filter(|_| self.source == Source::Recording || !is_recent);
+        self.caveats.iter().cloned().chain(thinned)
+    }
+
     pub(super) fn is_playing(&self) -> bool {
         matches!(self.timeline.motion, Motion::Playing { .. })
     }
@@ -152,8 +164,11 @@ impl App {
         let latest = self.profile.samples.periods.last().filter(|_| self.source == Source::Live);
         let is_fresh = self.built_for.as_ref().is_some_and(|(choice, timeline, end_ns)| {
             (choice, timeline) == (&self.choice, &self.timeline)
-                && extent.end.abs_diff(*end_ns) <= MAX_STALENESS_NS.min(span_ns / REFRESHES_PER_SPAN)
-                && !latest.is_some_and(|latest| self.contents.blockers.iter().any(|it| it.has_let_go(latest)))
+                && extent.end.abs_diff(*end_ns)
+                    <= MAX_STALENESS_NS.min(span_ns / REFRESHES_PER_SPAN)
+                && !latest.is_some_and(|latest| {
+                    self.contents.blockers.iter().any(|it| it.has_let_go(latest))
+                })
         });
         if !is_fresh {
             self.contents = Contents::new(&self.subject(), &self.choice);

@@ -24,7 +24,7 @@ pub const HELP: &[(&str, &str)] = &[
     ("Enter", "narrow the chart, the blockers and the tables to the row"),
     ("Esc Backspace", "clear the filter, or go back one step"),
     ("i", "show all details of the row, such as a query's full text"),
-    ("Tab  1 to 6", "switch between waits, queries, sessions, objects, CPUs and stacks"),
+    ("Tab  1 to 6", "switch tables"),
     ("/", "filter the table by text"),
     ("o", "order the table by its next column"),
     ("a", "show or hide idle sessions"),

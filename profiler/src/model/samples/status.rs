@@ -133,7 +133,9 @@ impl Actor {
     /// Whether both are threads of one process. `/proc` gives a process's start only to a hundredth of a second.
     pub fn is_same_process(&self, other: &Self) -> bool {
         const TICK_NS: u64 = 10_000_000;
-        self.pid.is_some() && self.pid == other.pid && self.started_ns.abs_diff(other.started_ns) < TICK_NS
+        self.pid.is_some()
+            && self.pid == other.pid
+            && self.started_ns.abs_diff(other.started_ns) < TICK_NS
     }
 }
 

@@ -65,7 +65,9 @@ fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     let (status, course) = (root.tree.status, &root.course);
     // A paused span can show a block that has ended since, and then its advice must not be followed.
     let persistence = match course.persistence {
-        Persistence::Ongoing if !subject.present.is_some_and(|it| blocks(&status.actor, it)) => Persistence::Ended,
+        Persistence::Ongoing if !subject.present.is_some_and(|it| blocks(&status.actor, it)) => {
+            Persistence::Ended
+        }
         persistence => persistence,
     };
     let state = [

@@ -17,11 +17,18 @@ use crate::{
 pub struct Fact {
     pub label: &'static str,
     pub text: String,
+    /// Whether each line of the text is an item, which is cut rather than wrapped.
+    pub is_list: bool,
 }
 
 impl Fact {
     pub fn new(label: &'static str, text: impl Into<String>) -> Self {
-        Self { label, text: text.into() }
+        Self { label, text: text.into(), is_list: false }
+    }
+
+    fn list(label: &'static str, items: impl Iterator<Item = impl AsRef<str>>) -> Self {
+        let items: Vec<_> = items.map(|item| words::inert(item.as_ref())).collect();
+        Self { label, text: items.join("\n"), is_list: true }
     }
 
     pub fn heading(text: impl Into<String>) -> Self {
@@ -64,9 +71,8 @@ pub fn full(subject: &Subject, steps: &[Step]) -> Vec<Fact> {
                 facts.push(Fact::new("Query:", text.unwrap_or(missing)));
             }
             (_, Value::Stack(frames)) => {
-                let frames: Vec<_> = frames.iter().rev().map(|frame| words::inert(frame)).collect();
                 facts.push(Fact::heading("Kernel stack, innermost first"));
-                facts.push(Fact::new("Frames:", frames.join("\n")));
+                facts.push(Fact::list("Frames:", frames.iter().rev()));
             }
             (_, Value::Object(object)) => {
                 facts.push(Fact::heading(object.kind.title()));
@@ -127,7 +133,6 @@ fn session(subject: &Subject, actor: &Actor) -> Vec<Fact> {
 
 fn blocker(blocker: Blocker, query: Option<String>) -> Vec<Fact> {
     let (run, remark) = blocker.advice.map(|it| (it.statement, it.remark)).unwrap_or_default();
-    let waiters: Vec<_> = blocker.waiters.iter().map(|line| words::inert(line)).collect();
     let mut facts = vec![Fact::new("State:", blocker.state)];
     facts.extend(blocker.facts.into_iter().map(|(label, text)| Fact::new(label, text)));
     // The root's own facts give only the start of a long query.
@@ -136,7 +141,7 @@ fn blocker(blocker: Blocker, query: Option<String>) -> Vec<Fact> {
         Fact::new("To end it:", run.unwrap_or_default()),
         Fact::new("Advice:", remark),
         Fact::new("Full text:", query.unwrap_or_default()),
-        Fact::new("Waiters:", waiters.join("\n")),
+        Fact::list("Waiters:", blocker.waiters.iter()),
     ]);
     facts.retain(|fact| !fact.text.is_empty());
     facts

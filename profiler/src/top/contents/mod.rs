@@ -11,6 +11,8 @@ mod subject;
 mod table;
 mod tabs;
 
+use std::ops::Range;
+
 pub use self::{
     blockers::{Blocker, MAX_LISTED},
     choice::{Choice, Source, Step, Tab},
@@ -18,18 +20,23 @@ pub use self::{
     subject::{Subject, age, one_line, threads},
     table::{Column, Table},
 };
-use super::mix::Mix;
+use super::{mix::Mix, timeline};
 use crate::query::samples::Value;
 
 /// All that the screen shows of the selected span.
 #[derive(Default)]
 pub struct Contents {
+    /// The time that the span's periods cover, in nanoseconds since the Unix epoch.
+    pub span: Range<u64>,
+    /// Whether any thread was sampled, even an idle one.
+    pub has_threads: bool,
     /// The mean number of active threads.
     pub active: Mix,
     /// The mean number of looks at each thread in a second.
     pub frequency_hz: f64,
-    /// The sessions by state and the oldest snapshots, as phrases.
-    pub sessions: Vec<String>,
+    /// The numbers of sessions by state.
+    pub sessions: Option<String>,
+    pub oldest_snapshot: Option<String>,
     /// The names of the steps by which the view is narrowed.
     pub breadcrumb: Vec<String>,
     /// The details of the session or the query that the view was last narrowed to.
@@ -42,11 +49,15 @@ impl Contents {
     pub fn new(subject: &Subject, choice: &Choice) -> Self {
         let mut table = tabs::table(subject, choice);
         table.arrange(choice.order, &choice.search);
-        let passes: u64 = subject.query.periods.iter().map(|period| period.passes).sum();
+        let periods = subject.query.periods;
+        let passes: u64 = periods.iter().map(|period| period.passes).sum();
         Self {
             active: subject.mix(subject.query.summed()),
             frequency_hz: subject.threads(passes) * 1e9,
-            sessions: sessions::summary(subject),
+            sessions: sessions::by_state(subject),
+            oldest_snapshot: sessions::oldest_snapshot(subject),
+            span: timeline::extent(periods),
+            has_threads: periods.iter().any(|period| !period.times.is_empty()),
             breadcrumb: choice.steps.iter().map(|step| subject.name(step)).collect(),
             details: details::brief(subject),
             blockers: blockers::all(subject),

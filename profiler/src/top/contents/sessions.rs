@@ -121,9 +121,9 @@ fn state(state: SessionState) -> Cell {
     Cell { class, ..Cell::text(text) }
 }
 
-/// Counts the sessions at the end of the span by state, and says what holds back each server's oldest snapshot.
-pub fn summary(subject: &Subject) -> Vec<String> {
-    let Some(last) = subject.query.periods.last() else { return Vec::new() };
+/// Counts the sessions at the end of the span by state.
+pub fn by_state(subject: &Subject) -> Option<String> {
+    let last = subject.query.periods.last()?;
     let mut counts = BTreeMap::<_, u64>::new();
     for state in last.sessions.iter().filter_map(|status| status.state) {
         *counts.entry((state == SessionState::Idle, state)).or_default() += 1;
@@ -134,16 +134,18 @@ pub fn summary(subject: &Subject) -> Vec<String> {
     let counts: Vec<_> = (counts.into_iter())
         .map(|((_, name), count)| format!("{} {}", words::count(count), state(name).text))
         .collect();
-    let snapshots = last.oldest_snapshots.iter().map(|oldest| {
-        let holder = match (oldest.holder.pid, oldest.holder.inner_pid) {
-            (Some(pid), None) => format!("PID {pid}"),
-            _ => labels::actor(&oldest.holder),
-        };
-        let age = words::counted(oldest.age_transactions, "xact", "xacts");
-        format!("Oldest snapshot: {holder}, {age} old")
-    });
-    let has_sessions = latest.is_some_and(|latest| !latest.sessions.is_empty());
+    let has_sessions = [latest, Some(last)].iter().flatten().any(|it| !it.sessions.is_empty());
     let counts = if counts.is_empty() { "none active".to_owned() } else { counts.join(", ") };
-    let counts = (has_sessions || !last.sessions.is_empty()).then(|| format!("Sessions: {counts}"));
-    counts.into_iter().chain(snapshots).collect()
+    has_sessions.then_some(counts)
+}
+
+/// What holds back the oldest snapshot of any server at the end of the span, and its age in transactions.
+pub fn oldest_snapshot(subject: &Subject) -> Option<String> {
+    let snapshots = &subject.query.periods.last()?.oldest_snapshots;
+    let oldest = snapshots.iter().max_by_key(|snapshot| snapshot.age_transactions)?;
+    let holder = match (oldest.holder.pid, oldest.holder.inner_pid) {
+        (Some(pid), None) => format!("PID {pid}"),
+        _ => labels::actor(&oldest.holder),
+    };
+    Some(format!("{holder}, age {}", words::count(oldest.age_transactions)))
 }

@@ -40,7 +40,12 @@ pub fn narrowed<'a>(samples: &'a Samples, steps: &[Step]) -> SampleQuery<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn new(analysis: Analysis<'a>, span: Range<u64>, steps: &'a [Step], source: Source) -> Self {
+    pub fn new(
+        analysis: Analysis<'a>,
+        span: Range<u64>,
+        steps: &'a [Step],
+        source: Source,
+    ) -> Self {
         let samples = &analysis.profile.samples;
         let query = narrowed(samples, steps).during(span);
         let last = query.periods.last();

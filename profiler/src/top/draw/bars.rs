@@ -21,21 +21,11 @@ const MAX_NOTICE_LINES: usize = 3;
 /// Draws the header, and returns its number of lines.
 pub fn header(app: &App, frame: &mut Buffer, area: Rect) -> usize {
     title(app, &mut Pen::new(frame, area, 0));
-    let mut lines = 1;
-    let mut used = usize::MAX;
-    for phrase in &app.contents.sessions {
-        if used.saturating_add(width(phrase)) > area.width.into() {
-            (lines, used) = (lines + 1, 0);
-        }
-        let (name, text) = phrase.split_once(':').unwrap_or_default();
-        Pen::new(frame, area, lines - 1).skip(used).put(name, DIM).put(text, PLAIN);
-        used += width(phrase) + 2;
-    }
+    let mut lines = 1 + sessions(app, frame, area);
     let ended = "The targets have exited. Their samples stay here until you quit.";
     let ended = (app.source == Source::Ended).then(|| ended.to_owned());
     let logged = app.messages.lines().into_iter().rev();
-    let caveats: Vec<_> =
-        ended.into_iter().chain(app.caveats.iter().cloned()).chain(logged).collect();
+    let caveats: Vec<_> = ended.into_iter().chain(app.caveats()).chain(logged).collect();
     if let Some(first) = caveats.first() {
         let mut pen = Pen::new(frame, area, lines);
         match caveats.len() - 1 {
@@ -50,6 +40,26 @@ pub fn header(app: &App, frame: &mut Buffer, area: Rect) -> usize {
         breadcrumb(&app.contents.breadcrumb, &mut Pen::new(frame, area, lines));
         lines += 1;
     }
+    lines
+}
+
+/// Draws the sessions by state and the oldest snapshot under the title, on one line if they fit. Returns the
+/// number of lines.
+fn sessions(app: &App, frame: &mut Buffer, area: Rect) -> usize {
+    let (label, snapshot_label) = ("Sessions ", "Oldest snapshot ");
+    let (counts, snapshot) = (&app.contents.sessions, &app.contents.oldest_snapshot);
+    let needs = counts.as_ref().map_or(0, |counts| width(counts) + 2)
+        + snapshot.as_ref().map_or(0, |holder| snapshot_label.len() + width(holder));
+    let spare = usize::from(area.width).checked_sub(needs);
+    let mut pen = Pen::new(frame, area, 1);
+    if let Some(counts) = counts {
+        let is_crowded = spare.is_some_and(|spare| spare < label.len());
+        pen.put(if is_crowded { "" } else { label }, DIM).put(counts, PLAIN).skip(2);
+    }
+    let Some(holder) = snapshot else { return counts.iter().count() };
+    let lines = if spare.is_none() && counts.is_some() { 2 } else { 1 };
+    let mut pen = if lines == 2 { Pen::new(frame, area, 2) } else { pen };
+    pen.put(snapshot_label, DIM).put(holder, PLAIN);
     lines
 }
 

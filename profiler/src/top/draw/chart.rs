@@ -212,11 +212,10 @@ fn time_axis(app: &App, scale: &Scale, frame: &mut Buffer, area: Rect) {
         .column("0", PLAIN, MARGIN - 1, true)
         .put("└", DIM)
         .put(&"─".repeat(count), DIM);
-    let query = app.subject().query;
-    if query.periods.is_empty() {
+    let selected = &app.contents.span;
+    if selected.is_empty() {
         return;
     }
-    let selected = timeline::extent(query.periods);
     let marked = scale.column(selected.start)..scale.column(selected.end.saturating_sub(1)) + 1;
     let line = usize::from(area.height) - 1;
     let is_apart = |length_ns: &u64| *length_ns >= TICK_CELLS * scale.column_ns;

@@ -12,6 +12,7 @@ use ratatui::{buffer::Buffer, layout::Rect};
 
 pub use self::theme::Theme;
 use super::app::{App, Focus};
+use crate::query::samples::Dimension;
 
 /// The number of lines from which a blank line separates the panes.
 const SPACIOUS: u16 = 36;
@@ -51,7 +52,11 @@ fn panes(app: &mut App, theme: Theme, frame: &mut Buffer, mut area: Rect) {
     let lines = Some((free * 7 / 20).min(20)).filter(|&lines| lines >= chart::MIN_HEIGHT);
     chart::draw(app, theme, frame, take(&mut area, lines.unwrap_or(1)));
     take(&mut area, gap);
-    let lines = (free / 4).min(12).max(usize::from(free > table::HEAD + 2));
+    let is_about_blocker =
+        app.choice.steps.last().is_some_and(|it| it.dimension == Dimension::Blocker);
+    let lines = (free / if is_about_blocker { 3 } else { 4 })
+        .min(12)
+        .max(usize::from(free > table::HEAD + 2));
     blockers::draw(app, frame, take(&mut area, lines));
     take(&mut area, gap);
     table::draw(app, theme, frame, area);

@@ -30,7 +30,7 @@ pub enum Line {
 pub fn lines(facts: &[Fact], room: usize, is_brief: bool) -> (Vec<Line>, usize) {
     let indent = facts.iter().map(|fact| width(fact.label) + 2).max().unwrap_or(0);
     let mut lines = Vec::new();
-    for Fact { label, text } in facts {
+    for Fact { label, text, is_list } in facts {
         if label.is_empty() {
             lines.extend((!lines.is_empty()).then(|| Line::Heading(String::new())));
             lines.push(Line::Heading(one_line(text)));
@@ -38,7 +38,10 @@ pub fn lines(facts: &[Fact], room: usize, is_brief: bool) -> (Vec<Line>, usize) 
         }
         let text = if is_brief { one_line(text) } else { text.clone() };
         let labels = std::iter::once(*label).chain(std::iter::repeat(""));
-        let parts = wrap(&text, room.saturating_sub(indent));
+        let parts = match is_list {
+            true => text.lines().map(str::to_owned).collect(),
+            false => wrap(&text, room.saturating_sub(indent)),
+        };
         lines.extend(labels.zip(parts).map(|(label, part)| Line::Fact(label, part)));
     }
     (lines, indent)
@@ -95,7 +98,7 @@ pub fn draw(
 
 fn help(app: &App) -> Vec<Fact> {
     let mut facts = Vec::new();
-    let caveats: Vec<_> = app.caveats.iter().cloned().chain(app.messages.lines()).collect();
+    let caveats: Vec<_> = app.caveats().chain(app.messages.lines()).collect();
     facts.extend((!caveats.is_empty()).then(|| Fact::heading("Caveats and messages")));
     facts.extend(caveats.into_iter().map(|text| Fact::new("!", text)));
     facts.push(Fact::heading("Keys"));
@@ -105,8 +108,8 @@ fn help(app: &App) -> Vec<Fact> {
         ("ACTIVE", "the mean number of threads that were not idle during the span"),
         ("PIDS", "how many processes had a part in the row"),
         ("TOP ...", "the value with the most time in the row during the span"),
-        ("INNER", "the PID in the process's own namespace, which is the one that its server knows"),
-        ("XACT, AGE", "the ages of the transaction and of the query, at the end of the span"),
+        ("INNER", "the PID in the process's own namespace, which its server uses"),
+        ("XACT, AGE", "the ages of the transaction and the query, at the span's end"),
         ("BEHIND", "a session that holds the wanted lock, or is queued ahead for it"),
     ];
     facts.extend(columns.map(|(title, meaning)| Fact::new(title, meaning)));

@@ -10,7 +10,7 @@ use crate::{
     top::{
         app::App,
         contents::{Column, Tab, Table, age, one_line},
-        timeline::{self, Motion, SECOND_NS},
+        timeline::{Motion, SECOND_NS},
     },
     words,
 };
@@ -100,15 +100,13 @@ fn fit(table: &Table, room: usize, gap: usize) -> Vec<(usize, usize)> {
 fn why_empty(app: &App) -> String {
     let reason = match app.choice.tab {
         _ if app.profile.samples.is_empty() => "Waiting for the first samples.",
-        _ if app.subject().query.periods.iter().all(|period| period.times.is_empty()) => {
-            "No thread matched the targets in the span."
-        }
+        _ if !app.contents.has_threads => "No thread matched the targets in the span.",
         _ if !app.choice.search.is_empty() => "No row matches the filter. Esc clears it.",
         _ if !app.choice.steps.is_empty() && app.contents.active.total() == 0.0 => {
             "Nothing of this was active in the span. Esc goes back, and + lengthens the span."
         }
         Tab::Cpus => "No thread was on a CPU or waited for one in the span.",
-        Tab::Sessions if !app.contents.sessions.is_empty() && !app.choice.shows_idle => {
+        Tab::Sessions if app.contents.sessions.is_some() && !app.choice.shows_idle => {
             "Every session was idle in the span. The key a lists them."
         }
         Tab::Waits | Tab::Queries | Tab::Sessions | Tab::Objects | Tab::Stacks => {
@@ -130,7 +128,7 @@ fn tabs(app: &App, pen: &mut Pen) {
             }
         };
     }
-    let span = timeline::extent(app.subject().query.periods);
+    let span = &app.contents.span;
     let length = age((span.end - span.start).saturating_add(SECOND_NS / 2) / SECOND_NS * SECOND_NS);
     let length = length.replace(".0s", "s").replace("m00s", "m").replace("h00m", "h");
     let times = format!("{} to {}, ", app.clock(span.start, "%T"), app.clock(span.end, "%T"));

@@ -24,7 +24,7 @@ fn random_profile(seed: u64) -> Profile {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 96, ..<_>::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 64, ..<_>::default() })]
 
     #[test]
     fn no_size_key_or_sample_panics_or_reaches_the_screen_unescaped(

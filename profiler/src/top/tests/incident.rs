@@ -32,7 +32,14 @@ fn backend(pid: u32, query: usize, state: State, event: Option<&str>) -> Status 
     };
     let frames = ["do_syscall_64", "__x64_sys_epoll_wait", "ep_poll", "schedule", "__schedule"];
     Status {
-        actor: Arc::new(Actor { pid: Some(pid), tid: Some(pid), name, role, started_ns: 999, ..<_>::default() }),
+        actor: Arc::new(Actor {
+            pid: Some(pid),
+            tid: Some(pid),
+            name,
+            role,
+            started_ns: 999,
+            ..<_>::default()
+        }),
         state,
         cpu: event.is_none().then_some(pid % 2),
         event: event.map(Into::into),

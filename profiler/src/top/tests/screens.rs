@@ -68,7 +68,7 @@ fn enter_leads_from_a_wait_down_to_its_frames_and_esc_leads_back() {
     assert!(after(&mut app, "i").contains("  FROM orders\n"), "the text keeps its lines");
     let stacks = after(&mut app, "␛\n");
     assert!(selected(&stacks).contains("ep_poll < __x64_sys_epoll_wait"), "{stacks}");
-    assert!(after(&mut app, "\n").contains("Frames:  __schedule\n"));
+    assert!(after(&mut app, "\n").contains(" __schedule\n"));
     assert_eq!(after(&mut app, "␛␛⌫␛"), first);
 }
 

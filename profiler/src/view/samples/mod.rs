@@ -9,5 +9,5 @@ mod tests;
 mod tree;
 mod waits;
 
-pub use self::waits::{fingerprints, mention, page_section, waits};
+pub use self::waits::{fingerprints, mention, page_section, thinned, waits};
 pub use crate::query::samples::labels;

@@ -169,6 +169,14 @@ fn old_snapshots(query: &SampleQuery) -> Vec<String> {
     query.old_snapshots().into_iter().map(describe).collect()
 }
 
+/// The caveat that old samples were thinned, if they were.
+pub fn thinned(samples: &crate::model::samples::Samples) -> Option<String> {
+    let least = duration(samples.resolution_ns);
+    (samples.resolution_ns != 0).then(|| {
+        format!("To save space, older samples are thinned: a time under {least} is rough.")
+    })
+}
+
 fn breakdown(analysis: Analysis, tables: &Tables) -> Vec<Block> {
     let samples = tables.query.samples;
     let mut blocks = if analysis.by.is_empty() { tables.usual() } else { tables.by(analysis.by) };
@@ -176,15 +184,9 @@ fn breakdown(analysis: Analysis, tables: &Tables) -> Vec<Block> {
         "Times are estimates from {} samples a second. THREADS is a mean over time.",
         words::rounded(samples.frequency_hz(), usize::from(samples.frequency_hz() < 9.5))
     );
-    let thinned = (samples.resolution_ns != 0).then(|| {
-        format!(
-            "To save space, older samples are thinned: a time under {} is rough.",
-            duration(samples.resolution_ns)
-        )
-    });
     if !blocks.is_empty() {
         blocks.push(Block::Space);
-        blocks.extend([key].into_iter().chain(thinned).map(Block::Aside));
+        blocks.extend([key].into_iter().chain(thinned(samples)).map(Block::Aside));
     }
     blocks
 }
