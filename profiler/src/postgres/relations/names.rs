@@ -24,7 +24,7 @@ use crate::{
     model::samples::{Relation, RelationId, Text},
 };
 
-/// The most relations whose names are remembered.
+/// The most relations, and the most databases of a server, that are remembered.
 const MAX_NAMES: NonZero<usize> = NonZero::new(20_000).unwrap();
 /// The most relations of one database that can await a visit, all of which that visit asks about.
 const MAX_WANTED: usize = 1000;
@@ -221,7 +221,9 @@ impl Names {
         }
         if let Some(asked) = visit.question.databases {
             server.has_answered = true;
-            server.databases = asked.into_iter().map(|oid| (oid, None)).collect();
+            let has_room = server.databases.len() < MAX_NAMES.get();
+            server.databases.retain(|_, name| has_room && name.is_none());
+            server.databases.extend(asked.into_iter().map(|oid| (oid, None)));
             server.databases.extend(answer.databases.into_iter().map(|(oid, it)| (oid, Some(it))));
             server.review_queues();
         }
@@ -261,6 +263,7 @@ impl Server {
                 Some(Some(_)) | None => {}
             }
         }
+        self.queues.retain(|&oid, queue| oid == 0 || !queue.wanted.is_empty());
     }
 }
 

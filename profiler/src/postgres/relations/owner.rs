@@ -103,7 +103,7 @@ impl Owner {
         }
         let result = thread::scope(|scope| {
             let thread = thread::Builder::new().spawn_scoped(scope, || {
-                self.become_owner().context(
+                self.become_owner().ok().context(
                     "cannot act as the server's owner without CAP_SETUID and CAP_SETGID; \
                      give --connect a host and a user",
                 )?;
