@@ -18,6 +18,7 @@ mod futex;
 mod graph;
 mod guest;
 mod harness;
+mod holders;
 mod interrupts;
 mod io_uring;
 mod irreversible;

@@ -9,6 +9,8 @@
 
 mod calls;
 mod cost;
+mod holders;
+mod hung_memory;
 mod locks;
 mod memory;
 mod network;
@@ -62,6 +64,8 @@ fn main() {
         ("late-cpu", &[rounds]) => locks::handoff(true, rounds),
         ("free-lock", &[rounds]) => locks::free_lock(rounds),
         ("stopped-wait", []) => locks::stopped_wait(),
+        ("holders", &[is_isolated]) => holders::all(is_isolated != 0),
+        ("hung-memory", []) => hung_memory::run(),
         ("many-wakers", []) => locks::many_wakers(),
         ("failed-fault", []) => memory::failed_fault(),
         ("hung-fault", []) => memory::hung_fault(),

@@ -20,8 +20,12 @@ pub struct Look {
     pub arguments: [u64; 6],
     /// The open file that the syscall's first argument names, if the syscall takes a descriptor there.
     pub file: Option<OpenFile>,
-    /// Who holds the object that the thread waits on.
+    /// Who holds the object that the thread waits on. A thread that is idle and has holders, such as a parent
+    /// that waits for its child, counts as held up only while one of them is not idle.
     pub holders: Vec<Holder>,
+    /// When the holders were read, in nanoseconds since boot, if that was before this pass. A process that
+    /// started later has only reused a holder's PID.
+    pub holders_read_ns: Option<u64>,
     /// Whether the thread serves a session that waits for its client's next message.
     pub awaits_client: bool,
 }

@@ -3,7 +3,7 @@
 
 use std::{io, mem, sync::Arc};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use profiler_common::layout::Field;
 
 use super::{
@@ -11,18 +11,22 @@ use super::{
     cgroups::Quotas,
     cpus::{CpuShares, Turn},
     decode::{self, Decoder},
+    graph::{Graph, Threads},
     idle,
+    objects::Objects,
     stacks::StackNames,
     tally::Tally,
     tasks::{self, Changes, Moment, Tasks, Thread},
 };
 use crate::{
-    capture::{application::Application, look::Holder, task_iterator::TaskIterator},
-    model::samples::{Chain, ChainEnd, Period, Samples, State, Status},
+    capture::{
+        application::Application,
+        look::{Holder, Look},
+        task_iterator::TaskIterator,
+    },
+    model::samples::{Actor, Period, Sample, Samples, State, Status},
 };
 
-/// How many holders deep the tasks that are not targets are described.
-const MAX_HOLDER_DEPTH: usize = 32;
 /// The time after which a sleep's claim on unseen sleep has halved, in nanoseconds.
 const HALF_LIFE_NS: f64 = 1e9;
 /// The most sleeps of its peers among which a thread's unseen sleep is divided.
@@ -37,6 +41,8 @@ pub struct Passes {
     decoder: Decoder,
     stacks: StackNames,
     quotas: Quotas,
+    objects: Objects,
+    graph: Graph,
     tally: Tally,
     /// The targets that have ended in this period, whose unseen sleep has yet to be divided.
     ended: Vec<Thread>,
@@ -52,6 +58,8 @@ impl Passes {
             decoder: Decoder::default(),
             stacks: StackNames::new(),
             quotas: Quotas::default(),
+            objects: Objects::new(),
+            graph: Graph::default(),
             tally: Tally::default(),
             ended: Vec::new(),
         }
@@ -64,13 +72,15 @@ impl Passes {
         let (now_ns, previous) = (clock(), self.moment);
         let elapsed_ns = if previous.pass == 0 { 0 } else { now_ns - previous.now_ns };
         self.moment = Moment { pass: previous.pass + 1, now_ns, elapsed_ns };
+        self.objects.start_pass();
 
         let may_change = |thread: &Thread| {
             let look = &thread.look;
             // A futex wait that has lasted for a whole pass was not brief after all.
             thread.sleeps_often && !look.status.is_idle
                 || thread.held_in == previous.pass
-                || is_behind_holders(thread)
+                || !look.holders.is_empty()
+                || self.objects.may_change(look)
                 || self.application.as_ref().is_some_and(|it| it.may_change(look))
         };
         let (mut changes, passed) = self.tasks.update(&self.iterator, self.moment, may_change);
@@ -82,9 +92,9 @@ impl Passes {
         }
         let mut described = mem::take(&mut changes.stale);
         self.describe(&described);
-        self.describe_holders(&mut described);
-        let chains = self.follow_holders(&described);
-        self.charge(&described, chains, &changes.turns);
+        let chained = self.follow_holders(&mut described);
+        self.charge(&described, chained, &changes.turns);
+        self.objects.end_pass();
         (changes, passed)
     }
 
@@ -120,9 +130,8 @@ impl Passes {
             if thread.look.status.state == State::Throttled {
                 self.quotas.describe(&mut thread.look);
             }
+            self.objects.describe(&mut thread.look);
         }
-        // OBJECTS: describe the looks in `threads` whose `status.object` is `None` here, and add
-        // `Objects::may_change` to `may_change` in `run`.
         for (tid, mut thread) in threads {
             self.application.iter_mut().for_each(|it| it.refine_object(&mut thread.look));
             self.complete(&mut thread);
@@ -140,63 +149,23 @@ impl Passes {
         }
     }
 
-    /// Describes everyone who holds up one of the `described` threads, directly or not, and appends them.
-    fn describe_holders(&mut self, described: &mut Vec<u32>) {
-        let mut start = 0;
-        for _ in 0..MAX_HOLDER_DEPTH {
-            let threads = described[start..].iter().filter_map(|&tid| self.thread(tid));
-            let holders =
-                threads.filter(|it| is_behind_holders(it)).flat_map(|it| &it.look.holders);
-            let mut tids: Vec<_> = holders.filter_map(|it| self.tasks.tid_of(it)).collect();
-            tids.retain(|&tid| {
-                self.thread(tid).is_none_or(|it| it.described_in != self.moment.pass)
-            });
-            tids.sort_unstable();
-            tids.dedup();
-            if tids.is_empty() {
-                break;
-            }
-            self.describe(&tids);
-            start = described.len();
-            described.extend(tids);
-        }
-    }
-
     fn thread(&self, tid: u32) -> Option<&Thread> {
         self.tasks.get(tid)?.thread.as_deref()
     }
 
-    /// Finds the chains of holders of each target that waits behind any.
-    fn follow_holders(&mut self, described: &[u32]) -> HashMap<u32, Vec<Chain>> {
-        let mut chains = HashMap::default();
-        for &tid in described {
-            let Some(thread) = self.tasks.get(tid).and_then(|task| task.thread.as_deref()) else {
-                continue;
-            };
-            if thread.account.is_none() || !is_behind_holders(thread) {
-                continue;
-            }
-            // GRAPH: replace these chains of one link. `self.tasks.look(holder)` gives any holder's look, and
-            // `self.tally.status` shares a link's status.
-            let direct = thread.look.holders.iter().filter_map(|holder| {
-                let status = match holder {
-                    Holder::Other(actor) => {
-                        Status { actor: Arc::clone(actor), ..Status::default() }
-                    }
-                    _ => self.tasks.look(holder)?.status.clone(),
-                };
-                Some(Chain { links: vec![self.tally.status(status)], end: ChainEnd::Root })
-            });
-            chains.insert(tid, direct.collect());
-        }
-        chains
+    /// Returns the sample of each thread that has holders or is one, and appends the holders to `described`.
+    fn follow_holders(&mut self, described: &mut Vec<u32>) -> HashMap<u32, Sample> {
+        let looks = described.iter().filter_map(|&tid| Some(&self.thread(tid)?.look));
+        let waiters = looks.filter(|look| !look.holders.is_empty()).cloned().collect();
+        let (mut graph, now_ns) = (mem::take(&mut self.graph), self.moment.now_ns);
+        let chained = graph.follow(waiters, now_ns, &mut Holders { passes: self, described });
+        self.graph = graph;
+        chained
     }
 
     /// Charges the time since the previous pass to the targets that have been described.
-    fn charge(&mut self, described: &[u32], mut chains: HashMap<u32, Vec<Chain>>, turns: &[Turn]) {
+    fn charge(&mut self, described: &[u32], mut chained: HashMap<u32, Sample>, turns: &[Turn]) {
         let Moment { pass, now_ns, elapsed_ns } = self.moment;
-        let links = chains.values().flatten().flat_map(|chain| &chain.links);
-        let holders: HashSet<_> = links.filter_map(|link| link.actor.tid).collect();
         let shares =
             CpuShares::new(turns, elapsed_ns, |turn, is_group| self.cpu_holder(turn, is_group));
         let queues_throttled = !self.iterator.reads(Field::TaskThrottled);
@@ -207,13 +176,9 @@ impl Passes {
             else {
                 continue;
             };
-            let mut holding = None;
-            if holders.contains(&tid) {
-                *held_in = pass;
-                holding = Some(Status { is_idle: false, ..look.status.clone() });
-            }
-            let status = holding.as_ref().unwrap_or(&look.status);
-            let sample = self.tally.sample(status, chains.remove(&tid).unwrap_or_default());
+            let (status, chains) = chained.remove(&tid).map(|it| (it.status, it.chains)).unzip();
+            let status = status.as_deref().inspect(|_| *held_in = pass).unwrap_or(&look.status);
+            let sample = self.tally.sample(status, chains.unwrap_or_default());
             let usage = usage.take().unwrap_or(Usage { elapsed_ns, ..Usage::default() });
             let awake = Awake {
                 turn: tasks::turn(tid, &task.details, usage.ran_ns),
@@ -268,9 +233,34 @@ impl Passes {
     }
 }
 
-/// Whether a thread is held up by someone. An idle thread is not, even if its object has another end.
-fn is_behind_holders(thread: &Thread) -> bool {
-    !thread.look.holders.is_empty() && !thread.look.status.is_idle
+/// Describes the holders that the graph asks for.
+struct Holders<'a> {
+    passes: &'a mut Passes,
+    described: &'a mut Vec<u32>,
+}
+
+impl Threads for Holders<'_> {
+    fn look_at(&mut self, holders: &[Holder]) -> Vec<Look> {
+        let (tids, pass) = (self.passes.tasks.tids_of(holders), self.passes.moment.pass);
+        let is_stale =
+            |&tid: &u32| self.passes.thread(tid).is_none_or(|it| it.described_in != pass);
+        let stale: Vec<_> = tids.iter().copied().filter(is_stale).collect();
+        if !stale.is_empty() {
+            self.passes.describe(&stale);
+            self.described.extend(stale);
+        }
+        tids.into_iter().filter_map(|tid| Some(self.passes.thread(tid)?.look.clone())).collect()
+    }
+
+    fn client_of(&mut self, session: &Look) -> Option<Arc<Actor>> {
+        let (pid, read_ns) = self.passes.objects.client_of(session)?;
+        let client = decode::actor(pid, &self.passes.tasks.get(pid)?.details);
+        (client.started_ns <= read_ns).then(|| Arc::new(client))
+    }
+
+    fn share(&mut self, status: Status) -> Arc<Status> {
+        self.passes.tally.status(status)
+    }
 }
 
 /// A process's name and role. The threads that share them are each other's peers.

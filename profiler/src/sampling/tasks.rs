@@ -3,7 +3,7 @@
 //! For most tasks the table holds only the kernel's raw state. A target, and any other task for as long as
 //! it holds a target up, also has a [`Thread`] with its [`Look`].
 
-use std::{collections::hash_map::Entry, io, sync::Arc};
+use std::{cmp::Reverse, collections::hash_map::Entry, io, sync::Arc};
 
 use foldhash::HashMap;
 use profiler_common::sampler::{Details, flag};
@@ -20,6 +20,9 @@ use crate::{
     },
     model::{family::USUAL_LOCK_WAIT_NS, samples::Actor},
 };
+
+/// The most threads that are described of a process that holds others up.
+const MAX_HOLDER_THREADS: usize = 16;
 
 /// When a pass began, on the sampler's clock.
 #[derive(Clone, Copy, Default)]
@@ -53,7 +56,7 @@ pub struct Thread {
     pub sleeps_often: bool,
     /// The latest pass that described the thread.
     pub described_in: u64,
-    /// The latest pass in which the thread held a target up.
+    /// The latest pass in which the thread was in the graph of holders.
     pub held_in: u64,
     /// The division of the thread's time, if it is a target.
     pub account: Option<Account>,
@@ -103,21 +106,35 @@ impl Tasks {
         self.0.values_mut().filter_map(|task| task.thread.as_deref_mut())
     }
 
-    /// The id of the thread that stands for a holder. For a process that is its main thread, or any other
-    /// if that one has exited.
-    pub fn tid_of(&self, holder: &Holder) -> Option<u32> {
-        match *holder {
-            Holder::Thread(tid) | Holder::Process(tid) if self.0.contains_key(&tid) => Some(tid),
-            Holder::Process(pid) => {
-                self.0.iter().filter(|(_, task)| task.details.pid == pid).map(|(&tid, _)| tid).min()
+    /// The threads that stand for some holders. For a process, those are the one that serves its session, or
+    /// else the few that are the least likely to be idle.
+    pub fn tids_of(&self, holders: &[Holder]) -> Vec<u32> {
+        let look = |tid| Some(&self.get(tid)?.thread.as_ref()?.look);
+        let (mut tids, mut processes) = (Vec::new(), HashMap::<_, Vec<_>>::default());
+        for holder in holders {
+            match *holder {
+                Holder::Process(pid) if look(pid).is_none_or(|it| it.status.session.is_none()) => {
+                    processes.entry(pid).or_default();
+                }
+                Holder::Process(tid) | Holder::Thread(tid) => tids.push(tid),
+                Holder::Other(_) => {}
             }
-            Holder::Thread(_) | Holder::Other(_) => None,
         }
-    }
-
-    /// The look of a target, or of a holder that the current pass has described.
-    pub fn look(&self, holder: &Holder) -> Option<&Look> {
-        Some(&self.get(self.tid_of(holder)?)?.thread.as_ref()?.look)
+        if !processes.is_empty() {
+            for (&tid, task) in &self.0 {
+                if let Some(threads) = processes.get_mut(&task.details.pid) {
+                    let is_idle = look(tid).is_some_and(|look| look.status.is_idle);
+                    threads.push((is_idle, Reverse(task.ran_at_ns), tid));
+                }
+            }
+        }
+        for mut threads in processes.into_values() {
+            threads.sort_unstable();
+            tids.extend(threads.iter().take(MAX_HOLDER_THREADS).map(|thread| thread.2));
+        }
+        tids.sort_unstable();
+        tids.dedup();
+        tids
     }
 
     /// Forgets the looks of the tasks that are not targets, and held no target up in this pass.

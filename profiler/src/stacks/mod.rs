@@ -30,6 +30,6 @@ mod unwind_tables;
 pub use self::{
     limits::Limits,
     sample::Batch,
-    symbolize::{KernelSymbols, Labels, Symbolized, Symbolizer},
+    symbolize::{KernelSymbols, Labels, Symbolized, Symbolizer, variable_at},
     unwind::Unwinder,
 };

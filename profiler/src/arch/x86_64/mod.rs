@@ -4,5 +4,6 @@ pub mod elf;
 pub mod emulator;
 pub mod interrupts;
 pub mod kernel_symbols;
+pub mod pthread;
 pub mod syscalls;
 pub mod unwind;

@@ -76,7 +76,10 @@ pub fn all<'a>(analysis: Analysis, query: &SampleQuery<'a>) -> Vec<Blocker<'a>> 
             wait_event: status.event.as_deref(),
             syscall: status.syscall.as_deref(),
             unknown: status.unknown.as_deref(),
-            session: root.course.session.map(|(session, now)| Session::new(session, now, samples)),
+            session: root
+                .course
+                .session
+                .map(|(session, now)| Session::new(session, now, samples).with_client_of(status)),
             advice: analysis.advice(root, query),
             tree: waiters(&root.tree, samples),
         }

@@ -107,6 +107,12 @@ pub struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
+    /// Adds the client's process, which only the status of a root that awaits its client has.
+    pub fn with_client_of(self, root: &'a samples::Status) -> Self {
+        let client = root.session.as_ref().and_then(|session| session.client_process.as_deref());
+        Self { client_process: client.map(Actor::new), ..self }
+    }
+
     /// Describes a session as it was at a moment, in nanoseconds since the Unix epoch.
     pub fn new(status: &'a SessionStatus, now_unix_ns: u64, samples: &'a Samples) -> Self {
         let SessionStatus { actor, session, statement, .. } = status;

@@ -18,8 +18,10 @@ mod symbol_file;
 mod symbol_table;
 mod symbolizer;
 mod symbols;
+mod variables;
 
 pub use self::{
     kernel::KernelSymbols,
     symbolizer::{Labels, Symbolized, Symbolizer},
+    variables::variable_at,
 };

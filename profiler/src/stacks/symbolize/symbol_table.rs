@@ -78,6 +78,6 @@ impl SymbolTable {
     }
 }
 
-fn read_symbol(symbols: &mut Section) -> Option<Sym64<LE>> {
+pub fn read_symbol(symbols: &mut Section) -> Option<Sym64<LE>> {
     symbols.read_struct::<_, SYMBOL_BYTES>()
 }
