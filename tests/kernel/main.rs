@@ -32,6 +32,8 @@ mod peers;
 mod pictures;
 mod postgres;
 mod postgres_findings;
+mod postgres_locks;
+mod postgres_sessions;
 mod postgres_waits;
 mod production;
 mod recordings;

@@ -66,6 +66,16 @@ impl Postgres {
 
     /// Like [`Self::start`], but runs the PostgreSQL whose programs are in the folder `programs`.
     pub fn start_from(programs: PathBuf, scale: u32, settings: &[&str]) -> Result<Self> {
+        Self::start_by(Owned::spawn, programs, scale, settings)
+    }
+
+    /// Like [`Self::start_from`], but `spawn` starts the postmaster.
+    pub fn start_by(
+        spawn: impl FnOnce(&mut Command) -> Result<Owned>,
+        programs: PathBuf,
+        scale: u32,
+        settings: &[&str],
+    ) -> Result<Self> {
         let folder = tempfile::Builder::new().prefix("profiler-postgres-").tempdir_in(ON_DISK)?;
         if geteuid().is_root() {
             chown(folder.path(), Some(NOBODY), Some(NOBODY))?;
@@ -84,7 +94,7 @@ impl Postgres {
         // SAFETY: the closure runs between fork and exec, where it must not allocate or lock. It
         // only calls `prctl`.
         unsafe { server.pre_exec(|| Ok(prctl::set_pdeathsig(Signal::SIGQUIT)?)) };
-        let this = Self { server: Owned::spawn(&mut server)?, programs, folder };
+        let this = Self { server: spawn(&mut server)?, programs, folder };
         this.wait_for("select 1")?;
         output(this.program("pgbench").args([
             "--initialize",

@@ -160,6 +160,7 @@ pub mod lock {
 /// `PROCLOCK`, which is one process's entry for one lock, and starts with the address of that lock.
 pub mod lock_entry {
     pub const BYTES: usize = 64;
+    pub const OWNER: usize = 8;
     pub const LEADER: usize = 16;
     pub const HELD: usize = 24;
     pub const LINK: usize = 32;

@@ -5,19 +5,18 @@
 //! stands for all of them. Locks that were taken by the fast path need no search, because a process moves any
 //! that conflict into the shared table before it waits.
 //!
-//! A lock is read twice. A reading counts only if its lists close and its holders add up to the lock's own
-//! counts, and a blocker is named only if both readings have it.
+//! A lock is read twice, and a blocker is named only if both readings have it.
 
 use foldhash::HashMap;
 use indexmap::IndexSet;
 
 use super::{
-    layout::{lock, lock_entry},
+    lock_reading::{Blocker, Parts, Queued, Reading},
     lock_tag::{Mode, Tag},
-    segment::{Links, Proc, Segment, walk},
+    segment::{Proc, Segment},
 };
 use crate::postgres::sessions::{
-    memory::{Fields, Memory, Span},
+    memory::Memory,
     unknown::{Result, Unknown},
 };
 
@@ -25,16 +24,6 @@ use crate::postgres::sessions::{
 const MAX_BLOCKERS: usize = 128;
 /// How many times a lock is read, at most, to get two readings that are each consistent.
 const MAX_READINGS: usize = 5;
-
-/// A process or a prepared transaction that keeps a waiter from its lock.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Blocker {
-    pub slot: u32,
-    /// The PID in the server's namespace, or zero for a prepared transaction.
-    pub pid: u32,
-    /// The id of a prepared transaction, or zero for a process.
-    pub prepared_xid: u32,
-}
 
 /// The lock that a process waits for.
 #[derive(Clone, Debug, PartialEq)]
@@ -44,30 +33,6 @@ pub struct LockWait {
     pub blockers: Vec<Blocker>,
     /// Why `blockers` may lack someone.
     pub unknown: Option<Unknown>,
-}
-
-/// Where the parts of a lock were found, so that the next reading can copy them all at once.
-#[derive(Default)]
-struct Parts {
-    entries: Vec<u64>,
-    slots: Vec<u32>,
-}
-
-/// One consistent reading of a lock.
-#[derive(PartialEq)]
-struct Reading {
-    tag: Tag,
-    /// The leader of each process that holds the lock, with the mask of the modes that the process holds.
-    holders: Vec<(Blocker, u32)>,
-    queue: Vec<Queued>,
-}
-
-#[derive(PartialEq)]
-struct Queued {
-    slot: u32,
-    pid: u32,
-    leader: Blocker,
-    mode: Mode,
 }
 
 impl Reading {
@@ -153,137 +118,5 @@ impl LockTables {
             }
         }
         waits
-    }
-}
-
-/// The fields of a `PROCLOCK`.
-#[derive(Clone, Copy)]
-struct LockEntry {
-    lock: u64,
-    leader: u64,
-    held: u32,
-    links: Links,
-}
-
-impl LockEntry {
-    fn parse(fields: Fields) -> Self {
-        Self {
-            lock: fields.get(0),
-            leader: fields.get(lock_entry::LEADER),
-            held: fields.get(lock_entry::HELD),
-            links: fields.get(lock_entry::LINK),
-        }
-    }
-}
-
-impl<M: Memory> Segment<M> {
-    fn span_inside(&self, address: u64, bytes: usize) -> Result<Span> {
-        let is_inside = self.index.bounds.contains(&address) && address.is_multiple_of(8);
-        is_inside.then_some(Span { address, bytes }).ok_or(Unknown::Changing)
-    }
-
-    /// Reads a lock once. The parts that are expected are copied in bulk, so that little can change between the
-    /// first and the last, and any others one by one. On success, `parts` becomes those that were used.
-    fn read_lock(&self, address: u64, parts: &mut Parts) -> Result<Reading> {
-        let (mut entries, mut procs) = (HashMap::default(), HashMap::default());
-        let mut head = [0; lock::BYTES];
-        let mut spans = vec![self.span_inside(address, lock::BYTES)?];
-        parts.entries.sort_unstable();
-        parts.entries.dedup();
-        parts.slots.sort_unstable();
-        parts.slots.dedup();
-        spans.extend(
-            parts
-                .entries
-                .iter()
-                .filter_map(|&entry| self.span_inside(entry, lock_entry::BYTES).ok()),
-        );
-        let first_proc = spans.len();
-        spans.extend(parts.slots.iter().map(|&slot| self.procs.span(slot)));
-        self.memory.gather(&spans, |at, fields| {
-            match at.checked_sub(first_proc).map(|at| parts.slots[at]) {
-                Some(slot) => drop(procs.insert(slot, self.parse_proc(slot, fields))),
-                None if at == 0 => head.copy_from_slice(fields.0),
-                None => drop(entries.insert(spans[at].address, LockEntry::parse(fields))),
-            }
-        })?;
-
-        let mut used = Parts::default();
-        let mut entry_at = |address: u64| {
-            used.entries.push(address);
-            entries.get(&address).copied().map_or_else(
-                || {
-                    parts.entries.push(self.span_inside(address, lock_entry::BYTES)?.address);
-                    self.memory.read(address, lock_entry::BYTES, LockEntry::parse)
-                },
-                Ok,
-            )
-        };
-        let head = Fields(&head);
-        let list = address + lock::ENTRIES as u64;
-        let entries = walk(list, head.get(lock::ENTRIES), self.procs.count, |node| {
-            let entry = entry_at(node.wrapping_sub(lock_entry::LINK as u64))?;
-            (entry.lock == address).then_some((entry, entry.links)).ok_or(Unknown::Changing)
-        })?;
-
-        let mut proc_at = |address: u64| {
-            let slot = self.slot_at(address).ok_or(Unknown::Changing)?;
-            used.slots.push(slot);
-            procs.get(&slot).copied().map_or_else(
-                || {
-                    parts.slots.push(slot);
-                    self.memory
-                        .read(address, self.procs.stride, |fields| self.parse_proc(slot, fields))
-                },
-                Ok,
-            )
-        };
-        let reading = self.interpret(address, head, &entries, &mut proc_at)?;
-        *parts = used;
-        Ok(reading)
-    }
-
-    /// Makes a reading of a lock's own fields and its entries, unless they contradict each other or its queue.
-    fn interpret(
-        &self,
-        address: u64,
-        head: Fields,
-        entries: &[LockEntry],
-        proc_at: &mut impl FnMut(u64) -> Result<Proc>,
-    ) -> Result<Reading> {
-        let blocker = |Proc { slot, pid, xid, .. }| match self.is_prepared(slot) {
-            true => Blocker { slot, pid: 0, prepared_xid: xid },
-            false => Blocker { slot, pid, prepared_xid: 0 },
-        };
-        let queue =
-            walk(address + lock::QUEUE as u64, head.get(lock::QUEUE), self.procs.count, |node| {
-                let proc = proc_at(node)?;
-                let mode = Mode::new(proc.wait_mode)
-                    .filter(|_| proc.wait_lock == address)
-                    .ok_or(Unknown::Changing)?;
-                let leader = proc
-                    .works_for()
-                    .map_or(Ok(proc), |slot| proc_at(self.procs.span(slot).address))?;
-                Ok((
-                    Queued { slot: proc.slot, pid: proc.pid, leader: blocker(leader), mode },
-                    proc.queue_links,
-                ))
-            })?;
-        let is_counted = |mode: Mode| {
-            let holders = entries.iter().filter(|entry| entry.held & mode.bit() != 0).count();
-            holders == head.get::<u32>(lock::GRANTED + 4 * mode.number()) as usize
-        };
-        if queue.len() != head.get::<u32>(lock::QUEUE_LENGTH) as usize
-            || !Mode::all().all(is_counted)
-        {
-            return Err(Unknown::Changing);
-        }
-        let holders = entries.iter().filter(|entry| entry.held != 0);
-        let holders = holders.map(|entry| Ok((blocker(proc_at(entry.leader)?), entry.held)));
-        Ok(Reading {
-            tag: Tag::parse(head).ok_or(Unknown::Changing)?,
-            holders: holders.collect::<Result<_>>()?,
-            queue,
-        })
     }
 }

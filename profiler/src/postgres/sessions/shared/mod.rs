@@ -9,6 +9,7 @@ mod activity;
 mod horizon;
 mod index;
 pub mod layout;
+mod lock_reading;
 mod lock_tag;
 mod locks;
 mod prepared;
@@ -19,6 +20,7 @@ mod tests;
 pub use self::{
     activity::Activity,
     horizon::Keeper,
-    locks::{Blocker, LockTables, LockWait},
+    lock_reading::Blocker,
+    locks::{LockTables, LockWait},
     segment::{Globals, Proc, Segment},
 };

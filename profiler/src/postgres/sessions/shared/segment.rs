@@ -17,7 +17,7 @@ const STATUSES: &str = "table of sessions";
 const MAX_SLOTS: u32 = 1 << 18;
 
 /// The global variables of a server process that lead into shared memory.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Globals {
     /// The values of `MyProc` and `MyProcPid`, against which the layout is checked.
     pub own_proc: u64,
