@@ -8,7 +8,7 @@ use crate::{
 };
 
 const HEADERS: &str =
-    "postgres access/transam libpq/libpq-be replication/slot storage/pg_shmem storage/proc
+    "postgres access/transam access/xact libpq/libpq-be replication/slot storage/pg_shmem storage/proc
     storage/shmem utils/backend_status utils/hsearch";
 
 /// The C expressions that must have these values in a version's headers.
