@@ -48,7 +48,8 @@ fn tangle(postgres: &Postgres) -> Vec<Owned> {
             ("parallel_holder", &in_worker("scanned")),
         ],
     );
-    let copy = "copy (select generate_series(1, 10000000)) to program 'kill -STOP $$'";
+    // The program stops itself, and dies with its backend.
+    let copy = "copy (select generate_series(1, 10000000)) to program 'exec setpriv --pdeathsig KILL sh -c ''kill -STOP $$'''";
     all.push(crate::postgres::session(
         postgres,
         &format!("set application_name = copier; begin; update copied set n = 2; {copy};"),

@@ -1,7 +1,7 @@
 //! Tests of the sessions and the oldest snapshot that the profiler reads from PostgreSQL's shared memory. They
 //! are compared with the server's own views, such as `pg_stat_activity`.
 
-use std::{collections::BTreeSet, fs::File, net::TcpListener, path::PathBuf};
+use std::{collections::BTreeSet, fs::File, path::PathBuf};
 
 use nix::{
     sched::{CloneFlags, setns, unshare},
@@ -116,26 +116,28 @@ fn compare_with_pg_stat_activity(postgres: &Postgres, report: &Report) {
 #[ignore = "cargo xtask test: host"]
 fn sessions_and_the_oldest_snapshot_are_those_that_the_server_shows() {
     for programs in all_versions() {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        // The address is one that no other test listens on.
+        let [.., high, low] = std::process::id().to_be_bytes();
+        let address = format!("127.77.{high}.{low}");
         let settings = [
             "autovacuum=off",
             "max_prepared_transactions=2",
             "wal_level=logical",
             "track_activity_query_size=4096",
             "logging_collector=on",
-            "listen_addresses=127.0.0.1",
-            &format!("port={port}"),
+            &format!("listen_addresses={address}"),
         ];
         let postgres = Postgres::start_from(programs, 1, &settings).unwrap();
         postgres.query("create user \"Zoë\" superuser").unwrap();
         postgres.query("create database \"the shop\"").unwrap();
+        let over_tcp = format!("\\c \"the shop\" \"Zoë\" {address}");
         let long = format!("select 1 as {}", ["abcdefgh"; 150].join(", 1 as "));
         let mut all = sessions(
             &postgres,
             &[
                 (
                     "snapshot",
-                    "\\c \"the shop\" \"Zoë\" 127.0.0.1\nbegin isolation level repeatable read; select 1",
+                    &format!("{over_tcp}\nbegin isolation level repeatable read; select 1"),
                 ),
                 ("first", "select pg_sleep(600)"),
                 ("second", "SELECT  pg_sleep( 700 )"),

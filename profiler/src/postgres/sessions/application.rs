@@ -3,19 +3,16 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
-    os::unix::fs::MetadataExt,
-    path::Path,
-    sync::{Arc, OnceLock},
+    sync::Arc,
 };
 
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    description::{Description, Overview, Request},
+    description::{Overview, Request},
     family,
-    private::SYMBOLS,
-    reader::{ProgramSource, Reader},
+    process::Process,
+    reader::{Reader, program_source},
     unknown::Unknown,
 };
 use crate::{
@@ -35,17 +32,6 @@ struct Cluster {
     reader: Reader,
     /// The number of requests in a row whose answers were late.
     misses: u32,
-}
-
-/// A process that has the name of a PostgreSQL server.
-struct Process {
-    started_ns: u64,
-    /// The PID of the process's postmaster, if its parent is one.
-    postmaster: Option<u32>,
-    description: Description,
-    /// The actor that the sampler gave for the process, and the same actor with its role.
-    actors: Option<[Arc<Actor>; 2]>,
-    last_period: u64,
 }
 
 /// Adds what PostgreSQL servers say of their processes to the thread sampler's looks.
@@ -116,14 +102,7 @@ impl Sessions {
         let Actor { pid, started_ns, name, .. } = &*look.status.actor;
         let pid = pid.filter(|_| NAMES.contains(&name.as_bytes()))?;
         if self.processes.get(&pid).is_none_or(|process| process.started_ns != *started_ns) {
-            let (postmaster, description) = (self.find_postmaster(pid), Description::default());
-            let process = Process {
-                started_ns: *started_ns,
-                postmaster,
-                description,
-                actors: None,
-                last_period: 0,
-            };
+            let process = Process::new(*started_ns, self.find_postmaster(pid));
             self.processes.insert(pid, process);
         }
         self.processes.get_mut(&pid)?.last_period = self.periods;
@@ -231,11 +210,7 @@ impl Application for Sessions {
         self.read(pids_by_cluster);
         for (look, pid) in looks.iter_mut().zip(pids) {
             let Some(process) = pid.and_then(|pid| self.processes.get_mut(&pid)) else { continue };
-            process.add_role(look);
-            // The server's wait event describes only its main thread, and not one that an extension has started.
-            if look.status.actor.tid == pid {
-                process.description.apply(look);
-            }
+            process.apply(look);
         }
     }
 
@@ -272,40 +247,4 @@ impl Application for Sessions {
     fn take_notes(&mut self) -> Vec<String> {
         std::mem::take(&mut self.notes)
     }
-}
-
-impl Process {
-    /// Gives a look's actor the process's role. Looks share the result, so that equal samples are cheap to sum.
-    fn add_role(&mut self, look: &mut Look) {
-        let (actor, role) = (&mut look.status.actor, &self.description.role);
-        match &self.actors {
-            _ if actor.role == *role => {}
-            Some([given, named]) if given == actor && named.role == *role => *actor = named.clone(),
-            _ => {
-                let named = Arc::new(Actor { role: role.clone(), ..Actor::clone(actor) });
-                self.actors = Some([std::mem::replace(actor, named.clone()), named]);
-            }
-        }
-    }
-}
-
-/// Finds a cluster's executable among those that are known, or else reads it once.
-fn program_source(postmaster: u32, known: Vec<Arc<Program>>) -> ProgramSource {
-    let program = OnceLock::new();
-    let find = move || {
-        let path = format!("/proc/{postmaster}/exe");
-        let inode = match fs::metadata(&path) {
-            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
-                return Err(Unknown::Denied);
-            }
-            file => file.map_err(|_| Unknown::Gone)?.ino(),
-        };
-        match known.iter().find(|program| program.layout.inode == inode) {
-            Some(program) => Ok(program.clone()),
-            None => Program::read(Path::new(&path), SYMBOLS.into_iter())
-                .map(Arc::new)
-                .map_err(|_| Unknown::Program),
-        }
-    };
-    Arc::new(move || program.get_or_init(&find).clone())
 }

@@ -5,6 +5,7 @@
 
 use std::{
     fs,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
@@ -17,6 +18,7 @@ use std::{
 
 use super::{
     description::{Reply, Request},
+    private::SYMBOLS,
     tracker::Tracker,
     unknown::{Result, Unknown},
 };
@@ -34,6 +36,27 @@ const MAX_STUCK: usize = 2;
 
 /// Gives a cluster's executable. The first call can take long, so it is made on the reader's thread.
 pub type ProgramSource = Arc<dyn Fn() -> Result<Arc<Program>> + Send + Sync>;
+
+/// Finds a cluster's executable among those that are known, or else reads it once.
+pub fn program_source(postmaster: u32, known: Vec<Arc<Program>>) -> ProgramSource {
+    let program = OnceLock::new();
+    let find = move || {
+        let path = format!("/proc/{postmaster}/exe");
+        let inode = match fs::metadata(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                return Err(Unknown::Denied);
+            }
+            file => file.map_err(|_| Unknown::Gone)?.ino(),
+        };
+        match known.iter().find(|program| program.layout.inode == inode) {
+            Some(program) => Ok(program.clone()),
+            None => Program::read(Path::new(&path), SYMBOLS.into_iter())
+                .map(Arc::new)
+                .map_err(|_| Unknown::Program),
+        }
+    };
+    Arc::new(move || program.get_or_init(&find).clone())
+}
 
 struct Worker {
     requests: Sender<Request>,
@@ -135,5 +158,33 @@ impl Reader {
             timeout = if is_runnable || was_runnable { BLOCKED_DEADLINE } else { Duration::ZERO };
             was_runnable = is_runnable;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+
+    #[test]
+    fn a_blocked_thread_costs_one_deadline_and_its_late_answer_is_never_taken_for_a_fresh_one() {
+        let barrier = Arc::new(Barrier::new(2));
+        let blocker = barrier.clone();
+        let program = move || {
+            blocker.wait();
+            Err(Unknown::Program)
+        };
+        let mut reader = Reader::new(1, Arc::new(program));
+        assert_eq!(reader.ask(Request::Overview), Ok(()));
+        assert_eq!(reader.reply().err(), Some(Unknown::Late));
+        assert_eq!(reader.ask(Request::Overview), Err(Unknown::Late));
+        barrier.wait();
+        while reader.ask(Request::Overview).is_err() {
+            thread::yield_now();
+        }
+        let worker = reader.worker.take().unwrap();
+        drop(worker.requests);
+        assert_eq!(worker.replies.iter().count(), 1);
     }
 }
