@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::model::samples::{Actor, Status};
+use crate::model::samples::Status;
 
 /// One thread in one pass. The later stages fill in `status` and `holders`.
 #[derive(Clone, Default)]
@@ -48,6 +48,6 @@ pub enum Holder {
     Process(u32),
     /// A thread, by its id in the profiler's namespace.
     Thread(u32),
-    /// A holder that is no thread, such as a prepared transaction.
-    Other(Arc<Actor>),
+    /// A holder that is no thread, such as a prepared transaction. Its status has an actor, and can have a session.
+    Other(Arc<Status>),
 }

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 use crate::{
     capture::look::{Holder, Look},
     machine::cgroups::{self, Membership},
-    model::samples::{Actor, ActorKind, Object, ObjectKind, Text},
+    model::samples::{Actor, ActorKind, Object, ObjectKind, Status, Text},
 };
 
 /// How long an answer is used before it is asked for again, because a process can move to another cgroup.
@@ -57,7 +57,8 @@ impl Quotas {
         match self.by_process.get(&pid).and_then(|known| known.quota.clone()) {
             Some((object, cgroup)) => {
                 look.status.object = Some(object);
-                look.holders.push(Holder::Other(cgroup));
+                look.holders
+                    .push(Holder::Other(Status { actor: cgroup, ..Status::default() }.into()));
             }
             None => {
                 look.status.object = None;

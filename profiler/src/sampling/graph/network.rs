@@ -140,9 +140,8 @@ impl Network {
         let look = match holder {
             Holder::Process(pid) => return self.find_process(*pid),
             Holder::Thread(tid) => *self.look_by_tid.get(tid)?,
-            Holder::Other(actor) => {
-                let status = Status { actor: Arc::clone(actor), ..Status::default() };
-                self.add(Look { status, ..Look::default() })
+            Holder::Other(status) => {
+                self.add(Look { status: Status::clone(status), ..Look::default() })
             }
         };
         Some(Found { look, blocked_thread: None })
@@ -214,7 +213,8 @@ impl Network {
 /// cgroup is what stops it.
 fn holders_of(look: &Look) -> impl Iterator<Item = &Holder> {
     let is_stopped = matches!(look.status.state, State::Stopped | State::Frozen);
-    let is_cgroup = |it: &Holder| matches!(it, Holder::Other(it) if it.kind == ActorKind::Cgroup);
+    let is_cgroup =
+        |it: &Holder| matches!(it, Holder::Other(it) if it.actor.kind == ActorKind::Cgroup);
     look.holders.iter().filter(move |it| !look.awaits_client && (!is_stopped || is_cgroup(it)))
 }
 

@@ -70,7 +70,8 @@ impl Tracker {
     fn holder(&self, segment: &Shared, blocker: Blocker) -> Result<(Holder, Arc<Actor>)> {
         if blocker.pid == 0 {
             let status = self.prepared(segment, blocker.slot, blocker.prepared_xid)?;
-            return Ok((Holder::Other(status.actor.clone()), status.actor));
+            let actor = status.actor.clone();
+            return Ok((Holder::Other(status.into()), actor));
         }
         let member = self.members.get(blocker.slot).filter(|member| member.proc.pid == blocker.pid);
         member
