@@ -142,20 +142,20 @@ fn sessions_and_the_oldest_snapshot_are_those_that_the_server_shows() {
                 ("first", "select pg_sleep(600)"),
                 ("second", "SELECT  pg_sleep( 700 )"),
                 ("with_id", "set compute_query_id = on; select pg_sleep(800)"),
-                ("aborted", "begin; select 1 / 0"),
+                ("aborted", "set application_name = aborted; begin; select 1 / 0"),
                 ("long", &long),
             ],
         );
         postgres
             .wait_for(
-                "select 1 from pg_stat_activity where wait_event = 'PgSleep' having count(*) = 3",
+                "select 1 from pg_stat_activity where wait_event = 'PgSleep' or state ~ 'aborted' having count(*) = 4",
             )
             .unwrap();
 
         let report = sample(&postgres, "--query-text --by role");
         compare_with_pg_stat_activity(&postgres, &report);
         let named = |name: &str| find(&report, "sessions", "application", name);
-        assert_eq!(named("first")["query"], "select pg_sleep(?)");
+        assert_eq!(named("first")["query"], "select pg_sleep(?);");
         assert!(named("first")["fingerprint"].is_string());
         assert_eq!(named("first")["fingerprint"], named("second")["fingerprint"]);
         assert_ne!(named("first")["fingerprint"], named("snapshot")["fingerprint"]);
