@@ -282,3 +282,24 @@ fn two_clusters_are_read_at_once_though_one_is_in_a_pid_namespace_and_restarts_a
         );
     }
 }
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_cluster_that_the_traced_command_starts_is_read() {
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::chown(&folder, Some(NOBODY), Some(NOBODY)).unwrap();
+    let script = r#"PATH=$0:$PATH; export PGDATA=$PWD/data PGHOST=$PWD PGUSER=postgres; exec >log
+        initdb --no-sync --auth=trust --username=postgres
+        pg_ctl start --options="-c listen_addresses= -k $PWD" --log=server.log
+        for client in 1 2; do psql -c 'select pg_advisory_lock(7), pg_sleep(2)' & done; wait
+        pg_ctl stop --mode=immediate"#;
+    let mut command = profiler(&format!(
+        "waits --json -- setpriv --reuid={NOBODY} --regid={NOBODY} --clear-groups sh -ec"
+    ));
+    let report = Report::parse(&stdout(
+        command.arg(script).arg(postgres::newest_programs().unwrap()).current_dir(&folder),
+    ));
+    let root = find(&report, "blockers", "holds", "lock on advisory key 7 in database 5");
+    assert_eq!([&root["role"], &root["wait_event"]], ["client backend", "Timeout:PgSleep"]);
+    assert_near("the wait", number(&root["cost_ns"]), 2_000_000_000, 0.25);
+}

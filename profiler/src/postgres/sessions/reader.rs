@@ -24,8 +24,10 @@ use super::{
 };
 use crate::postgres::program::Program;
 
-/// How long the sampler waits for a thread that is blocked.
-const BLOCKED_DEADLINE: Duration = Duration::from_millis(4);
+/// How often the sampler checks on a thread that it waits for. The thread's own wait for private memory is shorter.
+const CHECK_INTERVAL: Duration = Duration::from_millis(3);
+/// The sampler stops waiting once this many checks in a row have found the thread blocked.
+const MAX_BLOCKED_CHECKS: u32 = 2;
 /// How long the sampler waits for a thread that is running or queued for a CPU. On saturated CPUs, that delay is
 /// no different from one of the sampler's own, and giving up would lose the wait events of the whole pass.
 const RUNNABLE_DEADLINE: Duration = Duration::from_millis(250);
@@ -143,21 +145,18 @@ impl Reader {
     /// Waits for the answer to the last request, until its deadline.
     pub fn reply(&mut self) -> Result<Reply> {
         let worker = self.worker.as_mut().ok_or(Unknown::Late)?;
-        let (asked, mut was_runnable) = (worker.asked.ok_or(Unknown::Late)?, false);
-        let mut timeout = BLOCKED_DEADLINE.saturating_sub(asked.elapsed());
-        loop {
-            if let Ok(reply) = worker.replies.recv_timeout(timeout) {
+        let (asked, mut blocked_checks) = (worker.asked.ok_or(Unknown::Late)?, 0);
+        while blocked_checks < MAX_BLOCKED_CHECKS && asked.elapsed() < RUNNABLE_DEADLINE {
+            if let Ok(reply) = worker.replies.recv_timeout(CHECK_INTERVAL) {
                 worker.asked = None;
                 return reply;
             }
-            // A thread that was busy until just now may be in its short wait for private memory, or have finished.
-            let is_runnable = worker.is_runnable();
-            if asked.elapsed() > RUNNABLE_DEADLINE || timeout.is_zero() && !is_runnable {
-                return Err(Unknown::Late);
-            }
-            timeout = if is_runnable || was_runnable { BLOCKED_DEADLINE } else { Duration::ZERO };
-            was_runnable = is_runnable;
+            blocked_checks = if worker.is_runnable() { 0 } else { blocked_checks + 1 };
         }
+        // The thread can have finished just before the last check.
+        let reply = worker.replies.try_recv().map_err(|_| Unknown::Late)?;
+        worker.asked = None;
+        reply
     }
 }
 

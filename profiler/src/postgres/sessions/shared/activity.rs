@@ -144,10 +144,8 @@ impl<M: Memory> Segment<M> {
         };
         let search =
             |pid| candidates.clone().zip(&entries).find(|(_, it)| it.pid == pid).map(|it| it.0);
-        // The startup process has a backend id on a standby, and its entry is then that of a backend.
-        let index = |proc: &Proc| {
-            needs_search(proc).then(|| search(proc.pid)).flatten().or(proc.status_index)
-        };
+        let index =
+            |proc: &Proc| if needs_search(proc) { search(proc.pid) } else { proc.status_index };
         Ok(procs.iter().map(|(proc, _)| index(proc)).collect())
     }
 
