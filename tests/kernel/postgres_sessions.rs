@@ -155,7 +155,7 @@ fn sessions_and_the_oldest_snapshot_are_those_that_the_server_shows() {
         let report = sample(&postgres, "--query-text --by role");
         compare_with_pg_stat_activity(&postgres, &report);
         let named = |name: &str| find(&report, "sessions", "application", name);
-        assert_eq!(named("first")["query"], "select pg_sleep(?);");
+        assert_eq!(named("with_id")["query"], "select pg_sleep(?);");
         assert!(named("first")["fingerprint"].is_string());
         assert_eq!(named("first")["fingerprint"], named("second")["fingerprint"]);
         assert_ne!(named("first")["fingerprint"], named("snapshot")["fingerprint"]);
