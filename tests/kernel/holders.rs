@@ -237,17 +237,26 @@ fn a_chain_leads_from_a_database_lock_to_the_client_of_its_holder() {
     });
 }
 
-/// Not every kernel holds `mmap_lock` while it reads a page, but those of the guests do. The end of the test
-/// checks every other kind of object on those kernels.
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_process_whose_memory_hangs_delays_neither_other_samples_nor_the_exit() {
+    only_a_hung_process_has_unknown_holders();
+}
+
 #[test]
 #[ignore = "cargo xtask test --full: guests"]
-fn a_process_whose_memory_hangs_delays_neither_other_samples_nor_the_exit() {
+fn objects_and_holders_are_the_same_on_older_kernels() {
+    every_holder_is_named(&Scene::with_every_wait("--pid --net --mount --kill-child"));
+    only_a_hung_process_has_unknown_holders();
+}
+
+fn only_a_hung_process_has_unknown_holders() {
     let (mut hung, healthy) =
         (Scene::start("--mount", "hung-memory", 4), Scene::with_every_wait(""));
     hung.workload.go().unwrap();
     wait_until("the writer queues for the lock", || hung.status("hung-writer", "State:")[0] == "D");
 
-    let (hung_pid, reader, mut has_hung) = (hung.pid("hung-writer"), hung.pid("hung-reader"), 0);
+    let (hung_pid, reader) = (hung.pid("hung-writer"), hung.pid("hung-reader"));
     sample_until(
         &format!("-p {hung_pid},{reader},{}", healthy.pid("mutex")),
         |report, profiler| {
@@ -255,8 +264,12 @@ fn a_process_whose_memory_hangs_delays_neither_other_samples_nor_the_exit() {
             let threads = fs::read_dir(format!("/proc/{profiler}/task")).unwrap().flatten();
             let is_hung =
                 |thread: fs::DirEntry| status(thread.path(), "State:").contains(&"D".to_owned());
-            has_hung = if threads.into_iter().any(is_hung) { has_hung + 1 } else { 0 };
-            check(has_hung > 3, || "no lookup has hung for long".to_owned())?;
+            check(threads.into_iter().any(is_hung), || "no lookup hangs".to_owned())?;
+            let unknown = report["sampling"]["unknown"].to_string();
+            check(unknown.contains("did not finish in time"), || unknown.clone())?;
+            check(objects(report, &hung_pid).any(|it| it["mode"] == "fault"), || {
+                "no fault".to_owned()
+            })?;
             let is_for_lock = |it: &Value| it["kind"] == "kernel_lock" && it["name"] == "mmap_lock";
             check(objects(report, &hung_pid).any(is_for_lock), || {
                 format!("no mmap_lock in {report}")
@@ -269,5 +282,4 @@ fn a_process_whose_memory_hangs_delays_neither_other_samples_nor_the_exit() {
         },
     );
     assert_eq!(hung.status("hung-writer", "State:")[0], "D");
-    every_holder_is_named(&healthy);
 }

@@ -1,6 +1,6 @@
 //! A process whose `mmap_lock` is held until its parent ends, so that every read of its memory hangs.
 //!
-//! The process maps a file of a FUSE file system that the parent serves, and one thread calls `mlock` on it. The
+//! The process maps a file of a FUSE file system that the parent serves, and one thread touches it. The
 //! kernel drops the lock for its first attempt to read the page, which the parent fails. It holds the lock for
 //! the second, which the parent never answers. Another thread then queues for the lock as a writer, which keeps
 //! all further readers out. A second process reads the file itself, and gets no answer either.
@@ -46,7 +46,7 @@ pub fn run() {
         sys::raw(libc::SYS_close, [device.as_raw_fd() as usize, 0, 0]);
         contend("hung-mutex");
         let file = File::open("file").unwrap();
-        // SAFETY: the kernel chooses the address, and nothing but the kernel ever reads the mapping.
+        // SAFETY: the kernel chooses the address, so no memory in use is replaced.
         let map = || unsafe {
             libc::mmap(null_mut(), 4096, libc::PROT_READ, libc::MAP_PRIVATE, file.as_raw_fd(), 0)
         };
@@ -54,7 +54,8 @@ pub fn run() {
         announce("hung-writer");
         // The test says when every thread is in place.
         sys::wait_for_input();
-        thread::spawn(move || sys::raw(libc::SYS_mlock, [page, 4096, 0]));
+        // SAFETY: the page is mapped for reading, and is never unmapped.
+        thread::spawn(move || unsafe { (page as *const u8).read_volatile() });
         is_reading.read_exact(&mut [0]).unwrap();
         map();
     });

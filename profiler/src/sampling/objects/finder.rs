@@ -10,8 +10,8 @@ use super::{
     file_locks::{LockKind, LockedFile},
     files::Files,
     finding::{Direction, Finding, Reason},
-    futexes::{Futex, FutexOwner, NO_OWNER, Variable},
-    lookups::{Lookups, Need, OVER_BUDGET, Question, Reading, TOO_BRIEF, Workers},
+    futexes::{Futex, FutexOwner, Lock, NO_OWNER, OWNER_GONE, Variable},
+    lookups::{Lookups, Need, OVER_BUDGET, Question, Reading, TOO_BRIEF, TOO_SLOW, Workers},
     pipes::PipeEnd,
     polled::{Endpoint, Polled, Set},
     sockets::{Purpose, SocketEnd},
@@ -294,7 +294,12 @@ impl Finder {
         // The name is asked for together with the first owner, so that it is there when the owner is.
         let name = self.variables.get(&variable, need).ok().and_then(|it| it.answer.clone());
         let name = name.unwrap_or_else(|| format!("{address:#x}").into());
-        Finding::of(Object::new(ObjectKind::Futex, name), "lock").behind(owner)
+        // Many a condition variable is waited for as a read-write lock is, but hardly any as a mutex is.
+        let is_lock = owner == Err(OWNER_GONE)
+            || futex.lock == Some(Lock::Inheriting)
+            || (owner == Err(TOO_SLOW) && futex.lock != Some(Lock::ReadWrite));
+        let finding = Finding::of(Object::new(ObjectKind::Futex, name), "lock").behind(owner);
+        if is_lock { finding.held_up() } else { finding }
     }
 
     fn child(&mut self, which: Which, who: &mut Waiter) -> Result<Finding, Reason> {

@@ -19,6 +19,7 @@ use crate::{
 };
 
 pub const NO_OWNER: Reason = "the futex records no owner";
+pub const OWNER_GONE: Reason = "the lock's recorded owner has exited, or does not share its memory";
 /// The highest id that Linux gives a thread.
 const MAX_TID: u32 = 1 << 22;
 
@@ -145,9 +146,7 @@ impl Question for FutexOwner {
         };
         let owner = caches.thread_ids.translate(pid, inner).filter(shares_memory);
         match futex.recorded_owner(pid) == Ok(inner) {
-            true => {
-                owner.ok_or("the lock's recorded owner has exited, or does not share its memory")
-            }
+            true => owner.ok_or(OWNER_GONE),
             false => Err("the lock changed hands while it was being read"),
         }
     }

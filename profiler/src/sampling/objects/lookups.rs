@@ -24,7 +24,7 @@ const STABLE_PER_LIFETIME: u64 = 16;
 const MAX_READERS: usize = 4;
 
 pub const TOO_BRIEF: Reason = "the wait had not lasted long enough to be looked up";
-const TOO_SLOW: Reason = "the lookup did not finish in time";
+pub const TOO_SLOW: Reason = "the lookup did not finish in time";
 pub const OVER_BUDGET: Reason = "there were too many lookups for the profiler's share of the CPU";
 
 /// Something that a worker thread can find out.

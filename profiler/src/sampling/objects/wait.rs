@@ -45,7 +45,9 @@ impl Wait {
                 .or_else(|| kernel_locks::kind(stack).map(Self::KernelLock))
                 .or_else(|| vfork(call, look))
                 .or_else(|| on_file(call, look).filter(|wait| matches!(wait, Self::File(..)))),
-            State::Asleep => on_file(call, look).or_else(|| in_call(call, look)),
+            State::Asleep => (kernel_locks::faulted_file(stack).map(Self::Fault))
+                .or_else(|| on_file(call, look))
+                .or_else(|| in_call(call, look)),
             State::Running
             | State::Runnable
             | State::Throttled
