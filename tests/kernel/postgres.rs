@@ -23,8 +23,10 @@ pub fn versions() -> Vec<PathBuf> {
 
 /// Runs SQL in a psql session that stays open afterwards, and so keeps its transaction and locks.
 pub fn session(postgres: &Postgres, sql: &str) -> Owned {
-    let mut psql =
-        Owned::spawn(postgres.program("psql").stdin(Stdio::piped()).stdout(Stdio::null())).unwrap();
+    let mut psql = Owned::spawn(
+        postgres.program("psql").stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()),
+    )
+    .unwrap();
     writeln!(psql.stdin.as_ref().unwrap(), "{sql}").unwrap();
     psql.stdin.as_mut().unwrap().flush().unwrap();
     psql

@@ -13,6 +13,7 @@ use super::{
     family,
     process::Process,
     reader::{Reader, program_source},
+    sleeps::Sleeps,
     unknown::Unknown,
 };
 use crate::{
@@ -32,6 +33,7 @@ struct Cluster {
     reader: Reader,
     /// The number of requests in a row whose answers were late.
     misses: u32,
+    sleeps: Sleeps,
 }
 
 /// Adds what PostgreSQL servers say of their processes to the thread sampler's looks.
@@ -81,7 +83,7 @@ impl Sessions {
                 .note(format!("the sessions of only {MAX_CLUSTERS} PostgreSQL clusters are read"));
         }
         let reader = Reader::new(postmaster, program_source(postmaster, self.programs.clone()));
-        self.clusters.insert(postmaster, Cluster { reader, misses: 0 });
+        self.clusters.insert(postmaster, Cluster { reader, misses: 0, sleeps: Sleeps::default() });
     }
 
     /// Finds the postmaster of a process that has a server's name. A backend that forks to run a program has a
@@ -210,7 +212,10 @@ impl Application for Sessions {
         self.read(pids_by_cluster);
         for (look, pid) in looks.iter_mut().zip(pids) {
             let Some(process) = pid.and_then(|pid| self.processes.get_mut(&pid)) else { continue };
-            process.apply(look);
+            let cluster =
+                process.postmaster.and_then(|postmaster| self.clusters.get_mut(&postmaster));
+            process
+                .apply(look, cluster.map_or(&mut Sleeps::default(), |cluster| &mut cluster.sleeps));
         }
     }
 

@@ -24,11 +24,11 @@ impl Process {
     }
 
     /// Puts the latest description into the look of one of the process's threads.
-    pub fn apply(&mut self, look: &mut Look) {
+    pub fn apply(&mut self, look: &mut Look, peers: &mut Sleeps) {
         self.add_role(look);
         // The server's wait event describes only its main thread, and not one that an extension has started.
         if look.status.actor.tid == look.status.actor.pid {
-            self.sleeps.reconcile(&mut self.description, look);
+            self.sleeps.reconcile(&mut self.description, look, peers);
             self.description.apply(look);
         }
     }

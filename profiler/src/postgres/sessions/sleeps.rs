@@ -2,7 +2,7 @@
 //!
 //! The event is read a fraction of a millisecond after the kernel's state, and a busy backend can wake up in
 //! between. Taken at face value, its wait for its client would then count as a stall without an event. The syscall
-//! gives such a reading away, because PostgreSQL sleeps in a different one for each kind of event. The process's
+//! gives such a reading away, because PostgreSQL sleeps in a different one for each kind of event. The
 //! previous event of the right kind then stands in, and the next pass reads the process again.
 
 use super::{
@@ -12,7 +12,10 @@ use super::{
 use crate::{
     capture::look::Look,
     model::samples::State,
-    postgres::events::{Access, Meaning},
+    postgres::{
+        events::{Access, Meaning},
+        families::BACKENDS,
+    },
 };
 
 /// The ways in which a PostgreSQL process sleeps under a wait event.
@@ -48,13 +51,14 @@ impl Kind {
     }
 }
 
-/// The latest event of each [`Kind`] that a process was seen to sleep under.
+/// The latest event of each [`Kind`] that one process or several were seen to sleep under.
 #[derive(Default)]
 pub struct Sleeps([Option<Event>; 5]);
 
 impl Sleeps {
-    /// Corrects a description whose wait event cannot be that of the look's sleep.
-    pub fn reconcile(&mut self, description: &mut Description, look: &Look) {
+    /// Corrects a description whose wait event cannot be that of the look's sleep. `peers` has the latest events
+    /// of all of the cluster's backends, which stand in for the brief sleeps of I/O and lightweight locks.
+    pub fn reconcile(&mut self, description: &mut Description, look: &Look, peers: &mut Self) {
         // A process that has not run for a whole pass is believed, so an unusual sleep is mistaken only once.
         let is_fresh_sleep =
             look.has_run && matches!(look.status.state, State::Asleep | State::Uninterruptible);
@@ -62,14 +66,15 @@ impl Sleeps {
             return;
         }
         let event = description.event.as_ref();
-        let replacement = match (
-            look.status.syscall.as_deref().and_then(Kind::of_syscall),
-            event.map(Kind::of_event),
-        ) {
+        let expected = look.status.syscall.as_deref().and_then(Kind::of_syscall);
+        let is_backend = description.role.as_deref().is_some_and(|role| BACKENDS.contains(&role));
+        let latest = if is_backend && expected != Some(Kind::Latch) { peers } else { self };
+        let replacement = match (expected, event.map(Kind::of_event)) {
             (Some(kind), found) if found == Some(kind) => {
-                return self.0[kind as usize] = event.cloned();
+                latest.0[kind as usize] = event.cloned();
+                return;
             }
-            (Some(kind), _) => self.0[kind as usize].clone(),
+            (Some(kind), _) => latest.0[kind as usize].clone(),
             // I/O and pauses use many other syscalls, and a backend can be stuck in any of them without an event.
             (None, Some(Kind::Latch | Kind::Semaphore))
                 if event.is_some_and(|it| !it.name.starts_with("Timeout:")) =>
@@ -114,7 +119,11 @@ mod tests {
             let event = read.map(|name| Event { name: name.into(), meaning: Meaning::of(name) });
             let mut description =
                 Description { event, reports_events: true, ..Description::default() };
-            sleeps.reconcile(&mut description, &Look { status, has_run, ..Look::default() });
+            sleeps.reconcile(
+                &mut description,
+                &Look { status, has_run, ..Look::default() },
+                &mut Sleeps::default(),
+            );
             assert_eq!(
                 description.event.as_ref().map(|event| &*event.name),
                 expected,

@@ -116,7 +116,7 @@ impl Tracker {
     }
 
     fn describe(&mut self, segment: &Shared, pids: &[u32]) -> Result<Reply> {
-        // The wait events are read first, so that they are as close in time to the kernel's state as can be.
+        // Wait events and locks are read first, so that they are as close in time to the kernel's state as can be.
         let known = self.slots_of(pids);
         self.read_procs(segment, &known)?;
         self.find_new_members(segment, pids)?;
@@ -125,8 +125,8 @@ impl Tracker {
         let relatives = self.relatives(segment, &slots);
         self.read_procs(segment, &relatives)?;
         slots.extend(relatives);
-        self.members.read_activities(segment, &slots)?;
         let waits = self.read_waits(segment, &slots)?;
+        self.members.read_activities(segment, &slots)?;
         self.identities.update(&mut self.members, pids);
 
         let descriptions = pids.iter().map(|&pid| {
