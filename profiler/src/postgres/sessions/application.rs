@@ -131,7 +131,7 @@ impl Sessions {
                 };
                 *description = match &mut reply {
                     Ok(descriptions) => descriptions.next().unwrap_or_default(),
-                    Err(reason) => std::mem::take(description).unknown(*reason),
+                    Err(reason) => std::mem::take(description).outdated(*reason),
                 };
                 if let Some((statement, text)) = &description.statement {
                     self.texts.entry(*statement).or_insert_with(|| text.clone());

@@ -59,13 +59,22 @@ pub struct Description {
     pub unknown: Option<Unknown>,
     /// Whether the description can change even if the process does not run.
     pub may_change: bool,
+    /// Whether the description comes from an earlier pass, because the reading has failed since.
+    pub is_outdated: bool,
 }
 
 impl Description {
-    /// What stands in for a reading that failed: the facts that seldom change, and the reason.
-    pub fn unknown(self, reason: Unknown) -> Self {
-        let Self { role, session, .. } = self;
-        Self { role, session, unknown: Some(reason), may_change: true, ..Self::default() }
+    /// What stands in for a reading that failed. Holders can change at any time, and so are never carried over.
+    pub fn outdated(self, reason: Unknown) -> Self {
+        let (holders, unknown) = (Vec::new(), Some(reason));
+        Self { holders, unknown, may_change: true, is_outdated: true, ..self }
+    }
+
+    /// Forgets what a process that has run since the last reading can have changed.
+    pub fn forget_outdated_wait(&mut self) {
+        if self.is_outdated {
+            (self.reports_events, self.event, self.statement, self.object) = <_>::default();
+        }
     }
 
     pub fn apply(&self, look: &mut Look) {

@@ -148,9 +148,17 @@ impl Pool {
         Self { program, layout, queue: Arc::default(), sender, results, pending: <_>::default() }
     }
 
-    /// Queues a process to be read. Returns whether it was not pending already.
-    pub fn request(&mut self, pid: u32) -> bool {
-        self.pending.insert(pid) && self.queue.lock().map(|mut queue| queue.push_back(pid)).is_ok()
+    /// Whether a process has been queued, and its result has not been taken yet.
+    pub fn is_pending(&self, pid: u32) -> bool {
+        self.pending.contains(&pid)
+    }
+
+    /// Queues a process to be read.
+    pub fn request(&mut self, pid: u32) {
+        if let Ok(mut queue) = self.queue.lock() {
+            queue.push_back(pid);
+            self.pending.insert(pid);
+        }
     }
 
     /// Starts another thread if there is work that no thread has taken.

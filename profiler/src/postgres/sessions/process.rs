@@ -28,6 +28,9 @@ impl Process {
         self.add_role(look);
         // The server's wait event describes only its main thread, and not one that an extension has started.
         if look.status.actor.tid == look.status.actor.pid {
+            if look.has_run {
+                self.description.forget_outdated_wait();
+            }
             self.sleeps.reconcile(&mut self.description, look, peers);
             self.description.apply(look);
         }

@@ -86,6 +86,10 @@ impl Identities {
         let (now, mut has_asked) = (Instant::now(), false);
         self.take_results(members, now);
         for &pid in pids {
+            // A process that is stuck must leave it to another to give the names that they share.
+            if self.pool.is_pending(pid) {
+                continue;
+            }
             let member = members.slot_of(pid).and_then(|slot| members.get(slot));
             let private = self.private.get(&pid);
             let lacks_role = self.shared_role(member).or(private.and_then(|it| it.role)).is_none();
@@ -99,7 +103,8 @@ impl Identities {
                     | self.users.should_ask(entry.user, start_ns, now)
             });
             if lacks_role || lacks_slot || lacks_names {
-                has_asked |= self.pool.request(pid);
+                self.pool.request(pid);
+                has_asked = true;
             }
         }
         self.pool.start();
