@@ -10,3 +10,4 @@ mod harness;
 mod outputs;
 mod pprof;
 mod privacy;
+mod waits;
