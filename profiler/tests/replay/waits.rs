@@ -39,7 +39,10 @@ fn the_root_of_a_lock_queue_is_the_idle_session_and_a_hot_row_has_no_lasting_one
         json!([root["state"], ddl["wants"]["mode"], ddl["tree"].as_array().unwrap().len()]),
         json!(["idle in transaction", "AccessExclusiveLock", 8])
     );
-    assert_eq!(root["advice"]["statement"], format!("SELECT pg_terminate_backend({});", root["pid"]));
+    assert_eq!(
+        root["advice"]["statement"],
+        format!("SELECT pg_terminate_backend({});", root["pid"])
+    );
     assert!(root["advice"]["remark"].as_str().unwrap().contains("may have been reused"));
 }
 
@@ -47,10 +50,15 @@ fn the_root_of_a_lock_queue_is_the_idle_session_and_a_hot_row_has_no_lasting_one
 fn a_flamegraph_of_samples_adds_up_to_their_busy_time() {
     let folder = Folder::with_recorded(&[QUEUE]);
     let folded = folder.written_text("report pg-lock-queue.kprof", "out.folded");
-    let weights = folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
-    let busy_ns = folder.json("report pg-lock-queue.kprof")["sampling"]["busy_ns"].as_u64().unwrap();
+    let weights =
+        folded.lines().map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap());
+    let busy_ns =
+        folder.json("report pg-lock-queue.kprof")["sampling"]["busy_ns"].as_u64().unwrap();
     assert_eq!(weights.sum::<u64>(), (busy_ns + 500) / 1000);
-    assert!(folded.contains("postgres;[client backend];[Lock:relation];lock on relation"), "{folded}");
+    assert!(
+        folded.contains("postgres;[client backend];[Lock:relation];lock on relation"),
+        "{folded}"
+    );
 }
 
 #[test]
@@ -64,6 +72,9 @@ fn what_a_recording_cannot_give_is_refused_with_the_reason() {
     ] {
         let output = folder.output(command);
         let message = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(status) && message.contains(reason), "{command}: {message}");
+        assert!(
+            output.status.code() == Some(status) && message.contains(reason),
+            "{command}: {message}"
+        );
     }
 }

@@ -24,7 +24,7 @@ pub use self::{
     dimension::{Dimension, Value},
     persistence::{Course, LASTING_NS, Persistence},
 };
-use crate::model::samples::{OldestSnapshot, Period, Sample, Samples, SessionStatus};
+use crate::model::samples::{Actor, OldestSnapshot, Period, Sample, Samples, SessionStatus};
 
 /// An oldest snapshot matters once it is this many transactions old.
 const OLD_SNAPSHOT_TRANSACTIONS: u64 = 100_000;
@@ -118,8 +118,20 @@ impl<'a> SampleQuery<'a> {
     /// Divides the selected time by the values of some dimensions, the largest total first.
     pub fn by(&self, dimensions: &[Dimension]) -> Vec<Total<'a>> {
         let mut groups: HashMap<Vec<Value>, Vec<_>> = HashMap::default();
-        for (sample, ns) in self.summed() {
-            let values = dimensions.iter().map(|dimension| dimension.value(sample)).collect();
+        let summed = self.summed();
+        // A process can change its name or its role, as a new backend does. It is listed under the latest.
+        let process = |actor: &Actor| Some((actor.pid?, actor.started_ns));
+        let latest: HashMap<_, _> =
+            (summed.iter().filter(|_| dimensions.contains(&Dimension::Session)))
+                .filter_map(|&(sample, _)| Some((process(&sample.status.actor)?, sample)))
+                .collect();
+        for (sample, ns) in summed {
+            let value = |dimension: &Dimension| {
+                let named =
+                    process(&sample.status.actor).filter(|_| *dimension == Dimension::Session);
+                dimension.value(named.and_then(|process| latest.get(&process)).unwrap_or(&sample))
+            };
+            let values = dimensions.iter().map(value).collect();
             groups.entry(values).or_default().push((sample, ns));
         }
         let total = |(values, mut samples): (_, Vec<(_, u64)>)| {

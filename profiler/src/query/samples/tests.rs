@@ -130,3 +130,13 @@ fn ephemeral_numbers_are_left_out_of_names() {
         assert_eq!(labels.stable_object(&Object::new(kind, name)), stable);
     }
 }
+
+#[test]
+fn a_process_that_gains_a_role_stays_one_session() {
+    let backend = Party::idle(100);
+    let starting = backend.clone().with_actor(|actor| actor.role = None);
+    let times = [&starting, &backend].map(|party| (party.behind(&[]), SECOND / 2)).into();
+    let samples = profile([Period { times, ..Period::default() }]).samples;
+    let totals = SampleQuery::new(&samples).by(&[Dimension::Session]);
+    assert_eq!((&totals[0].values[0], totals[0].ns), (&Value::Actor(backend.status.actor), SECOND));
+}

@@ -80,7 +80,7 @@ SAMPLED  THREADS   SHARE  WAIT
 fn a_hot_row_takes_one_line_and_gets_no_advice() {
     let profile = profile((0..10).map(hot_row));
     let text = live(&profile);
-    assert!(text.contains("No lasting blocker.") && !text.contains("pg_"), "{text}");
+    assert!(text.contains("No lasting blocker") && !text.contains("pg_"), "{text}");
     assert!(text.contains("20 locks  2 x client backend (PID 1, 2)"), "{text}");
     assert!(text.contains("lock on transaction (20 of them)"), "{text}");
     assert_eq!(json(&profile)["blockers"][0]["advice"], json!(null));
@@ -129,7 +129,7 @@ fn a_deadlock_an_unknown_holder_and_an_old_snapshot_are_each_named() {
     let text = live(&profile([period]));
     for expected in [
         "Deadlock: client backend (PID 100)",
-        "Unknown for 1.00 s: the lock table kept changing",
+        "Unknown in 1.00 s of thread time: the lock table kept changing",
         "Oldest snapshot: client backend (PID 7)",
         "250,000",
     ] {

@@ -6,7 +6,7 @@ use crate::{
     document::Block,
     model::{
         Key, families,
-        samples::{ObjectKind, OldestSnapshot, State, Statement},
+        samples::{ObjectKind, OldestSnapshot, Samples, State, Statement},
     },
     query::samples::{Dimension, SampleQuery, Total, Value, labels},
     view::common::{Options, dated},
@@ -15,6 +15,8 @@ use crate::{
 
 /// The most reasons for unknown objects, holders and sessions that are shown, and the most wakers.
 const MAX_REASONS: usize = 3;
+/// Waiting is negligible under one part in this many of the capture's length, or of the time that is not idle.
+const NEGLIGIBLE_DIVISOR: u64 = 100;
 
 /// The blocking trees, and then the time that is not idle by each label.
 pub fn waits(analysis: Analysis, options: Options) -> Vec<Block> {
@@ -81,7 +83,8 @@ fn answer(analysis: Analysis, tables: &Tables) -> Vec<Block> {
         blocks.extend([Block::Space, Block::Prose(without_blocker(tables))]);
     }
     let reasons = tables.query.unknown().into_iter().take(MAX_REASONS.max(tables.top / 4));
-    let unknown = reasons.map(|(reason, ns)| format!("Unknown for {}: {reason}", duration(ns)));
+    let unknown =
+        reasons.map(|(reason, ns)| format!("Unknown in {} of thread time: {reason}", duration(ns)));
     let remarks: Vec<_> = unknown
         .chain(usual_wakers(analysis, tables))
         .chain(old_snapshots(tables.query))
@@ -104,12 +107,21 @@ fn without_blocker(tables: &Tables) -> String {
         }
         .to_owned();
     };
+    let cpu = [Value::State(State::Running)];
+    let waiting_ns: u64 =
+        waits.iter().filter(|total| total.values != cpu).map(|total| total.ns).sum();
+    if waiting_ns < query.covered_ns().max(busy_ns) / NEGLIGIBLE_DIVISOR {
+        return match waiting_ns {
+            0 => "Nothing waits: every thread was on a CPU or idle whenever it was sampled."
+                .to_owned(),
+            _ => format!(
+                "Next to nothing waits: apart from {}, threads were on a CPU or idle.",
+                duration(waiting_ns)
+            ),
+        };
+    }
     let share = format!("{} of the time that is not idle", percent(ns, busy_ns));
     let largest = match wait {
-        Value::State(State::Running) if waits.len() == 1 => {
-            return "Nothing waits: every thread was on a CPU or idle whenever it was sampled."
-                .to_owned();
-        }
         Value::State(State::Running) => format!("{share} is on a CPU"),
         Value::State(State::Runnable) => format!("{share} is in the run queue"),
         Value::State(State::Throttled) => format!("{share} is throttled by a CPU quota"),
@@ -118,14 +130,8 @@ fn without_blocker(tables: &Tables) -> String {
     };
     let crowds = blockers::crowds(&query.clone().with(Dimension::Wait, wait.clone()), &[]);
     let behind = crowds.first().filter(|crowd| crowd.ns > ns / 2);
-    let verdict = match (
-        behind.and_then(|crowd| crowd.kind()),
-        query.unknown().first().filter(|(_, ns)| *ns > busy_ns / 4),
-    ) {
-        (Some(ObjectKind::Cpu), _) => "",
-        (_, Some(_)) => "No lasting blocker is known. ",
-        (_, None) => "No lasting blocker. ",
-    };
+    let is_cpu = behind.and_then(|crowd| crowd.kind()) == Some(ObjectKind::Cpu);
+    let verdict = if is_cpu { "" } else { "No lasting blocker was found. " };
     let behind = behind.map(|crowd| format!(", mostly behind {}", crowd.who())).unwrap_or_default();
     format!("{verdict}{largest}{behind}.")
 }
@@ -170,7 +176,7 @@ fn old_snapshots(query: &SampleQuery) -> Vec<String> {
 }
 
 /// The caveat that old samples were thinned, if they were.
-pub fn thinned(samples: &crate::model::samples::Samples) -> Option<String> {
+pub fn thinned(samples: &Samples) -> Option<String> {
     let least = duration(samples.resolution_ns);
     (samples.resolution_ns != 0).then(|| {
         format!("To save space, older samples are thinned: a time under {least} is rough.")
