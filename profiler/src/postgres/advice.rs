@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// A transaction is taken to consist of its current statement if it began at most this many nanoseconds earlier.
-const SAME_START_NS: u64 = 10_000_000;
+const SAME_START_NS: u64 = 1_000_000;
 
 /// The advice for a root that still blocked at the end of `query`, if it holds one of PostgreSQL's locks.
 pub fn for_root(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
@@ -53,7 +53,8 @@ fn end_session(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
     let (function, risk) = match can_be_cancelled(root, session) {
         true => (
             "pg_cancel_backend",
-            "This fails the session's statement and rolls back its work. The session stays connected.",
+            "This fails the session's statement and rolls back its work. If the lock stays, \
+             it predates a savepoint, and only pg_terminate_backend releases it.",
         ),
         false if session.transaction_start_unix_ns.is_none() => (
             "pg_terminate_backend",

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     analysis::{Advice, Analysis},
     document::{Block, Cell, Column, Table},
-    model::samples::{Actor, ActorKind, Object, ObjectKind},
+    model::samples::{Actor, ActorKind, Object},
     query::samples::{Persistence, SampleQuery, blockers::Blocker},
     words::counted,
 };
@@ -21,7 +21,8 @@ use crate::{
 const LEAST_TREES: usize = 3;
 /// Each further tree takes this many of the rows that `--top` allows.
 const ROWS_PER_TREE: usize = 4;
-/// The brief holders of one kind are listed only if at least one part in this many of the time is behind them.
+/// The brief holders of one kind are listed only if at least one part in this many of the time is behind them,
+/// and of the capture's length.
 const NEGLIGIBLE_DIVISOR: u64 = 100;
 
 /// The lasting roots of a selection. Those that still block come first, and then the costliest.
@@ -87,10 +88,6 @@ impl Crowd<'_> {
     pub fn who(&self) -> String {
         tree::several(self.actors.iter().copied())
     }
-
-    pub fn kind(&self) -> Option<ObjectKind> {
-        self.objects.first().map(|object| object.kind)
-    }
 }
 
 /// Groups all roots but those in `except`, the costliest group first.
@@ -123,9 +120,8 @@ fn others(tables: &Tables, shown: &[Blocker], has_lasting: bool) -> Vec<Block> {
     let mut table = Table::new(
         Tables::figures().into_iter().chain([Column::text("HELD", 0), Column::text(holders, 0)]),
     );
-    let matters = |crowd: &&Crowd| {
-        has_lasting || tables.top == usize::MAX || crowd.ns >= tables.busy_ns / NEGLIGIBLE_DIVISOR
-    };
+    let least_ns = tables.busy_ns.max(tables.query.covered_ns()) / NEGLIGIBLE_DIVISOR;
+    let matters = |crowd: &&Crowd| has_lasting || tables.top == usize::MAX || crowd.ns >= least_ns;
     for crowd in crowds(tables.query, shown).iter().filter(matters).take(tables.top) {
         let held = tree::summary(crowd.objects.iter().copied(), tables.labels);
         table.push(tables.cells(crowd.ns).into_iter().chain([held, crowd.who()].map(Cell::Text)));

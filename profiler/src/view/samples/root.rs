@@ -18,6 +18,8 @@ use crate::{
 const MAX_OBJECTS: usize = 3;
 /// The most characters of a root's query that are shown.
 const MAX_QUERY: usize = 300;
+/// A running query's transaction is mentioned if it is older than the query by this many nanoseconds.
+const OLDER_NS: u64 = 1_000_000_000;
 
 /// Who the root is and its state, as in "client backend (PID 812), idle in transaction for 4m 12s".
 pub fn headline(root: &Blocker) -> String {
@@ -44,7 +46,7 @@ pub fn state(root: &Blocker) -> Option<String> {
     let is_idle_session = session.is_some_and(|(it, _)| it.state != Some(SessionState::Active));
     let wait = wait.filter(|_| is_asleep && !is_idle_session).map(|wait| format!(" in {wait}"));
     let wait = match (wait, session) {
-        (Some(wait), Some(_)) => format!(", waiting{wait}"),
+        (Some(wait), Some(_)) => format!(",{wait}"),
         (wait, _) => wait.unwrap_or_default(),
     };
     (status.actor.kind == ActorKind::Thread && root.state() != State::Unknown.name())
@@ -147,7 +149,9 @@ fn statement(root: &Blocker, labels: Labels) -> Option<String> {
         since(session.statement_start_unix_ns),
         since(session.transaction_start_unix_ns),
     ) {
-        (Some(SessionState::Active), Some(own_ns), Some(all_ns)) if age(own_ns) != age(all_ns) => {
+        (Some(SessionState::Active), Some(own_ns), Some(all_ns))
+            if all_ns.saturating_sub(own_ns) >= OLDER_NS =>
+        {
             format!("(its transaction began {} ago) ", age(all_ns))
         }
         (Some(SessionState::Active) | None, ..) => String::new(),

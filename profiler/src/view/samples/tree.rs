@@ -16,6 +16,8 @@ use crate::{
 
 /// The most PIDs that one line lists.
 const MAX_PIDS: usize = 2;
+/// The most characters that fit a terminal beside the column of times.
+const LINE_WIDTH: usize = 68;
 
 /// Builds the tree of one root's waiters.
 pub struct Tree<'a> {
@@ -63,7 +65,14 @@ impl Tree<'_> {
             let (object, wish) = self.wish(&nodes, named);
             let who = several(nodes.iter().map(|node| &*node.status.actor));
             let time = if own_ns == 0 { Cell::Missing } else { Cell::Time(own_ns) };
-            table.push([time, format!("{indent}\\_ {who}{wish}").into()]);
+            let line = format!("{indent}\\_ {who}{wish}");
+            match wish.strip_prefix(": ").filter(|_| line.chars().count() > LINE_WIDTH) {
+                Some(wish) => {
+                    table.push([time, format!("{indent}\\_ {who}:").into()]);
+                    table.push(["".into(), format!("{indent}   {wish}").into()]);
+                }
+                None => _ = table.push([time, line.into()]),
+            }
             if let Some(query) = self.query(&nodes) {
                 table.push(["".into(), (self.query_cell)(format!("{indent}   {query}"))]);
             }

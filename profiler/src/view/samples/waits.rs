@@ -129,10 +129,14 @@ fn without_blocker(tables: &Tables) -> String {
         other => format!("{share} is in {}", tables.labels.value(other)),
     };
     let crowds = blockers::crowds(&query.clone().with(Dimension::Wait, wait.clone()), &[]);
-    let behind = crowds.first().filter(|crowd| crowd.ns > ns / 2);
-    let is_cpu = behind.and_then(|crowd| crowd.kind()) == Some(ObjectKind::Cpu);
+    let behind = match crowds.first() {
+        Some(crowd) if crowd.ns > ns / 2 => format!(", mostly behind {}", crowd.who()),
+        Some(crowd) if crowd.ns > ns / 5 => format!(", behind {} and others", crowd.who()),
+        _ => String::new(),
+    };
+    // Whoever takes the CPUs is the answer, although the holder of a CPU never counts as lasting.
+    let is_cpu = *wait == Value::State(State::Runnable) && !behind.is_empty();
     let verdict = if is_cpu { "" } else { "No lasting blocker was found. " };
-    let behind = behind.map(|crowd| format!(", mostly behind {}", crowd.who())).unwrap_or_default();
     format!("{verdict}{largest}{behind}.")
 }
 
