@@ -5,11 +5,15 @@ use std::{
     env,
     fs::File,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result};
 use profiler::{
-    model::{Profile, file},
+    model::{
+        Profile, file,
+        samples::{Sample, Status},
+    },
     registry,
 };
 
@@ -42,7 +46,20 @@ fn anonymize(profile: &mut Profile) {
     });
     settings.insert("kernel.release".to_owned(), series.as_str().into());
     settings.insert("cpu.model".to_owned(), "x86-64".into());
+    for (sample, _) in profile.samples.periods.iter_mut().flat_map(|period| &mut period.times) {
+        let Sample { status, chains } = Arc::make_mut(sample);
+        chains.iter_mut().flat_map(|chain| &mut chain.links).chain([status]).for_each(drop_folder);
+    }
     profile.fold(PROCESSES);
+}
+
+/// Cuts the path of the file or the socket that a sampled thread waited on down to its last part.
+fn drop_folder(status: &mut Arc<Status>) {
+    if let Some(object) = Arc::make_mut(status).object.as_mut().map(Arc::make_mut)
+        && let Some((_, name)) = object.name.rsplit_once('/')
+    {
+        object.name = name.into();
+    }
 }
 
 fn copy_anonymized(from: &Path, to: &Path) -> Result<()> {

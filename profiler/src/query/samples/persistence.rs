@@ -136,6 +136,10 @@ impl<'a> SampleQuery<'a> {
                 }
             }
         }
+        if let Some(last) = count.checked_sub(1).map(|index| &self.periods[index]) {
+            let recent = courses.iter_mut().filter(|(_, course)| course.lasting_end + 1 == count);
+            recent.for_each(|(root, course)| course.confirm(root, last));
+        }
         courses
     }
 
@@ -158,6 +162,26 @@ impl<'a> SampleQuery<'a> {
             }
         }
         roots
+    }
+}
+
+impl<'a> Course<'a> {
+    /// Marks a block that lasted up to the `last` period as ongoing, if sessions still wait for the same
+    /// transaction at that period's end. A short last period may have too few samples to show the block itself.
+    fn confirm(&mut self, root: &Actor, last: &'a Period) {
+        let is_root = |actor: &Arc<Actor>| identity(actor) == identity(root);
+        let is_named = last.sessions.iter().any(|session| session.blocked_by.iter().any(is_root));
+        let session = last.sessions.iter().find(|session| is_root(&session.actor));
+        let start = session.and_then(|session| session.transaction_start_unix_ns);
+        let earlier_start = self.session.and_then(|(session, _)| session.transaction_start_unix_ns);
+        if self.persistence == Persistence::Ended
+            && !self.was_deadlocked
+            && is_named
+            && start == earlier_start
+        {
+            self.persistence = Persistence::Ongoing;
+            self.session = session.map(|session| (&**session, last.end_unix_ns()));
+        }
     }
 }
 

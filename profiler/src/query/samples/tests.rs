@@ -81,6 +81,8 @@ fn a_root_is_ongoing_only_if_it_still_blocks_at_the_very_end() {
         Period { sessions: vec![Party::idle(100).blocked_by(&[])], ..queue.clone() };
     assert_eq!(persistence([quiet.clone(), queue.clone()]), [Persistence::Ongoing]);
     assert_eq!(persistence([queue.clone(), Period::default()]), [Persistence::Ongoing]);
+    let unsampled = Period { sessions: queue.sessions.clone(), ..quiet.clone() };
+    assert_eq!(persistence([queue.clone(), unsampled]), [Persistence::Ongoing]);
     assert_eq!(persistence([queue.clone(), quiet]), [Persistence::Ended]);
     assert_eq!(persistence([queue, just_released]), [Persistence::Ended]);
 }

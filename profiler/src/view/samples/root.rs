@@ -64,7 +64,10 @@ pub fn outcome(root: &Blocker) -> String {
     match root.course.persistence {
         Persistence::Ongoing => "still blocking at the end".to_owned(),
         Persistence::Ended => {
-            format!("over by {}", words::timestamp(words::moment(root.course.until_unix_ns)))
+            format!(
+                "not seen at the end, and last at about {}",
+                words::timestamp(words::moment(root.course.until_unix_ns))
+            )
         }
         Persistence::Brief => "never for long".to_owned(),
     }
