@@ -55,9 +55,6 @@ pub fn all(subject: &Subject) -> Vec<Blocker> {
         roots.retain(|root| Value::process(&root.tree.status.actor) == step.value);
     }
     roots.sort_by_key(|root| root.course.persistence);
-    // The selection tells rows apart by their processes, so each is listed once, by its costliest thread.
-    let mut seen = foldhash::HashSet::default();
-    roots.retain(|root| seen.insert(Value::process(&root.tree.status.actor)));
     roots.iter().take(MAX_LISTED).map(|root| describe(subject, root)).collect()
 }
 
@@ -73,9 +70,11 @@ fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     let state = [
         (root.end == ChainEnd::Deadlock).then(|| "DEADLOCK".to_owned()),
         (persistence == Persistence::Ended).then(|| "has let go".to_owned()),
-        root::state(root).map(|state| match persistence {
-            Persistence::Ended => format!("was {state}"),
-            Persistence::Ongoing | Persistence::Brief => state,
+        // What a brief blocker did at one moment says little about all the others.
+        root::state(root).and_then(|state| match persistence {
+            Persistence::Ongoing => Some(state),
+            Persistence::Ended => Some(format!("was {state}")),
+            Persistence::Brief => None,
         }),
     ];
     let mut waiters = Vec::new();

@@ -56,7 +56,7 @@ pub fn full(subject: &Subject, steps: &[Step]) -> Vec<Fact> {
             (Dimension::Blocker, Value::Actor(actor)) => {
                 facts.push(Fact::heading(labels::actor(actor)));
                 let text = subject.session(actor).and_then(|it| sessions::statement(&subject, it));
-                let root = blockers::all(&subject).pop();
+                let root = blockers::all(&subject).into_iter().next();
                 facts.extend(root.map(|root| blocker(root, text)).unwrap_or_default());
                 continue;
             }

@@ -133,7 +133,13 @@ impl<'a> Subject<'a> {
             sums.into_iter().max_by(|(a, (a_ns, _)), (b, (b_ns, _))| (a_ns, b).cmp(&(b_ns, a)));
         top.map_or_else(Cell::default, |(value, (_, sample))| Cell {
             class: (dimension == Dimension::Wait).then(|| self.analysis.class(&sample.status)),
-            ..Cell::text(self.labels.value(&value))
+            ..Cell::text(match &value {
+                // The PID comes first, because a narrow column cuts the rest off.
+                Value::Actor(actor) if let (Some(pid), None) = (actor.pid, actor.inner_pid) => {
+                    format!("{pid} {}", actor.role.as_ref().unwrap_or(&actor.name))
+                }
+                _ => self.labels.value(&value),
+            })
         })
     }
 

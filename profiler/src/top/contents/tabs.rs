@@ -77,8 +77,8 @@ pub fn table(subject: &Subject, choice: &Choice) -> Table {
                 Column::text("CPU", 0, 7),
                 Column::number("RUNNING", 1),
                 Column::number("QUEUED", 1),
-                Column::text("TOP PROCESS", 2, 24),
-                Column::text("QUEUED BEHIND", 3, 24),
+                Column::text("TOP PROCESS", 2, 14),
+                Column::text("QUEUED BEHIND", 3, 14),
             ],
             &|total, name| {
                 let of_class = |class| {

@@ -58,7 +58,7 @@ pub fn draw(app: &App, frame: &mut Buffer, area: Rect) {
         }
         let is_closed = index != open || details.is_empty();
         if let Some(holds) = blocker.holds.as_ref().filter(|_| is_closed && pen.room() > 12) {
-            pen.put(&format!(": {holds}"), PLAIN);
+            pen.put(&format!(", for {holds}"), PLAIN);
         }
         line += 1;
         for Detail { parts, .. } in details.iter().filter(|_| index == open) {
