@@ -148,6 +148,7 @@ fn top_shows_a_real_lock_queue_and_saves_it_for_anyone_to_replay() {
         &format!("└ PID {alter} wants AccessExclusiveLock: alter table"),
         &format!("  └ PID {reader} wants AccessShareLock: select bid"),
         "APPLICATION",
+        "select 'hunter2' from pgbench_branches",
     ]);
     terminal.press("/migr\r\r").shows(&["Query:    alter table pgbench_branches add x int"]);
     terminal.press("\r").shows(&["KERNEL STACK", "epoll_wait"]);
@@ -172,7 +173,8 @@ fn top_shows_a_real_lock_queue_and_saves_it_for_anyone_to_replay() {
     };
     let mut replay = as_nobody("top queue.kprof", ("NO_COLOR", "1"));
     replay.shows(&["REPLAY paused", &root, "X lock", "q quit"]).press("2").shows(&["fingerprint"]);
-    replay.press(" ").shows(&["REPLAY playing"]).shows(&["REPLAY paused"]);
+    // Playing moves the span from the first samples to the last.
+    replay.press("0").shows(&["span "]).press(" ").shows(&["REPLAY paused", "last "]);
     let output = String::from_utf8(replay.output.clone()).unwrap();
     assert!(
         !output.contains("38;5") && !output.contains("hunter2") && !output.contains("alter table")

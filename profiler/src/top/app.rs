@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use jiff::tz::TimeZone;
 
 use super::{
@@ -22,7 +23,7 @@ use crate::{
 
 /// How long a live view keeps its samples.
 const RETENTION_NS: u64 = 3600 * SECOND_NS;
-/// How far back a live view's samples are taken not to have been thinned to save space.
+/// How long a live view keeps a caveat, and how far back its samples are taken not to have been thinned.
 const RECENT_NS: u64 = 20 * SECOND_NS;
 /// While samples arrive, the tables are built again at most this many times in the length of their span. They are
 /// built at once if a blocker lets go, and are never older than `MAX_STALENESS_NS`.
@@ -68,8 +69,8 @@ pub struct App {
     pub(super) source: Source,
     pub(super) zone: TimeZone,
     pub(super) messages: Messages,
-    /// The caveats of the latest interval, or of the recording.
-    caveats: Vec<String>,
+    /// The recent caveats, each with the end of the last interval that had it.
+    caveats: IndexMap<String, u64>,
     pub(super) timeline: Timeline,
     pub(super) choice: Choice,
     pub(super) selection: Selection,
@@ -96,7 +97,7 @@ impl App {
     ) -> Self {
         Self {
             enrichments: analyse(&profile).enrichments,
-            caveats: losses::caveats(&profile).collect(),
+            caveats: losses::caveats(&profile).map(|caveat| (caveat, 0)).collect(),
             profile,
             source,
             zone,
@@ -116,9 +117,11 @@ impl App {
 
     /// Adds the profile of the next interval, and forgets what has grown too old.
     pub fn add(&mut self, later: &Profile) {
-        self.caveats = losses::caveats(later).collect();
         self.profile.add(later);
         let end_ns = timeline::extent(&self.profile.samples.periods).end;
+        // A caveat outlasts its cause for a while, so that the header does not change its height every second.
+        self.caveats.extend(losses::caveats(later).map(|caveat| (caveat, end_ns)));
+        self.caveats.retain(|_, seen_ns| end_ns.saturating_sub(*seen_ns) < RECENT_NS);
         self.profile.samples.forget_before(end_ns.saturating_sub(RETENTION_NS));
     }
 
@@ -135,7 +138,7 @@ impl App {
             > timeline::extent(&samples.periods).end;
         let thinned = view::samples::thinned(samples)
             .filter(|_| self.source == Source::Recording || !is_recent);
-        self.caveats.iter().cloned().chain(thinned)
+        self.caveats.keys().cloned().chain(thinned)
     }
 
     pub(super) fn is_playing(&self) -> bool {

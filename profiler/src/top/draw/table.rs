@@ -31,9 +31,10 @@ pub fn draw(app: &mut App, theme: Theme, frame: &mut Buffer, area: Rect) {
         return;
     }
 
-    // The bars get a tenth of the width, except that the sessions need all of a narrow screen for their columns.
+    // The sessions have the most columns, so their bars are shorter, and are left out of a narrow screen.
     let has_bars = area.width >= if app.choice.tab == Tab::Sessions { 120 } else { 60 };
-    let bar = if has_bars { usize::from(area.width / 10).min(20) } else { 0 };
+    let share = if app.choice.tab == Tab::Sessions { 20 } else { 10 };
+    let bar = if has_bars { usize::from(area.width / share).min(20) } else { 0 };
     let gap = if has_bars && area.width >= 80 { 2 } else { 1 };
     let widths = fit(table, usize::from(area.width).saturating_sub(bar + 1), gap);
     let mut pen = Pen::new(frame, area, 1);
@@ -103,7 +104,7 @@ fn why_empty(app: &App) -> String {
         _ if !app.contents.has_threads => "No thread matched the targets in the span.",
         _ if !app.choice.search.is_empty() => "No row matches the filter. Esc clears it.",
         _ if !app.choice.steps.is_empty() && app.contents.active.total() == 0.0 => {
-            "Nothing of this was active in the span. Esc goes back, and + lengthens the span."
+            "None of this was active in the span. Esc goes back; + lengthens the span."
         }
         Tab::Cpus => "No thread was on a CPU or waited for one in the span.",
         Tab::Sessions if app.contents.sessions.is_some() && !app.choice.shows_idle => {

@@ -97,7 +97,7 @@ fn ascii(symbol: &str) -> char {
 pub fn colour(class: Class) -> Color {
     Color::Indexed(match class {
         Class::Cpu => 34,
-        Class::RunQueue => 149,
+        Class::RunQueue => 107,
         Class::Throttled => 37,
         Class::Io => 33,
         Class::LightLock => 208,

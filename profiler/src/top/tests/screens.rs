@@ -107,6 +107,21 @@ fn a_long_span_withdraws_advice_at_once() {
 }
 
 #[test]
+fn caveats_stay_for_a_while_and_logged_lines_are_shown_in_the_view() {
+    let (mut app, mut slowed) = (live(1), second(1, false));
+    slowed.context.notes.push("sampled slowly".to_owned());
+    app.add(&slowed);
+    app.add(&second(2, false));
+    app.messages.push("warning: no login");
+    assert!(after(&mut app, "").contains("Note: sampled slowly  "));
+    let help = after(&mut app, "?");
+    assert!(help.contains("sampled slowly") && help.contains("no login"), "{help}");
+    app.add(&second(30, false));
+    let later = after(&mut app, "␛");
+    assert!(later.contains("warning: no login\n") && !later.contains("slowly"), "{later}");
+}
+
+#[test]
 fn a_recording_opens_whole_and_plays_from_its_start_across_a_gap() {
     let mut profile = live(3).held();
     (100..103).for_each(|later| profile.add(&second(later, true)));
