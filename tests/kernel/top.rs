@@ -135,7 +135,7 @@ fn top_shows_a_real_lock_queue_and_saves_it_for_anyone_to_replay() {
     let mut terminal = Terminal::run(command.current_dir(&folder), &[]);
     let root = format!("client backend (PID {holder}), idle in transaction");
     let advice = format!("SELECT pg_terminate_backend({holder});");
-    terminal.shows(&["2 active, 1 idle in xact", &root, &advice, "hunter2", "Lock:relation"]);
+    terminal.shows(&["2 active, 1 idle in xact", &root, &advice, "Lock:relation"]);
     let has_colour = |terminal: &Terminal, colour| {
         let cell = |place: u16| terminal.screen().cell(place / 80, place % 80).unwrap();
         (0..80 * 24).any(|place| cell(place).fgcolor() == vt100::Color::Idx(colour))

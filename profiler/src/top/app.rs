@@ -89,15 +89,19 @@ pub struct App {
 impl App {
     /// `analyse` supplies what is known about applications. Times are shown in `zone`.
     pub fn new(
-        profile: Profile,
+        mut profile: Profile,
         source: Source,
         analyse: fn(&Profile) -> Analysis,
         zone: TimeZone,
         messages: Messages,
     ) -> Self {
+        // Threads are sampled between tracing windows too, so the caveat about those does not apply here.
+        let gaps = profile.gaps.take();
+        let caveats = losses::caveats(&profile).map(|caveat| (caveat, 0)).collect();
+        profile.gaps = gaps;
         Self {
             enrichments: analyse(&profile).enrichments,
-            caveats: losses::caveats(&profile).map(|caveat| (caveat, 0)).collect(),
+            caveats,
             profile,
             source,
             zone,

@@ -17,6 +17,9 @@ use crate::{
 
 /// The lines above the rows: the tabs and the titles of the columns.
 pub const HEAD: usize = 2;
+/// A column of this rank or higher is shown only if that leaves `SPARE_CELLS` to the columns that are cut.
+const MINOR_RANK: u8 = 7;
+const SPARE_CELLS: usize = 30;
 
 pub fn draw(app: &mut App, theme: Theme, frame: &mut Buffer, area: Rect) {
     let (table, room) = (&app.contents.table, usize::from(area.height).saturating_sub(HEAD));
@@ -81,7 +84,8 @@ fn fit(table: &Table, room: usize, gap: usize) -> Vec<(usize, usize)> {
     ranked.sort_by_key(|&index| rank(index));
     let (mut widths, mut free) = (Vec::new(), room + gap);
     for index in ranked {
-        if rank(index) == 0 || needs[index].0 + gap <= free {
+        let spare = if rank(index) >= MINOR_RANK { SPARE_CELLS } else { 0 };
+        if rank(index) == 0 || needs[index].0 + gap + spare <= free {
             widths.push((index, needs[index].0));
             free = free.saturating_sub(needs[index].0 + gap);
         }
