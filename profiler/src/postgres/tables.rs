@@ -93,7 +93,7 @@ fn queries(server: &Query, top: usize, audience: Audience) -> Vec<Block> {
     );
     rows.extend((rows.len() > 1).then(|| ("(all)".to_owned(), sum(&ranked))));
     let mut texts = shown.iter().map(|(id, _)| match *id {
-        Label::Id(id) => server.profile.samples.text(Statement::Id(id as i64), audience),
+        Label::Id(id) => server.profile.samples.text(Statement::Id(id), audience),
         _ => None,
     });
     for (title, times) in rows {
