@@ -6,96 +6,25 @@
 use super::{
     budget::SECOND_NS,
     children::{AwaitedChild, Which},
-    descriptor::Descriptor,
     file_locks::{LockKind, LockedFile},
     files::Files,
     finding::{Direction, Finding, Reason},
     futexes::{Futex, FutexOwner, Lock, NO_OWNER, OWNER_GONE, Variable},
-    lookups::{Lookups, Need, OVER_BUDGET, Question, Reading, TOO_BRIEF, TOO_SLOW, Workers},
+    lookups::{Lookups, Reading, TOO_SLOW},
     pipes::PipeEnd,
     polled::{Endpoint, Polled, Set},
     sockets::{Purpose, SocketEnd},
     wait::Wait,
-    watch::Watch,
+    waiter::Waiter,
     workers::Priority,
 };
 use crate::{
-    capture::look::{Holder, Look, OpenFile},
+    capture::look::{Holder, OpenFile},
     model::samples::{Object, ObjectKind},
 };
 
-/// For how long a reader or a poller must have seemed idle before it is checked, once, that it is.
-const CHECK_AFTER_NS: u64 = SECOND_NS / 4;
 /// For how long a futex that seems idle is read again, in case that it was caught between two owners.
 const RECHECK_FUTEX_NS: u64 = 2 * SECOND_NS;
-
-/// The thread whose wait is being described.
-pub struct Waiter<'a> {
-    pub pid: u32,
-    pub tid: u32,
-    pub look: &'a Look,
-    pub watch: &'a mut Watch,
-    pub workers: &'a Workers,
-}
-
-impl<'a> Waiter<'a> {
-    fn is_idle(&self) -> bool {
-        self.look.status.is_idle
-    }
-
-    /// Whether the application may have named an earlier wait than the one that the thread is in.
-    fn is_between_waits(&self) -> bool {
-        self.look.status.event.is_some() && self.watch.lasted_ns() == 0
-    }
-
-    fn need(&self, priority: Priority) -> Need<'a> {
-        Need { workers: self.workers, priority, since_ns: 0 }
-    }
-
-    /// Looks up something that holds only for this very wait.
-    fn in_this_wait<'b, Q: Question>(
-        &mut self,
-        lookups: &'b mut Lookups<Q>,
-        question: &Q,
-        priority: Priority,
-    ) -> Result<&'b Reading<Q::Answer>, Reason> {
-        if self.watch.is_brief {
-            return Err(TOO_BRIEF);
-        }
-        let reading =
-            lookups.get(question, Need { since_ns: self.watch.since_ns, ..self.need(priority) });
-        if self.is_idle() && reading.as_ref().is_err_and(|&reason| reason == OVER_BUDGET) {
-            self.watch.postpone(SECOND_NS);
-        }
-        reading
-    }
-
-    /// Whether a thread that seems idle has not been for long enough to be worth a check.
-    fn is_too_early(&mut self) -> bool {
-        let left_ns = CHECK_AFTER_NS.saturating_sub(self.watch.lasted_ns());
-        self.watch.postpone(left_ns);
-        left_ns != 0
-    }
-
-    /// Makes a finding final.
-    fn settle(&mut self, finding: Finding) -> Finding {
-        self.watch.settle();
-        finding
-    }
-
-    fn endpoint(&self, file: OpenFile, is_socket: bool, direction: Direction) -> Endpoint {
-        let descriptor = Descriptor { task: self.tid, number: file.descriptor };
-        Endpoint { descriptor, inode: file.inode, is_socket, direction }
-    }
-
-    fn socket(&self, Endpoint { descriptor, inode, .. }: Endpoint, purpose: Purpose) -> SocketEnd {
-        SocketEnd { pid: self.pid, descriptor, inode, purpose }
-    }
-
-    fn polled(&self, set: Set) -> Polled {
-        Polled { pid: self.pid, tid: self.tid, set, event: self.look.status.event.clone() }
-    }
-}
 
 #[derive(Default)]
 pub struct Finder {

@@ -3,7 +3,7 @@
 //! [`Objects::describe`] never waits. It asks worker threads, and uses their answers in later passes.
 //!
 //! - One look: `wait` tells which kind of wait it is, `watch` remembers it between passes, and `finder` turns it
-//!   into a `finding`.
+//!   into a `finding` by asking about its `waiter`.
 //! - The kinds: `files`, `file_locks`, `pipes`, `sockets`, `polled`, `futexes`, `kernel_locks` and `children`.
 //! - The worker threads: `lookups`, `workers`, `budget` and `caches`.
 //! - What they read: `descriptor`, `openers`, `diag`, `netlink`, `memory` and `namespaces`.
@@ -28,17 +28,14 @@ mod pipes;
 mod polled;
 mod sockets;
 mod wait;
+mod waiter;
 mod watch;
 mod workers;
 
 use foldhash::HashMap;
 
 use self::{
-    budget::SECOND_NS,
-    finder::{Finder, Waiter},
-    lookups::Workers,
-    wait::Wait,
-    watch::Watch,
+    budget::SECOND_NS, finder::Finder, lookups::Workers, wait::Wait, waiter::Waiter, watch::Watch,
 };
 use crate::{capture::look::Look, model::samples::Actor};
 
