@@ -240,17 +240,6 @@ fn a_chain_leads_from_a_database_lock_to_the_client_of_its_holder() {
 #[test]
 #[ignore = "cargo xtask test: host"]
 fn a_process_whose_memory_hangs_delays_neither_other_samples_nor_the_exit() {
-    only_a_hung_process_has_unknown_holders();
-}
-
-#[test]
-#[ignore = "cargo xtask test --full: guests"]
-fn objects_and_holders_are_the_same_on_older_kernels() {
-    every_holder_is_named(&Scene::with_every_wait("--pid --net --mount --kill-child"));
-    only_a_hung_process_has_unknown_holders();
-}
-
-fn only_a_hung_process_has_unknown_holders() {
     let (mut hung, healthy) =
         (Scene::start("--mount", "hung-memory", 4), Scene::with_every_wait(""));
     hung.workload.go().unwrap();

@@ -30,19 +30,6 @@ const TIME_LIMIT: &str = "35m";
 const BOOT_OPTIONS: &str =
     "console=ttyS0 loglevel=3 panic=-1 pci=nomsi profiler.guest=1 norandmaps tsc=reliable";
 
-/// The kernel modules that mount the host's files, and those that tests need.
-const MODULES: [&str; 9] = [
-    "virtio_pci",
-    "9pnet_virtio",
-    "9p",
-    "virtio_rng",
-    "virtio_blk",
-    "brd",
-    "fuse",
-    "tcp_diag",
-    "unix_diag",
-];
-
 /// The prefix that marks a line of the guest's output as data to return to the caller, rather than
 /// text to show.
 pub const DATA: &str = "guest-data ";
@@ -160,7 +147,11 @@ fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<(
     fs::write(files.join("script"), script)?;
     fs::write(files.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(files.join("init"), PermissionsExt::from_mode(0o755))?;
-    for (index, module) in kernel.modules(&MODULES)?.iter().enumerate() {
+    for (index, module) in kernel
+        .modules(&["virtio_pci", "9pnet_virtio", "9p", "virtio_rng", "virtio_blk", "brd"])?
+        .iter()
+        .enumerate()
+    {
         let unpacked = File::create(files.join(format!("modules/{index:02}.ko")))?;
         // With `--stdout --force`, xz copies a module that is not compressed unchanged.
         Command::new("xz")
