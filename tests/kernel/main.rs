@@ -39,6 +39,7 @@ mod postgres_text;
 mod postgres_waits;
 mod production;
 mod recordings;
+mod sampling;
 mod stacks;
 mod stall_hooks;
 mod start_and_end;

@@ -59,7 +59,7 @@ fn with_runnable(folder: &Folder, count: u32, script: &str) -> std::process::Com
 
 #[test]
 #[ignore = "cargo xtask test: host"]
-fn no_thread_and_no_command_keeps_the_priority_of_the_start() {
+fn no_command_and_no_thread_but_the_samplers_keeps_the_priority_of_the_start() {
     let own = priority(&fs::read_to_string("/proc/self/stat").unwrap());
     for command in ["flame", "watch --dir history --listen 0"] {
         let folder = Folder::new();
@@ -73,7 +73,7 @@ fn no_thread_and_no_command_keeps_the_priority_of_the_start() {
             let threads = fs::read_dir(format!("/proc/{}/task", tracing.process.id())).unwrap();
             let mut stats =
                 threads.filter_map(|it| fs::read_to_string(it.ok()?.path().join("stat")).ok());
-            stats.all(|stat| priority(&stat) == own)
+            stats.all(|stat| stat.contains(" (waits") || priority(&stat) == own)
         });
         tracing.process.signal(nix::sys::signal::SIGINT).unwrap();
         tracing.output();

@@ -15,6 +15,7 @@ mod locks;
 mod memory;
 mod network;
 mod ring;
+mod sampled;
 mod signals;
 mod stacks;
 mod sys;
@@ -73,6 +74,10 @@ fn main() {
         ("every-wait", []) => locks::every_wait(),
         ("fresh-pages", &[pages]) => memory::fresh_pages(pages),
         ("unmap-file", &[megabytes]) => memory::unmap_file(megabytes),
+        ("compat-write", []) => sampled::compat_write(),
+        ("uninterruptible", []) => sampled::uninterruptible(),
+        ("hog", &[cpu]) => sampled::hog(cpu),
+        ("phases", &[threads]) => sampled::phases(threads),
         ("split", &[kind, millis]) => stacks::split(kind, millis),
         ("in-handler", []) => stacks::in_handler(),
         ("paths", &[length, count]) => stacks::paths(length as u32, count as usize),

@@ -13,6 +13,7 @@ mod scale;
 mod start_up;
 mod throughput;
 mod tools;
+mod waits;
 mod watch;
 
 use std::{
@@ -53,6 +54,8 @@ enum Part {
     Scale,
     /// The time that tracing takes to start on saturated CPUs
     StartUp,
+    /// The cost of the thread sampler, and the start of `top`
+    Waits,
     /// The accuracy of the windows of `watch`, compared with a full trace
     Sampling,
     /// The overhead of `watch`, and whether it grows over time
@@ -316,6 +319,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::StartUp) {
         step("Starting on saturated CPUs");
         targets.extend(start_up::measure(profiler)?);
+    }
+    if wants(Part::Waits) {
+        step("Sampling threads");
+        targets.extend(waits::measure(profiler)?);
     }
     if wants(Part::Sampling) {
         step("Windows against a full trace");

@@ -1,4 +1,4 @@
-//! Starts, measures and stops the tracers that the benchmark compares: the profiler in three modes,
+//! Starts, measures and stops the tracers that the benchmark compares: the profiler in four modes,
 //! libbpf-tools, bpftrace, perf and strace.
 
 use std::{
@@ -63,6 +63,8 @@ pub enum Tool {
     Ledger,
     /// `profiler flame --mode wall`: every collector, and stacks both on and off the CPU.
     Flame,
+    /// `profiler waits`: the thread sampler alone.
+    Waits,
     Syscount,
     Runqlat,
     Softirqs,
@@ -77,6 +79,7 @@ impl Tool {
             Self::Profiler => "profiler",
             Self::Ledger => "profiler time",
             Self::Flame => "profiler flame --mode wall",
+            Self::Waits => "profiler waits",
             Self::Syscount => "syscount -L",
             Self::Runqlat => "runqlat",
             Self::Softirqs => "softirqs -d",
@@ -87,7 +90,7 @@ impl Tool {
     }
 
     fn is_ours(self) -> bool {
-        matches!(self, Self::Profiler | Self::Ledger | Self::Flame)
+        matches!(self, Self::Profiler | Self::Ledger | Self::Flame | Self::Waits)
     }
 
     /// Returns the tracing tool's command, and a string that its output contains only if it has seen the
@@ -104,6 +107,7 @@ impl Tool {
             (Self::Flame, _) => {
                 (&["flame", "--mode", "wall", "-o", "out.svg", "-p", pid], "complete stacks")
             }
+            (Self::Waits, _) => (&["waits", "--json", "-p", pid], "sampled"),
             (Self::Syscount, _) => (&["syscount", "-L", "-p", pid], "getppid"),
             (Self::Runqlat, _) => (&["runqlat", "-p", pid], "*"),
             (Self::Softirqs, _) => (&["softirqs", "-d"], "net_rx"),
@@ -171,6 +175,7 @@ impl Running {
             fs::read_dir(format!("/proc/{}/fd", self.process.id())).into_iter().flatten().flatten()
         };
         Ok(match self.tool {
+            Tool::Waits => self.output()?.contains("Sampling"),
             tool if tool.is_ours() => self.output()?.contains("Tracing"),
             Tool::Strace => self.output()?.contains("attached"),
             _ => descriptors().any(|fd| {
@@ -179,6 +184,10 @@ impl Running {
                 })
             }),
         })
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.process.id()
     }
 
     pub fn peak_resident_bytes(&self) -> Result<u64> {
@@ -193,14 +202,19 @@ impl Running {
         self.process.signal(Signal::SIGINT)
     }
 
-    /// Stops the tracing tool, and returns whether it reported the workload's events.
-    pub fn stop(mut self) -> Result<bool> {
+    /// Stops the tracing tool, and returns all that it printed.
+    pub fn finish(mut self) -> Result<String> {
         self.interrupt()?;
         self.process.wait()?;
-        let output = self.output()?;
+        self.output()
+    }
+
+    /// Stops the tracing tool, and returns whether it reported the workload's events.
+    pub fn stop(self) -> Result<bool> {
+        let (evidence, output) = (self.evidence, self.finish()?);
         let lost = output.lines().find(|line| line.starts_with("Lost:"));
         ensure!(lost.is_none(), "the profiler lost events: {output}");
-        Ok(output.contains(self.evidence))
+        Ok(output.contains(evidence))
     }
 }
 

@@ -12,6 +12,9 @@
 //! what makes it an unbiased sample. A thread that slept throughout gives its sleep no weight, so a long wait
 //! does not draw the brief sleeps of a busy phase to itself.
 
+#[cfg(test)]
+mod tests;
+
 use std::{mem, sync::Arc};
 
 use super::{
@@ -23,8 +26,8 @@ use crate::model::samples::{Chain, ChainEnd, Object, Sample, State, Statement, S
 /// The most CPU time that is carried over when the scheduler's totals exceed the elapsed time, in
 /// nanoseconds. The total of a running thread lags by up to a tick.
 const MAX_CARRY_NS: u64 = 10_000_000;
-/// The most throttled time that looks can have found ahead of the scheduler's totals, in nanoseconds.
-const MAX_THROTTLED_CREDIT_NS: u64 = 1_000_000_000;
+/// The most throttled time that looks can have found ahead of or behind the scheduler's totals, in nanoseconds.
+const MAX_THROTTLED_CREDIT_NS: i64 = 1_000_000_000;
 /// The most distinct sleeps among which a thread's unseen sleep is divided.
 const MAX_SLEEPS: usize = 16;
 /// The weight of a sleep that is known to have happened, but stands for no unseen sleep, in nanoseconds.
@@ -55,9 +58,21 @@ pub type Weighted = (Arc<Sample>, f64);
 
 struct Throttling {
     sample: Arc<Sample>,
-    /// The time that the looks which found the thread throttled stand for, and that has not been charged.
-    credit_ns: u64,
+    /// The time that the looks which found the thread throttled stand for, less what has been charged.
+    credit_ns: i64,
     is_recent: bool,
+}
+
+impl Throttling {
+    /// Charges as much of a time off the CPU as the credit covers, or all of it if it is certain to be
+    /// throttled time. Returns what was charged.
+    fn charge(&mut self, off_cpu_ns: u64, is_certain: bool, tally: &mut Tally) -> u64 {
+        let ns = if is_certain { off_cpu_ns } else { off_cpu_ns.min(self.credit_ns.max(0) as u64) };
+        self.credit_ns =
+            (self.credit_ns - ns as i64).clamp(-MAX_THROTTLED_CREDIT_NS, MAX_THROTTLED_CREDIT_NS);
+        tally.charge(&self.sample, ns);
+        ns
+    }
 }
 
 #[derive(Default)]
@@ -111,18 +126,12 @@ impl Account {
         let mut rest_ns = usage.elapsed_ns - ran_ns - queued_ns;
         self.carry_ns = (total_ns - ran_ns).min(MAX_CARRY_NS);
         if status.state == State::Throttled {
-            let credit_ns = self.throttling.as_ref().map_or(0, |known| known.credit_ns);
-            let credit_ns =
-                (credit_ns + usage.elapsed_ns).min(MAX_THROTTLED_CREDIT_NS.max(usage.elapsed_ns));
-            self.throttling =
-                Some(Throttling { sample: Arc::clone(&sample), credit_ns, is_recent: true });
+            self.note_throttled(&sample, usage.elapsed_ns);
         }
-        if let Some(Throttling { sample, credit_ns, .. }) = &mut self.throttling {
+        if let Some(throttling) = &mut self.throttling {
             let source_ns = if awake.queues_throttled { &mut queued_ns } else { &mut rest_ns };
-            let is_certain = !awake.queues_throttled && !has_slept;
-            let ns = if is_certain { *source_ns } else { (*source_ns).min(*credit_ns) };
-            (*source_ns, *credit_ns) = (*source_ns - ns, credit_ns.saturating_sub(ns));
-            tally.charge(sample, ns);
+            *source_ns -=
+                throttling.charge(*source_ns, !awake.queues_throttled && !has_slept, tally);
         }
 
         if is_sleep(status.state) {
@@ -148,6 +157,12 @@ impl Account {
             }
             charge_awake(running, [ran_ns, queued_ns], awake, tally);
         }
+    }
+
+    fn note_throttled(&mut self, sample: &Arc<Sample>, elapsed_ns: u64) {
+        let credit_ns = self.throttling.as_ref().map_or(0, |it| it.credit_ns) + elapsed_ns as i64;
+        self.throttling =
+            Some(Throttling { sample: Arc::clone(sample), credit_ns, is_recent: true });
     }
 
     fn weigh(&mut self, sample: Arc<Sample>, awake_ns: u64) {
