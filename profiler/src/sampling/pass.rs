@@ -4,7 +4,6 @@
 use std::{io, mem, sync::Arc};
 
 use foldhash::HashMap;
-use profiler_common::layout::Field;
 
 use super::{
     account::{self, Awake, Usage, Weighted},
@@ -168,7 +167,6 @@ impl Passes {
         let Moment { pass, now_ns, elapsed_ns } = self.moment;
         let shares =
             CpuShares::new(turns, elapsed_ns, |turn, is_group| self.cpu_holder(turn, is_group));
-        let queues_throttled = !self.iterator.reads(Field::TaskThrottled);
         for &tid in described {
             let Some(task) = self.tasks.get_mut(tid) else { continue };
             let Some(Thread { look, usage, held_in, account: Some(account), .. }) =
@@ -185,7 +183,6 @@ impl Passes {
                 cpu: decode::cpu(&task.details),
                 cpu_object: self.decoder.cpu(&task.details),
                 shares: &shares,
-                queues_throttled,
             };
             account.charge((status, sample), (usage, now_ns), &awake, &mut self.tally);
         }

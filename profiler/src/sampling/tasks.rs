@@ -197,7 +197,10 @@ impl Task {
         changes: &mut Changes,
     ) {
         let before = *self.details;
-        let is_same = self.found_in != 0 && before.thread_started_ns == now.thread_started_ns;
+        // A thread that calls exec takes over the id and the start time of its leader, but not its totals.
+        let is_same = self.found_in != 0
+            && before.thread_started_ns == now.thread_started_ns
+            && before.ran_ns <= now.ran_ns;
         let is_target = now.flags & flag::TARGET != 0;
         let usage = usage(is_same.then_some(&before), now, moment.elapsed_ns);
         *self.details = *now;

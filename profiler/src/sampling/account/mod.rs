@@ -26,8 +26,8 @@ use crate::model::samples::{Chain, ChainEnd, Object, Sample, State, Statement, S
 /// The most CPU time that is carried over when the scheduler's totals exceed the elapsed time, in
 /// nanoseconds. The total of a running thread lags by up to a tick.
 const MAX_CARRY_NS: u64 = 10_000_000;
-/// The most throttled time that looks can have found ahead of or behind the scheduler's totals, in nanoseconds.
-const MAX_THROTTLED_CREDIT_NS: i64 = 1_000_000_000;
+/// The most throttled time that looks can have found ahead of the scheduler's totals, in nanoseconds.
+const MAX_THROTTLED_CREDIT_NS: u64 = 1_000_000_000;
 /// The most distinct sleeps among which a thread's unseen sleep is divided.
 const MAX_SLEEPS: usize = 16;
 /// The weight of a sleep that is known to have happened, but stands for no unseen sleep, in nanoseconds.
@@ -49,27 +49,24 @@ pub struct Awake<'a> {
     pub cpu: Option<u32>,
     pub cpu_object: Arc<Object>,
     pub shares: &'a CpuShares,
-    /// Whether the scheduler counts throttled time as time in the run queue, as it does before Linux 6.18.
-    pub queues_throttled: bool,
 }
 
 /// A sample of a sleep, with its claim on unseen sleep.
 pub type Weighted = (Arc<Sample>, f64);
 
+/// The scheduler counts throttled time as time in the run queue, so only looks can tell the two apart.
 struct Throttling {
     sample: Arc<Sample>,
     /// The time that the looks which found the thread throttled stand for, less what has been charged.
-    credit_ns: i64,
+    credit_ns: u64,
     is_recent: bool,
 }
 
 impl Throttling {
-    /// Charges as much of a time off the CPU as the credit covers, or all of it if it is certain to be
-    /// throttled time. Returns what was charged.
-    fn charge(&mut self, off_cpu_ns: u64, is_certain: bool, tally: &mut Tally) -> u64 {
-        let ns = if is_certain { off_cpu_ns } else { off_cpu_ns.min(self.credit_ns.max(0) as u64) };
-        self.credit_ns =
-            (self.credit_ns - ns as i64).clamp(-MAX_THROTTLED_CREDIT_NS, MAX_THROTTLED_CREDIT_NS);
+    /// Charges as much of a time in the run queue as the credit covers, and returns what was charged.
+    fn charge(&mut self, queued_ns: u64, tally: &mut Tally) -> u64 {
+        let ns = queued_ns.min(self.credit_ns);
+        self.credit_ns = (self.credit_ns - ns).min(MAX_THROTTLED_CREDIT_NS);
         tally.charge(&self.sample, ns);
         ns
     }
@@ -125,23 +122,21 @@ impl Account {
         let mut queued_ns = usage.queued_ns.min(usage.elapsed_ns - ran_ns);
         let mut rest_ns = usage.elapsed_ns - ran_ns - queued_ns;
         self.carry_ns = (total_ns - ran_ns).min(MAX_CARRY_NS);
+        if !has_slept {
+            // The scheduler's total leaves out interrupts, stolen time, and the time since its last tick.
+            let is_waiting = ran_ns == 0 || status.state == State::Throttled;
+            *if is_waiting { &mut queued_ns } else { &mut ran_ns } += mem::take(&mut rest_ns);
+        }
         if status.state == State::Throttled {
             self.note_throttled(&sample, usage.elapsed_ns);
         }
-        if let Some(throttling) = &mut self.throttling {
-            let source_ns = if awake.queues_throttled { &mut queued_ns } else { &mut rest_ns };
-            *source_ns -=
-                throttling.charge(*source_ns, !awake.queues_throttled && !has_slept, tally);
-        }
+        queued_ns -= self.throttling.as_mut().map_or(0, |it| it.charge(queued_ns, tally));
 
         if is_sleep(status.state) {
             tally.charge(&sample, rest_ns);
             // A thread that was awake and has gone to sleep once has had no other sleep.
             let is_exact = usage.sleeps <= u64::from(earlier_sleep.is_none());
             self.weigh(sample, if is_exact { 0 } else { usage.elapsed_ns - rest_ns });
-        } else if !has_slept {
-            // The scheduler's total leaves out interrupts, stolen time, and the time since its last tick.
-            *if ran_ns == 0 { &mut queued_ns } else { &mut ran_ns } += rest_ns;
         } else if let Some(earlier) = earlier_sleep.as_ref().filter(|_| usage.sleeps == 0) {
             tally.charge(earlier, rest_ns);
         } else {
@@ -160,7 +155,7 @@ impl Account {
     }
 
     fn note_throttled(&mut self, sample: &Arc<Sample>, elapsed_ns: u64) {
-        let credit_ns = self.throttling.as_ref().map_or(0, |it| it.credit_ns) + elapsed_ns as i64;
+        let credit_ns = self.throttling.as_ref().map_or(0, |it| it.credit_ns) + elapsed_ns;
         self.throttling =
             Some(Throttling { sample: Arc::clone(sample), credit_ns, is_recent: true });
     }

@@ -12,13 +12,13 @@ type Step = (State, &'static str, u64);
 
 /// Samples a thread that repeats these steps for an hour, with a sampler that displaces it from its CPU.
 /// Returns the true and the sampled percentage of each state and syscall.
-fn simulate(steps: &[Step], queues_throttled: bool) -> BTreeMap<(State, &'static str), [f64; 2]> {
+fn simulate(steps: &[Step]) -> BTreeMap<(State, &'static str), [f64; 2]> {
     let (mut random, mut account, mut tally) =
         (fastrand::Rng::with_seed(7), Account::default(), Tally::default());
     let shares = CpuShares::new(&[], 0, |_, _| None);
     let turn = Turn { tid: 1, cpu: 0, ran_ns: 0, name: [0; 2], is_target: true };
     let cpu_object = Arc::new(Object::new(ObjectKind::Cpu, "0"));
-    let awake = Awake { turn, cpu: None, cpu_object, shares: &shares, queues_throttled };
+    let awake = Awake { turn, cpu: None, cpu_object, shares: &shares };
     let (mut steps, mut times) = (steps.iter().cycle(), BTreeMap::<_, [u64; 2]>::new());
     let (mut step, mut left_ns, mut now_ns) = (steps.next().unwrap(), 0, 0);
     for pass in 1..=36_000 {
@@ -33,8 +33,7 @@ fn simulate(steps: &[Step], queues_throttled: bool) -> BTreeMap<(State, &'static
             let ns = left_ns.min(to_go_ns);
             (left_ns, to_go_ns) = (left_ns - ns, to_go_ns - ns);
             times.entry((step.0, step.1)).or_default()[0] += ns;
-            let is_queued =
-                step.0 == State::Runnable || (step.0 == State::Throttled && queues_throttled);
+            let is_queued = step.0 == State::Runnable || step.0 == State::Throttled;
             usage.ran_ns += ns * u64::from(step.0 == State::Running);
             usage.queued_ns += ns * u64::from(is_queued);
         }
@@ -62,8 +61,8 @@ fn simulate(steps: &[Step], queues_throttled: bool) -> BTreeMap<(State, &'static
 }
 
 #[track_caller]
-fn assert_unbiased(steps: &[Step], queues_throttled: bool) {
-    let shares = simulate(steps, queues_throttled);
+fn assert_unbiased(steps: &[Step]) {
+    let shares = simulate(steps);
     assert!(shares.values().all(|[truth, sampled]| (truth - sampled).abs() < 1.5), "{shares:.2?}");
 }
 
@@ -71,19 +70,17 @@ fn assert_unbiased(steps: &[Step], queues_throttled: bool) {
 fn brief_and_long_sleeps_get_their_true_shares() {
     let busy = [(State::Running, "", 5), (State::Asleep, "write", 3), (State::Runnable, "", 2)];
     let other = [(State::Running, "", 4), (State::Uninterruptible, "fsync", 1)];
-    assert_unbiased(&[&busy[..], &other].concat(), true);
+    assert_unbiased(&[&busy[..], &other].concat());
     for (rounds, long_ms) in [(1, 20), (5, 80), (30, 300), (300, 3000)] {
         let long = [(State::Running, "", 1), (State::Asleep, "read", long_ms)];
-        assert_unbiased(&[&busy.repeat(rounds)[..], &other, &long].concat(), true);
+        assert_unbiased(&[&busy.repeat(rounds)[..], &other, &long].concat());
     }
 }
 
 #[test]
-fn throttled_time_is_told_from_the_run_queue_and_from_sleep_on_both_kinds_of_kernel() {
+fn throttled_time_is_told_from_the_run_queue_and_from_sleep() {
     let hog = [(State::Running, "", 20), (State::Throttled, "", 80)];
     let mixed = [(State::Runnable, "", 30), (State::Asleep, "read", 40)];
-    for queues_throttled in [true, false] {
-        assert_unbiased(&hog, queues_throttled);
-        assert_unbiased(&[&hog[..], &mixed].concat(), queues_throttled);
-    }
+    assert_unbiased(&hog);
+    assert_unbiased(&[&hog[..], &mixed].concat());
 }
