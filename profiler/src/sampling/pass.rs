@@ -273,9 +273,10 @@ fn sleeps_of_peers(threads: &[&mut Thread]) -> HashMap<Kind, Vec<Weighted>> {
     let needy = accounts.clone().filter(|(_, account)| account.needs_peers());
     let mut peers: HashMap<_, Vec<Weighted>> =
         needy.map(|(own, _)| (kind(own), Vec::new())).collect();
-    for (status, account) in accounts.filter(|(_, account)| !account.sleeps.is_empty()) {
+    for (status, account) in accounts.filter(|(_, account)| account.brief_sleeps().next().is_some())
+    {
         let Some(sums) = peers.get_mut(&kind(status)) else { continue };
-        for (sample, weight) in &account.sleeps {
+        for (sample, weight) in account.brief_sleeps() {
             let Status { state, is_idle, syscall, event, .. } = &*sample.status;
             let is_alike = |it: &Status| {
                 (&it.state, &it.is_idle, &it.syscall, &it.event) == (state, is_idle, syscall, event)

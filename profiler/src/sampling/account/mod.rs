@@ -85,7 +85,7 @@ pub struct Account {
     statement: Option<Statement>,
     throttling: Option<Throttling>,
     unseen_ns: u64,
-    pub sleeps: Vec<Weighted>,
+    sleeps: Vec<Weighted>,
 }
 
 fn is_sleep(state: State) -> bool {
@@ -190,6 +190,14 @@ impl Account {
     /// Whether the thread has unseen sleep, and has never been seen in a sleep that could stand for it.
     pub fn needs_peers(&self) -> bool {
         self.unseen_ns != 0 && self.sleeps.is_empty()
+    }
+
+    /// The sleeps that can stand for those of the thread's peers, because it took them while it was busy.
+    pub fn brief_sleeps(&self) -> impl Iterator<Item = &Weighted> {
+        self.sleeps.iter().filter(|(sample, weight)| {
+            *weight > LEAST_WEIGHT_NS
+                && matches!(sample.status.state, State::Asleep | State::Uninterruptible)
+        })
     }
 
     /// Divides the period's unseen sleep among the thread's own sleeps, or else among those of its peers.
