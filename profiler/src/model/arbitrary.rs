@@ -80,6 +80,11 @@ pub fn profile() -> impl Strategy<Value = Profile> {
                 };
                 profile.groups.add_time(&id, &names, &totals.map(u64::from));
                 for (family, name, row) in rows {
+                    // The families that share a list never share a label.
+                    let name = match family.label_type {
+                        LabelType::OneOf(names) => names[name.len() % names.len()],
+                        LabelType::Name | LabelType::Address | LabelType::Id => name,
+                    };
                     profile.groups.update(&id, &names, family.key(name), |sum| sum.add(&row));
                 }
                 for (activity, frames, ns) in stacks {

@@ -231,6 +231,18 @@ impl Groups {
             .for_each(|waker| waker.name = change(&waker.name));
     }
 
+    /// Passes every label that is an id through `change`.
+    pub(super) fn change_ids(&mut self, change: impl Fn(i64) -> i64) {
+        for group in self.groups.values_mut() {
+            for (mut key, row) in std::mem::take(&mut group.rows.0) {
+                if let Label::Id(id) = &mut key.label {
+                    *id = change(*id);
+                }
+                *group.rows.entry(key) = row;
+            }
+        }
+    }
+
     pub fn get(&self, id: &GroupId) -> Option<&Group> {
         self.groups.get(id)
     }

@@ -84,13 +84,20 @@ fn groups(profile: &mut Profile, stand_ins: &mut StandIns) {
         (id, hidden)
     });
     profile.groups.rename_wakers(|name| stand_ins.name("program", name));
+    profile.groups.change_ids(|id| stand_ins.id(id));
 }
 
 /// Keeps the names of functions. A frame without one is named after its file, and a JIT compiler can put a
-/// path in a name.
+/// path in a name. The frame of an application's piece of work ends in its id, as in `[query 7]`.
 fn stack_frame(frame: &Frame, stand_ins: &mut StandIns) -> Frame {
     let name = match frame.name.rsplit_once('+') {
-        _ if frame.origin != Origin::User => return frame.clone(),
+        _ if frame.origin != Origin::User => {
+            let work = frame.name.strip_suffix(']').and_then(|name| name.rsplit_once(' '));
+            match work.and_then(|(kind, id)| Some((kind, id.parse().ok()?))) {
+                Some((kind, id)) => format!("{kind} {}]", stand_ins.id(id)),
+                None => return frame.clone(),
+            }
+        }
         Some((file, place)) if place == "?" || place.starts_with("0x") => {
             format!("{}+{place}", stand_ins.name("program", file))
         }

@@ -85,7 +85,7 @@ impl Copier<'_> {
 
     fn statement(&self, statement: Statement) -> Statement {
         match statement {
-            Statement::Id(_) => statement,
+            Statement::Id(id) => Statement::Id(self.stand_ins.id(id)),
             Statement::Fingerprint(hash) => Statement::Fingerprint(self.stand_ins.number(hash)),
         }
     }

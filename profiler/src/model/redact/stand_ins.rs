@@ -141,4 +141,9 @@ impl StandIns {
     pub fn number(&self, number: u64) -> u64 {
         self.hasher.hash(&number.to_le_bytes())
     }
+
+    /// The stand-in for a query id, which is a hash too. That of `ALTER ROLE` even covers the password.
+    pub fn id(&self, id: i64) -> i64 {
+        if id == 0 { 0 } else { self.number(id.cast_unsigned()).cast_signed() }
+    }
 }

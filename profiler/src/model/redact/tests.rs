@@ -7,7 +7,7 @@ use proptest::{prelude::*, test_runner::RngSeed};
 use super::{stand_ins::StandIns, *};
 use crate::{
     fuzz,
-    model::{Activity, Value, Weight, arbitrary, families, file, samples::*},
+    model::{Activity, Label, Value, Weight, arbitrary, families, file, samples::*},
     query::{Query, samples::SampleQuery},
 };
 
@@ -24,7 +24,7 @@ fn records(profile: &Profile) -> String {
     io::read_to_string(flate2::read::DeflateDecoder::new(&bytes[32..])).unwrap()
 }
 
-/// A profile with the word "acme" or the address 10.1.2.3 in every place where a name or an address can be.
+/// A profile with the word "acme", the address 10.1.2.3 or the query id -777777 wherever such a thing can be.
 fn telling_profile() -> Profile {
     let mut profile = arbitrary::sample(b"acme");
     let context = &mut profile.context;
@@ -51,6 +51,10 @@ fn telling_profile() -> Profile {
     let frames = ["libacme.so+0x10", "acme+?", "py::run:/srv/acme/app.py"]
         .map(|name| Frame::new(name, Origin::User));
     profile.stacks.add_stack(&id, Activity::User, &frames, Weight { ns: 1, samples: 1 });
+    let query = Frame::label("[query -777777]");
+    profile.stacks.add_stack(&id, Activity::User, [&query], Weight { ns: 1, samples: 1 });
+    let query = crate::postgres::families::QUERIES.key(Label::Id(-777777));
+    profile.groups.update(&id, &names, query, |row| row.blocked_ns = 1);
     profile.stacks.remedies.insert("libacme.so".to_owned(), "install acme-dbgsym".to_owned());
 
     let acme = || Some(Text::from("acme"));
@@ -108,7 +112,7 @@ fn telling_profile() -> Profile {
         ..<_>::default()
     });
     samples.keeps_texts = true;
-    samples.texts.insert(Statement::Id(1), "SELECT acme FROM \"from acme\"".into());
+    samples.texts.insert(Statement::Id(-777777), "SELECT acme FROM \"from acme\"".into());
     samples.database_names.insert((1, 5), "acme".into());
     samples
         .relation_names
@@ -120,7 +124,10 @@ fn telling_profile() -> Profile {
 fn no_name_path_or_address_is_left_in_the_profile_or_its_recording() {
     let profile = redacted(telling_profile());
     for text in [records(&profile), format!("{profile:?}")] {
-        assert!(!text.contains("acme") && !text.contains("10.1.2.3"), "{text}");
+        assert!(
+            ["acme", "10.1.2.3", "-777777"].iter().all(|secret| !text.contains(secret)),
+            "{text}"
+        );
     }
 }
 

@@ -97,7 +97,7 @@ impl Names {
     /// A relation's name. If it is unknown or old, it is looked up for a later call.
     pub fn relation(&mut self, relation: Relation) -> Option<Text> {
         let known = self.relations.get(&relation).cloned();
-        if known.as_ref().is_none_or(|(name, at)| name.is_some() && at.elapsed() > MAX_AGE) {
+        if known.as_ref().is_none_or(|(_, at)| at.elapsed() > MAX_AGE) {
             self.meet(relation.server);
             let server = self.servers.entry(relation.server).or_default();
             let is_dropped = server.databases.get(&relation.database) == Some(&None);
