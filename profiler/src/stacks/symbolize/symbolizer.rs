@@ -341,7 +341,9 @@ mod tests {
     #[test]
     fn a_program_whose_dwarf_does_not_fit_keeps_its_names_and_gets_a_caveat() {
         let main = location(OWN_PROGRAM.as_ref(), main_and_function_count().0);
-        for (dwarf, notes) in [(1000, vec![format!("exe {NO_DWARF}")]), (1 << 20, vec![])] {
+        for (dwarf, notes) in
+            [(1000, vec![format!("exe {NO_DWARF}")]), (Limits::CONTINUOUS.dwarf, vec![])]
+        {
             let mut symbolizer = Symbolizer::new(&Limits { dwarf, ..Limits::CONTINUOUS });
             assert!(is_named_main(&mut symbolizer, &main));
             assert_eq!(Vec::from_iter(symbolizer.take().notes), notes);
