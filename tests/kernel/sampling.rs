@@ -292,8 +292,10 @@ fn cpus() -> usize {
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn shares_of_time_agree_with_the_ledger_on_free_and_on_saturated_cpus() {
-    for threads in [2, 6 * cpus()] {
-        let workload = Owned::spawn(&mut workload(&format!("phases {threads}"))).unwrap();
+    // Both loads have enough threads to keep the error of sampling by chance well under a point.
+    for (threads, spin_micros) in [(10, 300), (6 * cpus(), 5000)] {
+        let workload =
+            Owned::spawn(&mut workload(&format!("phases {threads} {spin_micros}"))).unwrap();
         compare_with_ledger(workload.id(), "syscalls");
     }
 }

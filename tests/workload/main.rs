@@ -77,7 +77,7 @@ fn main() {
         ("compat-write", []) => sampled::compat_write(),
         ("uninterruptible", []) => sampled::uninterruptible(),
         ("hog", &[cpu]) => sampled::hog(cpu),
-        ("phases", &[threads]) => sampled::phases(threads),
+        ("phases", &[threads, spin_micros]) => sampled::phases(threads, spin_micros),
         ("split", &[kind, millis]) => stacks::split(kind, millis),
         ("in-handler", []) => stacks::in_handler(),
         ("paths", &[length, count]) => stacks::paths(length as u32, count as usize),

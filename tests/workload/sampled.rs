@@ -55,7 +55,7 @@ fn full_socket(timeout: Duration) -> [UnixStream; 2] {
 
 /// Runs threads that alternate for ever between a busy phase, with brief sleeps in `write` and `nanosleep`,
 /// and one long sleep in `sendto`. A sampler that gave unseen sleep to the wrong phase would show it.
-pub fn phases(threads: u64) {
+pub fn phases(threads: u64, spin_micros: u64) {
     let work = |index: u64| {
         let [brief, long] =
             [2, 150 + 17 * index].map(|millis| full_socket(Duration::from_millis(millis)));
@@ -64,9 +64,9 @@ pub fn phases(threads: u64) {
         };
         loop {
             for _ in 0..20 + index {
-                spin(Duration::from_millis(5));
+                spin(Duration::from_micros(spin_micros));
                 send(libc::SYS_write, &brief);
-                spin(Duration::from_millis(5));
+                spin(Duration::from_micros(spin_micros));
                 thread::sleep(Duration::from_micros(500));
             }
             send(libc::SYS_sendto, &long);
