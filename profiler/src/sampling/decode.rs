@@ -134,6 +134,7 @@ impl Decoder {
             mode: details.file_mode,
         });
         look.holders.clear();
+        look.holders_read_ns = None;
         look.awaits_client = false;
     }
 }
