@@ -70,6 +70,7 @@ fn main() {
         ("many-wakers", []) => locks::many_wakers(),
         ("failed-fault", []) => memory::failed_fault(),
         ("hung-fault", []) => memory::hung_fault(),
+        ("hung-write", []) => memory::hung_write(),
         ("commits", &[threads, count]) => locks::commits(threads, count),
         ("every-wait", []) => locks::every_wait(),
         ("fresh-pages", &[pages]) => memory::fresh_pages(pages),

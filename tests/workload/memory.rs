@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io,
     os::fd::AsRawFd,
-    ptr,
+    ptr, thread,
 };
 
 use nix::sys::{
@@ -14,7 +14,7 @@ use nix::sys::{
     wait::waitpid,
 };
 
-use crate::sys;
+use crate::{holders::announce, sys};
 
 pub const PAGE: usize = 4096;
 const HUGE_PAGE: usize = 2 << 20;
@@ -177,9 +177,8 @@ pub fn failed_fault() {
     }
 }
 
-/// Prints `ready`, and then hangs in a page fault: it touches a page that is registered with a
-/// userfaultfd that nobody serves.
-pub fn hung_fault() {
+/// A page that is registered with a userfaultfd that nobody serves, and that userfaultfd.
+fn unserved_page() -> (Region, usize) {
     const API: usize = 0xc018_aa3f;
     const REGISTER: usize = 0xc020_aa00;
     let (page, handler) =
@@ -187,8 +186,31 @@ pub fn hung_fault() {
     let (mut version, mut range) = ([0xaa_usize, 0, 0], [page.0 as usize, PAGE, 1, 0]);
     assert_eq!(sys::raw(libc::SYS_ioctl, [handler, API, version.as_mut_ptr() as usize]), 0);
     assert_eq!(sys::raw(libc::SYS_ioctl, [handler, REGISTER, range.as_mut_ptr() as usize]), 0);
+    (page, handler)
+}
+
+/// Prints `ready`, and then hangs in a page fault.
+pub fn hung_fault() {
+    let (page, _) = unserved_page();
     println!("ready");
     page.write_every(PAGE);
+}
+
+/// One thread hangs in a page fault while it writes to a file, and so keeps the locks of the file's position and
+/// inode. Another thread waits for each.
+pub fn hung_write() {
+    let ((page, handler), files) =
+        (unserved_page(), ["file"; 2].map(|it| File::create(it).unwrap()));
+    let [first, second] = files.each_ref().map(|file| file.as_raw_fd() as usize);
+    let (address, mut event) = (page.0 as usize, [0_u8; 32]);
+    let write = move |file| sys::raw(libc::SYS_write, [file, address, 1]);
+    println!("ready");
+    thread::spawn(move || write(first));
+    assert!(sys::raw(libc::SYS_read, [handler, event.as_mut_ptr() as usize, event.len()]) > 0);
+    for (role, file) in [("position", first), ("inode", second)] {
+        thread::spawn(move || (announce(role), write(file)));
+    }
+    sys::wait_for_input();
 }
 
 /// Takes `pages` minor faults while using little memory, by discarding and touching the same 1,000

@@ -99,7 +99,8 @@ impl Tablespaces {
         if self.reading.is_none() && self.asked_at.is_none_or(|at| at.elapsed() > MAX_AGE) {
             let (sender, receiver) = mpsc::channel();
             let read = move || sender.send(read_locations(postmaster).unwrap_or_default());
-            self.reading = thread::Builder::new().spawn(read).ok().map(|_| receiver);
+            let thread = thread::Builder::new().name("waits-folders".to_owned());
+            self.reading = thread.spawn(read).ok().map(|_| receiver);
             if self.asked_at.replace(Instant::now()).is_none() {
                 patience = PATIENCE;
             }

@@ -5,7 +5,7 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, mpsc},
+    sync::{Arc, LazyLock, Mutex, mpsc},
     thread,
     time::Instant,
 };
@@ -43,6 +43,10 @@ pub const SYMBOLS: [(&str, u64); 12] = [
 ];
 /// The most threads that read private memory for one cluster at a time. All but one are usually stuck.
 const MAX_THREADS: usize = 4;
+/// The most such threads in all. A stuck one outlives its pool when the cluster's reader is replaced.
+const MAX_ALL_THREADS: usize = 64;
+/// Each of those threads holds a reference, so the count of references counts them.
+static ALL_THREADS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
 /// The size of the smallest page, at whose end a process's heap can end.
 const PAGE_BYTES: u64 = 4096;
 
@@ -165,11 +169,13 @@ impl Pool {
     pub fn start(&self) {
         if self.queue.lock().is_ok_and(|queue| queue.is_empty())
             || Arc::strong_count(&self.queue) > MAX_THREADS
+            || Arc::strong_count(&ALL_THREADS) > MAX_ALL_THREADS
         {
             return;
         }
         let (program, layout) = (self.program.clone(), self.layout);
         let (queue, sender) = (self.queue.clone(), self.sender.clone());
+        let counted = Arc::clone(&ALL_THREADS);
         // If no thread can be started, the work stays queued for the next call.
         let _ = thread::Builder::new().name("waits-private".to_owned()).spawn(move || {
             while let Some(pid) = queue.lock().ok().and_then(|mut queue| queue.pop_front()) {
@@ -177,6 +183,7 @@ impl Pool {
                     Variables::of(pid, &program).and_then(|variables| variables.private(layout));
                 let _ = sender.send((pid, private.unwrap_or_default()));
             }
+            drop(counted);
         });
     }
 

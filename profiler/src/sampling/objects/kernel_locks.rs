@@ -17,14 +17,15 @@ const LOCK_TYPES: [(&str, &str); 5] = [
 const SLEEPS: &str = "schedule io_schedule context_switch bit_wait wait_on_bit out_of_line_wait_on_bit \
     folio_wait_bit wait_on_page_bit";
 
-/// Each kind of lock, with the functions that sleep only, or nearly only, for it.
+/// Each kind of lock, with the functions that sleep only, or nearly only, for it. `dup_mmap` is not one, because it
+/// also locks the mappings of each file, and neither is `m_start`, because several functions have that name.
 const LOCKS: [(&str, &str); 9] = [
     (
         "mmap_lock",
         "mmap_read_lock mmap_write_lock mmap_read_lock_killable mmap_write_lock_killable vm_mmap_pgoff \
          vm_munmap do_mprotect_pkey do_madvise madvise_lock do_user_addr_fault lock_mm_and_find_vma \
-         get_mmap_lock_carefully access_remote_vm dup_mmap exit_mm do_mlock mm_populate sys_brk sys_mremap \
-         sys_mincore do_mremap m_start",
+         get_mmap_lock_carefully access_remote_vm process_vm_rw_core process_vm_rw_single_vec exit_mm \
+         do_mlock mm_populate sys_brk sys_mremap sys_mincore do_mremap",
     ),
     ("a mapping's lock", "vma_start_write vma_enter_locked vma_start_exclude_readers"),
     (
@@ -40,13 +41,13 @@ const LOCKS: [(&str, &str); 9] = [
     ),
     ("a file's position", "fdget_pos"),
     ("a page's lock", "folio_lock folio_lock_killable lock_page lock_page_killable"),
-    ("a buffer's lock", "lock_buffer xfs_buf_lock do_get_write_access"),
+    ("a buffer's lock", "lock_buffer xfs_buf_lock"),
     (
         "the journal",
         "wait_transaction_locked add_transaction_credits start_this_handle jbd2_log_wait_for_space \
-         jbd2_journal_lock_updates xlog_grant_head_wait wait_current_trans",
+         jbd2_journal_lock_updates do_get_write_access xlog_grant_head_wait wait_current_trans",
     ),
-    ("a frozen file system", "sb_start_write mnt_want_write"),
+    ("a frozen file system", "sb_start_write mnt_want_write vfs_write vfs_writev"),
 ];
 
 /// A function's name without the underscores before it, and without what the compiler or the ABI added.
@@ -94,6 +95,8 @@ mod tests {
             ("vfs_write;ext4_buffered_write_iter.isra.0", Some("an inode's lock")),
             ("truncate_inode_pages;__folio_lock;folio_wait_bit_common", Some("a page's lock")),
             ("pipe_write;__mutex_lock.constprop.0", Some("mutex in pipe_write")),
+            ("ksys_write;vfs_write;percpu_rwsem_wait", Some("a frozen file system")),
+            ("copy_process;dup_mmap;down_write", Some("rwsem in dup_mmap")),
             ("vm_mmap_pgoff;do_mmap;shrink_node", None),
             ("filemap_read;folio_wait_bit_common", None),
         ] {

@@ -117,11 +117,13 @@ fn key(link: &[u8]) -> u32 {
 /// Picks the holders among those who have the other end of a pipe or a socket open, for a waiter in `own_pid`.
 ///
 /// A descriptor is often inherited and never used, and nothing shows which process is meant to use it. Of
-/// several processes, only those that are stopped are therefore named.
+/// several processes, only those that are stopped are therefore named. The waiter's own process is one of the
+/// several if it has another thread.
 pub fn other_end(descriptors: &[Descriptor], own_pid: u32) -> Result<Vec<Holder>, Reason> {
     let mut pids: Vec<_> = descriptors.iter().map(|descriptor| descriptor.task).collect();
     pids.dedup();
-    if pids.len() > 1 {
+    let is_alone = || machine::status(own_pid).ok().flatten().is_some_and(|it| it.threads == 1);
+    if pids.len() > 1 && pids.contains(&own_pid) && is_alone() {
         pids.retain(|&pid| pid != own_pid);
     }
     if (2..=MAX_SHARERS).contains(&pids.len()) {
@@ -131,5 +133,25 @@ pub fn other_end(descriptors: &[Descriptor], own_pid: u32) -> Result<Vec<Holder>
     match pids.len() {
         1..=MAX_SHARERS => Ok(pids.into_iter().map(Holder::Process).collect()),
         _ => Err("several processes share the other end"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{process::Command, sync::mpsc, thread};
+
+    use super::*;
+
+    #[test]
+    fn a_child_that_inherited_an_end_is_not_blamed_for_a_thread_of_the_waiters_own_process() {
+        let (_keep, receiver) = mpsc::channel::<()>();
+        thread::spawn(move || receiver.recv());
+        let mut child = Command::new("sleep").arg("600").spawn().unwrap();
+        let (own, other) = (process::id(), child.id());
+        let ends = [own, other].map(|task| Descriptor { task, number: 0 });
+        let found = [own, other].map(|waiter| other_end(&ends, waiter).ok());
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(found == [None, Some(vec![Holder::Process(own)])]);
     }
 }
