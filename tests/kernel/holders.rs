@@ -135,7 +135,7 @@ fn check(is_right: bool, what: impl FnOnce() -> String) -> Check {
 
 /// Samples some targets until one interval's report passes a check, which also gets the profiler's PID. The
 /// profiler must then exit when it is told to.
-fn sample_until(targets: &str, mut passes: impl FnMut(&Value, u32) -> Check) {
+pub fn sample_until(targets: &str, mut passes: impl FnMut(&Value, u32) -> Check) {
     let mut command = profiler(&format!("waits --json -i 500ms {targets}"));
     let mut sampler = Owned::spawn(command.stdout(Stdio::piped()).stderr(Stdio::null())).unwrap();
     let (mut lines, start) =
@@ -195,6 +195,24 @@ fn the_holder_of_every_kind_of_object_is_named_and_idle_threads_have_none() {
 #[ignore = "cargo xtask test: host"]
 fn holders_are_named_in_other_pid_network_and_mount_namespaces() {
     every_holder_is_named(&Scene::with_every_wait("--pid --net --mount --kill-child"));
+}
+
+/// The guests lack the modules for socket diagnostics.
+#[test]
+#[ignore = "cargo xtask test --full: guests"]
+fn on_other_kernels_the_holders_of_all_but_sockets_and_the_kinds_of_kernel_locks_are_named() {
+    let (scene, writers) = (Scene::with_every_wait(""), Scene::start("", "hung-write", 2));
+    let mut waits = Vec::from_iter(WAITS.into_iter().filter(|wait| wait.1 != "socket"));
+    let (mut locks, writer) = (vec!["a file's position", "an inode's lock"], writers.pid("inode"));
+    let pids = Vec::from_iter(waits.iter().map(|wait| scene.pid(wait.0)));
+    sample_until(&format!("-p {writer},{}", pids.join(",")), |report, _| {
+        waits.retain(|&wait| scene.expect(report, wait).is_err());
+        let found = || objects(report, &writer).filter(|it| it["kind"] == "kernel_lock");
+        locks.retain(|&lock| found().all(|it| it["name"] != lock));
+        check(waits.is_empty() && locks.is_empty(), || {
+            format!("no {waits:?} {locks:?} in {report}")
+        })
+    });
 }
 
 #[test]

@@ -31,6 +31,7 @@ mod overwrites;
 mod peers;
 mod pictures;
 mod postgres;
+mod postgres_blockers;
 mod postgres_connect;
 mod postgres_findings;
 mod postgres_locks;

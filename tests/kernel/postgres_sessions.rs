@@ -218,7 +218,7 @@ fn sessions_and_the_oldest_snapshot_are_those_that_the_server_shows() {
 }
 
 /// Starts a server whose postmaster is PID 1 of a new namespace, as in a container.
-fn in_pid_namespace() -> Postgres {
+pub fn in_pid_namespace() -> Postgres {
     let spawn = |postmaster: &mut _| {
         let own = File::open("/proc/thread-self/ns/pid")?;
         unshare(CloneFlags::CLONE_NEWPID)?;
@@ -230,7 +230,7 @@ fn in_pid_namespace() -> Postgres {
 }
 
 /// Makes one session wait for an advisory lock that another holds.
-fn block(postgres: &Postgres) -> [Vec<Owned>; 2] {
+pub fn block(postgres: &Postgres) -> [Vec<Owned>; 2] {
     ["holder", "waiter"].map(|name| sessions(postgres, &[(name, "select pg_advisory_lock(1)")]))
 }
 

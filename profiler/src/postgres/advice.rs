@@ -4,8 +4,8 @@
 
 use crate::{
     analysis::Advice,
-    model::samples::{ActorKind, ChainEnd, ObjectKind, SessionState, SessionStatus, State},
-    query::samples::{LASTING_NS, SampleQuery, blockers::Blocker},
+    model::samples::{ActorKind, ChainEnd, SessionState, SessionStatus, State},
+    query::samples::{LASTING_NS, SampleQuery, Tenure, blockers::Blocker},
 };
 
 /// A transaction is taken to consist of its current statement if it began at most this many nanoseconds earlier.
@@ -14,13 +14,14 @@ const SAME_START_NS: u64 = 1_000_000;
 /// The advice for a root that still blocked at the end of `query`, if it holds one of PostgreSQL's locks.
 pub fn for_root(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
     let status = root.tree.status;
-    let holds_lock = root.tree.holds().iter().any(|object| object.kind == ObjectKind::DatabaseLock);
-    if !holds_lock || root.waits_behind_others() {
+    let tenures: Vec<_> = root.tree.holds().iter().filter_map(|lock| Tenure::of(lock)).collect();
+    if tenures.is_empty() || root.waits_behind_others() {
         return None;
     }
     if status.actor.kind == ActorKind::PreparedTransaction {
-        return Some(roll_back(root));
+        return roll_back(root, query);
     }
+    let events = [Some(&status.event), root.course.session.map(|(session, _)| &session.event)];
     let remark = match (root.end, status.state, status.actor.role.as_deref()?) {
         (ChainEnd::Deadlock, ..) => {
             "PostgreSQL ends a deadlock among its own locks after deadlock_timeout, by cancelling one statement."
@@ -32,9 +33,13 @@ pub fn for_root(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
             "Let the vacuum finish. Autovacuum gives way by itself unless it is preventing transaction id \
              wraparound, and such a vacuum starts again if it is cancelled. Cancel the statement that waits for it instead."
         }
-        _ if status.event.as_deref() == Some("IPC:SyncRep") => {
+        _ if events.into_iter().flatten().any(|event| event.as_deref() == Some("IPC:SyncRep")) => {
             "The transaction has committed locally, and waits for a synchronous standby. Restore the standby: \
              ending the session would leave the commit unreplicated."
+        }
+        _ if tenures.iter().all(|&tenure| tenure == Tenure::Step) => {
+            "A session holds this lock only for one step of its work, such as adding pages to a table. Find out why \
+             that step is slow: the next session to take it would be as slow."
         }
         (.., "client backend") => return end_session(root, query),
         _ => return None,
@@ -44,10 +49,12 @@ pub fn for_root(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
 
 fn end_session(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
     let (session, now) = root.course.session?;
-    let actor = &root.tree.status.actor;
-    let pid = actor.inner_pid.or(actor.pid)?;
+    // The session's actor has the PID that the server itself has recorded.
+    let pid = session.actor.inner_pid.or(session.actor.pid)?;
     let age_ns = |start: Option<u64>| start.map_or(0, |start| now.saturating_sub(start));
-    if root.course.lasted_ns.max(age_ns(session.transaction_start_unix_ns)) < LASTING_NS {
+    // A session outside a transaction has had its advisory lock since its last statement, or longer.
+    let start = session.transaction_start_unix_ns.or(session.statement_start_unix_ns);
+    if root.course.lasted_ns.max(age_ns(start)) < LASTING_NS {
         return None;
     }
     let (function, risk) = match can_be_cancelled(root, session) {
@@ -66,16 +73,21 @@ fn end_session(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
              client commit or roll back.",
         ),
     };
-    let server = session.session.server;
-    let mut sessions = query.periods.last().into_iter().flat_map(|period| &period.sessions);
-    let place = match sessions.any(|other| other.session.server != server) {
-        true => format!(" Run it on the cluster whose postmaster is PID {server}."),
-        false => String::new(),
-    };
+    let place = cluster(session.session.server, session.actor.inner_pid.is_some(), query);
     Some(Advice {
         statement: Some(format!("SELECT {function}({pid});")),
         remark: format!("{risk}{place}"),
     })
+}
+
+/// Says where to run a statement, if it could hit something else in another cluster. The PIDs inside containers
+/// are low numbers, which the servers in other containers have too.
+fn cluster(server: u32, is_contained: bool, query: &SampleQuery) -> String {
+    let mut sessions = query.periods.last().into_iter().flat_map(|period| &period.sessions);
+    match is_contained || sessions.any(|other| other.session.server != server) {
+        true => format!(" Run it on the cluster whose postmaster is PID {server}."),
+        false => String::new(),
+    }
 }
 
 /// Whether cancelling the session's statement is sure to release its locks. It is not if an earlier statement
@@ -88,11 +100,15 @@ fn can_be_cancelled(root: &Blocker, session: &SessionStatus) -> bool {
         })
         && root.end != ChainEnd::AwaitsClient
         && !session.event.as_ref().is_some_and(|event| event.starts_with("Client:"))
-        && !root.tree.holds().iter().any(|lock| lock.name.starts_with("advisory"))
+        && !root.tree.holds().iter().any(|lock| Tenure::of(lock) == Some(Tenure::AtWill))
 }
 
-fn roll_back(root: &Blocker) -> Advice {
+fn roll_back(root: &Blocker, query: &SampleQuery) -> Option<Advice> {
     let status = root.tree.status;
+    if root.course.until_unix_ns.saturating_sub(status.actor.started_ns) < LASTING_NS {
+        return None;
+    }
+    let cluster = status.session.as_ref().map(|it| cluster(it.server, false, query));
     let place = match status.session.as_ref().and_then(|session| session.database.as_ref()) {
         Some(database) => format!("in database {database}"),
         None => "in the database that pg_prepared_xacts gives for it".to_owned(),
@@ -106,9 +122,10 @@ fn roll_back(root: &Blocker) -> Advice {
     };
     let remark = format!(
         "{action} {place}. That discards the transaction's work, so first ask its transaction manager: \
-         if the other participants have committed, it needs COMMIT PREPARED instead."
+         if the other participants have committed, it needs COMMIT PREPARED instead.{}",
+        cluster.unwrap_or_default()
     );
-    Advice { statement, remark }
+    Some(Advice { statement, remark })
 }
 
 /// Quotes a prepared transaction's name as SQL that means the same under any client encoding and any value of
@@ -136,14 +153,19 @@ fn literal(name: &str) -> Option<String> {
 mod tests {
     use super::*;
     use crate::{
-        query::samples::scenes::{Party, lock_queue, profile},
+        model::samples::Period,
+        query::samples::scenes::{Party, SECOND, START, behind_lock, lock_queue, profile},
         registry,
     };
 
-    fn statement(root: Party) -> Option<String> {
-        let profile = profile([lock_queue(&root)]);
+    fn advice(period: Period) -> Option<Advice> {
+        let profile = profile([period]);
         let query = SampleQuery::new(&profile.samples);
-        registry::analyse(&profile).advice(&query.blockers()[0], &query)?.statement
+        registry::analyse(&profile).advice(&query.blockers()[0], &query)
+    }
+
+    fn statement(root: Party) -> Option<String> {
+        advice(lock_queue(&root))?.statement
     }
 
     fn running(pid: u32) -> Party {
@@ -156,7 +178,27 @@ mod tests {
     #[test]
     fn an_idle_session_is_terminated_by_its_pid_inside_its_namespace() {
         let root = Party::idle(100).with_actor(|actor| actor.inner_pid = Some(7));
-        assert_eq!(statement(root).unwrap(), "SELECT pg_terminate_backend(7);");
+        let Advice { statement, remark } = advice(lock_queue(&root)).unwrap();
+        assert_eq!(statement.unwrap(), "SELECT pg_terminate_backend(7);");
+        assert!(remark.contains("whose postmaster is PID 1."), "{remark}");
+    }
+
+    #[test]
+    fn no_statement_ends_a_session_that_is_extending_a_table_or_has_just_committed() {
+        assert_eq!(
+            advice(behind_lock(&running(100), "extension", SECOND)).unwrap().statement,
+            None
+        );
+        let mut committing = running(100);
+        committing.session.event = Some("IPC:SyncRep".into());
+        assert_eq!(statement(committing), None);
+    }
+
+    #[test]
+    fn a_transaction_that_has_just_been_prepared_is_left_to_its_manager() {
+        let root = |age_ns| Party::prepared("a", START + SECOND - age_ns);
+        assert_eq!(statement(root(SECOND / 10 * 8)), None);
+        assert_eq!(statement(root(SECOND)).unwrap(), "ROLLBACK PREPARED 'a';");
     }
 
     #[test]
@@ -193,10 +235,7 @@ mod tests {
             ("a  b", Some(r"E'a\x20\x20b'")),
             ("\\xff", None),
         ] {
-            let root = Party::idle(1).with_actor(|actor| {
-                (actor.kind, actor.pid, actor.name) =
-                    (ActorKind::PreparedTransaction, None, name.into());
-            });
+            let root = Party::prepared(name, 1);
             assert_eq!(statement(root), quoted.map(|gid| format!("ROLLBACK PREPARED {gid};")));
         }
     }

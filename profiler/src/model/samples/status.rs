@@ -120,6 +120,7 @@ pub struct Actor {
     /// The process's PID in its own PID namespace, if that differs from `pid`.
     pub inner_pid: Option<u32>,
     /// When the process started, in nanoseconds since boot. It tells a reused PID from its earlier owner.
+    /// For a prepared transaction, whose name can be reused, it is when that was prepared, since the Unix epoch.
     pub started_ns: u64,
     /// The name of the process, the prepared transaction or the replication slot.
     pub name: Text,

@@ -6,6 +6,7 @@ mod activity;
 pub mod blockers;
 mod class;
 mod dimension;
+mod evidence;
 mod flame;
 pub mod labels;
 mod persistence;
@@ -22,6 +23,7 @@ pub use self::{
     activity::{Activity, Level},
     class::Class,
     dimension::{Dimension, Value},
+    evidence::Tenure,
     persistence::{Course, LASTING_NS, Persistence},
 };
 use crate::model::samples::{Actor, OldestSnapshot, Period, Sample, Samples, SessionStatus};

@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::SampleQuery;
-use crate::model::samples::{Actor, ChainEnd, ObjectKind, Period, SessionStatus, Status};
+use super::{
+    SampleQuery,
+    evidence::{self, Evidence, Sessions, identity},
+};
+use crate::model::samples::{Actor, ChainEnd, Period, SessionStatus, Status};
 
 /// A root is lasting once it has blocked for this long without a break, in nanoseconds.
 pub const LASTING_NS: u64 = 900_000_000;
 /// In a selection that is shorter than [`LASTING_NS`], a root must block throughout. One that is shorter than
 /// this many nanoseconds has too few samples to show anything lasting.
 const LEAST_SELECTION_NS: u64 = 250_000_000;
-/// The share of a period for which one statement must wait behind a root, for the period to count as unbroken.
-const STATEMENT_SHARE: f64 = 0.75;
-/// The same share for a waiter whose statements are unknown, and which may therefore have waited many times.
-const THREAD_SHARE: f64 = 0.89;
+/// How many passes must have seen a block that the root's session does not confirm. In a selection with fewer, all
+/// must have, and one is never enough.
+const NEEDED_PASSES: u64 = 5;
 
 /// Whether a root held others up for long.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,39 +60,55 @@ pub struct Course<'a> {
     pub(super) latest: Option<(&'a Arc<Status>, ChainEnd)>,
     /// Whether `session` is from a moment at which another session named the root as its blocker.
     is_session_confirmed: bool,
-    /// The length of the current unbroken block, and the index of the period after it.
-    run: (u64, usize),
+    /// The latest unbroken block.
+    run: Run,
     /// How many consecutive periods had a wait behind the root, and the index of the period after them.
     streak: (usize, usize),
     /// The index of the period after the latest lasting block.
     lasting_end: usize,
 }
 
-/// The waits behind one root in one period.
-#[derive(Default)]
-struct Waits<'a> {
-    /// The time of each waiter, without waits that ended at a CPU.
-    by_waiter: HashMap<&'a Actor, u64>,
-    /// The root's status and the chain's end in the longest sample, with that sample's time.
-    longest: Option<(&'a Arc<Status>, ChainEnd, u64)>,
-    holds_database_lock: bool,
-    is_deadlocked: bool,
+/// Consecutive periods in which a root blocked without a break.
+#[derive(Clone, Copy, Default)]
+struct Run {
+    ns: u64,
+    passes: u64,
+    /// The index of the period after the last.
+    end: usize,
+    /// When the transaction that blocks began, in nanoseconds since the Unix epoch.
+    transaction_start: Option<u64>,
+}
+
+impl Run {
+    /// Adds the period with an index, or starts anew with it after a gap or with another transaction.
+    fn extend(&mut self, index: usize, period: &Period, transaction_start: Option<u64>) {
+        let starts = self.transaction_start.zip(transaction_start);
+        if self.end != index || starts.is_some_and(|(earlier, later)| earlier != later) {
+            *self = Self::default();
+        }
+        *self = Self {
+            ns: self.ns + period.duration_ns,
+            passes: self.passes + period.passes,
+            end: index + 1,
+            transaction_start: transaction_start.or(self.transaction_start),
+        };
+    }
 }
 
 impl<'a> SampleQuery<'a> {
     /// The course of every root that the selected threads waited behind.
     pub(super) fn courses(&self) -> HashMap<&'a Actor, Course<'a>> {
         let mut courses = HashMap::<_, Course>::default();
-        let covered_ns = self.covered_ns();
-        let needed_ns = covered_ns.clamp(LEAST_SELECTION_NS, LASTING_NS);
+        let needed_ns = self.covered_ns().clamp(LEAST_SELECTION_NS, LASTING_NS);
         // A capture can end with a sliver of a period that no pass fell in.
         let count = self.periods.iter().rposition(|it| !it.times.is_empty()).map_or(0, |at| at + 1);
-        for (index, period) in self.periods[..count].iter().enumerate() {
-            let roots = self.waits_by_root(period);
-            if roots.is_empty() {
+        let periods = &self.periods[..count];
+        let needed_passes = periods.iter().map(|it| it.passes).sum::<u64>().clamp(2, NEEDED_PASSES);
+        for (index, period) in periods.iter().enumerate() {
+            if self.in_period(period).all(|(sample, _)| sample.chains.is_empty()) {
                 continue;
             }
-            let sessions: HashMap<_, _> =
+            let sessions: Sessions =
                 period.sessions.iter().map(|status| (identity(&status.actor), &**status)).collect();
             let named: foldhash::HashSet<_> = period
                 .sessions
@@ -98,40 +116,39 @@ impl<'a> SampleQuery<'a> {
                 .flat_map(|it| &it.blocked_by)
                 .map(|it| identity(it))
                 .collect();
-            for (root, waits) in roots {
+            for (root, seen) in Evidence::by_root(self.in_period(period), &sessions) {
                 let course = courses.entry(root).or_default();
-                let session = sessions.get(&identity(root)).copied();
                 let is_named = named.contains(&identity(root));
                 let streak = if course.streak.1 == index { course.streak.0 + 1 } else { 1 };
                 course.streak = (streak, index + 1);
-                // Waiters that time out and retry never fill a period. The root's transaction shows the
-                // block instead, if it blocked in three periods in a row and spans the last two.
-                let is_one_transaction = streak >= 3
-                    && waits.holds_database_lock
-                    && session
-                        .and_then(|session| session.transaction_start_unix_ns)
-                        .is_some_and(|start| start <= self.periods[index - 1].start_unix_ns);
-                let is_unbroken = is_one_transaction || waits.fills(period, &sessions);
-                if is_unbroken || waits.is_deadlocked {
-                    let earlier_ns = if course.run.1 == index { course.run.0 } else { 0 };
-                    course.run = (earlier_ns + period.duration_ns, index + 1);
-                    if course.run.0 >= needed_ns || waits.is_deadlocked {
+                // Waiters that time out and retry never fill a period. The root's session shows the block
+                // instead, if it blocked in three periods in a row and kept its locks through the last two.
+                let is_one_hold =
+                    streak >= 3 && seen.has_kept_locks_since(periods[index - 1].start_unix_ns);
+                let is_unbroken = is_one_hold || seen.fills(period, &sessions);
+                if is_unbroken || seen.is_deadlocked {
+                    course.run.extend(index, period, seen.transaction_start());
+                    let is_certain = course.run.passes >= needed_passes
+                        || (is_named && seen.has_kept_locks_since(evidence::latest_start(period)));
+                    if (course.run.ns >= needed_ns && is_certain) || seen.is_deadlocked {
                         course.persistence = Persistence::Ended;
-                        (course.lasted_ns, course.lasting_end) = course.run;
-                        course.latest = waits.longest.map(|(status, end, _)| (status, end));
+                        (course.lasted_ns, course.lasting_end) = (course.run.ns, index + 1);
+                        course.latest = seen.longest.map(|(status, end, _)| (status, end));
                     }
                 }
-                let is_relevant = is_unbroken || course.persistence == Persistence::Brief;
-                if (is_named && is_relevant) || (is_unbroken && !course.is_session_confirmed) {
-                    course.session = session.map(|session| (session, period.end_unix_ns()));
+                let is_relevant =
+                    course.lasting_end == index + 1 || course.persistence == Persistence::Brief;
+                if is_relevant && (is_named || (is_unbroken && !course.is_session_confirmed)) {
+                    course.session = seen.session.map(|session| (session, period.end_unix_ns()));
                     course.is_session_confirmed = is_named;
                 }
                 course.until_unix_ns = period.end_unix_ns();
-                course.was_deadlocked |= waits.is_deadlocked;
+                course.was_deadlocked |= seen.is_deadlocked;
                 // The sessions are read at the period's very end, so they show a lock that was just released.
-                let knows_locks = waits.holds_database_lock && !period.sessions.is_empty();
-                let is_still_held = !knows_locks || is_named;
-                if index + 1 == count && course.lasting_end == count && is_still_held {
+                let knows_locks =
+                    || period.sessions.iter().any(|it| Some(it.session.server) == seen.server);
+                if index + 1 == count && course.lasting_end == count && (is_named || !knows_locks())
+                {
                     course.persistence = Persistence::Ongoing;
                 }
             }
@@ -141,27 +158,6 @@ impl<'a> SampleQuery<'a> {
             recent.for_each(|(root, course)| course.confirm(root, last));
         }
         courses
-    }
-
-    fn waits_by_root(&self, period: &'a Period) -> HashMap<&'a Actor, Waits<'a>> {
-        let mut roots = HashMap::<_, Waits>::default();
-        for (sample, ns) in self.in_period(period) {
-            for chain in &sample.chains {
-                let Some((root, between)) = chain.links.split_last() else { continue };
-                let held = between.last().unwrap_or(&sample.status).object.as_ref();
-                let kind = held.map(|object| object.kind);
-                let waits = roots.entry(&*root.actor).or_default();
-                if kind != Some(ObjectKind::Cpu) && sample.status.actor.pid.is_some() {
-                    *waits.by_waiter.entry(&sample.status.actor).or_default() += ns;
-                }
-                if waits.longest.is_none_or(|(.., longest_ns)| ns > longest_ns) {
-                    waits.longest = Some((root, chain.end, ns));
-                }
-                waits.holds_database_lock |= kind == Some(ObjectKind::DatabaseLock);
-                waits.is_deadlocked |= chain.end == ChainEnd::Deadlock;
-            }
-        }
-        roots
     }
 }
 
@@ -183,27 +179,4 @@ impl<'a> Course<'a> {
             self.session = session.map(|session| (&**session, last.end_unix_ns()));
         }
     }
-}
-
-impl Waits<'_> {
-    /// Whether one wait behind the root lasted nearly the whole period.
-    fn fills(&self, period: &Period, sessions: &HashMap<Identity, &SessionStatus>) -> bool {
-        let part_ns = |share: f64| (period.duration_ns as f64 * share) as u64;
-        self.by_waiter.iter().any(|(waiter, &ns)| {
-            match sessions.get(&identity(waiter)).and_then(|it| it.statement_start_unix_ns) {
-                Some(start) => {
-                    let least_ns = part_ns(STATEMENT_SHARE);
-                    ns >= least_ns && period.end_unix_ns().saturating_sub(start) >= least_ns
-                }
-                None => ns >= part_ns(THREAD_SHARE),
-            }
-        })
-    }
-}
-
-/// A PID, or the name of a holder that has none.
-type Identity<'a> = Result<u32, &'a str>;
-
-fn identity(actor: &Actor) -> Identity<'_> {
-    actor.pid.ok_or(&actor.name)
 }

@@ -71,6 +71,13 @@ impl Party {
         Self { status, session }
     }
 
+    /// A transaction that was prepared at a moment.
+    pub fn prepared(name: &str, started_ns: u64) -> Self {
+        let (kind, name) = (ActorKind::PreparedTransaction, name.into());
+        Self::idle(0)
+            .with_actor(|actor| *actor = Actor { kind, name, started_ns, ..<_>::default() })
+    }
+
     /// The same party with some change to its actor.
     pub fn with_actor(mut self, change: impl FnOnce(&mut Actor)) -> Self {
         change(Arc::make_mut(&mut self.status.actor));
@@ -109,6 +116,18 @@ pub fn lock_queue(root: &Party) -> Period {
         period.sessions.push(reader.blocked_by(&[&ddl]));
     }
     period
+}
+
+/// One second in which one long statement waits for some time for a lock with this name, which `root` holds.
+pub fn behind_lock(root: &Party, name: &str, ns: u64) -> Period {
+    let mut waiter = Party::waiter(2, "", 2);
+    waiter.status.object = Some(Object::new(ObjectKind::DatabaseLock, name).into());
+    let own = root.status.actor.pid.map(|_| root.blocked_by(&[]));
+    Period {
+        times: vec![(waiter.behind(&[root]), ns)],
+        sessions: own.into_iter().chain([waiter.blocked_by(&[root])]).collect(),
+        ..Period::default()
+    }
 }
 
 /// The second with this number, in which two backends take turns on a row. By chance, nearly every sample

@@ -7,10 +7,10 @@ use proptest::{prelude::*, test_runner::RngSeed};
 
 use super::{
     blockers::Node,
-    scenes::{Party, SECOND, START, hot_row, lock_queue, profile},
+    scenes::{Party, SECOND, START, behind_lock, hot_row, lock_queue, profile},
     *,
 };
-use crate::model::samples::{Audience, Object, ObjectKind, arbitrary::Generator};
+use crate::model::samples::{Audience, Object, ObjectKind, SessionState, arbitrary::Generator};
 
 /// Random periods of any length up to five seconds, with gaps between some.
 fn random(seed: u64) -> Samples {
@@ -98,6 +98,71 @@ fn a_transaction_whose_waiters_time_out_and_retry_is_lasting() {
     period.times.iter_mut().for_each(|(_, ns)| *ns /= 5);
     assert_eq!(persistence(vec![period.clone(); 2]), [Persistence::Brief]);
     assert_eq!(persistence(vec![period; 3]), [Persistence::Ongoing]);
+}
+
+/// A session whose transaction is 40 ms old at the end of the second with this number.
+fn young(second: u64) -> Party {
+    let mut party = Party::idle(100);
+    party.session.transaction_start_unix_ns = Some(START + (second + 1) * SECOND - 40_000_000);
+    party.session.statement_start_unix_ns = party.session.transaction_start_unix_ns;
+    party
+}
+
+#[test]
+fn a_young_transaction_is_not_lasting_even_if_every_look_finds_its_session_in_the_way() {
+    let seconds = |lock| (0..5).map(move |second| behind_lock(&young(second), lock, SECOND));
+    for lock in ["relation", "transaction 7", "tuple (0,1)"] {
+        assert_eq!(persistence(seconds(lock)), [Persistence::Brief], "{lock}");
+    }
+    assert_eq!(persistence(seconds("advisory key 1")), [Persistence::Ongoing]);
+    let prepared =
+        |second: u64| Party::prepared("reused", START + (second + 1) * SECOND - 40_000_000);
+    let seconds = (0..5).map(|second| behind_lock(&prepared(second), "relation", SECOND));
+    assert_eq!(persistence(seconds), [Persistence::Brief; 5]);
+}
+
+#[test]
+fn the_next_transaction_of_a_lasting_root_does_not_inherit_its_block() {
+    let first = behind_lock(&Party::idle(100), "relation", SECOND);
+    let mut next = Party::idle(100);
+    next.session.transaction_start_unix_ns = Some(START + SECOND);
+    let mut samples = profile([first, behind_lock(&next, "relation", SECOND / 25)]).samples;
+    samples.periods[1].duration_ns = SECOND / 25;
+    let course = SampleQuery::new(&samples).blockers().remove(0).course;
+    assert_eq!(course.persistence, Persistence::Ended);
+    assert_eq!(course.session.unwrap().0.transaction_start_unix_ns, Some(START - 250 * SECOND));
+}
+
+#[test]
+fn at_one_look_a_second_a_block_needs_five_looks_or_the_word_of_the_sessions() {
+    let slowly = |periods: Vec<Period>| {
+        let mut samples = profile(periods).samples;
+        samples.periods.iter_mut().for_each(|period| period.passes = 1);
+        SampleQuery::new(&samples).blockers()[0].course.persistence
+    };
+    let known = behind_lock(&Party::idle(100), "relation", SECOND);
+    let unknown = Period { sessions: Vec::new(), ..known.clone() };
+    let after_quiet = |count| [vec![Period::default(); 5], vec![unknown.clone(); count]].concat();
+    assert_eq!(slowly(vec![known]), Persistence::Ongoing);
+    assert_eq!(slowly(vec![unknown.clone()]), Persistence::Brief);
+    assert_eq!([4, 5].map(after_quiet).map(slowly), [Persistence::Brief, Persistence::Ongoing]);
+}
+
+#[test]
+fn short_waits_show_a_lasting_root_only_if_it_cannot_have_let_go_in_between() {
+    let (mut busy, mut outside) = (Party::idle(100), Party::idle(100));
+    busy.session.state = Some(SessionState::Active);
+    (outside.session.state, outside.session.transaction_start_unix_ns) =
+        (Some(SessionState::Idle), None);
+    for (root, lock, expected) in [
+        (&busy, "relation", Persistence::Ongoing),
+        (&busy, "extension", Persistence::Brief),
+        (&busy, "advisory key 1", Persistence::Brief),
+        (&outside, "advisory key 1", Persistence::Ongoing),
+        (&Party::prepared("a", 1), "relation", Persistence::Ongoing),
+    ] {
+        assert_eq!(persistence(vec![behind_lock(root, lock, SECOND / 5); 3]), [expected], "{lock}");
+    }
 }
 
 #[test]

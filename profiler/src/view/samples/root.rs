@@ -169,8 +169,9 @@ fn one_line(statement: &str) -> String {
 }
 
 fn snapshot(status: &Status, query: &SampleQuery) -> Option<String> {
-    let (snapshot, _) =
-        query.old_snapshots().into_iter().find(|(it, _)| it.holder == status.actor)?;
+    let mut snapshots = query.old_snapshots().into_iter();
+    let (snapshot, _) = snapshots
+        .find(|(it, _)| it.holder == status.actor || it.holder.is_same_process(&status.actor))?;
     let age = counted(snapshot.age_transactions, "transaction", "transactions");
     Some(format!("it also holds back the oldest snapshot, by {age}"))
 }

@@ -112,6 +112,15 @@ fn an_idle_target_and_an_empty_capture_are_told_apart() {
 }
 
 #[test]
+fn a_blocker_is_known_as_the_holder_of_the_oldest_snapshot_though_proc_rounds_its_start() {
+    let root = Party::idle(100).with_actor(|actor| actor.started_ns = 29_999_999);
+    let holder = root.clone().with_actor(|actor| actor.started_ns = 20_000_000).status.actor;
+    let oldest = OldestSnapshot { server: 1, holder, transaction_id: 9, age_transactions: 250_000 };
+    let text = live(&profile([Period { oldest_snapshots: vec![oldest], ..lock_queue(&root) }]));
+    assert!(text.contains("it also holds back the oldest snapshot"), "{text}");
+}
+
+#[test]
 fn a_deadlock_an_unknown_holder_and_an_old_snapshot_are_each_named() {
     let (mut period, mut lost) = (lock_queue(&Party::idle(100)), Party::waiter(7, "ShareLock", 3));
     for chain in period.times.iter_mut().flat_map(|(sample, _)| &mut Arc::make_mut(sample).chains) {

@@ -91,7 +91,7 @@ impl Activity {
 }
 
 /// Converts a `TimestampTz`, in which zero means none.
-fn unix_ns(timestamp: u64) -> Option<u64> {
+pub(super) fn unix_ns(timestamp: u64) -> Option<u64> {
     timestamp.checked_add(EPOCH_US)?.checked_mul(1000).filter(|_| timestamp != 0)
 }
 

@@ -190,6 +190,7 @@ pub mod proc_array {
 pub mod prepared {
     pub const BYTES: usize = 256;
     pub const SLOT: usize = 8;
+    pub const TIME: usize = 16;
     pub const XID: usize = 40;
     pub const OWNER: usize = 44;
     pub const NAME: usize = 55;

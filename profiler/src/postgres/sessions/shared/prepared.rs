@@ -1,6 +1,7 @@
 //! Reads a prepared transaction, which keeps its locks and its transaction id without a process.
 
 use super::{
+    activity::unix_ns,
     layout::prepared,
     segment::{Array, Segment},
 };
@@ -18,6 +19,7 @@ const HEADER_BYTES: usize = 16;
 pub struct Prepared {
     /// The identifier that `PREPARE TRANSACTION` was given.
     pub name: String,
+    pub prepared_unix_ns: Option<u64>,
     /// The OIDs of the database and the owner.
     pub database: u32,
     pub owner: u32,
@@ -47,6 +49,7 @@ impl<M: Memory> Segment<M> {
                     name.filter(|_| found == [xid, xid, proc.user]).ok_or(Unknown::Changing)?;
                 Ok(Prepared {
                     name: String::from_utf8_lossy(name).into_owned(),
+                    prepared_unix_ns: unix_ns(fields.get(prepared::TIME)),
                     database: proc.database,
                     owner: proc.user,
                 })

@@ -91,6 +91,7 @@ impl Tracker {
         let actor = Actor {
             kind: ActorKind::PreparedTransaction,
             name: prepared.name.into(),
+            started_ns: prepared.prepared_unix_ns.unwrap_or(0),
             ..Actor::default()
         };
         Ok(Status { actor: actor.into(), session: Some(session.into()), ..Status::default() })
