@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     machine::load::Load,
-    model::{Profile, Stacks},
+    model::{Profile, Stacks, samples::Samples},
     registry,
     view::findings,
     words,
@@ -58,7 +58,7 @@ impl<'a> Incidents<'a> {
 
     /// Saves an incident's capture to its own file, and logs the problems diagnosed in it. Then
     /// prepares the capture to be added to the regular recording in progress: it gets a note that
-    /// points to the file, and loses its stacks, which that recording already has.
+    /// points to the file, and loses its stacks and thread samples, which that recording already has.
     pub fn save(&self, capture: &mut Profile, reason: &str) {
         capture.context.notes.push(format!("taken because {reason}"));
         let path = self.history.save(capture, Kind::Incident);
@@ -75,7 +75,34 @@ impl<'a> Incidents<'a> {
         capture.context.notes.push(format!(
             "{reason}: {name} is a full capture of that, and weighs heavily among these windows"
         ));
-        capture.stacks = Stacks::default();
+        (capture.stacks, capture.samples) = (Stacks::default(), Samples::default());
         self.published.state().metrics.registry.add(INCIDENTS, Vec::new(), 1.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, time::SystemTime};
+
+    use super::*;
+    use crate::{
+        model::file,
+        query::samples::scenes::{hot_row, profile},
+        watch::history::{Limits, Reserve},
+    };
+
+    #[test]
+    fn only_an_incidents_own_file_gets_its_thread_samples_so_the_history_counts_them_once() {
+        let folder = tempfile::tempdir().unwrap();
+        let (age, reserve) = (Duration::from_hours(1), Reserve::Bytes(0));
+        let limits = Limits { age, keeps_existing: false, bytes: 1 << 30, reserve };
+        let history = Writer::start(folder.path(), limits).unwrap();
+        let mut capture = Profile { started_at: SystemTime::now(), ..profile([hot_row(0)]) };
+        Incidents::new(None, &history, &Published::new()).save(&mut capture, "a test asked");
+        history.finish().unwrap();
+        let mut paths = fs::read_dir(folder.path()).unwrap().map(|entry| entry.unwrap().path());
+        let path = paths.find(|path| path.extension().is_some_and(|it| it == "kprof")).unwrap();
+        let saved = file::load(fs::File::open(path).unwrap(), registry::catalog()).unwrap();
+        assert_eq!([&saved, &capture].map(|it| it.samples.periods.len()), [1, 0]);
     }
 }
