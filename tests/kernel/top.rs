@@ -54,6 +54,17 @@ fn top_restores_the_terminal_however_it_is_ended() {
 }
 
 #[test]
+#[ignore = "cargo xtask test --full: host"]
+fn top_restores_the_terminal_on_rarer_signals() {
+    let target = stopped_process();
+    for signal in [Signal::SIGUSR1, Signal::SIGUSR2, Signal::SIGALRM, Signal::SIGXCPU] {
+        let mut terminal = top(&target, "");
+        terminal.shows(&["LIVE"]).process.signal(signal).unwrap();
+        assert!(terminal.status().success() && terminal.is_restored(), "{signal}");
+    }
+}
+
+#[test]
 #[ignore = "cargo xtask test: host"]
 fn top_ends_when_its_terminal_goes_away_even_if_no_signal_says_so() {
     let target = stopped_process();

@@ -25,7 +25,10 @@ use ratatui::{
     buffer::Buffer,
     crossterm::event::{self, Event},
 };
-use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGWINCH};
+use signal_hook::consts::{
+    SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
+    SIGXCPU,
+};
 
 use super::{
     app::App,
@@ -48,7 +51,9 @@ pub struct Signals(signal_hook::iterator::Signals);
 
 impl Signals {
     pub fn catch() -> Result<Self> {
-        let wanted = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGTSTP, SIGCONT, SIGWINCH];
+        // Each of these would otherwise end the process with the terminal still taken.
+        let ending = [SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU];
+        let wanted = ending.into_iter().chain([SIGTSTP, SIGCONT, SIGWINCH]);
         signal_hook::iterator::Signals::new(wanted).map(Self).context("cannot handle signals")
     }
 }
