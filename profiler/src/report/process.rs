@@ -18,15 +18,15 @@ pub struct Processes<'a>(pub Analysis<'a>);
 
 impl Serialize for Processes<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let sampled = self.0.samples().map(SampledProcesses::new);
+        let sampled = self.0.samples().map(|it| SampledProcesses::new(it, &self.0.profile.groups));
         if let Some(sampled) = sampled.as_ref().filter(|_| self.0.profile.has_only_samples()) {
             return serializer.collect_seq(sampled.all());
         }
         let lists = self.0.profile.context.lists(Owner::Thread);
         let processes = self.0.threads().ranked_processes(rank);
         serializer.collect_seq(processes.iter().map(|process| {
-            let (name, role) = (&process.group.names.process, process.group.names.role_name());
-            let objects = sampled.as_ref().map(|sampled| sampled.objects(process.id, name, role));
+            let objects =
+                sampled.as_ref().map(|sampled| sampled.objects(process.id, &process.group.names));
             Process { objects, ..Process::new(process, &lists, self.0) }
         }))
     }

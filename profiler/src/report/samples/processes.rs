@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::sessions::Object;
 use crate::{
     model::{
-        GroupId, OTHER,
+        Group, GroupId, Groups, Names, OTHER, TaskId,
         samples::{self, Actor, ObjectKind, Sample, Samples, State},
     },
     query::samples::{Dimension, SampleQuery, Value},
@@ -52,45 +52,62 @@ pub struct SampledProcess<'a> {
     objects: Vec<ObjectRow<'a>>,
 }
 
-/// Finds the samples that belong to each entry of `processes`.
+/// What identifies an entry of `processes` to a sample.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Entry<'a> {
+    Thread(TaskId, Option<u32>),
+    Process(TaskId),
+    /// The processes that are summed under a name and a role.
+    Name(&'a str, Option<&'a str>),
+    Other,
+}
+
+impl<'a> Entry<'a> {
+    fn of(id: &GroupId, names: &'a Names) -> Self {
+        match (id, id.process(), id.thread()) {
+            (_, Some(process), Some(thread)) => Self::Thread(process, thread.id),
+            (_, Some(process), None) => Self::Process(process),
+            (GroupId::Name(_), ..) => Self::Name(&names.process, names.role_name()),
+            _ => Self::Other,
+        }
+    }
+
+    /// The entries that could hold a thread, from the narrowest.
+    fn around(actor: &'a Actor) -> [Self; 5] {
+        let process = TaskId { id: actor.pid, started_ns: actor.started_ns };
+        [
+            Self::Thread(process, actor.tid),
+            Self::Process(process),
+            Self::Name(&actor.name, actor.role.as_deref()),
+            Self::Name(&actor.name, None),
+            Self::Other,
+        ]
+    }
+}
+
+/// Finds the samples that belong to each entry of `processes`. No sample belongs to two.
 pub struct SampledProcesses<'a> {
     query: SampleQuery<'a>,
-    by_pid: HashMap<u32, Times<'a>>,
-    /// The samples under their process's name, and under its name and role.
-    by_name: HashMap<(&'a str, Option<&'a str>), Times<'a>>,
+    entries: HashMap<Entry<'a>, Times<'a>>,
 }
 
 impl<'a> SampledProcesses<'a> {
-    pub fn new(query: SampleQuery<'a>) -> Self {
-        let (mut by_pid, mut by_name) =
-            (HashMap::<_, Times>::default(), HashMap::<_, Times>::default());
+    pub fn new(query: SampleQuery<'a>, groups: &'a Groups) -> Self {
+        let empty = |(id, group): (_, &'a Group)| (Entry::of(id, &group.names), Times::new());
+        let mut entries: HashMap<_, _> = groups.iter().map(empty).collect();
         for time @ (sample, _) in query.summed() {
-            let Actor { pid, name, role, .. } = &*sample.status.actor;
-            pid.iter().for_each(|&pid| by_pid.entry(pid).or_default().push(time));
-            by_name.entry((&**name, None)).or_default().push(time);
-            role.iter()
-                .for_each(|role| by_name.entry((&**name, Some(&**role))).or_default().push(time));
+            let around = Entry::around(&sample.status.actor);
+            if let Some(entry) = around.into_iter().find(|entry| entries.contains_key(entry)) {
+                entries.entry(entry).or_default().push(time);
+            }
         }
-        Self { query, by_pid, by_name }
+        Self { query, entries }
     }
 
     /// The objects of one group of traced threads.
-    pub fn objects(
-        &self,
-        id: &GroupId,
-        name: &'a str,
-        role: Option<&'a str>,
-    ) -> Vec<ObjectRow<'a>> {
-        let times = match id {
-            GroupId::Name(_) => self.by_name.get(&(name, role)),
-            _ => id.pid().and_then(|pid| self.by_pid.get(&pid)),
-        };
-        let belongs = |(sample, _): &(&Arc<Sample>, u64)| {
-            let actor = &sample.status.actor;
-            id.process().is_none_or(|process| process.started_ns == actor.started_ns)
-                && id.thread().is_none_or(|thread| thread.id == actor.tid)
-        };
-        rows(times.into_iter().flatten().copied().filter(belongs), self.query.samples)
+    pub fn objects(&self, id: &GroupId, names: &'a Names) -> Vec<ObjectRow<'a>> {
+        let times = self.entries.get(&Entry::of(id, names));
+        rows(times.into_iter().flatten().copied(), self.query.samples)
     }
 
     /// Every sampled process, with the busiest first. Idle threads are summed by name and role.

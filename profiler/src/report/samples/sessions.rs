@@ -1,7 +1,7 @@
 //! The `sessions` and `oldest_snapshots` of the JSON report, and the forms of actors and objects that they share
 //! with `blockers`.
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::stored;
 use crate::{
@@ -33,7 +33,7 @@ impl<'a> Actor<'a> {
 pub struct Object<'a> {
     name: &'a str,
     kind: ObjectKind,
-    title: String,
+    title: Title<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     mode: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,6 +42,15 @@ pub struct Object<'a> {
     queued_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     relation: Option<Relation<'a>>,
+}
+
+/// An object's title, which is made only as it is written, because a tree can repeat it very often.
+struct Title<'a>(&'a samples::Object, &'a Samples);
+
+impl Serialize for Title<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&stored(self.1).object(self.0))
+    }
 }
 
 #[derive(Serialize)]
@@ -74,7 +83,7 @@ impl<'a> Object<'a> {
         Self {
             name: &object.name,
             kind: object.kind,
-            title: stored(samples).object(object),
+            title: Title(object, samples),
             mode: object.mode.as_deref(),
             device: object.device.as_deref(),
             queued_bytes: object.queued_bytes,

@@ -9,7 +9,7 @@ use crate::{
     analysis::Analysis,
     diff::Diff,
     model::{
-        Mode, Profile, collector,
+        GroupId, Mode, Names, Profile, TaskId, arbitrary, collector, families,
         samples::{Audience, ChainEnd, OldestSnapshot, Period, arbitrary::Generator},
     },
     query::samples::{
@@ -173,6 +173,29 @@ fn the_json_has_the_root_its_waiters_and_the_sessions() {
     assert_eq!(report["sessions"][2]["blocked_by"], json!([101]));
     assert_eq!(report["activity"]["series"][0]["threads"], json!([9.0, 9.0]));
     assert_eq!(report["processes"][1]["objects"][0]["total_ns"], 2 * SECOND);
+}
+
+#[test]
+fn a_process_with_an_entry_of_its_own_is_not_counted_again_in_the_sum_by_name() {
+    let mut profile = arbitrary::sample(b"postgres");
+    profile.samples = queue().samples;
+    profile.context.collectors.insert(collector::SYSCALLS.to_owned(), None);
+    let mut actors = profile.samples.periods[0].times.iter().map(|(it, _)| &it.status.actor);
+    let actor = actors.find(|actor| actor.pid == Some(101)).unwrap().clone();
+    let process = GroupId::Process(TaskId { id: actor.pid, started_ns: actor.started_ns });
+    let names = Names { process: actor.name.to_string(), thread: None, role: None };
+    profile.groups = <_>::default();
+    for id in [process, GroupId::Name(names.label())] {
+        let key = families::SYSCALLS.key("read");
+        profile.groups.update(&id, &names, key, |row| row.add_one(None, 1));
+    }
+    let report = json(&profile);
+    let times = report["processes"].as_array().unwrap().iter();
+    let times = times.map(|it| json!([it["pid"], it["objects"][0]["total_ns"]]).to_string());
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(times),
+        ["[101,2000000000]", "[null,16000000000]"].map(String::from).into()
+    );
 }
 
 #[test]
