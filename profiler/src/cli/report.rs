@@ -84,6 +84,9 @@ pub struct Arguments {
     /// Print JSON instead of tables; with -i, one line per interval
     #[arg(long)]
     json: bool,
+    /// Warn if the recordings have no text of queries; any that they have is shown anyway
+    #[arg(long)]
+    query_text: bool,
     /// Replace names, paths and addresses with stand-ins, so that the result can be shared
     #[arg(long)]
     redact: bool,
@@ -294,6 +297,11 @@ impl Reader<'_> {
         })?;
         let sum = sum.finish()?;
         arguments.check_tables(&sum)?;
+        if arguments.query_text && sum.samples.texts.is_empty() {
+            log::warn!(
+                "no text of queries was recorded; give --query-text to the command that records"
+            );
+        }
         let Some(after_interval) = &arguments.interval else { return Ok(sum) };
 
         let mut intervals = match after_interval {

@@ -68,6 +68,7 @@ fn what_a_recording_cannot_give_is_refused_with_the_reason() {
         ("diff pg-hot-row.kprof pg-lock-queue.kprof --max-regression 10", 1, "only samples"),
         ("report pg-lock-queue.kprof --show time", 1, "nothing was recorded for the time table"),
         ("report held-lock.kprof --show waits", 1, "nothing was recorded for the waits table"),
+        ("report held-lock.kprof --query-text", 0, "no text of queries was recorded"),
         ("report held-lock.kprof --by wait", 2, "has no thread samples"),
     ] {
         let output = folder.output(command);
