@@ -106,6 +106,33 @@ fn a_file_that_would_expand_past_a_limit_is_refused_for_it() {
     assert!(refusal(&sealed(chain.as_bytes(), chain.len() as u64)).contains("frames deep"));
 }
 
+#[test]
+fn a_small_file_whose_thread_samples_would_take_hours_or_gigabytes_to_show_is_refused() {
+    let outcome = |records: &[String]| {
+        let lines = records.iter().map(|record| format!("{{\"waits\":{{{record}}}}}\n"));
+        let text = "{\"capture\":{}}\n".to_owned() + &String::from_iter(lines);
+        load(&sealed(text.as_bytes(), text.len() as u64)).map_err(|error| format!("{error:#}"))
+    };
+    let period = r#""period":{"start_unix_ns":0,"duration_ns":1000000000000,"passes":1}"#;
+    let periods = |count| outcome(&vec![period.to_owned(); count]);
+    assert!(periods(900).is_ok() && periods(5000).unwrap_err().contains("more samples"));
+
+    let (long, chain) = ("x".repeat(16_000), format!("[\"root\",{:?}]", [0; 100]));
+    let repeats = |count| {
+        outcome(&[
+            r#""actor":{}"#.to_owned(),
+            format!("\"stack\":{:?}", [&long; 50]),
+            r#""status":{"actor":0,"stack":0}"#.to_owned(),
+            format!("\"sample\":[0,[{chain}]]"),
+            period.to_owned(),
+            format!("\"times\":{:?}", vec![[0, 1]; count]),
+        ])
+    };
+    assert!(repeats(1).is_ok() && repeats(100).unwrap_err().contains("more samples"));
+    let name = outcome(&[format!("\"database_name\":[1,5,{long:?}]")]);
+    assert!(name.unwrap_err().contains("a name is over"));
+}
+
 /// Saves profiles as the time slices of one recording, and returns the file and their sum.
 fn sliced(slices: &[Profile], limits: Limits) -> (Vec<u8>, Profile) {
     let (mut writer, mut sum, mut bytes) =

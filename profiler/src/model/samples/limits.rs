@@ -15,14 +15,14 @@ use super::{Period, Sample, Samples, Statement};
 /// sample also occurs elsewhere, or about 300 if not.
 pub const MAX_ENTRIES: usize = 60_000;
 /// The most periods in one profile.
-const MAX_PERIODS: usize = 900;
+pub const MAX_PERIODS: usize = 900;
 /// How many entries a session's status counts as. It can hold the text of a statement.
 const SESSION_ENTRIES: usize = 2;
 /// How many sessions an old period keeps besides the holders. They are those with the oldest transactions.
 const OLD_SESSIONS: usize = 4;
 /// The most bytes of the texts of statements in one profile.
 const MAX_TEXT_BYTES: usize = 4 << 20;
-/// The most names of relations in one profile, beyond those that its samples refer to.
+/// The most names of relations, and of databases, in one profile, beyond those that its samples refer to.
 const MAX_NAMES: usize = 10_000;
 
 impl Samples {
@@ -37,7 +37,8 @@ impl Samples {
             let recent = self.periods.iter().rev().take(MAX_PERIODS / 3).take_while(fits).count();
             self.shrink(self.periods.len() - recent, MAX_ENTRIES / 2, MAX_PERIODS / 2);
         }
-        if self.relation_names.len() > MAX_NAMES || self.text_bytes() > MAX_TEXT_BYTES {
+        let names = self.relation_names.len().max(self.database_names.len());
+        if names > MAX_NAMES || self.text_bytes() > MAX_TEXT_BYTES {
             self.forget_unused_names();
         }
     }
@@ -106,6 +107,10 @@ impl Samples {
             }
         }
         self.relation_names.retain(|relation, _| relations.contains(relation));
+        if self.database_names.len() > MAX_NAMES {
+            let used: HashSet<_> = relations.iter().map(|it| (it.server, it.database)).collect();
+            self.database_names.retain(|database, _| used.contains(database));
+        }
         self.texts.retain(|statement, _| weights.contains_key(statement));
         if self.text_bytes() > MAX_TEXT_BYTES * 3 / 4 {
             let mut ranked: Vec<_> = mem::take(&mut self.texts).into_iter().collect();

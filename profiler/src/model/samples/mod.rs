@@ -17,8 +17,8 @@ mod tests;
 use std::{collections::BTreeMap, sync::Arc};
 
 pub use self::{
-    limits::MAX_ENTRIES,
-    object::{Object, ObjectKind, Relation, RelationId},
+    limits::{MAX_ENTRIES, MAX_PERIODS},
+    object::{Object, ObjectKind, Relation, RelationId, without_numbers},
     period::Period,
     session::{Audience, OldestSnapshot, Session, SessionState, SessionStatus, Statement},
     status::{Actor, ActorKind, Chain, ChainEnd, Sample, State, Status},

@@ -100,6 +100,15 @@ impl ObjectKind {
     }
 }
 
+/// Replaces each decimal or upper-case hexadecimal number of at least `digits` digits with a star.
+pub fn without_numbers(text: &str, digits: usize) -> String {
+    let is_digit = |c: &char| matches!(c, '0'..='9' | 'A'..='F');
+    let characters: Vec<_> = text.chars().collect();
+    let runs = characters.chunk_by(|a, b| is_digit(a) == is_digit(b));
+    let is_number = |run: &[char]| run.len() >= digits && run.iter().any(char::is_ascii_digit);
+    runs.flat_map(|run| if is_number(run) { &['*'] } else { run }).collect()
+}
+
 /// A table or an index of a database server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Relation {

@@ -98,3 +98,15 @@ fn the_texts_of_the_heaviest_statements_outlast_the_limit_on_texts() {
     }
     assert!(samples.texts.len() <= 42 && samples.texts.contains_key(&Statement::Id(0)));
 }
+
+#[test]
+fn past_their_limit_only_the_names_of_databases_in_use_are_kept() {
+    let relation = Some(Relation { server: 1, database: 7, id: RelationId::Oid(1) });
+    let object = Object { relation, ..Object::new(ObjectKind::DatabaseLock, "relation") };
+    let status = Status { object: Some(object.into()), ..Status::default() };
+    let sample = Arc::new(Sample { status: status.into(), chains: Vec::new() });
+    let database_names = (0..20_000).map(|oid| ((1, oid), "test".into())).collect();
+    let mut samples = Samples { database_names, ..Samples::default() };
+    samples.push(Period { times: vec![(sample, 1)], ..Period::default() });
+    assert_eq!(Vec::from_iter(samples.database_names.keys()), [&(1, 7)]);
+}

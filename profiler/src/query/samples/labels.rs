@@ -4,7 +4,8 @@
 
 use super::dimension::{Dimension, Value};
 use crate::model::samples::{
-    Actor, ActorKind, Audience, Object, ObjectKind, Relation, RelationId, Samples, State, Statement,
+    Actor, ActorKind, Audience, Object, ObjectKind, Relation, RelationId, Samples, State,
+    Statement, without_numbers,
 };
 
 /// Names the values of one profile's samples for one audience.
@@ -106,15 +107,6 @@ impl Labels<'_> {
             None => format!("{name} in database {}", relation.database),
         }
     }
-}
-
-/// Replaces each decimal or upper-case hexadecimal number of at least `digits` digits with a star.
-fn without_numbers(text: &str, digits: usize) -> String {
-    let is_digit = |c: &char| matches!(c, '0'..='9' | 'A'..='F');
-    let characters: Vec<_> = text.chars().collect();
-    let runs = characters.chunk_by(|a, b| is_digit(a) == is_digit(b));
-    let is_number = |run: &[char]| run.len() >= digits && run.iter().any(char::is_ascii_digit);
-    runs.flat_map(|run| if is_number(run) { &['*'] } else { run }).collect()
 }
 
 /// A statement's id or fingerprint, after a word that says which it is.

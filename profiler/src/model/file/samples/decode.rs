@@ -7,10 +7,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use foldhash::HashSet;
 
-use super::records::{self, MAX_TEXT, Record};
+use super::{
+    records::{self, MAX_NAME, MAX_TEXT, Record},
+    sizes,
+};
 use crate::model::samples::{
-    Actor, Chain, MAX_ENTRIES, Object, ObjectKind, OldestSnapshot, Period, Relation, RelationId,
-    Sample, Samples, Session, SessionStatus, Statement, Status, Text,
+    self, Actor, Chain, MAX_ENTRIES, Object, ObjectKind, OldestSnapshot, Period, Relation,
+    RelationId, Sample, Samples, Session, SessionStatus, Statement, Status, Text,
 };
 
 // These limits bound the memory and the time that the samples of one block can take. Each is several times
@@ -19,7 +22,9 @@ use crate::model::samples::{
 const MAX_ITEMS: usize = 60 * MAX_ENTRIES;
 /// The most records that each hold an actor, an object, a status or the like.
 const MAX_RECORDS: usize = 12 * MAX_ENTRIES;
-const MAX_PERIODS: usize = MAX_ENTRIES;
+const MAX_PERIODS: usize = 4 * samples::MAX_PERIODS;
+/// The most bytes of text in all periods, with each reference to a record counted in full.
+const MAX_REPEATED_BYTES: u64 = 4 << 30;
 /// The most links in all chains of one sample, and the most frames in one stack.
 const MAX_LINKS: usize = 1024;
 const MAX_CHAIN: usize = 128;
@@ -39,6 +44,11 @@ pub struct Loader {
     statuses: Vec<Arc<Status>>,
     samples: Vec<Arc<Sample>>,
     session_statuses: Vec<Arc<SessionStatus>>,
+    repeated_bytes: u64,
+    /// The size of each status, sample and session's status, as [`sizes`] measures it.
+    status_bytes: Vec<u64>,
+    sample_bytes: Vec<u64>,
+    session_bytes: Vec<u64>,
 }
 
 impl Loader {
@@ -52,10 +62,10 @@ impl Loader {
                 samples.texts.insert(statement(id), self.text(text)?);
             }
             Record::RelationName(id, name) => {
-                drop(samples.relation_names.insert(relation(id), self.text(name)?))
+                drop(samples.relation_names.insert(relation(id), self.name(name)?))
             }
             Record::DatabaseName(server, database, name) => {
-                samples.database_names.insert((server, database), self.text(name)?);
+                samples.database_names.insert((server, database), self.name(name)?);
             }
             Record::Actor(actor) => self.actor(actor)?,
             Record::Object(object) => self.object(object)?,
@@ -77,6 +87,8 @@ impl Loader {
                     "a chain of holders is empty or too long"
                 );
                 self.items += links;
+                let statuses = chains.iter().flat_map(|(_, links)| links).chain([&status]);
+                self.sample_bytes.push(sum(&self.status_bytes, statuses));
                 let chain = |(end, links): (_, Vec<u32>)| {
                     Ok(Chain { end, links: all(&self.statuses, &links)? })
                 };
@@ -98,12 +110,14 @@ impl Loader {
             Record::Times(times) => {
                 let period = period?;
                 self.items += times.len();
+                self.repeated_bytes += sum(&self.sample_bytes, times.iter().map(|(it, _)| it));
                 for (sample, ns) in times {
                     period.times.push((one(&self.samples, sample)?, ns));
                 }
             }
             Record::Sessions(sessions) => {
                 self.items += sessions.len();
+                self.repeated_bytes += sum(&self.session_bytes, &sessions);
                 period?.sessions.extend(all(&self.session_statuses, &sessions)?);
             }
             Record::OldestSnapshot { server, holder, transaction_id, age_transactions } => {
@@ -119,6 +133,7 @@ impl Loader {
         ensure!(
             self.records <= MAX_RECORDS
                 && self.items <= MAX_ITEMS
+                && self.repeated_bytes <= MAX_REPEATED_BYTES
                 && samples.periods.len() <= MAX_PERIODS,
             "it holds more samples than a capture can"
         );
@@ -133,6 +148,11 @@ impl Loader {
         }
         self.texts.insert(text.clone());
         Ok(text)
+    }
+
+    fn name(&mut self, name: Text) -> Result<Text> {
+        ensure!(name.len() <= MAX_NAME, "a name is over {MAX_NAME} bytes");
+        self.text(name)
     }
 
     fn optional(&mut self, text: Option<Text>) -> Result<Option<Text>> {
@@ -199,6 +219,7 @@ impl Loader {
             statement: record.statement.map(statement),
             stack: any(&self.stacks, record.stack)?,
         };
+        self.status_bytes.push(sizes::status(&status));
         self.statuses.push(status.into());
         Ok(())
     }
@@ -217,9 +238,15 @@ impl Loader {
             wants: any(&self.objects, record.wants)?,
             blocked_by: all(&self.actors, &record.blocked_by)?,
         };
+        self.session_bytes.push(sizes::session_status(&status));
         self.session_statuses.push(status.into());
         Ok(())
     }
+}
+
+/// The size of some records. A number that refers to none is refused when its record is looked up.
+fn sum<'a>(sizes: &[u64], numbers: impl IntoIterator<Item = &'a u32>) -> u64 {
+    numbers.into_iter().filter_map(|&number| sizes.get(number as usize)).sum()
 }
 
 fn one<T: ?Sized>(list: &[Arc<T>], number: u32) -> Result<Arc<T>> {

@@ -8,7 +8,7 @@ use std::{hash::Hash, sync::Arc};
 use anyhow::Result;
 use foldhash::HashMap;
 
-use super::records::{self, MAX_TEXT, Record};
+use super::records::{self, MAX_NAME, MAX_TEXT, Record};
 use crate::model::samples::{
     Actor, Object, OldestSnapshot, Period, Relation, RelationId, Sample, Samples, Session,
     SessionStatus, Statement, Status, Text,
@@ -28,10 +28,10 @@ pub fn write(samples: &Samples, write: &mut dyn FnMut(Record) -> Result<()>) -> 
         write(Record::Text(statement(id), text(full)))?;
     }
     for (&id, name) in relation_names {
-        write(Record::RelationName(relation(id), text(name)))?;
+        write(Record::RelationName(relation(id), cut(name, MAX_NAME)))?;
     }
     for (&(server, database), name) in database_names {
-        write(Record::DatabaseName(server, database, text(name)))?;
+        write(Record::DatabaseName(server, database, cut(name, MAX_NAME)))?;
     }
     let mut encoder = Encoder::default();
     for period in periods {
@@ -255,10 +255,14 @@ impl<'a> Encoder<'a> {
 }
 
 fn text(text: &Text) -> Text {
-    if text.len() <= MAX_TEXT {
+    cut(text, MAX_TEXT)
+}
+
+fn cut(text: &Text, most_bytes: usize) -> Text {
+    if text.len() <= most_bytes {
         text.clone()
     } else {
-        text[..text.floor_char_boundary(MAX_TEXT)].into()
+        text[..text.floor_char_boundary(most_bytes)].into()
     }
 }
 

@@ -5,6 +5,7 @@
 mod decode;
 mod encode;
 mod records;
+mod sizes;
 
 pub use self::{
     decode::Loader,

@@ -9,6 +9,8 @@ use crate::model::samples::{ActorKind, ChainEnd, ObjectKind, SessionState, State
 
 /// The longest text, in bytes. A longer one is cut when it is written.
 pub const MAX_TEXT: usize = 16 << 10;
+/// The same for the name of a relation or a database, which the title of every object in it repeats.
+pub const MAX_NAME: usize = 1024;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
