@@ -1,5 +1,6 @@
 //! Tests of where the text of queries goes. No output that is stored or served has a literal or a comment, none has
-//! any query text without `--query-text`, and whatever a client chose stays inert text in every output.
+//! any query text without `--query-text`, and whatever a client chose stays inert text in every output. With
+//! `--redact`, no output has a name or a path.
 
 use std::{
     ffi::OsStr,
@@ -7,7 +8,7 @@ use std::{
     io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
 };
 
 use flate2::read::{DeflateDecoder, GzDecoder};
@@ -18,7 +19,7 @@ use profiler_tests::{
     watch::{self, Watch},
 };
 
-use crate::{graph::Folder, harness::*, postgres::session};
+use crate::{graph::Folder, harness::*, postgres::session, terminal::Terminal};
 
 /// Every literal and comment in the test's statements has this in it.
 const SECRET: &str = "hunter2";
@@ -219,4 +220,73 @@ fn no_secret_reaches_a_file_and_query_text_does_only_on_request() {
         check_recording(&scene, option);
         check_watch(&scene, option);
     }
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn no_name_or_path_survives_redaction_in_a_capture_a_history_or_top() {
+    let (scene, folder) = (Scene::start(), Folder::new());
+    let pid = scene.postgres.pid();
+    let data = scene.postgres.folder().file_name().unwrap().to_str().unwrap().to_owned();
+    let program = format!("acme-{}", std::process::id());
+    let assert_redacted = |name: &str, bytes: &[u8]| {
+        let text = String::from_utf8_lossy(bytes);
+        for name_or_path in [SECRET, SHAPE, "alert(1)", "pgbench_", &data, &program] {
+            assert!(!text.contains(name_or_path), "{name} has {name_or_path}: {text}");
+        }
+    };
+    let check_folder = |folder: &Path| {
+        files_in(folder).iter().for_each(|it| assert_redacted(it.to_str().unwrap(), &contents(it)))
+    };
+    let run = |arguments: &str, name| {
+        assert!(start_in(&folder, arguments, name).wait().unwrap().success(), "{arguments}");
+    };
+    let (hidden, blocker) = ("alter name_", "client backend (PID");
+
+    let record = format!("record --json --redact --query-text {FILES}");
+    capture(&folder, &scene, &record, &[hidden, "lock on name_", "user_", "\"host_"]);
+
+    let mut watch =
+        Watch::start(&mut profiler(""), &format!("-i 1 --no-trigger --query-text -p {pid}"))
+            .unwrap();
+    let history = watch.history();
+    wait_until("the history has a lasting blocker", || {
+        let report = profiler("report --since 1h --show waits --dir").arg(&history).output();
+        has_all(&report.unwrap().stdout, &["Blocker: ", SHAPE, "alert(1)"])
+    });
+    watch.stop().unwrap();
+    let history = history.display();
+    let files = FILES.replace("a.", "b.");
+    run(&format!("report --dir {history} --since 1h --redact --show waits {files}"), "report");
+    assert!(has_all(folder.read("report").as_bytes(), &[blocker, hidden]));
+
+    let options = format!("-i 1 --no-trigger --redact --query-text -p {pid}");
+    let mut redacting = Watch::start(&mut profiler(""), &options).unwrap();
+    wait_until("the history has the sessions", || {
+        let report = profiler("report --json --dir").arg(redacting.history()).output();
+        has_all(&report.unwrap().stdout, &[hidden])
+    });
+    assert_redacted(
+        "the metrics",
+        watch::get(&redacting.address, "/metrics").unwrap().1.as_bytes(),
+    );
+    redacting.stop().unwrap();
+    check_folder(&redacting.history());
+
+    // A target's name reaches the view before any sample does.
+    let link = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink("/bin/sleep", link.path().join(&program)).unwrap();
+    let _sleep = Owned::spawn(Command::new(link.path().join(&program)).arg("1000")).unwrap();
+    for (name, source) in
+        [("live", format!("-p {pid} --name {program}")), ("replay", history.to_string())]
+    {
+        let mut top = profiler(&format!("top --redact {source}"));
+        let mut terminal = Terminal::run(top.current_dir(&folder.0), &[]);
+        terminal.resize(200, 50);
+        terminal.shows(&[blocker, " on host_"]).press("3").shows(&[hidden]);
+        terminal.press(&format!("s{name}\r")).shows(&["Saved /"]);
+        assert!(terminal.press("q").status().success());
+        assert_redacted(name, &terminal.output);
+    }
+    check_folder(folder.0.path());
 }

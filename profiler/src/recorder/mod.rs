@@ -84,7 +84,7 @@ pub async fn record(
     capture.open();
     threads.iter().for_each(|threads| threads.open(plan.interval));
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
-    observer.started(&profile.context);
+    observer.started(&plan.capture.release(profile.clone()).context);
     priority::lower();
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 

@@ -160,7 +160,7 @@ impl Copier<'_> {
             |copies| &mut copies.objects,
             |this| Object {
                 kind: plain.kind,
-                name: this.object_name(plain.kind, &plain.name),
+                name: this.object_name(plain),
                 mode: plain.mode.clone(),
                 // The name of a logical volume is one that somebody chose.
                 device: this.name("device", &plain.device),
@@ -171,17 +171,21 @@ impl Copier<'_> {
         )
     }
 
-    fn object_name(&mut self, kind: ObjectKind, name: &Text) -> Text {
+    fn object_name(&mut self, Object { kind, name, mode, .. }: &Object) -> Text {
         use ObjectKind::*;
         match (kind, name.split_once(' ')) {
             (Futex | KernelLock | DatabaseLock | Cpu | Child, _) => name.clone(),
             (Pipe, _) if name.parse::<u64>().is_ok() => name.clone(),
+            // A page fault tells only what kind of file it reads.
+            (File, _) if mode.as_deref() == Some("fault") && !name.contains('/') => name.clone(),
+            (Socket, Some((_, inode))) if inode.parse::<u32>().is_ok() => name.clone(),
             (Socket, Some((protocol, peer))) => {
-                format!("{protocol} {}", self.stand_ins.address(peer)).into()
+                let address = peer.strip_prefix("listener ").unwrap_or(peer);
+                let side = &peer[..peer.len() - address.len()];
+                format!("{protocol} {side}{}", self.stand_ins.address(address)).into()
             }
-            (File | FileLock | Pipe | Socket | CpuQuota | Other, _) => {
-                self.stand_ins.path(name).into()
-            }
+            (File | FileLock, _) => self.stand_ins.file(name).into(),
+            (Pipe | Socket | CpuQuota | Other, _) => self.stand_ins.path(name).into(),
         }
     }
 

@@ -8,15 +8,21 @@ use foldhash::{HashMap, HashSet};
 use siphasher::sip::SipHasher24;
 
 use super::Vocabulary;
-use crate::model::label::OTHER;
+use crate::model::{label::OTHER, samples::without_numbers};
 
 /// The names of programs, libraries and folders that every machine has. They are kept, because they identify
 /// nobody and help whoever reads a shared recording.
 const COMMON_NAMES: &str = "bash sh dash zsh sudo ssh sshd cron systemd init cat cp dd gzip zstd tar rsync sleep \
     flock python python3 java node ruby perl php-fpm nginx redis-server dockerd containerd kubelet profiler \
-    ksoftirqd khugepaged kcompactd kswapd kworker jbd2 libc.so.6 libm.so.6 libpthread.so.0 libssl.so.3 \
+    khugepaged libc.so.6 libm.so.6 libpthread.so.0 libssl.so.3 \
     libcrypto.so.3 libstdc++.so.6 libz.so.1 [vdso] [kernel] local bin sbin lib usr var etc run tmp dev shm proc \
     sys fs cgroup home log opt srv mnt . ..";
+/// How the names of the kernel's own threads begin. The kernel chooses the rest too.
+const KERNEL_THREADS: [&str; 5] = ["kworker/", "ksoftirqd/", "jbd2/", "kswapd", "kcompactd"];
+/// What follows the name of a binary in the caveats on its stacks. That name can be any text, and need not occur
+/// anywhere else in the profile.
+const AFTER_A_BINARY: [&str; 2] =
+    [" is named from its symbol table", " is unwound by frame pointers"];
 
 pub struct StandIns {
     hasher: SipHasher24,
@@ -43,7 +49,8 @@ impl StandIns {
 
     /// The stand-in for a name, such as `user_5f0c31aa`, or the name itself if it is a common one.
     pub fn name(&mut self, kind: &str, name: &str) -> String {
-        if self.common.contains(name) {
+        let is_kernel = kind == "program" && KERNEL_THREADS.iter().any(|it| name.starts_with(it));
+        if is_kernel || self.common.contains(name) {
             return name.to_owned();
         }
         let stand_in = self.hashed(kind, name);
@@ -59,9 +66,23 @@ impl StandIns {
         path.split('/').map(part).collect::<Vec<_>>().join("/")
     }
 
+    /// Like [`Self::path`], but files whose names differ only in a number get stand-ins that do too. Tables and
+    /// `diff` sum such files.
+    pub fn file(&mut self, path: &str) -> String {
+        let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        match without_numbers(name, 4) {
+            shape if shape == name => self.path(path),
+            shape => {
+                let number = self.hasher.hash(name.as_bytes()) as u32;
+                format!("{}{}_{number:010}", self.path(folder), self.hashed("path", &shape))
+            }
+        }
+    }
+
     /// Replaces a network address but not its port, or else the path or the name of a Unix socket.
     pub fn address(&mut self, address: &str) -> String {
         match (address.parse::<SocketAddr>(), address.parse::<IpAddr>()) {
+            (Ok(socket), _) if is_common(socket.ip()) => address.to_owned(),
             (Ok(socket), _) => format!("{}:{}", self.ip(socket.ip()), socket.port()),
             (_, Ok(ip)) => self.ip(ip),
             _ => self.path(address),
@@ -69,7 +90,7 @@ impl StandIns {
     }
 
     fn ip(&self, ip: IpAddr) -> String {
-        if ip.is_loopback() { ip.to_string() } else { self.hashed("address", &ip.to_string()) }
+        if is_common(ip) { ip.to_string() } else { self.hashed("address", &ip.to_string()) }
     }
 
     /// Replaces everything from the first word with a slash to the last, because a path can contain spaces.
@@ -85,6 +106,13 @@ impl StandIns {
     /// Replaces what can identify someone in a message: quoted text, paths, addresses, the names of libraries,
     /// and every name that has been replaced elsewhere.
     pub fn sentence(&mut self, text: &str) -> String {
+        let Some(end) = AFTER_A_BINARY.iter().filter_map(|words| text.rfind(words)).max() else {
+            return self.words(text);
+        };
+        self.name("program", &text[..end]) + &self.words(&text[end..])
+    }
+
+    fn words(&mut self, text: &str) -> String {
         let parts = text.split('"').enumerate().map(|(index, part)| match index % 2 {
             0 => part.split(' ').map(|word| self.word(word)).collect::<Vec<_>>().join(" "),
             _ => self.hashed("name", part),
@@ -146,4 +174,9 @@ impl StandIns {
     pub fn id(&self, id: i64) -> i64 {
         if id == 0 { 0 } else { self.number(id.cast_unsigned()).cast_signed() }
     }
+}
+
+/// Whether every machine has this address.
+fn is_common(ip: IpAddr) -> bool {
+    ip.to_canonical().is_loopback() || ip.is_unspecified()
 }

@@ -8,7 +8,10 @@ use super::{stand_ins::StandIns, *};
 use crate::{
     fuzz,
     model::{Activity, Label, Value, Weight, arbitrary, families, file, samples::*},
-    query::{Query, samples::SampleQuery},
+    query::{
+        Query,
+        samples::{SampleQuery, labels::Labels},
+    },
 };
 
 const VOCABULARY: Vocabulary = Vocabulary { names: "server", keywords: "select from where" };
@@ -39,6 +42,7 @@ fn telling_profile() -> Profile {
         "acme lacks libacme.so.1; cannot reach \"the acme db\" at 10.1.2.3:5432 (/run/acme/s)"
             .to_owned(),
     );
+    context.notes.push("my acme-billing is unwound by frame pointers only, because".to_owned());
     context
         .collectors
         .insert("stacks".to_owned(), Some("cannot read /srv/acme: denied".to_owned()));
@@ -74,7 +78,9 @@ fn telling_profile() -> Profile {
         (ObjectKind::FileLock, "/acme"),
         (ObjectKind::Pipe, "/tmp/acme"),
         (ObjectKind::Socket, "tcp 10.1.2.3:5432"),
+        (ObjectKind::Socket, "udp listener 10.1.2.3:53"),
         (ObjectKind::Socket, "unix @acme"),
+        (ObjectKind::File, "/acme/acme-20260131.log (deleted)"),
         (ObjectKind::CpuQuota, "/acme.slice"),
     ];
     let kinds = [
@@ -146,6 +152,7 @@ fn what_identifies_nobody_is_kept() {
     let mut stand_ins = StandIns::new([0; 16], &VOCABULARY);
     assert_eq!(stand_ins.path("/usr/bin/server"), "/usr/bin/server");
     assert_eq!(stand_ins.address("127.0.0.1:5432"), "127.0.0.1:5432");
+    assert_eq!(stand_ins.name("program", "kworker/u4:1"), "kworker/u4:1");
     assert_eq!(
         stand_ins.sentence("the I/O workers are not traced."),
         "the I/O workers are not traced."
@@ -161,6 +168,31 @@ fn what_identifies_nobody_is_kept() {
 }
 
 #[test]
+fn objects_keep_what_identifies_nobody_and_numbered_files_stay_alike() {
+    let hidden = |objects: &[(ObjectKind, &str)]| {
+        let sample = |&(kind, name): &(_, &str)| {
+            let status = Status { object: Some(Object::new(kind, name).into()), ..<_>::default() };
+            (Arc::new(Sample { status: status.into(), chains: Vec::new() }), 1)
+        };
+        let mut profile = arbitrary::sample(b"server");
+        profile
+            .samples
+            .push(Period { times: objects.iter().map(sample).collect(), ..<_>::default() });
+        let times = redacted(profile).samples.periods.pop().unwrap().times;
+        Vec::from_iter(times.iter().map(|(it, _)| it.status.object.clone().unwrap()))
+    };
+    let sockets = ["tcp listener 0.0.0.0:5432", "tcp [::1]:5432", "unix 81234"];
+    let kept = hidden(&sockets.map(|name| (ObjectKind::Socket, name)));
+    assert_eq!(Vec::from_iter(kept.iter().map(|it| &*it.name)), sockets);
+
+    let files = ["/a/00000001000000000000000A", "/a/00000001000000000000000B", "/a/b.12345"];
+    let files = hidden(&files.map(|name| (ObjectKind::File, name)));
+    let labels = Labels { samples: &Samples::default(), audience: Audience::Stored };
+    let [first, second, other] = [0, 1, 2].map(|index| labels.stable_object(&files[index]));
+    assert!(first == second && first != other && files[0] != files[1], "{files:?}");
+}
+
+#[test]
 fn fuzz_stand_ins() {
     fuzz::run(
         &[b"cannot read \"a b\" at [::1]:5 in (/a b/c), SELECT \"x\"\"y\".z$1"],
@@ -172,6 +204,7 @@ fn fuzz_stand_ins() {
                 stand_ins.sentence(&text),
                 stand_ins.statement(&text),
                 stand_ins.paths_in(&text),
+                stand_ins.file(&text),
                 setting(&text, &mut stand_ins),
             ]);
             true
