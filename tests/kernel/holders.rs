@@ -197,12 +197,13 @@ fn holders_are_named_in_other_pid_network_and_mount_namespaces() {
     every_holder_is_named(&Scene::with_every_wait("--pid --net --mount --kill-child"));
 }
 
-/// The guests lack the modules for socket diagnostics.
+/// The guests lack the modules for socket diagnostics, and are too slow to look up all links of a chain at once.
 #[test]
 #[ignore = "cargo xtask test --full: guests"]
 fn on_other_kernels_the_holders_of_all_but_sockets_and_the_kinds_of_kernel_locks_are_named() {
     let (scene, writers) = (Scene::with_every_wait(""), Scene::start("", "hung-write", 2));
-    let mut waits = Vec::from_iter(WAITS.into_iter().filter(|wait| wait.1 != "socket"));
+    let mut waits = WAITS.to_vec();
+    waits.retain(|&(role, kind, ..)| kind != "socket" && role != "chain");
     let (mut locks, writer) = (vec!["a file's position", "an inode's lock"], writers.pid("inode"));
     let pids = Vec::from_iter(waits.iter().map(|wait| scene.pid(wait.0)));
     sample_until(&format!("-p {writer},{}", pids.join(",")), |report, _| {

@@ -100,7 +100,7 @@ fn deadlock(root: &Blocker) -> Option<String> {
         (ChainEnd::Deadlock, Persistence::Ongoing) => {
             "it waits for a lock that one of its own waiters holds"
         }
-        _ => "it was part of a cycle of locks, which has been broken",
+        _ => "it was part of a cycle of locks, which was not seen at the end",
     };
     root.course.was_deadlocked.then(|| text.to_owned())
 }
