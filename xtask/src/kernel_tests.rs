@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use crate::{
     guest::quoted,
     packages,
-    run::{self, Run, as_root, cargo},
+    run::{self, Profile, Run, as_root, cargo},
 };
 
 const OPTIONS: [&str; 3] = ["--ignored", "--color=never", "--exact"];
@@ -77,9 +77,9 @@ pub struct KernelTests {
 }
 
 impl KernelTests {
-    pub fn build() -> Result<Self> {
+    pub fn build(profile: Profile) -> Result<Self> {
         let mut build = cargo();
-        build.args(["build", "--release", "--workspace", "--exclude", "xtask", "--test", "kernel"]);
+        build.args(["build", profile.option(), "--workspace", "--test", "kernel"]);
         let program = run::build(&mut build)?("kernel")?;
         let tests =
             parse_list(&Command::new(&program).args(["--color=never", "--format=pretty"]).read()?)?;

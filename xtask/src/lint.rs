@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use crate::{
     ebpf, packages,
-    run::{Run, cargo, step, together, workspace},
+    run::{Profile, Run, cargo, step, together, workspace},
 };
 
 pub fn run() -> Result<()> {
@@ -17,8 +17,11 @@ pub fn run() -> Result<()> {
     let collectors = std::fs::read_dir(workspace().join("profiler/src/collectors"))?;
     let collectors = collectors.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     Command::new("rustfmt").args(["--check", "--edition", "2024"]).args(collectors).run()?;
-    let clippy = ["clippy", "--workspace", "--all-targets", "--locked", "--", "--deny", "warnings"];
-    together(|| shellcheck().and_then(|()| ebpf::lint()), || cargo().args(clippy).run()).map(drop)
+    // In the gate's profile, the tests reuse the build scripts and macros that clippy compiles.
+    let mut clippy = cargo();
+    clippy.args(["clippy", Profile::Gate.option(), "--workspace", "--all-targets", "--locked"]);
+    clippy.args(["--", "--deny", "warnings"]);
+    together(|| shellcheck().and_then(|()| ebpf::lint()), || clippy.run()).map(drop)
 }
 
 fn shellcheck() -> Result<()> {

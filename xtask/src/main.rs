@@ -56,7 +56,9 @@ fn main() -> ExitCode {
         Task::Recordings => recordings::update(),
         Task::Guest { kernel, script } => guest::run(kernel, "", &script).map(drop),
         Task::Stress => test::stress(),
-        Task::Dist => dist::build_static().and_then(|binary| dist::pack(&binary)).map(drop),
+        Task::Dist => dist::build_static(run::Profile::Release)
+            .and_then(|binary| dist::pack(&binary))
+            .map(drop),
         Task::Lint => lint::run(),
         Task::Ebpf => ebpf::update(),
         Task::Bench(options) => bench::run(&options),

@@ -12,7 +12,7 @@ use crate::{
     boots, dist, ebpf,
     guest::{self, Series},
     kernel_tests::{self, KernelTests, Test, Tier},
-    run::{Run, cargo, step, workspace},
+    run::{Profile::Release, Run, cargo, step, workspace},
 };
 
 const FOLDER: &str = "profiler/tests/replay/recordings";
@@ -24,7 +24,7 @@ pub fn update() -> Result<()> {
     kernel_tests::install_programs()?;
     let mut variables = kernel_tests::install_host_programs(false)?;
     let (profiler, tests, raw) =
-        (dist::build_static()?, KernelTests::build()?, tempfile::tempdir()?);
+        (dist::build_static(Release)?, KernelTests::build(Release)?, tempfile::tempdir()?);
     let saves_captures = |test: &Test| MODULES.iter().any(|module| test.name.starts_with(module));
 
     step("Reproducing the findings on the host");

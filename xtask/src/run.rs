@@ -127,3 +127,22 @@ pub fn build_release() -> Result<PathBuf> {
     step("Building the profiler");
     build(cargo().args(["build", "--release", "--workspace", "--exclude", "xtask"]))?("profiler")
 }
+
+/// How the profiler and its tests are compiled. `Cargo.toml` defines each profile.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Profile {
+    /// Compiles quickly, for the tests that do not depend on speed.
+    Gate,
+    /// What the packages contain.
+    Release,
+}
+
+impl Profile {
+    /// The option that selects this profile in a cargo command.
+    pub fn option(self) -> &'static str {
+        match self {
+            Self::Gate => "--profile=gate",
+            Self::Release => "--profile=release",
+        }
+    }
+}

@@ -14,7 +14,7 @@ use crate::{
     guest::{self, Series},
     kernel_tests::{self, KernelTests, Test, Tier},
     packages,
-    run::{Run, cargo, step, together, workspace},
+    run::{Profile, Run, cargo, step, together, workspace},
 };
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -107,13 +107,15 @@ pub fn run(options: &Options) -> Result<()> {
             .then(|| kernel_tests::install_host_programs(options.full))
             .transpose()
     };
+    // The tests of --full depend on speed, and those of the packages need what is shipped.
+    let profile = if options.full { Profile::Release } else { Profile::Gate };
     let build = || {
-        let build = || Ok((dist::build_static()?, KernelTests::build()?));
-        // The two builds run in parallel, because each has single-threaded steps that leave a CPU
-        // for the other.
-        together(|| if options.has_part(Part::Unit) { unit_tests() } else { Ok(()) }, build)
+        options.has_part(Part::Unit).then(unit_tests).transpose()?;
+        // The static binary is built last, because a build of the tests puts a dynamic one in its place.
+        let tests = KernelTests::build(profile)?;
+        Ok((dist::build_static(profile)?, tests))
     };
-    let (host_variables, ((), (profiler, tests))) = together(install, build)?;
+    let (host_variables, (profiler, tests)) = together(install, build)?;
     let has_host = host_variables.is_some();
     let on_host = [Tier::Gate, Tier::Full].map(|tier| {
         let is_chosen = |test: &Test| test.on_host && test.tier == tier && options.picks(test);
@@ -139,7 +141,8 @@ pub fn run(options: &Options) -> Result<()> {
         if options.has_part(Part::Unit) {
             step("Tests that read PostgreSQL's programs");
             let mut tests = cargo();
-            tests.args(["test", "--quiet", "--workspace", "--locked", "--lib", "--", "--ignored"]);
+            tests.args(["test", Profile::Gate.option(), "--quiet", "--workspace", "--locked"]);
+            tests.args(["--lib", "--", "--ignored"]);
             tests.envs(variables.clone()).run()?;
         }
         variables.push(("PROFILER", profiler.clone()));
@@ -171,7 +174,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn unit_tests() -> Result<()> {
     step("Tests that need no kernel");
-    cargo().args(["test", "--workspace", "--locked", "--quiet"]).run()
+    cargo().args(["test", Profile::Gate.option(), "--workspace", "--locked", "--quiet"]).run()
 }
 
 /// Runs a script in all the QEMU guests at once. Each guest keeps one of the host's CPUs busy.
@@ -189,8 +192,8 @@ fn in_each(guests: &[(Part, Series, &str)], script: &str) -> Result<()> {
 
 pub fn stress() -> Result<()> {
     packages::provide(&[("stress-ng", "stress-ng")])?;
-    dist::build_static()?;
-    let tests = KernelTests::build()?;
+    dist::build_static(Profile::Release)?;
+    let tests = KernelTests::build(Profile::Release)?;
     let script = tests.script(&tests.names(|test| test.tier == Tier::Stress));
     let script = format!("export RUST_TEST_NOCAPTURE=1\n{script}");
     let guests =
