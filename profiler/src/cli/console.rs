@@ -70,6 +70,11 @@ pub fn is_output_closed() -> bool {
     poll(&mut polled, PollTimeout::ZERO) == Ok(1) && fstat(&stdout).is_ok_and(is_pipe_or_socket)
 }
 
+/// Whether standard output has been redirected into a regular file.
+pub fn is_output_a_file() -> bool {
+    std::fs::metadata("/proc/self/fd/1").is_ok_and(|output| output.is_file())
+}
+
 pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: Option<u64>) {
     if elapsed >= QUIET_START && !PROGRESS.is_hidden() {
         let planned =

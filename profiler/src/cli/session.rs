@@ -35,7 +35,9 @@ pub fn run(
     table: Table,
     view: view::Options,
 ) -> Result<u8> {
-    let view = view::Options { audience: Audience::Terminal, ..view };
+    let audience =
+        if console::is_output_a_file() { Audience::Redirected } else { Audience::Terminal };
+    let view = view::Options { audience, ..view };
     run_with(options, capture, view.mode, &|analysis| table.build(analysis, view))
 }
 

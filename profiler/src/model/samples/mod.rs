@@ -64,7 +64,7 @@ impl Samples {
     /// A statement's text without its literals and comments, if it is known and the audience may see it.
     pub fn text(&self, statement: Statement, audience: Audience) -> Option<&str> {
         let text = self.texts.get(&statement)?;
-        (audience == Audience::Terminal || self.keeps_texts).then_some(text)
+        (audience != Audience::Stored || self.keeps_texts).then_some(text)
     }
 
     /// Adds a period. The texts and names that it refers to must have been added already.

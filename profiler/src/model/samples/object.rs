@@ -85,6 +85,15 @@ impl ObjectKind {
         }
     }
 
+    /// The name for several objects of the kind.
+    pub fn plural(self) -> String {
+        match self {
+            Self::Futex => "futexes".to_owned(),
+            Self::Child => "children".to_owned(),
+            kind => format!("{}s", kind.title()),
+        }
+    }
+
     /// Whether only its holder can end a wait on such an object, so that a cycle of them is a deadlock.
     pub fn is_lock(self) -> bool {
         match self {

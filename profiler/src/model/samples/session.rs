@@ -60,6 +60,8 @@ impl SessionStatus {
 pub enum Audience {
     /// The person who runs the command reads the tables that it prints.
     Terminal,
+    /// That person has redirected the tables into a file, which gets the text of statements but no literals.
+    Redirected,
     /// The output is JSON, a file or an HTTP response, which anyone may come to read.
     #[default]
     Stored,

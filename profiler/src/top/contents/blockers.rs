@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     analysis::Advice,
-    model::samples::{Actor, ChainEnd, Period, SessionStatus, Status},
+    model::samples::{Actor, ChainEnd, Period, SessionStatus, State, Status},
     query::samples::{
         Dimension, Persistence, Value,
         blockers::{self, Node},
@@ -61,10 +61,16 @@ pub fn all(subject: &Subject) -> Vec<Blocker> {
 fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     let (status, course) = (root.tree.status, &root.course);
     // A paused span can show a block that has ended since, and then its advice must not be followed.
+    let transaction = course.session.and_then(|(session, _)| session.transaction_start_unix_ns);
+    let has_moved_on = |session: &SessionStatus| {
+        session.actor.is_same_process(&status.actor)
+            && transaction.is_some_and(|start| session.transaction_start_unix_ns != Some(start))
+    };
+    let still_blocks = |present: &Period| {
+        blocks(&status.actor, present) && !present.sessions.iter().any(|it| has_moved_on(it))
+    };
     let persistence = match course.persistence {
-        Persistence::Ongoing if !subject.present.is_some_and(|it| blocks(&status.actor, it)) => {
-            Persistence::Ended
-        }
+        Persistence::Ongoing if !subject.present.is_some_and(still_blocks) => Persistence::Ended,
         persistence => persistence,
     };
     let state = [
@@ -94,9 +100,10 @@ fn describe(subject: &Subject, root: &blockers::Blocker) -> Blocker {
     }
 }
 
-/// Whether anyone waited behind a root during a period.
+/// Whether anyone waited behind a root during a period, for anything but a CPU.
 fn blocks(root: &Actor, period: &Period) -> bool {
-    let chains = period.times.iter().flat_map(|(sample, _)| &sample.chains);
+    let waits = period.times.iter().filter(|(sample, _)| sample.status.state != State::Runnable);
+    let chains = waits.flat_map(|(sample, _)| &sample.chains);
     chains.filter_map(|chain| chain.links.last()).any(|status| *status.actor == *root)
 }
 

@@ -133,7 +133,7 @@ pub fn summary<'a>(objects: impl Iterator<Item = &'a Object>, labels: Labels) ->
         (None, _) => "-".to_owned(),
         (Some((title, _)), 1) => title.clone(),
         (Some((_, ObjectKind::Child)), count) => format!("{count} children"),
-        (Some((_, kind)), count) => format!("{} {}s", words::count(count as u64), kind.title()),
+        (Some((_, kind)), count) => format!("{} {}", words::count(count as u64), kind.plural()),
     }
 }
 
