@@ -213,6 +213,8 @@ fn no_secret_reaches_a_file_and_query_text_does_only_on_request() {
     capture(&folder, &scene, "waits -o a.kprof -o a.html -o a.svg", &[SHAPE, "alert(1)"]);
     let tables = folder.0.path().join("live");
     assert_inert("the tables", &contents(&tables));
+    // These tables were redirected into a file.
+    assert!(!has_all(&contents(&tables), &[SECRET]));
     fs::remove_file(tables).unwrap();
     check_files(folder.0.path(), false);
 

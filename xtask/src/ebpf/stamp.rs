@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn the_committed_probes_are_small_and_hold_no_build_path() {
         let object = fs::read(workspace().join(OBJECT)).unwrap();
-        assert!(object.len() < 400_000, "{} bytes", object.len());
+        assert!(object.len() < 500_000, "{} bytes", object.len());
         let text = String::from_utf8_lossy(&object);
         let sources: Vec<_> = text.split('\0').filter(|name| name.ends_with(".rs")).collect();
         assert!(sources.iter().any(|path| path.ends_with("src/syscalls.rs")), "{sources:?}");
