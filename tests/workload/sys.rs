@@ -10,12 +10,14 @@ use nix::{
 };
 
 /// Makes `count` marker calls: `getppid` syscalls, which nothing else in the process makes.
+#[inline(always)]
 pub fn mark(count: u64) {
     for _ in 0..count {
         raw(libc::SYS_getppid, [0; 3]);
     }
 }
 
+#[inline(always)]
 pub fn raw(number: i64, [a, b, c]: [usize; 3]) -> i64 {
     // SAFETY: callers make only syscalls that write to no memory except the buffers that they pass.
     unsafe { libc::syscall(number, a, b, c, 0, 0, 0) }
