@@ -107,7 +107,7 @@ fn a_process_that_sleeps_through_the_capture_shows_where_in_every_interval() {
     let lines =
         stdout(&mut folder.command(&format!("--mode offcpu -d 1 -i 300ms -p {}", sleeper.pid())));
     let whole_ns: u64 = lines.lines().map(|line| Report::parse(line).duration_ns()).sum();
-    let us = folder.graph().us(&[";main;", "read", "pipe_read", "[blocked]"]);
+    let us = folder.graph().us(&[";workload::main;", "read", "pipe_read", "[blocked]"]);
     assert_near("asleep", us, whole_ns / 1000, 0.001);
 }
 
