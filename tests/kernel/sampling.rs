@@ -269,7 +269,8 @@ fn compare_with_ledger(pid: u32, list: &str) {
     ];
     for series in report.0["activity"]["series"].as_array().unwrap() {
         let name = series["labels"]["wait"].as_str().unwrap();
-        if report.named(list, name).next().is_some() {
+        // A series leaves idle time out, so it has only the part of an idle wait that held others up.
+        if report.named(list, name).next().is_some_and(|row| row["idle"] != true) {
             let exact_ns = ["/blocked_ns", "/unfinished_ns"].map(|it| report.total(list, name, it));
             shares.push((name, number(&series["total_ns"]), exact_ns.iter().sum()));
         }

@@ -21,6 +21,8 @@ pub fn fields(process: &Process) -> Map<String, Value> {
             "name": wait.name,
             "idle": wait.is_idle(),
             "total_ns": wait.total_ns(),
+            "blocked_ns": wait.row.blocked_ns,
+            "unfinished_ns": wait.row.unfinished.time_ns,
             "count": wait.row.latency.count(),
             "p50_ns": wait.row.latency.percentile(500),
             "p99_ns": wait.row.latency.percentile(990),
