@@ -11,7 +11,7 @@ mod names;
 mod owner;
 mod socket;
 
-use std::{collections::BTreeSet, env, iter, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, env, sync::Arc, time::Duration};
 
 use anyhow::Result;
 
@@ -118,9 +118,7 @@ fn relation_of(status: &Status) -> Option<Relation> {
 }
 
 fn relations_in(period: &Period) -> impl Iterator<Item = Relation> {
-    let statuses = period.times.iter().flat_map(|(sample, _)| {
-        iter::once(&sample.status).chain(sample.chains.iter().flat_map(|chain| &chain.links))
-    });
+    let statuses = period.times.iter().flat_map(|(sample, _)| sample.statuses());
     let wanted = period.sessions.iter().filter_map(|session| session.wants.as_ref()?.relation);
     statuses.filter_map(|status| relation_of(status)).chain(wanted)
 }
