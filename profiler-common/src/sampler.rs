@@ -9,6 +9,10 @@ use bytemuck::{Pod, Zeroable};
 pub const MAX_FRAMES: usize = 48;
 /// How many tasks the iterator can remember. Tasks that share a slot merely seem to change in every pass.
 pub const SLOTS: usize = 1 << 15;
+/// A task that has stayed asleep is checked for a new name or cgroup in one of this many passes.
+pub const CHECK_PASSES: u64 = 8;
+/// The kernel's state of a task in a sleep that a signal can end.
+pub const TASK_INTERRUPTIBLE: u32 = 0x1;
 /// The size in bytes of a kernel function's name, with its padding.
 pub const NAME_BYTES: usize = 128;
 
@@ -75,6 +79,8 @@ pub mod flag {
     pub const STAYS_IN_KERNEL: u32 = 1 << 6;
     /// The first argument of the syscall is the number of an open descriptor, if only by chance.
     pub const HAS_FILE: u32 = 1 << 7;
+    /// The task sleeps in one of [`super::Workspace::known_calls`], so neither its stack nor its file was read.
+    pub const KNOWN_STACK: u32 = 1 << 8;
 }
 
 /// The longest record of one task.
@@ -86,6 +92,15 @@ pub struct Record {
     pub stack: [u64; MAX_FRAMES],
 }
 
+/// Hashes of a task's state when its details were last reported. Both are zero unless it was asleep.
+#[repr(C)]
+pub struct Reported {
+    /// The hash of what identifies the sleep, which takes only a few of the task's cache lines to compute.
+    pub sleep: u32,
+    /// The hash of that and of what others can change while the task sleeps, such as its name.
+    pub all: u32,
+}
+
 /// The only element of the `SAMPLER` map, which the profiler maps into its own memory.
 #[repr(C)]
 pub struct Workspace {
@@ -94,8 +109,13 @@ pub struct Workspace {
     /// A kernel address, or zero. The iterator yields the name of its function in place of the next record,
     /// and clears it.
     pub unnamed: u64,
+    /// The number of the current pass.
+    pub pass: u64,
+    /// The syscalls whose interruptible sleep has a stack that the profiler knows. Each element is a syscall's
+    /// number plus one, or zero if it is unused.
+    pub known_calls: [u64; 2],
     pub name: [u8; NAME_BYTES],
     pub record: Record,
-    /// A hash of each task's state when its details were last reported, indexed by its thread id.
-    pub fingerprints: [u64; SLOTS],
+    /// What was last reported of each task, indexed by its thread id.
+    pub reported: [Reported; SLOTS],
 }

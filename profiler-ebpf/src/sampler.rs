@@ -12,7 +12,10 @@ use aya_ebpf::{
 };
 use profiler_common::{
     layout::Field,
-    sampler::{Details, Header, MAX_FRAMES, NAME_BYTES, Record, SLOTS, Workspace, flag},
+    sampler::{
+        CHECK_PASSES, Details, Header, MAX_FRAMES, NAME_BYTES, Record, Reported, SLOTS,
+        TASK_INTERRUPTIBLE, Workspace, flag,
+    },
     syscall::Call,
     thread::role,
 };
@@ -58,6 +61,8 @@ extern "C" fn sample_task(context: &Context) -> i32 {
 /// and the memory that all of `/proc/kallsyms` takes.
 #[inline(always)]
 fn name_function(context: &Context, workspace: &mut Workspace) {
+    // If the kernel fails to write a name, the previous one must not stand in for it.
+    workspace.name[0] = 0;
     let (name, format) = (workspace.name.as_mut_ptr(), FUNCTION_FORMAT.as_ptr());
     // SAFETY: the verifier checks the format, and that both lengths lie inside the workspace.
     unsafe {
@@ -70,32 +75,51 @@ fn name_function(context: &Context, workspace: &mut Workspace) {
 
 #[inline(always)]
 fn visit(context: &Context, task: Task, workspace: &mut Workspace) {
-    let Workspace { record, fingerprints, generation, .. } = workspace;
-    read_scheduling(task, &mut record.details);
-    let Details { state, flags, ran_ns, switches, thread_started_ns, thread_name, .. } =
-        record.details;
-    if state & TASK_DEAD != 0 {
+    let Workspace { record, reported, generation, pass, known_calls, .. } = workspace;
+    let (tid, details) = (task.global_tid(), &mut record.details);
+    details.switches = switches(task);
+    details.state = task.state();
+    details.thread_started_ns = task.0.read(Field::TaskStarted);
+    if details.state & TASK_DEAD != 0 {
         return;
     }
-    let mix = |hash: u64, word: u64| (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let mut fingerprint = mix(atomic::load(generation), thread_started_ns);
-    fingerprint = mix(mix(fingerprint, ran_ns), switches);
-    fingerprint = mix(mix(fingerprint, thread_name[0]), thread_name[1]);
-    fingerprint = mix(fingerprint, u64::from(flags) << 32 | u64::from(state));
-    let slot = &mut fingerprints[task.global_tid() as usize % SLOTS];
     record.header = Header { tid: task.visible_tid(), has_details: 0, frames: 0 };
-    // The time in the run queue grows while a task does not run, so a runnable task is always reported.
-    if *slot == fingerprint && is_asleep(&record.details) {
-        context.write(&record.header, size_of::<Header>());
-        return;
+    let reported = &mut reported[tid as usize % SLOTS];
+    let sleep = mix(atomic::load(generation), details.thread_started_ns);
+    let sleep = mix(mix(sleep, details.switches), details.state.into());
+    // Most tasks stay asleep, and cost little more than the cache misses of the reads so far.
+    let is_due = (u64::from(tid) + atomic::load(pass)).is_multiple_of(CHECK_PASSES);
+    if reported.sleep == short(sleep) && !is_due && !task.is_on_cpu() {
+        return context.write(&record.header, size_of::<Header>());
     }
-    *slot = fingerprint;
+    read_scheduling(task, details);
+    let all = mix(mix(sleep, details.thread_name[0]), details.thread_name[1]);
+    let all = short(mix(mix(all, details.ran_ns), details.flags.into()));
+    // The time in the run queue grows while a task does not run, so a runnable task is always reported.
+    if !is_asleep(details) {
+        *reported = Reported { sleep: 0, all: 0 };
+    } else if reported.all == all {
+        return context.write(&record.header, size_of::<Header>());
+    } else {
+        *reported = Reported { sleep: short(sleep), all };
+    }
     record.header.has_details = 1;
     read_identity(task, &mut record.details);
     read_syscall(task, &mut record.details);
-    read_wait(task, record);
+    read_wait(task, record, known_calls);
     let frames = usize::from(atomic::load(&record.header.frames)).min(MAX_FRAMES);
     context.write(record, size_of::<Header>() + size_of::<Details>() + 8 * frames);
+}
+
+#[inline(always)]
+fn mix(hash: u64, word: u64) -> u64 {
+    (hash.rotate_left(32) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// The upper 32 bits of a hash, with the lowest set so that the result is never zero.
+#[inline(always)]
+fn short(hash: u64) -> u32 {
+    (hash >> 32) as u32 | 1
 }
 
 #[inline(always)]
@@ -116,13 +140,10 @@ fn bit(task: Task, field: Field) -> u32 {
     if has(field) { (u32::from(task.0.read::<u8>(field)) + 0xff) >> 8 } else { 0 }
 }
 
-/// Reads the details that show whether a task has changed.
+/// Reads the rest of the details that show whether a task has changed.
 #[inline(never)]
 fn read_scheduling(task: Task, details: &mut Details) {
-    details.switches = switches(task);
-    details.state = task.state();
     details.ran_ns = task.0.read(Field::TaskRunTime);
-    details.thread_started_ns = task.0.read(Field::TaskStarted);
     details.thread_name = task.name();
     // From Linux 6.12, a task that has gone to sleep can stay in its run queue for a while.
     let lingers = bit(task, Field::TaskDequeueDelayed) | bit(task, Field::TaskBlocked);
@@ -147,9 +168,13 @@ fn read_identity(task: Task, details: &mut Details) {
     details.sleeps = task.0.read(Field::TaskSleeps);
     details.cpu = task.cpu().unwrap_or(u32::MAX);
     let pid = member(leader.0.as_ptr() as usize, Field::TaskPid);
-    let level = member::<u32>(pid, Field::PidLevel) as usize;
-    let upid = pid + offset(Field::PidNumbers) + level * config!(upid_size) as usize;
-    details.inner_pid = member(upid, Field::UpidNumber);
+    details.inner_pid = match member::<u32>(pid, Field::PidLevel) as usize {
+        0 => details.pid,
+        level => {
+            let upid = pid + offset(Field::PidNumbers) + level * config!(upid_size) as usize;
+            member(upid, Field::UpidNumber)
+        }
+    };
 }
 
 #[inline(never)]
@@ -180,7 +205,7 @@ fn read_syscall(task: Task, details: &mut Details) {
 
 /// Reads what a task waits for: a CPU, or else a file and whatever its kernel stack shows.
 #[inline(never)]
-fn read_wait(task: Task, record: &mut Record) {
+fn read_wait(task: Task, record: &mut Record, known_calls: &[u64; 2]) {
     let details = &mut record.details;
     details.queued_ns = task.schedstat().queued_ns;
     if atomic::load(&details.flags) & flag::ON_CPU != 0 {
@@ -189,8 +214,16 @@ fn read_wait(task: Task, record: &mut Record) {
     if !is_asleep(details) {
         return read_queue(task, details);
     }
-    read_file(details, member(task.0.as_ptr() as usize, Field::TaskFiles));
-    if atomic::load(&details.flags) & flag::TARGET != 0 {
+    let (flags, call) = (atomic::load(&details.flags), u64::from(details.call) + 1);
+    let is_known = details.state == TASK_INTERRUPTIBLE
+        && flags & (flag::IN_SYSCALL | flag::FROZEN) == flag::IN_SYSCALL
+        && (call == atomic::load(&known_calls[0]) || call == atomic::load(&known_calls[1]));
+    if is_known {
+        details.flags |= flag::KNOWN_STACK;
+    } else {
+        read_file(details, member(task.0.as_ptr() as usize, Field::TaskFiles));
+    }
+    if atomic::load(&details.flags) & (flag::TARGET | flag::KNOWN_STACK) == flag::TARGET {
         let (stack, size) = (record.stack.as_mut_ptr().cast(), size_of_val(&record.stack) as u32);
         // SAFETY: the verifier checks that the pointer is to a task, and that the length is that of the array.
         let bytes = unsafe { bpf_get_task_stack(task.0.as_ptr().cast(), stack, size, 0) };
@@ -198,7 +231,8 @@ fn read_wait(task: Task, record: &mut Record) {
     }
     // The registers and the stack of a task that has run meanwhile may belong to two different waits.
     if task.is_on_cpu() || switches(task) != details.switches {
-        details.flags = details.flags & !(flag::IN_SYSCALL | flag::HAS_FILE) | flag::QUEUED;
+        details.flags &= !(flag::IN_SYSCALL | flag::HAS_FILE | flag::KNOWN_STACK);
+        details.flags |= flag::QUEUED;
         record.header.frames = 0;
     }
 }

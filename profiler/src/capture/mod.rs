@@ -23,6 +23,7 @@ mod globals;
 mod grouping;
 mod hook;
 mod kernel;
+mod known_stacks;
 mod labeler;
 mod link;
 pub mod look;

@@ -17,10 +17,10 @@ use nix::{errno::Errno, libc};
 use profiler_common::{
     config::Config,
     layout::{Field, MISSING},
-    sampler::{Details, Header, MAX_FRAMES, NAME_BYTES, Workspace},
+    sampler::{Details, Header, MAX_FRAMES, NAME_BYTES, Workspace, flag},
 };
 
-use super::{probes::Probes, shared::Words};
+use super::{known_stacks::KnownStacks, probes::Probes, shared::Words};
 
 /// The name of the iterator's program.
 pub const PROGRAM: &str = "sample_task";
@@ -42,6 +42,7 @@ pub struct TaskIterator {
     workspace: Words,
     /// The options of the probes, which say which struct members this kernel has.
     config: Box<Config>,
+    known_stacks: KnownStacks,
 }
 
 impl TaskIterator {
@@ -51,7 +52,12 @@ impl TaskIterator {
         let program = probes.descriptor(PROGRAM)?.as_fd().as_raw_fd() as u32;
         let link = bpf(BPF_LINK_CREATE, [program, 0, BPF_TRACE_ITER, 0])
             .context("cannot attach the sampler's task iterator")?;
-        Ok(Self { link, workspace, config: Box::new(*config) })
+        Ok(Self {
+            link,
+            workspace,
+            config: Box::new(*config),
+            known_stacks: KnownStacks::default(),
+        })
     }
 
     /// Whether this kernel has a struct member that the iterator can do without.
@@ -65,8 +71,13 @@ impl TaskIterator {
 
     /// Calls `each` with the id of every thread that this PID namespace can see, and with its state if that
     /// may have changed since the previous pass.
-    pub fn pass(&self, mut each: impl FnMut(u32, Option<Change>)) -> io::Result<()> {
+    pub fn pass(&mut self, mut each: impl FnMut(u32, Option<Change>)) -> io::Result<()> {
         self.workspace.at(offset_of!(Workspace, unnamed), 0).store(0, SeqCst);
+        self.workspace.at(offset_of!(Workspace, pass), 0).fetch_add(1, SeqCst);
+        for (index, call) in self.known_stacks.calls().enumerate() {
+            let word = self.workspace.at(offset_of!(Workspace, known_calls), index);
+            word.store(u64::from(call) + 1, SeqCst);
+        }
         let mut reader = BufReader::with_capacity(READ_BYTES, self.open()?);
         let (mut header, mut details, mut stack) =
             (Header::zeroed(), Details::zeroed(), [0_u64; MAX_FRAMES]);
@@ -79,6 +90,10 @@ impl TaskIterator {
             let stack = &mut stack[..usize::from(header.frames).min(MAX_FRAMES)];
             reader.read_exact(bytes_of_mut(&mut details))?;
             reader.read_exact(cast_slice_mut(stack))?;
+            let stack = match details.flags & flag::KNOWN_STACK {
+                0 => self.known_stacks.learn(&details, stack),
+                _ => self.known_stacks.of(&details),
+            };
             each(header.tid, Some((&details, stack)));
         }
         Ok(())

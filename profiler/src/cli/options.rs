@@ -137,7 +137,7 @@ impl Options {
         }
         capture::descriptors::require_least(self.outputs.len() + self.pids.len())?;
         // The capture lowers the priority again as soon as it is tracing.
-        crate::recorder::priority::raise();
+        crate::machine::priority::raise();
         let user = self.user.as_deref().map(User::find).transpose()?.or_else(User::sudo_caller);
         let command = self
             .command

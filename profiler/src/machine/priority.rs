@@ -13,7 +13,10 @@
 //! calls [`lower`] before it starts the user's command.
 
 use std::{
-    sync::atomic::{AtomicI32, Ordering::Relaxed},
+    sync::{
+        LazyLock,
+        atomic::{AtomicI32, Ordering::Relaxed},
+    },
     thread,
 };
 
@@ -55,7 +58,8 @@ pub fn lower() {
 /// for good. That is only for a thread that does little work and must do it on time.
 pub fn keep_raised(tid: u32, wants_real_time: bool) {
     if USUAL_NICE.load(Relaxed) <= 0 {
-        let is_real_time = wants_real_time && is_real_time_safe();
+        // The check comes first so that its one slow run is made at the start, and not under load.
+        let is_real_time = is_real_time_safe() && wants_real_time;
         set(tid, if is_real_time { SCHED_RR } else { SCHED_OTHER }, HIGHEST_NICE);
     }
 }
@@ -69,8 +73,10 @@ fn needs_real_time() -> bool {
 /// A real-time priority would stop everything else on a single CPU, and the kernel kills a real-time process
 /// that exceeds a finite `RLIMIT_RTTIME`.
 fn is_real_time_safe() -> bool {
-    thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1)
-        && getrlimit(RLIMIT_RTTIME).is_ok_and(|(soft, _)| soft == RLIM_INFINITY)
+    // The CPUs are counted only once, because that reads the files of cgroups, which can wait for a lock.
+    static HAS_SEVERAL_CPUS: LazyLock<bool> =
+        LazyLock::new(|| thread::available_parallelism().is_ok_and(|cpus| cpus.get() > 1));
+    *HAS_SEVERAL_CPUS && getrlimit(RLIMIT_RTTIME).is_ok_and(|(soft, _)| soft == RLIM_INFINITY)
 }
 
 fn set(tid: u32, policy: c_int, nice: c_int) {

@@ -140,6 +140,10 @@ impl Enricher for Servers {
 
     fn annotate(&self, context: &mut Context) {
         context.notes.extend(self.notes.iter().cloned());
+        if self.is_reading_settings() {
+            let note = "PostgreSQL's settings are left out, because the postmaster's memory did not answer; it may be swapped out";
+            context.notes.push(note.to_owned());
+        }
         if let Some(obstacle) = &self.obstacle {
             let reason = format!("{obstacle}; its processes are shown like any others");
             if context.has(families::COLLECTOR) {

@@ -1,15 +1,14 @@
-//! Reads the variables of a running PostgreSQL process through `/proc/PID/mem`.
+//! Reads the variables of a running PostgreSQL process.
 //!
-//! Reading this way neither stops nor wakes the process. [`super::program`] says where each
+//! A reading neither stops nor wakes the process, but it can block. [`super::program`] says where each
 //! variable is.
 
-use std::{fs::File, os::unix::fs::FileExt};
-
+use super::sessions::{Memory, ProcessMemory};
 use crate::machine::stat;
 
 /// The memory of a running process.
 pub struct Process {
-    memory: File,
+    memory: ProcessMemory,
     /// The address at which the program's code starts in this process.
     code_start: u64,
 }
@@ -17,13 +16,12 @@ pub struct Process {
 impl Process {
     pub fn open(pid: u32) -> Option<Self> {
         let [code_start] = stat::read(pid, [stat::Field::CodeStart])?;
-        Some(Self { memory: File::open(format!("/proc/{pid}/mem")).ok()?, code_start })
+        Some(Self { memory: ProcessMemory(pid), code_start })
     }
 
     /// Reads the value at an absolute address in the process.
     pub fn read<T: bytemuck::Pod>(&self, address: u64) -> Option<T> {
-        let mut value = T::zeroed();
-        self.memory.read_exact_at(bytemuck::bytes_of_mut(&mut value), address).ok().map(|()| value)
+        self.memory.value(address).ok()
     }
 
     /// Reads a global variable, given its distance in bytes from the start of the program's code.

@@ -1,7 +1,12 @@
 //! Finds the PostgreSQL servers among a capture's targets, and reads their settings and their
 //! processes' roles and wait events.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::{Arc, mpsc},
+    thread,
+    time::Duration,
+};
 
 use profiler_common::postgres::{
     self, MAX_SERVERS, STATUS_PID_OFFSET, Server, ServerProcess, Status, WORKER_TYPE_OFFSET,
@@ -19,6 +24,9 @@ use super::{
 };
 use crate::model::{Settings, Target};
 
+/// How long a reading of the servers' settings is waited for.
+const SETTINGS_TIMEOUT: Duration = Duration::from_secs(2);
+
 /// The PostgreSQL servers among a capture's targets.
 #[derive(Default)]
 pub struct Servers {
@@ -30,6 +38,8 @@ pub struct Servers {
     /// Caveats for the capture's outputs, such as that only some of a PostgreSQL server's processes
     /// are traced.
     pub(super) notes: Vec<String>,
+    /// A thread that is reading the settings holds a second reference to this.
+    settings_reader: Arc<()>,
 }
 
 impl Servers {
@@ -53,19 +63,28 @@ impl Servers {
         this
     }
 
-    /// Reads the PostgreSQL servers' current settings from their memory.
+    /// Reads the PostgreSQL servers' current settings from their memory. That blocks while the memory is swapped
+    /// in, so another thread does it. There are no settings if it is late, or an earlier one is still stuck.
     pub(super) fn read_settings(&self) -> Settings {
-        let mut all = Settings::new();
-        for (Cluster { postmaster, folder, .. }, index) in &self.clusters {
-            let Some(process) = Process::open(*postmaster) else { continue };
-            // The diagnosis uses the first PostgreSQL server's settings. The names of any other
-            // server's settings are prefixed with its data directory.
-            let prefix =
-                if all.is_empty() { String::new() } else { format!("{}.", folder.display()) };
-            let settings = settings::read(&self.programs[*index], &process).into_iter();
-            all.extend(settings.map(|(name, value)| (format!("postgres.{prefix}{name}"), value)));
+        if self.clusters.is_empty() || self.is_reading_settings() {
+            return Settings::new();
         }
-        all
+        let server = |(cluster, index): &(Cluster, usize)| {
+            (cluster.postmaster, cluster.folder.clone(), Arc::clone(&self.programs[*index]))
+        };
+        let servers: Vec<_> = self.clusters.iter().map(server).collect();
+        let ((sender, receiver), reading) = (mpsc::channel(), Arc::clone(&self.settings_reader));
+        let read = move || {
+            let all = settings::of_all(&servers);
+            drop(reading);
+            sender.send(all)
+        };
+        let _ = thread::Builder::new().name("settings".to_owned()).spawn(read);
+        receiver.recv_timeout(SETTINGS_TIMEOUT).unwrap_or_default()
+    }
+
+    pub(super) fn is_reading_settings(&self) -> bool {
+        Arc::strong_count(&self.settings_reader) > 1
     }
 
     /// Reads a PostgreSQL server's executable unless it is already known, and returns its index in

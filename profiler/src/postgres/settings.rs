@@ -3,10 +3,10 @@
 //! Only the settings that are listed here are read. None of them is free text, so none can hold a
 //! secret.
 
-use std::time::Duration;
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use super::{process::Process, program::Program};
-use crate::model::Value;
+use crate::model::{Settings, Value};
 
 /// How a PostgreSQL setting is stored in the server's memory.
 #[derive(Clone, Copy)]
@@ -108,8 +108,22 @@ pub fn symbols() -> impl Iterator<Item = (&'static str, u64)> {
     })
 }
 
+/// Reads the settings of some servers, each given by its postmaster's PID, its data directory and its executable.
+pub fn of_all(servers: &[(u32, PathBuf, Arc<Program>)]) -> Settings {
+    let mut all = Settings::new();
+    for (postmaster, folder, program) in servers {
+        let Some(process) = Process::open(*postmaster) else { continue };
+        // The diagnosis uses the first PostgreSQL server's settings. The names of any other
+        // server's settings are prefixed with its data directory.
+        let prefix = if all.is_empty() { String::new() } else { format!("{}.", folder.display()) };
+        let settings = read(program, &process).into_iter();
+        all.extend(settings.map(|(name, value)| (format!("postgres.{prefix}{name}"), value)));
+    }
+    all
+}
+
 /// Reads the PostgreSQL settings whose variables this executable has, and adds the server's version.
-pub fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, Value)> {
+fn read(program: &Program, postmaster: &Process) -> Vec<(&'static str, Value)> {
     let read = |setting: &(&'static str, &'static str, Form)| {
         let place = *program.variables.get(symbol(setting))?;
         let number = || postmaster.variable::<i32>(place);

@@ -23,16 +23,17 @@ pub use self::{
     signals::Signals,
 };
 use self::{sampler::Sampler, setup::Setup};
-pub use crate::machine::priority;
 use crate::{
     capture::{self, Capture},
-    machine::counters::Counters,
+    machine::{counters::Counters, priority},
     model::{Context, Profile},
     sampling::ThreadSampler,
 };
 
 /// How often to see whether the probes' in-kernel table is filling up, and whether the targets still run.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
+/// The same for a capture that only samples threads, which has no table. Each wake-up costs CPU time.
+const SAMPLING_POLL_PERIOD: Duration = Duration::from_millis(250);
 /// How often to empty the probes' in-kernel table when it is not filling up.
 const DRAIN_PERIOD: Duration = Duration::from_secs(1);
 /// How often to look through all threads for surviving targets, when nothing cheaper can tell.
@@ -138,12 +139,14 @@ impl Recorder<'_> {
         let deadline = self.plan.duration.map(|duration| self.start + duration);
         let mut interval_end = self.plan.interval.map(|interval| self.start + interval);
         let mut drained = self.start;
+        let poll_period =
+            if self.plan.capture.only_samples() { SAMPLING_POLL_PERIOD } else { POLL_PERIOD };
         loop {
             let next_interval = interval_end.filter(|_| !observer.is_busy());
-            let wake = [deadline, next_interval]
-                .into_iter()
-                .flatten()
-                .fold(Instant::now() + POLL_PERIOD, Instant::min);
+            let wake = [deadline, next_interval].into_iter().flatten().fold(
+                Instant::now() + if observer.is_busy() { POLL_PERIOD } else { poll_period },
+                Instant::min,
+            );
             tokio::select! {
                 // Signals are checked first. Ctrl-C also kills the command, which must not count as its failure.
                 biased;

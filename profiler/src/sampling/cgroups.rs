@@ -4,7 +4,8 @@
 //! of its own reads them. The answer to a question serves the passes after the one that asked it.
 
 use std::{
-    path::Path,
+    mem,
+    path::{Path, PathBuf},
     sync::{
         Arc,
         mpsc::{self, Receiver, Sender},
@@ -17,20 +18,26 @@ use foldhash::HashMap;
 
 use crate::{
     capture::look::{Holder, Look},
-    machine::cgroups::{self, Membership},
+    machine::cgroups::{self, Cgroup, Membership},
     model::samples::{Actor, ActorKind, Object, ObjectKind, Status, Text},
 };
 
 /// How long an answer is used before it is asked for again, because a process can move to another cgroup.
 const REFRESH: Duration = Duration::from_secs(5);
-/// How long the first question about a process waits for its answer, unless an earlier one is still open.
+/// How long a pass waits for the answer about a new process, unless an earlier question is still open.
 const PATIENCE: Duration = Duration::from_millis(5);
+/// The least time between two readings of nested cgroups that each have a quota. Their difference shows whose
+/// quota runs out.
+const WATCHED: Duration = Duration::from_millis(300);
 
 /// A process's PID, and the path of the cgroup whose quota it has used up.
 type Answer = (u32, Option<Text>);
 
 struct Known {
     asked_at: Instant,
+    /// Whether the question is to be asked a second time soon, because one reading could not answer it.
+    needs_second: bool,
+    questions: u64,
     quota: Option<(Arc<Object>, Arc<Actor>)>,
 }
 
@@ -39,19 +46,31 @@ pub struct Quotas {
     /// The channels to and from the reading thread, which starts with the first question.
     reader: Option<(Sender<u32>, Receiver<Answer>)>,
     open_questions: usize,
+    /// Whether the current pass has waited for an answer.
+    has_waited: bool,
     by_process: HashMap<u32, Known>,
 }
 
 impl Quotas {
+    pub fn start_pass(&mut self) {
+        self.has_waited = false;
+    }
+
     /// Gives the look of a throttled thread its quota as the object, and its cgroup as the holder.
     pub fn describe(&mut self, look: &mut Look) {
         let Some(pid) = look.status.actor.pid else { return };
         self.receive(Duration::ZERO);
         let (known, is_free) = (self.by_process.get(&pid), self.open_questions == 0);
         let is_new = known.is_none();
-        if is_new || (is_free && known.is_some_and(|known| known.asked_at.elapsed() > REFRESH)) {
+        let is_due = |known: &Known| match known.asked_at.elapsed() {
+            elapsed if known.needs_second => elapsed > 2 * WATCHED,
+            elapsed => is_free && elapsed > REFRESH,
+        };
+        if known.is_none_or(is_due) {
             self.ask(pid);
-            self.receive(if is_new && is_free { PATIENCE } else { Duration::ZERO });
+            if is_new && is_free && !mem::replace(&mut self.has_waited, true) {
+                self.receive(PATIENCE);
+            }
         }
         look.holders.clear();
         match self.by_process.get(&pid).and_then(|known| known.quota.clone()) {
@@ -74,7 +93,10 @@ impl Quotas {
 
     fn ask(&mut self, pid: u32) {
         let asked_at = Instant::now();
-        self.by_process.entry(pid).or_insert(Known { asked_at, quota: None }).asked_at = asked_at;
+        let new = Known { asked_at, needs_second: false, questions: 0, quota: None };
+        let known = self.by_process.entry(pid).or_insert(new);
+        (known.asked_at, known.needs_second, known.questions) =
+            (asked_at, false, known.questions + 1);
         let (questions, _) = self.reader.get_or_insert_with(start_reader);
         self.open_questions += usize::from(questions.send(pid).is_ok());
     }
@@ -88,7 +110,10 @@ impl Quotas {
                 let object = Object::new(ObjectKind::CpuQuota, Arc::clone(&name));
                 (object.into(), Actor { kind: ActorKind::Cgroup, name, ..<_>::default() }.into())
             };
-            self.by_process.entry(pid).and_modify(|known| known.quota = path.map(quota));
+            if let Some(known) = self.by_process.get_mut(&pid) {
+                known.needs_second = path.is_none() && known.questions == 1;
+                known.quota = path.map(quota);
+            }
         }
     }
 }
@@ -96,17 +121,42 @@ impl Quotas {
 /// Starts the reading thread. If that fails, its channels are closed, and no question gets an answer.
 fn start_reader() -> (Sender<u32>, Receiver<Answer>) {
     let ((questions, asked), (answering, answers)) = (mpsc::channel(), mpsc::channel());
+    let mut readings = HashMap::<PathBuf, Reading>::default();
+    let mut find = move |pid| {
+        let cgroup = Membership::new(Path::new("/"), Some(pid), None).cgroup("cpu")?;
+        readings.retain(|_, reading| reading.at.elapsed() < 4 * REFRESH);
+        let reading = match readings.remove(&cgroup.folder) {
+            Some(recent) if recent.at.elapsed() < WATCHED => recent,
+            earlier => Reading::new(&cgroup, earlier),
+        };
+        readings.entry(cgroup.folder).or_insert(reading).exhausted.clone()
+    };
     let read = move || asked.iter().try_for_each(|pid| answering.send((pid, find(pid))));
     let _ = thread::Builder::new().name("waits-cgroups".to_owned()).spawn(read);
     (questions, answers)
 }
 
-/// Of a process's cgroup and its ancestors, finds the one whose quota has run out most often.
-fn find(pid: u32) -> Option<Text> {
-    let cgroup = Membership::new(Path::new("/"), Some(pid), None).cgroup("cpu")?;
-    let levels = cgroup.levels().zip(cgroups::throttling(&cgroup));
-    // A quota that has just run out for the first time has counted a period, but not yet a throttled one.
-    let limited = levels.filter(|&(_, [periods, ..])| periods != 0);
-    let (folder, _) = limited.max_by_key(|&(_, [_, throttled, _])| throttled)?;
-    Some(folder.to_string_lossy().into())
+/// What was read of a throttled cgroup and its ancestors.
+struct Reading {
+    at: Instant,
+    /// How often the quota at each level has run out in all.
+    totals: Vec<u64>,
+    /// The path of the only one with a quota, or else of the one whose quota has lately run out most often.
+    exhausted: Option<Text>,
+}
+
+impl Reading {
+    fn new(cgroup: &Cgroup, earlier: Option<Self>) -> Self {
+        let totals: Vec<_> =
+            cgroups::throttling(cgroup).iter().map(|&[_, times, _]| times).collect();
+        let increase = |level: usize| {
+            totals[level].checked_sub(*earlier.as_ref()?.totals.get(level)?).filter(|&it| it != 0)
+        };
+        let limited: Vec<_> =
+            cgroup.levels().enumerate().filter(|(_, folder)| cgroups::has_quota(folder)).collect();
+        let candidates = limited.iter().filter(|it| limited.len() == 1 || increase(it.0).is_some());
+        let found =
+            candidates.max_by_key(|it| increase(it.0)).map(|it| it.1.to_string_lossy().into());
+        Self { at: Instant::now(), exhausted: found.or_else(|| earlier?.exhausted), totals }
+    }
 }

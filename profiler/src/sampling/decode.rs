@@ -5,7 +5,7 @@ use std::{collections::hash_map::Entry, sync::Arc};
 use foldhash::HashMap;
 use nix::sys::stat::makedev;
 use profiler_common::{
-    sampler::{Details, flag},
+    sampler::{Details, TASK_INTERRUPTIBLE, flag},
     syscall::Call,
 };
 
@@ -22,7 +22,6 @@ use crate::{
 };
 
 // The kernel's state bits of a task.
-const TASK_INTERRUPTIBLE: u32 = 0x1;
 const TASK_UNINTERRUPTIBLE: u32 = 0x2;
 const TASK_STOPPED_OR_TRACED: u32 = 0x4 | 0x8;
 const TASK_WAKING: u32 = 0x200;
@@ -101,16 +100,16 @@ impl Decoder {
     }
 
     /// The object that a thread waits on while it is queued for the CPU that it was last on.
-    pub fn cpu(&mut self, details: &Details) -> Arc<Object> {
+    pub fn cpu(&mut self, details: &Details) -> &Arc<Object> {
         let name = || cpu(details).map_or("any".to_owned(), |cpu| cpu.to_string());
         let object = || Arc::new(Object::new(ObjectKind::Cpu, name()));
-        Arc::clone(self.cpus.entry(details.cpu).or_insert_with(object))
+        self.cpus.entry(details.cpu).or_insert_with(object)
     }
 
     /// Resets a look to what the kernel says of its thread, without what the later stages have added.
     pub fn fill(&mut self, look: &mut Look, actor: &Arc<Actor>, details: &Details) {
         let state = state(details);
-        let object = (state == State::Runnable).then(|| self.cpu(details));
+        let object = (state == State::Runnable).then(|| Arc::clone(self.cpu(details)));
         let syscall = self.syscall(details);
         look.status = Status {
             actor: Arc::clone(actor),

@@ -15,7 +15,7 @@ use super::{
     objects::Objects,
     stacks::StackNames,
     tally::Tally,
-    tasks::{self, Changes, Moment, Tasks, Thread},
+    tasks::{self, Changes, Moment, Tasks, Thread, Validity},
 };
 use crate::{
     capture::{
@@ -64,37 +64,49 @@ impl Passes {
         }
     }
 
-    /// Makes a pass, and returns what it found to have changed. `clock` gives the time in nanoseconds. After
-    /// an error, the threads that the pass did not reach are taken not to have changed.
-    pub fn run(&mut self, clock: impl Fn() -> u64) -> (Changes, io::Result<()>) {
+    /// Makes a pass, and returns what it found to have changed. `clock` gives the time in nanoseconds. A pass
+    /// that fails charges no time, and [`Self::restart`] must follow it.
+    pub fn run(&mut self, clock: impl Fn() -> u64) -> io::Result<Changes> {
         self.application.iter_mut().for_each(|application| application.before_pass());
         let (now_ns, previous) = (clock(), self.moment);
-        let elapsed_ns = if previous.pass == 0 { 0 } else { now_ns - previous.now_ns };
-        self.moment = Moment { pass: previous.pass + 1, now_ns, elapsed_ns };
+        let elapsed_ns = if self.tasks.is_empty() { 0 } else { now_ns - previous.now_ns };
+        let moment = Moment { pass: previous.pass + 1, now_ns, elapsed_ns };
         self.objects.start_pass();
+        self.quotas.start_pass();
 
-        let may_change = |thread: &Thread| {
+        let judge = |thread: &Thread| {
             let look = &thread.look;
             // A futex wait that has lasted for a whole pass was not brief after all.
-            thread.sleeps_often && !look.status.is_idle
+            let is_stale = thread.sleeps_often && !look.status.is_idle
+                || matches!(look.status.state, State::Running | State::Runnable)
                 || thread.held_in == previous.pass
                 || !look.holders.is_empty()
-                || self.objects.may_change(look)
-                || self.application.as_ref().is_some_and(|it| it.may_change(look))
+                || self.application.as_ref().is_some_and(|it| it.may_change(look));
+            if is_stale { Validity::Stale } else { self.objects.validity(look) }
         };
-        let (mut changes, passed) = self.tasks.update(&self.iterator, self.moment, may_change);
+        let (mut changes, passed) = self.tasks.update(&mut self.iterator, moment, judge);
+        let interval_ns = if passed.is_ok() { elapsed_ns } else { 0 };
         for mut thread in changes.ended.drain(..) {
             if let Some(account) = &mut thread.account {
-                account.close(previous.now_ns, elapsed_ns, &mut self.tally);
+                account.close(&thread.look.status, previous.now_ns, interval_ns, &mut self.tally);
                 self.ended.push(thread);
             }
         }
+        passed?;
+        self.moment = moment;
         let mut described = mem::take(&mut changes.stale);
         self.describe(&described);
         let chained = self.follow_holders(&mut described);
         self.charge(&described, chained, &changes.turns);
         self.objects.end_pass();
-        (changes, passed)
+        Ok(changes)
+    }
+
+    /// Makes the next pass a first one, so that the time up to it is charged to nobody. End the period first.
+    pub fn restart(&mut self) {
+        (self.tasks, self.graph, self.ended) = <_>::default();
+        self.tally.end_period();
+        self.iterator.forget();
     }
 
     /// The start of the latest pass, on the clock that [`Self::run`] was given.
@@ -107,6 +119,7 @@ impl Passes {
         let mut threads = Vec::with_capacity(tids.len());
         for &tid in tids {
             let Some(task) = self.tasks.get_mut(tid) else { continue };
+            task.is_settled = false;
             let details = &*task.details;
             let mut thread = task.thread.take().unwrap_or_else(|| Thread::new(tid, details).into());
             let Thread { look, actor, sleeps_often, .. } = &mut *thread;
@@ -157,7 +170,8 @@ impl Passes {
         let looks = described.iter().filter_map(|&tid| Some(&self.thread(tid)?.look));
         let waiters = looks.filter(|look| !look.holders.is_empty()).cloned().collect();
         let (mut graph, now_ns) = (mem::take(&mut self.graph), self.moment.now_ns);
-        let chained = graph.follow(waiters, now_ns, &mut Holders { passes: self, described });
+        let mut holders = Holders { passes: self, described, incomplete: Vec::new() };
+        let chained = graph.follow(waiters, now_ns, &mut holders);
         self.graph = graph;
         chained
     }
@@ -176,7 +190,6 @@ impl Passes {
             };
             let (status, chains) = chained.remove(&tid).map(|it| (it.status, it.chains)).unzip();
             let status = status.as_deref().inspect(|_| *held_in = pass).unwrap_or(&look.status);
-            let sample = self.tally.sample(status, chains.unwrap_or_default());
             let usage = usage.take().unwrap_or(Usage { elapsed_ns, ..Usage::default() });
             let awake = Awake {
                 turn: tasks::turn(tid, &task.details, usage.ran_ns),
@@ -184,7 +197,8 @@ impl Passes {
                 cpu_object: self.decoder.cpu(&task.details),
                 shares: &shares,
             };
-            account.charge((status, sample), (usage, now_ns), &awake, &mut self.tally);
+            let seen = (status, chains.unwrap_or_default());
+            account.charge(seen, (usage, now_ns), &awake, &mut self.tally);
         }
     }
 
@@ -204,7 +218,7 @@ impl Passes {
 
     /// Completes a period that ends with the latest pass, and appends it to `samples`.
     pub fn end_period(&mut self, mut period: Period, samples: &mut Samples) {
-        self.tasks.forget_former_holders(self.moment.pass);
+        self.tasks.end_period(self.moment.pass);
         let mut ended = mem::take(&mut self.ended);
         let running = self.tasks.threads_mut().filter_map(|thread| {
             thread.account.as_mut()?.catch_up(self.moment.now_ns, &mut self.tally);
@@ -234,11 +248,14 @@ impl Passes {
 struct Holders<'a> {
     passes: &'a mut Passes,
     described: &'a mut Vec<u32>,
+    /// The processes that have more threads than were described.
+    incomplete: Vec<u32>,
 }
 
 impl Threads for Holders<'_> {
     fn look_at(&mut self, holders: &[Holder]) -> Vec<Look> {
-        let (tids, pass) = (self.passes.tasks.tids_of(holders), self.passes.moment.pass);
+        let tids = self.passes.tasks.tids_of(holders, &mut self.incomplete);
+        let pass = self.passes.moment.pass;
         let is_stale =
             |&tid: &u32| self.passes.thread(tid).is_none_or(|it| it.described_in != pass);
         let stale: Vec<_> = tids.iter().copied().filter(is_stale).collect();
@@ -247,6 +264,10 @@ impl Threads for Holders<'_> {
             self.described.extend(stale);
         }
         tids.into_iter().filter_map(|tid| Some(self.passes.thread(tid)?.look.clone())).collect()
+    }
+
+    fn has_unseen_threads(&self, pid: u32) -> bool {
+        self.incomplete.contains(&pid)
     }
 
     fn client_of(&mut self, session: &Look) -> Option<Arc<Actor>> {

@@ -50,6 +50,8 @@ pub struct Tally {
     /// Each status with its sample that has no chains.
     statuses: Interner<Status, Arc<Sample>>,
     chained: Interner<Sample, Arc<Sample>>,
+    /// The sample of the latest idle thread, which most others share.
+    idle: Option<Arc<Sample>>,
     /// The time of each sample, by the sample's address.
     times: IndexMap<usize, (Arc<Sample>, u64), foldhash::fast::RandomState>,
 }
@@ -59,7 +61,8 @@ impl Tally {
         Arc::clone(&self.plain(status).status)
     }
 
-    fn plain(&mut self, status: Status) -> Arc<Sample> {
+    /// The shared sample for a status that has no chains.
+    pub fn plain(&mut self, status: Status) -> Arc<Sample> {
         let make = |status| Arc::new(Sample { status, chains: Vec::new() });
         self.statuses.get(status, self.period, make)
     }
@@ -67,19 +70,29 @@ impl Tally {
     /// The shared sample for a status. That of an idle thread does not say which thread it is.
     pub fn sample(&mut self, status: &Status, chains: Vec<Chain>) -> Arc<Sample> {
         if status.is_idle {
-            let (syscall, event) = (status.syscall.clone(), status.event.clone());
-            let (actor, state) = (self.peers(&status.actor), status.state);
-            return self.plain(Status {
+            return self.idle(status);
+        }
+        let plain = self.plain(status.clone());
+        self.behind(&plain, chains)
+    }
+
+    fn idle(&mut self, Status { actor, state, syscall, event, .. }: &Status) -> Arc<Sample> {
+        let is_alike = |it: &Status| {
+            (&it.state, &it.syscall, &it.event) == (state, syscall, event)
+                && (&it.actor.name, &it.actor.role) == (&actor.name, &actor.role)
+        };
+        let sample = self.idle.take().filter(|it| is_alike(&it.status)).unwrap_or_else(|| {
+            let (actor, syscall, event) = (self.peers(actor), syscall.clone(), event.clone());
+            self.plain(Status {
                 actor,
-                state,
+                state: *state,
                 is_idle: true,
                 syscall,
                 event,
                 ..<_>::default()
-            });
-        }
-        let plain = self.plain(status.clone());
-        self.behind(&plain, chains)
+            })
+        });
+        Arc::clone(self.idle.insert(sample))
     }
 
     /// The shared sample that has the status of another, and these chains.
@@ -110,7 +123,7 @@ impl Tally {
         self.actors.expire(self.period);
         self.statuses.expire(self.period);
         self.chained.expire(self.period);
-        self.period += 1;
+        (self.period, self.idle) = (self.period + 1, None);
         self.times.drain(..).map(|(_, time)| time).collect()
     }
 }

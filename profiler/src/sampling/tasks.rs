@@ -39,6 +39,9 @@ pub struct Task {
     found_in: u64,
     /// The start of the latest pass that found the task to have run, on the sampler's clock.
     pub ran_at_ns: u64,
+    /// Whether the task's look holds for as long as the task does not change. A pass then leaves its
+    /// [`Thread`] untouched, which saves most of what an idle thread would cost.
+    pub is_settled: bool,
     pub details: Box<Details>,
     pub thread: Option<Box<Thread>>,
 }
@@ -77,6 +80,15 @@ impl Thread {
     }
 }
 
+/// Whether the look of a thread that has not changed in the kernel is up to date.
+#[derive(PartialEq)]
+pub enum Validity {
+    Stale,
+    /// The look is up to date, but must be judged again in the next pass.
+    Current,
+    Settled,
+}
+
 /// What one pass found to have changed.
 #[derive(Default)]
 pub struct Changes {
@@ -94,6 +106,10 @@ pub struct Changes {
 pub struct Tasks(HashMap<u32, Task>);
 
 impl Tasks {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn get(&self, tid: u32) -> Option<&Task> {
         self.0.get(&tid)
     }
@@ -107,8 +123,9 @@ impl Tasks {
     }
 
     /// The threads that stand for some holders. For a process, those are the one that serves its session, or
-    /// else the few that are the least likely to be idle.
-    pub fn tids_of(&self, holders: &[Holder]) -> Vec<u32> {
+    /// else the few that are the least likely to be idle. If any other may not be idle, the process's PID is
+    /// added to `incomplete`.
+    pub fn tids_of(&self, holders: &[Holder], incomplete: &mut Vec<u32>) -> Vec<u32> {
         let look = |tid| Some(&self.get(tid)?.thread.as_ref()?.look);
         let (mut tids, mut processes) = (Vec::new(), HashMap::<_, Vec<_>>::default());
         for holder in holders {
@@ -123,13 +140,16 @@ impl Tasks {
         if !processes.is_empty() {
             for (&tid, task) in &self.0 {
                 if let Some(threads) = processes.get_mut(&task.details.pid) {
-                    let is_idle = look(tid).is_some_and(|look| look.status.is_idle);
+                    // Only a target's look is kept up to date.
+                    let target = task.thread.as_ref().filter(|it| it.account.is_some());
+                    let is_idle = target.is_some_and(|it| it.look.status.is_idle);
                     threads.push((is_idle, Reverse(task.ran_at_ns), tid));
                 }
             }
         }
-        for mut threads in processes.into_values() {
+        for (pid, mut threads) in processes {
             threads.sort_unstable();
+            incomplete.extend(threads.get(MAX_HOLDER_THREADS).filter(|next| !next.0).map(|_| pid));
             tids.extend(threads.iter().take(MAX_HOLDER_THREADS).map(|thread| thread.2));
         }
         tids.sort_unstable();
@@ -137,39 +157,44 @@ impl Tasks {
         tids
     }
 
-    /// Forgets the looks of the tasks that are not targets, and held no target up in this pass.
-    pub fn forget_former_holders(&mut self, pass: u64) {
+    /// Forgets the looks of the tasks that are not targets, and held no target up in this pass. The next pass
+    /// judges every other look again.
+    pub fn end_period(&mut self, pass: u64) {
         for task in self.0.values_mut() {
+            task.is_settled = false;
             task.thread.take_if(|thread| thread.account.is_none() && thread.described_in != pass);
         }
     }
 
-    /// Runs a pass of the task iterator. `may_change` says whether a target that has not changed in the
-    /// kernel needs to be described again.
+    /// Runs a pass of the task iterator. `judge` is asked about the targets that have not changed in the kernel.
     pub fn update(
         &mut self,
-        iterator: &TaskIterator,
+        iterator: &mut TaskIterator,
         moment: Moment,
-        mut may_change: impl FnMut(&Thread) -> bool,
+        mut judge: impl FnMut(&Thread) -> Validity,
     ) -> (Changes, io::Result<()>) {
-        let (mut changes, mut found) = (Changes::default(), 0);
+        let (mut changes, mut found, mut is_out_of_step) = (Changes::default(), 0, false);
         let passed = iterator.pass(|tid, change| match (self.0.entry(tid), change) {
             // A thread that takes over its leader's id in an exec can be visited twice.
-            (Entry::Occupied(task), _) if task.get().found_in == moment.pass => iterator.forget(),
-            (Entry::Vacant(_), None) => iterator.forget(),
+            (Entry::Occupied(task), _) if task.get().found_in == moment.pass => {
+                is_out_of_step = true
+            }
+            (Entry::Vacant(_), None) => is_out_of_step = true,
             (Entry::Occupied(task), None) => {
                 let task = task.into_mut();
                 (task.found_in, found) = (moment.pass, found + 1);
-                if let Some(thread) = task.thread.as_mut().filter(|it| it.account.is_some()) {
-                    thread.look.has_run = false;
-                    thread.look.still_ns = moment.now_ns - task.ran_at_ns;
-                    changes.stale.extend(may_change(thread).then_some(tid));
+                if !task.is_settled {
+                    let target = task.thread.as_deref().filter(|it| it.account.is_some());
+                    let validity = target.map_or(Validity::Settled, &mut judge);
+                    task.is_settled = validity == Validity::Settled;
+                    changes.stale.extend((validity == Validity::Stale).then_some(tid));
                 }
             }
             (entry, Some((details, stack))) => {
                 let task = entry.or_insert_with(|| Task {
                     found_in: 0,
                     ran_at_ns: moment.now_ns,
+                    is_settled: false,
                     details: Box::new(*details),
                     thread: None,
                 });
@@ -177,9 +202,10 @@ impl Tasks {
                 (task.found_in, found) = (moment.pass, found + 1);
             }
         });
-        if passed.is_err() {
+        if is_out_of_step {
             iterator.forget();
-        } else if found != self.0.len() {
+        }
+        if passed.is_ok() && found != self.0.len() {
             let gone = self.0.extract_if(|_, task| task.found_in != moment.pass);
             changes.ended.extend(gone.filter_map(|(_, task)| task.thread.map(|thread| *thread)));
         }

@@ -32,6 +32,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the end of a reporting interval waits for the sampler's thread. Later samples go into the next.
 const INTERVAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// A pass that is later than this leaves a gap, because one look cannot stand for so long a time.
+const MAX_DELAY: Duration = Duration::from_secs(5);
 
 const SLOWED: &str = "threads were sampled less than ten times a second, to keep sampling within its budget of CPU time";
 /// The caveat for each struct member that a kernel can lack.
@@ -91,6 +93,7 @@ impl ThreadSampler {
                 pace: Pace::new(fastrand::Rng::new()),
                 own_threads,
                 origin: Instant::now(),
+                next_pass: None,
                 period: None,
                 delivery: Delivery {
                     samples: Samples { keeps_texts, ..<_>::default() },
@@ -117,7 +120,11 @@ impl ThreadSampler {
 
     /// Adds the samples up to the latest pass to a profile. Those that are not ready in time go into the next.
     pub fn end_interval(&mut self, profile: &mut Profile) {
-        self.collect(Request::Cut, INTERVAL_TIMEOUT, profile);
+        if !self.collect(Request::Cut, INTERVAL_TIMEOUT, profile) {
+            let note = "the thread sampler did not answer in time, so this interval lacks samples";
+            self.passing_notes.push(note.to_owned());
+            profile.context.notes.push(note.to_owned());
+        }
     }
 
     /// Adds all samples up to this moment to a profile.
@@ -168,6 +175,8 @@ struct Sampler {
     own_threads: OwnThreads,
     /// The zero of the sampler's clock.
     origin: Instant,
+    /// When the next pass is due, once sampling has started.
+    next_pass: Option<Instant>,
     /// The period that is being filled, once the first pass has begun it.
     period: Option<Period>,
     delivery: Delivery,
@@ -176,16 +185,16 @@ struct Sampler {
 impl Sampler {
     /// The thread's loop, which returns when the handle is dropped.
     fn serve(mut self, requests: &Receiver<Request>, deliveries: &Sender<Delivery>) -> Option<()> {
-        let (mut next_pass, mut interval, mut cut_at) = (None::<Instant>, None, Instant::now());
+        let (mut interval, mut cut_at) = (None, Instant::now());
         loop {
-            let request = match next_pass {
+            let request = match self.next_pass {
                 Some(next) => requests.recv_timeout(next.saturating_duration_since(Instant::now())),
                 None => requests.recv().map_err(RecvTimeoutError::from),
             };
             match request {
                 Ok(Request::Open(length)) => {
                     (interval, cut_at) = (length, Instant::now());
-                    next_pass = Some(self.pass());
+                    self.pass();
                 }
                 Ok(Request::Limit(budget)) => self.pace.limit(budget),
                 Ok(request @ (Request::Cut | Request::Finish)) => {
@@ -193,13 +202,13 @@ impl Sampler {
                     let is_empty = self.period.as_ref().is_some_and(|period| period.passes == 0)
                         && self.delivery.samples.is_empty();
                     if matches!(request, Request::Finish) || (is_empty && !self.pace.is_slow()) {
-                        next_pass = Some(self.pass());
+                        self.pass();
                     }
                     cut_at = Instant::now();
                     deliveries.send(self.deliver(matches!(request, Request::Finish))).ok()?;
                 }
                 Err(RecvTimeoutError::Timeout) => {
-                    next_pass = Some(self.pass());
+                    self.pass();
                     let is_long =
                         |period: &Period| Duration::from_nanos(period.duration_ns) >= PERIOD;
                     let is_cut_near = interval
@@ -213,14 +222,23 @@ impl Sampler {
         }
     }
 
-    /// Makes a pass, and returns when the next one is due.
-    fn pass(&mut self) -> Instant {
+    /// Makes a pass, and decides when the next one is due.
+    fn pass(&mut self) {
         let (previous_ns, origin) = (self.passes.now_ns(), self.origin);
-        let (changes, passed) = self.passes.run(|| origin.elapsed().as_nanos() as u64);
-        if let Err(error) = passed {
-            let note = format!("some passes of the thread sampler failed: {error}");
-            add_note(&mut self.delivery.notes, note);
+        let delay = self.next_pass.map_or(Duration::ZERO, |due| due.elapsed());
+        if delay > MAX_DELAY {
+            self.leave_gap("the profiler was stopped or got no CPU".to_owned());
+        } else if delay > PERIOD / 2 {
+            // One look that stands for a long time must not be taken for the evidence of the passes before it.
+            self.end_period();
         }
+        let changes = match self.passes.run(|| origin.elapsed().as_nanos() as u64) {
+            Ok(changes) => changes,
+            Err(error) => {
+                self.next_pass = Some(Instant::now() + PERIOD);
+                return self.leave_gap(format!("the kernel's task iterator failed: {error}"));
+            }
+        };
         let elapsed_ns = self.passes.now_ns() - previous_ns;
         match &mut self.period {
             Some(period) => {
@@ -234,7 +252,16 @@ impl Sampler {
         }
         let cost = self.own_threads.update(&changes, &self.passes.tasks);
         let gap = self.pace.next_gap(Duration::from_nanos(elapsed_ns), cost);
-        origin + Duration::from_nanos(self.passes.now_ns()) + gap
+        self.next_pass = Some(origin + Duration::from_nanos(self.passes.now_ns()) + gap);
+    }
+
+    /// Leaves the time from the latest pass to the next one unsampled, and says why.
+    fn leave_gap(&mut self, reason: String) {
+        self.end_period();
+        self.period = None;
+        self.passes.restart();
+        let note = format!("threads were not sampled for a while, because {reason}");
+        add_note(&mut self.delivery.passing_notes, note);
     }
 
     fn latest_pass_unix_ns(&self) -> u64 {
@@ -260,7 +287,7 @@ impl Sampler {
         self.end_period();
         let Delivery { samples, notes, passing_notes } = &mut self.delivery;
         if let Some(application) = &mut self.passes.application {
-            *passing_notes = application.end_profile(samples, is_last);
+            passing_notes.extend(application.end_profile(samples, is_last));
             notes.extend(application.take_notes());
         }
         passing_notes.extend(

@@ -31,8 +31,9 @@ use tokio::time::{Instant, sleep_until};
 pub use self::options::Options;
 use self::{history::Writer, published::Published, watcher::Watcher};
 use crate::{
+    machine::priority,
     model::Profile,
-    recorder::{Ending, Launch, Observer, Plan, Running, Signals, priority},
+    recorder::{Ending, Launch, Observer, Plan, Running, Signals},
 };
 
 /// How many stacks are sampled each second on each CPU, unless `-F` sets another rate.

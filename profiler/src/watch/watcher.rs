@@ -24,9 +24,10 @@ use super::{
     schedule::Schedule,
 };
 use crate::{
-    capture, machine,
+    capture,
+    machine::{self, priority},
     model::{Context, Profile, Target},
-    recorder::{Plan, priority, windows::Windows},
+    recorder::{Plan, windows::Windows},
     words,
 };
 

@@ -93,6 +93,15 @@ fn copy_version_1_memory(reader: &mut Reader, cgroup: &Cgroup) {
     copy_own(reader, cgroup, &["memory.swappiness"]);
 }
 
+/// Whether the cgroup in a folder has a CPU quota of its own.
+pub fn has_quota(folder: &Path) -> bool {
+    let mut texts = ["cpu.max", "cpu.cfs_quota_us"]
+        .map(|it| fs::read_to_string(folder.join(it)))
+        .into_iter()
+        .flatten();
+    texts.any(|text| text.starts_with(|first: char| first.is_ascii_digit()))
+}
+
 /// The running totals of CPU throttling for a cgroup and for each of its ancestors. Each entry
 /// holds the number of quota periods, the number in which the quota ran out, and the nanoseconds
 /// spent throttled.

@@ -18,7 +18,7 @@ use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 
 use self::mounts::Mounts;
 pub use self::{
-    limits::{limits, throttling},
+    limits::{has_quota, limits, throttling},
     mounts::Cgroup,
 };
 

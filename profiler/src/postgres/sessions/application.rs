@@ -229,9 +229,7 @@ impl Application for Sessions {
                 .extend(databases.into_iter().map(|(oid, name)| ((postmaster, oid), name)));
             self.texts.extend(statements);
         }
-        let statuses = period.times.iter().flat_map(|(sample, _)| {
-            sample.chains.iter().flat_map(|chain| &chain.links).chain([&sample.status])
-        });
+        let statuses = period.times.iter().flat_map(|(sample, _)| sample.statuses());
         let of_sessions = period.sessions.iter().filter_map(|session| session.statement);
         let used: HashSet<_> =
             statuses.filter_map(|status| status.statement).chain(of_sessions).collect();

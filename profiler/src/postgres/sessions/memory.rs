@@ -3,6 +3,8 @@
 //! Everything that interprets a server's memory is generic over [`Memory`], so that tests can give it a
 //! damaged copy in place of a process.
 
+use std::cell::Cell;
+
 use nix::{errno::Errno, libc};
 
 use super::unknown::{Result, Unknown};
@@ -15,6 +17,11 @@ const MAX_GAP_BYTES: u64 = 2048;
 const BATCH_BYTES: usize = 64 << 10;
 /// The most pieces that the kernel takes in one syscall.
 const BATCH_SPANS: usize = 1024;
+
+thread_local! {
+    /// The buffer of [`Memory::gather`], which costs more to allocate and clear than to fill.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// A piece of memory.
 #[derive(Clone, Copy)]
@@ -72,9 +79,11 @@ pub trait Memory {
         let mut order: Vec<_> = (0..spans.len()).collect();
         order.sort_unstable_by_key(|&index| spans[index].address);
         let mut results: Vec<_> = spans.iter().map(|_| None).collect();
-        let (mut order, mut buffer) = (order.into_iter().peekable(), Vec::new());
+        let (mut order, mut buffer) = (order.into_iter().peekable(), BUFFER.take());
+        let (mut batch, mut places) = (Vec::<Span>::new(), Vec::with_capacity(spans.len()));
         while order.peek().is_some() {
-            let (mut batch, mut places, mut bytes) = (Vec::<Span>::new(), Vec::new(), 0);
+            batch.clear();
+            let mut bytes = 0;
             while let Some(index) =
                 order.next_if(|_| bytes < BATCH_BYTES && batch.len() < BATCH_SPANS)
             {
@@ -94,18 +103,22 @@ pub trait Memory {
                     }
                 }
             }
-            buffer.resize(bytes, 0);
-            self.copy(&batch, &mut buffer)?;
-            for (index, start) in places {
+            buffer.resize(buffer.len().max(bytes), 0);
+            self.copy(&batch, &mut buffer[..bytes])?;
+            for (index, start) in places.drain(..) {
                 results[index] =
                     Some(parse(index, Fields(&buffer[start..start + spans[index].bytes])));
             }
         }
-        Ok(results.into_iter().flatten().collect())
+        BUFFER.set(buffer);
+        let mut all = Vec::with_capacity(results.len());
+        all.extend(results.into_iter().flatten());
+        Ok(all)
     }
 }
 
 /// The memory of the process with this PID. A reading takes the process's `mmap_lock`, and so can block.
+/// Unlike a reading of `/proc/PID/mem`, it can be killed while it waits for swap.
 #[derive(Clone, Copy)]
 pub struct ProcessMemory(pub u32);
 

@@ -21,4 +21,8 @@ mod statements;
 mod tracker;
 mod unknown;
 
-pub(super) use self::{application::Sessions, private::SYMBOLS};
+pub(super) use self::{
+    application::Sessions,
+    memory::{Memory, ProcessMemory},
+    private::SYMBOLS,
+};

@@ -36,6 +36,11 @@ impl Names {
         (oid != 0).then(|| self.get(oid).cloned().unwrap_or_else(|| oid.to_string().into()))
     }
 
+    /// Whether a text is what [`Self::label`] gives for an OID.
+    pub fn has_label(&self, oid: u32, label: Option<&Text>) -> bool {
+        self.get(oid).map_or_else(|| self.label(oid).as_ref() == label, |name| Some(name) == label)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = (u32, Text)> {
         self.0.iter().filter_map(|(&oid, name)| Some((oid, name.text.clone()?)))
     }

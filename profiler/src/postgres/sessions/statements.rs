@@ -1,13 +1,13 @@
 //! Identifies the statement that a session runs, and normalises each statement's text only once.
 
-use std::num::NonZeroUsize;
+use std::{hash::BuildHasher, num::NonZeroUsize};
 
 use lru::LruCache;
 
 use super::shared::Activity;
 use crate::{
     model::samples::{Statement, Text},
-    postgres::statement,
+    postgres::statement::{self, skeleton},
 };
 
 /// The most statements whose normalised texts are remembered for one cluster.
@@ -16,11 +16,18 @@ const CACHED_TEXTS: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 /// A statement, with its text without literals and comments.
 pub type Identified = (Statement, Text);
 
-pub struct Statements(LruCache<Statement, Text>);
+pub struct Statements {
+    texts: LruCache<Statement, Text>,
+    /// The statements without a query id, by the hashes of their skeletons.
+    by_skeleton: LruCache<u64, Identified>,
+    hasher: foldhash::quality::RandomState,
+    skeleton: Vec<u8>,
+}
 
 impl Default for Statements {
     fn default() -> Self {
-        Self(LruCache::new(CACHED_TEXTS))
+        let (texts, by_skeleton) = (LruCache::new(CACHED_TEXTS), LruCache::new(CACHED_TEXTS));
+        Self { texts, by_skeleton, hasher: <_>::default(), skeleton: Vec::new() }
     }
 }
 
@@ -29,11 +36,23 @@ impl Statements {
     /// the statement has been parsed and has locked its tables.
     pub fn identify(&mut self, activity: &Activity) -> Option<Identified> {
         let raw = Some(&*activity.secret_text).filter(|raw| !raw.is_empty())?;
-        let key = match activity.entry.query_id {
-            0 => Statement::Fingerprint(statement::fingerprint(raw)),
-            id => Statement::Id(id),
-        };
-        Some((key, self.0.get_or_insert(key, || statement::normalise(raw).into()).clone()))
+        if activity.entry.query_id != 0 {
+            return Some(self.with_text(Statement::Id(activity.entry.query_id), raw));
+        }
+        skeleton::write(raw, &mut self.skeleton);
+        let hash = self.hasher.hash_one(&self.skeleton);
+        if let Some(known) = self.by_skeleton.get(&hash) {
+            return Some(known.clone());
+        }
+        let identified = self.with_text(Statement::Fingerprint(statement::fingerprint(raw)), raw);
+        if skeleton::is_sufficient(raw) {
+            self.by_skeleton.put(hash, identified.clone());
+        }
+        Some(identified)
+    }
+
+    fn with_text(&mut self, key: Statement, raw: &[u8]) -> Identified {
+        (key, self.texts.get_or_insert(key, || statement::normalise(raw).into()).clone())
     }
 }
 

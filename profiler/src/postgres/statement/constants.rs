@@ -30,7 +30,7 @@ enum Command {
 /// Changes the kind of each token that is a value or the cast of one, and joins the parts of a value.
 pub fn mark<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Vec<Token<'a>> {
     let mut tokens = tokens.peekable();
-    let mut marked: Vec<Token> = Vec::with_capacity(128);
+    let mut marked: Vec<Token> = Vec::with_capacity(32);
     let mut command = Command::Other;
     while let Some(mut token) = tokens.next() {
         let next = tokens.peek();

@@ -98,7 +98,7 @@ impl<'a> Iterator for Lexer<'a> {
     }
 }
 
-fn is_letter_or_digit(byte: u8) -> bool {
+pub fn is_letter_or_digit(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || !byte.is_ascii()
 }
 

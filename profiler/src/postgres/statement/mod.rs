@@ -3,11 +3,12 @@
 //! The text is whatever a client sent. It need not be valid SQL or UTF-8, and the server cuts it off at
 //! `track_activity_query_size`. Wherever there is doubt, more is hidden rather than less. The text passes through
 //! three stages: [`lexer`] splits it into tokens, [`constants`] decides which of them are values, and [`lists`]
-//! shortens lists of like elements.
+//! shortens lists of like elements. A [`skeleton`] saves those stages for a statement that has been seen before.
 
 mod constants;
 mod lexer;
 mod lists;
+pub mod skeleton;
 #[cfg(test)]
 mod tests;
 

@@ -1,6 +1,6 @@
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
 
-use super::{fingerprint, normalise};
+use super::{fingerprint, normalise, skeleton};
 use crate::fuzz;
 
 #[track_caller]
@@ -141,6 +141,15 @@ fn a_long_list_has_one_fingerprint_wherever_it_is_cut_off() {
 }
 
 #[test]
+fn a_skeleton_keeps_the_digits_of_names_and_does_not_suffice_for_those_in_quotes() {
+    let mut bytes = Vec::new();
+    skeleton::write(b"12 t12 $12 a=1.25 '34'", &mut bytes);
+    assert_eq!(bytes, b"0 t12 $12 a=0.0 '0'");
+    assert!(skeleton::is_sufficient(br#"select "t1".a + 2"#));
+    assert!(!skeleton::is_sufficient(br#"select "2024""#));
+}
+
+#[test]
 fn fingerprints_are_those_of_earlier_releases() {
     let statements =
         ["", "SELECT 1", r#"UPDATE "T" SET a = a + -1, b = 'x'::text WHERE c IN ($1, $2);"#];
@@ -204,6 +213,22 @@ proptest! {
     }
 
     #[test]
+    fn texts_with_one_sufficient_skeleton_are_one_statement(
+        parts in vec((select(vec![
+            " ", "t", "$", "$a", "\"", "'", "E'", "\\", ".", "e+", "-", "--", "\n", "/*", "*/", " IN (", ",", ")",
+            "ж", "::", "SET a = ",
+        ]), select(vec![["", ""], ["", ""], ["1", "1"], ["1", "207"]])), 0..12),
+    ) {
+        let raws = [0, 1].map(|it| String::from_iter(parts.iter().flat_map(|(text, digits)| [*text, digits[it]])));
+        let [first, second] = raws.each_ref().map(|raw| {
+            let mut bytes = Vec::new();
+            skeleton::write(raw.as_bytes(), &mut bytes);
+            (bytes, skeleton::is_sufficient(raw.as_bytes()), fingerprint(raw.as_bytes()), normalise(raw.as_bytes()))
+        });
+        prop_assert!(first.0 != second.0 || !first.1 || first == second, "{raws:?}");
+    }
+
+    #[test]
     fn no_byte_of_a_misquoted_password_survives_any_cut(
         secret in secret(),
         quote in select(vec!["", "\"", "`", "‘"]),
@@ -221,6 +246,7 @@ fn fuzz_statements() {
     ];
     fuzz::run(&seeds, 1, |raw| {
         fingerprint(raw);
+        skeleton::write(raw, &mut Vec::new());
         !normalise(raw).is_empty()
     });
 }

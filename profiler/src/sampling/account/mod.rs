@@ -12,16 +12,16 @@
 //! what makes it an unbiased sample. A thread that slept throughout gives its sleep no weight, so a long wait
 //! does not draw the brief sleeps of a busy phase to itself.
 
+mod awake;
 #[cfg(test)]
 mod tests;
 
 use std::{mem, sync::Arc};
 
-use super::{
-    cpus::{CpuShares, Turn},
-    tally::Tally,
-};
-use crate::model::samples::{Chain, ChainEnd, Object, Sample, State, Statement, Status};
+use self::awake::AwakeSamples;
+pub use self::awake::{Awake, running};
+use super::tally::Tally;
+use crate::model::samples::{Chain, Sample, State, Statement, Status};
 
 /// The most CPU time that is carried over when the scheduler's totals exceed the elapsed time, in
 /// nanoseconds. The total of a running thread lags by up to a tick.
@@ -41,14 +41,6 @@ pub struct Usage {
     pub queued_ns: u64,
     /// How many times the thread went to sleep.
     pub sleeps: u64,
-}
-
-/// What is needed to charge the time for which a thread was awake.
-pub struct Awake<'a> {
-    pub turn: Turn,
-    pub cpu: Option<u32>,
-    pub cpu_object: Arc<Object>,
-    pub shares: &'a CpuShares,
 }
 
 /// A sample of a sleep, with its claim on unseen sleep.
@@ -74,7 +66,8 @@ impl Throttling {
 
 #[derive(Default)]
 pub struct Account {
-    /// The sample of the latest look, which lasts for as long as the thread does not change.
+    /// The sample of the latest look, which lasts for as long as the thread does not change. A thread that is
+    /// running or runnable has none, because every pass charges it.
     latest: Option<Arc<Sample>>,
     /// The moment up to which the thread's time has been charged, on the sampler's clock.
     charged_until_ns: u64,
@@ -86,6 +79,7 @@ pub struct Account {
     throttling: Option<Throttling>,
     unseen_ns: u64,
     sleeps: Vec<Weighted>,
+    awake: AwakeSamples,
 }
 
 fn is_sleep(state: State) -> bool {
@@ -99,10 +93,10 @@ impl Account {
         self.latest.iter().for_each(|latest| tally.charge(latest, ns));
     }
 
-    /// Charges the time between the previous pass and a look at `now_ns`, which gave this status and sample.
+    /// Charges the time between the previous pass and a look at `now_ns`, which gave this status and chains.
     pub fn charge(
         &mut self,
-        (status, sample): (&Status, Arc<Sample>),
+        (status, chains): (&Status, Vec<Chain>),
         (usage, now_ns): (Usage, u64),
         awake: &Awake,
         tally: &mut Tally,
@@ -111,9 +105,9 @@ impl Account {
         self.charged_until_ns = now_ns;
         self.first_ns.get_or_insert(usage.elapsed_ns);
         self.statement = status.statement.or(self.statement.filter(|_| status.is_idle));
-        let earlier_sleep = self
-            .latest
-            .replace(Arc::clone(&sample))
+        let is_lasting = !matches!(status.state, State::Running | State::Runnable);
+        let sample = is_lasting.then(|| tally.sample(status, chains));
+        let earlier_sleep = mem::replace(&mut self.latest, sample.clone())
             .filter(|earlier| is_sleep(earlier.status.state));
         let has_slept = usage.sleeps != 0 || earlier_sleep.is_some() || is_sleep(status.state);
 
@@ -123,16 +117,18 @@ impl Account {
         let mut rest_ns = usage.elapsed_ns - ran_ns - queued_ns;
         self.carry_ns = (total_ns - ran_ns).min(MAX_CARRY_NS);
         if !has_slept {
-            // The scheduler's total leaves out interrupts, stolen time, and the time since its last tick.
-            let is_waiting = ran_ns == 0 || status.state == State::Throttled;
+            // The scheduler's total leaves out interrupts, stolen time, and the time since its last tick. On a
+            // CPU under `nohz_full`, that tick can be a second ago.
+            let is_waiting = (ran_ns == 0 && status.state == State::Runnable)
+                || status.state == State::Throttled;
             *if is_waiting { &mut queued_ns } else { &mut ran_ns } += mem::take(&mut rest_ns);
         }
-        if status.state == State::Throttled {
-            self.note_throttled(&sample, usage.elapsed_ns);
+        if let Some(sample) = sample.as_ref().filter(|_| status.state == State::Throttled) {
+            self.note_throttled(sample, usage.elapsed_ns);
         }
         queued_ns -= self.throttling.as_mut().map_or(0, |it| it.charge(queued_ns, tally));
 
-        if is_sleep(status.state) {
+        if let Some(sample) = sample.filter(|_| is_sleep(status.state)) {
             tally.charge(&sample, rest_ns);
             // A thread that was awake and has gone to sleep once has had no other sleep.
             let is_exact = usage.sleeps <= u64::from(earlier_sleep.is_none());
@@ -144,13 +140,10 @@ impl Account {
             self.unseen_ns += rest_ns;
         }
         if ran_ns + queued_ns != 0 {
-            let mut running = running(status, awake.cpu);
-            running.statement = self.statement;
             // A thread that has just been woken still shows the syscall that it slept in.
-            if status.state == State::Running || !has_slept {
-                running.syscall.clone_from(&status.syscall);
-            }
-            charge_awake(running, [ran_ns, queued_ns], awake, tally);
+            let syscall =
+                status.syscall.as_ref().filter(|_| status.state == State::Running || !has_slept);
+            self.awake.charge(status, (self.statement, syscall), [ran_ns, queued_ns], awake, tally);
         }
     }
 
@@ -165,7 +158,8 @@ impl Account {
         if let Some((_, sum)) =
             self.sleeps.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &sample))
         {
-            *sum += weight;
+            // However often a long wait is looked at, it gains no weight.
+            *sum = if awake_ns == 0 { sum.max(weight) } else { *sum + weight };
             return;
         }
         if self.sleeps.len() >= MAX_SLEEPS {
@@ -178,7 +172,8 @@ impl Account {
     /// Charges a thread that has exited since the previous pass with an estimate of its last moments. The
     /// estimate makes its total that of one whole `interval_ns` for each look, which is right on average
     /// even for threads that mostly live and die between two passes.
-    pub fn close(&mut self, previous_ns: u64, interval_ns: u64, tally: &mut Tally) {
+    pub fn close(&mut self, last: &Status, previous_ns: u64, interval_ns: u64, tally: &mut Tally) {
+        self.latest.get_or_insert_with(|| tally.sample(last, Vec::new()));
         self.catch_up(previous_ns, tally);
         let last_ns = match self.first_ns {
             Some(first_ns @ 1..) => interval_ns.saturating_sub(first_ns),
@@ -220,37 +215,8 @@ impl Account {
             }
             *weight >= LEAST_WEIGHT_NS
         });
+        self.awake.end_period();
         self.throttling.take_if(|throttling| !mem::take(&mut throttling.is_recent));
-    }
-}
-
-/// The status of a thread on a CPU, given what it was seen to do.
-pub fn running(seen: &Status, cpu: Option<u32>) -> Status {
-    let (actor, session) = (Arc::clone(&seen.actor), seen.session.clone());
-    let (state, statement) = (State::Running, seen.statement);
-    Status { actor, state, cpu, session, statement, ..Status::default() }
-}
-
-fn charge_awake(
-    mut status: Status,
-    [ran_ns, queued_ns]: [u64; 2],
-    awake: &Awake,
-    tally: &mut Tally,
-) {
-    if ran_ns != 0 {
-        let sample = tally.sample(&status, Vec::new());
-        tally.charge(&sample, ran_ns);
-    }
-    if queued_ns != 0 {
-        (status.state, status.object) = (State::Runnable, Some(Arc::clone(&awake.cpu_object)));
-        let (plain, mut rest_ns) = (tally.sample(&status, Vec::new()), queued_ns);
-        for (holder, ns) in awake.shares.holders(awake.turn, queued_ns) {
-            let chain = Chain { links: vec![Arc::clone(holder)], end: ChainEnd::Root };
-            let (sample, ns) = (tally.behind(&plain, vec![chain]), ns.min(rest_ns));
-            tally.charge(&sample, ns);
-            rest_ns -= ns;
-        }
-        tally.charge(&plain, rest_ns);
     }
 }
 

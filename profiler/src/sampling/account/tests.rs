@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::*;
-use crate::model::samples::ObjectKind;
+use crate::{
+    model::samples::{Object, ObjectKind},
+    sampling::cpus::{CpuShares, Turn},
+};
 
 const MS: u64 = 1_000_000;
 
@@ -17,7 +20,7 @@ fn simulate(steps: &[Step]) -> BTreeMap<(State, &'static str), [f64; 2]> {
         (fastrand::Rng::with_seed(7), Account::default(), Tally::default());
     let shares = CpuShares::new(&[], 0, |_, _| None);
     let turn = Turn { tid: 1, cpu: 0, ran_ns: 0, name: [0; 2], is_target: true };
-    let cpu_object = Arc::new(Object::new(ObjectKind::Cpu, "0"));
+    let cpu_object = &Arc::new(Object::new(ObjectKind::Cpu, "0"));
     let awake = Awake { turn, cpu: None, cpu_object, shares: &shares };
     let (mut steps, mut times) = (steps.iter().cycle(), BTreeMap::<_, [u64; 2]>::new());
     let (mut step, mut left_ns, mut now_ns) = (steps.next().unwrap(), 0, 0);
@@ -41,8 +44,7 @@ fn simulate(steps: &[Step]) -> BTreeMap<(State, &'static str), [f64; 2]> {
         let state = if step.0 == State::Running { State::Runnable } else { step.0 };
         let status =
             Status { state, syscall: is_sleep(state).then(|| step.1.into()), ..Status::default() };
-        let sample = tally.sample(&status, Vec::new());
-        account.charge((&status, sample), (usage, now_ns), &awake, &mut tally);
+        account.charge((&status, Vec::new()), (usage, now_ns), &awake, &mut tally);
         if pass % 10 == 0 {
             account.end_period(&status, &[], 0.5, &mut tally);
             for (sample, ns) in tally.end_period() {
@@ -83,4 +85,34 @@ fn throttled_time_is_told_from_the_run_queue_and_from_sleep() {
     let mixed = [(State::Runnable, "", 30), (State::Asleep, "read", 40)];
     assert_unbiased(&hog);
     assert_unbiased(&[&hog[..], &mixed].concat());
+}
+
+/// Charges a thread that is seen in one state, and whose totals do not grow, for a second.
+fn stand_still(state: State, tally: &mut Tally) -> Account {
+    let (mut account, shares) = (Account::default(), CpuShares::new(&[], 0, |_, _| None));
+    let turn = Turn { tid: 1, cpu: 0, ran_ns: 0, name: [0; 2], is_target: true };
+    let cpu_object = &Arc::new(Object::new(ObjectKind::Cpu, "0"));
+    let awake = Awake { turn, cpu: None, cpu_object, shares: &shares };
+    let status = Status { state, ..Status::default() };
+    let usage = Usage { elapsed_ns: 100 * MS, ..Usage::default() };
+    for pass in 1..=10 {
+        account.charge((&status, Vec::new()), (usage, pass * 100 * MS), &awake, tally);
+    }
+    account
+}
+
+#[test]
+fn a_thread_on_a_cpu_without_ticks_counts_as_running() {
+    for state in [State::Running, State::Runnable] {
+        let mut tally = Tally::default();
+        stand_still(state, &mut tally);
+        let times =
+            Vec::from_iter(tally.end_period().iter().map(|(it, ns)| (it.status.state, *ns)));
+        assert_eq!(times, [(state, 1000 * MS)]);
+    }
+}
+
+#[test]
+fn a_long_wait_never_stands_for_the_brief_sleeps_of_peers() {
+    assert_eq!(stand_still(State::Asleep, &mut Tally::default()).brief_sleeps().count(), 0);
 }

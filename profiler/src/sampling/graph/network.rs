@@ -18,6 +18,9 @@ pub trait Threads {
     /// Describes the given threads, and the threads of the given processes, leaving out any that have exited.
     fn look_at(&mut self, holders: &[Holder]) -> Vec<Look>;
 
+    /// Whether [`Self::look_at`] has left out threads of a process that may not be idle.
+    fn has_unseen_threads(&self, pid: u32) -> bool;
+
     /// The local process that a session waits for, if it is known.
     fn client_of(&mut self, session: &Look) -> Option<Arc<Actor>>;
 
@@ -81,7 +84,9 @@ impl Network {
                 }
             }
             threads.look_at(&new).into_iter().for_each(|look| this.add_thread(look));
-            found.extend(new.into_iter().map(|holder| (holder.clone(), this.find(&holder))));
+            found.extend(
+                new.into_iter().map(|holder| (holder.clone(), this.find(&holder, threads))),
+            );
             nodes.for_each(|node| this.link(node, &found));
         }
         this.drop_idle_waits();
@@ -136,9 +141,11 @@ impl Network {
         }
     }
 
-    fn find(&mut self, holder: &Holder) -> Option<Found> {
+    fn find(&mut self, holder: &Holder, threads: &impl Threads) -> Option<Found> {
         let look = match holder {
-            Holder::Process(pid) => return self.find_process(*pid),
+            Holder::Process(pid) => {
+                return self.find_process(*pid, threads.has_unseen_threads(*pid));
+            }
             Holder::Thread(tid) => *self.look_by_tid.get(tid)?,
             Holder::Other(status) => {
                 self.add(Look { status: Status::clone(status), ..Look::default() })
@@ -149,7 +156,7 @@ impl Network {
 
     /// Finds the thread that stands for a process: its only one, or the one that serves its session. Otherwise
     /// the process as a whole is the holder, in the state of its most active thread.
-    fn find_process(&mut self, pid: u32) -> Option<Found> {
+    fn find_process(&mut self, pid: u32, has_unseen_threads: bool) -> Option<Found> {
         let threads = self.looks_by_pid.get(&pid)?;
         let status = |&look: &usize| &self.looks[look].status;
         let serves_session = |it: &&usize| status(it).session.is_some();
@@ -159,7 +166,8 @@ impl Network {
         }
         let busy: Vec<_> = threads.iter().copied().filter(|it| !status(it).is_idle).collect();
         let has_holders = |&look: &usize| holders_of(&self.looks[look]).next().is_some();
-        let blocked_thread = busy.first().copied().filter(|it| busy.len() == 1 && has_holders(it));
+        let is_alone = busy.len() == 1 && !has_unseen_threads;
+        let blocked_thread = busy.first().copied().filter(|it| is_alone && has_holders(it));
 
         let active = threads.iter().map(status).min_by_key(|it| (it.is_idle, it.state))?;
         let actor = Arc::new(Actor { tid: None, thread_name: None, ..Actor::clone(&active.actor) });

@@ -31,10 +31,17 @@ impl Threads for Machine {
         holders.iter().filter_map(threads).flatten().cloned().collect()
     }
 
+    fn has_unseen_threads(&self, pid: u32) -> bool {
+        pid == LARGE_PROCESS
+    }
+
     fn client_of(&mut self, _: &Look) -> Option<Arc<Actor>> {
         Some(thread(99, Other, &[]).status.actor)
     }
 }
+
+/// The PID of a process of which only some threads are looked at.
+const LARGE_PROCESS: u32 = 777;
 
 fn pid(status: &Status) -> u32 {
     status.actor.pid.unwrap()
@@ -125,6 +132,16 @@ fn a_process_with_several_threads_is_followed_but_never_called_deadlocked() {
     });
     let samples = lasting(&[thread(1, FileLock, &[2]), second, thread(2, FileLock, &[1])]);
     assert_eq!(chains(&samples[&1]), [(vec![2, 1], Cut)]);
+}
+
+#[test]
+fn a_chain_ends_at_a_process_whose_busy_threads_may_not_all_have_been_seen() {
+    let second = with(idle(thread(LARGE_PROCESS, Other, &[])), |look| {
+        Arc::make_mut(&mut look.status.actor).tid = Some(3);
+    });
+    let others = [second, thread(LARGE_PROCESS, FileLock, &[4]), thread(4, Other, &[])];
+    let samples = run(&[(0, &[thread(1, Pipe, &[LARGE_PROCESS])])], &others);
+    assert_eq!(chains(&samples[&1]), [(vec![LARGE_PROCESS], Root)]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader},
+    io::{self, BufRead, BufReader},
     os::unix::fs::FileExt,
 };
 
@@ -16,10 +16,25 @@ const MAX_MAPPINGS: usize = 65_536;
 /// Reads `count` values at an address. Unlike `process_vm_readv`, this never asks a userfaultfd for a page.
 pub fn read<T: Pod>(task: u32, address: u64, count: usize) -> Result<Vec<T>, Reason> {
     let mut values = vec![T::zeroed(); count];
+    // A reading that waits for swap cannot be killed, and so would keep the profiler from exiting.
+    if is_resident(task, address, size_of_val(&values[..]) as u64).is_ok_and(|it| !it) {
+        return Err("the process's memory is swapped out");
+    }
     File::open(format!("/proc/{task}/mem"))
         .and_then(|memory| memory.read_exact_at(cast_slice_mut(&mut values), address))
         .map(|()| values)
         .map_err(|_| "the process's memory could not be read")
+}
+
+fn is_resident(task: u32, address: u64, bytes: u64) -> io::Result<bool> {
+    /// The bit of an entry of `/proc/PID/pagemap` that says that its page is in memory.
+    const PRESENT: u64 = 1 << 63;
+    let page = procfs::page_size();
+    let (first, end) = (address / page, address.saturating_add(bytes).div_ceil(page));
+    let mut entries = vec![0_u64; (end - first) as usize];
+    let map = File::open(format!("/proc/{task}/pagemap"))?;
+    map.read_exact_at(cast_slice_mut(&mut entries), 8 * first)?;
+    Ok(entries.iter().all(|entry| entry & PRESENT != 0))
 }
 
 /// Whether the thread `other` maps the same shared memory that `task` has at an address.

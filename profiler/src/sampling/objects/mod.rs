@@ -37,6 +37,7 @@ use foldhash::HashMap;
 use self::{
     budget::SECOND_NS, finder::Finder, lookups::Workers, wait::Wait, waiter::Waiter, watch::Watch,
 };
+use super::tasks::Validity;
 use crate::{capture::look::Look, model::samples::Actor};
 
 /// How often the waits and answers that are not in use are forgotten, and for how long they have not been.
@@ -73,10 +74,13 @@ impl Objects {
         self.workers.wake();
     }
 
-    /// Whether a thread that has not run needs to be described again.
-    pub fn may_change(&self, look: &Look) -> bool {
-        let watch = || self.watches.get(&look.status.actor.tid?);
-        !self.watches.is_empty() && watch().is_some_and(|it| it.due_ns <= self.workers.now_ns)
+    /// Whether a thread that has not run needs to be described again, in this pass or in a later one.
+    pub fn validity(&self, look: &Look) -> Validity {
+        match look.status.actor.tid.and_then(|tid| self.watches.get(&tid)) {
+            Some(watch) if watch.due_ns <= self.workers.now_ns => Validity::Stale,
+            Some(watch) if !watch.is_settled() => Validity::Current,
+            _ => Validity::Settled,
+        }
     }
 
     /// Fills in the object and the holders of a thread's wait, unless it has an object already.

@@ -24,7 +24,7 @@ pub enum Wait {
     Socket(OpenFile, Direction),
     Polled(Set),
     Futex(Futex),
-    KernelLock(String),
+    KernelLock(&'static str),
     Child(Which),
 }
 

@@ -76,7 +76,7 @@ impl Writer {
             (Arc::<Mutex<Shared>>::default(), mpsc::sync_channel(1), mpsc::channel());
         let thread_shared = Arc::clone(&shared);
         let work = move || {
-            crate::recorder::priority::lower();
+            crate::machine::priority::lower();
             let _ending: mpsc::Sender<()> = ending;
             flush(&mut folder, &thread_shared);
             while woken.recv_timeout(RETRY_INTERVAL) != Err(RecvTimeoutError::Disconnected) {

@@ -55,7 +55,7 @@ pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAdd
     })?;
     let address = listener.local_addr()?;
     let serve = move || {
-        crate::recorder::priority::lower();
+        crate::machine::priority::lower();
         LocalSet::new().block_on(&runtime, accept(listener, Rc::new(Routes::new(published))))
     };
     thread::Builder::new()

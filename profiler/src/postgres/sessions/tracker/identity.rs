@@ -171,16 +171,17 @@ impl Identities {
             return false;
         };
         let entry = &activity.entry;
-        let (database, user) = (self.databases.label(entry.database), self.users.label(entry.user));
         let is_current = |old: &Arc<Session>| {
-            (&old.database, &old.user, old.leader_pid) == (&database, &user, leader_pid)
+            old.leader_pid == leader_pid
+                && self.databases.has_label(entry.database, old.database.as_ref())
+                && self.users.has_label(entry.user, old.user.as_ref())
         };
         if !member.session.as_ref().is_some_and(is_current) {
             let application = Some(&activity.application).filter(|name| !name.is_empty());
             member.session = Some(Arc::new(Session {
                 server: self.postmaster,
-                database,
-                user,
+                database: self.databases.label(entry.database),
+                user: self.users.label(entry.user),
                 application: application.map(|name| String::from_utf8_lossy(name).into()),
                 client: entry.client().map(Text::from),
                 client_process: None,

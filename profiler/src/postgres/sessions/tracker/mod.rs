@@ -141,7 +141,9 @@ impl Tracker {
     }
 
     fn slots_of(&self, pids: &[u32]) -> Vec<u32> {
-        pids.iter().filter_map(|&pid| self.members.slot_of(pid)).collect()
+        let mut slots = Vec::with_capacity(pids.len());
+        slots.extend(pids.iter().filter_map(|&pid| self.members.slot_of(pid)));
+        slots
     }
 
     fn proc(&self, slot: u32) -> Option<Proc> {

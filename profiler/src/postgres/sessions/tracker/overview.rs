@@ -35,7 +35,9 @@ impl Tracker {
 
         let mut blockers = Blockers::default();
         // Describing a process gives its actor its role, which those who list it as a blocker need first.
-        pids.iter().for_each(|&pid| drop(self.identities.describe(&mut self.members, pid)));
+        if !waits.is_empty() {
+            pids.iter().for_each(|&pid| drop(self.identities.describe(&mut self.members, pid)));
+        }
         for wait in waits.values() {
             let current = |actor: &Arc<Actor>| {
                 let member = actor.pid.and_then(|pid| self.members.get(self.members.slot_of(pid)?));
