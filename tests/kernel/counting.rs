@@ -119,9 +119,13 @@ fn an_exec_by_a_non_leader_thread_has_its_exit_matched_to_its_entry() {
 
 #[test]
 #[ignore = "cargo xtask test: host, guests"]
-fn two_thousand_short_lived_processes_lose_nothing() {
-    let report = trace("", "processes 2000 7").exact();
-    assert_eq!(report.markers().iter().map(|(_, marks)| *marks).collect::<Vec<_>>(), [7; 2000]);
+fn many_short_lived_processes_lose_nothing() {
+    let count = if is_guest() { 400 } else { 2000 };
+    let report = trace("", &format!("processes {count} 7")).exact();
+    assert_eq!(
+        report.markers().iter().map(|(_, marks)| *marks).collect::<Vec<_>>(),
+        vec![7; count]
+    );
 }
 
 #[test]

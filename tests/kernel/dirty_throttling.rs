@@ -221,7 +221,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "cargo xtask test: guests"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn watch_exports_the_pauses_as_a_stall_metric() {
         let _settings = throttle();
         let writer = Owned::spawn(&mut shell("", &format!("exec {WRITER}"))).unwrap();

@@ -35,6 +35,12 @@ pub fn require_guest() {
     assert!(is_guest(), "this test affects the whole machine, and runs only in a guest");
 }
 
+/// Loads kernel modules, whose names are separated by spaces.
+pub fn load_modules(names: &str) {
+    require_guest();
+    stdout(&mut shell("", &format!(r#"modprobe --dirname "$PROFILER_KERNEL_ROOT" --all {names}"#)));
+}
+
 pub fn move_to_cgroup(workload: &Gated, cgroup: &str) {
     fs::create_dir_all(format!("/sys/fs/cgroup/{cgroup}")).unwrap();
     fs::write(format!("/sys/fs/cgroup/{cgroup}/cgroup.procs"), workload.pid()).unwrap();

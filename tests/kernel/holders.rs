@@ -18,6 +18,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{
+    guest,
     harness::{WORKLOAD, number, profiler, wait_until},
     postgres::session,
 };
@@ -129,7 +130,7 @@ fn objects<'a>(report: &'a Value, pid: &str) -> impl Iterator<Item = &'a Value> 
 /// What a report does not show yet, if anything.
 type Check = Result<(), String>;
 
-fn check(is_right: bool, what: impl FnOnce() -> String) -> Check {
+pub fn check(is_right: bool, what: impl FnOnce() -> String) -> Check {
     if is_right { Ok(()) } else { Err(what()) }
 }
 
@@ -197,13 +198,14 @@ fn holders_are_named_in_other_pid_network_and_mount_namespaces() {
     every_holder_is_named(&Scene::with_every_wait("--pid --net --mount --kill-child"));
 }
 
-/// The guests lack the modules for socket diagnostics, and are too slow to look up all links of a chain at once.
+/// The guests are too slow to look up all links of a chain at once.
 #[test]
 #[ignore = "cargo xtask test --full: guests"]
-fn on_other_kernels_the_holders_of_all_but_sockets_and_the_kinds_of_kernel_locks_are_named() {
+fn on_other_kernels_the_holders_of_objects_and_the_kinds_of_kernel_locks_are_named() {
+    guest::load_modules("unix_diag tcp_diag");
     let (scene, writers) = (Scene::with_every_wait(""), Scene::start("", "hung-write", 2));
     let mut waits = WAITS.to_vec();
-    waits.retain(|&(role, kind, ..)| kind != "socket" && role != "chain");
+    waits.retain(|&(role, ..)| role != "chain");
     let (mut locks, writer) = (vec!["a file's position", "an inode's lock"], writers.pid("inode"));
     let pids = Vec::from_iter(waits.iter().map(|wait| scene.pid(wait.0)));
     sample_until(&format!("-p {writer},{}", pids.join(",")), |report, _| {

@@ -35,6 +35,7 @@ mod postgres_blockers;
 mod postgres_connect;
 mod postgres_findings;
 mod postgres_locks;
+mod postgres_memory;
 mod postgres_sessions;
 mod postgres_text;
 mod postgres_waits;

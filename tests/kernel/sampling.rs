@@ -158,6 +158,46 @@ fn on_the_whole_machine_frozen_and_throttled_threads_show_as_such() {
     }
 }
 
+#[test]
+#[ignore = "cargo xtask test --full: guests"]
+fn a_sleeping_process_is_followed_into_a_target_cgroup_and_the_quota_that_runs_out_is_named() {
+    guest::require_guest();
+    let (writer, throttled) = (started("compat-write"), started("hog 0"));
+    guest::move_to_cgroup(&throttled, "outer/inner");
+    // The inner quota has run out more often in all, but the outer one is what throttles the hog in the end.
+    let script = r#"cd /sys/fs/cgroup
+        echo +cpu >cgroup.subtree_control; echo +cpu >outer/cgroup.subtree_control
+        echo 1000 2000 >outer/inner/cpu.max
+        until grep -q 'nr_throttled ....' outer/inner/cpu.stat; do sleep 1; done
+        echo 90000 100000 >outer/inner/cpu.max; echo 5000 100000 >outer/cpu.max"#;
+    stdout(&mut shell("", script));
+    let mut command = profiler("waits --json -i 0.3 --cgroup /outer --by session,object");
+    first_interval(&mut command, |report| {
+        let quotas = waits(report).filter_map(|(wait, _)| wait["object"].as_str());
+        for quota in quotas.filter(|object| object.starts_with("CPU quota")) {
+            assert_eq!(quota, "CPU quota /sys/fs/cgroup/outer");
+            guest::move_to_cgroup(&writer, "outer/inner");
+        }
+        waits(report).any(|(wait, _)| wait["session_pid"] == writer.process.id())
+    });
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn the_time_for_which_the_profiler_is_stopped_is_charged_to_nobody() {
+    let (writer, pause) = (started("compat-write"), Duration::from_secs(6));
+    let tracing = Tracing::with(&format!("waits -d 9 -p {}", writer.pid()));
+    std::thread::sleep(Duration::from_secs(1));
+    tracing.process.signal(Signal::SIGSTOP).unwrap();
+    std::thread::sleep(pause);
+    tracing.process.signal(Signal::SIGCONT).unwrap();
+    let report = tracing.report();
+    let covered_ns = number(&report.0["sampling"]["covered_ns"]);
+    assert_near("sampled time", covered_ns, report.duration_ns() - pause.as_nanos() as u64, 0.1);
+    assert_eq!(report.0["sampling"]["busy_ns"], covered_ns);
+    assert!(report.0.to_string().contains("threads were not sampled for a while"), "{}", report.0);
+}
+
 /// Thaws the cgroup of version 1 when it is dropped, because its processes cannot be killed before that.
 struct Thaw;
 

@@ -2,6 +2,8 @@
 //! profiler loads no such read on those versions, and says which collectors are missing as a
 //! result.
 
+use std::collections::BTreeSet;
+
 use profiler_tests::postgres::Postgres;
 
 use crate::{graph::Folder, harness::*};
@@ -20,7 +22,8 @@ fn record_on(version: &str, postgres: &Postgres) -> (Report, usize) {
     );
     let folder = Folder::new();
     let tracing = Tracing::of(shell("unshare --mount", &script).current_dir(&folder.0));
-    let programs = descriptor_values(tracing.process.id(), "prog_id:");
+    // A program has a descriptor of its own, and one for each of its links.
+    let programs = BTreeSet::from_iter(descriptor_values(tracing.process.id(), "prog_id:"));
     let dump = |id| stdout(&mut shell("", &format!("bpftool prog dump xlated id {id}")));
     let reads =
         programs.iter().map(|id| dump(id).matches("call bpf_probe_read_user").count()).sum();

@@ -253,7 +253,7 @@ mod guest {
     }
 
     #[test]
-    #[ignore = "cargo xtask test: guests"]
+    #[ignore = "cargo xtask test --full: guests"]
     fn a_cgroup_that_is_recreated_and_a_name_that_appears_later_are_followed() {
         require_guest();
         let first = gated("paced 500");

@@ -139,6 +139,7 @@ pub fn install_programs() -> Result<()> {
         ("ip", "iproute2"),
         ("objcopy", "binutils"),
         ("dwz", "dwz"),
+        ("dmsetup", "dmsetup"),
         ("xz", "xz-utils"),
     ])?;
     packages::provide_postgres()

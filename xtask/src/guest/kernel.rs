@@ -47,7 +47,8 @@ impl Series {
 }
 
 pub struct Kernel {
-    root: PathBuf,
+    /// The folder into which the kernel's package was unpacked.
+    pub root: PathBuf,
     pub release: String,
 }
 

@@ -144,7 +144,9 @@ pub fn run(series: Series, boot_options: &str, script: &str) -> Result<String> {
 fn pack(kernel: &Kernel, script: &str, files: &Path, archive: &Path) -> Result<()> {
     fs::create_dir_all(files.join("modules"))?;
     fs::copy(static_busybox()?, files.join("busybox"))?;
-    fs::write(files.join("script"), script)?;
+    // A test loads any other module that it needs from the unpacked kernel package.
+    let modules = format!("export PROFILER_KERNEL_ROOT={}\n", quoted(&kernel.root));
+    fs::write(files.join("script"), modules + script)?;
     fs::write(files.join("init"), include_str!("init.sh"))?;
     fs::set_permissions(files.join("init"), PermissionsExt::from_mode(0o755))?;
     for (index, module) in kernel
