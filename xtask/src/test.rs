@@ -4,9 +4,9 @@
 //! The *gate* is the set of tests that `cargo xtask test` runs by default, and that every change
 //! must pass. `--full` adds those that need an idle machine or larger tools.
 
-use std::thread;
+use std::process::Command;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 
 use crate::{
@@ -140,10 +140,7 @@ pub fn run(options: &Options) -> Result<()> {
     if let Some(mut variables) = host_variables {
         if options.has_part(Part::Unit) {
             step("Tests that read PostgreSQL's programs");
-            let mut tests = cargo();
-            tests.args(["test", Profile::Gate.option(), "--quiet", "--workspace", "--locked"]);
-            tests.args(["--lib", "--", "--ignored"]);
-            tests.envs(variables.clone()).run()?;
+            library_tests().args(["--", "--ignored"]).envs(variables.clone()).run()?;
         }
         variables.push(("PROFILER", profiler.clone()));
         step("Kernel tests on the host");
@@ -154,12 +151,18 @@ pub fn run(options: &Options) -> Result<()> {
 
     let from_tarball = packed.map(|packed| dist::check::tarball_script(&packed.tarball) + "\n");
     let script = from_tarball.unwrap_or_default() + &tests.script(&in_guests);
-    if !script.is_empty() {
-        in_each(&guests, &script)?;
-    }
-    if has_real_time {
-        boots::check_real_time(&profiler)?;
-    }
+    // Each guest keeps one of the host's CPUs busy. That of Linux 6.1 finishes first, so the next follows it.
+    let in_guest = |part: Part| {
+        let chosen = guests.iter().find(|guest| guest.0 == part && !script.is_empty());
+        chosen
+            .map(|&(_, series, boot_options)| guest::run(series, boot_options, &script))
+            .transpose()
+    };
+    let in_older_guests = || {
+        in_guest(Part::Linux6_1)?;
+        has_real_time.then(|| boots::check_real_time(&profiler)).transpose()
+    };
+    together(in_older_guests, || in_guest(Part::Linux6_12))?;
     if has_cgroup_v1 {
         boots::check_cgroup_v1_and_no_psi(&profiler)?;
     }
@@ -174,20 +177,27 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn unit_tests() -> Result<()> {
     step("Tests that need no kernel");
-    cargo().args(["test", Profile::Gate.option(), "--workspace", "--locked", "--quiet"]).run()
+    library_tests().arg("--no-run").run()?;
+    // Compiling the other tests starts with a long step that uses only one CPU.
+    together(|| library_tests().run(), || cargo_test().args(["--bin=xtask", "--test=*"]).run())
+        .map(drop)
 }
 
-/// Runs a script in all the QEMU guests at once. Each guest keeps one of the host's CPUs busy.
-fn in_each(guests: &[(Part, Series, &str)], script: &str) -> Result<()> {
-    thread::scope(|scope| {
-        let start = |&(_, series, boot_options)| {
-            scope.spawn(move || guest::run(series, boot_options, script))
-        };
-        let running: Vec<_> = guests.iter().map(start).collect();
-        running.into_iter().try_for_each(|guest| {
-            guest.join().map_err(|_| anyhow!("a guest's thread panicked"))?.map(drop)
-        })
-    })
+fn cargo_test() -> Command {
+    let mut cargo = cargo();
+    cargo.args(["test", Profile::Gate.option(), "--workspace", "--locked", "--quiet"]);
+    cargo
+}
+
+/// The tests beside the code. They are a second compilation of the profiler, which is not worth optimising.
+/// Some of them read the DWARF of their own program.
+fn library_tests() -> Command {
+    let mut cargo = cargo_test();
+    for setting in ["opt-level=0", "debug-assertions=true", "debug='line-tables-only'"] {
+        cargo.arg(format!("--config=profile.gate.package.profiler.{setting}"));
+    }
+    cargo.arg("--lib");
+    cargo
 }
 
 pub fn stress() -> Result<()> {

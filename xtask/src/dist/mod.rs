@@ -37,9 +37,6 @@ pub fn build_static(profile: Profile) -> Result<PathBuf> {
     // shared with an ordinary build.
     let mut build = cargo();
     build.args(["rustc", profile.option(), "--package", "profiler", "--bin", "profiler"]);
-    for setting in ["opt-level=1", "debug=false"] {
-        build.arg(format!("--config=profile.gate.package.profiler.{setting}"));
-    }
     run::build_with(&mut build, &["-Ctarget-feature=+crt-static"])?("profiler")
 }
 
