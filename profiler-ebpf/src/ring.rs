@@ -1,9 +1,9 @@
 //! The ring buffer that carries the records of [`profiler_common::stack`] to the profiler, in order.
 
 use aya_ebpf::{
-    bindings::BPF_RB_NO_WAKEUP,
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     btf_maps::RingBuf,
-    helpers::{bpf_ringbuf_reserve, bpf_ringbuf_submit},
+    helpers::{bpf_ringbuf_query, bpf_ringbuf_reserve, bpf_ringbuf_submit},
     macros::btf_map,
 };
 use profiler_common::{
@@ -22,6 +22,25 @@ static STACKS: RingBuf<Weight, PAGE> = RingBuf::new();
 /// the current thread, unless `other` is given.
 #[inline(always)]
 pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
+    if is_nearly_full() {
+        control::lose(Loss::Stacks);
+        return None;
+    }
+    reserve_from_all(kind, other, extra)
+}
+
+/// Whether only the last eighth of the ring buffer is free, which is kept for [`reserve_from_all`].
+#[inline(always)]
+fn is_nearly_full() -> bool {
+    // SAFETY: `STACKS` is a ring buffer, and the BPF helper only reads its counters.
+    let query = |what| unsafe { bpf_ringbuf_query((&raw const STACKS).cast_mut().cast(), what) };
+    query(BPF_RB_AVAIL_DATA.into()) > query(BPF_RB_RING_SIZE.into()) / 8 * 7
+}
+
+/// Like [`reserve`], but may fill the ring buffer. This is for the samples of a scan of all tasks: each may be
+/// the only one of a sleeping thread, whereas a lost sample of a running thread is one of many.
+#[inline(always)]
+pub fn reserve_from_all<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
     let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
     atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });

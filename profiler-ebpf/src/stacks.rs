@@ -29,7 +29,7 @@ use crate::{
     kernel::Task,
     lines,
     meter::metered,
-    ring::{reserve, submit},
+    ring::{reserve, reserve_from_all, submit},
     targets, threads, user_memory,
 };
 
@@ -124,7 +124,17 @@ fn reserve_weight(
     line: u32,
     ns: u64,
 ) -> Option<&'static mut Weight> {
-    let weight = reserve::<Weight>(record::WEIGHT, other, 0)?;
+    reserve(record::WEIGHT, other, 0).map(|weight| fill_weight(weight, other, thread, line, ns))
+}
+
+#[inline(always)]
+fn fill_weight(
+    weight: &'static mut Weight,
+    other: Option<Task>,
+    thread: &Thread,
+    line: u32,
+    ns: u64,
+) -> &'static mut Weight {
     match other {
         Some(task) => task.identify(&mut weight.identity),
         None => identify_current(&mut weight.identity),
@@ -135,7 +145,7 @@ fn reserve_weight(
     weight.user = if task.stays_in_kernel() { user_half::NONE } else { user_half::SENT };
     (weight.line, weight.ns, weight.runqueue_ns, weight.subject, weight.depth) =
         (line, ns, 0, 0, 0);
-    Some(weight)
+    weight
 }
 
 global! {
@@ -374,9 +384,12 @@ struct Wait {
 
 #[inline(never)]
 fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
-    let Some(weight) = reserve_weight(Some(task), thread, Line::Blocked as u32, wait.ns) else {
-        return;
+    let reserved = match wait.user {
+        user_half::IN_PLACE => reserve_from_all(record::WEIGHT, Some(task), 0),
+        _ => reserve(record::WEIGHT, Some(task), 0),
     };
+    let Some(weight) = reserved else { return };
+    let weight = fill_weight(weight, Some(task), thread, Line::Blocked as u32, wait.ns);
     let Split { first_ns, second_ns } = wait.split;
     // The sample's time is divided into blocked and runnable in the wait's own proportions. A wait that
     // is scaled up is shorter than one sampling period, so the fixed-point product cannot overflow.

@@ -3,10 +3,13 @@
 //! thread time (the ledger). `symbols` tests where the frames' names come from, and `pictures` tests the
 //! file formats.
 
-use std::{collections::BTreeSet, fs, hint::black_box, time::Duration};
+use std::{collections::BTreeSet, fs, hint::black_box, process::Stdio, thread, time::Duration};
 
-use nix::time::ClockId;
-use profiler_tests::postgres::{self, Postgres};
+use nix::{sys::signal::Signal, time::ClockId};
+use profiler_tests::{
+    postgres::{self, Postgres},
+    process::Owned,
+};
 
 use crate::{graph::*, harness::*};
 
@@ -109,6 +112,42 @@ fn a_process_that_sleeps_through_the_capture_shows_where_in_every_interval() {
     let whole_ns: u64 = lines.lines().map(|line| Report::parse(line).duration_ns()).sum();
     let us = folder.graph().us(&[";workload::main;", "read", "pipe_read", "[blocked]"]);
     assert_near("asleep", us, whole_ns / 1000, 0.001);
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_sleeping_process_keeps_its_stack_when_the_ring_buffer_has_overflowed() {
+    let (folder, sleepers) = (Folder::new(), [(); 8].map(|()| gated("calls 1")));
+    let pids = sleepers.each_ref().map(|sleeper| sleeper.pid());
+    pids.iter().for_each(|pid| wait_until_in_call(pid, libc::SYS_read));
+    // Each exec takes over 3 kB of the ring buffer's 16 MiB.
+    let script = "cat; for _ in $(seq 6000); do /bin/true; done";
+    let mut flood = Owned::spawn(shell("", script).stdin(Stdio::piped())).unwrap();
+    let options = format!("--mode offcpu -p {},{}", pids.join(","), flood.id());
+    let tracing = Tracing::of(&mut folder.command(&options));
+
+    // The thread that reads the ring buffer stands still until the capture has ended.
+    let threads = fs::read_dir(format!("/proc/{}/task", tracing.process.id())).unwrap();
+    let unwinder: libc::pid_t = threads
+        .map(|thread| thread.unwrap())
+        .find(|thread| fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"unwinder\n"))
+        .map(|thread| thread.file_name().to_str().unwrap().parse().unwrap())
+        .unwrap();
+    // SAFETY: none of the requests below takes a pointer.
+    let ptrace =
+        |request| assert_eq!(unsafe { libc::ptrace(request, unwinder, 0_usize, 0_usize) }, 0);
+    ptrace(libc::PTRACE_SEIZE);
+    ptrace(libc::PTRACE_INTERRUPT);
+    drop(flood.stdin.take());
+    assert!(flood.wait().unwrap().success());
+    tracing.process.signal(Signal::SIGINT).unwrap();
+    thread::sleep(Duration::from_secs(1));
+    ptrace(libc::PTRACE_DETACH);
+
+    let report = tracing.report();
+    assert!(number(&report.0["lost"]["stacks"]) > 0);
+    let us = folder.graph().us(&[";workload::main;", "pipe_read", "[blocked]"]);
+    assert_near("asleep", us, 8 * report.duration_ns() / 1000, 0.001);
 }
 
 #[test]
@@ -241,7 +280,12 @@ mod guest {
         crate::guest::require_guest();
         let folder = Folder::new();
         stdout(&mut folder.command("--mode wall -d 1"));
-        assert!(folder.graph().us(&["kthreadd;ret_from_fork", "kthreadd_[k];[blocked]"]) > 900_000);
+        let graph = folder.graph();
+        assert!(
+            graph.us(&["kthreadd;ret_from_fork", "kthreadd_[k];[blocked]"]) > 900_000,
+            "{:?}",
+            Vec::from_iter(graph.stacks(&["kthreadd;"]))
+        );
     }
 }
 
