@@ -226,14 +226,19 @@ fn parse_name(name: OsString) -> Result<OsString, String> {
 pub fn parse_duration(text: &str) -> Option<Duration> {
     let characters: Vec<_> = text.trim().chars().collect();
     let runs = characters.chunk_by(|a, b| a.is_alphabetic() == b.is_alphabetic());
-    let (mut strict, mut has_months) = (String::new(), false);
-    for run in runs.map(String::from_iter) {
-        has_months |= run == "M";
+    let runs: Vec<_> = runs.map(String::from_iter).collect();
+    let has_months = runs.iter().any(|run| run == "M");
+    // Each number and its unit are parsed alone, because humantime can panic when their sum overflows.
+    let mut terms = runs.chunks(2).map(|term| {
+        let [number, unit] = term else { return (runs == ["0"]).then_some(Duration::ZERO) };
+        let number = number.trim_start();
         // humantime needs a digit before a decimal point.
-        strict += if run.trim_start().starts_with('.') { "0" } else { "" };
-        strict += &if run == "M" { run } else { run.to_ascii_lowercase() };
-    }
-    let duration = humantime::parse_duration(&strict).ok()?;
+        let zero = if number.starts_with('.') { "0" } else { "" };
+        let unit = if unit == "M" { unit.to_owned() } else { unit.to_ascii_lowercase() };
+        humantime::parse_duration(&format!("{zero}{number}{unit}")).ok()
+    });
+    let first = terms.next()??;
+    let duration = terms.try_fold(first, |sum, term| sum.checked_add(term?))?;
     if has_months {
         log::warn!(
             "{text} is taken as {}, because M means months; for minutes, write {}",
@@ -294,10 +299,22 @@ mod tests {
         ] {
             assert_eq!(parse_time(text), Ok(Duration::from_millis(millis)), "{text}");
         }
-        for text in
-            ["", "0", "0s", "-1", "nan", "inf", "1e30", "soon", ".s", "10 parsecs", "500years"]
-        {
+        for text in [
+            "",
+            "0",
+            "0s",
+            "-1",
+            "nan",
+            "inf",
+            "1e30",
+            "soon",
+            ".s",
+            "10 parsecs",
+            "500years",
+            "5m0",
+        ] {
             assert!(parse_time(text).is_err(), "{text}");
         }
+        assert_eq!(parse_duration("18446744073709551615s 1000000000ns"), None);
     }
 }
