@@ -135,17 +135,17 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn replay(arguments: &Arguments) -> Result<()> {
-    let mut sum = Sum::default();
-    recordings::read_each(&arguments.sources()?, |_, profile, _| sum.add(profile))?;
-    let mut profile = sum.finish()?;
+    let (mut sum, redactor) = (Sum::default(), registry::redactor(arguments.options.redact)?);
+    recordings::read_each(&arguments.sources()?, |_, mut profile, _| {
+        redactor.iter().for_each(|redactor| redactor.redact(&mut profile));
+        sum.add(profile)
+    })?;
+    let profile = sum.finish()?;
     ensure!(
         !profile.samples.is_empty(),
         "the recording has no thread samples to replay; `profiler record` and `profiler waits -o FILE` \
          save them, and `profiler report` shows what it does have"
     );
-    if let Some(redactor) = registry::redactor(arguments.options.redact)? {
-        redactor.redact(&mut profile);
-    }
     let view = View::open(profile, Source::Recording, top::Signals::catch()?)?;
     view.screen.wait();
     view.close()
