@@ -19,17 +19,17 @@ use crate::{atomic, config::config, control, global::global, kernel::Task};
 static STACKS: RingBuf<Weight, PAGE> = RingBuf::new();
 
 /// Reserves room for a record and `extra` bytes after it, and fills in its header. The header describes
-/// the current thread, unless `other` is given.
+/// the current thread, unless `other` is given. Fails once the ring buffer is seven eighths full.
 #[inline(always)]
 pub fn reserve<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
     if is_nearly_full() {
         control::lose(Loss::Stacks);
         return None;
     }
-    reserve_from_all(kind, other, extra)
+    reserve_to_the_limit(kind, other, extra)
 }
 
-/// Whether only the last eighth of the ring buffer is free, which is kept for [`reserve_from_all`].
+/// Whether only the last eighth of the ring buffer is free, which is kept for [`reserve_to_the_limit`].
 #[inline(always)]
 fn is_nearly_full() -> bool {
     // SAFETY: `STACKS` is a ring buffer, and the BPF helper only reads its counters.
@@ -40,7 +40,11 @@ fn is_nearly_full() -> bool {
 /// Like [`reserve`], but may fill the ring buffer. This is for the samples of a scan of all tasks: each may be
 /// the only one of a sleeping thread, whereas a lost sample of a running thread is one of many.
 #[inline(always)]
-pub fn reserve_from_all<T>(kind: u32, other: Option<Task>, extra: usize) -> Option<&'static mut T> {
+pub fn reserve_to_the_limit<T>(
+    kind: u32,
+    other: Option<Task>,
+    extra: usize,
+) -> Option<&'static mut T> {
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
     let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
     atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });

@@ -29,7 +29,7 @@ use crate::{
     kernel::Task,
     lines,
     meter::metered,
-    ring::{reserve, reserve_from_all, submit},
+    ring::{reserve, reserve_to_the_limit, submit},
     targets, threads, user_memory,
 };
 
@@ -127,6 +127,7 @@ fn reserve_weight(
     reserve(record::WEIGHT, other, 0).map(|weight| fill_weight(weight, other, thread, line, ns))
 }
 
+/// Fills in all of a reserved [`Weight`] except its frames and registers.
 #[inline(always)]
 fn fill_weight(
     weight: &'static mut Weight,
@@ -384,8 +385,9 @@ struct Wait {
 
 #[inline(never)]
 fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
+    // Only a scan of all tasks leaves the user stack in place.
     let reserved = match wait.user {
-        user_half::IN_PLACE => reserve_from_all(record::WEIGHT, Some(task), 0),
+        user_half::IN_PLACE => reserve_to_the_limit(record::WEIGHT, Some(task), 0),
         _ => reserve(record::WEIGHT, Some(task), 0),
     };
     let Some(weight) = reserved else { return };

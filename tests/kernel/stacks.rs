@@ -120,7 +120,7 @@ fn a_sleeping_process_keeps_its_stack_when_the_ring_buffer_has_overflowed() {
     let (folder, sleepers) = (Folder::new(), [(); 8].map(|()| gated("calls 1")));
     let pids = sleepers.each_ref().map(|sleeper| sleeper.pid());
     pids.iter().for_each(|pid| wait_until_in_call(pid, libc::SYS_read));
-    // Each exec takes over 3 kB of the ring buffer's 16 MiB.
+    // Each exec takes more than 3 kB of the ring buffer's 16 MiB.
     let script = "cat; for _ in $(seq 6000); do /bin/true; done";
     let mut flood = Owned::spawn(shell("", script).stdin(Stdio::piped())).unwrap();
     let options = format!("--mode offcpu -p {},{}", pids.join(","), flood.id());
@@ -133,16 +133,19 @@ fn a_sleeping_process_keeps_its_stack_when_the_ring_buffer_has_overflowed() {
         .find(|thread| fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"unwinder\n"))
         .map(|thread| thread.file_name().to_str().unwrap().parse().unwrap())
         .unwrap();
-    // SAFETY: none of the requests below takes a pointer.
-    let ptrace =
-        |request| assert_eq!(unsafe { libc::ptrace(request, unwinder, 0_usize, 0_usize) }, 0);
-    ptrace(libc::PTRACE_SEIZE);
-    ptrace(libc::PTRACE_INTERRUPT);
-    drop(flood.stdin.take());
-    assert!(flood.wait().unwrap().success());
-    tracing.process.signal(Signal::SIGINT).unwrap();
-    thread::sleep(Duration::from_secs(1));
-    ptrace(libc::PTRACE_DETACH);
+    // The kernel lets a traced thread go when its tracer ends, also after a panic.
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
+                // SAFETY: neither request takes a pointer.
+                assert_eq!(unsafe { libc::ptrace(request, unwinder, 0_usize, 0_usize) }, 0);
+            }
+            drop(flood.stdin.take());
+            assert!(flood.wait().unwrap().success());
+            tracing.process.signal(Signal::SIGINT).unwrap();
+            thread::sleep(Duration::from_secs(1));
+        });
+    });
 
     let report = tracing.report();
     assert!(number(&report.0["lost"]["stacks"]) > 0);
