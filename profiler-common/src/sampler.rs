@@ -64,6 +64,16 @@ pub struct Details {
     pub arguments: [u64; 6],
 }
 
+impl Details {
+    /// Whether the task is in an interruptible sleep in a syscall, and is not frozen. Only the stack of such a
+    /// sleep is learnt, or stands in for unwinding.
+    #[inline(always)]
+    pub fn is_in_ordinary_sleep(&self) -> bool {
+        self.state == TASK_INTERRUPTIBLE
+            && self.flags & (flag::IN_SYSCALL | flag::FROZEN) == flag::IN_SYSCALL
+    }
+}
+
 /// The bits of [`Details::flags`].
 pub mod flag {
     pub const TARGET: u32 = 1;

@@ -13,8 +13,8 @@ use aya_ebpf::{
 use profiler_common::{
     layout::Field,
     sampler::{
-        CHECK_PASSES, Details, Header, MAX_FRAMES, NAME_BYTES, Record, Reported, SLOTS,
-        TASK_INTERRUPTIBLE, Workspace, flag,
+        CHECK_PASSES, Details, Header, MAX_FRAMES, NAME_BYTES, Record, Reported, SLOTS, Workspace,
+        flag,
     },
     syscall::Call,
     thread::role,
@@ -214,9 +214,8 @@ fn read_wait(task: Task, record: &mut Record, known_calls: &[u64; 2]) {
     if !is_asleep(details) {
         return read_queue(task, details);
     }
-    let (flags, call) = (atomic::load(&details.flags), u64::from(details.call) + 1);
-    let is_known = details.state == TASK_INTERRUPTIBLE
-        && flags & (flag::IN_SYSCALL | flag::FROZEN) == flag::IN_SYSCALL
+    let call = u64::from(details.call) + 1;
+    let is_known = details.is_in_ordinary_sleep()
         && (call == atomic::load(&known_calls[0]) || call == atomic::load(&known_calls[1]));
     if is_known {
         details.flags |= flag::KNOWN_STACK;

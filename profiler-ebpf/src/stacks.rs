@@ -116,18 +116,13 @@ global! {
 }
 
 /// Reserves ring buffer space for a stack sample's kernel half ([`Weight`]) with no frames yet, for the
-/// current thread or for `other`.
+/// current thread.
 #[inline(always)]
-fn reserve_weight(
-    other: Option<Task>,
-    thread: &Thread,
-    line: u32,
-    ns: u64,
-) -> Option<&'static mut Weight> {
-    reserve(record::WEIGHT, other, 0).map(|weight| fill_weight(weight, other, thread, line, ns))
+fn reserve_weight(thread: &Thread, line: u32, ns: u64) -> Option<&'static mut Weight> {
+    reserve(record::WEIGHT, None, 0).map(|weight| fill_weight(weight, None, thread, line, ns))
 }
 
-/// Fills in all of a reserved [`Weight`] except its frames and registers.
+/// Fills in all of a reserved [`Weight`] except its frames and registers, for the current thread or for `other`.
 #[inline(always)]
 fn fill_weight(
     weight: &'static mut Weight,
@@ -198,7 +193,7 @@ fn tick(context: &PerfEventContext) -> Option<()> {
         return None;
     }
     enricher::refresh_process(thread);
-    let weight = reserve_weight(None, thread, line as u32, ns)?;
+    let weight = reserve_weight(thread, line as u32, ns)?;
     enricher::finish_sample_identity(task, thread, &mut weight.identity.process);
     if is_in_kernel {
         // SAFETY: `add_frames` passes a buffer and its size, and the BPF helper writes no more than
@@ -233,7 +228,7 @@ fn send_hardirq(subject: u64, ns: u64) {
     let task = Task::current();
     if let Some(thread) =
         threads::peek(task).filter(|thread| thread.ledger.run_state != run_state::UNTRACED)
-        && let Some(weight) = reserve_weight(None, thread, Line::Irq as u32, ns)
+        && let Some(weight) = reserve_weight(thread, Line::Irq as u32, ns)
     {
         (weight.subject, weight.user) = (subject, user_half::NONE);
         submit(weight);
@@ -253,7 +248,7 @@ pub fn on_kernel_entry(thread: &mut Thread, now_ns: u64) {
 
 #[inline(never)]
 fn send_kernel_entry(thread: &mut Thread, ns: u64) {
-    if let Some(weight) = reserve_weight(None, thread, ENTRY, ns) {
+    if let Some(weight) = reserve_weight(thread, ENTRY, ns) {
         submit(weight);
         send_user(thread, record::USER);
     }
@@ -292,7 +287,7 @@ pub fn on_missed_wait(thread: &mut Thread, wait: Split, now_ns: u64) {
 fn send_missed_wait(thread: &mut Thread) {
     let blocked_ns = core::mem::take(&mut thread.sampling.late_blocked_ns);
     let runqueue_ns = core::mem::take(&mut thread.sampling.late_runqueue_ns);
-    if let Some(weight) = reserve_weight(None, thread, Line::Blocked as u32, blocked_ns) {
+    if let Some(weight) = reserve_weight(thread, Line::Blocked as u32, blocked_ns) {
         weight.runqueue_ns = runqueue_ns;
         submit(weight);
     }

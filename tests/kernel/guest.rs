@@ -35,6 +35,15 @@ pub fn require_guest() {
     assert!(is_guest(), "this test affects the whole machine, and runs only in a guest");
 }
 
+/// Runs a shell script when it is dropped.
+pub struct AtEnd(pub &'static str);
+
+impl Drop for AtEnd {
+    fn drop(&mut self) {
+        let _ = shell("", self.0).status();
+    }
+}
+
 /// Loads kernel modules, whose names are separated by spaces.
 pub fn load_modules(names: &str) {
     require_guest();

@@ -10,20 +10,11 @@ use profiler_tests::{
 use serde_json::Value;
 
 use crate::{
-    guest::{self, Setting},
+    guest::{self, AtEnd, Setting},
     harness::*,
     holders::{check, sample_until},
     postgres_sessions::{block, pid_of},
 };
-
-/// Runs a shell script when it is dropped.
-struct AtEnd(&'static str);
-
-impl Drop for AtEnd {
-    fn drop(&mut self) {
-        let _ = shell("", self.0).status();
-    }
-}
 
 /// Starts a small server in the cgroup `server`. A guest's disks are read-only, so the server's folder is in
 /// memory until the guard is dropped.

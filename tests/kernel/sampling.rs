@@ -141,7 +141,8 @@ fn on_the_whole_machine_frozen_and_throttled_threads_show_as_such() {
         cd /run/freezer/frozen; echo "$PID" >tasks; echo FROZEN >freezer.state
         until grep -q FROZEN freezer.state; do :; done"#;
     stdout(shell("", script).env("PID", version_1.pid()));
-    let _thaw = Thaw;
+    // The processes of a frozen cgroup of version 1 cannot be killed until it is thawed.
+    let _thaw = guest::AtEnd("echo THAWED >/run/freezer/frozen/freezer.state; umount /run/freezer");
 
     let is_throttled = |(wait, _): (&Value, u64)| {
         wait["session_pid"] == throttled.process.id()
@@ -196,16 +197,6 @@ fn the_time_for_which_the_profiler_is_stopped_is_charged_to_nobody() {
     assert_near("sampled time", covered_ns, report.duration_ns() - pause.as_nanos() as u64, 0.1);
     assert_eq!(report.0["sampling"]["busy_ns"], covered_ns);
     assert!(report.0.to_string().contains("threads were not sampled for a while"), "{}", report.0);
-}
-
-/// Thaws the cgroup of version 1 when it is dropped, because its processes cannot be killed before that.
-struct Thaw;
-
-impl Drop for Thaw {
-    fn drop(&mut self) {
-        let _ = fs::write("/run/freezer/frozen/freezer.state", "THAWED");
-        let _ = Command::new("umount").arg("/run/freezer").status();
-    }
 }
 
 /// Kills the processes with these PIDs when it is dropped.

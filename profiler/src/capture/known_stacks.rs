@@ -4,7 +4,7 @@
 //! the rest of a look.
 
 use profiler_common::{
-    sampler::{Details, TASK_INTERRUPTIBLE, flag},
+    sampler::{Details, flag},
     syscall::Call,
 };
 
@@ -45,9 +45,7 @@ impl KnownStacks {
 
     /// Takes note of a stack that the iterator has unwound, and returns it.
     pub fn learn<'a>(&mut self, details: &Details, stack: &'a [u64]) -> &'a [u64] {
-        let is_usual = details.state == TASK_INTERRUPTIBLE
-            && details.flags & (flag::IN_SYSCALL | flag::FROZEN) == flag::IN_SYSCALL;
-        if is_usual
+        if details.is_in_ordinary_sleep()
             && !stack.is_empty()
             && let name = syscall_names::of(Call(details.call))
             && let Some(index) = CALLS.iter().position(|&it| it == name)
@@ -66,6 +64,7 @@ impl KnownStacks {
 mod tests {
     use bytemuck::Zeroable;
     use nix::libc::{SYS_epoll_pwait, SYS_read};
+    use profiler_common::sampler::TASK_INTERRUPTIBLE;
 
     use super::*;
 

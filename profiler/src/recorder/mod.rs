@@ -142,11 +142,12 @@ impl Recorder<'_> {
         let poll_period =
             if self.plan.capture.only_samples() { SAMPLING_POLL_PERIOD } else { POLL_PERIOD };
         loop {
-            let next_interval = interval_end.filter(|_| !observer.is_busy());
-            let wake = [deadline, next_interval].into_iter().flatten().fold(
-                Instant::now() + if observer.is_busy() { POLL_PERIOD } else { poll_period },
-                Instant::min,
-            );
+            let (next_interval, poll) =
+                if observer.is_busy() { (None, POLL_PERIOD) } else { (interval_end, poll_period) };
+            let wake = [deadline, next_interval]
+                .into_iter()
+                .flatten()
+                .fold(Instant::now() + poll, Instant::min);
             tokio::select! {
                 // Signals are checked first. Ctrl-C also kills the command, which must not count as its failure.
                 biased;
