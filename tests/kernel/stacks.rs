@@ -114,6 +114,49 @@ fn a_process_that_sleeps_through_the_capture_shows_where_in_every_interval() {
     assert_near("asleep", us, whole_ns / 1000, 0.001);
 }
 
+/// Keeps the thread of a process that has this name stopped while `work` runs.
+fn with_thread_stopped(pid: u32, name: &str, work: impl FnOnce() + Send) {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap();
+    let tid: libc::pid_t = threads
+        .map(|thread| thread.unwrap())
+        .find(|thread| {
+            fs::read_to_string(thread.path().join("comm")).is_ok_and(|it| it.trim_end() == name)
+        })
+        .map(|thread| thread.file_name().to_str().unwrap().parse().unwrap())
+        .unwrap();
+    // The kernel lets a traced thread go when its tracer ends, also after a panic.
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
+                // SAFETY: neither request takes a pointer.
+                assert_eq!(unsafe { libc::ptrace(request, tid, 0_usize, 0_usize) }, 0);
+            }
+            work();
+        });
+    });
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn watch_keeps_its_last_stacks_when_it_ends_while_earlier_ones_wait_for_their_names() {
+    let (folder, mut workload) = (Folder::new(), gated("split 0 500"));
+    // The second target keeps `watch` going after the workload has exited.
+    let sleeper = gated("calls 1");
+    let options = "--dir h --listen off --budget 100% -F 99 -o out.kprof";
+    let mut watch = profiler(&format!("watch {options} -p {},{}", workload.pid(), sleeper.pid()));
+    let tracing = Tracing::of(watch.current_dir(&folder.0));
+    with_thread_stopped(tracing.process.id(), "symbolizer", || {
+        // `watch` asks for its stacks every second, and gets no answer.
+        thread::sleep(Duration::from_secs(2));
+        workload.run().unwrap();
+        tracing.process.signal(Signal::SIGINT).unwrap();
+        thread::sleep(Duration::from_secs(1));
+    });
+    tracing.output();
+    folder.script("", r#""$PROFILER" report out.kprof --mode cpu -o out.folded"#);
+    assert_near("sampled time", folder.graph().us(&["workload;", ";main;"]), 500_000, 0.2);
+}
+
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn a_sleeping_process_keeps_its_stack_when_the_ring_buffer_has_overflowed() {
@@ -127,24 +170,11 @@ fn a_sleeping_process_keeps_its_stack_when_the_ring_buffer_has_overflowed() {
     let tracing = Tracing::of(&mut folder.command(&options));
 
     // The thread that reads the ring buffer stands still until the capture has ended.
-    let threads = fs::read_dir(format!("/proc/{}/task", tracing.process.id())).unwrap();
-    let unwinder: libc::pid_t = threads
-        .map(|thread| thread.unwrap())
-        .find(|thread| fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"unwinder\n"))
-        .map(|thread| thread.file_name().to_str().unwrap().parse().unwrap())
-        .unwrap();
-    // The kernel lets a traced thread go when its tracer ends, also after a panic.
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            for request in [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT] {
-                // SAFETY: neither request takes a pointer.
-                assert_eq!(unsafe { libc::ptrace(request, unwinder, 0_usize, 0_usize) }, 0);
-            }
-            drop(flood.stdin.take());
-            assert!(flood.wait().unwrap().success());
-            tracing.process.signal(Signal::SIGINT).unwrap();
-            thread::sleep(Duration::from_secs(1));
-        });
+    with_thread_stopped(tracing.process.id(), "unwinder", || {
+        drop(flood.stdin.take());
+        assert!(flood.wait().unwrap().success());
+        tracing.process.signal(Signal::SIGINT).unwrap();
+        thread::sleep(Duration::from_secs(1));
     });
 
     let report = tracing.report();

@@ -99,6 +99,11 @@ impl Sampler {
         self.results.recv_timeout(timeout).ok().inspect(|_| self.pending_flushes = 0)
     }
 
+    /// Whether a call of [`Self::take`] has timed out, so that the next one gets only the stacks up to that call.
+    pub fn is_behind(&self) -> bool {
+        self.pending_flushes != 0
+    }
+
     /// Adds to a profile all the stacks sampled since the previous profile. If a file or a debuginfod server does
     /// not answer in time, only the stacks are lost. Returns whether a signal arrived during the wait.
     pub async fn complete(&mut self, profile: &mut Profile, signals: &mut Signals) -> bool {

@@ -174,6 +174,11 @@ impl Windows {
         self.options.release(slice)
     }
 
+    /// Whether the next call of [`Self::stacks`] would get earlier stacks that were late, and not the latest.
+    pub fn has_late_stacks(&self) -> bool {
+        self.setup.sampler.as_ref().is_some_and(|sampler| sampler.is_behind())
+    }
+
     /// Keeps the thread sampler within a share of one CPU.
     pub fn limit_sampling(&self, budget: f64) {
         self.setup.threads.iter().for_each(|threads| threads.limit(budget));

@@ -122,7 +122,7 @@ impl<'a> Watcher<'a> {
     /// Closes any open tracing window, and returns the last recording.
     pub fn finish(mut self) -> Profile {
         self.close_window();
-        self.take_stacks(FINAL_STACKS_TIMEOUT);
+        self.take_all_stacks();
         self.end_recording()
     }
 
@@ -147,7 +147,7 @@ impl<'a> Watcher<'a> {
         let incident_reason = self.schedule.take_reason();
         self.health.note_window(self.windows.close());
         if incident_reason.is_some() {
-            self.take_stacks(FINAL_STACKS_TIMEOUT);
+            self.take_all_stacks();
         }
         let mut length_ns = 0;
         if let Some(mut window) = self.windows.result() {
@@ -178,6 +178,15 @@ impl<'a> Watcher<'a> {
 
     fn take_stacks(&mut self, timeout: Duration) {
         self.readings.take_stacks(&mut self.windows, &mut self.recordings.open, timeout);
+    }
+
+    /// Takes the stacks up to this moment, after any that were late for an earlier call.
+    fn take_all_stacks(&mut self) {
+        let had_late = self.windows.has_late_stacks();
+        self.take_stacks(FINAL_STACKS_TIMEOUT);
+        if had_late && !self.windows.has_late_stacks() {
+            self.take_stacks(FINAL_STACKS_TIMEOUT);
+        }
     }
 
     fn publish_health(&self) {
