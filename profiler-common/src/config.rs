@@ -69,6 +69,14 @@ pub struct Config {
     pub cell_capacity: u32,
     /// How many thread identities each half of the probes' double-buffered table holds.
     pub identity_capacity: u32,
+    /// How many cells each half of the [wide table](crate::wide) holds, or zero if no collector uses it.
+    pub wide_capacity: u32,
+    /// How many buckets the table of pending operations has, which is a power of two.
+    pub pending_buckets: u32,
+    /// Whether the task scan can be asked for the name of a kernel address.
+    pub names_addresses: u32,
+    /// How many of the targets' TCP sockets can be followed. It is a power of two, or zero if none are.
+    pub socket_slots: u32,
 }
 
 /// A process name, stored so that a probe can compare it as two words.

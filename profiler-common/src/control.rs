@@ -34,6 +34,16 @@ pub struct Control {
     /// How many thread identities the probes have tried to allocate in each half of their
     /// double-buffered table. A count can exceed the capacity.
     pub identities_used: [u64; 2],
+    /// How many cells the probes have tried to allocate in each half of the wide table.
+    pub wide_cells_used: [u64; 2],
+    /// A kernel address whose name the task scan is to yield instead of any thread, or zero.
+    pub unnamed: u64,
+    /// The purpose of the current pass over the targets' sockets: a value from [`crate::tcp::pass`].
+    pub socket_pass: u64,
+    /// The first page of the table of sockets that the next run of that pass looks at.
+    pub socket_page: u64,
+    /// The time since the previous pass over the targets' sockets.
+    pub socket_step_ns: u64,
     /// The bytes offered to the stack ring buffer since it was last read, plus
     /// [`crate::stack::URGENT`] for each record that must be read at once.
     pub ring_pressure: u64,
@@ -67,10 +77,12 @@ pub enum Loss {
     ThreadTime,
     /// A record was dropped because the stack ring buffer was full.
     Stacks,
+    /// An operation was not counted, because the wide table or the table of pending operations had no room.
+    NoRoom,
 }
 
 impl Loss {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::TableFull,
         Self::ThreadState,
         Self::NewThread,
@@ -78,5 +90,6 @@ impl Loss {
         Self::Transition,
         Self::ThreadTime,
         Self::Stacks,
+        Self::NoRoom,
     ];
 }

@@ -1,8 +1,8 @@
-//! The kernel's struct members that the core probes read.
+//! The kernel's struct members that the probes read.
 //!
 //! rustc emits no CO-RE relocations, so the loader looks each member up in the running kernel's BTF
-//! and hands its offset to the probes as a constant. A member that only one collector reads need
-//! not be listed here: that collector can declare a constant of its own.
+//! and hands its offset to the probes as a constant. A collector that reads only a member or two can
+//! declare constants of its own instead.
 
 use crate::arch::member;
 
@@ -116,6 +116,63 @@ fields! {
     MountPoint = "mount.mnt_mountpoint", 8;
     ActionHandler = "k_sigaction.sa.sa_handler", 8;
     ActionFlags = "k_sigaction.sa.sa_flags", 8;
+    RequestQueue = "request.q", 8;
+    RequestHardwareQueue = "request.mq_hctx", 8;
+    RequestFlags = "request.cmd_flags", 4;
+    RequestBytes = "request.__data_len", 4;
+    RequestBio = "request.bio", 8;
+    RequestStarted = "request.start_time_ns", 8;
+    RequestCallback = "request.end_io", 8;
+    QueueDisk = "request_queue.disk", 8;
+    DiskName = "gendisk.disk_name", 0;
+    BioNext = "bio.bi_next", 8;
+    BioFlags = "bio.bi_opf", 4;
+    BioDevice = "bio.bi_bdev", 8;
+    BioGroup = "bio.bi_blkg", 8;
+    DeviceDisk = "block_device.bd_disk", 8;
+    GroupController = "blkcg_gq.blkcg", 8;
+    ControllerCgroup = "blkcg.css.cgroup", 8;
+    CgroupRoot = "cgroup.root", 8;
+    RootHierarchy = "cgroup_root.hierarchy_id", 4;
+    MutexOwner = "mutex.owner", 8;
+    RwsemOwner = "rw_semaphore.owner", 8;
+    RealTimeMutexOwner = "rt_mutex_base.owner", 8;
+    MmLock = "mm_struct.mmap_lock", 0;
+    InodeLock = "inode.i_rwsem", 0;
+    InodeMappingsLock = "inode.i_data.i_mmap_rwsem", 0;
+    InodePagesLock = "inode.i_data.i_pages.xa_lock", 0;
+    InodeItself = "inode.i_data.host", 8;
+    SocketSock = "socket.sk", 8;
+    SockFamily = "sock_common.skc_family", 2;
+    SockProtocol = "sock.sk_protocol", 2;
+    SockType = "sock.sk_type", 2;
+    SockState = "sock_common.skc_state", 1;
+    SockNamespace = "sock_common.skc_net.net", 8;
+    SockLocal4 = "sock_common.skc_rcv_saddr", 4;
+    SockPeer4 = "sock_common.skc_daddr", 4;
+    SockLocal6 = "sock_common.skc_v6_rcv_saddr", 16;
+    SockPeer6 = "sock_common.skc_v6_daddr", 16;
+    SockPeerPort = "sock_common.skc_dport", 2;
+    SockLocalPort = "inet_sock.inet_sport", 2;
+    SockBacklog = "sock.sk_max_ack_backlog", 4;
+    SockDrops = "sock.sk_drops", 4;
+    TcpRoundTrip = "tcp_sock.srtt_us", 4;
+    TcpSegments = "tcp_sock.segs_out", 4;
+    TcpSentBytes = "tcp_sock.bytes_sent", 8;
+    TcpResentBytes = "tcp_sock.bytes_retrans", 8;
+    TcpReceivedBytes = "tcp_sock.bytes_received", 8;
+    TcpRetransmissions = "tcp_sock.total_retrans", 4;
+    TcpLimitTimes = "tcp_sock.chrono_stat", 0;
+    TcpLimitSince = "tcp_sock.chrono_start", 4;
+    TcpUnacknowledged = "tcp_sock.snd_una", 4;
+    TcpUnsent = "tcp_sock.snd_nxt", 4;
+    TcpWritten = "tcp_sock.write_seq", 4;
+    TcpSmallEnd = "tcp_sock.snd_sml", 4;
+    TcpSegmentBytes = "tcp_sock.mss_cache", 4;
+    TcpWindow = "tcp_sock.snd_wnd", 4;
+    PacketInput = "sk_buff.skb_iif", 4;
+    PacketHead = "sk_buff.head", 8;
+    PacketNetworkHeader = "sk_buff.network_header", 2;
 }
 
 /// The offset that the loader gives to a struct member that the running kernel lacks.

@@ -19,11 +19,21 @@ pub enum Class {
     Scheduler,
     Interrupt,
     Tick,
+    /// The probes of block requests and of sockets.
+    Device,
+    Lock,
 }
 
 impl Class {
-    pub const ALL: [Self; 5] =
-        [Self::Syscall, Self::Fault, Self::Scheduler, Self::Interrupt, Self::Tick];
+    pub const ALL: [Self; 7] = [
+        Self::Syscall,
+        Self::Fault,
+        Self::Scheduler,
+        Self::Interrupt,
+        Self::Tick,
+        Self::Device,
+        Self::Lock,
+    ];
 }
 
 /// The overhead counters of one [`Class`] of probes on one CPU. Runs for untraced threads count too.

@@ -124,7 +124,6 @@ pub struct Workspace {
     /// The syscalls whose interruptible sleep has a stack that the profiler knows. Each element is a syscall's
     /// number plus one, or zero if it is unused.
     pub known_calls: [u64; 2],
-    pub name: [u8; NAME_BYTES],
     pub record: Record,
     /// What was last reported of each task, indexed by its thread id.
     pub reported: [Reported; SLOTS],

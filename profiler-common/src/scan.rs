@@ -72,4 +72,6 @@ pub mod flag {
     /// This scan of all tasks added the thread to a traced process tree, so its own children may still
     /// be undiscovered.
     pub const ADOPTED: u64 = 4;
+    /// The thread is alive, and a kretprobe may be waiting for one of its calls to return.
+    pub const MAY_AWAIT_RETURN: u64 = 8;
 }

@@ -21,6 +21,18 @@ pub fn add(word: &mut u64, amount: u64) -> u64 {
     unsafe { intrinsics::atomic_xadd::<u64, u64, { SeqCst }>(word, amount) }
 }
 
+/// Sets or clears some bits of a word atomically.
+#[inline(always)]
+pub fn set_bits(word: &mut u64, bits: u64, is_set: bool) {
+    // SAFETY: `word` is a mutable reference, so it is valid and aligned for an atomic operation.
+    unsafe {
+        match is_set {
+            true => intrinsics::atomic_or::<u64, u64, { SeqCst }>(word, bits),
+            false => intrinsics::atomic_and::<u64, u64, { SeqCst }>(word, !bits),
+        };
+    }
+}
+
 /// Replaces a word atomically, and returns its previous value.
 #[inline(always)]
 pub fn swap(word: &mut u64, value: u64) -> u64 {

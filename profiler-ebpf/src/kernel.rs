@@ -9,22 +9,29 @@
 use core::{ffi::c_void, ptr::NonNull};
 
 use aya_ebpf::{
-    helpers::{bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs},
+    helpers::{bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs, generated},
     programs::BtfTracePointContext,
 };
 use profiler_common::{
     layout::{Field, MISSING},
     ledger::Schedstat,
-    table::Identity,
+    wide::Who,
 };
 
-use crate::{config::config, global::global};
+use crate::{
+    atomic,
+    config::{CONFIG, config},
+    global::global,
+};
 
 const PF_EXITING: u32 = 0x4;
 const PF_IO_WORKER: u32 = 0x10;
 /// The task flag of kernel workers inside a user process, such as vhost's threads from Linux 6.4.
 const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x0020_0000;
+const TASK_UNINTERRUPTIBLE: u32 = 2;
+/// The task state bit that marks an uninterruptible sleep as mere idling, as a kernel thread's is.
+const TASK_NOLOAD: u32 = 0x400;
 /// The deepest nesting of PID namespaces that the kernel allows.
 const MAX_PID_NS_LEVEL: usize = 32;
 
@@ -37,6 +44,12 @@ pub fn offset(field: Field) -> usize {
 #[inline(always)]
 pub fn has(field: Field) -> bool {
     offset(field) != MISSING as usize
+}
+
+/// Whether a task state is the uninterruptible sleep that `ps` shows as D.
+#[inline(always)]
+pub fn is_uninterruptible(state: u32) -> bool {
+    state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE
 }
 
 /// A pointer to a kernel struct whose type the verifier knows.
@@ -74,6 +87,12 @@ impl Object {
         self.read_at::<u8>(bit as usize / 8) >> (bit % 8) & 1 != 0
     }
 
+    /// A number that identifies the struct for as long as it exists.
+    #[inline(always)]
+    pub fn key(self) -> u64 {
+        key_of(self.as_ptr())
+    }
+
     #[inline(always)]
     pub fn read<T>(self, field: Field) -> T {
         self.read_at(offset(field))
@@ -85,12 +104,36 @@ impl Object {
     }
 }
 
+/// Turns a pointer into a number that can be hashed. The verifier allows no arithmetic on a pointer, except that
+/// it takes the difference between any two for a number.
+#[inline(always)]
+pub fn key_of<T>(pointer: *const T) -> u64 {
+    let difference = (pointer as u64).wrapping_sub(&raw const CONFIG as u64);
+    // The volatile load keeps the compiler from mixing the subtraction with later arithmetic.
+    atomic::load(&difference)
+}
+
 /// Reads kernel memory that the verifier has no type for, such as an element of a flexible array.
 #[inline(always)]
 pub fn copy_from<T>(address: usize) -> Option<T> {
     // SAFETY: `bpf_probe_read_kernel` returns an error for a bad address, and `T` is an integer, so
     // any bytes are a valid value.
     unsafe { bpf_probe_read_kernel(address as *const T).ok() }
+}
+
+/// Like [`copy_from`], but gives zeroes for a bad address, which spares the verifier a branch.
+#[inline(always)]
+pub fn copy_or_zero<T: Default>(address: usize) -> T {
+    let mut value = T::default();
+    // SAFETY: the BPF helper writes no more than the size that it is given, and `T` holds only integers.
+    unsafe {
+        generated::bpf_probe_read_kernel(
+            (&raw mut value).cast(),
+            size_of::<T>() as u32,
+            address as *const c_void,
+        )
+    };
+    value
 }
 
 /// A pointer to the kernel's `task_struct` for one thread.
@@ -191,6 +234,12 @@ impl Task {
         }
     }
 
+    /// How often the task has left a CPU, for any reason.
+    #[inline(always)]
+    pub fn switches(self) -> u64 {
+        self.0.read::<u64>(Field::TaskSleeps) + self.0.read::<u64>(Field::TaskPreemptions)
+    }
+
     /// The CPU that the task last ran on, or `None` on Linux 5.15, which keeps it in another member.
     #[inline(always)]
     pub fn cpu(self) -> Option<u32> {
@@ -230,12 +279,7 @@ impl Task {
     pub fn visible_tid(self) -> u32 {
         match config!(pid_namespace) {
             0 => self.global_tid(),
-            _ => {
-                let mut number = 0;
-                let pid = copy_from(self.0.as_ptr() as usize + offset(Field::TaskPid));
-                find_in_namespace(&mut number, pid.unwrap_or(0));
-                number
-            }
+            _ => visible_tid_at(self.0.as_ptr() as usize),
         }
     }
 
@@ -250,15 +294,26 @@ impl Task {
 
     /// Fills in the task's ids, start times and names.
     #[inline(never)]
-    pub fn identify(self, identity: &mut Identity) {
+    pub fn identify(self, who: &mut Who) {
         let Some(leader) = self.leader() else { return };
-        identity.pid = leader.visible_tid();
-        identity.tid = self.visible_tid();
-        identity.process_started_ns = leader.0.read(Field::TaskStarted);
-        identity.thread_started_ns = self.0.read(Field::TaskStarted);
-        identity.process_name = leader.name();
-        identity.thread_name = self.name();
+        who.pid = leader.visible_tid();
+        who.tid = self.visible_tid();
+        who.process_started_ns = leader.0.read(Field::TaskStarted);
+        who.thread_started_ns = self.0.read(Field::TaskStarted);
+        who.process_name = leader.name();
+        who.thread_name = self.name();
     }
+}
+
+/// Like [`Task::visible_tid`], for the address of a task that the verifier has no type for.
+#[inline(always)]
+pub fn visible_tid_at(task: usize) -> u32 {
+    if config!(pid_namespace) == 0 {
+        return copy_from(task + offset(Field::TaskTid)).unwrap_or(0);
+    }
+    let mut number = 0;
+    find_in_namespace(&mut number, copy_from(task + offset(Field::TaskPid)).unwrap_or(0));
+    number
 }
 
 global! {

@@ -8,8 +8,8 @@ use aya_log_ebpf::debug;
 use profiler_common::thread::{Thread, call_state, role};
 
 use crate::{
-    atomic, config::config, control, enricher, kernel::Task, ledger, mappings, meter::metered,
-    targets, threads,
+    atomic, config::config, control, enricher, kernel::Task, ledger, mappings, members,
+    meter::metered, targets, threads,
 };
 
 /// Follows a new thread or process. This tracepoint fires in the parent, for every new task. The threads
@@ -23,6 +23,8 @@ fn task_forked(context: BtfTracePointContext) -> Option<()> {
 fn fork(context: &BtfTracePointContext) -> Option<()> {
     let (parent, child) = (Task::current(), Task::argument(context, 0)?);
     let is_thread = parent.global_pid() == child.global_pid();
+    // The id may be that of a traced thread that has exited.
+    members::mark(child, false);
     let role = match targets::role_of(Some(parent)) {
         role::IN_TREE if is_thread || config!(follow_children) != 0 => role::IN_TREE,
         role::PROFILER if is_thread => role::PROFILER,
@@ -32,6 +34,7 @@ fn fork(context: &BtfTracePointContext) -> Option<()> {
     };
     let thread = threads::get_or_create(child)?;
     thread.role = role;
+    members::mark(child, role == role::IN_TREE || role == role::LAUNCHED);
     // While the other probes are detached they would miss the child's events, so a later scan of all
     // tasks must find it.
     if atomic::load(&control::get()?.is_attached) != 0 {

@@ -7,14 +7,13 @@
 
 use aya_ebpf::{
     btf_maps::Array,
-    helpers::{bpf_get_task_stack, bpf_ktime_get_boot_ns, bpf_snprintf},
+    helpers::{bpf_get_task_stack, bpf_ktime_get_boot_ns},
     macros::btf_map,
 };
 use profiler_common::{
     layout::Field,
     sampler::{
-        CHECK_PASSES, Details, Header, MAX_FRAMES, NAME_BYTES, Record, Reported, SLOTS, Workspace,
-        flag,
+        CHECK_PASSES, Details, Header, MAX_FRAMES, Record, Reported, SLOTS, Workspace, flag,
     },
     syscall::Call,
     thread::role,
@@ -38,10 +37,6 @@ constant! {
     TASK_FROZEN_BIT: u32
 }
 
-/// The kernel's format for the name of the function that holds an address.
-#[unsafe(link_section = ".rodata")]
-static FUNCTION_FORMAT: [u8; 4] = *b"%ps\0";
-
 /// The state of a task that has exited, and waits only to be reaped.
 const TASK_DEAD: u32 = 0x80;
 
@@ -51,33 +46,20 @@ extern "C" fn sample_task(context: &Context) -> i32 {
     if let (Some(workspace), Some(task)) = (control::entry(&SAMPLER, 0), context.task()) {
         match atomic::load(&workspace.unnamed) {
             0 => visit(context, task, workspace),
-            _ => name_function(context, workspace),
+            address => {
+                context.write_name(address);
+                atomic::store(&mut workspace.unnamed, 0);
+            }
         }
     }
     0
-}
-
-/// Yields the name of one kernel function. Asking the kernel for the few names that waits need saves the time
-/// and the memory that all of `/proc/kallsyms` takes.
-#[inline(always)]
-fn name_function(context: &Context, workspace: &mut Workspace) {
-    // If the kernel fails to write a name, the previous one must not stand in for it.
-    workspace.name[0] = 0;
-    let (name, format) = (workspace.name.as_mut_ptr(), FUNCTION_FORMAT.as_ptr());
-    // SAFETY: the verifier checks the format, and that both lengths lie inside the workspace.
-    unsafe {
-        let argument = &raw mut workspace.unnamed;
-        bpf_snprintf(name.cast(), NAME_BYTES as u32, format.cast(), argument, 8);
-    }
-    context.write(&workspace.name, NAME_BYTES);
-    atomic::store(&mut workspace.unnamed, 0);
 }
 
 #[inline(always)]
 fn visit(context: &Context, task: Task, workspace: &mut Workspace) {
     let Workspace { record, reported, generation, pass, known_calls, .. } = workspace;
     let (tid, details) = (task.global_tid(), &mut record.details);
-    details.switches = switches(task);
+    details.switches = task.switches();
     details.state = task.state();
     details.thread_started_ns = task.0.read(Field::TaskStarted);
     if details.state & TASK_DEAD != 0 {
@@ -126,11 +108,6 @@ fn short(hash: u64) -> u32 {
 fn is_asleep(details: &Details) -> bool {
     atomic::load(&details.state) != 0
         && atomic::load(&details.flags) & (flag::ON_CPU | flag::QUEUED) == 0
-}
-
-#[inline(always)]
-fn switches(task: Task) -> u64 {
-    task.0.read::<u64>(Field::TaskSleeps) + task.0.read::<u64>(Field::TaskPreemptions)
 }
 
 /// Reads a member that is a flag of any width, and gives 1 if it exists and is not zero. The result is
@@ -229,7 +206,7 @@ fn read_wait(task: Task, record: &mut Record, known_calls: &[u64; 2]) {
         record.header.frames = (bytes.max(0) / 8) as u16;
     }
     // The registers and the stack of a task that has run meanwhile may belong to two different waits.
-    if task.is_on_cpu() || switches(task) != details.switches {
+    if task.is_on_cpu() || task.switches() != details.switches {
         details.flags &= !(flag::IN_SYSCALL | flag::HAS_FILE | flag::KNOWN_STACK);
         details.flags |= flag::QUEUED;
         record.header.frames = 0;

@@ -10,13 +10,18 @@ use core::mem::offset_of;
 use aya_ebpf::{btf_maps::Array, macros::btf_map};
 use aya_log_ebpf::debug;
 use profiler_common::{
+    layout::Field,
     scan::{Snapshot, flag, mode},
     thread::{Thread, role},
 };
 
 use crate::{
-    atomic, config::config, control, enricher, faults, iterator::Context, kernel::Task, ledger,
-    lifecycle, sleeps, stalls, syscalls, targets, threads,
+    atomic,
+    config::config,
+    control, enricher, faults,
+    iterator::Context,
+    kernel::{Task, has},
+    ledger, lifecycle, members, sleeps, stalls, syscalls, targets, threads,
 };
 
 /// Space for the report on one thread (its snapshot), which is too large for the BPF stack. One is
@@ -27,6 +32,12 @@ static SCRATCH: control::SharedArray<Snapshot> = Array::new();
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn scan_task(context: &Context) -> i32 {
+    if config!(names_addresses) != 0
+        && let Some(address @ 1..) = control::get().map(|control| atomic::load(&control.unnamed))
+    {
+        context.write_name(address);
+        return 0;
+    }
     let Some(snapshot) = control::entry(&SCRATCH, 0) else { return 0 };
     // SAFETY: a `Snapshot` holds only integers and is aligned to 8 bytes, so it can be written as
     // an array of `u64`.
@@ -62,12 +73,19 @@ fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
         snapshot.flags |= flag::ADOPTED;
         debug!((), "following running thread {}", task.global_tid());
     }
+    if thread.role == role::IN_TREE {
+        members::mark(task, true);
+    }
     if thread.role != role::IN_TREE && !matches && thread.call_state == 0 {
         return None;
     }
     if !task.is_exiting() {
         snapshot.flags |= u64::from(thread.role == role::IN_TREE) * flag::IN_TREE;
         snapshot.flags |= u64::from(matches) * flag::MATCHES;
+        if config!(wide_capacity) != 0 {
+            let may_await = !has(Field::TaskReturnHooks) || task.has_hooked_return();
+            snapshot.flags |= u64::from(may_await) * flag::MAY_AWAIT_RETURN;
+        }
     }
     ledger::on_discovery(task, thread);
     syscalls::on_discovery(task, thread);
@@ -85,7 +103,7 @@ fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
         stalls::add_to_snapshot(thread, has_ended, snapshot);
         syscalls::add_to_snapshot(task, thread, has_ended, snapshot);
     }
-    task.identify(&mut snapshot.identity);
+    task.identify(snapshot.identity.who());
     Some(())
 }
 

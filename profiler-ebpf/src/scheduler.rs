@@ -12,14 +12,23 @@ use profiler_common::{
 };
 
 use crate::{
-    atomic, config::config, control::now_ns, enricher, kernel::Task, ledger, lines, meter::metered,
-    sleeps, stacks, threads,
+    atomic,
+    config::config,
+    control::now_ns,
+    enricher,
+    kernel::{Task, is_uninterruptible},
+    ledger, lines,
+    meter::metered,
+    sleeps, stacks, sync_waits, threads,
 };
 
-const TASK_UNINTERRUPTIBLE: u32 = 2;
 const TASK_DEAD: u32 = 0x80;
-/// The task state bit that marks an uninterruptible sleep as mere idling, as a kernel thread's is.
-const TASK_NOLOAD: u32 = 0x400;
+
+/// Whether these probes keep anything in the threads' state. They can also be attached for `sync_waits` alone.
+#[inline(always)]
+fn follows_threads() -> bool {
+    config!(scheduler) != 0 || config!(times_sleeps) != 0
+}
 
 #[btf_tracepoint(function = "sched_switch")]
 fn switched(context: BtfTracePointContext) -> Option<()> {
@@ -29,6 +38,10 @@ fn switched(context: BtfTracePointContext) -> Option<()> {
 #[inline(always)]
 fn switch(context: &BtfTracePointContext) -> Option<()> {
     let (previous, next) = (Task::argument(context, 1)?, Task::argument(context, 2)?);
+    sync_waits::on_switch(context, previous, next);
+    if !follows_threads() {
+        return None;
+    }
     let (leaving, arriving) = (threads::get(previous), threads::get(next));
     if leaving.is_none() && arriving.is_none() {
         return None;
@@ -61,8 +74,7 @@ fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u
     let state = if is_preempted { 0 } else { task.state() };
     thread.ledger.woken_ns = 0;
     thread.ledger.schedstat = task.schedstat();
-    thread.ledger.is_uninterruptible =
-        (state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD) == TASK_UNINTERRUPTIBLE).into();
+    thread.ledger.is_uninterruptible = is_uninterruptible(state).into();
     let run_state = match state {
         0 => run_state::RUNNABLE,
         TASK_DEAD => run_state::UNTRACED,
@@ -86,7 +98,9 @@ fn woken(context: BtfTracePointContext) -> Option<()> {
 
 #[inline(always)]
 fn wake(context: &BtfTracePointContext) -> Option<()> {
-    let thread = threads::get(Task::argument(context, 0)?)?;
+    let task = Task::argument(context, 0)?;
+    sync_waits::on_wakeup(task);
+    let thread = follows_threads().then(|| threads::get(task))??;
     if config!(scheduler) != 0
         && matches!(thread.ledger.run_state, run_state::BLOCKED | run_state::UNKNOWN)
     {

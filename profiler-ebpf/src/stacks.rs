@@ -132,7 +132,7 @@ fn fill_weight(
     ns: u64,
 ) -> &'static mut Weight {
     match other {
-        Some(task) => task.identify(&mut weight.identity),
+        Some(task) => task.identify(weight.identity.who()),
         None => identify_current(&mut weight.identity),
     }
     let task = other.unwrap_or_else(Task::current);
@@ -147,7 +147,7 @@ fn fill_weight(
 global! {
     fn identify_current(identity: &mut Identity;) {
         if config!(stack_lines) != 0 {
-            Task::current().identify(identity);
+            Task::current().identify(identity.who());
         }
     }
 }

@@ -281,7 +281,7 @@ fn register_thread(epoch: u64, task: Task, cells: &mut CellIndex) -> bool {
     let used = &mut control.identities_used[(epoch & 1) as usize];
     let Some(index) = take(used, config!(identity_capacity)) else { return false };
     let Some(identity) = identity_at(epoch, index) else { return false };
-    task.identify(identity);
+    task.identify(identity.who());
     identity.process = threads::peek(task).map_or_else(Default::default, |thread| thread.process);
     for total in &mut identity.time {
         atomic::store(total, 0);
@@ -302,7 +302,7 @@ pub fn identity(control: &Control, thread: &mut Thread) -> Option<&'static mut I
 
 /// Allocates the next free index of an array, or returns `None` if the array is full.
 #[inline(always)]
-fn take(used: &mut u64, capacity: u32) -> Option<u32> {
+pub fn take(used: &mut u64, capacity: u32) -> Option<u32> {
     // Once the probes' table is full, all CPUs come here for every event, and must not contend for the
     // counter.
     if atomic::load(used) > capacity.into() {

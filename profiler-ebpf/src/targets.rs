@@ -68,8 +68,14 @@ fn has_target_name(task: Task) -> bool {
 
 #[inline(never)]
 fn is_in_target_cgroup(task: Task) -> bool {
-    let mut next =
-        task.0.follow(Field::TaskCgroups).and_then(|set| set.follow(Field::CssSetCgroup));
+    is_in_target_subtree(
+        task.0.follow(Field::TaskCgroups).and_then(|set| set.follow(Field::CssSetCgroup)),
+    )
+}
+
+/// Whether a cgroup is a target, or lies below one.
+#[inline(always)]
+pub fn is_in_target_subtree(mut next: Option<Object>) -> bool {
     for _ in 0..=MAX_CGROUP_DEPTH {
         let Some(cgroup) = next else { break };
         if is_target_cgroup(cgroup) {

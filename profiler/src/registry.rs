@@ -44,6 +44,10 @@ pub(crate) const BY_IMPORTANCE: &[&str] = &[
     collector::NODE_RECLAIM,
     collector::COMPACTION_SPAN,
     collector::FAULT_KINDS,
+    collector::DISK,
+    collector::SYNC_WAITS,
+    collector::LOCKS,
+    collector::NET,
 ];
 
 /// Looks among the traced processes for the application that this build has special support for (PostgreSQL).
@@ -69,9 +73,14 @@ pub fn catalog() -> &'static Catalog {
             Catalog { families: families::STANDARD.to_vec(), provides: <_>::default() };
         for collector in collectors() {
             catalog.provides.extend(collector.provides.map(|text| (collector.name, text)));
-            for stream in collector.streams {
-                if !catalog.families.contains(&stream.family) {
-                    catalog.families.push(stream.family);
+            for family in collector
+                .streams
+                .iter()
+                .map(|stream| stream.family)
+                .chain(collector.families.iter().copied())
+            {
+                if !catalog.families.contains(&family) {
+                    catalog.families.push(family);
                 }
             }
         }

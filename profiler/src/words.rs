@@ -62,6 +62,11 @@ pub fn counted(number: u64, one: &str, many: &str) -> String {
     format!("{} {}", count(number), if number == 1 { one } else { many })
 }
 
+/// A size in the most suitable binary unit.
+pub fn bytes(size: u64) -> String {
+    bytesize::ByteSize(size).display().iec().to_string()
+}
+
 pub fn per_second(events: u64, duration_ns: u64) -> String {
     match events as f64 * 1e9 / duration_ns.max(1) as f64 {
         _ if events == 0 => "-".to_owned(),

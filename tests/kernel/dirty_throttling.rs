@@ -35,7 +35,7 @@ fn a_kernel_without_a_known_form_of_the_tracepoint_loses_only_this_collector() {
     }
 }
 
-mod guest {
+pub mod guest {
     use std::{fs, path::PathBuf, time::Instant};
 
     use profiler_tests::process::{Gated, Owned};
@@ -55,7 +55,7 @@ mod guest {
 
     /// Limits the slow disk to 960 kB per second and dirty pages to 256 kB, until the result is
     /// dropped.
-    fn throttle() -> [Setting; 4] {
+    pub fn throttle() -> [Setting; 4] {
         [
             // QEMU counts adjacent requests that are queued together as one, so both the size
             // and the number of requests must be limited.

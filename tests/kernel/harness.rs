@@ -248,6 +248,13 @@ impl Report {
         self.named(list, name).filter_map(|row| row.pointer(pointer)).map(number).sum()
     }
 
+    /// Sums the value at a JSON pointer over the rows of one list of every process that have all the given text fields.
+    pub fn total_where(&self, list: &str, fields: &[(&str, &str)], pointer: &str) -> u64 {
+        let rows = self.processes().iter().filter_map(|process| process[list].as_array()).flatten();
+        let rows = rows.filter(|row| fields.iter().all(|&(field, text)| row[field] == text));
+        rows.filter_map(|row| row.pointer(pointer)).map(number).sum()
+    }
+
     pub fn thread(&self, name: &str) -> &Value {
         let found = self.processes().iter().find(|thread| thread["thread_name"] == name);
         found.unwrap_or_else(|| panic!("no {name} in {}", self.0))

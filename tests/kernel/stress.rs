@@ -21,6 +21,19 @@ const MARKS: u64 = 20_000;
 /// allocates memory where it must not.
 const STRESSORS: &str = "--fork 4 --exec 2 --exec-max 4 --signal 1 --sigq 1 --futex 1 --mmap 1 --mmap-bytes 16M --sock 2";
 
+/// The lists of a report whose rows are of operations that lie inside the capture.
+const TIMED_LISTS: [&str; 9] = [
+    "syscalls",
+    "faults",
+    "stalls",
+    "futexes",
+    "softirqs",
+    "hardirqs",
+    "disk_requests",
+    "sync_waits",
+    "kernel_locks",
+];
+
 /// Asserts that no figure in a report is impossible, such as a call that is longer than the
 /// capture. Also prints how many events were lost.
 fn assert_possible(what: &str, report: &Report) {
@@ -31,8 +44,7 @@ fn assert_possible(what: &str, report: &Report) {
     };
     let mut events = 0;
     for owner in report.processes().iter().chain(cpus) {
-        for row in rows(owner, &["syscalls", "faults", "stalls", "futexes", "softirqs", "hardirqs"])
-        {
+        for row in rows(owner, &TIMED_LISTS) {
             let [count, most_ns] =
                 ["count", "max_ns"].map(|field| row[field].as_u64().unwrap_or(0));
             assert!(most_ns <= covered_ns && number(&row["total_ns"]) <= count * most_ns, "{row}");

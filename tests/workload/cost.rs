@@ -1,10 +1,13 @@
-//! The workloads of `cargo xtask bench`. Each measures the best-case time of one kind of event: a
-//! syscall, a page fault, a context switch or a softirq. The benchmark runs them with and without a
+//! The workloads of `cargo xtask bench`. Each measures the best-case time of one kind of event,
+//! such as a syscall or a page fault. The benchmark runs them with and without a
 //! tracer, and takes the difference as the tracer's overhead.
 
 use std::{
+    env,
+    fs::File,
     io::{Read, Write},
-    net::UdpSocket,
+    net::{TcpListener, TcpStream, UdpSocket},
+    os::unix::fs::{FileExt, OpenOptionsExt},
     sync::{Arc, Barrier, mpsc},
     thread,
     time::{Duration, Instant},
@@ -13,6 +16,7 @@ use std::{
 use nix::sys::{prctl, signal::Signal::SIGKILL};
 
 use crate::{
+    kernel_locks::TerminalLock,
     memory::{PAGE, Region},
     sys::{self, mark},
 };
@@ -59,6 +63,46 @@ pub const SOFTIRQ: Event = || {
     socket.connect(socket.local_addr().expect("an address")).expect("connect");
     Box::new(move || {
         timed(|| (0..BATCH).for_each(|_| _ = socket.send(&[0]).and_then(|_| socket.recv(&mut [0]))))
+    })
+};
+
+/// Block requests, caused by direct reads of the device that `$FILE` names, one at a time.
+pub const DISK_REQUEST: Event = || {
+    #[repr(align(4096))]
+    struct Page([u8; PAGE]);
+    let path = env::var_os("FILE").expect("$FILE");
+    let device =
+        File::options().read(true).custom_flags(libc::O_DIRECT).open(path).expect("a device");
+    let mut page = Page([0; PAGE]);
+    Box::new(move || {
+        timed(|| (0..BATCH).for_each(|_| device.read_exact_at(&mut page.0, 0).expect("a page")))
+    })
+};
+
+/// Waits for a kernel lock. This thread takes the lowest priority, so that on their shared CPU the waiter is asleep
+/// again before the next wait is ended.
+pub const LOCK_WAIT: Event = || {
+    let (lock, priority) = (TerminalLock::new(), 0_i32);
+    assert_eq!(
+        sys::raw(
+            libc::SYS_sched_setscheduler,
+            [0, libc::SCHED_IDLE as usize, &raw const priority as usize]
+        ),
+        0
+    );
+    Box::new(move || timed(|| (0..BATCH).for_each(|_| lock.interrupt())))
+};
+
+/// TCP segments of one byte, which the two ends of a connection over loopback send in turn.
+pub const TCP_SEGMENT: Event = || {
+    let listener = TcpListener::bind("127.0.0.1:0").expect("loopback");
+    let client = TcpStream::connect(listener.local_addr().expect("an address")).expect("connect");
+    let server = listener.accept().expect("accept").0;
+    let send = |mut from: &TcpStream, mut to: &TcpStream| {
+        from.write_all(&[0]).and_then(|()| to.read_exact(&mut [0])).expect("a peer")
+    };
+    Box::new(move || {
+        timed(|| (0..BATCH / 2).for_each(|_| _ = (send(&client, &server), send(&server, &client))))
     })
 };
 

@@ -9,8 +9,10 @@
 
 mod calls;
 mod cost;
+mod files;
 mod holders;
 mod hung_memory;
+mod kernel_locks;
 mod locks;
 mod memory;
 mod network;
@@ -20,6 +22,7 @@ mod signals;
 mod stacks;
 mod sys;
 mod tasks;
+mod tcp;
 mod timing;
 
 fn main() {
@@ -75,6 +78,7 @@ fn main() {
         ("every-wait", []) => locks::every_wait(),
         ("fresh-pages", &[pages]) => memory::fresh_pages(pages),
         ("unmap-file", &[megabytes]) => memory::unmap_file(megabytes),
+        ("shootdowns", &[count]) => memory::shootdowns(count),
         ("compat-write", []) => sampled::compat_write(),
         ("uninterruptible", []) => sampled::uninterruptible(),
         ("hog", &[cpu]) => sampled::hog(cpu),
@@ -87,10 +91,24 @@ fn main() {
         ("nappers", &[threads, millis]) => stacks::nappers(threads, millis),
         ("ring", &[polls, millis]) => ring::read_zeroes(polls != 0, millis),
         ("blast", &[millis]) => network::blast(millis),
+        ("syncs", &[count]) => files::syncs(count),
+        ("reads", &[count]) => files::reads(count),
+        ("nested-epolls", &[depth]) => files::nested_epolls(depth),
+        ("held-mutex", &[count, millis]) => kernel_locks::held_mutex(count, millis),
+        ("fight-over-memory", &[millis]) => kernel_locks::fight_over_memory(millis),
+        ("fight-over-file", &[millis]) => kernel_locks::fight_over_file(millis),
+        ("tcp-echo", []) => tcp::echo(),
+        ("tcp-deaf", &[backlog]) => tcp::deaf(backlog),
+        ("tcp-ask", &[count, has_no_delay]) => tcp::ask(count, has_no_delay != 0),
+        ("tcp-fill", &[millis]) => tcp::fill(millis),
+        ("tcp-knock", &[count]) => tcp::knock(count),
         ("syscall-cost", &[threads, processes]) => cost::serve(cost::SYSCALL, threads, processes),
         ("fault-cost", []) => cost::serve(cost::FAULT, 1, 0),
         ("switch-cost", []) => cost::serve(cost::SWITCH, 1, 0),
         ("softirq-cost", []) => cost::serve(cost::SOFTIRQ, 1, 0),
+        ("disk-cost", []) => cost::serve(cost::DISK_REQUEST, 1, 0),
+        ("lock-cost", []) => cost::serve(cost::LOCK_WAIT, 1, 0),
+        ("segment-cost", []) => cost::serve(cost::TCP_SEGMENT, 1, 0),
         _ => panic!("no workload {name} takes {numbers:?}"),
     }
 }

@@ -6,7 +6,9 @@ use std::{
     fs::{self, File},
     io,
     os::fd::AsRawFd,
-    ptr, thread,
+    ptr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    thread,
 };
 
 use nix::sys::{
@@ -50,6 +52,10 @@ impl Region {
     pub fn advise(self, advice: i32) -> Self {
         assert_eq!(sys::raw(libc::SYS_madvise, [self.0 as usize, self.1, advice as usize]), 0);
         self
+    }
+
+    pub fn unmap(self) {
+        assert_eq!(sys::raw(libc::SYS_munmap, [self.0 as usize, self.1, 0]), 0);
     }
 
     /// Writes one byte in every `step` bytes, which faults those pages in.
@@ -232,4 +238,22 @@ pub fn unmap_file(megabytes: u64) {
         libc::close(file);
         libc::munmap(mapping.0.cast(), PAGE);
     }
+}
+
+/// Discards a page `count` times on CPU 0, while another thread runs on CPU 1. Each time, the kernel has to flush
+/// that CPU's TLB.
+pub fn shootdowns(count: u64) {
+    static IS_SPINNING: AtomicBool = AtomicBool::new(false);
+    thread::spawn(|| {
+        sys::pin(1);
+        loop {
+            IS_SPINNING.store(true, Relaxed);
+        }
+    });
+    sys::pin(0);
+    while !IS_SPINNING.load(Relaxed) {
+        thread::yield_now();
+    }
+    let page = Region::small_pages(1);
+    (0..count).for_each(|_| _ = page.write_every(PAGE).advise(libc::MADV_DONTNEED));
 }

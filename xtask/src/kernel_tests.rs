@@ -140,6 +140,8 @@ pub fn install_programs() -> Result<()> {
         ("objcopy", "binutils"),
         ("dwz", "dwz"),
         ("dmsetup", "dmsetup"),
+        ("losetup", "mount"),
+        ("mkfs.ext4", "e2fsprogs"),
         ("xz", "xz-utils"),
     ])?;
     packages::provide_postgres()
@@ -159,7 +161,11 @@ pub fn install_host_programs(has_full: bool) -> Result<Vec<(&'static str, PathBu
         ("PROFILER_POSTGRESQL_ALL", std::env::join_paths(versions)?.into()),
     ];
     if has_full {
-        packages::provide(&[("chromium", "chromium"), ("go", "golang-go")])?;
+        packages::provide(&[
+            ("chromium", "chromium"),
+            ("go", "golang-go"),
+            ("perf", "linux-perf"),
+        ])?;
         variables.push((profiler_tests::watch::PROMETHEUS, packages::prometheus()?));
     }
     Ok(variables)

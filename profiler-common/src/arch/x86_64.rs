@@ -2,19 +2,30 @@
 
 /// The syscall numbers of the 64-bit ABI.
 pub mod native {
+    pub const WRITE: u32 = 1;
     pub const MMAP: u32 = 9;
     pub const RT_SIGRETURN: u32 = 15;
     pub const PREAD64: u32 = 17;
+    pub const PWRITE64: u32 = 18;
+    pub const WRITEV: u32 = 20;
+    pub const MSYNC: u32 = 26;
     pub const SENDTO: u32 = 44;
     pub const RECVFROM: u32 = 45;
     pub const EXECVE: u32 = 59;
+    pub const FSYNC: u32 = 74;
+    pub const FDATASYNC: u32 = 75;
+    pub const SYNC: u32 = 162;
     pub const FUTEX: u32 = 202;
     pub const RESTART_SYSCALL: u32 = 219;
     /// The syscall that glibc's `epoll_wait` function makes.
     pub const EPOLL_WAIT: u32 = 232;
+    pub const SYNC_FILE_RANGE: u32 = 277;
     /// The syscall that musl's `epoll_wait` function makes.
     pub const EPOLL_PWAIT: u32 = 281;
+    pub const PWRITEV: u32 = 296;
+    pub const SYNCFS: u32 = 306;
     pub const EXECVEAT: u32 = 322;
+    pub const PWRITEV2: u32 = 328;
     pub const FUTEX_WAITV: u32 = 449;
     pub const FUTEX_WAIT: u32 = 455;
 }

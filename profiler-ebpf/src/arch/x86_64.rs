@@ -1,6 +1,6 @@
 //! How Linux on x86-64 records a thread's entry into the kernel.
 
-use aya_ebpf::{EbpfContext, programs::PerfEventContext};
+use aya_ebpf::{EbpfContext, bindings::pt_regs, programs::PerfEventContext};
 use profiler_common::{layout::Field, syscall};
 
 use crate::kernel::{Object, Task};
@@ -38,4 +38,18 @@ pub fn interrupted_kernel(context: &PerfEventContext) -> bool {
     // SAFETY: a perf event's context starts with the registers of the interrupted code, and
     // `CONTEXT_IP` is the index of one of them.
     unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() < 0 }
+}
+
+/// Whether an address lies in the image of the kernel or of a module, where static variables are.
+#[inline(always)]
+pub fn is_static(address: usize) -> bool {
+    address >= 0xffff_ffff_8000_0000
+}
+
+/// The stack pointer of the code that called a function, given the registers that a kprobe saw at the
+/// function's entry or its return. A call pushes its return address.
+#[inline(always)]
+pub fn callers_stack_pointer(registers: *const pt_regs, is_entry: bool) -> u64 {
+    // SAFETY: a kprobe's context is a `pt_regs`.
+    unsafe { (*registers).rsp + if is_entry { 8 } else { 0 } }
 }

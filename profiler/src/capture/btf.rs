@@ -137,6 +137,11 @@ impl<'a> Types<'a> {
         self.follow(path).filter(|place| place.width == width).map(|place| place.bit)
     }
 
+    /// The offset in bits of a member, whether it is a bit field or not.
+    pub fn bit_offset(&self, path: &str) -> Option<u32> {
+        self.follow(path).map(|place| place.bit)
+    }
+
     fn follow(&self, path: &str) -> Option<Place<'a>> {
         let mut names = path.split('.');
         let whole = Place { ty: self.named_type(names.next()?)?, bit: 0, width: 0 };
@@ -162,11 +167,19 @@ impl<'a> Types<'a> {
 
     /// The value of one named constant of an enum.
     pub fn enumerator(&self, enumeration: &str, name: &str) -> Option<u32> {
-        let values = self.named_type(enumeration).filter(|ty| ty.kind == kind::ENUM)?.list;
-        let is_named = |value: &&[u8]| {
-            word(value, 0).and_then(|offset| self.string(offset)) == Some(name.as_bytes())
+        self.enumerators(enumeration).find(|(found, _)| *found == name).map(|(_, value)| value)
+    }
+
+    /// The name and the value of each constant of an enum.
+    pub fn enumerators(&self, enumeration: &str) -> impl Iterator<Item = (&'a str, u32)> {
+        let values = self
+            .named_type(enumeration)
+            .filter(|ty| ty.kind == kind::ENUM)
+            .map_or(&[][..], |ty| ty.list);
+        let constant = |value: &[u8]| {
+            Some((str::from_utf8(self.string(word(value, 0)?)?).ok()?, word(value, 1)?))
         };
-        word(values.chunks_exact(2 * WORD).find(is_named)?, 1)
+        values.chunks_exact(2 * WORD).filter_map(constant)
     }
 
     fn named_type(&self, name: &str) -> Option<Type<'a>> {

@@ -9,6 +9,11 @@ pub fn own_cpu_ns() -> u64 {
     read_clock_ns(ClockId::CLOCK_PROCESS_CPUTIME_ID)
 }
 
+/// The CPU time that the current thread has used.
+pub fn thread_cpu_ns() -> u64 {
+    read_clock_ns(ClockId::CLOCK_THREAD_CPUTIME_ID)
+}
+
 /// The clock that the probes read: monotonic, without the offset of any time namespace.
 pub struct Clock {
     offset_ns: i64,

@@ -7,6 +7,7 @@
 use profiler_common::{config::Config, layout::Field};
 
 use super::{hook::Hook, obstacle::Obstacle, stream::Stream};
+use crate::model::Family;
 
 /// A test of whether this machine allows a collector (a set of probes) to run.
 pub type Check = fn() -> Result<(), Obstacle>;
@@ -24,6 +25,8 @@ pub struct Collector {
     /// Whether these probes fill some of the rows of another collector, which stands for them in results.
     /// A capture lists such a part only if it cannot run.
     pub is_part: bool,
+    /// Whether these probes need something that only their own command is told, so that `record` leaves them out.
+    pub is_on_request: bool,
     /// The groups of subcommands that run these probes. `record` and `check` run every collector.
     pub presets: &'static [Preset],
     /// Conditions for running these probes, beyond the kernel's having their attach points and struct
@@ -38,7 +41,11 @@ pub struct Collector {
     pub fields: &'static [Field],
     /// The globals that the collector's probe module declares with `constant!`.
     pub constants: &'static [Constant],
+    /// The kernel's enums whose constants name some of the collector's results.
+    pub enumerations: &'static [&'static str],
     pub streams: &'static [Stream],
+    /// Any families that the streams' rows can belong to, besides the one that each stream names.
+    pub families: &'static [&'static Family],
     /// How many file descriptors are kept free for the files that are opened to name the collector's results.
     pub descriptors: u64,
     /// Sets the options of the core probes that the collector needs.
@@ -56,6 +63,8 @@ pub enum Preset {
     Faults,
     /// The commands that only sample threads, and put no probe on any hot path: `waits` and `top`.
     Waits,
+    /// The commands that also look at disks, kernel locks and TCP: `diagnose` and `watch`.
+    Subsystems,
 }
 
 /// A part of the core probes that several collectors can rely on. Its hooks are attached only once.
@@ -73,6 +82,10 @@ pub enum Constant {
     /// The offset in bits of a struct's one-bit field, such as "task_struct.in_execve", for
     /// `Object::read_flag`. The collector is unavailable unless the field exists.
     Flag { global: &'static str, path: &'static str },
+    /// The offset in bits of a struct's member that may be a bit field of any width.
+    Bits { global: &'static str, path: &'static str },
+    /// Whether the kernel has a tracepoint.
+    HasTracepoint { global: &'static str, name: &'static str },
     /// The value of an enum's constant, or `u32::MAX` if the kernel lacks it. The global has the same
     /// name as the constant.
     Enumerator { enumeration: &'static str, name: &'static str },
@@ -86,13 +99,16 @@ impl Collector {
             provides: None,
             is_refinement: false,
             is_part: false,
+            is_on_request: false,
             presets: &[],
             checks: &[],
             facilities: &[],
             hooks: &[],
             fields: &[],
             constants: &[],
+            enumerations: &[],
             streams: &[],
+            families: &[],
             descriptors: 0,
             enable: |_| {},
         }

@@ -83,6 +83,26 @@ impl ControlBlock {
         self.0.at(offset_of!(Control, identities_used), half)
     }
 
+    pub fn wide_cells_used(&self, half: usize) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, wide_cells_used), half)
+    }
+
+    /// The kernel address whose name the task scan is to yield, or zero.
+    pub fn unnamed(&self) -> &AtomicU64 {
+        self.0.at(offset_of!(Control, unnamed), 0)
+    }
+
+    /// Tells the next pass over the sockets what to do, with a value from [`profiler_common::tcp::pass`], and
+    /// how long ago the previous pass was.
+    pub fn set_socket_pass(&self, purpose: u64, step_ns: u64) {
+        self.store(offset_of!(Control, socket_pass), purpose);
+        self.store(offset_of!(Control, socket_step_ns), step_ns);
+    }
+
+    pub fn set_socket_page(&self, page: u64) {
+        self.store(offset_of!(Control, socket_page), page);
+    }
+
     /// The sampling period of on-CPU or of off-CPU stacks.
     pub fn stack_period_ns(&self, class: usize) -> &AtomicU64 {
         self.0.at(offset_of!(Control, stack_periods_ns), class)

@@ -13,7 +13,7 @@ use super::{
 use crate::machine::{self, descriptors};
 
 /// The most descriptors that the probes take whatever the hooks: the maps, their BTF and the task iterator.
-const FIXED: u64 = 21;
+const FIXED: u64 = 29;
 /// The descriptors that are kept free for brief uses while a capture runs: a task scan, the start of a
 /// command, a file in `/proc`, and an output file with its draft.
 const RESERVE: u64 = 10;
@@ -51,7 +51,13 @@ pub(super) fn shed(
     let for_files = |kept: &[&Collector]| kept.iter().map(|it| it.descriptors).sum::<u64>();
     let need = |kept: &[&Collector]| {
         let hooks = kernel.select_for_capture(kept, options)?;
-        Ok(already_open + of_probes(&hooks, cpus, options.in_windows) + for_files(kept) + RESERVE)
+        // Each traced function has two programs and two links, and a kprobe has a perf event as well.
+        let on_functions = 4 * options.functions.functions.len() as u64;
+        Ok(already_open
+            + on_functions
+            + of_probes(&hooks, cpus, options.in_windows)
+            + for_files(kept)
+            + RESERVE)
     };
 
     let mut kept = collectors.clone();

@@ -3,7 +3,7 @@
 use profiler_common::table::Identity;
 
 use super::enricher::Enricher;
-use crate::model::{GroupId, Names, TaskId, name_from_bytes};
+use crate::model::{GroupId, Names, Role, TaskId, name_from_bytes};
 
 /// The unit by which threads' measurements are summed, such as per process.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -21,13 +21,14 @@ impl Grouping {
     /// Application-specific code first fills in what the thread's identity lacks.
     pub fn group_of(self, identity: &mut Identity, enricher: &dyn Enricher) -> (GroupId, Names) {
         enricher.complete(identity);
+        self.place(identity, enricher.role(identity))
+    }
+
+    /// Like [`Self::group_of`], for a thread whose process is known to have this role.
+    pub(super) fn place(self, identity: &Identity, role: Option<Role>) -> (GroupId, Names) {
         let task = |id, started_ns| TaskId { id: Some(id).filter(|&id| id != 0), started_ns };
         let process = task(identity.pid, identity.process_started_ns);
-        let mut names = Names {
-            process: name(identity.process_name),
-            thread: None,
-            role: enricher.role(identity),
-        };
+        let mut names = Names { process: name(identity.process_name), thread: None, role };
         let id = match self {
             Self::Process => GroupId::Process(process),
             Self::Name | Self::Role => {
@@ -40,6 +41,18 @@ impl Grouping {
             }
         };
         (id, names)
+    }
+}
+
+/// The group of a thread that is no target: its process, except that the kernel's workers are summed, because any
+/// of them takes any job.
+pub(super) fn of_neighbour(identity: &Identity) -> (GroupId, Names) {
+    const WORKERS: &str = "kworker/*";
+    match Grouping::Process.place(identity, None) {
+        (_, names) if names.process.starts_with("kworker/") => {
+            (GroupId::Name(WORKERS.to_owned()), Names { process: WORKERS.to_owned(), ..names })
+        }
+        group => group,
     }
 }
 

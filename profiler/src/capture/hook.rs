@@ -35,8 +35,8 @@ pub(super) enum Kind {
     Tick,
     /// A kprobe or kretprobe, with the other names that some kernels give the same function.
     Function(&'static [&'static str]),
-    /// A task iterator, which runs only when the profiler reads from it.
-    TaskIterator,
+    /// An iterator over the kernel objects that the hook names, which runs only when the profiler reads from it.
+    Iterator,
 }
 
 /// What happens if the running kernel cannot offer a hook.
@@ -48,6 +48,9 @@ pub(super) enum Need {
     Optional,
     /// The next alternative program for the same tracepoint is tried.
     Alternative,
+    /// The hook stands in for the named tracepoint. It is required only on a kernel that lacks that, and is left
+    /// out on any other.
+    Unless(&'static str),
 }
 
 impl Hook {
@@ -85,9 +88,9 @@ impl Hook {
         Self::new(program, Kind::Tick, "").permanent()
     }
 
-    /// A task iterator, which is loaded with the other programs and attached by its reader.
-    pub const fn task_iterator(program: &'static str) -> Self {
-        Self::new(program, Kind::TaskIterator, "").permanent()
+    /// An iterator over objects such as "task", which is loaded with the other programs and attached by its reader.
+    pub const fn iterator(program: &'static str, objects: &'static str) -> Self {
+        Self::new(program, Kind::Iterator, objects).permanent()
     }
 
     /// A kprobe or kretprobe on a kernel function.
@@ -123,6 +126,12 @@ impl Hook {
         self
     }
 
+    /// Attaches the hook only on a kernel that lacks the given tracepoint.
+    pub const fn unless(mut self, tracepoint: &'static str) -> Self {
+        self.need = Need::Unless(tracepoint);
+        self
+    }
+
     pub(super) const fn permanent(mut self) -> Self {
         self.is_permanent = true;
         self
@@ -139,7 +148,7 @@ impl Hook {
             Kind::Typed(_) | Kind::Raw => self.name.to_string(),
             Kind::RawEach(names) => names.join(" and "),
             Kind::Software(event) => format!("{event:?} perf event"),
-            Kind::TaskIterator => "task iterator".to_owned(),
+            Kind::Iterator => format!("{} iterator", self.name),
             Kind::Tick => "sampling perf event".to_owned(),
             Kind::Function(others) => [&[&*self.name], others].concat().join(" or "),
         }

@@ -1,6 +1,7 @@
 //! Matches what the probes need against the running kernel: its tracepoints and its struct layouts.
 
 use std::{
+    collections::HashMap,
     fs,
     io::{self, BufRead},
     path::Path,
@@ -18,6 +19,7 @@ use super::{
     obstacle::Obstacle,
     options::Options,
 };
+use crate::machine::functions::{base_name, is_whole};
 
 const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 /// A directory that exists only if the kernel can attach kprobes through perf events.
@@ -33,6 +35,10 @@ pub fn read_btf() -> Result<Vec<u8>, Obstacle> {
     })
 }
 
+pub fn has_kprobes() -> bool {
+    Path::new(KPROBE_EVENTS).exists()
+}
+
 /// What the running kernel offers to probes, according to its BTF.
 pub struct Kernel<'a> {
     types: Types<'a>,
@@ -44,7 +50,7 @@ impl<'a> Kernel<'a> {
         let types = Types::parse(btf).ok_or_else(|| {
             Obstacle::unknown_kernel(format!("{BTF_PATH} is not BTF in a known format"))
         })?;
-        Ok(Self { types, has_kprobes: Path::new(KPROBE_EVENTS).exists() })
+        Ok(Self { types, has_kprobes: has_kprobes() })
     }
 
     /// Chooses all the hooks of a capture, in the order of attachment and without duplicates.
@@ -86,7 +92,8 @@ impl<'a> Kernel<'a> {
                 Need::Alternative => {
                     alternatives.find(|other| matches!(self.offers(other), Ok(true)))
                 }
-                Need::Required | Need::Optional => None,
+                Need::Unless(name) if self.types.tracepoint_arguments(name).is_some() => continue,
+                Need::Required | Need::Optional | Need::Unless(_) => None,
             };
             // If no alternative matches, `offers` fails for this one too, and gives the reason.
             if chosen.is_none_or(|chosen| chosen == hook) && self.offers(hook)? {
@@ -112,7 +119,7 @@ impl<'a> Kernel<'a> {
             | Kind::RawEach(_)
             | Kind::Software(_)
             | Kind::Tick
-            | Kind::TaskIterator => {
+            | Kind::Iterator => {
                 return Ok(true);
             }
         };
@@ -126,10 +133,10 @@ impl<'a> Kernel<'a> {
         Err(Obstacle::unknown_kernel(reason))
     }
 
-    /// The byte offset of a struct's member, which must be `size` bytes long. A size of one accepts a flag
+    /// The byte offset of a struct's member, which must be `size` bytes long. A size of zero accepts any member, and one a flag
     /// of any width.
     fn offset(&self, path: &str, size: u32) -> Result<u32, Obstacle> {
-        let fits = |found| found == size || (size == 1 && found != 0);
+        let fits = |found| found == size || size == 0 || (size == 1 && found != 0);
         let member = self.types.member(path).filter(|member| fits(member.size));
         member.map(|member| member.offset).ok_or_else(|| {
             Obstacle::unknown_kernel(format!("this kernel has no {path} of the known size"))
@@ -148,10 +155,27 @@ impl<'a> Kernel<'a> {
                 let absent = || Obstacle::unknown_kernel(format!("this kernel has no {path} flag"));
                 (global, self.types.bit_field(path, 1).ok_or_else(absent)?)
             }
+            Constant::Bits { global, path } => {
+                let absent = || Obstacle::unknown_kernel(format!("this kernel has no {path}"));
+                (global, self.types.bit_offset(path).ok_or_else(absent)?)
+            }
+            Constant::HasTracepoint { global, name } => {
+                (global, self.types.tracepoint_arguments(name).is_some().into())
+            }
             Constant::Enumerator { enumeration, name } => {
                 (name, self.types.enumerator(enumeration, name).unwrap_or(MISSING))
             }
         })
+    }
+
+    /// The names of the constants of the enums that some collectors need, by enum and value.
+    pub fn enumerators(&self, collectors: &[&Collector]) -> HashMap<(&'static str, u32), String> {
+        let constants = |&enumeration: &&'static str| {
+            self.types
+                .enumerators(enumeration)
+                .map(move |(name, value)| ((enumeration, value), name.to_owned()))
+        };
+        collectors.iter().flat_map(|collector| collector.enumerations).flat_map(constants).collect()
     }
 
     /// Checks everything about a collector (a set of probes) that can be known without loading its programs.
@@ -201,12 +225,9 @@ impl<'a> Kernel<'a> {
 /// Finds the compiler's renamed copies of a function, such as `name.isra.0`, in the text of `/proc/kallsyms`.
 /// Fragments of the function, such as `name.cold`, are left out.
 pub fn clones_of(function: &str, symbols: impl BufRead) -> Vec<String> {
-    let is_whole = |suffix: &str| {
-        suffix.starts_with('.') && !suffix.contains(".cold") && !suffix.contains(".part")
-    };
     let clone = |line: String| {
         let name = line.split_whitespace().nth(2)?;
-        is_whole(name.strip_prefix(function)?).then(|| name.to_owned())
+        (name != function && base_name(name) == function && is_whole(name)).then(|| name.to_owned())
     };
     symbols.lines().map_while(Result::ok).filter_map(clone).collect()
 }

@@ -16,7 +16,10 @@ use super::{
     grouping::Grouping,
     stream::{RowId, Rows, Stream, Subject},
 };
-use crate::model::{GroupId, Names, family::Owner};
+use crate::model::{GroupId, Names, Role, family::Owner};
+
+/// The most processes whose roles are remembered. All are forgotten when there are more.
+const MAX_ROLES: usize = 20_000;
 
 /// The kinds of timed operation (streams) in one capture, numbered, and all that is needed to give
 /// names to what the probes record in them.
@@ -29,6 +32,8 @@ pub struct Labeler {
     grouping: Grouping,
     /// The report rows already computed for [`Rows::Cached`], by kind of operation, key and subcategory.
     cache: HashMap<(usize, u64, u32), RowId>,
+    /// The last known role of each process, by its PID, its start time and its name.
+    roles: HashMap<(u32, u64, [u64; 2]), Role>,
 }
 
 impl Labeler {
@@ -39,6 +44,7 @@ impl Labeler {
             collectors: collectors.iter().map(|collector| collector.name).collect(),
             grouping,
             cache: HashMap::new(),
+            roles: HashMap::new(),
         }
     }
 
@@ -59,8 +65,29 @@ impl Labeler {
 
     /// The group, such as a process, that a thread's measurements are summed in. Application-specific
     /// code first fills in what the thread's identity lacks.
-    pub fn group(&self, identity: &mut Identity) -> (GroupId, Names) {
-        self.grouping.group_of(identity, &*self.enricher)
+    pub fn group(&mut self, identity: &mut Identity) -> (GroupId, Names) {
+        self.enricher.complete(identity);
+        let role = self.enricher.role(identity);
+        if let Some(role) = &role {
+            self.remember_role(identity, role.clone());
+        }
+        self.grouping.place(identity, role)
+    }
+
+    /// Like [`Self::group`], for an identity from a probe that could not look at its thread's state. The role is
+    /// then the one that the process was last seen to have.
+    pub fn group_without_state(&mut self, identity: &mut Identity) -> (GroupId, Names) {
+        match self.roles.get(&(identity.pid, identity.process_started_ns, identity.process_name)) {
+            Some(role) => self.grouping.place(identity, Some(role.clone())),
+            None => self.group(identity),
+        }
+    }
+
+    fn remember_role(&mut self, identity: &Identity, role: Role) {
+        if self.roles.len() >= MAX_ROLES {
+            self.roles.clear();
+        }
+        self.roles.insert((identity.pid, identity.process_started_ns, identity.process_name), role);
     }
 
     /// The report row for a timed operation, or `None` if this capture does not collect its kind.
@@ -73,6 +100,7 @@ impl Labeler {
                 self.cache.entry((id.index(), value, part)).or_insert_with(|| row(subject)).clone()
             }
             Rows::FromEnricher => self.enricher.row(stream.family, subject),
+            Rows::Wide(_) => return None,
         })
     }
 }

@@ -36,26 +36,27 @@ impl fmt::Display for RefusedProgram {
     }
 }
 
-macro_rules! link {
+macro_rules! attached {
     ($program:expr, $($argument:expr),*) => {{
         let program = $program;
         program.attach($($argument),*).and_then(|id| program.take_link(id)).map(|link| Box::new(link) as Link)
     }};
 }
 
+pub(super) use attached;
+
 /// Attaches a hook that serves all CPUs at once. An optional kprobe on a function that the kernel lacks
 /// gives no link.
 pub fn attach(ebpf: &mut Ebpf, hook: &Hook) -> Result<Vec<Link>> {
     let links = match hook.kind {
         Kind::Typed(_) => {
-            link!(program::<BtfTracePoint>(ebpf, hook.program)?,).map(|link| vec![link])
+            attached!(program::<BtfTracePoint>(ebpf, hook.program)?,).map(|link| vec![link])
         }
-        Kind::Raw => {
-            link!(program::<RawTracePoint>(ebpf, hook.program)?, &hook.name).map(|link| vec![link])
-        }
+        Kind::Raw => attached!(program::<RawTracePoint>(ebpf, hook.program)?, &hook.name)
+            .map(|link| vec![link]),
         // Perf events are attached CPU by CPU, and each list of tracepoints has already been expanded
         // into single hooks. An iterator is attached by its reader.
-        Kind::Software(_) | Kind::Tick | Kind::RawEach(_) | Kind::TaskIterator => {
+        Kind::Software(_) | Kind::Tick | Kind::RawEach(_) | Kind::Iterator => {
             return Ok(Vec::new());
         }
         Kind::Function(others) => {
@@ -79,14 +80,14 @@ pub fn attach_on(
 ) -> Result<Link> {
     let (scope, policy) =
         (PerfEventScope::AllProcessesOneCpu { cpu }, SamplePolicy::Period(period));
-    link!(program::<PerfEvent>(ebpf, hook.program)?, event, scope, policy, false)
+    attached!(program::<PerfEvent>(ebpf, hook.program)?, event, scope, policy, false)
         .map_err(|error| refusal(Action::AttachPerfEvent, hook, &error))
 }
 
 /// Attaches a kprobe to the first of the named functions that the kernel has. If it has none, the kprobe goes
 /// on each renamed copy that the compiler made of them.
 fn attach_kprobe(program: &mut KProbe, names: &[&str]) -> Result<Vec<Link>, ProgramError> {
-    let mut attach = |name: &str| match link!(&mut *program, name, 0) {
+    let mut attach = |name: &str| match attached!(&mut *program, name, 0) {
         Err(ProgramError::SyscallError(error))
             if error.io_error.kind() == io::ErrorKind::NotFound =>
         {

@@ -56,7 +56,11 @@ impl Meters {
                 Class::Tick => TICK_NS,
                 // A perf event goes through twice as much code as a tracepoint.
                 Class::Fault => 2 * self.dispatch_ns,
-                Class::Syscall | Class::Scheduler | Class::Interrupt => self.dispatch_ns,
+                Class::Syscall
+                | Class::Scheduler
+                | Class::Interrupt
+                | Class::Device
+                | Class::Lock => self.dispatch_ns,
             };
             inside_ns + runs * outside_ns
         };

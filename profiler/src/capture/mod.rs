@@ -5,8 +5,8 @@
 //!
 //! - Declarations: `collector`, `hook`, `stream`, `facilities`, `enricher`, `options`.
 //! - What the machine allows: `checks`, `kernel`, `btf`, `descriptors`, `obstacle`.
-//! - Loading: `setup`, `globals`, `probes`, `link`, `targets`, `process`.
-//! - Reading: `session`, `control`, `table`, `snapshots`, `labeler`, `ring`, `meter`.
+//! - Loading: `setup`, `globals`, `probes`, `link`, `iterators`, `functions`, `targets`, `process`.
+//! - Reading: `session`, `control`, `table`, `wide`, `sockets`, `snapshots`, `labeler`, `lookups`, `ring`, `meter`.
 //! - For the thread sampler: `task_iterator`, `look`, `application`.
 
 pub mod application;
@@ -19,14 +19,17 @@ mod control;
 pub mod descriptors;
 pub mod enricher;
 pub mod facilities;
+pub mod functions;
 mod globals;
 mod grouping;
 mod hook;
+mod iterators;
 mod kernel;
 mod known_stacks;
 mod labeler;
 mod link;
 pub mod look;
+mod lookups;
 mod meter;
 mod obstacle;
 mod options;
@@ -38,12 +41,14 @@ mod session;
 mod setup;
 mod shared;
 mod snapshots;
+pub mod sockets;
 pub mod stacks;
 mod stream;
 pub mod syscall_names;
 mod table;
 mod targets;
 pub mod task_iterator;
+mod wide;
 
 pub use self::{
     clock::own_cpu_ns,
@@ -52,10 +57,11 @@ pub use self::{
     globals::Globals,
     grouping::{Grouping, name as task_name},
     hook::{Hook, SoftwareEvent},
+    lookups::Lookups,
     obstacle::Obstacle,
     options::Options,
     process::Process,
     session::Capture,
-    stream::{RowId, Rows, Stream, Subject},
+    stream::{RowId, Rows, Stream, Subject, WideRow, WideRows, WideSubject},
     targets::cgroup_id,
 };

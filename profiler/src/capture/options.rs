@@ -6,6 +6,7 @@ use super::{
     collector::Collector,
     enricher::{Enricher, NoEnricher},
     facilities::LIFECYCLE_HOOKS,
+    functions,
     grouping::Grouping,
     hook::Hook,
     stacks,
@@ -16,9 +17,11 @@ use crate::model::{Profile, Target, collector, redact::Redactor};
 #[derive(Clone)]
 pub struct Options {
     pub collectors: Vec<&'static Collector>,
-    /// Hooks that belong to no collector because they were made at run time, such as a kprobe on a
-    /// function that the user names. The capture fails if a required one cannot be attached.
+    /// Hooks that belong to no collector because they were made at run time. The capture fails if a required one cannot be attached.
     pub hooks: Vec<Hook>,
+    /// The collector that the command exists for, if it is one that other commands can do without.
+    pub required: Option<&'static str>,
+    pub functions: functions::Options,
     pub target: Target,
     pub grouping: Grouping,
     /// The names of the syscalls to time. If the list is empty, all are timed.
@@ -75,6 +78,8 @@ impl Default for Options {
         Self {
             collectors: Vec::new(),
             hooks: Vec::new(),
+            required: None,
+            functions: <_>::default(),
             target: Target::default(),
             grouping: Grouping::default(),
             syscalls: Vec::new(),

@@ -19,9 +19,10 @@ use aya::{
     },
 };
 use bytemuck::{Pod, Zeroable};
-use profiler_common::{scan::Snapshot, table::Overflow};
+use profiler_common::{scan::Snapshot, table::Overflow, tcp, wide};
 
 use super::{
+    functions::{self, Traced},
     globals::Globals,
     hook::{Hook, Kind},
     link::{self, Link, program, refusal},
@@ -32,7 +33,7 @@ use super::{
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
 /// The name of the task iterator's program.
-const SCAN_PROGRAM: &str = "scan_task";
+pub const SCAN_PROGRAM: &str = "scan_task";
 /// How many bytes are read from the task iterator at a time. This must be well under the kernel's 32 kB
 /// buffer. If a read overflows that, the kernel drops a thread's record and visits its thread again,
 /// when the first visit has already marked the thread's data as reported.
@@ -57,6 +58,8 @@ pub struct Probes {
     /// The links of each attached hook, by the hook's index and, for a perf event, by CPU. A perf event stops
     /// working when its CPU goes offline.
     links: BTreeMap<(usize, Option<u32>), Vec<Link>>,
+    /// The probes on the kernel functions that the user named.
+    pub functions: Option<Traced>,
 }
 
 impl Probes {
@@ -75,6 +78,23 @@ impl Probes {
         let mut loader = EbpfLoader::new();
         for (name, bytes) in &globals.named {
             loader.override_global(name, bytes.as_slice(), true);
+        }
+        // A map that no collector uses gets the least size that the kernel allows.
+        for (name, length) in [
+            ("WIDE_CELLS", 2 * config.wide_capacity),
+            ("WRITERS", possible_cpus as u32),
+            ("PENDING", config.pending_buckets),
+            ("KERNEL_STACKS", wide::STACK_SLOTS),
+            ("MEMBERS", wide::MEMBER_PAGES),
+            ("SOCKETS", config.socket_slots),
+            ("SOCKET_KEYS", config.socket_slots / tcp::KEYS_PER_PAGE as u32),
+            // Each CPU keeps some free elements of this map to itself.
+            (
+                "SOCKETS_BY_ENDS",
+                config.socket_slots + config.socket_slots.min(1) * 256 * possible_cpus as u32,
+            ),
+        ] {
+            loader.map_max_entries(name, if config.wide_capacity == 0 { 1 } else { length.max(1) });
         }
         let mut ebpf = loader
             .btf(None)
@@ -108,7 +128,7 @@ impl Probes {
                 Kind::Software(_) | Kind::Tick => {
                     program::<PerfEvent>(&mut ebpf, hook.program)?.load()
                 }
-                Kind::TaskIterator => program::<Iter>(&mut ebpf, hook.program)?.load("task", &btf),
+                Kind::Iterator => program::<Iter>(&mut ebpf, hook.program)?.load(&hook.name, &btf),
                 Kind::Function(_) => program::<KProbe>(&mut ebpf, hook.program)?.load(),
             };
             if !matches!(loaded, Err(ProgramError::AlreadyLoaded)) {
@@ -123,6 +143,7 @@ impl Probes {
             tick_ns: 0,
             is_paused: false,
             links: BTreeMap::new(),
+            functions: None,
         };
         log::debug!(
             "instructions verified: {:?}",
@@ -140,6 +161,11 @@ impl Probes {
             }
         }
         self.attach_online_cpus().map(drop)
+    }
+
+    pub fn attach_functions(&mut self, options: &functions::Options) -> Result<()> {
+        self.functions = Some(Traced::attach(&mut self.ebpf, options)?);
+        Ok(())
     }
 
     /// Detaches all programs except those that stay attached between tracing windows.
@@ -205,6 +231,14 @@ impl Probes {
         }
     }
 
+    /// Borrows an array. The probes on kernel functions are loaded late, and their maps must be open until then.
+    pub fn array(&self, name: &str) -> Result<&MapData> {
+        match self.ebpf.map(name) {
+            Some(Map::Array(data)) => Ok(data),
+            _ => anyhow::bail!("the probes have no {name} array"),
+        }
+    }
+
     /// The descriptor of a program that has been loaded.
     pub fn descriptor(&self, name: &str) -> Result<&ProgramFd> {
         Ok(self
@@ -243,8 +277,15 @@ impl Probes {
 
     /// Reads one of the counts in each loaded program's `fdinfo`, along with the program's name.
     fn counts(&self, field: &str) -> impl Iterator<Item = (&str, u64)> {
-        self.ebpf.programs().filter_map(move |(name, program)| {
-            let path = format!("/proc/self/fdinfo/{}", program.fd().ok()?.as_fd().as_raw_fd());
+        let declared =
+            self.ebpf.programs().filter_map(|(name, program)| Some((name, program.fd().ok()?)));
+        let on_functions = self
+            .functions
+            .iter()
+            .flat_map(|traced| &traced.programs)
+            .map(|program| ("function", program));
+        declared.chain(on_functions).filter_map(move |(name, program)| {
+            let path = format!("/proc/self/fdinfo/{}", program.as_fd().as_raw_fd());
             let info = fs::read_to_string(path).ok()?;
             Some((
                 name,

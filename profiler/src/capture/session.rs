@@ -1,12 +1,13 @@
 //! The life cycle of a capture: attaching, opening, draining, closing, and pausing between tracing windows.
 
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result};
 use profiler_common::{
     cpu::Cpu,
     scan::{Snapshot, flag, mode},
     thread::role,
+    wide::Pending,
 };
 
 use super::{
@@ -17,16 +18,20 @@ use super::{
     enricher::IntervalEnd,
     labeler::Labeler,
     meter::Meters,
+    obstacle::Obstacle,
     options::Options,
     probes::Probes,
     process::Process,
     ring::{Pace, Ring},
     setup::{self, Attached, Missing},
     shared::Words,
-    snapshots, stacks,
+    snapshots,
+    sockets::Sockets,
+    stacks,
     table::{Half, Table},
     targets::Roles,
     task_iterator::TaskIterator,
+    wide::WideTable,
 };
 use crate::model::{Gaps, Loss, Prices, Profile, Sampling, collector};
 
@@ -50,6 +55,10 @@ pub struct Capture {
     probes: Probes,
     control: ControlBlock,
     table: Table,
+    wide: Option<WideTable>,
+    sockets: Option<Sockets>,
+    /// When the probes on kernel functions were detached, if they ran too often.
+    detached_ns: Option<u64>,
     labeler: Labeler,
     /// The interrupt probes' state for all CPUs, which is cleared between tracing windows.
     cpus: Words,
@@ -102,7 +111,7 @@ impl Capture {
             || if is_counting { calibration::null_call_ns(calibration::TIME) } else { (0, 0) };
         let (entry_ns, median_ns) = null_call_ns();
         config.entry_ns = entry_ns as u32;
-        let (Attached { mut probes, control, table, labeler, config }, missing) =
+        let (Attached { mut probes, control, table, wide, labeler, config }, mut missing) =
             setup::attach(config, options, importance).context("cannot load probes")?;
         let stacks::Options { mode, frequency_hz } = options.stacks;
 
@@ -122,6 +131,18 @@ impl Capture {
             && probes.scan()?.iter().any(|snapshot| snapshot.flags & flag::ADOPTED != 0)
         {}
 
+        if options.has(collector::FUNCS)
+            && !missing.contains_key(collector::FUNCS)
+            && let Err(error) = probes.attach_functions(&options.functions)
+        {
+            match error.downcast_ref::<Obstacle>() {
+                Some(obstacle) if options.required.is_none() => {
+                    missing.insert(collector::FUNCS, obstacle.clone())
+                }
+                _ => return Err(error),
+            };
+        }
+
         let cpus = probes.take_raw_map("CPUS")?;
         let samples_threads =
             options.has(collector::WAITS) && !missing.contains_key(collector::WAITS);
@@ -130,6 +151,9 @@ impl Capture {
                 .then(|| TaskIterator::new(&mut probes, &config))
                 .transpose()?,
             is_counting,
+            sockets: Sockets::new(&mut probes, control.clone())?,
+            wide,
+            detached_ns: None,
             cpus: Words::map(&cpus, cpus.info()?.max_entries() as usize * size_of::<Cpu>())?,
             meters,
             is_in_windows: options.in_windows,
@@ -170,11 +194,12 @@ impl Capture {
     }
 
     /// Starts counting events.
-    pub fn open(&mut self) {
+    pub fn open(&mut self) -> Result<()> {
         self.reported.skipped_runs = self.probes.skipped_runs();
         self.start_ns = self.clock.now_ns();
         self.reported.time_ns = self.start_ns;
         self.control.set_start(self.start_ns);
+        self.sockets.iter_mut().try_for_each(Sockets::start)
     }
 
     /// Logs the probes' messages, and attaches to any CPU that has come online. Call this often.
@@ -182,6 +207,19 @@ impl Capture {
         self.logger.flush();
         // Attaching fails if the new CPU has already gone offline again. The next call retries.
         profile.lose(Loss::LateCpus, self.probes.attach_online_cpus().unwrap_or(1));
+        if let Some((functions, wide)) = self.probes.functions.as_mut().zip(self.wide.as_ref())
+            && let now_ns = self.clock.now_ns()
+            && let Some(note) = functions.limit_rate(wide.calls())
+        {
+            self.detached_ns = Some(now_ns);
+            wide.clear_pending();
+            profile.context.notes.push(note);
+        }
+    }
+
+    /// Whether the probes on kernel functions have been detached, because they ran too often.
+    pub fn has_detached_functions(&self) -> bool {
+        self.detached_ns.is_some()
     }
 
     fn scan(&mut self, scan_mode: u64) -> Result<Vec<Snapshot>> {
@@ -193,7 +231,7 @@ impl Capture {
 
     /// Whether the probes' in-kernel table is filling up, so that [`Self::drain`] should be called soon.
     pub fn is_filling_up(&self) -> bool {
-        self.table.is_filling_up()
+        self.table.is_filling_up() || self.wide.as_ref().is_some_and(WideTable::is_filling_up)
     }
 
     /// Moves the operations that have ended so far from the kernel into a profile.
@@ -205,12 +243,18 @@ impl Capture {
     }
 
     fn drain_half(&mut self, half: Half, profile: &mut Profile) -> Result<()> {
+        let index = half.0;
         let operations = self
             .table
             .drain(half, &mut self.labeler, profile)
             .context("cannot read the probes' table")?;
         self.operations += operations;
         profile.overhead_ns += operations * self.prices.probes_ns;
+        if let Some(wide) = &mut self.wide {
+            self.operations += wide
+                .drain(index, &mut self.labeler, profile)
+                .context("cannot read the probes' wide table")?;
+        }
         Ok(())
     }
 
@@ -220,12 +264,14 @@ impl Capture {
             self.complete_sampled(profile);
             return Ok(());
         }
+        self.sockets.iter().try_for_each(Sockets::flush)?;
         let (end_ns, half) = (self.clock.now_ns(), self.table.switch_halves());
         // The scan of all tasks comes first, because emptying the probes' table takes long enough for
         // many open syscalls to end.
         let snapshots = self.scan(mode::REPORT);
+        let pending = self.pending(end_ns);
         self.drain_half(half, profile)?;
-        self.complete(profile, end_ns, snapshots?, false);
+        self.complete(profile, end_ns, snapshots?, pending, false);
         Ok(())
     }
 
@@ -235,6 +281,8 @@ impl Capture {
         if !self.is_counting {
             return self.end_interval(profile);
         }
+        self.sockets.iter_mut().for_each(Sockets::stop);
+        let flushed = self.sockets.iter().try_for_each(Sockets::flush);
         let end_ns = self.clock.now_ns();
         self.control.set_end(end_ns);
         // After this wait, every probe that runs has seen the end time.
@@ -242,6 +290,7 @@ impl Capture {
         // An operation in progress is reported by the scan of all tasks or, if it ends first, through
         // the probes' table.
         let snapshots = self.scan(mode::REPORT);
+        let pending = self.pending(end_ns);
         // The threads' time totals have been read, so exiting threads need not report theirs, and
         // missed context switches no longer count as lost events.
         self.control.set_attached(false);
@@ -249,9 +298,13 @@ impl Capture {
             self.pause();
         }
         self.drain(profile)?;
-        self.complete(profile, end_ns, snapshots?, true);
+        self.complete(profile, end_ns, snapshots?, pending, true);
         self.logger.flush();
-        Ok(())
+        flushed
+    }
+
+    fn pending(&self, end_ns: u64) -> Vec<Pending> {
+        self.wide.as_ref().map_or_else(Vec::new, |wide| wide.pending(end_ns))
     }
 
     /// Adds the per-thread results of a scan of all tasks to a profile, and sets the profile's duration
@@ -261,11 +314,19 @@ impl Capture {
         profile: &mut Profile,
         end_ns: u64,
         snapshots: Vec<Snapshot>,
+        pending: Vec<Pending>,
         is_last: bool,
     ) {
         let end = IntervalEnd { capture_start_ns: self.start_ns, end_ns, is_last };
-        for snapshot in snapshots {
+        for &snapshot in &snapshots {
             snapshots::add(snapshot, end, self.is_enriched, &mut self.labeler, profile);
+        }
+        if let Some(wide) = &mut self.wide {
+            wide.add_pending(pending, end, &snapshots, &mut self.labeler, profile);
+        }
+        if let Some(detached_ns) = self.detached_ns {
+            let ns = end_ns.saturating_sub(detached_ns.max(self.reported.time_ns));
+            profile.uncovered_ns.insert(collector::FUNCS.to_owned(), ns);
         }
         profile.groups.estimate_entry(self.prices);
         let now = Readings {
@@ -310,7 +371,9 @@ impl Capture {
     /// Clears the previous tracing window's state and attaches the probes again, ready for [`Self::open`].
     pub fn resume(&mut self) -> Result<()> {
         self.control.clear_span();
-        self.cpus.all().iter().for_each(|word| word.store(0, Relaxed));
+        self.wide.iter_mut().for_each(WideTable::reset);
+        self.sockets.iter().for_each(Sockets::clear);
+        self.cpus.clear();
         self.scan(mode::RESET)?;
         self.probes.attach().inspect_err(|_| self.probes.pause())?;
         self.control.set_attached(true);

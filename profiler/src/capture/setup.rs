@@ -21,16 +21,23 @@ use super::{
     obstacle::Obstacle,
     options::Options,
     probes::Probes,
+    stream::Rows,
     syscall_names,
     table::Table,
     targets,
+    wide::WideTable,
 };
+
+/// The fewest cells in each half of the wide table, and the fewest buckets for pending operations.
+const MIN_WIDE_CELLS: u32 = 256;
+const MIN_PENDING_BUCKETS: u32 = 256;
 
 /// Probes that are attached, with the means to read them.
 pub struct Attached {
     pub probes: Probes,
     pub control: ControlBlock,
     pub table: Table,
+    pub wide: Option<WideTable>,
     pub labeler: Labeler,
     /// The options with which the probes were finally loaded, after leaving out what the kernel refused.
     pub config: Config,
@@ -88,10 +95,14 @@ pub fn attach(
         let given_up = descriptors::shed(&mut left, importance, options, &kernel)?;
         let mut absent = missing.clone();
         absent.extend(given_up.iter().cloned());
-        if left.iter().all(|collector| collector.is_refinement)
-            && let Some(obstacle) =
+        let fatal = match options.required {
+            Some(name) => absent.remove(name),
+            None if left.iter().all(|collector| collector.is_refinement) => {
                 wanted.iter().find_map(|collector| absent.remove(collector.name))
-        {
+            }
+            None => None,
+        };
+        if let Some(obstacle) = fatal {
             return Err(obstacle.into());
         }
         let error = match attach_all(config, &left, options, &kernel, &btf) {
@@ -154,15 +165,31 @@ fn attach_all(
             options.enricher.configure(&mut globals);
         }
     }
+    if labeler.streams.iter().any(|stream| matches!(stream.rows, Rows::Wide(_))) {
+        // The least sizes leave room for each CPU's catch-all sums, and for the requests that one disk can queue.
+        let capacity = config.cell_capacity / 8;
+        globals.config.wide_capacity = capacity.max(MIN_WIDE_CELLS);
+        globals.config.pending_buckets =
+            (capacity / 8).next_power_of_two().max(MIN_PENDING_BUCKETS);
+    }
+    globals.set("WANTS_CALLERS", &u32::from(options.functions.wants_callers));
     let config = globals.config;
     let mut probes = Probes::load(&globals, labeler.streams.len(), hooks, btf)?;
-    let control = ControlBlock::new(&probes.take_raw_map("CONTROL")?)
+    let control = ControlBlock::new(probes.array("CONTROL")?)
         .context("cannot map the probes' control block")?;
     let table = Table::new(&mut probes, control.clone(), &config)
         .context("cannot map the probes' table")?;
+    let wide = WideTable::new(
+        &mut probes,
+        control.clone(),
+        &config,
+        options,
+        kernel.enumerators(collectors),
+    )
+    .context("cannot map the probes' wide table")?;
     probes.set_tick(options.stacks.tick_ns());
     control.set_tick(options.stacks.tick_ns());
     probes.attach()?;
     control.set_attached(true);
-    Ok(Attached { probes, control, table, labeler, config })
+    Ok(Attached { probes, control, table, wide, labeler, config })
 }

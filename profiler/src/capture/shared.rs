@@ -3,7 +3,10 @@
 use std::{
     io,
     os::fd::{AsFd, AsRawFd},
-    sync::{Arc, atomic::AtomicU64},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
 };
 
 use aya::maps::MapData;
@@ -26,6 +29,14 @@ impl Words {
     /// Element `index` of the array of words that starts at byte `offset`.
     pub fn at(&self, offset: usize, index: usize) -> &AtomicU64 {
         &self.all()[offset / 8 + index]
+    }
+
+    /// Sets every word to zero, without writing to the memory that is zero already.
+    pub fn clear(&self) {
+        self.all()
+            .iter()
+            .filter(|word| word.load(Relaxed) != 0)
+            .for_each(|word| word.store(0, Relaxed));
     }
 
     pub fn all(&self) -> &[AtomicU64] {

@@ -6,7 +6,10 @@
 
 use std::borrow::Cow;
 
-use crate::model::{Family, Key, Label};
+use profiler_common::wide::AMOUNTS;
+
+use super::lookups::Lookups;
+use crate::model::{Family, Frame, Key, Label, Row};
 
 /// One kind of operation, such as syscalls, that a collector's probes time and sum in the kernel.
 pub struct Stream {
@@ -27,6 +30,40 @@ pub enum Rows {
     Cached(fn(Subject) -> RowId),
     /// The application-specific code (the enricher) supplies the report row.
     FromEnricher,
+    /// The operations are summed in the wide table.
+    Wide(WideRows),
+}
+
+/// How the cells of the wide table are turned into rows.
+#[derive(Clone, Copy)]
+pub struct WideRows {
+    /// The function is called once for each distinct subject.
+    pub row: fn(WideSubject, &mut Lookups) -> WideRow,
+    /// Adds the sums that a cell has beside its histogram to a row.
+    pub add_amounts: fn(&[u64; AMOUNTS], &WideRow, &mut Row),
+}
+
+/// What a probe recorded in the wide table to say which operation it timed.
+#[derive(Clone, Copy)]
+pub struct WideSubject {
+    pub words: [u64; 3],
+    pub part: u32,
+}
+
+/// Like [`RowId`], for an operation in the wide table.
+pub struct WideRow {
+    pub key: Key,
+    pub part: Option<Cow<'static, str>>,
+    /// The name of what the operation is charged to, if that is not the thread that did it.
+    pub charged_to: Option<String>,
+    /// The frames, from the outermost on, under which the operation's time goes into a flamegraph.
+    pub stack: Vec<Frame>,
+}
+
+impl WideRow {
+    pub fn new(key: Key) -> Self {
+        Self { key, part: None, charged_to: None, stack: Vec::new() }
+    }
 }
 
 /// What a probe recorded to say which operation it timed.

@@ -27,7 +27,7 @@ use crate::model::{GroupId, Label, Loss, Names, Profile, Row, family::Owner};
 /// The half of the double-buffered in-kernel table that the probes have just stopped filling. It must
 /// be drained before the halves are switched again.
 #[must_use]
-pub struct Half(usize);
+pub struct Half(pub usize);
 
 /// The profiler's side of the in-kernel table in which the probes sum timed operations.
 pub struct Table {
@@ -98,6 +98,7 @@ impl Table {
                 }
                 control::Loss::Unpaired => profile.lose(Loss::Unpaired, count),
                 control::Loss::Transition => profile.lose(Loss::Transitions, count),
+                control::Loss::NoRoom => profile.lose(Loss::NoRoom, count),
                 control::Loss::Stacks => profile.lose(Loss::Stacks, count),
                 control::Loss::ThreadTime => profile.lose(Loss::ThreadTime, count),
             }

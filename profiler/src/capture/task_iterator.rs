@@ -4,23 +4,20 @@
 //! cannot disturb a task scan.
 
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, Read},
     mem::offset_of,
-    os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd},
     sync::atomic::Ordering::SeqCst,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use bytemuck::{Zeroable, bytes_of_mut, cast_slice_mut};
-use nix::{errno::Errno, libc};
 use profiler_common::{
     config::Config,
     layout::{Field, MISSING},
-    sampler::{Details, Header, MAX_FRAMES, NAME_BYTES, Workspace, flag},
+    sampler::{Details, Header, MAX_FRAMES, Workspace, flag},
 };
 
-use super::{known_stacks::KnownStacks, probes::Probes, shared::Words};
+use super::{iterators::Attached, known_stacks::KnownStacks, probes::Probes, shared::Words};
 
 /// The name of the iterator's program.
 pub const PROGRAM: &str = "sample_task";
@@ -28,17 +25,12 @@ pub const PROGRAM: &str = "sample_task";
 /// whose record overflows that is visited again, and then seems not to have changed.
 const READ_BYTES: usize = 16 << 10;
 
-// The commands of the `bpf` syscall that start an iterator, and the iterator's attach type.
-const BPF_LINK_CREATE: u32 = 28;
-const BPF_ITER_CREATE: u32 = 33;
-const BPF_TRACE_ITER: u32 = 28;
-
 /// A task's details and its kernel stack, whose innermost frame comes first.
 pub type Change<'a> = (&'a Details, &'a [u64]);
 
 /// The attached iterator. It keeps working after the probes that it was taken from are dropped.
 pub struct TaskIterator {
-    link: OwnedFd,
+    link: Attached,
     workspace: Words,
     /// The options of the probes, which say which struct members this kernel has.
     config: Box<Config>,
@@ -47,11 +39,9 @@ pub struct TaskIterator {
 
 impl TaskIterator {
     pub(super) fn new(probes: &mut Probes, config: &Config) -> Result<Self> {
-        let workspace = Words::map(&probes.take_raw_map("SAMPLER")?, offset_of!(Workspace, name))?;
-        // aya gives up a link to start one pass, and needs all of the probes to make the next link.
-        let program = probes.descriptor(PROGRAM)?.as_fd().as_raw_fd() as u32;
-        let link = bpf(BPF_LINK_CREATE, [program, 0, BPF_TRACE_ITER, 0])
-            .context("cannot attach the sampler's task iterator")?;
+        let workspace =
+            Words::map(&probes.take_raw_map("SAMPLER")?, offset_of!(Workspace, record))?;
+        let link = Attached::new(probes, PROGRAM)?;
         Ok(Self {
             link,
             workspace,
@@ -65,10 +55,6 @@ impl TaskIterator {
         self.config.offsets[field as usize] != MISSING
     }
 
-    fn open(&self) -> io::Result<File> {
-        bpf(BPF_ITER_CREATE, [self.link.as_raw_fd() as u32, 0, 0, 0]).map(File::from)
-    }
-
     /// Calls `each` with the id of every thread that this PID namespace can see, and with its state if that
     /// may have changed since the previous pass.
     pub fn pass(&mut self, mut each: impl FnMut(u32, Option<Change>)) -> io::Result<()> {
@@ -78,7 +64,7 @@ impl TaskIterator {
             let word = self.workspace.at(offset_of!(Workspace, known_calls), index);
             word.store(u64::from(call) + 1, SeqCst);
         }
-        let mut reader = BufReader::with_capacity(READ_BYTES, self.open()?);
+        let mut reader = BufReader::with_capacity(READ_BYTES, self.link.open()?);
         let (mut header, mut details, mut stack) =
             (Header::zeroed(), Details::zeroed(), [0_u64; MAX_FRAMES]);
         while !reader.fill_buf()?.is_empty() {
@@ -107,21 +93,6 @@ impl TaskIterator {
     /// Asks the kernel for the name of the function that holds an address.
     pub fn function_name(&self, address: u64) -> io::Result<Option<String>> {
         self.workspace.at(offset_of!(Workspace, unnamed), 0).store(address, SeqCst);
-        let mut text = [0; NAME_BYTES];
-        self.open()?.read_exact(&mut text)?;
-        // The name of a function's module follows it after a space. An unknown address is given as a number.
-        let name = text.split(|byte| b"\0 ".contains(byte)).next().unwrap_or_default();
-        let is_name = !name.is_empty() && !name.starts_with(b"0x");
-        Ok(is_name.then(|| String::from_utf8_lossy(name).into_owned()))
+        self.link.read_name()
     }
-}
-
-/// Runs a command of the `bpf` syscall that takes only integers and returns a descriptor.
-fn bpf(command: u32, attributes: [u32; 4]) -> io::Result<OwnedFd> {
-    // SAFETY: the kernel only reads the attributes, whose size is given, and they hold no pointer.
-    let descriptor = Errno::result(unsafe {
-        libc::syscall(libc::SYS_bpf, command, attributes.as_ptr(), size_of_val(&attributes))
-    })?;
-    // SAFETY: the kernel has just opened the descriptor, and nothing else owns it.
-    Ok(unsafe { OwnedFd::from_raw_fd(descriptor as i32) })
 }

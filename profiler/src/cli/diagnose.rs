@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::{options::Options, session};
 use crate::{
-    capture,
+    capture::{self, Preset},
     view::{self, tables::Table},
 };
 
@@ -29,6 +29,6 @@ pub struct Arguments {
 
 pub fn run(mut arguments: Arguments) -> Result<u8> {
     arguments.options.last_at_most(DEFAULT_DURATION);
-    let capture = capture::Options::default().with_ledger();
+    let capture = capture::Options::default().with_ledger().with_preset(Preset::Subsystems);
     session::run(&arguments.options, capture, Table::Findings, view::Options::default())
 }

@@ -5,14 +5,18 @@ mod check;
 mod console;
 mod diagnose;
 mod diff;
+mod disk;
 mod exit;
 mod faults;
 mod files;
 mod flame;
+mod funcs;
 mod futex;
 mod lists;
+mod locks;
 mod manuals;
 mod moments;
+mod net;
 mod options;
 mod record;
 mod recordings;
@@ -64,6 +68,10 @@ enum Command {
     Softirqs(softirqs::Arguments),
     Faults(faults::Arguments),
     Futex(futex::Arguments),
+    Disk(disk::Arguments),
+    Locks(locks::Arguments),
+    Net(net::Arguments),
+    Funcs(funcs::Arguments),
     Record(record::Arguments),
     Report(report::Arguments),
     Diff(diff::Arguments),
@@ -92,6 +100,10 @@ pub fn run() -> ExitCode {
         Command::Softirqs(arguments) => softirqs::run(&arguments),
         Command::Faults(arguments) => faults::run(&arguments),
         Command::Futex(arguments) => futex::run(&arguments),
+        Command::Disk(arguments) => disk::run(&arguments),
+        Command::Locks(arguments) => locks::run(&arguments),
+        Command::Net(arguments) => net::run(&arguments),
+        Command::Funcs(arguments) => funcs::run(&arguments),
         Command::Record(arguments) => record::run(arguments),
         Command::Report(arguments) => report::run(&arguments),
         Command::Diff(arguments) => diff::run(&arguments),

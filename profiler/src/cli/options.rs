@@ -159,9 +159,11 @@ impl Options {
         capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
         capture.redactor = crate::registry::redactor(self.redact)?;
         capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
-        // A capture that only samples threads draws their kernel stacks, and so stays free of probes.
+        // A capture that only samples threads draws their kernel stacks, and so stays free of probes. One
+        // of kernel functions draws their callers.
         if !capture.only_samples()
             && !capture.has(collector::STACKS)
+            && !capture.functions.wants_callers
             && self.outputs.iter().any(Destination::needs_stacks)
         {
             capture = capture.with_stacks(Mode::default());

@@ -34,7 +34,10 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         arguments.options.add_default_output("profile", ".kprof")?;
     }
     let capture = capture::Options {
-        collectors: crate::registry::collectors(),
+        collectors: crate::registry::collectors()
+            .into_iter()
+            .filter(|it| !it.is_on_request)
+            .collect(),
         grouping: arguments.by,
         ..<_>::default()
     };

@@ -6,7 +6,7 @@ use clap::Args;
 use super::{options::Options, session, table_options};
 use crate::{
     capture,
-    collectors::{interrupts, scheduler},
+    collectors::{interrupts, scheduler, shootdowns},
     view::tables::Table,
 };
 
@@ -15,7 +15,7 @@ Examples:
   sudo profiler softirqs -d 10s
   sudo profiler softirqs -p 1234 -i 1s";
 
-/// Time softirqs and hardirqs, per CPU
+/// Time softirqs and hardirqs per CPU, and show who sends TLB shootdowns
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {
@@ -26,7 +26,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let mut collectors = vec![&interrupts::SOFTIRQS, &interrupts::HARDIRQS];
+    let mut collectors = vec![&interrupts::SOFTIRQS, &interrupts::HARDIRQS, &shootdowns::COLLECTOR];
     if arguments.options.has_target() {
         collectors.push(&scheduler::COLLECTOR);
     }

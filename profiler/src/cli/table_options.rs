@@ -3,7 +3,11 @@
 use clap::{Args, builder::EnumValueParser};
 
 use super::lists::{List, ListOf};
-use crate::{capture::Grouping, query::samples::Dimension, view::Options as View};
+use crate::{
+    capture::{self, Collector, Grouping},
+    query::samples::Dimension,
+    view::Options as View,
+};
 
 /// The labels of thread samples that one `--by` names.
 pub type Labels = List<Dimension>;
@@ -57,6 +61,17 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// The options of a capture that exists for the first of these collectors, and fails without it.
+    pub fn capture(&self, collectors: &[&'static Collector]) -> capture::Options {
+        let required = collectors.first().map(|collector| collector.name);
+        capture::Options {
+            collectors: collectors.to_vec(),
+            required,
+            grouping: self.options.by,
+            ..<_>::default()
+        }
+    }
+
     pub fn view(&self) -> View {
         View { histograms: self.histograms, ..self.options.view() }
     }

@@ -113,7 +113,9 @@ pub fn run(
 ) -> Result<u8> {
     options.frequency.get_or_insert(watch::DEFAULT_HZ);
     let plan = options.plan(
-        capture::Options { grouping: Grouping::Process, ..<_>::default() }.with_stacks(Mode::Wall),
+        capture::Options { grouping: Grouping::Process, ..<_>::default() }
+            .with_stacks(Mode::Wall)
+            .with_preset(capture::Preset::Subsystems),
     )?;
     if plan.interval.is_some_and(|interval| !RECORDING_LENGTHS.contains(&interval)) {
         return Err(wrong_usage(

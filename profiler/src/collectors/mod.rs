@@ -28,6 +28,12 @@ register! {
     faults,
     stalls,
     dirty_throttling,
+    disk,
+    sync_waits,
+    locks,
+    net,
+    shootdowns,
+    funcs,
     stacks,
     waits,
 }

@@ -14,7 +14,7 @@ const COLLECTOR: Collector = Collector {
     is_refinement: true,
     presets: &[Preset::Ledger, Preset::Stacks, Preset::Waits],
     checks: &[checks::lockdown],
-    hooks: &[Hook::task_iterator(task_iterator::PROGRAM)],
+    hooks: &[Hook::iterator(task_iterator::PROGRAM, "task")],
     fields: &[
         TaskState,
         TaskOnCpu,

@@ -12,6 +12,7 @@ use super::{
     difference::{self, Difference},
     gate::{Gate, Regression},
     sampled::Sampled,
+    subsystems,
 };
 use crate::{
     model::{Profile, collector},
@@ -131,9 +132,11 @@ impl<'a> Diff<'a> {
         let compare = |old, new| difference::between([old, new], units, drift, least_ns);
         let differences = compare(&costs[0].items, &costs[1].items);
         let is_comparable = |breakdown: &&Breakdown| {
-            [breakdown.family.collector, collector::TIME].into_iter().all(is_in_both)
+            is_in_both(breakdown.family.collector)
+                && (!breakdown.needs_ledger || is_in_both(collector::TIME))
         };
-        let breakdowns: Vec<_> = breakdowns.into_iter().filter(is_comparable).collect();
+        let breakdowns: Vec<_> =
+            breakdowns.into_iter().chain(subsystems::ALL).filter(is_comparable).collect();
         let items: Vec<_> =
             breakdowns.iter().map(|breakdown| (breakdown.items)(&threads)).collect();
         let regressions = limit.map(|limit| {

@@ -139,12 +139,22 @@ pub fn between(costs: [&Items; 2], units: [f64; 2], drift: f64, least_ns: f64) -
             from_count_ns,
             from_cost_ns: from_count_ns.map(|ns| added_ns - ns),
             moved_from: None,
-            noise: added_ns.abs() <= noise_ns.max(least_ns),
+            noise: match item.kind {
+                Kind::Events => {
+                    let counts = [old, new].map(|side| side.count.unwrap_or(0.0));
+                    (counts[1] - counts[0]).abs()
+                        <= noise(counts, [old.time_error, new.time_error], drift)
+                }
+                Kind::Operations(..) | Kind::Line(_) => added_ns.abs() <= noise_ns.max(least_ns),
+            },
         }
     };
     let items: BTreeSet<_> = costs.into_iter().flat_map(Items::keys).collect();
     let mut all: Vec<_> = items.into_iter().map(difference).collect();
-    all.retain(|difference| difference.old.time_ns + difference.new.time_ns > 0.0);
+    all.retain(|Difference { old, new, kind, .. }| {
+        old.time_ns + new.time_ns > 0.0
+            || (*kind == Kind::Events && old.operations + new.operations > 0)
+    });
     all.chunk_by_mut(|a, b| (&a.process, &a.role) == (&b.process, &b.role)).for_each(find_moves);
     all.sort_by(|a, b| b.added_ns.total_cmp(&a.added_ns));
     all

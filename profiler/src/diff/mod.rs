@@ -6,6 +6,7 @@ mod comparison;
 mod difference;
 mod gate;
 mod sampled;
+mod subsystems;
 #[cfg(test)]
 mod tests;
 

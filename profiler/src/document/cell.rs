@@ -12,6 +12,7 @@ pub enum Cell {
     /// Text such as a query, which a terminal cuts short if the table would not fit otherwise.
     Excerpt(String),
     Count(u64),
+    Bytes(u64),
     /// A time in nanoseconds.
     Time(u64),
     /// A time in nanoseconds per second or per unit of work, which can be a fraction.
@@ -80,6 +81,7 @@ impl fmt::Display for Cell {
         match *self {
             Self::Text(ref text) | Self::Excerpt(ref text) => f.write_str(text),
             Self::Count(count) => f.write_str(&words::count(count)),
+            Self::Bytes(size) => f.write_str(&words::bytes(size)),
             Self::Time(ns) => f.write_str(&words::duration(ns)),
             Self::ScaledTime(ns) => f.write_str(&words::scaled_duration(ns)),
             Self::Change(ns) => {

@@ -5,12 +5,15 @@
 //! value, never an error or a panic. The `procfs` crate parses the files for which it can keep that
 //! promise and keeps all the information that is needed. Each parser that is written here says why.
 
+pub mod block;
 pub mod cgroups;
 pub mod counters;
 pub mod descriptors;
 mod devices;
+pub mod functions;
 mod interrupts;
 pub mod load;
+mod mountinfo;
 pub mod prices;
 pub mod priority;
 mod processes;

@@ -32,6 +32,7 @@ fn row() -> impl Strategy<Value = Row> {
             row.blocked_ns = row.latency.total_ns * u64::from(blocked) / 512;
             (row.uninterruptible_ns, row.runqueue_ns) = (row.blocked_ns / 3, row.blocked_ns / 2);
             row.parts.entry("part".into()).or_default().add(1, values[0]);
+            row.add_amount(families::amount::BYTES, errno.into());
             row.add_waker((lead % 3).into(), "waker", lead.into());
             row
         },
@@ -83,9 +84,26 @@ pub fn profile() -> impl Strategy<Value = Profile> {
                     // The families that share a list never share a label.
                     let name = match family.label_type {
                         LabelType::OneOf(names) => names[name.len() % names.len()],
-                        LabelType::Name | LabelType::Address | LabelType::Id => name,
+                        LabelType::Endpoint => "[fd00::1]:5432",
+                        LabelType::Name
+                        | LabelType::Device
+                        | LabelType::Address
+                        | LabelType::Id => name,
                     };
-                    profile.groups.update(&id, &names, family.key(name), |sum| sum.add(&row));
+                    let key = family.key(family.label_type.decode(name.to_owned()));
+                    if family.label_type == LabelType::Device {
+                        profile.neighbours.update(
+                            &id,
+                            &Names { role: None, ..names.clone() },
+                            key.clone(),
+                            |sum| sum.add(&row),
+                        );
+                        profile.devices.insert(
+                            name.to_owned(),
+                            vec![Mount { path: format!("/{name}"), device: name.to_owned() }],
+                        );
+                    }
+                    profile.groups.update(&id, &names, key, |sum| sum.add(&row));
                 }
                 for (activity, frames, ns) in stacks {
                     let frames: Vec<_> =

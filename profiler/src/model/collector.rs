@@ -21,3 +21,10 @@ pub const USER_STACKS: &str = "user_stacks";
 /// The thread sampler, which finds what each thread waits on and behind whom.
 pub const WAITS: &str = "waits";
 pub const MAPPINGS: &str = "mappings";
+pub const DISK: &str = "disk";
+/// The collector that divides the blocked time of syncs and writes by its cause.
+pub const SYNC_WAITS: &str = "sync_waits";
+pub const LOCKS: &str = "locks";
+pub const NET: &str = "net";
+pub const FUNCS: &str = "funcs";
+pub const TLB_SHOOTDOWNS: &str = "tlb_shootdowns";

@@ -114,6 +114,14 @@ pub enum Detail {
     Wakers,
     /// A breakdown of an operation by kind or outcome, which tables list under the operation's row.
     Parts,
+    /// A further sum with this name, such as of bytes.
+    Amount(&'static str),
+    /// The thread that held a lock for most of the time that was spent waiting for it.
+    Owners,
+    /// The number of dropped packets for each of the kernel's reasons, which the row keeps as its parts.
+    Drops,
+    /// The operations are only counted, so they have no latencies.
+    Untimed,
 }
 
 /// The words that outputs use for a family of operations, such as syscalls.
@@ -143,6 +151,10 @@ pub enum Column {
     Timeouts,
     Total,
     OnCpu,
+    /// The same time as [`Self::OnCpu`], for a wait for a lock.
+    Spinning,
+    /// The time blocked and in the run queue together.
+    Sleeping,
     Blocked,
     RunQueue,
     /// The time in one named part of an operation's breakdown by kind or outcome.
@@ -150,9 +162,22 @@ pub enum Column {
         name: &'static str,
         heading: &'static str,
     },
+    /// The mean of one of the row's amounts over its finished operations.
+    Mean {
+        name: &'static str,
+        heading: &'static str,
+        unit: Unit,
+    },
     P50,
     P99,
     Max,
+}
+
+/// What an amount measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Bytes,
+    Time,
 }
 
 /// A Prometheus metric's name, without the `profiler_` prefix, and its help text.
@@ -170,6 +195,11 @@ impl Family {
 
     pub fn has(&self, detail: Detail) -> bool {
         self.details.contains(&detail)
+    }
+
+    /// The value that tells this family from the others in its list, such as "read" among block requests.
+    pub fn variant(&self) -> &'static str {
+        self.fixed_labels.first().map_or("", |&(_, value)| value)
     }
 
     /// Whether the generic tables and JSON lists show this family of operations.

@@ -38,6 +38,7 @@ impl Profile {
 
     /// Folds the profile if it is close to a size limit. Otherwise this costs next to nothing.
     pub fn make_room(&mut self) {
+        self.neighbours.fold_neighbours();
         if self.groups.size() >= CROWDED_ROWS {
             let processes = self.beyond(PROCESS_ROWS, |id| id.process().is_some());
             self.merge(&processes, Names::shared_group);

@@ -177,7 +177,7 @@ impl Rows {
     }
 }
 
-/// Whether a key has an address or an id, of which a process can produce ever more.
+/// Whether a key has an address, an id or an endpoint, of which a process can produce ever more.
 fn is_numbered(key: &Key) -> bool {
     !matches!(key.label, Label::Name(_))
 }
@@ -231,15 +231,15 @@ impl Groups {
             .for_each(|waker| waker.name = change(&waker.name));
     }
 
-    /// Passes every label that is an id through `change`.
-    pub(super) fn change_ids(&mut self, change: impl Fn(i64) -> i64) {
+    /// Gives every row the label that `change` returns for its key, if it returns one.
+    pub(super) fn change_labels(&mut self, mut change: impl FnMut(&Key) -> Option<Label>) {
         for group in self.groups.values_mut() {
+            self.row_count -= group.rows.0.len();
             for (mut key, row) in std::mem::take(&mut group.rows.0) {
-                if let Label::Id(id) = &mut key.label {
-                    *id = change(*id);
-                }
-                *group.rows.entry(key) = row;
+                key.label = change(&key).unwrap_or(key.label);
+                group.rows.entry(key).add_concurrent(&row);
             }
+            self.row_count += group.rows.0.len();
         }
     }
 

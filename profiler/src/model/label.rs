@@ -18,17 +18,19 @@ pub enum Label {
     Address { address: u64, is_shared: bool },
     /// A number that a traced program gives to a piece of its work, such as a query id.
     Id(i64),
+    /// A host's address, or its stand-in, and a port.
+    Endpoint { host: Box<str>, port: u16 },
 }
 
 impl Label {
     /// The label under which operations are summed once a size limit keeps them from being listed separately.
     pub const OTHER: Self = Self::Name(Cow::Borrowed(OTHER));
 
-    /// The label's name, or an empty string if the label is an address or an id.
+    /// The label's name, or an empty string if the label is of another type.
     pub fn name(&self) -> &str {
         match self {
             Self::Name(name) => name,
-            Self::Address { .. } | Self::Id(_) => "",
+            Self::Address { .. } | Self::Id(_) | Self::Endpoint { .. } => "",
         }
     }
 }
@@ -58,6 +60,8 @@ impl fmt::Display for Label {
             Self::Address { address, is_shared: false } => write!(f, "{address:#x}"),
             Self::Address { address, is_shared: true } => write!(f, "{address:#x} shared"),
             Self::Id(id) => write!(f, "{id}"),
+            Self::Endpoint { host, port } if host.contains(':') => write!(f, "[{host}]:{port}"),
+            Self::Endpoint { host, port } => write!(f, "{host}:{port}"),
         }
     }
 }
@@ -76,6 +80,10 @@ pub enum LabelType {
     OneOf(&'static [&'static str]),
     /// A name from a large but finite set, such as the syscalls.
     Name,
+    /// The name of a block device, which its administrator may have chosen.
+    Device,
+    /// A host and a port. A process can talk to any number of different ones.
+    Endpoint,
     /// An address. Addresses mean nothing outside their process, so sums over several processes omit them.
     Address,
     /// A numeric id, such as a query id. A process can produce any number of different ones.
@@ -87,7 +95,13 @@ impl LabelType {
     /// as a name.
     pub fn decode(self, text: String) -> Label {
         let typed = match self {
-            Self::OneOf(_) | Self::Name => None,
+            Self::OneOf(_) | Self::Name | Self::Device => None,
+            Self::Endpoint => text.rsplit_once(':').and_then(|(host, port)| {
+                Some(Label::Endpoint {
+                    host: host.trim_matches(['[', ']']).into(),
+                    port: port.parse().ok()?,
+                })
+            }),
             Self::Id => text.parse().ok().map(Label::Id),
             Self::Address => {
                 let private = text.strip_suffix(" shared");
@@ -117,16 +131,28 @@ mod tests {
 
     #[test]
     fn fuzz_decoding_never_changes_how_a_label_is_spelled() {
-        crate::fuzz::run(&["0x7f00 shared", "0x10", "-4611686018427387904"], 1, |bytes| {
-            let text = String::from_utf8_lossy(bytes).into_owned();
-            let labels = [LabelType::Address, LabelType::Id].map(|kind| kind.decode(text.clone()));
-            assert!(labels.iter().all(|label| label.to_string() == text), "{text}");
-            labels.iter().any(|label| !matches!(label, Label::Name(_)))
-        });
+        crate::fuzz::run(
+            &["0x7f00 shared", "0x10", "-4611686018427387904", "[::1]:80"],
+            1,
+            |bytes| {
+                let text = String::from_utf8_lossy(bytes).into_owned();
+                let labels = [LabelType::Address, LabelType::Id, LabelType::Endpoint]
+                    .map(|kind| kind.decode(text.clone()));
+                assert!(labels.iter().all(|label| label.to_string() == text), "{text}");
+                labels.iter().any(|label| !matches!(label, Label::Name(_)))
+            },
+        );
     }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
+
+        #[test]
+        fn endpoints_read_back(host: std::net::IpAddr, port: u16) {
+            let label = Label::Endpoint { host: host.to_string().into(), port };
+            prop_assert_eq!(label.to_string(), std::net::SocketAddr::new(host, port).to_string());
+            prop_assert_eq!(LabelType::Endpoint.decode(label.to_string()), label);
+        }
 
         #[test]
         fn addresses_and_ids_read_back(address: u64, is_shared: bool, id: i64) {

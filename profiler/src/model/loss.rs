@@ -30,6 +30,8 @@ pub enum Loss {
     Stacks,
     /// Stack samples were truncated because the profile had reached its limit of distinct stacks.
     StackLimit,
+    /// Operations were not counted, because a table of the probes had no room even for their sum.
+    NoRoom,
     /// A recording from a later release holds kinds of record or of lost event that this release does not know.
     Unknown,
     /// Recordings of the history could not be read, so their time is missing from a sum.
@@ -38,7 +40,7 @@ pub enum Loss {
 
 impl Loss {
     /// Every reason for which events can be lost or merged during a capture.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::MapFull,
         Self::RowLimit,
         Self::ThreadState,
@@ -50,6 +52,7 @@ impl Loss {
         Self::LateCpus,
         Self::Stacks,
         Self::StackLimit,
+        Self::NoRoom,
     ];
 
     /// The name of this reason for lost events in recordings, JSON and metrics.

@@ -11,6 +11,7 @@ pub mod arbitrary;
 pub mod collector;
 mod context;
 pub mod counter;
+mod device;
 pub mod families;
 pub mod family;
 pub mod file;
@@ -20,6 +21,7 @@ mod histogram;
 mod label;
 mod ledger;
 mod loss;
+mod neighbours;
 mod profile;
 pub mod redact;
 mod row;
@@ -32,6 +34,7 @@ mod tree;
 pub use self::{
     activity::{Activity, Mode},
     context::{Catalog, Context, Host, Prices, Sampling, Target},
+    device::{Devices, Mount},
     family::{Family, Key},
     groups::{Group, GroupId, Groups, MAX_GROUP_ROWS, MAX_ROWS, Names, Role, Rows, TaskId},
     histogram::Histogram,

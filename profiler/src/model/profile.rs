@@ -11,6 +11,7 @@ use super::{
     collector,
     context::Context,
     counter,
+    device::Devices,
     groups::{GroupId, Groups, Rows},
     loss::Loss,
     samples::Samples,
@@ -28,6 +29,9 @@ pub struct Profile {
     pub gaps: Option<Gaps>,
     pub context: Context,
     pub groups: Groups,
+    /// The processes that are no targets, with what they did to something that the targets share, such as a disk.
+    pub neighbours: Groups,
+    pub devices: Devices,
     pub stacks: Stacks,
     pub samples: Samples,
     pub cpus: BTreeMap<u32, Cpu>,
@@ -79,6 +83,8 @@ impl Profile {
             gaps: None,
             context,
             groups: Groups::default(),
+            neighbours: Groups::default(),
+            devices: Devices::new(),
             stacks: Stacks::default(),
             samples: Samples::default(),
             cpus: BTreeMap::new(),
@@ -121,6 +127,11 @@ impl Profile {
             .any(|name| self.context.has(name))
             || self.context.catalog.lists().iter().any(|family| self.context.has_list(family));
         self.has_samples() && !is_traced
+    }
+
+    /// Whether the profile's stacks, if it has any, are those of calls of kernel functions, and not samples.
+    pub fn has_callers(&self) -> bool {
+        self.context.has(collector::FUNCS) && self.context.sampling.is_none()
     }
 
     /// The time from the profile's start to its end, including any gaps.

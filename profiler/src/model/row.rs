@@ -46,8 +46,10 @@ pub struct Row {
     pub uninterruptible_ns: u64,
     /// A breakdown of the finished operations by their kind or their outcome.
     pub parts: BTreeMap<Cow<'static, str>, Partial>,
-    /// The threads that ended these waits, by thread id.
+    /// The threads that ended these waits, or that held the lock, by thread id.
     pub wakers: BTreeMap<u32, Waker>,
+    /// Further sums that the operations' family declares, such as of bytes. A sum of zero is left out.
+    pub amounts: BTreeMap<Cow<'static, str>, u64>,
 }
 
 /// A thread that woke other threads from their waits, such as those on one futex.
@@ -56,7 +58,8 @@ pub struct Waker {
     /// The thread's name, or an empty string if the thread exited before its name was read.
     pub name: String,
     /// A lower bound on this thread's wake-ups. For each range of latencies, the probes keep a running majority
-    /// vote on which thread was the waker. This is the sum of the margins in the votes that this thread won.
+    /// vote on which thread was the waker. This is the sum of the margins in the votes that this thread won. In
+    /// a vote on a lock's owner, each wait counts for its length in nanoseconds.
     pub lead: u64,
 }
 
@@ -76,8 +79,12 @@ impl Row {
             .values()
             .chain([&self.unfinished, &self.in_progress])
             .flat_map(|part| [part.count, part.time_ns]);
-        let counts =
-            self.errors.values().copied().chain(self.wakers.values().map(|waker| waker.lead));
+        let counts = self
+            .errors
+            .values()
+            .chain(self.amounts.values())
+            .copied()
+            .chain(self.wakers.values().map(|waker| waker.lead));
         own.into_iter()
             .chain(partials)
             .chain(counts)
@@ -101,7 +108,21 @@ impl Row {
         for (&tid, waker) in &other.wakers {
             self.add_waker(tid, &waker.name, waker.lead);
         }
+        for (name, &amount) in &other.amounts {
+            self.add_amount(name.clone(), amount);
+        }
         self.unfinished.add(other.unfinished.count, other.unfinished.time_ns);
+    }
+
+    pub fn add_amount(&mut self, name: impl Into<Cow<'static, str>>, amount: u64) {
+        if amount != 0 {
+            let sum = self.amounts.entry(name.into()).or_default();
+            *sum = sum.saturating_add(amount);
+        }
+    }
+
+    pub fn amount(&self, name: &str) -> u64 {
+        self.amounts.get(name).copied().unwrap_or(0)
     }
 
     /// Adds other measurements from the same time interval, including their operations in progress.
@@ -132,9 +153,18 @@ impl Row {
 
     /// The id and name of the thread that ended at least a third of the successful waits, if one did.
     pub fn main_waker(&self) -> Option<(u32, &str)> {
-        let woken = self.latency.count().saturating_sub(self.failures());
+        self.leader(self.latency.count().saturating_sub(self.failures()).div_ceil(3))
+    }
+
+    /// The id and name of the thread that held a lock when at least a third of the time spent waiting for it began.
+    pub fn main_owner(&self) -> Option<(u32, &str)> {
+        self.leader(self.latency.total_ns.div_ceil(3))
+    }
+
+    /// The waker or owner with the greatest lead, if that is at least `least`.
+    pub fn leader(&self, least: u64) -> Option<(u32, &str)> {
         let (&tid, waker) = self.wakers.iter().max_by_key(|(_, waker)| waker.lead)?;
-        (waker.lead >= woken.div_ceil(3)).then_some((tid, waker.name.as_str()))
+        (waker.lead >= least).then_some((tid, waker.name.as_str()))
     }
 
     /// The count and time of the operations of one kind or outcome, which are zero if there were none.
@@ -164,7 +194,8 @@ impl Row {
 
     /// Whether there is anything here besides operations in progress, which [`Self::add`] leaves out.
     pub fn has_ended_operations(&self) -> bool {
-        self.latency.count() + self.restarts + self.unfinished.count != 0 || !self.errors.is_empty()
+        self.latency.count() + self.restarts + self.unfinished.count != 0
+            || !(self.errors.is_empty() && self.amounts.is_empty() && self.parts.is_empty())
     }
 
     /// The time of all operations, finished or not. Table rows are ranked by this time.

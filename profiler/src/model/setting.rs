@@ -13,6 +13,8 @@ pub const VULNERABILITY: &str = "vulnerability.";
 pub const GOVERNOR: &str = "cpu.governor";
 pub const HARDWARE_KHZ: &str = "cpu.hardware_max_khz";
 pub const MEMORY: &str = "memory.total";
+/// The kernel functions that were traced.
+pub const FUNCTIONS: &str = "capture.functions";
 /// The version of cgroups, 1 or 2, that has the target's CPU controller. It is absent if the cgroup was not found.
 pub const CPU_CGROUP_VERSION: &str = "cgroup.cpu.version";
 /// The memory limit of the target's cgroup under cgroup version 1.

@@ -51,7 +51,11 @@ impl Profile {
             .flat_map(BTreeMap::values)
             .chain(self.lost.values())
             .chain(self.counters.values());
-        let groups = self.groups.iter().map(|(_, group)| (group.time.magnitude(), &group.rows));
+        let groups = self
+            .groups
+            .iter()
+            .chain(self.neighbours.iter())
+            .map(|(_, group)| (group.time.magnitude(), &group.rows));
         let cpus = self.cpus.values().map(|cpu| (sum([&cpu.idle_ns, &cpu.steal_ns]), &cpu.rows));
         let rows = groups
             .chain(cpus)
@@ -74,6 +78,8 @@ impl Profile {
             gaps.total_ns += later.total_ns;
         }
         self.groups.add(&later.groups);
+        self.neighbours.add(&later.neighbours);
+        self.devices.extend(later.devices.clone());
         self.add_samples(later);
         for (&number, cpu) in &later.cpus {
             let sum = self.cpus.entry(number).or_default();
@@ -97,6 +103,9 @@ impl Profile {
         last.groups
             .iter()
             .for_each(|(id, group)| self.groups.add_in_progress(id, &group.names, group));
+        last.neighbours
+            .iter()
+            .for_each(|(id, group)| self.neighbours.add_in_progress(id, &group.names, group));
     }
 
     fn add_context(&mut self, later: &Context, later_ns: u64) {

@@ -19,9 +19,10 @@ pub const ALL: &[Breakdown] = &[
     Breakdown {
         family: &WAITS,
         title: "I/O wait event",
+        needs_ledger: true,
         items: |sides| sides.each_ref().map(file_io),
     },
-    Breakdown { family: &QUERIES, title: "query", items: by_query },
+    Breakdown { family: &QUERIES, title: "query", needs_ledger: true, items: by_query },
 ];
 
 fn file_io(threads: &Query) -> Items {

@@ -27,6 +27,8 @@ pub enum Kind {
     Operations(Accounting, &'static str),
     /// A whole category of thread time, such as user time.
     Line(Activity),
+    /// Events that are counted and take no measurable time, such as retransmissions. They are no cost.
+    Events,
 }
 
 impl Kind {
@@ -39,6 +41,7 @@ impl Kind {
         match self {
             Self::Operations(_, name) => name,
             Self::Line(activity) => activity.name(),
+            Self::Events => "event",
         }
     }
 
@@ -59,6 +62,7 @@ impl Ord for Kind {
         let place = |kind: Self| match kind {
             Self::Operations(accounting, name) => (false, Some(accounting), name),
             Self::Line(activity) => (true, None, activity.name()),
+            Self::Events => (true, None, ""),
         };
         place(*self).cmp(&place(*other))
     }
@@ -110,6 +114,8 @@ pub struct Breakdown {
     pub family: &'static Family,
     /// What the time is divided by, such as "query".
     pub title: &'static str,
+    /// Whether the items can be compared only if both profiles have the ledger.
+    pub needs_ledger: bool,
     /// Itemises the threads of two profiles.
     pub items: fn(&[Query; 2]) -> [Items; 2],
 }

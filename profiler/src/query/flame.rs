@@ -131,7 +131,7 @@ impl Flame {
 
     /// Returns the flamegraph node under which some threads' stacks go: the process's name, then its
     /// role and the thread's name if there are any.
-    fn root(&mut self, names: &Names) -> Node {
+    pub(super) fn root(&mut self, names: &Names) -> Node {
         let role = names.role_name().map(|role| format!("[{role}]"));
         let frames: Vec<_> = [&names.process]
             .into_iter()

@@ -5,8 +5,10 @@
 //! to the measured thread time, and [`Intervals`] combines slices of time into longer ones. [`samples`] reads
 //! what the thread sampler saw.
 
+mod callers;
 pub mod caveats;
 pub mod cost;
+pub mod disks;
 pub mod flame;
 pub mod idle;
 mod intervals;

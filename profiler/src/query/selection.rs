@@ -49,6 +49,12 @@ impl<'a> Query<'a> {
         Self { profile, owners: owners.collect(), filter: None }
     }
 
+    /// Selects what the processes that are no targets did to the things that the targets share.
+    pub fn neighbours(profile: &'a Profile) -> Self {
+        let owners = profile.neighbours.iter().map(|(id, group)| Owner::Group(id, group));
+        Self { profile, owners: owners.collect(), filter: None }
+    }
+
     /// Selects everything that was measured per CPU.
     pub fn cpus(profile: &'a Profile) -> Self {
         let owners = profile.cpus.iter().map(|(&number, cpu)| Owner::Cpu(number, cpu));

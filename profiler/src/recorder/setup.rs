@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use indexmap::IndexSet;
 
 use super::sampler::Sampler;
 use crate::{
@@ -12,8 +13,9 @@ use crate::{
         self,
         cgroups::{Cgroup, Membership},
         counters::Counters,
+        functions::base_name,
     },
-    model::{Context, Settings, Target, collector},
+    model::{Context, Settings, Target, collector, setting},
     sampling::ThreadSampler,
 };
 
@@ -93,6 +95,14 @@ pub fn read_settings(options: &Options) -> Settings {
     settings.extend(options.enricher.settings());
     if !options.syscalls.is_empty() {
         settings.insert("capture.syscalls".to_owned(), options.syscalls.join(",").as_str().into());
+    }
+    if let functions @ [_, ..] = &options.functions.functions[..] {
+        let names: IndexSet<_> =
+            functions.iter().map(|function| base_name(&function.symbol)).collect();
+        settings.insert(
+            setting::FUNCTIONS.to_owned(),
+            Vec::from_iter(names).join(", ").as_str().into(),
+        );
     }
     settings
 }

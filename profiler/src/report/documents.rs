@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
+    devices::{Devices, Neighbours},
     process::{Cpus, Processes},
     samples::Sampled,
 };
@@ -50,6 +51,10 @@ pub struct Report<'a> {
     processes: Processes<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cpus: Option<Cpus<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    devices: Option<Devices<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    neighbours: Option<Neighbours<'a>>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     daemons: &'a BTreeMap<String, BTreeMap<String, u64>>,
 }
@@ -125,6 +130,11 @@ impl<'a> Report<'a> {
             sampled: Sampled::new(analysis),
             processes: Processes(analysis),
             cpus: (!profile.cpus.is_empty()).then_some(Cpus(profile)),
+            devices: profile.context.has(collector::DISK).then_some(Devices(profile)),
+            neighbours: [collector::DISK, collector::TLB_SHOOTDOWNS]
+                .iter()
+                .any(|name| profile.context.has(name))
+                .then_some(Neighbours(profile)),
             daemons: &profile.daemons,
         }
     }

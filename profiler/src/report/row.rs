@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
 
 use crate::{
@@ -35,9 +36,24 @@ impl Serialize for List<'_> {
     }
 }
 
+/// The requests to one device, each kind under the name of its operation, such as "read".
+pub struct Operations<'a>(pub Query<'a>);
+
+impl Serialize for Operations<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.by_key().iter().map(|(key, row)| Row {
+            name: Cow::Owned(key.family.variant().into()),
+            fixed_labels: BTreeMap::new(),
+            ..Row::new(key, row, self.0.context())
+        }))
+    }
+}
+
 #[derive(Serialize)]
 struct Row<'a> {
-    name: &'a Label,
+    name: Cow<'a, Label>,
+    #[serde(flatten)]
+    endpoint: Option<Endpoint<'a>>,
     #[serde(flatten)]
     fixed_labels: BTreeMap<&'static str, &'static str>,
     count: u64,
@@ -58,8 +74,26 @@ struct Row<'a> {
     split: Option<Split>,
     #[serde(flatten)]
     wakers: Option<Wakers<'a>>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    parts: &'a BTreeMap<Cow<'static, str>, Partial>,
+    #[serde(flatten)]
+    amounts: IndexMap<&'static str, u64>,
+    #[serde(flatten)]
+    owners: Option<Owners<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drops: Option<BTreeMap<&'a str, u64>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    parts: Option<&'a BTreeMap<Cow<'static, str>, Partial>>,
+}
+
+#[derive(Serialize)]
+struct Endpoint<'a> {
+    address: &'a str,
+    port: u16,
+}
+
+/// The thread that held a lock for much of the time that was spent waiting for it, if one did.
+#[derive(Serialize)]
+struct Owners<'a> {
+    owner: Option<Waker<'a>>,
 }
 
 /// An operation's total time, split into on a CPU, blocked and runnable, if context switches were traced.
@@ -91,17 +125,27 @@ impl<'a> Row<'a> {
             tid,
             name: Some(name).filter(|name| !name.is_empty()),
         };
+        let percentile =
+            |per_mille| row.latency.percentile(per_mille).filter(|_| !family.has(Detail::Untimed));
+        let amount = |detail: &Detail| match *detail {
+            Detail::Amount(name) => Some((name, row.amount(name))),
+            _ => None,
+        };
         Self {
-            name: label,
+            name: Cow::Borrowed(label),
+            endpoint: match label {
+                Label::Endpoint { host, port } => Some(Endpoint { address: host, port: *port }),
+                Label::Name(_) | Label::Address { .. } | Label::Id(_) => None,
+            },
             fixed_labels: family.fixed_labels.iter().copied().collect(),
             count: row.latency.count(),
             errors: row.failures(),
             total_ns: row.latency.total_ns,
-            p50_ns: row.latency.percentile(500),
-            p90_ns: row.latency.percentile(900),
-            p99_ns: row.latency.percentile(990),
-            p999_ns: row.latency.percentile(999),
-            max_ns: row.latency.percentile(1000),
+            p50_ns: percentile(500),
+            p90_ns: percentile(900),
+            p99_ns: percentile(990),
+            p999_ns: percentile(999),
+            max_ns: percentile(1000),
             unfinished: row.unfinished.count,
             unfinished_ns: row.unfinished.time_ns,
             errnos: row.errors.iter().map(|(&errno, &count)| (errno_name(errno), count)).collect(),
@@ -119,7 +163,14 @@ impl<'a> Row<'a> {
             wakers: family
                 .has(Detail::Wakers)
                 .then(|| Wakers { timeouts: row.timeouts(), waker: row.main_waker().map(waker) }),
-            parts: &row.parts,
+            amounts: family.details.iter().filter_map(amount).collect(),
+            owners: family
+                .has(Detail::Owners)
+                .then(|| Owners { owner: row.main_owner().map(waker) }),
+            drops: family.has(Detail::Drops).then(|| {
+                row.parts.iter().map(|(reason, drops)| (&**reason, drops.count)).collect()
+            }),
+            parts: Some(&row.parts).filter(|parts| !parts.is_empty() && !family.has(Detail::Drops)),
         }
     }
 }

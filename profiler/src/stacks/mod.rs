@@ -30,6 +30,6 @@ mod unwind_tables;
 pub use self::{
     limits::Limits,
     sample::Batch,
-    symbolize::{KernelSymbols, Labels, Symbolized, Symbolizer, variable_at},
+    symbolize::{KernelSymbols, Labels, Symbolized, Symbolizer, is_probe_frame, variable_at},
     unwind::Unwinder,
 };

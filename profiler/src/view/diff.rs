@@ -6,6 +6,7 @@ use crate::{
     diff::{Diff, Difference, Regression, Sampled, Shift, Unit},
     document::{Block, Cell, Column, Table},
     model::Profile,
+    query::cost::Kind,
     words::{self, counted, scaled_duration},
 };
 
@@ -59,6 +60,8 @@ pub fn overview(diff: &Diff) -> Vec<String> {
     let system = old.system_ns.zip(new.system_ns).map(|(old, new)| change("System time", old, new));
     let sampled = diff.comparison.sampled.as_ref();
     let busy = match diff.is_traced() {
+        // The collectors beneath the syscalls measure no busy time.
+        true if old.busy_ns + new.busy_ns == 0.0 && !diff.breakdowns.is_empty() => None,
         true => Some(change("Busy time", old.busy_ns, new.busy_ns)),
         false => sampled.map(|it| change("Sampled busy time", it.old_busy_ns, it.new_busy_ns)),
     };
@@ -99,16 +102,24 @@ fn table<'a>(differences: impl Iterator<Item = &'a Difference>, top: usize) -> V
         Column::text("WHY", 0),
     ]);
     for difference in differences.iter().take(top) {
-        let [before, after] =
-            [difference.old, difference.new].map(|side| Cell::ScaledTime(side.time_ns));
-        let what = format!("{}: {}", difference.owner(), difference.name);
-        table.push([
-            Cell::Change(difference.added_ns),
-            before,
-            after,
-            what.into(),
-            reasons(difference).into(),
-        ]);
+        let (sides, what) = (
+            [difference.old, difference.new],
+            format!("{}: {}", difference.owner(), difference.name),
+        );
+        if difference.kind == Kind::Events {
+            let [before, after] =
+                sides.map(|side| words::scaled_count(side.count.unwrap_or(0.0)).into());
+            table.push([Cell::Missing, before, after, what.into()]);
+        } else {
+            let [before, after] = sides.map(|side| Cell::ScaledTime(side.time_ns));
+            table.push([
+                Cell::Change(difference.added_ns),
+                before,
+                after,
+                what.into(),
+                reasons(difference).into(),
+            ]);
+        }
     }
     with_rest(table, differences.len().saturating_sub(top))
 }
@@ -192,8 +203,16 @@ fn findings(analyses: [Analysis; 2]) -> Vec<Block> {
 pub fn remarks(diff: &Diff) -> Vec<String> {
     let comparison = &diff.comparison;
     let shifts = comparison.sampled.iter().flat_map(Sampled::lists).flat_map(|(_, shifts)| shifts);
-    let verdicts: Vec<_> =
-        comparison.differences.iter().map(|it| it.noise).chain(shifts.map(|it| it.noise)).collect();
+    // The breakdowns divide the same time again, unless there is none.
+    let beneath =
+        comparison.breakdowns.values().flatten().filter(|_| comparison.differences.is_empty());
+    let verdicts: Vec<_> = comparison
+        .differences
+        .iter()
+        .chain(beneath)
+        .map(|it| it.noise)
+        .chain(shifts.map(|it| it.noise))
+        .collect();
     let noise = verdicts.iter().filter(|&&is_noise| is_noise).count();
     let mut remarks = vec![if !diff.is_traced() && comparison.sampled.is_none() {
         "No time can be compared: one recording has only thread samples, and the other has none."

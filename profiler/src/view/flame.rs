@@ -32,8 +32,11 @@ pub fn subject(mode: Mode) -> &'static str {
 
 pub fn title(profile: &Profile, flame: &Flame) -> String {
     let target = words::target(&profile.context.target);
-    let subject =
-        if profile.has_only_samples() { "Sampled work and waiting" } else { subject(flame.mode) };
+    let subject = match profile {
+        _ if profile.has_only_samples() => "Sampled work and waiting",
+        _ if profile.has_callers() => "Time in the traced kernel functions",
+        _ => subject(flame.mode),
+    };
     format!("{subject} of {target}: {}", extent(profile, flame))
 }
 
@@ -52,6 +55,9 @@ fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
             "Widths are estimated from {:.0} samples a second, without idle time. Kernel stacks lie on each wait and its object; `profiler flame` adds user stacks.",
             profile.samples.frequency_hz()
         )];
+    }
+    if profile.has_callers() {
+        return vec!["Every call is counted, under the kernel functions that led to it. Widths are measured time, including sleep.".to_owned()];
     }
     let Some(quality) = Quality::new(profile, flame) else { return Vec::new() };
     let mut notes = vec![match quality.samples {

@@ -10,7 +10,7 @@ use crate::{
     document::{Bar, Block, Cell, Column, Segment, Table},
     model::{
         Family, Key, Profile, Row,
-        families::{HARDIRQS, KSOFTIRQD, SOFTIRQS},
+        families::{HARDIRQS, KSOFTIRQD, SHOOTDOWNS, SOFTIRQS},
         family::Owner,
     },
     query::{Process, Query},
@@ -31,6 +31,7 @@ pub fn all(profile: &Profile, options: Options) -> Vec<Block> {
     let mut blocks = vec![header("Interrupts", profile)];
     blocks.extend(overview(profile));
     blocks.extend(interrupted_processes(profile, options));
+    blocks.extend(shootdowns(profile, options));
     let mut cpus = Query::cpus(profile).by_cpu();
     cpus.sort_by_cached_key(|(.., rows)| Reverse(rows.sum(Row::time_ns)));
     let (shown, rest) = split_top(&cpus, options.top);
@@ -121,4 +122,42 @@ fn interrupted_processes(profile: &Profile, options: Options) -> Vec<Block> {
         &duration(rest.iter().filter_map(Process::interrupted_ns).sum()),
     ));
     blocks
+}
+
+/// The processes that sent the most TLB shootdowns, whether they are targets or not.
+pub fn shootdowns(profile: &Profile, options: Options) -> Vec<Block> {
+    let sent = |process: &Process| process.sum(|row| row.latency.count());
+    let [targets, neighbours] = [Query::threads(profile), Query::neighbours(profile)]
+        .map(|it| it.list(&SHOOTDOWNS).ranked_processes(sent));
+    let mut senders: Vec<_> = targets
+        .iter()
+        .map(|it| (it, ""))
+        .chain(neighbours.iter().map(|it| (it, ", not a target")))
+        .collect();
+    senders.sort_by_key(|(process, _)| Reverse(sent(process)));
+    let (shown, rest) = split_top(&senders, options.top);
+    let mut table = Table::new([
+        Column::number("COUNT", 9),
+        Column::number("PER SEC", 7),
+        Column::text("SENDER", 0),
+    ]);
+    let others = (!rest.is_empty()).then(|| {
+        (rest.iter().map(|(it, _)| it.query.count()).sum(), format!("({} more)", rest.len()))
+    });
+    for (count, title) in shown
+        .iter()
+        .map(|(it, remark)| (it.query.count(), process_title(it) + remark))
+        .chain(others)
+    {
+        table.push([
+            Cell::Count(count),
+            Cell::Rate { count, duration_ns: profile.duration_ns },
+            title.into(),
+        ]);
+    }
+    let heading = Block::Heading(
+        "TLB shootdowns, which interrupt the other CPUs that run the same address space:"
+            .to_owned(),
+    );
+    table.unless_empty().map_or_else(Vec::new, |table| vec![Block::Space, heading, table])
 }

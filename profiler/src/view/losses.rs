@@ -23,7 +23,7 @@ fn is_negligible(profile: &Profile, loss: Loss, count: u64) -> bool {
     let is_small = |part: u64, whole: u64| part.saturating_mul(NEGLIGIBLE_DIVISOR) < whole;
     let is_few = || is_small(count, Query::all(profile).count());
     match loss {
-        Loss::ThreadState | Loss::Unpaired | Loss::SkippedProbes => is_few(),
+        Loss::ThreadState | Loss::Unpaired | Loss::SkippedProbes | Loss::NoRoom => is_few(),
         // The time is compared with the time not blocked, so that idle threads cannot hide a loss. Without a
         // ledger, each miss costs one timed sleep.
         Loss::Transitions => match Query::threads(profile).ledger() {
@@ -50,8 +50,11 @@ fn sentence(loss: Loss, count: u64) -> String {
         Loss::MapFull => format!(
             "{events} summed under [other]: the probes' table was full; raise --map-entries"
         ),
+        Loss::NoRoom => format!(
+            "{events} missing: the probes had no room to follow so many at once; raise --map-entries"
+        ),
         Loss::RowLimit => format!(
-            "{events} summed under [other]: a result holds {} rows, and {} futexes and queries per process; use -i or a shorter span",
+            "{events} summed under [other]: a result holds {} rows, and {} futexes, queries and peers per process; use -i or a shorter span",
             limit(MAX_ROWS),
             limit(MAX_GROUP_ROWS)
         ),

@@ -6,13 +6,16 @@
 pub mod check;
 mod common;
 pub mod diff;
+mod disk;
 mod faults;
 pub mod findings;
 pub mod flame;
 mod interrupts;
+mod kernel;
 mod ledger;
 pub mod losses;
 mod machine;
+mod net;
 pub mod page;
 mod rows;
 pub mod samples;

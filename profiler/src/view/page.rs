@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{
     common::{Options, split_top},
-    diff, findings, interrupts, ledger, losses, machine,
+    diff, disk, findings, interrupts, ledger, losses, machine, net,
     rows::{self, Layout},
     samples,
     timeline::Timeline,
@@ -13,7 +13,7 @@ use crate::{
     analysis::Analysis,
     diff::Diff,
     document::{Block, Card, Chart},
-    model::{Ledger, Profile, Row, collector, family::Owner, samples::Audience},
+    model::{Family, Ledger, Profile, Row, collector, family::Owner, samples::Audience},
     query::{Query, cost, idle::Judge},
     words::{self, counted, duration},
 };
@@ -24,6 +24,10 @@ const MAX_PROCESSES: usize = 20;
 const MAX_ROWS: usize = 12;
 /// The most time slices in an HTML page's timeline.
 const MAX_SLICES: usize = 1000;
+
+/// The collectors whose operations have sections of their own on an HTML page.
+const WITH_OWN_SECTIONS: [&str; 4] =
+    [collector::DISK, collector::SYNC_WAITS, collector::NET, collector::TLB_SHOOTDOWNS];
 
 /// A document with a title, which is drawn as one HTML file.
 pub struct Page {
@@ -87,8 +91,16 @@ pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String
         );
     }
     page.section("Latencies", latency_cards(profile).into_iter().chain(list_tables(profile)));
+    let options = Options { top: MAX_ROWS, ..Options::default() };
+    page.section("Disks", disk::overview(profile, options));
+    page.section("TCP connections", net::table(&analysis.threads(), options));
     if context.has(collector::SOFTIRQS) {
-        page.section("Softirq time per CPU", interrupts::overview(profile));
+        page.section(
+            "Softirq time per CPU",
+            interrupts::overview(profile)
+                .into_iter()
+                .chain(interrupts::shootdowns(profile, options)),
+        );
     }
     page.section("Flamegraph", flamegraph.map(Block::Picture));
     page.section("Settings", [machine::settings(profile)]);
@@ -171,10 +183,14 @@ fn list_tables(profile: &Profile) -> Vec<Block> {
         (Owner::Thread, Query::threads(profile), "processes"),
         (Owner::Cpu, Query::cpus(profile), "CPUs"),
     ] {
-        for family in profile.context.lists(owner) {
+        let has_section = |family: &Family| WITH_OWN_SECTIONS.contains(&family.collector);
+        for family in profile.context.lists(owner).into_iter().filter(|family| !has_section(family))
+        {
             if let Some(table) = rows::table(&query, Layout::of(family), options) {
-                blocks
-                    .extend([Block::Heading(format!("The {} of all {whose}", family.list)), table]);
+                blocks.extend([
+                    Block::Heading(format!("The {} of all {whose}", family.list.replace('_', " "))),
+                    table,
+                ]);
             }
         }
     }

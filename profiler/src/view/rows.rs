@@ -7,11 +7,15 @@ use crate::{
     document::{self, Block, Cell, Chart, Table},
     model::{
         Family, Partial, Profile, Row,
-        family::{Column, Detail},
+        families::amount,
+        family::{Column, Detail, Unit},
     },
     query::{Process, Query},
     words::{count, counted, duration, errno_name},
 };
+
+/// The most callers that are listed under a lock, unless `--top 0` asks for all.
+const MAX_CALLERS: usize = 3;
 
 /// How to show one table of operations, such as syscalls.
 #[derive(Clone, Copy)]
@@ -54,6 +58,63 @@ pub fn per_process(profile: &Profile, layout: Layout, options: Options) -> Vec<B
     blocks
 }
 
+/// The tables of several kinds of operation for each process with the most time in them.
+pub fn of_each_process(threads: &Query, layouts: &[Layout], options: Options) -> Vec<Block> {
+    let lists: Vec<_> = layouts.iter().map(|layout| layout.family.list).collect();
+    let threads = threads.matching(move |key| lists.contains(&key.family.list));
+    let tables = |query: &Query| {
+        layouts.iter().filter_map(|&layout| table(query, layout, options)).collect()
+    };
+    each(
+        &threads.ranked_processes(|process| process.sum(Row::time_ns)),
+        layouts[0].family,
+        options,
+        &tables,
+    )
+}
+
+/// A table for all processes together, if there are several, and then one for each that ranks highest.
+pub fn summary_then_each(
+    threads: &Query,
+    family: &'static Family,
+    options: Options,
+    rank: fn(&Row) -> u64,
+    table: &dyn Fn(&Query) -> Option<Block>,
+) -> Vec<Block> {
+    let processes = threads.ranked_processes(|process| process.sum(rank));
+    let mut blocks = Vec::new();
+    if processes.len() > 1 {
+        blocks.extend(
+            [Block::Space, Block::Heading("All together".to_owned())]
+                .into_iter()
+                .chain(table(threads)),
+        );
+    }
+    blocks.extend(each(&processes, family, options, &|query| table(query).into_iter().collect()));
+    blocks
+}
+
+fn each(
+    processes: &[Process],
+    family: &'static Family,
+    options: Options,
+    tables: &dyn Fn(&Query) -> Vec<Block>,
+) -> Vec<Block> {
+    let (shown, rest) = split_top(processes, options.top);
+    let section = |process| {
+        [Block::Space, Block::Heading(process_title(process))]
+            .into_iter()
+            .chain(tables(&process.query))
+    };
+    let ([one, many], left_out) =
+        (family.titles.noun, rest.iter().map(|process| process.query.list(family).count()).sum());
+    shown
+        .iter()
+        .flat_map(section)
+        .chain(more_processes(rest, &counted(left_out, one, many)))
+        .collect()
+}
+
 /// The table of one kind of operation, summed over the threads or CPUs in `query`, or `None` if they have none.
 pub fn table(query: &Query, layout: Layout, options: Options) -> Option<Block> {
     let ranked = query.list(layout.family).by_key();
@@ -73,9 +134,11 @@ pub fn table(query: &Query, layout: Layout, options: Options) -> Option<Block> {
     let label = document::Column::text(&layout.family.label_name.to_uppercase(), 16);
     let mut table =
         Table::new([label].into_iter().chain(layout.columns.iter().copied().map(heading)));
+    let uncovered_ns =
+        query.profile.uncovered_ns.get(layout.family.collector).copied().unwrap_or(0);
+    let duration_ns = query.profile.duration_ns.saturating_sub(uncovered_ns);
     for (title, row) in rows {
-        let cells =
-            layout.columns.iter().map(|&column| cell(column, &row, query.profile.duration_ns));
+        let cells = layout.columns.iter().map(|&column| cell(column, &row, duration_ns));
         let line = table.push([title.into()].into_iter().chain(cells));
         line.notes = notes(&row, layout.family, options);
         line.chart = options.histograms.then(|| Chart::new(&row.latency));
@@ -86,6 +149,9 @@ pub fn table(query: &Query, layout: Layout, options: Options) -> Option<Block> {
 fn heading(column: Column) -> document::Column {
     let (heading, width) = match column {
         Column::Count(heading) | Column::Part { heading, .. } => (heading, 9),
+        Column::Mean { heading, .. } => (heading, 8),
+        Column::Spinning => ("SPINNING", 8),
+        Column::Sleeping => ("SLEEPING", 8),
         Column::Rate => ("PER SEC", 7),
         Column::Errors => ("ERRORS", 6),
         Column::Timeouts => ("TIMEOUTS", 8),
@@ -112,10 +178,18 @@ fn cell(column: Column, row: &Row, duration_ns: u64) -> Cell {
         Column::Errors => Cell::Count(row.failures()),
         Column::Timeouts => Cell::Count(row.timeouts()),
         Column::Total => time(row.latency.total_ns),
-        Column::OnCpu => time(row.on_cpu_ns()),
+        Column::OnCpu | Column::Spinning => time(row.on_cpu_ns()),
+        Column::Sleeping => time(row.blocked_ns + row.runqueue_ns),
         Column::Blocked => time(row.blocked_ns),
         Column::RunQueue => time(row.runqueue_ns),
         Column::Part { name, .. } => time(row.part(name).time_ns),
+        Column::Mean { name, unit, .. } => row.amount(name).checked_div(count).map_or(
+            Cell::Missing,
+            match unit {
+                Unit::Bytes => Cell::Bytes,
+                Unit::Time => Cell::Time,
+            },
+        ),
         Column::P50 => percentile(500),
         Column::P99 => percentile(990),
         Column::Max => percentile(1000),
@@ -138,11 +212,38 @@ fn notes(row: &Row, family: &Family, options: Options) -> Vec<String> {
     if family.has(Detail::Parts) {
         let mut parts: Vec<_> = row.parts.iter().collect();
         parts.sort_by_key(|(_, part)| Reverse(part.time_ns));
-        notes.extend(parts.iter().map(|(name, part)| {
+        // A lock can have any number of callers.
+        let is_cut = family.has(Detail::Owners) && options.top != usize::MAX;
+        let (shown, rest) = split_top(&parts, if is_cut { MAX_CALLERS } else { usize::MAX });
+        notes.extend(shown.iter().map(|(name, part)| {
             format!("{name}: {} in {}", count(part.count), duration(part.time_ns))
         }));
+        notes.extend(
+            (!rest.is_empty()).then(|| counted(rest.len() as u64, "more caller", "more callers")),
+        );
+    }
+    for (amount, one, many) in [
+        (
+            row.amount(amount::MISSED_RETURNS),
+            "call whose return was missed",
+            "calls whose returns were missed",
+        ),
+        (row.amount(amount::REQUEUES), "requeue", "requeues"),
+        (
+            if family.has(Detail::Amount(amount::REQUEUES)) { row.failures() } else { 0 },
+            "failure",
+            "failures",
+        ),
+    ] {
+        notes.extend((amount != 0).then(|| counted(amount, one, many)));
     }
     match row.main_waker() {
+        _ if family.has(Detail::Owners) => notes.extend(match (row.main_owner(), row.leader(0)) {
+            (Some((tid, name)), _) => Some(format!("held mostly by {name} ({tid})")),
+            (None, leader) => {
+                leader.map(|(tid, name)| format!("held by several, such as {name} ({tid})"))
+            }
+        }),
         Some((tid, "")) => notes.push(format!("main waker: a thread that has ended ({tid})")),
         Some((tid, name)) => notes.push(format!("main waker: {name} ({tid})")),
         None if !row.wakers.is_empty() => notes.push("no main waker".to_owned()),

@@ -2,7 +2,7 @@
 
 use super::{
     common::Options,
-    faults, findings, flame, interrupts, ledger, losses, machine,
+    disk, faults, findings, flame, interrupts, kernel, ledger, losses, machine, net,
     rows::{self, Layout},
     samples,
 };
@@ -31,6 +31,16 @@ const SPLIT_SYSCALLS: Layout = Layout {
     rank: |row| row.on_cpu_ns() + row.runqueue_ns,
 };
 
+/// The families beyond the standard ones whose lists one of the named tables shows.
+const WITH_OWN_TABLES: &[&Family] = &[
+    &families::DISK_READS,
+    &families::DEVICE_WAITS,
+    &families::SPINLOCKS,
+    &families::OUTGOING,
+    &families::FUNCTIONS,
+    &families::SHOOTDOWNS,
+];
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Table {
     Findings,
@@ -40,6 +50,10 @@ pub enum Table {
     Futex,
     Faults,
     Softirqs,
+    Disk,
+    Locks,
+    Net,
+    Funcs,
     /// A generic table for operations that no other table shows, such as those of a new collector.
     List(&'static Family),
     Flame,
@@ -53,7 +67,10 @@ impl Table {
         // The softirq table already shows all operations that are measured per CPU.
         let lacks_table = |family: &&Family| {
             family.owner == Owner::Thread
-                && families::STANDARD.iter().all(|standard| standard.list != family.list)
+                && families::STANDARD
+                    .iter()
+                    .chain(WITH_OWN_TABLES)
+                    .all(|standard| standard.list != family.list)
         };
         let lists = catalog.lists().into_iter().filter(lacks_table).map(Self::List);
         let first = [
@@ -64,6 +81,10 @@ impl Table {
             Self::Futex,
             Self::Faults,
             Self::Softirqs,
+            Self::Disk,
+            Self::Locks,
+            Self::Net,
+            Self::Funcs,
         ];
         first.into_iter().chain(lists).chain([Self::Flame, Self::Machine, Self::Settings]).collect()
     }
@@ -78,6 +99,10 @@ impl Table {
             Self::Futex => "futex",
             Self::Faults => "faults",
             Self::Softirqs => "softirqs",
+            Self::Disk => "disk",
+            Self::Locks => "locks",
+            Self::Net => "net",
+            Self::Funcs => "funcs",
             Self::List(family) => family.list,
             Self::Flame => "flame",
             Self::Machine => "machine",
@@ -97,6 +122,10 @@ impl Table {
                 context.has_list(&families::FAULTS) || context.has_list(&families::STALLS)
             }
             Self::Softirqs => !context.lists(Owner::Cpu).is_empty(),
+            Self::Disk => context.has(collector::DISK) || context.has(collector::SYNC_WAITS),
+            Self::Locks => context.has(collector::LOCKS),
+            Self::Net => context.has(collector::NET),
+            Self::Funcs => context.has(collector::FUNCS),
             Self::List(family) => context.has_list(family),
             Self::Flame => context.has(collector::STACKS),
             Self::Machine => profile.has_gaps(),
@@ -133,6 +162,10 @@ impl Table {
                 .collect(),
             Self::Faults => faults::all(profile, options),
             Self::Softirqs => interrupts::all(profile, options),
+            Self::Disk => disk::all(profile, options),
+            Self::Locks => kernel::locks(profile, options),
+            Self::Net => net::all(profile, options),
+            Self::Funcs => kernel::functions(profile, options),
             Self::List(family) => list(family),
             Self::Flame => {
                 flame::widest_stacks(profile, &Flame::new(profile, options.mode), options.top)

@@ -67,6 +67,8 @@ fn build(cargo_options: &[&str]) -> Result<PathBuf> {
     tools
         .objcopy()
         .args(["--strip-debug", "--discard-locals"])
+        // The offsets in `.BTF.ext` are already right for each section, and only a linker needs their relocations.
+        .arg("--remove-section=.rel.BTF.ext")
         .arg(target_dir().join(TARGET).join("release/probes"))
         .arg(&object)
         .run()?;

@@ -6,6 +6,7 @@ use crate::{
         facts::{mean_ns, own_ns, reaches, syscalls},
     },
     model::{Names, Row, collector},
+    query::disks::SyncSplit,
     words::{self, duration},
 };
 
@@ -26,6 +27,9 @@ const HUNG_NS: u64 = 1_000_000_000;
 /// off. It is half of the shortest window.
 const HUNG_IN_WINDOWS_NS: u64 = 50_000_000;
 
+const SYNCS: [&str; 3] = ["fsync", "fdatasync", "msync"];
+const WRITES: [&str; 5] = ["write", "writev", "pwrite64", "pwritev", "pwritev2"];
+
 /// The syscalls by which some processes make data durable.
 struct Candidate {
     names: Names,
@@ -40,11 +44,8 @@ fn candidates(facts: &Facts) -> Vec<Candidate> {
         let CommitLog { syncs, writes } = match facts.server_of(&names) {
             Some(server) => server.commit_log(&processes),
             None => CommitLog {
-                syncs: syscalls(&processes, &["fsync", "fdatasync", "msync"]),
-                writes: syscalls(
-                    &processes,
-                    &["write", "writev", "pwrite64", "pwritev", "pwritev2"],
-                ),
+                syncs: syscalls(&processes, &SYNCS),
+                writes: syscalls(&processes, &WRITES),
             },
         };
         candidates.push(Candidate { names: names.clone(), what: "syncs", row: syncs });
@@ -75,6 +76,17 @@ fn waits_behind_ns(names: &Names, facts: &Facts) -> u64 {
     }
 }
 
+/// A sentence on what the slow calls waited for, if that was measured.
+fn causes(facts: &Facts, names: &Names, what: &str) -> String {
+    let processes = facts
+        .threads
+        .owned_by(|other| (&other.process, &other.role) == (&names.process, &names.role));
+    match SyncSplit::of(&processes.named(if what == "writes" { &WRITES } else { &SYNCS })) {
+        split if split.total_ns() == 0 => String::new(),
+        split => format!(" They were blocked {}.", split.shares()),
+    }
+}
+
 fn check(facts: &Facts) -> Option<Found> {
     let mut slow = candidates(facts);
     slow.retain(|candidate| is_slow(&candidate.row, facts));
@@ -90,6 +102,7 @@ fn check(facts: &Facts) -> Option<Found> {
     } else {
         format!(" The cost takes in {} of lock waits behind them.", duration(behind_ns))
     };
+    let queue = causes(facts, names, what) + &queue;
     let unfinished_ns = row.unfinished.time_ns / row.unfinished.count.max(1);
     reaches(syncing_ns + behind_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns: syncing_ns + behind_ns,
@@ -103,7 +116,7 @@ fn check(facts: &Facts) -> Option<Found> {
             ),
             None => format!("No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}", words::processes(names), duration(unfinished_ns)),
         },
-        advice: "Check the device with `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
+        advice: "Check the device with `profiler disk` or `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
                  faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data."
             .to_owned(),
     })

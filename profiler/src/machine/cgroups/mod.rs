@@ -8,6 +8,7 @@ mod limits;
 mod mounts;
 
 use std::{
+    collections::HashMap,
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -15,6 +16,7 @@ use std::{
 
 use anyhow::{Result, bail};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
+use walkdir::{DirEntryExt, WalkDir};
 
 use self::mounts::Mounts;
 pub use self::{
@@ -26,6 +28,10 @@ pub use self::{
 const USUAL_MOUNTS: [&str; 2] = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"];
 /// The most cgroups of a subtree that are searched for a process.
 const MAX_SEARCHED: usize = 256;
+
+/// The most cgroups that are listed by their ids, and the most characters that are kept of each path.
+const MAX_LISTED: usize = 20_000;
+const MAX_PATH: usize = 250;
 
 /// The cgroups whose limits apply to a target.
 pub struct Membership {
@@ -69,6 +75,22 @@ impl Membership {
             self.listing.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
         fields.map(|(controllers, path)| (controllers, Path::new(path)))
     }
+}
+
+/// The path of each version 2 cgroup, as in `/proc/PID/cgroup`, by its id.
+pub fn paths_by_id() -> HashMap<u64, String> {
+    let mounts = Mounts::read(Path::new("/"));
+    let Some((folder, path)) = mounts.unified_top() else { return HashMap::new() };
+    let cgroups = WalkDir::new(folder)
+        .same_file_system(true)
+        .max_open(2)
+        .into_iter()
+        .filter_entry(|it| it.file_type().is_dir());
+    let named = |cgroup: walkdir::DirEntry| {
+        let below = cgroup.path().strip_prefix(folder).ok()?;
+        Some((cgroup.ino(), path.join(below).to_string_lossy().chars().take(MAX_PATH).collect()))
+    };
+    cgroups.flatten().take(MAX_LISTED).filter_map(named).collect()
 }
 
 /// Returns the folder of the version 2 cgroup that a user has named, either by that folder or by its path in

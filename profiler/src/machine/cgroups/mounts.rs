@@ -1,13 +1,14 @@
 //! Translates a cgroup's path in `/proc/PID/cgroup` into a folder, through the profiler's table of mounts.
 //!
 //! A container often has only its own subtree of a hierarchy mounted, while the path still starts at the
-//! hierarchy's root. The table is parsed here because `procfs` leaves the escapes in its paths, and systemd
-//! puts backslashes in the names of cgroups.
+//! hierarchy's root.
 
 use std::{
     fs,
     path::{Component, Path, PathBuf},
 };
+
+use crate::machine::mountinfo;
 
 /// A cgroup in one hierarchy.
 pub struct Cgroup {
@@ -75,6 +76,14 @@ impl Mounts {
         Cgroup { folder: folder.to_owned(), top, is_version_1: false }
     }
 
+    /// The folder of the highest version 2 cgroup that is mounted, and its path in the hierarchy.
+    pub fn unified_top(&self) -> Option<(&Path, &Path)> {
+        self.0
+            .iter()
+            .find(|mount| mount.options.is_none())
+            .map(|mount| (&*mount.place, &*mount.subtree))
+    }
+
     pub fn has_unified(&self) -> bool {
         self.0.iter().any(|mount| mount.options.is_none())
     }
@@ -87,17 +96,17 @@ impl Mounts {
 
 /// Parses a line of `/proc/self/mountinfo`, if it is about a cgroup hierarchy.
 fn parse(root: &Path, line: &str) -> Option<Mount> {
-    let (mount, file_system) = line.split_once(" - ")?;
-    let options = match file_system.split(' ').collect::<Vec<_>>()[..] {
-        ["cgroup", _, options] => Some(options.to_owned()),
-        ["cgroup2", ..] => None,
+    let entry = mountinfo::parse(line)?;
+    let options = match entry.kind {
+        "cgroup" => Some(entry.options.to_owned()),
+        "cgroup2" => None,
         _ => return None,
     };
-    let unescape =
-        |path: &str| path.replace(r"\040", " ").replace(r"\011", "\t").replace(r"\134", r"\");
-    let mut paths = mount.split(' ').skip(3).map(unescape);
-    let (subtree, place) = (paths.next()?.into(), paths.next()?);
-    Some(Mount { subtree, place: root.join(place.trim_start_matches('/')), options })
+    Some(Mount {
+        subtree: entry.subtree.into(),
+        place: root.join(entry.place.trim_start_matches('/')),
+        options,
+    })
 }
 
 #[cfg(test)]

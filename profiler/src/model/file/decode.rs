@@ -14,6 +14,7 @@ use super::{
 use crate::model::{
     activity::Activity,
     context::{Catalog, Context, Host, Prices, Sampling, Target},
+    device::Mount,
     family::{Family, Key},
     groups::{GroupId, MAX_GROUP_ROWS, MAX_ROWS, Names, Role, Rows, TaskId},
     ledger::Ledger,
@@ -68,6 +69,7 @@ pub struct Loader {
 /// The thread group or CPU that the recording's next records belong to, with its number of rows so far.
 enum Owner {
     Group(GroupId, Names, usize),
+    Neighbour(GroupId, Names, usize),
     Cpu(u32, usize),
     Sampled(GroupId),
 }
@@ -95,9 +97,14 @@ impl Loader {
             Record::Nodes(nodes) => (0, nodes.len().max(1)),
             Record::Stacks(stacks) => (0, stacks.len().max(1)),
             Record::Frame(..) => (0, 1),
-            Record::Row(row) => {
-                (1, row.errors.len() + row.parts.len() + row.wakers.len() + row.buckets.len() / 16)
-            }
+            Record::Row(row) => (
+                1,
+                row.errors.len()
+                    + row.amounts.len()
+                    + row.parts.len()
+                    + row.wakers.len()
+                    + row.buckets.len() / 16,
+            ),
             _ => (1, 0),
         };
         (self.owners, self.items) = (self.owners + owners, self.items + items);
@@ -137,6 +144,10 @@ impl Loader {
                 profile.groups.add_ledger(&id, &names, &time);
                 self.owner = Some(Owner::Group(id, names, 0));
             }
+            (Record::Neighbour(group), _) => {
+                let names = Names { process: name(group.name)?, ..Names::default() };
+                self.owner = Some(Owner::Neighbour(id_from(group.id)?, names, 0));
+            }
             (Record::Cpu(records::Cpu { cpu, idle_ns, steal_ns }), _) => {
                 profile.cpus.insert(cpu, Cpu { idle_ns, steal_ns, rows: Rows::default() });
                 self.owner = Some(Owner::Cpu(cpu, 0));
@@ -149,6 +160,10 @@ impl Loader {
                         sum.add(&row);
                         sum.in_progress = row.in_progress;
                     });
+                }
+                (Some(family), Some(Owner::Neighbour(id, names, count))) => {
+                    let (key, row) = row_from(*record, family, count, &mut self.magnitude)?;
+                    profile.neighbours.update(id, names, key, |sum| sum.add_concurrent(&row));
                 }
                 (Some(family), Some(Owner::Cpu(cpu, count))) => {
                     let (key, row) = row_from(*record, family, count, &mut self.magnitude)?;
@@ -290,6 +305,10 @@ fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Res
         profile.lose(serde_json::from_value(loss.into()).unwrap_or(Loss::Unknown), count);
     }
     profile.stacks.remedies = capture.unnamed;
+    for (device, mounts) in capture.devices {
+        let mounts = mounts.into_iter().map(|(path, device)| Mount { path, device });
+        profile.devices.insert(name(device)?, mounts.collect());
+    }
     Ok(profile)
 }
 
@@ -324,6 +343,9 @@ fn row_from(
     }
     for (tid, (waker, lead)) in record.wakers {
         row.add_waker(tid, &name(waker)?, lead);
+    }
+    for (amount, sum) in record.amounts {
+        row.add_amount(name(amount)?, sum);
     }
     *magnitude += row.magnitude();
     ensure!(*magnitude <= Profile::MAX_MAGNITUDE, "its numbers are too large to be real");

@@ -26,8 +26,11 @@ type Sink<'a> = &'a mut dyn FnMut(Record) -> Result<()>;
 
 /// Passes `write` each of the profile's JSON records, except the [`capture`] record that comes first.
 pub fn each_measurement(profile: &Profile, write: Sink) -> Result<()> {
-    for (group_id, group) in profile.groups.iter() {
-        write(Record::Group(records::Group {
+    let targets = profile.groups.iter().map(|group| (group, Record::Group as fn(_) -> _));
+    let neighbours =
+        profile.neighbours.iter().map(|group| (group, Record::Neighbour as fn(_) -> _));
+    for ((group_id, group), record) in targets.chain(neighbours) {
+        write(record(records::Group {
             id: id(group_id),
             name: group.names.process.clone(),
             thread_name: group.names.thread.clone(),
@@ -110,6 +113,16 @@ pub fn capture(profile: &Profile) -> records::Capture {
         counters,
         notes,
         unnamed: profile.stacks.remedies.clone(),
+        devices: profile
+            .devices
+            .iter()
+            .map(|(name, mounts)| {
+                (
+                    name.clone(),
+                    mounts.iter().map(|mount| (mount.path.clone(), mount.device.clone())).collect(),
+                )
+            })
+            .collect(),
         slices: 0,
         same_settings: false,
     }
@@ -142,6 +155,7 @@ fn write_rows(rows: &Rows, write: Sink) -> Result<()> {
                 .iter()
                 .map(|(&tid, waker)| (tid, (waker.name.clone(), waker.lead)))
                 .collect(),
+            amounts: row.amounts.iter().map(|(name, &amount)| (name.to_string(), amount)).collect(),
         })))?;
     }
     Ok(())

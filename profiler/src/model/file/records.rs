@@ -23,6 +23,8 @@ pub enum Record {
     Capture(Box<Capture>),
     /// A process, a thread, or the processes that share a name. The `Row` records that follow belong to it.
     Group(Group),
+    /// Like `Group`, for a process that is no target.
+    Neighbour(Group),
     /// A CPU. The `Row` records that follow belong to it.
     Cpu(Cpu),
     Row(Box<Row>),
@@ -68,6 +70,9 @@ pub struct Capture {
     pub notes: Vec<String>,
     /// Advice on how to get symbols, for each binary whose stack frames could not be symbolized.
     pub unnamed: BTreeMap<String, String>,
+    /// The mounts of each block device, each as its path and the device that is mounted there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: BTreeMap<String, Vec<(String, String)>>,
     /// In the first block of a version 2 recording, the number of time slices that follow it.
     #[serde(skip_serializing_if = "is_default")]
     pub slices: u64,
@@ -144,6 +149,8 @@ pub struct Row {
     /// The name of each thread that ended these waits and a lower bound on its wake-ups, by thread id.
     #[serde(skip_serializing_if = "is_default")]
     pub wakers: BTreeMap<u32, (String, u64)>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub amounts: BTreeMap<String, u64>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -151,8 +158,8 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// The kinds of JSON record in a recording that this release knows. Others are skipped and counted.
-pub const KINDS: [&str; 9] =
-    ["capture", "group", "cpu", "row", "sampled", "frame", "nodes", "stacks", "waits"];
+pub const KINDS: [&str; 10] =
+    ["capture", "group", "neighbour", "cpu", "row", "sampled", "frame", "nodes", "stacks", "waits"];
 
 /// The origins of stack frames (user, kernel and so on), in the order in which recordings number them.
 pub const ORIGINS: &[Origin] = &[Origin::User, Origin::Kernel, Origin::Interrupt, Origin::Label];

@@ -13,8 +13,10 @@ use std::{mem, path::Path};
 use self::stand_ins::StandIns;
 use super::{
     context::Context,
+    device::Mount,
+    family::Key,
     groups::{GroupId, Names},
-    label::name_from_bytes,
+    label::{Label, LabelType, name_from_bytes},
     profile::Profile,
     tree::{Frame, Origin},
 };
@@ -70,21 +72,51 @@ impl Redactor {
 }
 
 fn groups(profile: &mut Profile, stand_ins: &mut StandIns) {
-    profile.regroup(|id, names| {
-        let hidden = Names {
-            process: stand_ins.name("program", &names.process),
-            thread: names.thread.as_deref().map(|name| stand_ins.name("program", name)),
-            role: names.role.clone(),
+    profile.regroup(|id, names| group(id, names, stand_ins));
+    for (id, neighbour) in mem::take(&mut profile.neighbours).iter() {
+        let (id, names) = group(id, &neighbour.names, stand_ins);
+        profile.neighbours.absorb(&id, &names, neighbour);
+    }
+    for groups in [&mut profile.groups, &mut profile.neighbours] {
+        groups.rename_wakers(|name| stand_ins.name("program", name));
+        groups.change_labels(|key| label(key, stand_ins));
+    }
+    for (name, mounts) in mem::take(&mut profile.devices) {
+        let hide = |mount: &Mount| Mount {
+            path: stand_ins.path(&mount.path),
+            device: stand_ins.device(&mount.device),
         };
-        let id = match id {
-            GroupId::Name(name) if *name == names.label() => GroupId::Name(hidden.label()),
-            GroupId::Name(name) => GroupId::Name(stand_ins.name("program", name)),
-            GroupId::Process(_) | GroupId::Thread { .. } | GroupId::Other => id.clone(),
-        };
-        (id, hidden)
-    });
-    profile.groups.rename_wakers(|name| stand_ins.name("program", name));
-    profile.groups.change_ids(|id| stand_ins.id(id));
+        let mounts = mounts.iter().map(hide).collect();
+        profile.devices.insert(stand_ins.device(&name), mounts);
+    }
+}
+
+fn group(id: &GroupId, names: &Names, stand_ins: &mut StandIns) -> (GroupId, Names) {
+    let hidden = Names {
+        process: stand_ins.name("program", &names.process),
+        thread: names.thread.as_deref().map(|name| stand_ins.name("program", name)),
+        role: names.role.clone(),
+    };
+    let id = match id {
+        GroupId::Name(name) if *name == names.label() => GroupId::Name(hidden.label()),
+        GroupId::Name(name) => GroupId::Name(stand_ins.name("program", name)),
+        GroupId::Process(_) | GroupId::Thread { .. } | GroupId::Other => id.clone(),
+    };
+    (id, hidden)
+}
+
+/// The stand-in for a row's label, if it needs one.
+fn label(key: &Key, stand_ins: &mut StandIns) -> Option<Label> {
+    match &key.label {
+        Label::Id(id) => Some(Label::Id(stand_ins.id(*id))),
+        Label::Endpoint { host, port } => {
+            Some(Label::Endpoint { host: stand_ins.address(host).into(), port: *port })
+        }
+        Label::Name(name) if key.family.label_type == LabelType::Device => {
+            Some(stand_ins.device(name).into())
+        }
+        Label::Name(_) | Label::Address { .. } => None,
+    }
 }
 
 /// Keeps the names of functions. A frame without one is named after its file, and a JIT compiler can put a

@@ -19,6 +19,9 @@ const COMMON_NAMES: &str = "bash sh dash zsh sudo ssh sshd cron systemd init cat
     sys fs cgroup home log opt srv mnt . ..";
 /// How the names of the kernel's own threads begin. The kernel chooses the rest too.
 const KERNEL_THREADS: [&str; 5] = ["kworker/", "ksoftirqd/", "jbd2/", "kswapd", "kcompactd"];
+/// How the names that the kernel gives to block devices begin. The name of a volume or an array can be any other.
+const KERNEL_DEVICES: [&str; 11] =
+    ["sd", "vd", "xvd", "nvme", "mmcblk", "loop", "nbd", "rbd", "sr", "md", "dm-"];
 /// What follows the name of a binary in the caveats on its stacks. That name can be any text, and need not occur
 /// anywhere else in the profile.
 const AFTER_A_BINARY: [&str; 2] =
@@ -56,6 +59,21 @@ impl StandIns {
         let stand_in = self.hashed(kind, name);
         self.met.entry(name.to_owned()).or_insert_with(|| stand_in.clone());
         stand_in
+    }
+
+    /// The stand-in for a block device's name, or the name itself if the kernel chose it, as in `sdb1` or `nvme0n1`.
+    pub fn device(&mut self, name: &str) -> String {
+        let is_numbering = |rest: &str| {
+            rest.bytes().all(|byte| byte.is_ascii_digit() || byte.is_ascii_lowercase())
+                && rest.bytes().filter(u8::is_ascii_lowercase).count() <= 2
+        };
+        match KERNEL_DEVICES
+            .iter()
+            .any(|prefix| name.strip_prefix(prefix).is_some_and(is_numbering))
+        {
+            true => name.to_owned(),
+            false => self.name("device", name),
+        }
     }
 
     /// Replaces each part of a path, so that files in one folder stay together.

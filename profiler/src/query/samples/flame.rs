@@ -4,9 +4,10 @@ use super::{Dimension, SampleQuery, labels::Labels};
 use crate::{
     model::{
         Frame, Mode, Node, Origin, Profile, Tree,
+        families::FUNCTIONS,
         samples::{Audience, State},
     },
-    query::flame::Flame,
+    query::{Query, flame::Flame},
 };
 
 impl Flame {
@@ -14,6 +15,12 @@ impl Flame {
     pub fn of(profile: &Profile, mode: Mode) -> Option<Self> {
         match profile.context.sampling {
             Some(_) => Some(Self::new(profile, mode)),
+            // A capture takes callers only if asked to, but one without any calls has none either way.
+            None if profile.has_callers() => {
+                let is_taken = profile.stacks.iter().next().is_some()
+                    || Query::threads(profile).list(&FUNCTIONS).count() == 0;
+                is_taken.then(|| Self::of_callers(profile))
+            }
             None => profile.has_only_samples().then(|| SampleQuery::new(&profile.samples).flame()),
         }
     }

@@ -39,6 +39,14 @@ const PROBE_ENTRIES: [&str; 8] = [
     kernel_symbols::KPROBE_BREAKPOINT_HANDLER,
 ];
 
+/// Whether a kernel function is an eBPF probe, or a part of the code that calls one.
+pub fn is_probe_frame(name: &str) -> bool {
+    ["bpf_prog_", "bpf_trampoline_", "bpf_get_stack", "arch_rethook_trampoline"]
+        .iter()
+        .chain(&PROBE_ENTRIES)
+        .any(|it| name.starts_with(it))
+}
+
 /// Looks up and caches the names of kernel functions.
 pub struct KernelSymbols {
     symbolizer: Symbolizer,

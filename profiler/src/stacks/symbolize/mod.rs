@@ -21,7 +21,7 @@ mod symbols;
 mod variables;
 
 pub use self::{
-    kernel::KernelSymbols,
+    kernel::{KernelSymbols, is_probe_frame},
     symbolizer::{Labels, Symbolized, Symbolizer},
     variables::variable_at,
 };

@@ -42,9 +42,9 @@ impl Operation {
     /// Returns `None` for a family of operations that has no Prometheus histogram.
     fn new(owner: &Names, Key { family, label }: &Key) -> Option<Self> {
         // An address, such as a futex's, means nothing in another process, so all addresses share
-        // one Prometheus series.
-        let label =
-            if family.label_type == LabelType::Address { String::new() } else { label.to_string() };
+        // one Prometheus series. So do all peers, of which there can be any number.
+        let is_shared = matches!(family.label_type, LabelType::Address | LabelType::Endpoint);
+        let label = if is_shared { String::new() } else { label.to_string() };
         Some(Self {
             owner: owner.clone(),
             histogram: family.metric?,
@@ -57,8 +57,8 @@ impl Operation {
     /// of their own.
     fn merged(self, label_type: LabelType) -> Self {
         let label = match label_type {
-            LabelType::OneOf(_) | LabelType::Address => self.label,
-            LabelType::Name | LabelType::Id => OTHER.to_owned(),
+            LabelType::OneOf(_) | LabelType::Address | LabelType::Endpoint => self.label,
+            LabelType::Name | LabelType::Device | LabelType::Id => OTHER.to_owned(),
         };
         Self { owner: Names::other(), label, ..self }
     }
@@ -324,11 +324,15 @@ mod tests {
     fn the_registered_families_fit_the_limit_on_series() {
         let merged_series = |family: &&model::Family| match family.label_type {
             LabelType::OneOf(names) => names.len(),
-            LabelType::Name | LabelType::Address | LabelType::Id => 1,
+            _ => 1,
         };
         let families = crate::registry::catalog().families.iter();
-        let merged: usize =
-            families.filter(|family| family.metric.is_some()).map(merged_series).sum();
+        // Families that share a metric also share its catch-all series, unless their names are fixed.
+        let series = |family: &&model::Family| {
+            let fixed = matches!(family.label_type, LabelType::OneOf(_)).then_some(family.name);
+            Some(((family.metric?.name, fixed), merged_series(family)))
+        };
+        let merged: usize = families.filter_map(series).collect::<BTreeMap<_, _>>().values().sum();
         let (ledgers, fixed) = ((MAX_OWNERS + 1) * (Activity::ALL.len() + 1), 200);
         assert!(
             (MAX_OPERATIONS + merged) * (registry::SERIES_PER_HISTOGRAM + 3) + ledgers + fixed

@@ -1,8 +1,11 @@
 //! The families of operations, such as syscalls, that the diagnosis and specific commands refer to by name.
 //!
 //! A new collector declares its family of operations in its own file. It only needs an entry here if a
-//! general diagnosis rule must single it out.
+//! general diagnosis rule or a view must single it out.
 
+mod subsystems;
+
+pub use self::subsystems::*;
 use super::{
     activity::Activity,
     collector,

@@ -1,0 +1,132 @@
+//! The output of `profiler disk`: what syncs and writes wait for, the requests to each device, and who else uses it.
+
+use super::{
+    common::{Options, header, process_title, split_top},
+    rows::{self, Layout},
+};
+use crate::{
+    document::{Block, Cell, Column, Table},
+    model::{
+        Profile, Row,
+        families::{CGROUP_PREFIX, DEVICE_WAITS, DISK_READS, amount},
+    },
+    query::{
+        Query,
+        disks::{Device, SyncSplit},
+    },
+    words::{count, counted, duration, rounded},
+};
+
+/// The most mounts that a device's heading lists, and the most of its other users that are listed by default.
+const MAX_MOUNTS: usize = 3;
+const MAX_NEIGHBOURS: usize = 5;
+
+pub fn all(profile: &Profile, options: Options) -> Vec<Block> {
+    let threads = Query::threads(profile);
+    let [one, many] = DISK_READS.titles.noun;
+    let mut blocks = vec![header(&counted(threads.list(&DISK_READS).count(), one, many), profile)];
+    // The tables of the devices have no histograms, which those of the processes below them would only repeat.
+    blocks.extend(overview(profile, Options { histograms: false, ..options }));
+    blocks.extend(rows::of_each_process(
+        &threads,
+        &[Layout::of(&DISK_READS), Layout::of(&DEVICE_WAITS)],
+        options,
+    ));
+    if threads.list(&DISK_READS).has_rows() {
+        let text =
+            "SIZE, QUEUED and ON DEVICE are means. P99 and MAX are of a request's whole time.";
+        blocks.extend([Block::Space, Block::Aside(text.to_owned())]);
+    }
+    blocks
+}
+
+/// Everything but the tables of single processes.
+pub fn overview(profile: &Profile, options: Options) -> Vec<Block> {
+    let mut blocks = sync_waits(&Query::threads(profile));
+    let (used, unused): (Vec<_>, Vec<_>) =
+        Device::all(profile).into_iter().partition(|it| it.targets.has_rows());
+    // A process that writes through the page cache makes no requests itself, so then any device can be its own.
+    let (devices, rest) = if used.is_empty() { (unused, Vec::new()) } else { (used, unused) };
+    let (shown, beyond) = split_top(&devices, options.top);
+    blocks.extend(shown.iter().flat_map(|device| of_device(device, options)));
+    let names: Vec<_> = beyond.iter().chain(&rest).map(|it| it.name.to_string()).collect();
+    if !names.is_empty() {
+        blocks.extend([
+            Block::Space,
+            Block::Prose(format!("Other devices in use: {}", names.join(", "))),
+        ]);
+    }
+    let mut owners = profile.groups.iter().chain(profile.neighbours.iter());
+    if owners
+        .any(|(id, group)| id.process().is_none() && group.names.process.starts_with(CGROUP_PREFIX))
+    {
+        let text =
+            "A cgroup's requests are those that the kernel made for it, mostly as writeback.";
+        blocks.extend([Block::Space, Block::Aside(text.to_owned())]);
+    }
+    blocks
+}
+
+fn sync_waits(threads: &Query) -> Vec<Block> {
+    let splits = SyncSplit::by_syscall(threads);
+    let Some((call, longest)) = splits.first() else { return Vec::new() };
+    let verdict =
+        format!("{call} was blocked for {}: {}.", duration(longest.total_ns()), longest.shares());
+    let headings = ["SLEEPS", "BLOCKED", "DEVICE", "JOURNAL", "THROTTLING", "OTHER"]
+        .map(|heading| Column::number(heading, 7));
+    let mut table = Table::new([Column::text("SYSCALL", 16)].into_iter().chain(headings));
+    for (call, split) in &splits {
+        let totals =
+            [call.to_string().into(), Cell::Count(split.sleeps), Cell::Time(split.total_ns())];
+        table.push(
+            totals
+                .into_iter()
+                .chain(split.causes_ns.map(|part| Cell::Share { part, whole: split.total_ns() })),
+        );
+    }
+    vec![Block::Space, Block::Prose(verdict), Block::Table(table)]
+}
+
+fn of_device(device: &Device, options: Options) -> Vec<Block> {
+    let mount = |mount: &crate::model::Mount| match mount.device == device.name.name() {
+        true => mount.path.clone(),
+        false => format!("{} on {}", mount.path, mount.device),
+    };
+    let mut mounts: Vec<_> = device.mounts.iter().take(MAX_MOUNTS).map(mount).collect();
+    mounts.extend((device.mounts.len() > MAX_MOUNTS).then(|| "and more".to_owned()));
+    let mounts =
+        if mounts.is_empty() { String::new() } else { format!(" ({})", mounts.join(", ")) };
+    let [in_all, on_device] = device.depths().map(|depth| rounded(depth, 2));
+    let heading = format!(
+        "{}{mounts}: mean queue depth {in_all}, of which {on_device} on the device",
+        device.name
+    );
+    let mut blocks = vec![Block::Space, Block::Heading(heading)];
+    let none = || Block::Line("The targets made no request of their own.".to_owned());
+    blocks
+        .push(rows::table(&device.targets, Layout::of(&DISK_READS), options).unwrap_or_else(none));
+    blocks.extend(neighbours(device, options));
+    blocks
+}
+
+/// A table of the processes other than the targets that use a device.
+fn neighbours(device: &Device, options: Options) -> Vec<Block> {
+    let ranked = device.ranked_neighbours();
+    let (shown, rest) = split_top(
+        &ranked,
+        if options.top == usize::MAX { usize::MAX } else { options.top.min(MAX_NEIGHBOURS) },
+    );
+    let headings = ["REQUESTS", "BYTES", "QUEUE SHARE"].map(|heading| Column::number(heading, 9));
+    let mut table = Table::new([Column::text("ALSO USED BY", 16)].into_iter().chain(headings));
+    for process in shown {
+        table.push([
+            Cell::Excerpt(process_title(process)),
+            Cell::Count(process.query.count()),
+            Cell::Bytes(process.query.sum(|row| row.amount(amount::BYTES))),
+            Cell::Share { part: process.query.sum(Row::time_ns), whole: device.sum(Row::time_ns) },
+        ]);
+    }
+    let more = (!rest.is_empty())
+        .then(|| Block::Aside(format!("({} more; --top 0 shows all)", count(rest.len() as u64))));
+    table.unless_empty().into_iter().chain(more).collect()
+}
