@@ -11,6 +11,7 @@ mod postgres;
 mod recordings;
 mod scale;
 mod start_up;
+mod subsystems;
 mod throughput;
 mod tools;
 mod waits;
@@ -44,6 +45,8 @@ type Target = (&'static str, f64, f64);
 enum Part {
     /// The time added to a syscall, a fault, a context switch and a softirq
     Events,
+    /// The time added to a block request, a wait for a kernel lock and a TCP segment
+    Subsystems,
     /// The cost of a flamegraph, compared with perf
     Flame,
     /// The memory of `watch` and `flame` on very large programs
@@ -64,7 +67,7 @@ enum Part {
 
 #[derive(Args)]
 pub struct Options {
-    /// How many times to measure each figure of the `events` part
+    /// How many times to measure each figure of the parts `events` and `subsystems`
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How many minutes the `watch` part runs; the `sampling` part runs for half as long
@@ -284,6 +287,7 @@ pub fn run(options: &Options) -> Result<()> {
             ("bpftrace", "bpftrace"),
             ("perf", "linux-perf"),
             ("strace", "strace"),
+            ("losetup", "mount"),
         ])?;
         packages::provide_postgres()?;
         let prepared = [run::build_release()?, packages::inferno()?];
@@ -299,6 +303,10 @@ pub fn run(options: &Options) -> Result<()> {
         (|part| options.only.is_empty() || options.only.contains(&part), Vec::new());
     if wants(Part::Events) {
         targets.extend(measure_events(profiler, options.rounds)?);
+    }
+    if wants(Part::Subsystems) {
+        step("Disks, kernel locks and TCP");
+        targets.extend(subsystems::measure(profiler, options.rounds)?);
     }
     if wants(Part::Flame) {
         step("Flamegraphs");

@@ -24,6 +24,10 @@ pub enum Job {
     Fault,
     Switch,
     Softirq,
+    /// Requests to the loop device with this number.
+    DiskRequest(u32),
+    LockWait,
+    TcpSegment,
 }
 
 impl Job {
@@ -51,6 +55,18 @@ impl Job {
             Self::Softirq => "
                 tracepoint:irq:softirq_entry /$1/ { @start[cpu] = nsecs; }
                 tracepoint:irq:softirq_exit /@start[cpu]/ { @ns[cpu, args->vec] = hist(nsecs - @start[cpu]); }",
+            // The argument of this script is the device's number. Like bcc's `biolatency`, it leaves the queue out.
+            Self::DiskRequest(_) => "
+                tracepoint:block:block_rq_issue /args->dev == $1/ { @start[args->dev, args->sector] = nsecs; }
+                tracepoint:block:block_rq_complete /@start[args->dev, args->sector]/ {
+                    @ns[args->dev] = hist(nsecs - @start[args->dev, args->sector]); delete(@start[args->dev, args->sector]);
+                }",
+            Self::LockWait => "
+                tracepoint:lock:contention_begin /pid == $1 && !@start[tid]/ { @start[tid] = nsecs; @caller[tid] = kstack(5); }
+                tracepoint:lock:contention_end /@start[tid]/ {
+                    @ns[pid, @caller[tid]] = hist(nsecs - @start[tid]); delete(@start[tid]); delete(@caller[tid]);
+                }",
+            Self::TcpSegment => "tracepoint:tcp:tcp_probe /pid == $1/ { @ns[pid, args->dport] = hist(args->srtt); }",
         }
     }
 }
@@ -68,6 +84,7 @@ pub enum Tool {
     Syscount,
     Runqlat,
     Softirqs,
+    Biolatency,
     Bpftrace,
     Perf,
     Strace,
@@ -83,6 +100,7 @@ impl Tool {
             Self::Syscount => "syscount -L",
             Self::Runqlat => "runqlat",
             Self::Softirqs => "softirqs -d",
+            Self::Biolatency => "biolatency -Q",
             Self::Bpftrace => "bpftrace",
             Self::Perf => "perf trace -s",
             Self::Strace => "strace -c",
@@ -96,6 +114,9 @@ impl Tool {
     /// Returns the tracing tool's command, and a string that its output contains only if it has seen the
     /// workload's events.
     fn command(self, job: Job, profiler: &Path, pid: &str) -> (Command, &'static str) {
+        const LOOP_MAJOR: u32 = 7;
+        let minor = if let Job::DiskRequest(minor) = job { minor } else { 0 };
+        let (disk, disk_number) = (format!("loop{minor}"), (LOOP_MAJOR << 20 | minor).to_string());
         let (arguments, evidence): (&[&str], _) = match (self, job) {
             (Self::Profiler, Job::Syscall) => (&["syscalls", "-p", pid], "getppid"),
             (Self::Profiler, Job::Fault) => (&["faults", "-p", pid], "minor"),
@@ -103,6 +124,9 @@ impl Tool {
             // its syscalls.
             (Self::Profiler, Job::Switch) => (&["softirqs", "-p", pid], "workload"),
             (Self::Profiler, Job::Softirq) => (&["softirqs"], "NET_RX"),
+            (Self::Profiler, Job::DiskRequest(_)) => (&["disk", "-p", pid], " read "),
+            (Self::Profiler, Job::LockWait) => (&["locks", "-p", pid], "n_tty_read"),
+            (Self::Profiler, Job::TcpSegment) => (&["net", "-p", pid], "127.0.0.1"),
             (Self::Ledger, _) => (&["time", "-p", pid], "thread time"),
             (Self::Flame, _) => {
                 (&["flame", "--mode", "wall", "-o", "out.svg", "-p", pid], "complete stacks")
@@ -111,6 +135,10 @@ impl Tool {
             (Self::Syscount, _) => (&["syscount", "-L", "-p", pid], "getppid"),
             (Self::Runqlat, _) => (&["runqlat", "-p", pid], "*"),
             (Self::Softirqs, _) => (&["softirqs", "-d"], "net_rx"),
+            (Self::Biolatency, _) => (&["biolatency", "-Q", "-d", &disk], "*"),
+            (Self::Bpftrace, Job::DiskRequest(_)) => {
+                (&["bpftrace", "-e", job.script(), &disk_number], "@ns[")
+            }
             (Self::Bpftrace, Job::Syscall) => (&["bpftrace", "-e", job.script(), pid], ", 110]"),
             (Self::Bpftrace, _) => (&["bpftrace", "-e", job.script(), pid], "@ns["),
             (Self::Perf, _) => (&["perf", "trace", "-s", "-p", pid], "getppid"),
