@@ -281,8 +281,11 @@ mod guest {
         require_guest();
         fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+io +memory").unwrap();
         let _limits = crate::dirty_throttling::guest::throttle();
+        // The kernel ties an inode to the first cgroup that dirties it, and a new partition has a new inode.
+        stdout(&mut shell("", "addpart /dev/vdb 1 2048 2048"));
+        let _remove = AtEnd("delpart /dev/vdb 1");
         let mut writer =
-            gated_script("", "exec dd if=/dev/zero of=/dev/vdb bs=4k count=100 status=none");
+            gated_script("", "exec dd if=/dev/zero of=/dev/vdb1 bs=4k count=100 status=none");
         move_to_cgroup(&writer, "bulk");
         let tracing = Tracing::with("disk --cgroup /bulk -d 600");
         let counters = Counters::during("vdb", || writer.run().unwrap());

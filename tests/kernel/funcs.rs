@@ -43,6 +43,7 @@ fn the_command_works_exactly_where_check_says_that_it_does() {
 
 mod guest {
     use super::*;
+    use crate::guest::{AtEnd, Setting, require_guest};
 
     /// Starts `profiler funcs` with these arguments. With `hidden`, that function is missing from the kernel's BTF, so
     /// that only kprobes can trace it.
@@ -66,11 +67,17 @@ mod guest {
     #[ignore = "cargo xtask test: guests"]
     fn known_calls_are_counted_by_either_kind_of_probe_even_if_they_recurse_or_sleep() {
         const RECURSIVE: &str = "ep_loop_check_proc";
+        // The kernel skips an fentry or fexit probe while a preempted run of it is unfinished on the same CPU.
+        require_guest();
+        stdout(&mut shell("", "mount -t debugfs none /sys/kernel/debug"));
+        let _unmount = AtEnd("umount /sys/kernel/debug");
+        let _preemption = Setting::change("/sys/kernel/debug/sched/preempt", "voluntary");
         for (hidden, probes) in
             [("vfs_read", ["kprobe", "fentry"]), (RECURSIVE, ["fentry", "kprobe"])]
         {
+            // A flamegraph counts whole microseconds, which the innermost call fills only if it is repeated.
             let [mut reader, mut nester, mut sleeper, mut bystander] =
-                ["reads 500", "nested-epolls 3", "nappers 2 25", "reads 70"].map(gated);
+                ["reads 500", "nested-epolls 100 3", "nappers 2 25", "reads 70"].map(gated);
             wait_until_in_call(&reader.pid(), libc::SYS_read);
             let (folder, targets) =
                 (Folder::new(), [&reader, &nester, &sleeper].map(|it| it.pid()).join(","));
@@ -87,7 +94,7 @@ mod guest {
             }
             let report = tracing.report().exact();
             assert_eq!(calls(&report, "vfs_read", probes[0], "count"), 500, "{}", report.0);
-            assert_eq!(calls(&report, RECURSIVE, probes[1], "count"), 1 + 2 + 3);
+            assert_eq!(calls(&report, RECURSIVE, probes[1], "count"), 100 * (1 + 2 + 3));
             let [naps, asleep_ns] = ["count", "total_ns"]
                 .map(|field| calls(&report, "hrtimer_nanosleep", "fentry", field));
             assert_eq!(naps, 50);

@@ -15,8 +15,8 @@ impl Setting {
         require_guest();
         let old = fs::read_to_string(path).unwrap();
         fs::write(path, value).unwrap();
-        // Some kernel settings read as a list of choices, with the current one in brackets.
-        let old = old.split(['[', ']']).nth(1).unwrap_or(&old);
+        // Some kernel settings read as a list of choices, with the current one in brackets or parentheses.
+        let old = old.split(['[', ']', '(', ')']).nth(1).unwrap_or(&old);
         Self(path.into(), old.to_owned())
     }
 }

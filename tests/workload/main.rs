@@ -93,7 +93,9 @@ fn main() {
         ("blast", &[millis]) => network::blast(millis),
         ("syncs", &[count]) => files::syncs(count),
         ("reads", &[count]) => files::reads(count),
-        ("nested-epolls", &[depth]) => files::nested_epolls(depth),
+        ("nested-epolls", &[chains, depth]) => {
+            (0..chains).for_each(|_| files::nested_epolls(depth))
+        }
         ("held-mutex", &[count, millis]) => kernel_locks::held_mutex(count, millis),
         ("fight-over-memory", &[millis]) => kernel_locks::fight_over_memory(millis),
         ("fight-over-file", &[millis]) => kernel_locks::fight_over_file(millis),

@@ -1,6 +1,6 @@
 //! Attaches probes to the kernel functions that the user names, and detaches them if they are called too often.
 //!
-//! fentry and fexit cost the least and never miss a return, but need the function's type in the kernel's BTF. The
+//! fentry and fexit cost the least and have no limit on the calls in flight, but need the function's type in the kernel's BTF. The
 //! functions of modules and the compiler's renamed copies get kprobes instead.
 
 use std::time::{Duration, Instant};
