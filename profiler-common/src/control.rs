@@ -44,6 +44,10 @@ pub struct Control {
     pub socket_page: u64,
     /// The time since the previous pass over the targets' sockets.
     pub socket_step_ns: u64,
+    /// The number of the latest search of all open files for the targets' sockets, counted from 1.
+    pub socket_search: u64,
+    /// One more than the index of the socket's slot that a pass or a search is using.
+    pub socket_in_use: u64,
     /// The bytes offered to the stack ring buffer since it was last read, plus
     /// [`crate::stack::URGENT`] for each record that must be read at once.
     pub ring_pressure: u64,

@@ -22,6 +22,11 @@ pub mod amount {
     pub const REQUEUES: usize = 3;
 }
 
+/// The index of a sleep's amount that holds its thread's wait for a CPU after the wake-up.
+pub const RUNQUEUE_AFTER_NS: usize = 0;
+/// Stands in a request's subject, in place of a cgroup, if the request is older than the probes.
+pub const UNKNOWN_SUBMITTER: u64 = u64::MAX;
+
 /// The kind of a request with these `cmd_flags`, as `/proc/diskstats` divides them, or `None` for a command
 /// that is passed through to the driver.
 #[inline(always)]

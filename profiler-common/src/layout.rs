@@ -146,6 +146,7 @@ fields! {
     SockFamily = "sock_common.skc_family", 2;
     SockProtocol = "sock.sk_protocol", 2;
     SockType = "sock.sk_type", 2;
+    SockFlags = "sock_common.skc_flags", 8;
     SockState = "sock_common.skc_state", 1;
     SockNamespace = "sock_common.skc_net.net", 8;
     SockLocal4 = "sock_common.skc_rcv_saddr", 4;

@@ -57,6 +57,8 @@ pub mod role {
     pub const STARTING: u32 = 1000;
     pub const PARALLEL_WORKER: u32 = 1001;
     pub const REPLICATION_LAUNCHER: u32 = 1002;
+    /// A child of the postmaster whose memory no probe could read. This role has no name.
+    pub const UNREAD: u32 = 1003;
 }
 
 /// The wait event and the query that a PostgreSQL process reports. Zero means none.

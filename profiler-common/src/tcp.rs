@@ -25,6 +25,8 @@ pub mod amount {
     pub const HELD_WRITES: usize = 5;
     pub const HELD_NS: usize = 6;
     pub const LISTEN_OVERFLOWS: usize = 7;
+    /// Only a listener has overflows and only an outgoing connection can fail, so they share an index.
+    pub const FAILED: usize = LISTEN_OVERFLOWS;
 }
 
 /// What a pass over the targets' sockets does: the values of [`crate::control::Control::socket_pass`].
@@ -57,6 +59,10 @@ pub struct Socket {
     pub ends_hash: u64,
     /// Whether the socket is charged to its listener's process, because no process has been seen to hold it.
     pub is_unclaimed: u64,
+    /// The numbers of the search of open files that chose the socket's process, and of the last that saw that
+    /// process have it open.
+    pub claimed_in: u32,
+    pub seen_in: u32,
     /// Whether Nagle's algorithm was off when the counters were last read.
     pub has_no_delay: u64,
     /// The sequence number of the last write that was seen held back, plus one.

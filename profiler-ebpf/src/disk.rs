@@ -19,6 +19,7 @@ use profiler_common::{
 };
 
 use crate::{
+    atomic,
     config::{config, constant, stream},
     control::{self, now_ns},
     kernel::{Object, Task, has, offset},
@@ -45,13 +46,17 @@ const MAX_BIOS: usize = 32;
 /// The id of the root cgroup, which a bio has if the kernel does not know whose data it carries.
 const ROOT_CGROUP: u64 = 1;
 
-// The words of a request's state. A hardware queue's state has the first two, for its last flush.
+// The words of a request's state. A hardware queue's state has the first, for the flush that it issued last.
 const ISSUED_NS: usize = 0;
-const FLUSHED_NS: usize = 1;
 const BYTES: usize = 2;
 const REQUEUES: usize = 3;
 const ERRNO: usize = 4;
 const STEP: usize = 5;
+
+// The other words of a hardware queue's state: the start and the end of the flush that completed last. The next
+// flush can be issued while the waiters of that one are still being completed.
+const FLUSH_SINCE_NS: usize = 1;
+const FLUSH_UNTIL_NS: usize = 2;
 
 // The values of a request's `STEP`.
 /// The request is not a part of a sequence, or else has not shown that it is.
@@ -202,15 +207,15 @@ fn issue(context: &BtfTracePointContext) -> Option<()> {
     let mut slot = match find(request) {
         Some(slot) => slot,
         None if is_flush(request) => {
-            let (queue, _) = Slot::claim(DISK_STREAM.get(), queue_key(request))?;
-            (queue.pending.state[ISSUED_NS], queue.pending.state[FLUSHED_NS]) = (now_ns, 0);
+            let (queue, is_new) = Slot::claim(DISK_STREAM.get(), queue_key(request))?;
+            if is_new {
+                queue.pending.state = [0; _];
+            }
+            queue.pending.state[ISSUED_NS] = now_ns;
             return None;
         }
         // The request is older than the probes, or is device-mapper's copy of one, which no bio announces.
-        None => create(
-            request,
-            Some(request.read(Field::RequestStarted)).filter(|&ns| ns != 0).unwrap_or(now_ns),
-        )?,
+        None => adopt(request, now_ns)?,
     };
     if slot.pending.state[STEP] == FLUSH_BEFORE {
         if slot.is_left_to_profiler() {
@@ -227,6 +232,26 @@ fn issue(context: &BtfTracePointContext) -> Option<()> {
     }
     state[ISSUED_NS] = now_ns;
     None
+}
+
+/// Starts to follow a request whose creation the probes did not see.
+#[inline(always)]
+fn adopt(request: Object, now_ns: u64) -> Option<Slot> {
+    let is_old = is_older_than_capture(request);
+    let since_ns = Some(request.read(Field::RequestStarted)).filter(|&ns| ns != 0);
+    let slot = create(request, since_ns.unwrap_or(now_ns))?;
+    if is_old {
+        let operation = &mut slot.pending.operation;
+        (operation.flags, operation.subject[2]) = (flag::NEIGHBOUR, disk::UNKNOWN_SUBMITTER);
+    }
+    Some(slot)
+}
+
+/// The kernel notes when a request was created, unless its device keeps no statistics.
+#[inline(always)]
+fn is_older_than_capture(request: Object) -> bool {
+    let start_ns = control::get().map_or(0, |control| atomic::load(&control.start_ns));
+    (1..start_ns).contains(&request.read(Field::RequestStarted))
 }
 
 #[inline(always)]
@@ -247,11 +272,15 @@ fn request_completed(context: BtfTracePointContext) -> Option<()> {
 #[inline(always)]
 fn complete(context: &BtfTracePointContext) -> Option<()> {
     let (request, now_ns) = (Object::argument(context, 0)?, now_ns());
-    let Some(mut slot) = find(request) else {
-        if is_flush(request) {
-            Slot::find(DISK_STREAM.get(), queue_key(request))?.pending.state[FLUSHED_NS] = now_ns;
+    let mut slot = match find(request) {
+        Some(slot) => slot,
+        None if is_flush(request) => {
+            let state = &mut Slot::find(DISK_STREAM.get(), queue_key(request))?.pending.state;
+            (state[FLUSH_SINCE_NS], state[FLUSH_UNTIL_NS]) = (state[ISSUED_NS], now_ns);
+            return None;
         }
-        return None;
+        None if is_older_than_capture(request) => adopt(request, now_ns)?,
+        None => return None,
     };
     let state = &mut slot.pending.state;
     state[ERRNO] = state[ERRNO].max(disk::errno(context.arg(1)).into());
@@ -282,8 +311,9 @@ fn complete(context: &BtfTracePointContext) -> Option<()> {
 #[inline(always)]
 fn finish_flush(request: Object, slot: &mut Slot, now_ns: u64, errno: u32) -> u64 {
     let queue = Slot::find(DISK_STREAM.get(), queue_key(request));
-    let [issued_ns, flushed_ns] = queue
-        .map_or([0; 2], |queue| [queue.pending.state[ISSUED_NS], queue.pending.state[FLUSHED_NS]]);
+    let [issued_ns, flushed_ns] = queue.map_or([0; 2], |queue| {
+        [queue.pending.state[FLUSH_SINCE_NS], queue.pending.state[FLUSH_UNTIL_NS]]
+    });
     let was_flushed = issued_ns >= slot.pending.since_ns;
     let until_ns = if was_flushed && flushed_ns >= issued_ns { flushed_ns } else { now_ns };
     if was_flushed || slot.pending.state[STEP] == FLUSH_BEFORE {

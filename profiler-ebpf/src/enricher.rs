@@ -5,6 +5,7 @@
 //! loader has switched the enricher on.
 
 pub use crate::postgres::{
-    add_to_snapshot, finish_sample_identity, identify_process, is_on, on_fork, on_last_switch,
-    on_rename, on_syscall_exit, on_window_start, read_status_for_stack, refresh_process,
+    add_to_snapshot, finish_sample_identity, identify_process, identify_without_state, is_on,
+    on_fork, on_last_switch, on_rename, on_syscall_exit, on_window_start, read_status_for_stack,
+    refresh_process,
 };

@@ -3,7 +3,11 @@
 
 use core::ffi::c_void;
 
-use aya_ebpf::{btf_maps::Array, helpers::bpf_get_stack, macros::btf_map};
+use aya_ebpf::{
+    btf_maps::Array,
+    helpers::{bpf_get_stack, bpf_get_task_stack},
+    macros::btf_map,
+};
 use profiler_common::wide::{KernelStack, NO_STACK, STACK_SLOTS, mix};
 
 use crate::{
@@ -11,6 +15,7 @@ use crate::{
     config::config,
     control::{SharedArray, entry},
     global::global,
+    kernel::Task,
 };
 
 #[btf_map]
@@ -25,10 +30,25 @@ const IS_NEW: u64 = 1 << 32;
 /// those of the probe itself.
 #[inline(never)]
 pub fn current<const FRAMES: usize>(context: *mut c_void) -> u64 {
-    let mut frames = [0_u64; FRAMES];
     // SAFETY: the BPF helper writes no more than the size that it is given.
-    let bytes = unsafe { bpf_get_stack(context, frames.as_mut_ptr().cast(), 8 * FRAMES as u32, 0) };
-    if bytes <= 0 {
+    id_of::<FRAMES>(|to, size| unsafe { bpf_get_stack(context, to, size, 0) })
+}
+
+/// Like [`current`], for a task that is asleep.
+#[inline(never)]
+pub fn of_sleeper<const FRAMES: usize>(task: Task) -> u64 {
+    // Linux 6.1 logs a kernel warning if it unwinds a runnable task through a kretprobe's trampoline.
+    if task.has_hooked_return() {
+        return NO_STACK;
+    }
+    // SAFETY: the BPF helper writes no more than the size that it is given.
+    id_of::<FRAMES>(|to, size| unsafe { bpf_get_task_stack(task.0.as_ptr().cast(), to, size, 0) })
+}
+
+#[inline(always)]
+fn id_of<const FRAMES: usize>(unwind: impl FnOnce(*mut c_void, u32) -> i64) -> u64 {
+    let mut frames = [0_u64; FRAMES];
+    if unwind(frames.as_mut_ptr().cast(), 8 * FRAMES as u32) <= 0 {
         return NO_STACK;
     }
     let mut id = NO_STACK;

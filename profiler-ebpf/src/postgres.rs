@@ -89,6 +89,24 @@ pub fn identify_process(task: Task, process: &mut ServerProcess) {
     }
 }
 
+/// Fills in a process's PostgreSQL executable and role, for a probe that cannot use the thread's state. The role
+/// can be read only from the current task, so the profiler reads that of any other, if it still lives then.
+#[inline(always)]
+pub fn identify_without_state(task: Task, is_current: bool, process: &mut ServerProcess) {
+    identify_process(task, process);
+    if !is_on() || process.server == 0 || process.server == ServerProcess::NOT_A_SERVER {
+        return;
+    }
+    if is_current && let Some(role) = code_start(*process).and_then(|base| role_at(*process, base))
+    {
+        (process.role, process.is_read) = (role, 1);
+    } else if let Some(parent) = task.parent() {
+        let mut above = ServerProcess::default();
+        identify_process(parent, &mut above);
+        process.role = if above.server == process.server { role::UNREAD } else { role::POSTMASTER };
+    }
+}
+
 /// Marks the child of a PostgreSQL process as running the same executable, with no role yet.
 #[inline(always)]
 pub fn on_fork(parent: Task, child: &mut ServerProcess) {
@@ -153,16 +171,25 @@ fn code_start(process: ServerProcess) -> Option<u64> {
     Some(Task::current().memory().filter(|_| is_known)?.read(Field::MmCodeStart))
 }
 
+/// The role of the current PostgreSQL process, whose code starts at `base`, unless it has the postmaster's.
+#[inline(always)]
+fn role_at(process: ServerProcess, base: u64) -> Option<u32> {
+    let server = server_index(process);
+    let kind = read::<u32>(base + server!(server, backend_type)).filter(|&kind| kind != 0)?;
+    let entry = read::<u64>(base + server!(server, worker_entry)).filter(|&entry| entry != 0);
+    let worker = entry.and_then(|entry| read(entry + WORKER_TYPE_OFFSET));
+    Some(worker.and_then(postgres::worker_role).unwrap_or(kind))
+}
+
 global! {
     fn read_role(thread: &mut Thread;) {
         let (before, process) = (thread.process, &mut thread.process);
         identify_process(Task::current(), process);
         let Some(base) = code_start(*process) else { return };
         process.is_read = 1;
-        let (server, pointer) = (server_index(*process), |address| read::<u64>(address).unwrap_or(0));
-        if let Some(kind @ 1..) = read::<u32>(base + server!(server, backend_type)) {
-            let entry = pointer(base + server!(server, worker_entry));
-            process.role = read(entry + WORKER_TYPE_OFFSET).and_then(postgres::worker_role).unwrap_or(kind);
+        if let Some(role) = role_at(*process, base) {
+            let (server, pointer) = (server_index(*process), |address| read::<u64>(address).unwrap_or(0));
+            process.role = role;
             // A PostgreSQL backend can still turn into a WAL sender until it has a status entry.
             process.is_final = (pointer(base + server!(server, status_pointer)) != 0).into();
         }

@@ -21,7 +21,7 @@ use crate::{
     control, enricher, faults,
     iterator::Context,
     kernel::{Task, has},
-    ledger, lifecycle, members, sleeps, stalls, syscalls, targets, threads,
+    ledger, lifecycle, members, sleeps, stalls, sync_waits, syscalls, targets, threads,
 };
 
 /// Space for the report on one thread (its snapshot), which is too large for the BPF stack. One is
@@ -89,6 +89,7 @@ fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
     }
     ledger::on_discovery(task, thread);
     syscalls::on_discovery(task, thread);
+    sync_waits::on_discovery(task);
     lifecycle::share_process(task, thread);
     enricher::identify_process(task, &mut thread.process);
     snapshot.identity.process = thread.process;

@@ -1,9 +1,9 @@
 //! Keeps track of the targets' TCP sockets, for the probes of connections and of dropped packets.
 //!
 //! Each has a slot in a hash table that takes no lock, under the address of its `tcp_sock`. Nothing is added to the
-//! socket, and no reference to it is held, so it is read with a helper that tolerates freed memory. A socket that
-//! closes leaves its slot marked as [`CLOSED_KEY`]. Only a pass over the table frees it, so no slot changes hands
-//! while a pass is using it.
+//! socket, and no reference to it is held, so it is read with a helper that tolerates freed memory. A pass over the
+//! table announces each slot before it uses it. A socket that closes meanwhile leaves that slot marked as
+//! [`CLOSED_KEY`] for the next pass to free, so no slot changes hands while a pass is using it.
 //!
 //! Each is also listed by its addresses, because a dropped packet seldom points to its socket, and a new connection
 //! never points to its listener.
@@ -110,6 +110,14 @@ pub fn keys(page: u32) -> Option<&'static mut Keys> {
     entry(&SOCKET_KEYS, page)
 }
 
+/// Lists a slot under these addresses if none is. The lookup also marks an element as recently used.
+#[inline(always)]
+pub fn keep_listed(ends: &Ends, index: u32) {
+    if SOCKETS_BY_ENDS.get_ptr(ends).is_none() {
+        let _ = SOCKETS_BY_ENDS.insert(ends, index, 0);
+    }
+}
+
 /// A socket's place in the table.
 pub struct Slot {
     pub index: u32,
@@ -157,6 +165,20 @@ impl Slot {
     pub fn close(self) {
         atomic::store(&mut self.socket.start_ns, 0);
         atomic::swap(self.key, CLOSED_KEY);
+        // The kernel gives a new socket the address of the last one, so a slot that stays taken soon fills its set.
+        let in_use = control::get().map(|control| atomic::load(&control.socket_in_use));
+        if in_use != Some(u64::from(self.index) + 1) {
+            atomic::replace(self.key, CLOSED_KEY, 0);
+        }
+    }
+
+    /// Keeps the slot from being freed until another is reserved, and returns its key.
+    #[inline(always)]
+    pub fn reserve(&self) -> u64 {
+        // Both this and `close` write before they read, with a full barrier, so at least one sees the other.
+        control::get()
+            .map(|control| atomic::swap(&mut control.socket_in_use, u64::from(self.index) + 1));
+        atomic::load(self.key)
     }
 }
 

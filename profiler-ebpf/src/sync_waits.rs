@@ -16,14 +16,14 @@ use profiler_common::{
 };
 
 use crate::{
-    arch,
+    arch, atomic,
     config::{constant, stream},
     control::{self, now_ns},
     global::global,
     kernel::{Task, is_uninterruptible},
     kernel_stacks, members,
     pending::Slot,
-    wide,
+    wide::{self, Measurement},
 };
 
 stream!(
@@ -37,11 +37,17 @@ constant!(
 
 /// How many frames are kept: those of the probe and the scheduler, and enough more to reach the file system.
 const FRAMES: usize = 16;
-/// The word of a sleep's state that holds its thread's count of context switches.
-const SWITCHES: usize = 0;
 
-/// Starts timing the sleep of a thread that blocks. Also ends that of the thread that comes next, in case the
-/// probes missed its wake-up.
+// The words of a sleep's state.
+/// The thread's count of context switches.
+const SWITCHES: usize = 0;
+/// When the thread was woken, or zero while it sleeps.
+const WOKEN_NS: usize = 1;
+/// Whether a task scan found the sleep. It may have ended during that scan, so missing its end is no loss.
+const WAS_FOUND: usize = 2;
+
+/// Starts timing the sleep of a thread that blocks. Also ends the wait for a CPU of the thread that comes next,
+/// or its sleep, if the probes missed its wake-up.
 #[inline(always)]
 pub fn on_switch(context: &BtfTracePointContext, previous: Task, next: Task) {
     if !SYNC_WAIT_STREAM.get().is_on() {
@@ -56,7 +62,7 @@ pub fn on_switch(context: &BtfTracePointContext, previous: Task, next: Task) {
             begin_sync_wait(kernel_stacks::current::<FRAMES>(context.as_ptr()));
         }
     }
-    on_wakeup(next);
+    advance(next, true);
 }
 
 #[inline(always)]
@@ -85,37 +91,98 @@ global! {
         let Some(call) = stream.is_on().then(|| current_call(task)).flatten() else { return };
         let Some((mut slot, is_new)) = Slot::claim(stream, task.global_tid().into()) else { return };
         if !is_new {
-            control::lose_if_open(Loss::Unpaired);
+            lose_end(slot.pending);
         }
-        let Pending { state, operation, .. } = slot.pending;
-        state[SWITCHES] = task.switches();
-        operation.tag = Tag::new(stream, Outcome::Finished, 0);
-        operation.subject = [call.0.into(), stack, task.0.read_flag(SYNC_WAIT_IOWAIT_BIT.get()).into()];
-        wide::charge_to_current(operation);
+        describe(task, call, stack, slot.pending);
+        wide::charge_to_current(&mut slot.pending.operation);
         slot.start(now_ns());
     }
 }
 
 #[inline(always)]
+fn describe(task: Task, call: Call, stack: u64, Pending { state, operation, .. }: &mut Pending) {
+    (state[SWITCHES], state[WOKEN_NS], state[WAS_FOUND]) = (task.switches(), 0, 0);
+    operation.tag = Tag::new(SYNC_WAIT_STREAM.get(), Outcome::Finished, 0);
+    operation.subject = [call.0.into(), stack, task.0.read_flag(SYNC_WAIT_IOWAIT_BIT.get()).into()];
+}
+
+/// Counts the loss of a sleep whose thread has run since.
+#[inline(always)]
+fn lose_end(sleep: &Pending) {
+    if sleep.state[WOKEN_NS] | sleep.state[WAS_FOUND] == 0 {
+        control::lose_if_open(Loss::Unpaired);
+    }
+}
+
+/// Starts timing the sleep of a traced thread that a task scan finds asleep before the capture starts, so that a
+/// sync which already hangs is not missed.
+#[inline(always)]
+pub fn on_discovery(task: Task) {
+    if SYNC_WAIT_STREAM.get().is_on()
+        && control::get().is_some_and(|control| atomic::load(&control.start_ns) == u64::MAX)
+        && is_uninterruptible(task.state())
+    {
+        adopt_sleep(task);
+    }
+}
+
+#[inline(always)]
+fn adopt_sleep(task: Task) -> Option<()> {
+    let (call, switches) =
+        (current_call(task).filter(|&call| disk::is_sync_or_write(call))?, task.switches());
+    let stack = kernel_stacks::of_sleeper::<FRAMES>(task);
+    let is_unchanged = || !task.is_on_cpu() && task.switches() == switches;
+    if is_unchanged()
+        && let (mut slot, true) = Slot::claim(SYNC_WAIT_STREAM.get(), task.global_tid().into())?
+    {
+        describe(task, call, stack, slot.pending);
+        slot.pending.state[WAS_FOUND] = 1;
+        wide::charge_to(task, &mut slot.pending.operation);
+        if is_unchanged() {
+            slot.start(now_ns());
+        }
+    }
+    None
+}
+
+#[inline(always)]
 pub fn on_wakeup(task: Task) {
+    advance(task, false);
+}
+
+#[inline(always)]
+fn advance(task: Task, has_cpu: bool) {
     if SYNC_WAIT_STREAM.get().is_on()
         && Slot::find(SYNC_WAIT_STREAM.get(), task.global_tid().into()).is_some()
     {
-        end_sync_wait(task.global_tid(), task.switches());
+        advance_sync_wait(task.global_tid(), task.switches(), has_cpu.into());
     }
 }
 
 global! {
-    fn end_sync_wait(; tid: u32, switches: u64) {
+    /// Records a sleep at its wake-up, and the wait for a CPU that follows once the thread has one.
+    fn advance_sync_wait(; tid: u32, switches: u64, has_cpu: u32) {
         let Some(mut slot) = Slot::find(SYNC_WAIT_STREAM.get(), tid.into()) else { return };
         if slot.pending.state[SWITCHES] != switches {
-            // The thread has run since, so the end of its sleep was missed.
-            control::lose_if_open(Loss::Unpaired);
-        } else if slot.is_left_to_profiler() {
-            return;
-        } else if let Some(mut measurement) = slot.measure(now_ns(), 0) {
-            wide::record(&mut slot.pending.operation, &mut measurement);
+            lose_end(slot.pending);
+            return slot.release();
         }
-        slot.release();
+        let (now_ns, woken_ns) = (now_ns(), slot.pending.state[WOKEN_NS]);
+        if slot.is_left_to_profiler() || (woken_ns != 0 && has_cpu == 0) {
+            return;
+        }
+        let mut measurement = slot.measure(now_ns, 0);
+        if woken_ns != 0 && control::get().is_some_and(|control| woken_ns >= atomic::load(&control.start_ns)) {
+            let wait = measurement.insert(Measurement::new(slot.pending.operation.tag, 0));
+            (wait.count, wait.amounts[disk::RUNQUEUE_AFTER_NS]) = (0, now_ns.saturating_sub(woken_ns));
+        }
+        if let Some(measurement) = &mut measurement {
+            wide::record(&mut slot.pending.operation, measurement);
+        }
+        if has_cpu != 0 {
+            return slot.release();
+        }
+        slot.pending.state[WOKEN_NS] = now_ns;
+        atomic::store(&mut slot.pending.since_ns, 0);
     }
 }

@@ -50,10 +50,14 @@ constant!(
 const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;
 const SYN_RECEIVED: u8 = 3;
+const FIN_WAIT_1: u8 = 4;
 const CLOSED: u8 = 7;
+const LAST_ACK: u8 = 9;
 const LISTENING: u8 = 10;
 /// The value of `chrono_type` while the peer's window is the limit. Its time is one before that in `chrono_stat`.
 const WINDOW_LIMITED: u8 = 2;
+/// The bit of the flag `SOCK_DONE`, which a socket gets with the peer's FIN.
+const HAS_FIN_BIT: u32 = 1;
 
 #[raw_tracepoint]
 fn socket_changed_state(context: RawTracePointContext) -> Option<()> {
@@ -75,22 +79,49 @@ fn change_state(sock: usize, old: u8, new: u8) -> Option<()> {
             let direction =
                 if new == LISTENING { direction::LISTENING } else { direction::OUTGOING };
             adopt_socket(slot.socket, sock, direction, start_ns);
-            slot.socket.amounts[amount::OPENED] = (new == SYN_SENT).into();
             // A connection has no port of its own until it has sent its first segment.
             if new == LISTENING {
                 list_socket(slot.index, sock);
             }
         }
-        (SYN_SENT, ESTABLISHED) => list_socket(known()?.index, sock),
+        (SYN_SENT, ESTABLISHED) => {
+            let slot = known()?;
+            slot.socket.amounts[amount::OPENED] = 1;
+            list_socket(slot.index, sock);
+        }
+        // Only `close` and `shutdown` lead to these states, so the current thread has had the socket.
+        (_, FIN_WAIT_1 | LAST_ACK) => {
+            let socket = known()?.socket;
+            if socket.is_unclaimed != 0 && members::is_traced(Task::current()) {
+                wide::charge_to_current(&mut socket.operation);
+                socket.is_unclaimed = 0;
+            }
+        }
         (SYN_RECEIVED, ESTABLISHED) => accept(Tcp::new(sock)?, start_ns)?,
         (_, CLOSED) => {
             let slot = known()?;
             report_socket(slot.index, sock);
+            if old == SYN_SENT {
+                report_failure(slot.socket);
+            }
             slot.close();
         }
         _ => {}
     }
     None
+}
+
+#[inline(never)]
+fn report_failure(socket: &mut Socket) {
+    let mut failure = Measurement::new(socket.operation.tag, 0);
+    (failure.count, failure.amounts[amount::FAILED]) = (0, 1);
+    wide::record(&mut socket.operation, &mut failure);
+}
+
+/// The number of the latest search of open files.
+#[inline(always)]
+fn search() -> u32 {
+    control::get().map_or(0, |control| atomic::load(&control.socket_search) as u32)
 }
 
 /// Adopts an incoming connection if its listener is a target's. Which process will accept it is not known yet.
@@ -124,7 +155,7 @@ global! {
         socket.operation.tag = Tag::new(TCP_STREAM.get(), Outcome::Finished, 0).with_part(direction);
         socket.operation.subject = [address[0], address[1], u16::from_be(port as u16).into()];
         (socket.ends_hash, socket.is_unclaimed, socket.has_no_delay, socket.held_sequence) = (0, 0, 0, 0);
-        (socket.segments, socket.amounts) = (0, [0; _]);
+        (socket.segments, socket.amounts, socket.claimed_in, socket.seen_in) = (0, [0; _], 0, search());
         atomic::store(&mut socket.start_ns, start_ns);
     }
 }
@@ -171,15 +202,19 @@ fn visit_file(context: &OpenFile) -> Option<()> {
     let start_ns = sockets::start_ns().filter(|_| members::is_traced(task))?;
     let tcp = Tcp::new(copy_or_zero(socket.as_ptr() as usize + offset(Field::SocketSock)))?;
     let state: u8 = tcp.read(Field::SockState);
-    let Slot { index, socket, .. } = Slot::of(tcp, state != CLOSED)?;
-    let is_known = atomic::load(&socket.start_ns) == start_ns;
-    // Of the processes that share a connection, the youngest is taken for its user, because a server hands
-    // connections down to its children. A listener stays with the first that is found.
-    let is_younger =
-        task.leader()?.0.read::<u64>(Field::TaskStarted) > socket.operation.who.process_started_ns;
-    if !is_known || socket.is_unclaimed != 0 || (is_younger && state != LISTENING) {
+    let Slot { index, socket, .. } =
+        Slot::of(tcp, state != CLOSED).filter(|slot| slot.reserve() == tcp.0 as u64)?;
+    let (is_known, search) = (atomic::load(&socket.start_ns) == start_ns, search());
+    let (started_ns, owner) =
+        (task.leader()?.0.read::<u64>(Field::TaskStarted), &socket.operation.who);
+    // A socket stays with its process for as long as that has it open. Of several that are found at once, the
+    // youngest gets a connection, because a server hands connections down to its children.
+    let is_free = !is_known || socket.is_unclaimed != 0 || socket.seen_in + 1 < search;
+    let is_heir =
+        socket.claimed_in == search && started_ns > owner.process_started_ns && state != LISTENING;
+    let is_owner = started_ns == owner.process_started_ns;
+    if is_free || is_heir {
         wide::charge_to(task, &mut socket.operation);
-        (socket.operation.flags, socket.is_unclaimed) = (0, 0);
     }
     if !is_known {
         // A connection inherits the length of its listener's queue, and has no use for it.
@@ -193,6 +228,12 @@ fn visit_file(context: &OpenFile) -> Option<()> {
         read_counters(&mut before, tcp.0);
         (socket.segments, socket.amounts) = (before.count.into(), before.amounts);
         atomic::store(&mut socket.start_ns, start_ns);
+    }
+    if is_free || is_heir {
+        (socket.is_unclaimed, socket.claimed_in) = (0, search);
+    }
+    if is_free || is_heir || is_owner {
+        socket.seen_in = search;
     }
     // Listeners can share a port, so the one that is listed can close while the others go on.
     if socket.ends_hash == 0 || state == LISTENING {
@@ -229,9 +270,10 @@ global! {
 global! {
     fn visit_socket(; index: u32) {
         let (Some(slot), Some(control)) = (Slot::at(index), control::get()) else { return };
-        let (tcp, purpose) = (Tcp(atomic::load(slot.key) as usize), atomic::load(&control.socket_pass));
-        if config!(socket_slots) == 0 || tcp.0 as u64 == CLOSED_KEY {
-            return atomic::store(slot.key, 0);
+        let (tcp, purpose) = (Tcp(slot.reserve() as usize), atomic::load(&control.socket_pass));
+        if config!(socket_slots) == 0 || tcp.0 as u64 <= CLOSED_KEY {
+            atomic::replace(slot.key, CLOSED_KEY, 0);
+            return;
         }
         let socket = &mut *slot.socket;
         if Some(socket.start_ns) != sockets::start_ns() || (purpose == pass::GLANCE && socket.has_no_delay != 0) {
@@ -240,7 +282,7 @@ global! {
         look_for_held_write(socket, tcp.0, atomic::load(&control.socket_step_ns));
         if purpose == pass::READ_ALL || (purpose == pass::READ && socket.is_unclaimed == 0) {
             // If the probes missed the socket's closing, its memory is free or belongs to another.
-            if is_gone(tcp, socket) {
+            if is_gone(tcp, socket, index) {
                 control::lose(Loss::Unpaired);
                 return slot.close();
             }
@@ -249,12 +291,16 @@ global! {
     }
 }
 
+/// Also lists a living socket again if those of closed ones have pushed it out of the list.
 #[inline(never)]
-fn is_gone(tcp: Tcp, socket: &Socket) -> bool {
+fn is_gone(tcp: Tcp, socket: &Socket, index: u32) -> bool {
     let mut ends = Ends::default();
     read_key(tcp, socket, &mut ends);
     let has_changed = socket.ends_hash != 0
         && (tcp.read::<u8>(Field::SockState) == CLOSED || ends.hash() != socket.ends_hash);
+    if socket.ends_hash != 0 && !has_changed {
+        sockets::keep_listed(&ends, index);
+    }
     has_changed && atomic::load(&socket.start_ns) != 0
 }
 
@@ -296,7 +342,10 @@ global! {
         reading.count = tcp.read(Field::TcpSegments);
         let sent_bytes: u64 = tcp.read(Field::TcpSentBytes);
         amounts[amount::SENT_BYTES] = sent_bytes.saturating_sub(tcp.read(Field::TcpResentBytes));
-        amounts[amount::RECEIVED_BYTES] = tcp.read(Field::TcpReceivedBytes);
+        // The kernel counts the peer's FIN as a byte.
+        let received_bytes: u64 = tcp.read(Field::TcpReceivedBytes);
+        amounts[amount::RECEIVED_BYTES] =
+            received_bytes.saturating_sub(tcp.read::<u64>(Field::SockFlags) >> HAS_FIN_BIT & 1);
         amounts[amount::RETRANSMISSIONS] = tcp.read::<u32>(Field::TcpRetransmissions).into();
         let mut limited: u32 = tcp.read_at(offset(Field::TcpLimitTimes) + 4 * usize::from(WINDOW_LIMITED - 1));
         if tcp.read_bits(TCP_LIMIT_BIT.get(), 2) == WINDOW_LIMITED {

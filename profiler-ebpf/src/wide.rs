@@ -60,17 +60,22 @@ global! {
     pub fn charge_to_current(operation: &mut Operation;) {
         if config!(wide_capacity) != 0 {
             let task = Task::current();
-            charge_to(task, operation);
-            operation.flags = if members::is_traced(task) { 0 } else { flag::NEIGHBOUR };
+            task.identify(&mut operation.who);
+            (operation.flags, operation.who.process) = (flag::NEIGHBOUR, Default::default());
+            if members::is_traced(task) {
+                operation.flags = 0;
+                enricher::identify_without_state(task, true, &mut operation.who.process);
+            }
         }
     }
 }
 
-#[inline(always)]
+/// Makes a traced thread other than the current one the owner of an operation.
+#[inline(never)]
 pub fn charge_to(task: Task, operation: &mut Operation) {
     task.identify(&mut operation.who);
-    operation.who.process = Default::default();
-    enricher::identify_process(task, &mut operation.who.process);
+    (operation.flags, operation.who.process) = (0, Default::default());
+    enricher::identify_without_state(task, false, &mut operation.who.process);
 }
 
 global! {

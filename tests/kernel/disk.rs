@@ -145,7 +145,10 @@ fn the_syncs_of_a_growing_file_wait_for_the_device_and_then_for_the_journal() {
         "{}",
         report.0
     );
-    assert_between("blocked", device_ns + journal_ns, 1, own_ns);
+    let runnable_ns =
+        report.total_where("sync_waits", &[("name", "fdatasync")], "/runqueue_after_ns");
+    assert_between("runnable", runnable_ns, 1, own_ns);
+    assert_between("off the CPU", device_ns + journal_ns + runnable_ns, 1, own_ns);
     assert_eq!(requests(&report, &disk.name, "write", "bytes"), 40 * 4096);
     let device = device(&report, &disk.name);
     assert_eq!(device["mounts"][0]["path"], folder.0.path().join("data").to_str().unwrap());
@@ -228,7 +231,7 @@ mod guest {
 
     #[test]
     #[ignore = "cargo xtask test: guests"]
-    fn a_volume_leads_to_its_disk_and_a_request_that_is_stuck_at_the_end_is_unfinished() {
+    fn a_volume_leads_to_its_disk_and_a_request_that_is_stuck_at_either_end_is_unfinished() {
         load_modules("loop dm-mod crc32c_generic ext4");
         let _remove = AtEnd(
             "dmsetup --noudevsync resume vg-data; losetup -D; umount /run/data; dmsetup --noudevsync remove --deferred vg-data",
@@ -254,8 +257,21 @@ mod guest {
         let in_flight = || fs::read_to_string(format!("/sys/block/{above}/inflight")).unwrap();
         wait_until("the write is in flight", || in_flight().split_whitespace().eq(["0", "1"]));
         let report = tracing.stop();
+        let command = format!("disk -p {}", writer.pid());
+        let (throughout, released) =
+            (Tracing::with(&format!("{command} -d 1")).report(), Tracing::with(&command));
         stdout(&mut shell("", "dmsetup --noudevsync resume vg-data"));
-        let report = report.exact();
+        wait_until("the write has ended", || in_flight().split_whitespace().eq(["0", "0"]));
+        let [report, throughout, released] =
+            [report, throughout, released.stop()].map(Report::exact);
+
+        assert_eq!(blocked_ns(&throughout, "write", "device"), throughout.duration_ns());
+        let caveats = throughout.0["caveats"].to_string();
+        assert!(caveats.contains(&format!("{above} had requests in flight")), "{caveats}");
+        let older = &device(&released, &above)["others"][0];
+        assert_eq!(older["name"], "[in flight at the start]", "{}", released.0);
+        assert_eq!(older["rows"][0]["unfinished"], 1);
+        assert!(device(&released, &above)["device_depth"].is_null());
 
         assert_eq!(
             ["count", "unfinished"].map(|field| requests(&report, &above, "write", field)),

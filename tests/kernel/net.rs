@@ -1,7 +1,9 @@
 //! Tests of `profiler net`. A server and a client each run in a network namespace of their own, joined by a veth
 //! pair. The expected values come from the workloads' known traffic, `ss -ti`, `nstat` and `tc`.
 
-use profiler_tests::process::Gated;
+use std::{net::TcpListener, thread};
+
+use profiler_tests::{postgres::Postgres, process::Gated};
 use serde_json::Value;
 
 use crate::{guest::load_modules, harness::*};
@@ -122,6 +124,47 @@ fn a_connection_has_its_known_bytes_at_both_ends_whether_it_is_old_or_new() {
             assert!(number(&end["count"]) >= 50 && number(&end["p50_ns"]) > 0, "{end}");
         }
     }
+}
+
+#[test]
+#[ignore = "cargo xtask test: host, guests"]
+fn no_brief_or_refused_connection_is_lost_and_a_child_does_not_take_over_one_that_it_inherits() {
+    let count = if is_guest() { 100 } else { 3000 };
+    let script = format!(r#"ip link set lo up; exec "$WORKLOAD" --gated tcp-brief {count}"#);
+    let mut workload = Gated::start(&mut shell("unshare --net", &script)).unwrap();
+    let tracing = Tracing::with(&format!("net -p {}", workload.pid()));
+    workload.go().unwrap();
+    assert_eq!([(); 2].map(|()| workload.read_line().unwrap()), ["listening", "done"]);
+    let report = tracing.stop().exact();
+    let figures = |direction| {
+        ["opened", "failed", "sent_bytes", "received_bytes"]
+            .map(|field| total(&report, direction, field))
+    };
+    assert_eq!(figures("outgoing"), [count + 1, count, 200 * (count + 1), 0]);
+    assert_eq!(figures("incoming"), [count + 1, 0, 0, 200 * (count + 1)]);
+    let has_rows = |process: &&Value| process["connections"].get(0).is_some();
+    let owners: Vec<_> = report.processes().iter().filter(has_rows).map(|it| &it["pid"]).collect();
+    assert_eq!(owners, [workload.process.id()]);
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_backend_that_has_ended_keeps_its_role() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    postgres.query("create extension dblink").unwrap();
+    // The listener hangs up at once, so the backend fails to log in.
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let tracing = Tracing::with(&format!("net --by role -p {}", postgres.pid()));
+    let login = format!("select dblink_connect('host=127.0.0.1 port={port}')");
+    thread::scope(|scope| {
+        scope.spawn(|| drop(listener.accept()));
+        postgres.query(&login).unwrap_err();
+    });
+    let report = tracing.stop().exact();
+    let has_rows = |process: &&Value| process["connections"].get(0).is_some();
+    let roles: Vec<_> = report.processes().iter().filter(has_rows).map(|it| &it["role"]).collect();
+    assert_eq!(roles, ["client backend"]);
 }
 
 #[test]

@@ -70,10 +70,22 @@ pub const SOFTIRQ: Event = || {
 pub const DISK_REQUEST: Event = || {
     #[repr(align(4096))]
     struct Page([u8; PAGE]);
+    // A loop device's worker prefers an idle CPU, and waking one takes several times as long as a request. With the
+    // other CPUs busy, the worker shares this one, and all of a request's time is measured.
+    // SAFETY: `sysconf` takes no pointer.
+    for cpu in 1..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } {
+        thread::spawn(move || {
+            sys::pin(cpu as u64);
+            loop {
+                std::hint::spin_loop();
+            }
+        });
+    }
     let path = env::var_os("FILE").expect("$FILE");
     let device =
         File::options().read(true).custom_flags(libc::O_DIRECT).open(path).expect("a device");
-    let mut page = Page([0; PAGE]);
+    // A closure would capture only the bytes of a page that is not boxed, and lose its alignment.
+    let mut page = Box::new(Page([0; PAGE]));
     Box::new(move || {
         timed(|| (0..BATCH).for_each(|_| device.read_exact_at(&mut page.0, 0).expect("a page")))
     })

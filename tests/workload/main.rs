@@ -100,6 +100,7 @@ fn main() {
         ("fight-over-memory", &[millis]) => kernel_locks::fight_over_memory(millis),
         ("fight-over-file", &[millis]) => kernel_locks::fight_over_file(millis),
         ("tcp-echo", []) => tcp::echo(),
+        ("tcp-brief", &[count]) => tcp::brief(count),
         ("tcp-deaf", &[backlog]) => tcp::deaf(backlog),
         ("tcp-ask", &[count, has_no_delay]) => tcp::ask(count, has_no_delay != 0),
         ("tcp-fill", &[millis]) => tcp::fill(millis),

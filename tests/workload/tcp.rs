@@ -80,3 +80,29 @@ pub fn knock(count: u64) {
     let attempt = |_| TcpStream::connect_timeout(&server(), Duration::from_millis(20));
     drop((0..count).map(attempt).collect::<Vec<_>>());
 }
+
+/// Over loopback, is refused `count` times, and then makes `count` connections in turn that each carry one message.
+/// It leaves one more open, which a child inherits, prints `done`, and waits for input.
+pub fn brief(count: u64) {
+    let connect = || TcpStream::connect(("127.0.0.1", PORT));
+    (0..count).for_each(|_| _ = connect().expect_err("no server"));
+    let listener = listen(16);
+    let exchange = || {
+        let (mut client, mut server) =
+            (connect().expect("a server"), listener.accept().expect("a client").0);
+        client
+            .write_all(&[0; MESSAGE])
+            .and_then(|()| server.read_exact(&mut [0; MESSAGE]))
+            .expect("a peer");
+        (client, server)
+    };
+    for _ in 0..count {
+        let (client, mut server) = exchange();
+        drop(client);
+        assert_eq!(server.read(&mut [0]).expect("the end"), 0);
+    }
+    let (_client, _) = exchange();
+    sys::fork(|| _ = sys::wait_for_input());
+    println!("done");
+    sys::wait_for_input();
+}

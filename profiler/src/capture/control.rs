@@ -99,6 +99,10 @@ impl ControlBlock {
         self.store(offset_of!(Control, socket_step_ns), step_ns);
     }
 
+    pub fn set_socket_search(&self, number: u64) {
+        self.store(offset_of!(Control, socket_search), number);
+    }
+
     pub fn set_socket_page(&self, page: u64) {
         self.store(offset_of!(Control, socket_page), page);
     }

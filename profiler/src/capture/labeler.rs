@@ -74,12 +74,14 @@ impl Labeler {
         self.grouping.place(identity, role)
     }
 
-    /// Like [`Self::group`], for an identity from a probe that could not look at its thread's state. The role is
-    /// then the one that the process was last seen to have.
+    /// Like [`Self::group`], for an identity from a probe that could not look at its thread's state. Unless
+    /// that probe read the role, it is the one that the process was last seen to have.
     pub fn group_without_state(&mut self, identity: &mut Identity) -> (GroupId, Names) {
         match self.roles.get(&(identity.pid, identity.process_started_ns, identity.process_name)) {
-            Some(role) => self.grouping.place(identity, Some(role.clone())),
-            None => self.group(identity),
+            Some(role) if identity.process.is_read == 0 => {
+                self.grouping.place(identity, Some(role.clone()))
+            }
+            _ => self.group(identity),
         }
     }
 

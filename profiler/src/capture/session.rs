@@ -143,6 +143,20 @@ impl Capture {
             };
         }
 
+        let sockets = Sockets::new(&mut probes, control.clone()).or_else(|error| {
+            if options.required == Some(collector::NET) {
+                return Err(error);
+            }
+            missing.insert(
+                collector::NET,
+                Obstacle::new(
+                    format!("{error:#}"),
+                    "use a kernel that allows BPF iterators over tasks and their files",
+                ),
+            );
+            Ok(None)
+        })?;
+
         let cpus = probes.take_raw_map("CPUS")?;
         let samples_threads =
             options.has(collector::WAITS) && !missing.contains_key(collector::WAITS);
@@ -151,7 +165,7 @@ impl Capture {
                 .then(|| TaskIterator::new(&mut probes, &config))
                 .transpose()?,
             is_counting,
-            sockets: Sockets::new(&mut probes, control.clone())?,
+            sockets,
             wide,
             detached_ns: None,
             cpus: Words::map(&cpus, cpus.info()?.max_entries() as usize * size_of::<Cpu>())?,
@@ -194,12 +208,12 @@ impl Capture {
     }
 
     /// Starts counting events.
-    pub fn open(&mut self) -> Result<()> {
+    pub fn open(&mut self) {
         self.reported.skipped_runs = self.probes.skipped_runs();
         self.start_ns = self.clock.now_ns();
         self.reported.time_ns = self.start_ns;
         self.control.set_start(self.start_ns);
-        self.sockets.iter_mut().try_for_each(Sockets::start)
+        self.sockets.iter_mut().for_each(Sockets::start);
     }
 
     /// Logs the probes' messages, and attaches to any CPU that has come online. Call this often.
@@ -264,7 +278,7 @@ impl Capture {
             self.complete_sampled(profile);
             return Ok(());
         }
-        self.sockets.iter().try_for_each(Sockets::flush)?;
+        profile.context.notes.extend(self.sockets.as_ref().and_then(|it| it.flush(false)));
         let (end_ns, half) = (self.clock.now_ns(), self.table.switch_halves());
         // The scan of all tasks comes first, because emptying the probes' table takes long enough for
         // many open syscalls to end.
@@ -282,7 +296,8 @@ impl Capture {
             return self.end_interval(profile);
         }
         self.sockets.iter_mut().for_each(Sockets::stop);
-        let flushed = self.sockets.iter().try_for_each(Sockets::flush);
+        let must_search = !self.is_in_windows;
+        profile.context.notes.extend(self.sockets.as_ref().and_then(|it| it.flush(must_search)));
         let end_ns = self.clock.now_ns();
         self.control.set_end(end_ns);
         // After this wait, every probe that runs has seen the end time.
@@ -300,7 +315,7 @@ impl Capture {
         self.drain(profile)?;
         self.complete(profile, end_ns, snapshots?, pending, true);
         self.logger.flush();
-        flushed
+        Ok(())
     }
 
     fn pending(&self, end_ns: u64) -> Vec<Pending> {

@@ -6,14 +6,14 @@
 use std::{
     io::{self, Read},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError,
         mpsc::{self, RecvTimeoutError, Sender},
     },
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use profiler_common::tcp::{KEYS_PER_PAGE, Keys, PAGES_PER_RUN, pass};
 
 use super::{
@@ -41,9 +41,29 @@ struct Passes {
     keys: Words,
     control: ControlBlock,
     last_read: Instant,
+    /// How many searches of all open files there have been, when the last one ended, and its CPU time.
+    searches: u64,
+    last_search: (Instant, Duration),
+    /// Why a pass has failed, if one has since the last flush.
+    failure: Option<io::Error>,
 }
 
 impl Passes {
+    /// Searches all open files, unless the last search was less than `least_gap` ago or has not been rested for.
+    fn search_if_due(&mut self, least_gap: Duration) -> io::Result<()> {
+        let (ended, cost) = self.last_search;
+        if ended.elapsed() < least_gap.max(cost * REST) { Ok(()) } else { self.search() }
+    }
+
+    fn search(&mut self) -> io::Result<()> {
+        self.searches += 1;
+        self.control.set_socket_search(self.searches);
+        let before_ns = thread_cpu_ns();
+        self.finder.run()?;
+        self.last_search = (Instant::now(), Duration::from_nanos(thread_cpu_ns() - before_ns));
+        Ok(())
+    }
+
     fn read(&mut self, purpose: u64) -> io::Result<()> {
         let step = std::mem::replace(&mut self.last_read, Instant::now()).elapsed();
         self.control.set_socket_pass(purpose, step.min(SEARCH_PERIOD).as_nanos() as u64);
@@ -71,56 +91,62 @@ impl Sockets {
         let finder = Attached::new(probes, FINDER)?;
         let reader = Attached::new(probes, READER)?;
         let keys = Words::map(&map, map.info()?.max_entries() as usize * size_of::<Keys>())?;
-        let passes = Passes { finder, reader, keys, control, last_read: Instant::now() };
+        let passes = Passes {
+            finder,
+            reader,
+            keys,
+            control,
+            last_read: Instant::now(),
+            searches: 0,
+            last_search: (Instant::now(), Duration::ZERO),
+            failure: None,
+        };
         Ok(Some(Self { passes: Arc::new(passes.into()), thread: None }))
     }
 
     /// Finds the sockets that exist already, and starts the passes. The capture must be open.
-    pub fn start(&mut self) -> Result<()> {
-        let search_cost = with(&self.passes, |passes| {
+    pub fn start(&mut self) {
+        with(&self.passes, |passes| {
             passes.last_read = Instant::now();
-            passes.finder.run()
+            passes.search()
         });
-        let mut next_search = Instant::now()
-            + SEARCH_PERIOD.max(search_cost.context("cannot find the sockets")? * REST);
         let (passes, (sender, receiver)) = (Arc::clone(&self.passes), mpsc::channel());
-        let mut make_passes = move || -> io::Result<()> {
+        let make_passes = move || {
+            priority::lower();
             let (mut glances, mut usual_cost) = (0, Duration::ZERO);
             while receiver.recv_timeout(GLANCE_PERIOD.max(usual_cost * REST))
                 == Err(RecvTimeoutError::Timeout)
             {
-                if Instant::now() >= next_search {
-                    let cost = with(&passes, |passes| passes.finder.run())?;
-                    next_search = Instant::now() + SEARCH_PERIOD.max(cost * REST);
-                }
+                with(&passes, |passes| passes.search_if_due(SEARCH_PERIOD));
                 glances += 1;
                 let purpose =
                     if glances % GLANCES_PER_READ == 0 { pass::READ } else { pass::GLANCE };
-                let cost = with(&passes, |passes| passes.read(purpose))?;
-                usual_cost = (usual_cost * 15 + cost) / 16;
-            }
-            Ok(())
-        };
-        let run = move || {
-            priority::lower();
-            if let Err(error) = make_passes() {
-                log::warn!("sockets are read only when they close or an interval ends: {error}");
+                usual_cost = (usual_cost * 15 + with(&passes, |passes| passes.read(purpose))) / 16;
             }
         };
-        self.thread = Some((sender, thread::Builder::new().name("sockets".into()).spawn(run)?));
-        Ok(())
+        match thread::Builder::new().name("sockets".into()).spawn(make_passes) {
+            Ok(thread) => self.thread = Some((sender, thread)),
+            Err(error) => lock(&self.passes).failure = Some(error),
+        }
     }
 
-    /// Has the probes report all that the sockets have done so far.
-    pub fn flush(&self) -> Result<()> {
-        let flush =
-            |passes: &mut Passes| passes.finder.run().and_then(|()| passes.read(pass::READ_ALL));
-        with(&self.passes, flush).map(drop).context("cannot read the sockets")
+    /// Has the probes report all that the sockets have done so far, and returns a note if any pass has failed. With
+    /// `must_search`, the processes of new connections are looked for whatever that costs.
+    pub fn flush(&self, must_search: bool) -> Option<String> {
+        with(&self.passes, |passes| match must_search {
+            true => passes.search(),
+            false => passes.search_if_due(Duration::ZERO),
+        });
+        with(&self.passes, |passes| passes.read(pass::READ_ALL));
+        let error = lock(&self.passes).failure.take()?;
+        Some(format!(
+            "TCP connections can be incomplete, because the sockets could not be read: {error}"
+        ))
     }
 
     /// Forgets the sockets of an earlier tracing window. The probes must be detached.
     pub fn clear(&self) {
-        self.passes.lock().unwrap_or_else(PoisonError::into_inner).keys.clear();
+        lock(&self.passes).keys.clear();
     }
 
     pub fn stop(&mut self) {
@@ -131,12 +157,16 @@ impl Sockets {
     }
 }
 
-/// Makes passes while no other thread does, and returns the CPU time that they took.
-fn with(
-    passes: &Mutex<Passes>,
-    make: impl FnOnce(&mut Passes) -> io::Result<()>,
-) -> io::Result<Duration> {
-    let before_ns = thread_cpu_ns();
-    make(&mut passes.lock().unwrap_or_else(PoisonError::into_inner))?;
-    Ok(Duration::from_nanos(thread_cpu_ns() - before_ns))
+fn lock(passes: &Mutex<Passes>) -> MutexGuard<'_, Passes> {
+    passes.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes passes while no other thread does, and returns the CPU time that they took. A failure is kept for the
+/// next flush, so that it never ends a capture of other things.
+fn with(passes: &Mutex<Passes>, make: impl FnOnce(&mut Passes) -> io::Result<()>) -> Duration {
+    let (mut passes, before_ns) = (lock(passes), thread_cpu_ns());
+    if let Err(error) = make(&mut passes) {
+        passes.failure = Some(error);
+    }
+    Duration::from_nanos(thread_cpu_ns() - before_ns)
 }

@@ -213,8 +213,10 @@ impl WideTable {
         profile: &mut Profile,
         change: impl FnOnce(&mut Row, &WideRows, &WideRow),
     ) {
-        let Some((rows, id)) = self.row(operation.tag, operation.subject, labeler) else { return };
+        // A catch-all sum has the subject of its first operation, which says nothing about the others.
         let is_other = operation.flags & flag::OTHER != 0;
+        let subject = if is_other { [0; _] } else { operation.subject };
+        let Some((rows, id)) = self.row(operation.tag, subject, labeler) else { return };
         let is_neighbour = operation.flags & flag::NEIGHBOUR != 0;
         let mut identity = Identity::zeroed();
         *identity.who() = operation.who;

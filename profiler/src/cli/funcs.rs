@@ -28,7 +28,8 @@ Examples:
 
 /// Time the calls of any kernel function; with -o FILE.svg, draw who calls it
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+// With one value for each `-p`, the functions can also follow it.
+#[command(after_help = EXAMPLES, mut_arg("pids", |pids| pids.num_args(1)))]
 pub struct Arguments {
     /// The functions to trace; * and ? are wildcards, which need quotes in a shell
     #[arg(required = true, value_name = "FUNCTION", value_parser = ListOf(NonEmptyStringValueParser::new()))]

@@ -15,7 +15,7 @@ Examples:
   sudo profiler record -p 1234 -d 1m -o before.kprof
   sudo profiler record -o restore.kprof -o restore.html -- pg_restore -d shop shop.dump";
 
-/// Run every collector, and save a recording for `report` and `diff`
+/// Trace everything but single kernel functions, and save a recording for `report` and `diff`
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Arguments {

@@ -251,6 +251,9 @@ impl Arguments {
             )));
         }
         match self.show.iter().flatten().find(|table| !table.is_in(profile)) {
+            Some(Table::Funcs) => {
+                bail!("no kernel function was recorded; use `profiler funcs NAME -o FILE.kprof`")
+            }
             Some(table) => bail!(
                 "nothing was recorded for the {} table; `profiler record` collects everything",
                 table.name()

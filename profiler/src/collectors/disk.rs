@@ -1,6 +1,10 @@
 //! The collector of block requests. It follows those of every process, to show who shares a target's device.
 
-use profiler_common::{disk::amount, layout::Field::*, wide::AMOUNTS};
+use profiler_common::{
+    disk::{UNKNOWN_SUBMITTER, amount},
+    layout::Field::*,
+    wide::AMOUNTS,
+};
 
 use crate::{
     capture::{
@@ -8,7 +12,7 @@ use crate::{
         task_name,
     },
     model::{
-        Row, collector,
+        Label, Row, collector,
         families::{self, DISK_REQUESTS},
     },
 };
@@ -61,11 +65,16 @@ pub const COLLECTOR: Collector = Collector {
 fn row(subject: WideSubject, lookups: &mut Lookups) -> WideRow {
     let [first, second, cgroup] = subject.words;
     let family = DISK_REQUESTS[subject.part as usize % DISK_REQUESTS.len()];
-    WideRow {
-        charged_to: (cgroup != 0)
-            .then(|| format!("{}{}", families::CGROUP_PREFIX, lookups.cgroup(cgroup))),
-        ..WideRow::new(family.key(lookups.disk(task_name([first, second]))))
-    }
+    let charged_to = match cgroup {
+        0 => None,
+        UNKNOWN_SUBMITTER => Some(families::OLDER_REQUESTS.to_owned()),
+        _ => Some(format!("{}{}", families::CGROUP_PREFIX, lookups.cgroup(cgroup))),
+    };
+    let key = match first {
+        0 => family.key(Label::OTHER),
+        _ => family.key(lookups.disk(task_name([first, second]))),
+    };
+    WideRow { charged_to, ..WideRow::new(key) }
 }
 
 fn add_amounts(amounts: &[u64; AMOUNTS], _: &WideRow, row: &mut Row) {

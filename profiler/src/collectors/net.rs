@@ -40,6 +40,7 @@ pub const COLLECTOR: Collector = Collector {
         SockFamily,
         SockProtocol,
         SockType,
+        SockFlags,
         SockState,
         SockLocal4,
         SockPeer4,
@@ -106,8 +107,9 @@ fn row(subject: WideSubject, _: &mut Lookups) -> WideRow {
     )
 }
 
-fn add_amounts(amounts: &[u64; AMOUNTS], _: &WideRow, row: &mut Row) {
+fn add_amounts(amounts: &[u64; AMOUNTS], id: &WideRow, row: &mut Row) {
     use families::amount::*;
+    let is_listener = id.key.family == &families::LISTENERS;
     for (name, index) in [
         (OPENED, amount::OPENED),
         (SENT_BYTES, amount::SENT_BYTES),
@@ -115,7 +117,11 @@ fn add_amounts(amounts: &[u64; AMOUNTS], _: &WideRow, row: &mut Row) {
         (RETRANSMISSIONS, amount::RETRANSMISSIONS),
         (HELD_WRITES, amount::HELD_WRITES),
         (HELD_NS, amount::HELD_NS),
-        (LISTEN_OVERFLOWS, amount::LISTEN_OVERFLOWS),
+        if is_listener {
+            (LISTEN_OVERFLOWS, amount::LISTEN_OVERFLOWS)
+        } else {
+            (FAILED, amount::FAILED)
+        },
     ] {
         row.add_amount(name, amounts[index]);
     }

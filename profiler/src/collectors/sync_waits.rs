@@ -1,6 +1,6 @@
 //! The collector that divides the blocked time of syncs and writes into the device, the journal and dirty throttling.
 
-use profiler_common::{layout::Field::*, syscall::Call};
+use profiler_common::{disk::RUNQUEUE_AFTER_NS, layout::Field::*, syscall::Call, wide::AMOUNTS};
 
 use crate::{
     capture::{
@@ -8,7 +8,7 @@ use crate::{
         checks, syscall_names,
     },
     machine::functions::{base_name, is_locking},
-    model::{Family, collector, families},
+    model::{Family, Row, collector, families},
     stacks::is_probe_frame,
 };
 
@@ -23,12 +23,12 @@ pub const COLLECTOR: Collector = Collector {
         Hook::typed("woken", "sched_wakeup", &["task_struct"]),
         Hook::typed("switched", "sched_switch", &["", "task_struct", "task_struct", ""]),
     ],
-    fields: &[TaskState, TaskSleeps, TaskPreemptions],
+    fields: &[TaskState, TaskOnCpu, TaskSleeps, TaskPreemptions],
     constants: &[Constant::Flag { global: "SYNC_WAIT_IOWAIT_BIT", path: "task_struct.in_iowait" }],
     streams: &[Stream {
         global: "SYNC_WAIT_STREAM",
         family: &families::DEVICE_WAITS,
-        rows: Rows::Wide(WideRows { row, add_amounts: |_, _, _| {} }),
+        rows: Rows::Wide(WideRows { row, add_amounts }),
     }],
     families: &families::SYNC_WAITS,
     enable: |config| config.names_addresses = 1,
@@ -58,7 +58,9 @@ fn starts_with_any(function: &str, prefixes: &str) -> bool {
 fn cause<'a>(stack: &[&'a str], is_io_wait: bool) -> (&'static Family, Option<&'a str>) {
     let has = |prefixes| stack.iter().any(|function| starts_with_any(function, prefixes));
     let waits_for_lock = stack.iter().any(|function| is_locking(function));
-    if has("balance_dirty_pages") {
+    if stack.is_empty() {
+        (&families::OTHER_WAITS, Some("[unknown]"))
+    } else if has("balance_dirty_pages") {
         (&families::THROTTLING_WAITS, None)
     } else if has(JOURNAL) {
         (&families::JOURNAL_WAITS, None)
@@ -83,6 +85,10 @@ fn row(subject: WideSubject, lookups: &mut Lookups) -> WideRow {
     }
 }
 
+fn add_amounts(amounts: &[u64; AMOUNTS], _: &WideRow, row: &mut Row) {
+    row.add_amount(families::amount::RUNQUEUE_AFTER_NS, amounts[RUNQUEUE_AFTER_NS]);
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -95,6 +101,7 @@ mod tests {
                 true,
                 ("device", None),
             ),
+            ("", true, ("other", Some("[unknown]"))),
             ("schedule wb_wait_for_completion sync_inodes_sb", false, ("device", None)),
             ("schedule jbd2_log_wait_commit ext4_sync_file", false, ("journal", None)),
             ("io_schedule bit_wait_io __wait_on_bit do_get_write_access", true, ("journal", None)),
@@ -115,7 +122,8 @@ mod tests {
                 ("other", Some("folio_wait_writeback")),
             ),
         ] {
-            let (family, function) = cause(&stack.split(' ').collect::<Vec<_>>(), is_io_wait);
+            let (family, function) =
+                cause(&stack.split_whitespace().collect::<Vec<_>>(), is_io_wait);
             assert_eq!((family.variant(), function), expected, "{stack}");
         }
     }

@@ -17,6 +17,8 @@ use crate::{
 const SIGMAS: f64 = 3.0;
 /// The fewest operations whose mean is reliable enough to compare.
 pub const LEAST_OPERATIONS: u64 = 10;
+/// A [`Kind::Mean`] has changed only if the larger value is one and a half times the smaller, plus these nanoseconds.
+const LEAST_MEAN_NS: f64 = 100_000.0;
 /// Sets of syscalls that can do each other's work, given as words that their names contain.
 const INTERCHANGEABLE: [&[&str]; 6] = [
     &["write", "sync"],
@@ -113,11 +115,16 @@ pub fn between(costs: [&Items; 2], units: [f64; 2], drift: f64, least_ns: f64) -
         if sides[0].asleep_ns > sides[0].doubtful_ns {
             sides.iter_mut().for_each(|cost| cost.ns += cost.doubtful_ns);
         }
-        let [old, new] = [0, 1].map(|side| Side::new(sides[side], units[side]));
+        let [mut old, mut new] = [0, 1].map(|side| Side::new(sides[side], units[side]));
+        if item.kind == Kind::Mean {
+            [old, new] =
+                [old, new].map(|side| Side { time_ns: side.mean_ns.unwrap_or(0.0), ..side });
+        }
         let added_ns = new.time_ns - old.time_ns;
         let from_count_ns = old
             .mean_ns
             .or(new.mean_ns)
+            .filter(|_| item.kind != Kind::Mean)
             .map(|mean_ns| (new.count.unwrap_or(0.0) - old.count.unwrap_or(0.0)) * mean_ns);
         // A category of time with no operations, such as user time, has no standard error, so it is
         // allowed twice the drift in machine speed.
@@ -144,6 +151,10 @@ pub fn between(costs: [&Items; 2], units: [f64; 2], drift: f64, least_ns: f64) -
                     let counts = [old, new].map(|side| side.count.unwrap_or(0.0));
                     (counts[1] - counts[0]).abs()
                         <= noise(counts, [old.time_error, new.time_error], drift)
+                }
+                Kind::Mean => {
+                    old.operations.min(new.operations) < LEAST_OPERATIONS
+                        || added_ns.abs() <= old.time_ns.min(new.time_ns) / 2.0 + LEAST_MEAN_NS
                 }
                 Kind::Operations(..) | Kind::Line(_) => added_ns.abs() <= noise_ns.max(least_ns),
             },

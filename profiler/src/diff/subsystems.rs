@@ -60,15 +60,17 @@ fn rows(threads: &Query, family: &'static Family) -> Items {
     items
 }
 
-/// Itemises each peer's round trips, the times for which sending was held up, and the mishaps that have only a count.
+/// Itemises each peer's round-trip time, the times for which sending was held up, and the mishaps that have only a count.
 fn connections(threads: &Query) -> Items {
     let mut items = Items::new();
     for (names, processes) in threads.by_name() {
         for (key, row) in processes.list(&families::OUTGOING).by_key() {
             let timed = |ns, count| (Kind::of(key.family), Cost { ns, count, ..Cost::default() });
             let counted = |count| (Kind::Events, Cost { count, ..Cost::default() });
+            let dropped =
+                row.parts.iter().filter(|(reason, _)| !families::is_needless_packet(reason));
             for (what, (kind, cost)) in [
-                ("round trips", (Kind::of(key.family), cost(&row))),
+                ("mean round-trip time", (Kind::Mean, cost(&row))),
                 ("limited by the peer's window", timed(row.amount(amount::WINDOW_LIMITED_NS), 0)),
                 (
                     "small writes held back",
@@ -76,7 +78,8 @@ fn connections(threads: &Query) -> Items {
                 ),
                 ("retransmissions", counted(row.amount(amount::RETRANSMISSIONS))),
                 ("overflows", counted(row.amount(amount::LISTEN_OVERFLOWS))),
-                ("dropped packets", counted(row.parts.values().map(|drops| drops.count).sum())),
+                ("failed attempts to connect", counted(row.amount(amount::FAILED))),
+                ("dropped packets", counted(dropped.map(|(_, drops)| drops.count).sum())),
             ] {
                 items.insert(
                     Item { names: names.clone(), kind, title: format!("{}, {what}", key.title()) },

@@ -59,6 +59,27 @@ fn more_calls_are_told_from_slower_calls_whatever_the_pid() {
 }
 
 #[test]
+fn a_round_trip_time_is_compared_by_its_mean_however_many_segments_were_sent() {
+    let connection = |segments, round_trip_ns| {
+        let mut profile = profile(1, 100, &[]);
+        profile.context.collectors.insert(collector::NET.to_owned(), None);
+        let peer = families::OUTGOING.key(Label::Endpoint { host: "::1".into(), port: 5432 });
+        profile.groups.update(&GroupId::Other, &Names::default(), peer, |row| {
+            row.latency = Histogram::of(&vec![round_trip_ns; segments])
+        });
+        profile
+    };
+    let old = connection(100, 1_000_000);
+    let added_ns = |new: Profile| -> Vec<f64> {
+        let differences =
+            &Diff::new([&old, &new], [], None, None).comparison.breakdowns["connections"];
+        differences.iter().filter(|it| !it.noise).map(|it| it.added_ns).collect()
+    };
+    assert_eq!(added_ns(connection(9000, 1_200_000)), [0.0; 0]);
+    assert_eq!(added_ns(connection(20, 5_000_000)), [4e6]);
+}
+
+#[test]
 fn idle_waiting_and_a_small_wobble_are_not_ranked() {
     let old = profile(1, 100, &[("epoll_wait", 1000, 1000, 1000), ("read", 1000, 1000, 0)]);
     let new = profile(1, 110, &[("epoll_wait", 1000, 1000, 900_000), ("read", 1020, 1100, 0)]);

@@ -15,6 +15,7 @@ use super::{
     cgroups::{self, Cgroup},
     interrupts::Untimed,
     stat,
+    stuck_disks::StuckDisks,
 };
 use crate::model::{Profile, counter::*};
 
@@ -43,6 +44,7 @@ pub struct Counters {
     daemons: Option<Vec<(&'static str, PathBuf)>>,
     /// The interrupts that the probes cannot time, if CPUs are read and the machine has such interrupts.
     untimed: Option<Untimed>,
+    disks: Option<StuckDisks>,
     last: Reading,
 }
 
@@ -64,22 +66,30 @@ impl Counters {
             proc,
             has_cpus,
             cgroup,
+            disks: None,
             last: Reading::default(),
         };
         this.restart();
         this
     }
 
+    /// Also notes the disks that complete nothing, from the next reading on.
+    pub fn watch_disks(&mut self, root: &Path) {
+        self.disks = Some(StuckDisks::new(root));
+    }
+
     /// Reads the kernel's counters, and discards their increase since the last reading.
     pub fn restart(&mut self) {
         self.last = self.read();
         self.untimed.iter_mut().for_each(Untimed::restart);
+        self.disks.iter_mut().for_each(|disks| drop(disks.read()));
     }
 
     /// Reads the kernel's counters, and stores their increase since the last reading in the profile.
     pub fn add_changes(&mut self, profile: &mut Profile) {
         let now = self.read();
         self.untimed.iter_mut().for_each(|untimed| untimed.add_changes(profile));
+        profile.context.notes.extend(self.disks.iter_mut().flat_map(StuckDisks::read));
         for (&number, &[idle_ns, steal_ns]) in &now.cpus {
             let [idle_before, steal_before] =
                 self.last.cpus.get(&number).copied().unwrap_or([idle_ns, steal_ns]);

@@ -22,6 +22,7 @@ mod secrets;
 pub mod servers;
 pub mod settings;
 pub mod stat;
+mod stuck_disks;
 pub mod user;
 
 use nix::{

@@ -250,6 +250,20 @@ mod tests {
     }
 
     #[test]
+    fn thousands_of_peers_do_not_displace_a_futex() {
+        let futex = FUTEXES.key(Label::Address { address: 8, is_shared: false });
+        let (mut profile, names) = (empty(), server("client"));
+        profile.groups.update(&process(1), &names, futex.clone(), |row| row.add_one(None, 1));
+        for port in 0..6000 {
+            let peer =
+                crate::model::families::OUTGOING.key(Label::Endpoint { host: "::1".into(), port });
+            profile.groups.update(&process(1), &names, peer, |row| row.add_one(None, 1000));
+        }
+        let rows = Query::threads(&profile).by_key();
+        assert!(rows.iter().any(|(key, _)| **key == futex) && rows.len() <= MAX_GROUP_ROWS + 2);
+    }
+
+    #[test]
     fn a_busy_futex_that_comes_after_thousands_of_others_keeps_its_address() {
         let futex = |address| FUTEXES.key(Label::Address { address, is_shared: false });
         let (mut profile, names) = (empty(), server("client"));

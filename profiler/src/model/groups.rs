@@ -159,9 +159,13 @@ impl Rows {
     }
 
     /// Makes room for another address or id if there are [`MAX_GROUP_ROWS`] already. Returns the number
-    /// of operations that were summed as `[other]`.
-    fn make_room(&mut self) -> u64 {
-        let numbered = || self.iter().filter(|(key, _)| is_numbered(key));
+    /// of operations that were summed as `[other]`. Endpoints have a limit of their own, because their time is
+    /// not comparable with that of a futex or a query.
+    fn make_room(&mut self, new: &Key) -> u64 {
+        let is_endpoint = |key: &Key| matches!(key.label, Label::Endpoint { .. });
+        let numbered = || {
+            self.iter().filter(|(key, _)| is_numbered(key) && is_endpoint(key) == is_endpoint(new))
+        };
         if self.0.len() < MAX_GROUP_ROWS || numbered().count() < MAX_GROUP_ROWS {
             return 0;
         }
@@ -308,7 +312,7 @@ impl Groups {
         if is_numbered(&key) && group.rows.find(&key).is_err() {
             match is_full {
                 true => (key.label, is_refused) = (Label::OTHER, true),
-                false => merged = group.rows.make_room(),
+                false => merged = group.rows.make_room(&key),
             }
         }
         let row = group.rows.entry(key);

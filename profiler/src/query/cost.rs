@@ -29,6 +29,8 @@ pub enum Kind {
     Line(Activity),
     /// Events that are counted and take no measurable time, such as retransmissions. They are no cost.
     Events,
+    /// A latency that is measured many times over and does not add up, such as a round-trip time. It is no cost.
+    Mean,
 }
 
 impl Kind {
@@ -42,6 +44,7 @@ impl Kind {
             Self::Operations(_, name) => name,
             Self::Line(activity) => activity.name(),
             Self::Events => "event",
+            Self::Mean => "mean",
         }
     }
 
@@ -62,7 +65,7 @@ impl Ord for Kind {
         let place = |kind: Self| match kind {
             Self::Operations(accounting, name) => (false, Some(accounting), name),
             Self::Line(activity) => (true, None, activity.name()),
-            Self::Events => (true, None, ""),
+            Self::Events | Self::Mean => (true, None, kind.name()),
         };
         place(*self).cmp(&place(*other))
     }

@@ -45,8 +45,9 @@ impl<'a> Device<'a> {
         self.targets.sum(&figure).saturating_add(self.neighbours.sum(&figure))
     }
 
-    /// The mean number of requests that were queued or on the device, and the mean number on the device.
-    pub fn depths(&self) -> [f64; 2] {
+    /// The mean number of requests that were queued or on the device, and the mean number on the device. The
+    /// second is unknown if over a tenth of the time is in unfinished requests, whose time is not divided.
+    pub fn depths(&self) -> (f64, Option<f64>) {
         let profile = self.targets.profile;
         let duration_ns = profile.covered_ns(DISK_READS.collector).max(1);
         // A request that outlasts an interval has only a part of its time inside it.
@@ -55,8 +56,11 @@ impl<'a> Device<'a> {
                 + row.unfinished.time_ns
                 + row.in_progress.time_within_ns(duration_ns)
         };
-        [self.sum(all_ns), self.sum(|row| row.amount(amount::DEVICE_NS))]
-            .map(|ns| ns as f64 / duration_ns as f64)
+        let (all_ns, finished_ns) = (self.sum(all_ns), self.sum(|row| row.latency.total_ns));
+        let depth = all_ns as f64 / duration_ns as f64;
+        let on_device =
+            self.sum(|row| row.amount(amount::DEVICE_NS)) as f64 / finished_ns.max(1) as f64;
+        (depth, (finished_ns >= all_ns - all_ns / 10).then_some(depth * on_device))
     }
 
     /// The processes other than the targets that used the device, with the one whose requests took longest first.
@@ -70,6 +74,8 @@ pub struct SyncSplit {
     pub sleeps: u64,
     /// The time for each of [`SYNC_WAITS`].
     pub causes_ns: [u64; SYNC_WAITS.len()],
+    /// The time from the wake-ups until the threads had a CPU.
+    pub runqueue_after_ns: u64,
 }
 
 impl SyncSplit {
@@ -80,7 +86,9 @@ impl SyncSplit {
         let sleeps = threads
             .list(&DEVICE_WAITS)
             .sum(|row| row.latency.count() + row.unfinished.count + row.in_progress.count);
-        Self { sleeps, causes_ns: SYNC_WAITS.map(of_cause) }
+        let runqueue_after_ns =
+            threads.list(&DEVICE_WAITS).sum(|row| row.amount(amount::RUNQUEUE_AFTER_NS));
+        Self { sleeps, causes_ns: SYNC_WAITS.map(of_cause), runqueue_after_ns }
     }
 
     /// The split for each syscall, with the one that was blocked longest first.
@@ -96,6 +104,17 @@ impl SyncSplit {
 
     pub fn total_ns(&self) -> u64 {
         self.causes_ns.iter().sum()
+    }
+
+    /// A sentence on the waits for a CPU after the sleeps, with a space before it, or nothing if they are minor.
+    pub fn remark_on_runqueue(&self) -> String {
+        match self.runqueue_after_ns {
+            ns if ns <= self.total_ns() / 4 => String::new(),
+            ns => format!(
+                " Waiting for a CPU after the wake-ups took another {}.",
+                crate::words::duration(ns)
+            ),
+        }
     }
 
     /// Says how the time divides, as in "90.0% for the device, 10.0% for the journal". Causes under 1% are left out.

@@ -82,7 +82,7 @@ pub async fn record(
     let Setup { mut capture, context, sampler, threads, mut counters } = Setup::new(&plan.capture)?;
     let lifetime = Lifetime::new(plan, &mut capture)?;
     counters.restart();
-    capture.open()?;
+    capture.open();
     threads.iter().for_each(|threads| threads.open(plan.interval));
     let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
     observer.started(&plan.capture.release(profile.clone()).context);

@@ -63,8 +63,11 @@ impl Setup {
         let threads = capture.task_iterator.take().map(start_threads).transpose()?;
         let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
         let cgroup = cpu_cgroup(&options.target).filter(|_| context.has(collector::TIME));
-        let counters =
+        let mut counters =
             Counters::start(Path::new("/"), has_cpus, context.has(collector::STALLS), cgroup);
+        if context.has(collector::DISK) {
+            counters.watch_disks(Path::new("/"));
+        }
         Ok(Self { capture, context, sampler, threads, counters })
     }
 }

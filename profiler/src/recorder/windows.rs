@@ -113,7 +113,7 @@ impl Windows {
         }
         self.set_pace(true, is_full);
         self.setup.counters.restart();
-        self.setup.capture.open().inspect_err(|_| self.setup.capture.pause())?;
+        self.setup.capture.open();
         let profile = Profile::new(SystemTime::now(), context);
         self.open = Some(Window { profile, is_full, returning_ns: BTreeMap::new() });
         Ok(())

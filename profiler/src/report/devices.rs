@@ -16,7 +16,7 @@ struct Device<'a> {
     name: &'a Label,
     mounts: &'a [Mount],
     queue_depth: f64,
-    device_depth: f64,
+    device_depth: Option<f64>,
     rows: Operations<'a>,
     others: Vec<Other<'a>>,
 }
@@ -31,7 +31,7 @@ struct Other<'a> {
 impl Serialize for Devices<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(disks::Device::all(self.0).into_iter().map(|device| {
-            let [queue_depth, device_depth] = device.depths();
+            let (queue_depth, device_depth) = device.depths();
             let others = device.ranked_neighbours().into_iter().map(|process| Other {
                 pid: process.id.pid(),
                 name: &process.group.names.process,

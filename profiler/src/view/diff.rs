@@ -61,7 +61,11 @@ pub fn overview(diff: &Diff) -> Vec<String> {
     let sampled = diff.comparison.sampled.as_ref();
     let busy = match diff.is_traced() {
         // The collectors beneath the syscalls measure no busy time.
-        true if old.busy_ns + new.busy_ns == 0.0 && !diff.breakdowns.is_empty() => None,
+        true if old.busy_ns + new.busy_ns == 0.0
+            && !(diff.breakdowns.is_empty() && diff.comparison.not_compared.is_empty()) =>
+        {
+            None
+        }
         true => Some(change("Busy time", old.busy_ns, new.busy_ns)),
         false => sampled.map(|it| change("Sampled busy time", it.old_busy_ns, it.new_busy_ns)),
     };
@@ -217,6 +221,8 @@ pub fn remarks(diff: &Diff) -> Vec<String> {
     let mut remarks = vec![if !diff.is_traced() && comparison.sampled.is_none() {
         "No time can be compared: one recording has only thread samples, and the other has none."
             .to_owned()
+    } else if verdicts.is_empty() && !comparison.not_compared.is_empty() {
+        "No time can be compared: the recordings have none from the same collector.".to_owned()
     } else if noise == verdicts.len() {
         "No difference in time is more than noise.".to_owned()
     } else {

@@ -33,8 +33,7 @@ pub fn all(profile: &Profile, options: Options) -> Vec<Block> {
         options,
     ));
     if threads.list(&DISK_READS).has_rows() {
-        let text =
-            "SIZE, QUEUED and ON DEVICE are means. P99 and MAX are of a request's whole time.";
+        let text = "SIZE, QUEUED and ON DEVICE are means. P99 and MAX are of a request's whole time. One sync can sleep several times, and `profiler syscalls` gives its whole latency.";
         blocks.extend([Block::Space, Block::Aside(text.to_owned())]);
     }
     blocks
@@ -56,12 +55,17 @@ pub fn overview(profile: &Profile, options: Options) -> Vec<Block> {
             Block::Prose(format!("Other devices in use: {}", names.join(", "))),
         ]);
     }
-    let mut owners = profile.groups.iter().chain(profile.neighbours.iter());
-    if owners
-        .any(|(id, group)| id.process().is_none() && group.names.process.starts_with(CGROUP_PREFIX))
+    let is_proxy = |name: &str| {
+        [CGROUP_PREFIX, "kworker/", "dmcrypt_"].iter().any(|it| name.starts_with(it))
+            || name.contains("_raid")
+    };
+    if profile
+        .groups
+        .iter()
+        .chain(profile.neighbours.iter())
+        .any(|(_, group)| is_proxy(&group.names.process))
     {
-        let text =
-            "A cgroup's requests are those that the kernel made for it, mostly as writeback.";
+        let text = "The requests of a cgroup or a kernel thread can be made for the targets: as writeback, or by dm-crypt or RAID.";
         blocks.extend([Block::Space, Block::Aside(text.to_owned())]);
     }
     blocks
@@ -70,8 +74,12 @@ pub fn overview(profile: &Profile, options: Options) -> Vec<Block> {
 fn sync_waits(threads: &Query) -> Vec<Block> {
     let splits = SyncSplit::by_syscall(threads);
     let Some((call, longest)) = splits.first() else { return Vec::new() };
-    let verdict =
-        format!("{call} was blocked for {}: {}.", duration(longest.total_ns()), longest.shares());
+    let verdict = format!(
+        "{call} was blocked for {}: {}.{}",
+        duration(longest.total_ns()),
+        longest.shares(),
+        longest.remark_on_runqueue()
+    );
     let headings = ["SLEEPS", "BLOCKED", "DEVICE", "JOURNAL", "THROTTLING", "OTHER"]
         .map(|heading| Column::number(heading, 7));
     let mut table = Table::new([Column::text("SYSCALL", 16)].into_iter().chain(headings));
@@ -96,34 +104,42 @@ fn of_device(device: &Device, options: Options) -> Vec<Block> {
     mounts.extend((device.mounts.len() > MAX_MOUNTS).then(|| "and more".to_owned()));
     let mounts =
         if mounts.is_empty() { String::new() } else { format!(" ({})", mounts.join(", ")) };
-    let [in_all, on_device] = device.depths().map(|depth| rounded(depth, 2));
-    let heading = format!(
-        "{}{mounts}: mean queue depth {in_all}, of which {on_device} on the device",
-        device.name
+    let (in_all, on_device) = device.depths();
+    let on_device = on_device.map_or_else(
+        || "much of it in unfinished requests".to_owned(),
+        |depth| format!("of which {} on the device", rounded(depth, 2)),
     );
+    let heading =
+        format!("{}{mounts}: mean queue depth {}, {on_device}", device.name, rounded(in_all, 2));
     let mut blocks = vec![Block::Space, Block::Heading(heading)];
     let none = || Block::Line("The targets made no request of their own.".to_owned());
     blocks
         .push(rows::table(&device.targets, Layout::of(&DISK_READS), options).unwrap_or_else(none));
-    blocks.extend(neighbours(device, options));
+    blocks.extend(users(device, options));
     blocks
 }
 
-/// A table of the processes other than the targets that use a device.
-fn neighbours(device: &Device, options: Options) -> Vec<Block> {
+/// A table of the targets' use of a device, and of that of each other process.
+fn users(device: &Device, options: Options) -> Vec<Block> {
     let ranked = device.ranked_neighbours();
     let (shown, rest) = split_top(
         &ranked,
         if options.top == usize::MAX { usize::MAX } else { options.top.min(MAX_NEIGHBOURS) },
     );
-    let headings = ["REQUESTS", "BYTES", "QUEUE SHARE"].map(|heading| Column::number(heading, 9));
-    let mut table = Table::new([Column::text("ALSO USED BY", 16)].into_iter().chain(headings));
-    for process in shown {
+    let headings =
+        ["REQUESTS", "PER SEC", "BYTES", "QUEUE SHARE"].map(|heading| Column::number(heading, 7));
+    let mut table = Table::new([Column::text("USED BY", 16)].into_iter().chain(headings));
+    let duration_ns = device.targets.profile.covered_ns(DISK_READS.collector);
+    let targets = device.targets.has_rows().then(|| ("the targets".to_owned(), &device.targets));
+    for (title, requests) in
+        targets.into_iter().chain(shown.iter().map(|it| (process_title(it), &it.query)))
+    {
         table.push([
-            Cell::Excerpt(process_title(process)),
-            Cell::Count(process.query.count()),
-            Cell::Bytes(process.query.sum(|row| row.amount(amount::BYTES))),
-            Cell::Share { part: process.query.sum(Row::time_ns), whole: device.sum(Row::time_ns) },
+            Cell::Excerpt(title),
+            Cell::Count(requests.count()),
+            Cell::Rate { count: requests.count(), duration_ns },
+            Cell::Bytes(requests.sum(|row| row.amount(amount::BYTES))),
+            Cell::Share { part: requests.sum(Row::time_ns), whole: device.sum(Row::time_ns) },
         ]);
     }
     let more = (!rest.is_empty())

@@ -30,6 +30,11 @@ pub fn locks(profile: &Profile, options: Options) -> Vec<Block> {
             "{spinning} spinning; {sleeping} sleeping, of which {runnable} in the run queue"
         )));
     }
+    // The bound is a hundredth of one thread's time.
+    if threads.sum(Row::time_ns) < profile.covered_ns(SPINLOCKS.collector) / 100 {
+        let text = "That is too little to slow much down. For the locks of a database or a program, use `profiler waits`.";
+        blocks.push(Block::Prose(text.to_owned()));
+    }
     let table = |query: &Query| rows::table(query, Layout::of(&SPINLOCKS), options);
     blocks.extend(rows::summary_then_each(&threads, &SPINLOCKS, options, Row::time_ns, &table));
     blocks

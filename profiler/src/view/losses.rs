@@ -54,7 +54,7 @@ fn sentence(loss: Loss, count: u64) -> String {
             "{events} missing: the probes had no room to follow so many at once; raise --map-entries"
         ),
         Loss::RowLimit => format!(
-            "{events} summed under [other]: a result holds {} rows, and {} futexes, queries and peers per process; use -i or a shorter span",
+            "{events} summed under [other]: a result holds {} rows, and {} futexes and queries, or peers, per process; use -i or a shorter span",
             limit(MAX_ROWS),
             limit(MAX_GROUP_ROWS)
         ),

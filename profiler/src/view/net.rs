@@ -10,7 +10,7 @@ use crate::{
     document::{Block, Cell, Chart, Column, Table},
     model::{
         Key, Label, Profile, Row,
-        families::{INCOMING, LISTENERS, OUTGOING, amount},
+        families::{INCOMING, LISTENERS, OUTGOING, amount, is_needless_packet},
     },
     query::Query,
     words::{count, counted, duration},
@@ -38,7 +38,10 @@ pub fn all(profile: &Profile, options: Options) -> Vec<Block> {
 /// Ranks connections by the time that they waited. A mishap that has only a count stands for TCP's least timeout.
 fn rank(row: &Row) -> u64 {
     const TIMEOUT_NS: u64 = 200_000_000;
-    let mishaps = row.amount(amount::RETRANSMISSIONS) + row.amount(amount::LISTEN_OVERFLOWS);
+    let mishaps: u64 = [amount::RETRANSMISSIONS, amount::LISTEN_OVERFLOWS, amount::FAILED]
+        .map(|name| row.amount(name))
+        .into_iter()
+        .fold(0, u64::saturating_add);
     let held_up_ns = row.amount(amount::WINDOW_LIMITED_NS) + row.amount(amount::HELD_NS);
     (row.time_ns() + held_up_ns).saturating_add(mishaps.saturating_mul(TIMEOUT_NS))
 }
@@ -64,7 +67,9 @@ fn advice(threads: &Query) -> Vec<Block> {
 
 fn title(Key { family, label }: &Key) -> String {
     match label {
-        Label::Endpoint { host, port } if *family == &INCOMING => format!("{host} to :{port}"),
+        Label::Endpoint { host, port } if *family == &INCOMING => {
+            format!("from {host} to port {port}")
+        }
         _ if *family == &INCOMING => format!("from {label}"),
         _ if *family == &LISTENERS => format!("listener {label}"),
         _ => format!("to {label}"),
@@ -111,6 +116,9 @@ fn notes(row: &Row) -> Vec<String> {
     drops.sort_by_key(|(_, drops)| Reverse(drops.count));
     [
         note(amount::OPENED, &|opened| counted(opened, "new connection", "new connections")),
+        note(amount::FAILED, &|failed| {
+            counted(failed, "failed attempt to connect", "failed attempts to connect")
+        }),
         note(amount::WINDOW_LIMITED_NS, &|ns| {
             format!("limited by the peer's window for {}", duration(ns))
         }),
@@ -127,10 +135,13 @@ fn notes(row: &Row) -> Vec<String> {
     ]
     .into_iter()
     .flatten()
-    .chain(
-        drops.into_iter().map(|(reason, drops)| {
-            format!("{} dropped by this kernel: {reason}", count(drops.count))
-        }),
-    )
+    .chain(drops.into_iter().map(|(reason, drops)| {
+        let fate = if is_needless_packet(reason) {
+            "discarded as not needed"
+        } else {
+            "dropped by this kernel"
+        };
+        format!("{} {fate}: {reason}", count(drops.count))
+    }))
     .collect()
 }

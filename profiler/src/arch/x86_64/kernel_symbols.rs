@@ -6,6 +6,9 @@
 /// Name prefixes of the kernel's entry and exit code, which says nothing about the work being done.
 pub const ENTRY_PREFIXES: [&str; 4] = ["entry_", "do_syscall_", "x64_sys_call", "asm_"];
 
+/// What stands before a syscall's name in that of its function.
+pub const SYSCALL_PREFIX: &str = "__x64_sys_";
+
 /// A kernel stack is inside a syscall if the name of one of its functions contains one of these strings.
 pub const SYSCALL_MARKERS: [&str; 2] = ["_syscall_", "entry_SYS"];
 

@@ -83,7 +83,7 @@ fn causes(facts: &Facts, names: &Names, what: &str) -> String {
         .owned_by(|other| (&other.process, &other.role) == (&names.process, &names.role));
     match SyncSplit::of(&processes.named(if what == "writes" { &WRITES } else { &SYNCS })) {
         split if split.total_ns() == 0 => String::new(),
-        split => format!(" They were blocked {}.", split.shares()),
+        split => format!(" They were blocked {}.{}", split.shares(), split.remark_on_runqueue()),
     }
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Result, bail, ensure};
 use wildmatch::WildMatch;
 
 pub use self::refusals::is_locking;
+use crate::arch::kernel_symbols::SYSCALL_PREFIX;
 
 /// The most functions that one capture traces.
 pub const MAX_FUNCTIONS: usize = 32;
@@ -75,17 +76,23 @@ impl<'a> Symbols<'a> {
 
     /// Fails unless every name can be traced, every glob matches something that can, and they are few enough.
     pub fn select(&self, patterns: &[String]) -> Result<Selection> {
-        let mut selection = Selection::default();
+        let (mut selection, mut mistakes) = (Selection::default(), Vec::new());
         for pattern in patterns {
             ensure!(
                 pattern.len() <= MAX_NAME,
                 "the name of a kernel function has at most {MAX_NAME} characters"
             );
+            let pattern = without_decoration(pattern);
             let is_named = !pattern.contains(['*', '?']);
-            let names = if is_named {
-                vec![self.named(pattern)?]
-            } else {
-                self.matching(pattern, &mut selection.remarks)?
+            let names = match is_named {
+                true => self.named(pattern).map(|name| vec![name]),
+                false => self.matching(pattern, &mut selection.remarks),
+            };
+            let Ok(names) = names.map_err(|mistake| mistakes.push(mistake.to_string())) else {
+                if mistakes.len() == MAX_LISTED {
+                    break;
+                }
+                continue;
             };
             let is_chosen = |symbol: &str| {
                 is_whole(symbol) && (!is_named || !pattern.contains('.') || symbol == pattern)
@@ -115,6 +122,7 @@ impl<'a> Symbols<'a> {
                 );
             }
         }
+        ensure!(mistakes.is_empty(), "{}", mistakes.join(". Also, "));
         Ok(selection)
     }
 
@@ -128,11 +136,17 @@ impl<'a> Symbols<'a> {
             Some(_) if !is_whole(symbol) => "it is only a fragment of a function".to_owned(),
             Some((name, None)) => return Ok(name),
             Some((_, Some(reason))) => reason,
-            None => refusals::reason(name).map(unsafe_because).unwrap_or_else(|| {
-                "this kernel has no such function; it may be inlined, renamed, or in a module that is not loaded".to_owned()
-            }),
+            None => match refusals::reason(name) {
+                Some(kind) => format!("this kernel has no such function, and by its name {}", unsafe_because(kind)),
+                None if self.0.contains_key(&*format!("{}{name}", SYSCALL_PREFIX)) => {
+                    format!("it is a syscall, which `profiler syscalls -e {name}` times")
+                }
+                None => "this kernel has no such function; it may be inlined, renamed, in a module that is not loaded, or a part of a program".to_owned(),
+            },
         };
-        bail!("cannot trace {symbol}: {reason}{}", self.near(name))
+        let hint =
+            if is_locking(name) { "; `profiler locks` times the waits for locks" } else { "" };
+        bail!("cannot trace {symbol}: {reason}{hint}{}", self.near(name))
     }
 
     fn matching(&self, pattern: &str, remarks: &mut Vec<String>) -> Result<Vec<&'a str>> {
@@ -194,8 +208,17 @@ impl<'a> Symbols<'a> {
     /// The end of a message that suggests functions with a similar name which can be traced, if there are any.
     fn near(&self, wanted: &str) -> String {
         let wanted = wanted.trim_matches('_').to_lowercase();
+        let is_generic = |name: &str| {
+            let prefix = name.strip_suffix(&wanted);
+            prefix.is_some_and(|prefix| ["vfs_", "do_", SYSCALL_PREFIX].contains(&prefix))
+        };
+        let has_word =
+            |name: &str| name.starts_with(&wanted) || name.contains(&format!("_{wanted}"));
         let distance = |name: &str| match name.len().abs_diff(wanted.len()) {
-            extra if wanted.len() > 2 && name.contains(&wanted) => Some(1 + extra / 4),
+            _ if is_generic(name) => Some(0),
+            extra if wanted.len() > 2 && name.contains(&wanted) && has_word(name) => {
+                Some(1 + extra / 4)
+            }
             0..=3 => Some(strsim::osa_distance(name, &wanted))
                 .filter(|&edits| edits <= 1 + wanted.len() / 5),
             _ => None,
@@ -210,6 +233,15 @@ impl<'a> Symbols<'a> {
             names => format!("; near matches: {}", names.join(", ")),
         }
     }
+}
+
+/// A name without what other tracers and prose put around it, as in `kprobe:vfs_read` or `vfs_read()`.
+fn without_decoration(pattern: &str) -> &str {
+    const KINDS: [&str; 8] =
+        ["kprobe", "kretprobe", "fentry", "fexit", "kfunc", "kretfunc", "k", "kr"];
+    let name =
+        pattern.split_once(':').filter(|(kind, _)| KINDS.contains(kind)).map_or(pattern, |it| it.1);
+    name.strip_suffix("()").unwrap_or(name)
 }
 
 fn unsafe_because(kind: &str) -> String {
@@ -248,6 +280,10 @@ mod tests {
             select(KALLSYMS, "walk vfs_read vfs_read").unwrap(),
             ["walk.isra.0", "walk.constprop.0", "vfs_read"]
         );
+        assert_eq!(
+            select(KALLSYMS, "kprobe:vfs_read vfs_readv()").unwrap(),
+            ["vfs_read", "vfs_readv"]
+        );
         assert_eq!(select(KALLSYMS, "walk.isra.0").unwrap(), ["walk.isra.0"]);
         assert_eq!(select(KALLSYMS, "__x64_sys_getpid *getpid").unwrap(), ["__x64_sys_getpid"]);
     }
@@ -277,6 +313,8 @@ mod tests {
             ("vfs_spin", "locking code", ""),
             ("spin_lock", "locking code", ""),
             ("vfs_read.cold", "a fragment", "vfs_read, vfs_readv"),
+            ("getpid", "`profiler syscalls -e getpid`", "__x64_sys_getpid, __do_sys_getpid"),
+            ("show gone", "among them. Also, cannot trace gone", ""),
             ("*rcu*", "RCU code", ""),
             ("wlak*", "no kernel function matches", "walk"),
         ] {

@@ -24,18 +24,19 @@ const REFUSED: [(&str, &str); 7] = [
          syscall_trace_* irqentry_* irq_enter* irq_exit* *_user_mode* ct_* context_tracking_* nmi_* *_nmi *_nmi_* \
          do_int3 *int3_* fixup_exception* ex_handler_* search_*exception* search_extable cmp_ex_search bsearch \
          kernelmode_fixup_* page_fault_oops ret_from_* switch_to* switch_mm* cpuidle_* *cpu_idle* do_idle \
-         default_idle* *_idle_enter *_idle_exit *safe_halt* intel_idle* acpi_idle_* mwait_idle* poll_idle",
+         default_idle* *_idle_enter *_idle_exit *safe_halt* intel_idle* acpi_idle_* mwait_idle* poll_idle \
+         *_thunk *_thunk_* srso_* retbleed_* SCT__*",
     ),
     (
         "tracing code",
-        "trace_* traceiter_* tracing_* tracepoint_* *ftrace* *kprobe* *kretprobe* *uprobe* *fprobe* *rethook* perf_* \
+        "trace_* traceiter_* probestub_* tracing_* tracepoint_* *ftrace* *kprobe* *kretprobe* *uprobe* *fprobe* *rethook* perf_* \
          ring_buffer_* unwind_* orc_* stack_trace_* arch_stack_* *callchain* get_stack_info* deref_stack_* \
          *text_poke* fentry* *kernel_text_address core_kernel_text *module_text_address module_address",
     ),
     ("BPF code", "*bpf* btf_* htab_* array_map_* percpu_array_map_*"),
     (
         "code that the probes themselves call",
-        "ktime_get_mono_fast_ns read_tsc *sched_clock* pvclock_* kvm_clock_* *_nofault *_nofault_allowed \
+        "ktime_get_mono_fast_ns read_tsc read_hpet acpi_pm_read* *sched_clock* pvclock_* kvm_clock_* *_nofault *_nofault_allowed \
          *smp_processor_id memcpy* memset* memmove*",
     ),
     (
@@ -86,6 +87,8 @@ mod tests {
             ("__rcu_read_unlock", Some("RCU code")),
             ("do_syscall_64", Some("the kernel's entry, exit or idle code")),
             ("arch_cpu_idle", Some("the kernel's entry, exit or idle code")),
+            ("__x86_return_thunk", Some("the kernel's entry, exit or idle code")),
+            ("srso_safe_ret", Some("the kernel's entry, exit or idle code")),
             ("trace_call_bpf", Some("tracing code")),
             ("htab_map_update_elem", Some("BPF code")),
             ("__x64_sys_exit_group", Some("a function that never returns")),

@@ -19,7 +19,9 @@ pub mod amount {
     pub const QUEUED_NS: &str = "queued_ns";
     pub const DEVICE_NS: &str = "device_ns";
     pub const REQUEUES: &str = "requeues";
+    pub const RUNQUEUE_AFTER_NS: &str = "runqueue_after_ns";
     pub const OPENED: &str = "opened";
+    pub const FAILED: &str = "failed";
     pub const SENT_BYTES: &str = "sent_bytes";
     pub const RECEIVED_BYTES: &str = "received_bytes";
     pub const RETRANSMISSIONS: &str = "retransmissions";
@@ -32,6 +34,9 @@ pub mod amount {
 
 /// How the name of a group of requests begins that the kernel submitted for a cgroup. The cgroup's path follows.
 pub const CGROUP_PREFIX: &str = "cgroup ";
+
+/// The name of the group of requests that were made before the probes were attached, by anyone.
+pub const OLDER_REQUESTS: &str = "[in flight at the start]";
 
 const BASE: Family = Family {
     name: "",
@@ -112,7 +117,7 @@ pub const DISK_REQUESTS: [&Family; 4] = [
 const SYNC_WAIT: Family = Family {
     collector: collector::SYNC_WAITS,
     label_name: "syscall",
-    details: &[Detail::Parts],
+    details: &[Detail::Parts, Detail::Amount(amount::RUNQUEUE_AFTER_NS)],
     titles: Titles::new("sleep in a sync or write", "sleeps in syncs and writes"),
     columns: &[Count("SLEEPS"), Total, P50, P99, Max],
     ..BASE
@@ -135,7 +140,7 @@ const LOCK: Family = Family {
     off_cpu: OffCpu::AlwaysMeasured,
     details: &[Detail::Parts, Detail::Owners],
     titles: Titles::new("wait for a kernel lock", "waits for kernel locks"),
-    columns: &[Count("WAITS"), Spinning, Sleeping, P99],
+    columns: &[Count("WAITS"), Spinning, Sleeping, P99, Max],
     metric: Some(Metric {
         name: "kernel_lock_wait_duration_seconds",
         help: "Waits for kernel locks that began and ended in a window.",
@@ -165,6 +170,7 @@ const CONNECTION: Family = Family {
     label_type: LabelType::Endpoint,
     details: &[
         Detail::Amount(amount::OPENED),
+        Detail::Amount(amount::FAILED),
         Detail::Amount(amount::SENT_BYTES),
         Detail::Amount(amount::RECEIVED_BYTES),
         Detail::Amount(amount::RETRANSMISSIONS),
@@ -193,6 +199,12 @@ pub const LISTENERS: Family =
 /// The segments of TCP connections by peer and port, in the order of [`profiler_common::tcp::direction`]. A
 /// segment's latency is its connection's round-trip time.
 pub const CONNECTIONS: [&Family; 3] = [&OUTGOING, &INCOMING, &LISTENERS];
+
+/// Whether the kernel's reason for dropping a packet means that the connection had no more use for it, as for a
+/// duplicate or a probe of the window.
+pub fn is_needless_packet(reason: &str) -> bool {
+    reason.starts_with("TCP_OLD_") || ["TCP_OFOMERGE", "TCP_CLOSE", "TCP_RESET"].contains(&reason)
+}
 
 const FUNCTION: Family = Family {
     collector: collector::FUNCS,

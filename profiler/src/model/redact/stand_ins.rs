@@ -40,7 +40,7 @@ impl StandIns {
         let names = [COMMON_NAMES, vocabulary.names].into_iter().flat_map(str::split_whitespace);
         Self {
             hasher: SipHasher24::new_with_key(&key),
-            common: names.chain(["", OTHER]).collect(),
+            common: names.chain(["", OTHER, crate::model::families::OLDER_REQUESTS]).collect(),
             keywords: vocabulary.keywords.split_whitespace().collect(),
             met: HashMap::default(),
         }
