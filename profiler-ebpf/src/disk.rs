@@ -105,7 +105,8 @@ fn create_for_bio(context: &BtfTracePointContext) -> Option<()> {
 fn open(key: u64, flags: u32, disk: Object, bio: Option<Object>) -> Option<Slot> {
     let kind = disk::operation_of(flags)?;
     let (slot, is_new) = Slot::claim(DISK_STREAM.get(), key)?;
-    if !is_new {
+    // The kernel has reused a request whose completion the probes missed. A neighbour's is no loss to the targets.
+    if !is_new && slot.pending.operation.flags & flag::NEIGHBOUR == 0 {
         control::lose_if_open(Loss::Unpaired);
     }
     let flushes_first = kind == operation::WRITE && flags >> preflush_bit() & 1 != 0;

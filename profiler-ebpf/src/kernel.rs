@@ -30,6 +30,8 @@ const PF_IO_WORKER: u32 = 0x10;
 const PF_USER_WORKER: u32 = 0x4000;
 const PF_KTHREAD: u32 = 0x0020_0000;
 const TASK_UNINTERRUPTIBLE: u32 = 2;
+/// The state of a task at its last context switch.
+pub const TASK_DEAD: u32 = 0x80;
 /// The task state bit that marks an uninterruptible sleep as mere idling, as a kernel thread's is.
 const TASK_NOLOAD: u32 = 0x400;
 /// The deepest nesting of PID namespaces that the kernel allows.

@@ -25,7 +25,7 @@ use crate::{
     control,
     global::global,
     iterator::Context,
-    kernel::{Task, copy_from, has, offset},
+    kernel::{TASK_DEAD, Task, copy_from, has, offset},
     targets, threads,
 };
 
@@ -36,9 +36,6 @@ constant! {
     /// The offset in bits of `task_struct.frozen`.
     TASK_FROZEN_BIT: u32
 }
-
-/// The state of a task that has exited, and waits only to be reaped.
-const TASK_DEAD: u32 = 0x80;
 
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]

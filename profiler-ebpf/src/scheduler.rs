@@ -16,13 +16,11 @@ use crate::{
     config::config,
     control::now_ns,
     enricher,
-    kernel::{Task, is_uninterruptible},
+    kernel::{TASK_DEAD, Task, is_uninterruptible},
     ledger, lines,
     meter::metered,
     sleeps, stacks, sync_waits, threads,
 };
-
-const TASK_DEAD: u32 = 0x80;
 
 /// Whether these probes keep anything in the threads' state. They can also be attached for `sync_waits` alone.
 #[inline(always)]

@@ -20,7 +20,7 @@ use crate::{
     config::{constant, stream},
     control::{self, now_ns},
     global::global,
-    kernel::{Task, is_uninterruptible},
+    kernel::{TASK_DEAD, Task, is_uninterruptible},
     kernel_stacks, members,
     pending::Slot,
     wide::{self, Measurement},
@@ -61,6 +61,10 @@ pub fn on_switch(context: &BtfTracePointContext, previous: Task, next: Task) {
         if is_wanted != 0 {
             begin_sync_wait(kernel_stacks::current::<FRAMES>(context.as_ptr()));
         }
+    }
+    // A sleep whose end was missed must not outlive its thread, or it would seem to last until the capture ends.
+    if context.arg::<u32>(3) == TASK_DEAD {
+        advance(previous, true);
     }
     advance(next, true);
 }

@@ -80,7 +80,7 @@ fn loop_device() -> LoopDevice {
 }
 
 #[test]
-#[ignore = "cargo xtask test: host, guests"]
+#[ignore = "cargo xtask test: guests"]
 fn known_requests_of_each_kind_are_counted_as_diskstats_counts_them() {
     let disk = loop_device();
     let (name, path) = (&disk.name, disk.path().display().to_string());
@@ -122,7 +122,7 @@ fn known_requests_of_each_kind_are_counted_as_diskstats_counts_them() {
 }
 
 #[test]
-#[ignore = "cargo xtask test: host, guests"]
+#[ignore = "cargo xtask test: guests"]
 fn the_syncs_of_a_growing_file_wait_for_the_device_and_then_for_the_journal() {
     let (disk, folder) = (loop_device(), Folder::new());
     if is_guest() {
@@ -168,6 +168,15 @@ fn the_syncs_of_a_growing_file_wait_for_the_device_and_then_for_the_journal() {
         Report::parse(&folder.script("", r#""$PROFILER" report --json report.kprof"#)).0,
         report.0
     );
+}
+
+/// A request completes in an interrupt, and a host's kernel may run no probe in one that interrupts certain tasks.
+/// Exact counts on the host therefore need an idle machine.
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn known_requests_and_syncs_are_counted_on_the_host_too() {
+    known_requests_of_each_kind_are_counted_as_diskstats_counts_them();
+    the_syncs_of_a_growing_file_wait_for_the_device_and_then_for_the_journal();
 }
 
 mod guest {

@@ -7,7 +7,7 @@ use std::{
     fs::File,
     io::{Read, Write},
     net::{TcpListener, TcpStream, UdpSocket},
-    os::unix::fs::{FileExt, OpenOptionsExt},
+    os::{fd::AsRawFd, unix::fs::OpenOptionsExt},
     sync::{Arc, Barrier, mpsc},
     thread,
     time::{Duration, Instant},
@@ -66,12 +66,12 @@ pub const SOFTIRQ: Event = || {
     })
 };
 
-/// Block requests, caused by direct reads of the device that `$FILE` names, one at a time.
+/// Block requests, caused by direct reads of the device that `$FILE` names. Many are submitted at once, so that
+/// there is hardly a context switch for each, and they leave gaps, so that none are merged.
 pub const DISK_REQUEST: Event = || {
-    #[repr(align(4096))]
-    struct Page([u8; PAGE]);
-    // A loop device's worker prefers an idle CPU, and waking one takes several times as long as a request. With the
-    // other CPUs busy, the worker shares this one, and all of a request's time is measured.
+    const AT_ONCE: usize = BATCH as usize / 2;
+    // A loop device's worker prefers an idle CPU, where its time would overlap that of this thread. With the other
+    // CPUs busy, it shares this one.
     // SAFETY: `sysconf` takes no pointer.
     for cpu in 1..unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } {
         thread::spawn(move || {
@@ -84,11 +84,36 @@ pub const DISK_REQUEST: Event = || {
     let path = env::var_os("FILE").expect("$FILE");
     let device =
         File::options().read(true).custom_flags(libc::O_DIRECT).open(path).expect("a device");
-    // A closure would capture only the bytes of a page that is not boxed, and lose its alignment.
-    let mut page = Box::new(Page([0; PAGE]));
-    Box::new(move || {
-        timed(|| (0..BATCH).for_each(|_| device.read_exact_at(&mut page.0, 0).expect("a page")))
-    })
+    #[repr(align(4096))]
+    struct Page(#[expect(dead_code, reason = "only the kernel uses it")] [u8; PAGE]);
+    let (page, mut context) = (Box::into_raw(Box::new(Page([0; PAGE]))), 0_usize);
+    assert_eq!(sys::raw(libc::SYS_io_setup, [AT_ONCE, &raw mut context as usize, 0]), 0);
+    let read = |index| {
+        // SAFETY: the struct holds only integers, and its operation 0 is a read.
+        let mut read: libc::iocb = unsafe { std::mem::zeroed() };
+        (read.aio_fildes, read.aio_offset) = (device.as_raw_fd() as u32, (2 * PAGE * index) as i64);
+        (read.aio_buf, read.aio_nbytes) = (page as u64, PAGE as u64);
+        Box::into_raw(Box::new(read))
+    };
+    let reads: [_; AT_ONCE] = std::array::from_fn(read);
+    let read_all = move || {
+        let (_open, mut results) = (&device, [[0_usize; 4]; AT_ONCE]);
+        let submitted = sys::raw(libc::SYS_io_submit, [context, AT_ONCE, reads.as_ptr() as usize]);
+        // SAFETY: the array has room for a result of each read.
+        let ended = unsafe {
+            libc::syscall(
+                libc::SYS_io_getevents,
+                context,
+                AT_ONCE,
+                AT_ONCE,
+                results.as_mut_ptr(),
+                0,
+            )
+        };
+        assert_eq!((submitted as usize, ended as usize), (AT_ONCE, AT_ONCE));
+        assert!(results.iter().all(|result| result[2] == PAGE));
+    };
+    Box::new(move || timed(|| (0..2).for_each(|_| read_all())))
 };
 
 /// Waits for a kernel lock. This thread takes the lowest priority, so that on their shared CPU the waiter is asleep

@@ -24,7 +24,7 @@ struct Event<'a> {
 /// The best time of an event in nanoseconds, under each condition.
 struct Times {
     alone: f64,
-    /// Under a command of the profiler that does not run the event's collector.
+    /// Under `profiler waits`, which does not run the event's collector or trace anything else that the workload does.
     off: f64,
     /// While the profiler runs that collector for another process.
     bystander: f64,
@@ -44,7 +44,7 @@ fn best_times(profiler: &Path, event: &Event, disk: &LoopDevice, rounds: u32) ->
     // Each condition is a tool, its job and its target, and whether the tool must then report the workload's events.
     let mut conditions = vec![
         None,
-        Some((Tool::Profiler, Job::Fault, workload.pid(), false)),
+        Some((Tool::Waits, event.job, workload.pid(), false)),
         Some((Tool::Profiler, event.job, other.pid(), false)),
     ];
     let tools = [Tool::Profiler].into_iter().chain(event.peers.iter().copied());
@@ -86,6 +86,14 @@ pub fn measure(profiler: &Path, rounds: u32) -> Result<Vec<Target>> {
             peers: &[Tool::Biolatency, Tool::Bpftrace],
             against_peer: "Block request, against the cheapest peer",
             when_off: "Block request with its collector off, against no profiler",
+        },
+        Event {
+            name: "Context switch under `disk`",
+            job: Job::SyncWait,
+            workload: "switch-cost",
+            peers: &[Tool::Runqlat, Tool::Bpftrace],
+            against_peer: "Context switch under `disk`, against the cheapest peer",
+            when_off: "Context switch with `disk` off, against no profiler",
         },
         Event {
             name: "Wait for a kernel lock",

@@ -26,6 +26,8 @@ pub enum Job {
     Softirq,
     /// Requests to the loop device with this number.
     DiskRequest(u32),
+    /// Context switches, which the profiler watches for sleeps in syncs and writes.
+    SyncWait,
     LockWait,
     TcpSegment,
 }
@@ -45,7 +47,7 @@ impl Job {
                 software:minor-faults:1, software:major-faults:1 /@start[tid]/ {
                     @ns[pid] = hist(nsecs - @start[tid]); delete(@start[tid]);
                 }",
-            Self::Switch => "
+            Self::Switch | Self::SyncWait => "
                 tracepoint:sched:sched_wakeup /pid == $1/ { @start[args->pid] = nsecs; }
                 tracepoint:sched:sched_switch {
                     if (pid == $1 && args->prev_state == 0) { @start[tid] = nsecs; }
@@ -125,6 +127,7 @@ impl Tool {
             (Self::Profiler, Job::Switch) => (&["softirqs", "-p", pid], "workload"),
             (Self::Profiler, Job::Softirq) => (&["softirqs"], "NET_RX"),
             (Self::Profiler, Job::DiskRequest(_)) => (&["disk", "-p", pid], " read "),
+            (Self::Profiler, Job::SyncWait) => (&["disk", "-p", pid], "disk request"),
             (Self::Profiler, Job::LockWait) => (&["locks", "-p", pid], "n_tty_read"),
             (Self::Profiler, Job::TcpSegment) => (&["net", "-p", pid], "127.0.0.1"),
             (Self::Ledger, _) => (&["time", "-p", pid], "thread time"),
