@@ -1,5 +1,7 @@
 //! The output of `profiler disk`: what syncs and writes wait for, the requests to each device, and who else uses it.
 
+use std::cmp::Reverse;
+
 use super::{
     common::{Options, header, process_title, split_top},
     rows::{self, Layout},
@@ -33,8 +35,12 @@ pub fn all(profile: &Profile, options: Options) -> Vec<Block> {
         options,
     ));
     if threads.list(&DISK_READS).has_rows() {
-        let text = "SIZE, QUEUED and ON DEVICE are means. P99 and MAX are of a request's whole time. One sync can sleep several times, and `profiler syscalls` gives its whole latency.";
-        blocks.extend([Block::Space, Block::Aside(text.to_owned())]);
+        let asides = [
+            "SIZE, QUEUED and ON DEVICE are means. P99 and MAX are of a request's whole time.",
+            "A sync can sleep several times; `profiler syscalls` gives its whole latency.",
+        ];
+        blocks.push(Block::Space);
+        blocks.extend(asides.map(|text| Block::Aside(text.to_owned())));
     }
     blocks
 }
@@ -65,7 +71,8 @@ pub fn overview(profile: &Profile, options: Options) -> Vec<Block> {
         .chain(profile.neighbours.iter())
         .any(|(_, group)| is_proxy(&group.names.process))
     {
-        let text = "The requests of a cgroup or a kernel thread can be made for the targets: as writeback, or by dm-crypt or RAID.";
+        let text =
+            "A cgroup's or a kernel thread's requests can be the targets' data, as in writeback.";
         blocks.extend([Block::Space, Block::Aside(text.to_owned())]);
     }
     blocks
@@ -119,9 +126,18 @@ fn of_device(device: &Device, options: Options) -> Vec<Block> {
     blocks
 }
 
-/// A table of the targets' use of a device, and of that of each other process.
+/// A table of the targets' use of a device, and of that of the other processes. Those that share a name are summed,
+/// so that a job which is made of many short ones stands out.
 fn users(device: &Device, options: Options) -> Vec<Block> {
-    let ranked = device.ranked_neighbours();
+    let titled = |requests: Query<'_>| match &requests.ranked_processes(|it| it.sum(Row::time_ns))[..]
+    {
+        [] => None,
+        [one] => Some(process_title(one)),
+        many => Some(format!("{} x {}", count(many.len() as u64), many[0].group.names.process)),
+    };
+    let by_name = device.neighbours.by_name().into_values();
+    let mut ranked: Vec<_> = by_name.filter_map(|it| Some((titled(it.clone())?, it))).collect();
+    ranked.sort_by_cached_key(|(_, requests)| Reverse(requests.sum(Row::time_ns)));
     let (shown, rest) = split_top(
         &ranked,
         if options.top == usize::MAX { usize::MAX } else { options.top.min(MAX_NEIGHBOURS) },
@@ -132,7 +148,7 @@ fn users(device: &Device, options: Options) -> Vec<Block> {
     let duration_ns = device.targets.profile.covered_ns(DISK_READS.collector);
     let targets = device.targets.has_rows().then(|| ("the targets".to_owned(), &device.targets));
     for (title, requests) in
-        targets.into_iter().chain(shown.iter().map(|it| (process_title(it), &it.query)))
+        targets.into_iter().chain(shown.iter().map(|(title, requests)| (title.clone(), requests)))
     {
         table.push([
             Cell::Excerpt(title),

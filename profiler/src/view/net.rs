@@ -68,7 +68,7 @@ fn advice(threads: &Query) -> Vec<Block> {
 fn title(Key { family, label }: &Key) -> String {
     match label {
         Label::Endpoint { host, port } if *family == &INCOMING => {
-            format!("from {host} to port {port}")
+            format!("from {host} to :{port}")
         }
         _ if *family == &INCOMING => format!("from {label}"),
         _ if *family == &LISTENERS => format!("listener {label}"),
