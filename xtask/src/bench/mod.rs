@@ -71,7 +71,7 @@ pub struct Options {
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// How many minutes the `watch` part runs; the `sampling` part runs for half as long
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(3..=1000))]
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(6..=1000))]
     minutes: u64,
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
