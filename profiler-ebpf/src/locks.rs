@@ -2,6 +2,8 @@
 //!
 //! Hooks: `contention_begin` and `contention_end`. They run inside the locking code, where taking any lock could
 //! deadlock, so nothing here uses task storage or a map of the kernel's that locks or allocates.
+//! The probe of context switches also calls this module, because a waiter can spin again after it has slept, and
+//! the kernel does not always announce that.
 //! Yields: the timings of those waits, as [`profiler_common::locks`] describes them.
 //!
 //! A wait can contain others: for the spinlock that guards a lock's queue, or in an interrupt. Only the outermost
@@ -51,8 +53,9 @@ const DIRECTORY: u16 = 0o040_000;
 const LOCK: usize = 0;
 /// When the thread began to spin, or zero if it is not spinning.
 const SPINNING_SINCE_NS: usize = 1;
-const SPUN_NS: usize = 2;
-const SWITCHES: usize = 3;
+/// The thread's time off a CPU so far, and when it last left one, or zero while it runs.
+const OFF_CPU_NS: usize = 2;
+const LEFT_CPU_NS: usize = 3;
 const QUEUED_NS: usize = 4;
 /// The id of the lock's owner, followed by the two words of its name.
 const OWNER: usize = 5;
@@ -76,8 +79,8 @@ fn begin(context: &RawTracePointContext) -> Option<()> {
         control::lose_if_open(Loss::Unpaired);
     }
     let Pending { state, operation, .. } = slot.pending;
-    (state[LOCK], state[SPUN_NS]) = (lock, 0);
-    (state[SWITCHES], state[QUEUED_NS]) = (task.switches(), task.schedstat().queued_ns);
+    (state[LOCK], state[OFF_CPU_NS], state[LEFT_CPU_NS]) = (lock, 0, 0);
+    state[QUEUED_NS] = task.schedstat().queued_ns;
     operation.subject[2] = kernel_stacks::current::<FRAMES>(context.as_ptr());
     wide::charge_to_current(operation);
     describe_lock(slot.pending, lock as usize, flags);
@@ -107,9 +110,7 @@ fn continues(wait: &mut Pending, lock: u64, flags: u32, now_ns: u64) -> bool {
     }
     match (Type::of(flags), flags & flag::SPIN != 0, state[SPINNING_SINCE_NS]) {
         (Type::Mutex, true, 0) => state[SPINNING_SINCE_NS] = now_ns,
-        (Type::Mutex, false, since_ns @ 1..) => {
-            (state[SPUN_NS], state[SPINNING_SINCE_NS]) = (state[SPUN_NS] + now_ns - since_ns, 0);
-        }
+        (Type::Mutex, false, 1..) => state[SPINNING_SINCE_NS] = 0,
         // A real-time lock for readers and writers starts with the mutex that it is built on.
         (Type::RealTime, ..) => {}
         _ => return false,
@@ -182,6 +183,32 @@ fn inode_with(lock: usize, member: Field) -> Option<usize> {
     (copy_from(inode + offset(Field::InodeItself)) == Some(inode)).then_some(inode)
 }
 
+#[inline(always)]
+pub fn on_switch(previous: Task, next: Task) {
+    if LOCK_STREAM.get().is_on() {
+        switch_waiters(previous.global_tid(), next.global_tid());
+    }
+}
+
+global! {
+    fn switch_waiters(; previous: u32, next: u32) {
+        if let Some(Slot { pending: Pending { state, .. }, .. }) = Slot::find(LOCK_STREAM.get(), previous.into()) {
+            let now_ns = now_ns();
+            (state[OFF_CPU_NS], state[LEFT_CPU_NS]) = (off_cpu_ns(state, now_ns), now_ns);
+        }
+        if let Some(Slot { pending: Pending { state, .. }, .. }) = Slot::find(LOCK_STREAM.get(), next.into()) {
+            (state[OFF_CPU_NS], state[LEFT_CPU_NS]) = (off_cpu_ns(state, now_ns()), 0);
+        }
+    }
+}
+
+/// A waiter's time off a CPU. If the probes missed its return to one, it counts as off until now.
+#[inline(always)]
+fn off_cpu_ns(state: &[u64; 8], now_ns: u64) -> u64 {
+    state[OFF_CPU_NS]
+        + if state[LEFT_CPU_NS] == 0 { 0 } else { now_ns.saturating_sub(state[LEFT_CPU_NS]) }
+}
+
 #[raw_tracepoint]
 fn lock_taken(context: RawTracePointContext) -> Option<()> {
     metered!(Lock, end(&context))
@@ -200,15 +227,10 @@ fn end(context: &RawTracePointContext) -> Option<()> {
     let (now_ns, errno) = (now_ns(), context.arg::<i32>(1).unsigned_abs());
     if let Some(mut measurement) = slot.measure(now_ns, errno) {
         let (state, amounts) = (&slot.pending.state, &mut measurement.amounts);
-        if task.switches() != state[SWITCHES] {
-            let spun_ns = state[SPUN_NS]
-                + if state[SPINNING_SINCE_NS] == 0 { 0 } else { now_ns - state[SPINNING_SINCE_NS] };
-            let queued_ns =
-                (task.schedstat().queued_ns - state[QUEUED_NS]).min(measurement.elapsed_ns);
-            amounts[amount::RUNQUEUE_NS] = queued_ns;
-            amounts[amount::BLOCKED_NS] =
-                (measurement.elapsed_ns - queued_ns).saturating_sub(spun_ns);
-        }
+        let off_cpu_ns = off_cpu_ns(state, now_ns).min(measurement.elapsed_ns);
+        let queued_ns = (task.schedstat().queued_ns - state[QUEUED_NS]).min(off_cpu_ns);
+        (amounts[amount::BLOCKED_NS], amounts[amount::RUNQUEUE_NS]) =
+            (off_cpu_ns - queued_ns, queued_ns);
         if state[OWNER] != 0 {
             (amounts[vote::TID], amounts[vote::NAME], amounts[vote::NAME + 1]) =
                 (state[OWNER], state[OWNER + 1], state[OWNER + 2]);

@@ -17,12 +17,12 @@ use crate::{
     control::now_ns,
     enricher,
     kernel::{TASK_DEAD, Task, is_uninterruptible},
-    ledger, lines,
+    ledger, lines, locks,
     meter::metered,
     sleeps, stacks, sync_waits, threads,
 };
 
-/// Whether these probes keep anything in the threads' state. They can also be attached for `sync_waits` alone.
+/// Whether these probes keep anything in the threads' state. They can also be attached for `sync_waits` or `locks` alone.
 #[inline(always)]
 fn follows_threads() -> bool {
     config!(scheduler) != 0 || config!(times_sleeps) != 0
@@ -37,6 +37,7 @@ fn switched(context: BtfTracePointContext) -> Option<()> {
 fn switch(context: &BtfTracePointContext) -> Option<()> {
     let (previous, next) = (Task::argument(context, 1)?, Task::argument(context, 2)?);
     sync_waits::on_switch(context, previous, next);
+    locks::on_switch(previous, next);
     if !follows_threads() {
         return None;
     }

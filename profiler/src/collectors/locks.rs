@@ -27,12 +27,11 @@ pub const COLLECTOR: Collector = Collector {
     presets: &[Preset::Subsystems],
     checks: &[checks::lockdown],
     hooks: &[
+        Hook::typed("switched", "sched_switch", &["", "task_struct", "task_struct"]),
         Hook::raw("lock_taken", "contention_end"),
         Hook::raw("lock_contended", "contention_begin"),
     ],
     fields: &[
-        TaskSleeps,
-        TaskPreemptions,
         TaskMemory,
         MmLock,
         InodeLock,
