@@ -27,7 +27,17 @@ fn lockdown_allows_a_capture_or_is_named_as_the_cause() {
     let missing: Vec<_> = collectors.iter().filter(|(_, it)| it["status"] != "active").collect();
     assert_eq!(
         missing.iter().map(|it| it.0).collect::<Vec<_>>(),
-        ["compaction_span", "fault_kinds", "mappings", "postgres", "user_stacks", "waits"]
+        [
+            "compaction_span",
+            "fault_kinds",
+            "locks",
+            "mappings",
+            "net",
+            "postgres",
+            "sync_waits",
+            "user_stacks",
+            "waits"
+        ]
     );
     assert!(
         missing.iter().all(|it| it.1.to_string().contains("confidentiality mode")),
