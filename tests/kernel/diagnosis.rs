@@ -7,6 +7,8 @@
 
 use std::collections::BTreeMap;
 
+use profiler_tests::process::Gated;
+
 use crate::harness::*;
 
 /// Findings that describe the test machine itself, whatever the workload does. The tests ignore
@@ -137,11 +139,24 @@ fn page_faults_and_a_shared_cpu_are_findings_and_plain_computing_is_not() {
         .lacks("lock-contention");
 }
 
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn a_shell_that_waits_for_its_busy_child_counts_only_if_the_child_is_not_traced() {
+    let script = r#"setpriv --pdeathsig KILL "$WORKLOAD" hog 0; exit"#;
+    let parent = Gated::start(&mut shell("", script)).unwrap();
+    let tree = |options| {
+        let report =
+            Tracing::with(&format!("diagnose -d 2 {options} -p {}", parent.pid())).report();
+        report.0["explanation"].to_string()
+    };
+    let (with_child, alone) = (tree(""), tree("--no-children"));
+    assert!(with_child.contains("workload") && !with_child.contains("wait4"), "{with_child}");
+    assert!(alone.contains("wait4"), "{alone}");
+}
+
 /// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.
 mod guest {
     use std::fs;
-
-    use profiler_tests::process::Gated;
 
     use super::*;
     use crate::{

@@ -216,9 +216,19 @@ impl<'a> Facts<'a> {
 
     /// The memory that the traced processes can use: the machine's, or less if their cgroup has a limit.
     pub fn usable_memory_bytes(&self) -> Option<u64> {
-        let limits =
-            [setting::MEMORY, setting::MEMORY_LIMIT_V1, "cgroup.memory.high", "cgroup.memory.max"];
-        limits.into_iter().filter_map(|name| self.setting(name)?.bytes()).min()
+        let machine = self.setting(setting::MEMORY).and_then(Value::bytes);
+        machine.into_iter().chain(self.memory_limit().map(|(bytes, _)| bytes)).min()
+    }
+
+    /// The tightest memory limit of the targets' cgroup in bytes, with the name of its file.
+    pub fn memory_limit(&self) -> Option<(u64, &'static str)> {
+        let limit = |name: &'static str| {
+            Some((self.setting(name)?.bytes()?, name.trim_start_matches("cgroup.")))
+        };
+        [setting::MEMORY_LIMIT_V1, "cgroup.memory.high", "cgroup.memory.max"]
+            .into_iter()
+            .filter_map(limit)
+            .min()
     }
 }
 

@@ -133,7 +133,7 @@ fn sampled(profile: &Profile, owners: &Owners, time: &Time) -> Vec<Thread> {
     let (mut threads, covered_ns) = (IndexMap::<_, (&Actor, [u64; 3])>::new(), query.covered_ns());
     for (sample, ns) in query.summed().into_iter().filter(|(sample, _)| {
         sample.status.actor.tid.is_some()
-            && owners.of_busy(&sample.status).is_some()
+            && owners.of_busy(sample).is_some()
             && !is_idle(&sample.status)
     }) {
         let actor = &*sample.status.actor;

@@ -64,9 +64,11 @@ echo 8M >memory/db/memory.limit_in_bytes
 # shellcheck disable=SC2016
 FILE=/usr/bin/qemu-system-x86_64 sh -c 'echo $$ >memory/db/main/cgroup.procs; while :; do "$WORKLOAD" reread; done' &
 reader=$!
+# The profiler reads the limits as it starts, so the shell must have moved by then.
+until [ -n "$(cat memory/db/main/cgroup.procs)" ]; do sleep 0.1; done
 expect "$PROFILER" diagnose -d 4 -p $reader <<'END'
-reclaim-stalls
-cgroup.memory.limit_in_bytes = 8388608
+1\. [^:]*reclaim-stalls
+memory.limit_in_bytes is 8(\.0+)? MiB
 Raise memory.limit_in_bytes
 END
 kill $reader

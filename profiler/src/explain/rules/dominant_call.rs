@@ -17,11 +17,12 @@ pub const RULE: Rule = Rule {
     level: Level::Location,
     is_fault: false,
     needs: &[Need::collector(collector::SYSCALLS), Need::collector(collector::TIME)],
-    settings: &["clocksource"],
+    settings: &[],
     explained_by: &[],
     check,
 };
 
+const CLOCK_CALLS: [&str; 2] = ["clock_gettime", "gettimeofday"];
 /// A call that takes under this many nanoseconds is costly only by its number.
 const CHEAP_NS: u64 = 50_000;
 
@@ -67,7 +68,13 @@ fn check(facts: &Facts) -> Option<Found> {
         facts.place(&time)
     );
     let advice = advice(call, reaches(time.on_cpu().ns(), 50, time.ns()), mean_ns(&row) < CHEAP_NS);
+    let clocksource =
+        facts.setting("clocksource").filter(|_| CLOCK_CALLS.iter().any(|it| call.contains(it)));
     Some(Found {
+        settings: clocksource
+            .map(|it| ("clocksource".to_owned(), it.clone()))
+            .into_iter()
+            .collect(),
         evidence: sentence.clone() + &cause,
         verdict: sentence,
         advice: facts.phase_advice(&time).unwrap_or_else(|| advice.to_owned()),
@@ -83,7 +90,7 @@ fn advice(call: &str, is_on_cpu: bool, is_cheap: bool) -> &'static str {
             "The program waits for the disk in one sync after another. Sync once for many writes, as Redis does with \
              appendfsync everysec. A crash then loses the writes since the last sync."
         }
-        () if has(&["clock_gettime", "gettimeofday"]) => {
+        () if has(&CLOCK_CALLS) => {
             "Reading the time should need no syscall. Check the clocksource: tsc and kvm-clock allow that, and hpet and acpi_pm do not."
         }
         () if has(&["fork", "clone"]) => {

@@ -3,7 +3,7 @@
 use crate::{
     explain::{Facts, Found, Level, Need, Rule, Time, facts::reaches},
     model::{collector, setting},
-    words::duration,
+    words::{bytes, duration},
 };
 
 pub const RULE: Rule = Rule {
@@ -39,7 +39,8 @@ fn check(facts: &Facts) -> Option<Found> {
     let (mut stalls, by_node) = (facts.stalls("reclaim"), facts.stalls(collector::NODE_RECLAIM));
     let is_mostly_by_node = by_node.time_ns() > stalls.time_ns();
     let by_limit_ns = stalls.part("cgroup").time_ns;
-    let (cause, advice) = match by_limit_ns > stalls.latency.total_ns / 2 {
+    let is_by_limit = !is_mostly_by_node && by_limit_ns > stalls.latency.total_ns / 2;
+    let (cause, advice) = match is_by_limit {
         _ if is_mostly_by_node => (
             "vm.zone_reclaim_mode makes threads drop cached pages rather than use another NUMA node's memory",
             "Set vm.zone_reclaim_mode to 0.",
@@ -63,13 +64,17 @@ fn check(facts: &Facts) -> Option<Found> {
             "Lower the use of memory or add some. Raising vm.watermark_scale_factor makes kswapd start sooner.",
         ),
     };
+    let limit = facts.memory_limit().filter(|_| is_by_limit);
+    let limit = limit.map(|(size, file)| format!(" The targets' {file} is {}.", bytes(size)));
     stalls.add(&by_node);
     reaches(stalls.time_ns(), 5, facts.busy_ns).then(|| Found {
         cost_ns: stalls.time_ns(),
+        verdict: format!("Threads stall to reclaim memory, because {cause}."),
         evidence: format!(
-            "{} stalls a second, the longest of {}: {cause}.",
+            "{} stalls a second, the longest of {}: {cause}.{}",
             facts.rate(stalls.latency.count()),
-            duration(stalls.latency.max_ns)
+            duration(stalls.latency.max_ns),
+            limit.unwrap_or_default()
         ),
         advice: advice.to_owned(),
         ..Found::claiming(facts, &stalled_time(facts, stalls.time_ns()))

@@ -17,7 +17,7 @@ use crate::{
     model::{
         Activity, Frame, Names, Node, Origin, Profile,
         families::SYSCALLS,
-        samples::{Actor, ActorKind, ObjectKind, Sample, Samples, State, Statement, Status},
+        samples::{Actor, ActorKind, ObjectKind, Sample, Samples, State, Statement},
     },
     query::{Query, samples::SampleQuery},
 };
@@ -60,11 +60,21 @@ impl Owners {
 
     /// The names of the processes of a thread that is not idle, unless it only looks held up. On a whole machine, a job
     /// that someone has suspended or piped into a pager is no fault.
-    pub fn of_busy(&self, status: &Status) -> Option<&Names> {
+    pub fn of_busy(&self, sample: &Sample) -> Option<&Names> {
+        let status = &*Some(sample).filter(|it| !self.waits_for_traced_child(it))?.status;
         let is_on_pipe = status.object.as_ref().is_some_and(|it| it.kind == ObjectKind::Pipe);
         let is_put_aside = is_on_pipe || matches!(status.state, State::Stopped | State::Frozen);
         self.of(&status.actor)
             .filter(|names| !(self.is_whole_machine && is_put_aside && names.role.is_none()))
+    }
+
+    /// Whether a thread only waits for a child that is a target too, as a shell does. The child's own time says it all.
+    fn waits_for_traced_child(&self, Sample { status, chains }: &Sample) -> bool {
+        let mut children = chains.iter().filter_map(|chain| chain.links.first());
+        status.state == State::Asleep
+            && status.event.is_none()
+            && status.object.as_ref().is_some_and(|it| it.kind == ObjectKind::Child)
+            && children.any(|child| self.of(&child.actor).is_some())
     }
 
     /// The names of an actor's processes, or `None` if it is no target.
@@ -146,7 +156,7 @@ fn add_samples<'a>(
     query.summed().into_iter().for_each(|(sample, ns)| *sums.entry(sample).or_default() += ns);
     for (sample, ns) in sums {
         let status = &*sample.status;
-        let Some(source) = owners.of_busy(status).and_then(|names| sources.get_mut(names)) else {
+        let Some(source) = owners.of_busy(sample).and_then(|names| sources.get_mut(names)) else {
             continue;
         };
         source.samples.push(Piece {
