@@ -84,8 +84,8 @@ impl<'a> Facts<'a> {
         let (ledger, owners) = (threads.ledger(), Owners::new(profile));
         let same = SameStatements::new(&profile.samples);
         let pieces = time::pieces(&threads, &owners, &same, &servers);
-        let (load, busy_ns) =
-            (Load::new(&threads, &owners, &Time::new(&pieces)), Time::new(&pieces).ns());
+        let time = Time::new(&pieces);
+        let (load, busy_ns) = (Load::new(&threads, &ledger, &owners, &time), time.ns());
         let samples = SampleQuery::new(&profile.samples);
         let lasting = samples
             .blockers()

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     model::{
-        Activity, Names, Profile,
+        Activity, Ledger, Names, Profile,
         samples::{Actor, State, Status},
     },
     query::{
@@ -68,12 +68,11 @@ pub struct Load {
 }
 
 impl Load {
-    pub(super) fn new(threads: &Query, owners: &Owners, time: &Time) -> Self {
+    pub(super) fn new(threads: &Query, ledger: &Ledger, owners: &Owners, time: &Time) -> Self {
         let profile = threads.profile;
         let duration_ns = profile.duration_ns;
         let cpus_ns = duration_ns.saturating_mul(profile.cpus.len() as u64);
-        let (ledger, idle_ns): (_, u64) =
-            (threads.ledger(), profile.cpus.values().map(|cpu| cpu.idle_ns).sum());
+        let idle_ns: u64 = profile.cpus.values().map(|cpu| cpu.idle_ns).sum();
         // The overhead includes work that the profiler finishes after the capture.
         let untraced_ns = cpus_ns.saturating_sub(idle_ns).saturating_sub(ledger.cpu_ns());
         let profiler_ns = profile.overhead_ns.saturating_sub(ledger.probes_ns).min(untraced_ns);
@@ -111,9 +110,8 @@ impl Load {
     }
 
     /// The CPU time of the processes that are no targets.
-    pub fn others_ns(&self, profile: &Profile) -> u64 {
-        let (ledger, stolen_ns) =
-            (Query::threads(profile).ledger(), profile.cpus.values().map(|cpu| cpu.steal_ns).sum());
+    pub fn others_ns(&self, profile: &Profile, ledger: &Ledger) -> u64 {
+        let stolen_ns = profile.cpus.values().map(|cpu| cpu.steal_ns).sum();
         self.used_ns.saturating_sub(ledger.cpu_ns() + ledger.probes_ns).saturating_sub(stolen_ns)
     }
 

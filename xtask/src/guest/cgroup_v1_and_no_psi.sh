@@ -68,7 +68,7 @@ reader=$!
 until [ -n "$(cat memory/db/main/cgroup.procs)" ]; do sleep 0.1; done
 expect "$PROFILER" diagnose -d 4 -p $reader <<'END'
 1\. [^:]*reclaim-stalls
-memory.limit_in_bytes is 8(\.0+)? MiB
+memory.limit_in_bytes is 8\.0 MiB
 Raise memory.limit_in_bytes
 END
 kill $reader

@@ -33,7 +33,11 @@ fn check(facts: &Facts) -> Option<Found> {
     let (load, several) = (&facts.load, behind.by(|piece| Some(piece.root()?.actor.pid)).len() > 1);
     // A client on the same machine is one process, and uses about as much CPU time as its server, or less.
     let fill_machine = load.are_cpus_full()
-        && reaches(load.others_ns(facts.profile), if several { 50 } else { 62 }, load.cpus_ns);
+        && reaches(
+            load.others_ns(facts.profile, &facts.ledger),
+            if several { 50 } else { 62 },
+            load.cpus_ns,
+        );
     let keep_cpu = reaches(behind.ns(), 50, queued_ns)
         && queued_ns / facts.ledger.turns.max(1) >= LEAST_WAIT_NS;
     // Only the largest holders are named, but on a machine that others fill, the targets also queue behind each other.

@@ -51,8 +51,9 @@ fn check(facts: &Facts) -> Option<Found> {
     });
     // Waiting for a cgroup's CPU quota also shows as run queue time, but is reported as a separate problem.
     let throttled_ns = (cpu_throttled::RULE.check)(facts).map_or(0, |throttled| throttled.cost_ns);
-    let observed_ns = facts.time().only(Piece::is_behind_profiler).ns();
-    let cost_ns = waited_ns.saturating_sub(throttled_ns + observed_ns);
+    let queued = facts.time().only(Piece::is_queued);
+    let behind_profiler_ns = queued.only(Piece::is_behind_profiler).ns();
+    let cost_ns = waited_ns.saturating_sub(throttled_ns + behind_profiler_ns);
     let cpus = &facts.profile.cpus;
     let (idle_ns, all_ns): (u64, _) = (
         cpus.values().map(|cpu| cpu.idle_ns).sum(),
@@ -61,7 +62,6 @@ fn check(facts: &Facts) -> Option<Found> {
     let has_cpu = |idle: std::ops::RangeInclusive<u64>| {
         cpus.values().any(|cpu| idle.contains(&scaled(100, cpu.idle_ns, facts.profile.duration_ns)))
     };
-    let queued = facts.time().only(Piece::is_queued);
     // A CPU that the profiler kept busy was free too, if the targets never queued for it.
     let has_taken_one = reaches(facts.load.profiler_ns, 80, facts.profile.duration_ns)
         && !reaches(queued.only(|piece| facts.is_behind_neighbour(piece)).ns(), 5, queued.ns());

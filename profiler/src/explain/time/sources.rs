@@ -61,7 +61,10 @@ impl Owners {
     /// The names of the processes of a thread that is not idle, unless it only looks held up. On a whole machine, a job
     /// that someone has suspended or piped into a pager is no fault.
     pub fn of_busy(&self, sample: &Sample) -> Option<&Names> {
-        let status = &*Some(sample).filter(|it| !self.waits_for_traced_child(it))?.status;
+        if self.waits_for_traced_child(sample) {
+            return None;
+        }
+        let status = &*sample.status;
         let is_on_pipe = status.object.as_ref().is_some_and(|it| it.kind == ObjectKind::Pipe);
         let is_put_aside = is_on_pipe || matches!(status.state, State::Stopped | State::Frozen);
         self.of(&status.actor)

@@ -93,7 +93,11 @@ fn check(facts: &Facts) -> Option<Found> {
         }
         _ => return None,
     };
-    let (found, main) = (Found::claiming(facts, &time), facts.main_phase(&own));
+    let found = Found::claiming(facts, &time);
+    if !reaches(found.cost_ns, 25, facts.busy_ns) {
+        return None;
+    }
+    let main = facts.main_phase(&own);
     let advice = match own.stack(50).user_story() {
         Some(_) => {
             "If the frames above are a function that the statement calls for each row, call it once, or store its result. Otherwise look in the plan for wrong row estimates."
@@ -105,7 +109,7 @@ fn check(facts: &Facts) -> Option<Found> {
     let evidence = evidence(facts, &own);
     let is_told = (sequential_scans::RULE.check)(facts)
         .is_some_and(|scans| scans.evidence.starts_with(&evidence));
-    (reaches(found.cost_ns, 25, facts.busy_ns) && !is_told).then(|| Found {
+    (!is_told).then(|| Found {
         title: main.map(|phase| format!("{subject} dominates, {}", phase.title)),
         verdict: format!("{subject} dominates: {}.", facts.place(&own)),
         evidence,
