@@ -43,8 +43,11 @@ fn check(facts: &Facts) -> Option<Found> {
             counted(stalls.latency.count(), "stall", "stalls"),
             duration(stalls.latency.max_ns)
         ),
-advice: advice.to_owned(),
- commands: Vec::from_iter(is_for_thp.then(|| "echo defer > /sys/kernel/mm/transparent_hugepage/defrag".to_owned())),
-    ..Found::claiming(facts, &reclaim_stalls::stalled_time(facts, stalls.time_ns()))
-})
+        advice: advice.to_owned(),
+        commands: Vec::from_iter(
+            is_for_thp
+                .then(|| "echo defer > /sys/kernel/mm/transparent_hugepage/defrag".to_owned()),
+        ),
+        ..Found::claiming(facts, &reclaim_stalls::stalled_time(facts, stalls.time_ns()))
+    })
 }

@@ -33,9 +33,14 @@ fn check(facts: &Facts) -> Option<Found> {
     let file = if is_version_1 { "cpu.cfs_quota_us" } else { "cpu.max" };
     reaches(cost_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns,
- verdict: "A cgroup's CPU quota throttles the targets.".to_owned(),
-        evidence: format!("The quota ran out in {} of {} periods, and stopped CPUs for {}.", count(throttled), count(periods), duration(throttled_ns)),
+        verdict: "A cgroup's CPU quota throttles the targets.".to_owned(),
+        evidence: format!(
+            "The quota ran out in {} of {} periods, and stopped CPUs for {}.",
+            count(throttled),
+            count(periods),
+            duration(throttled_ns)
+        ),
         advice: format!("Raise {file} (a container's CPU limit, or CPUQuota in systemd), or run fewer things at once."),
-    ..Found::claiming(facts, &facts.time().only(Piece::is_queued))
-})
+        ..Found::claiming(facts, &facts.time().only(Piece::is_queued))
+    })
 }

@@ -57,10 +57,8 @@ fn check(facts: &Facts) -> Option<Found> {
             percent(time[Activity::Entry], facts.cpu_ns),
             calls.join(", ")
         ),
-        advice: format!(
-            "Make fewer syscalls: {fewer}. A newer CPU has cheaper mitigations. Turning them off would let any local \
-             process read the memory of the kernel and of others, which is a decision on security and not on speed."
-        ),
-    ..Found::claiming(facts, &claimed)
-})
+        advice: format!("Make fewer syscalls: {fewer}. A newer CPU has cheaper mitigations. Turning them off would let any local \
+             process read the memory of the kernel and of others, which is a decision on security and not on speed."),
+        ..Found::claiming(facts, &claimed)
+    })
 }

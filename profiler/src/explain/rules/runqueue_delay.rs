@@ -85,8 +85,17 @@ fn check(facts: &Facts) -> Option<Found> {
         facts.time().only(|piece| piece.is_queued() || (is_misplaced && piece.is_on_cpu()));
     reaches(cost_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns,
- level: is_misplaced.then_some(Level::Cause),
- verdict: format!("Threads wait {} for each turn on a CPU{}{}.", duration(waited_ns / turns.max(1)), behind.unwrap_or_default(), if is_misplaced { ", while other CPUs are idle, as under an affinity mask or a cpuset" } else { "" }),
+        level: is_misplaced.then_some(Level::Cause),
+        verdict: format!(
+            "Threads wait {} for each turn on a CPU{}{}.",
+            duration(waited_ns / turns.max(1)),
+            behind.unwrap_or_default(),
+            if is_misplaced {
+                ", while other CPUs are idle, as under an affinity mask or a cpuset"
+            } else {
+                ""
+            }
+        ),
         evidence: format!(
             "{} waited {} on average for each turn on a CPU, {} most of all. The machine was {} idle.",
             counted(starved.len() as u64, "process", "processes"),
@@ -95,7 +104,12 @@ fn check(facts: &Facts) -> Option<Found> {
             percent(idle_ns.min(all_ns), all_ns)
         ),
         advice: advice.to_owned(),
- commands: Vec::from_iter(queued.top(|piece| piece.pid).filter(|_| is_misplaced).map(|(pid, _)| format!("taskset -acp {pid}"))),
-    ..Found::claiming(facts, &claimed)
-})
+        commands: Vec::from_iter(
+            queued
+                .top(|piece| piece.pid)
+                .filter(|_| is_misplaced)
+                .map(|(pid, _)| format!("taskset -acp {pid}")),
+        ),
+        ..Found::claiming(facts, &claimed)
+    })
 }

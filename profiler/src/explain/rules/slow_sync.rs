@@ -123,7 +123,11 @@ fn check(facts: &Facts) -> Option<Found> {
     let typical_ns = row.latency.percentile(500).unwrap_or(unfinished_ns);
     reaches(syncing_ns + behind_ns, 10, facts.busy_ns).then(|| Found {
         cost_ns: syncing_ns + behind_ns,
- verdict: format!("The disk is slow: {what}{} take {} each.", file.unwrap_or_default(), duration(typical_ns)),
+        verdict: format!(
+            "The disk is slow: {what}{} take {} each.",
+            file.unwrap_or_default(),
+            duration(typical_ns)
+        ),
         evidence: match row.latency.percentile(500) {
             Some(median_ns) => format!(
                 "{} {what} a second in {}, with a median of {} and a longest of {}.{queue}",
@@ -132,11 +136,14 @@ fn check(facts: &Facts) -> Option<Found> {
                 duration(median_ns),
                 duration(row.latency.max_ns.max(unfinished_ns))
             ),
-            None => format!("No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}", words::processes(names), duration(unfinished_ns)),
+            None => format!(
+                "No {what} in {} both began and ended in the capture. They took {} or more on average.{queue}",
+                words::processes(names),
+                duration(unfinished_ns)
+            ),
         },
         advice: "Check the device with `profiler disk` or `iostat -x`: a limit on IOPS, a lost write cache, or other traffic. Put the log on a \
-                 faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data."
-            .to_owned(),
-    ..Found::claiming(facts, &time.and(&behind))
-})
+                 faster device, and commit more at a time. Never turn fsync off: a crash would corrupt the data.".to_owned(),
+        ..Found::claiming(facts, &time.and(&behind))
+    })
 }

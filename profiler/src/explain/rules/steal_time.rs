@@ -28,10 +28,12 @@ fn check(facts: &Facts) -> Option<Found> {
         .fold(0, u64::saturating_add);
     reaches(stolen_ns, 10, wanted_ns).then(|| Found {
         cost_ns: scaled(facts.with_queueing(facts.cpu_ns), stolen_ns, wanted_ns),
-        evidence: format!("{} of the time in which the CPUs had work was stolen.", percent(stolen_ns, wanted_ns)),
+        evidence: format!(
+            "{} of the time in which the CPUs had work was stolen.",
+            percent(stolen_ns, wanted_ns)
+        ),
         advice: "Nothing inside this machine cures it. Check whether a burstable instance is out of credits, \
-                 or ask for dedicated CPUs or another host."
-            .to_owned(),
-    ..Found::claiming(facts, &facts.time().on_cpu())
-})
+                 or ask for dedicated CPUs or another host.".to_owned(),
+        ..Found::claiming(facts, &facts.time().on_cpu())
+    })
 }

@@ -62,8 +62,8 @@ fn check(facts: &Facts) -> Option<Found> {
             false => "Raise shared_buffers toward a quarter of the memory, which needs a restart, and enough vm.nr_hugepages if huge_pages is on. If one query does most of the reading, EXPLAIN it first: a scan of a large table reads it whatever the setting.",
         }
         .to_owned(),
-    ..Found::claiming(facts, &time)
-})
+        ..Found::claiming(facts, &time)
+    })
 }
 
 /// Whether `shared_buffers` is at least a sixth of the memory that the server may use.

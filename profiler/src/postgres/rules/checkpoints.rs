@@ -37,13 +37,24 @@ fn check(facts: &Facts) -> Option<Found> {
             percent(cost_ns, span_ns),
             percent(paced_ns, span_ns),
             facts.rate(writes),
-            counted(syscalls(&checkpointer, &["fsync", "fdatasync", "sync_file_range"]).latency.count(), "flush", "flushes")
+            counted(
+                syscalls(&checkpointer, &["fsync", "fdatasync", "sync_file_range"]).latency.count(),
+                "flush",
+                "flushes"
+            )
         ),
-        advice: match waits(&facts.threads, &["IPC:CheckpointStart", "IPC:CheckpointDone"]).time_ns() {
+        advice: match waits(&facts.threads, &["IPC:CheckpointStart", "IPC:CheckpointDone"])
+            .time_ns()
+        {
             1.. => "A session asked for it, with CHECKPOINT, a fast base backup, or DROP or CREATE DATABASE. Move that to a quiet time.",
             0 => "Raise max_wal_size until checkpoints come by time (see log_checkpoints), and keep checkpoint_completion_target near 0.9. That takes more disk, and lengthens recovery after a crash.",
         }
         .to_owned(),
-    ..Found::claiming(facts, &facts.time().only(|piece| has_role(piece, &["checkpointer"]) || is_under(piece, &["IPC:Checkpoint"])))
-})
+        ..Found::claiming(
+            facts,
+            &facts.time().only(|piece| {
+                has_role(piece, &["checkpointer"]) || is_under(piece, &["IPC:Checkpoint"])
+            }),
+        )
+    })
 }

@@ -47,7 +47,14 @@ fn check(facts: &Facts) -> Option<Found> {
     let cost_ns = cost_ns.max(facts.cost_of(&time));
     (facts.is_frequent(ended, LEAST_RATE) && reaches(cost_ns, 10, facts.busy_ns)).then(|| Found {
         cost_ns,
- verdict: format!("Clients open and close {} connections a second{}.", facts.rate(ended), facts.phases(&time).map(|it| format!(", so that the server is {it}")).unwrap_or_default()),
+        verdict: format!(
+            "Clients open and close {} connections a second{}.",
+            facts.rate(ended),
+            facts
+                .phases(&time)
+                .map(|it| format!(", so that the server is {it}"))
+                .unwrap_or_default()
+        ),
         evidence: format!(
             "{} connections end each second. Each takes {} page faults, and at least {} to start and end.",
             facts.rate(ended),
@@ -55,6 +62,6 @@ fn check(facts: &Facts) -> Option<Found> {
             duration(own_ns / ended)
         ),
         advice: "Keep connections open: use the driver's pool, or PgBouncer.".to_owned(),
-    ..Found::claiming(facts, &time)
-})
+        ..Found::claiming(facts, &time)
+    })
 }

@@ -38,19 +38,24 @@ fn check(facts: &Facts) -> Option<Found> {
     // A PostgreSQL backend that finds the I/O workers' queue full does the read itself, so those
     // reads count too.
     let cost_ns = waited_ns + own_ns(&waits(&backends, &["IO:DataFileRead"])) + active_ns(&workers);
-    (wall_ns != 0 && !reaches(idle_ns, 10, wall_ns) && reaches(waited_ns, 10, facts.busy_ns)).then(|| Found {
-        cost_ns,
-        evidence: format!(
-            "They were idle {} of the time and reading {}, while backends waited {} for them.",
-            percent(idle_ns, wall_ns),
-            percent(waits(&workers, &["IO:"]).time_ns(), wall_ns),
-            duration(waited_ns)
-        ),
-        advice: match reads.blocked_ns > reads.on_cpu_ns() {
-            true => "Raise io_workers, which needs only a reload. If more do not help, the disk is the limit.",
-            false => "Their reads come from the kernel's cache, so the disk is not the limit. Read fewer pages, raise shared_buffers, which needs a restart, or raise io_workers, which needs only a reload.",
-        }
-        .to_owned(),
-    ..Found::claiming(facts, &facts.time().only(|piece| is_read(piece) || has_role(piece, &["io worker"])))
-})
+    (wall_ns != 0 && !reaches(idle_ns, 10, wall_ns) && reaches(waited_ns, 10, facts.busy_ns)).then(
+        || Found {
+            cost_ns,
+            evidence: format!(
+                "They were idle {} of the time and reading {}, while backends waited {} for them.",
+                percent(idle_ns, wall_ns),
+                percent(waits(&workers, &["IO:"]).time_ns(), wall_ns),
+                duration(waited_ns)
+            ),
+            advice: match reads.blocked_ns > reads.on_cpu_ns() {
+                true => "Raise io_workers, which needs only a reload. If more do not help, the disk is the limit.",
+                false => "Their reads come from the kernel's cache, so the disk is not the limit. Read fewer pages, raise shared_buffers, which needs a restart, or raise io_workers, which needs only a reload.",
+            }
+            .to_owned(),
+            ..Found::claiming(
+                facts,
+                &facts.time().only(|piece| is_read(piece) || has_role(piece, &["io worker"])),
+            )
+        },
+    )
 }

@@ -32,7 +32,14 @@ fn check(facts: &Facts) -> Option<Found> {
     reaches(own_ns(&waits), 20, facts.busy_ns).then(|| Found {
         cost_ns,
         evidence: match waits.latency.count() {
-            0 => format!("{} for a standby, and none was answered in the capture.", counted(waits.unfinished.count + waits.in_progress.count, "commit waited", "commits waited")),
+            0 => format!(
+                "{} for a standby, and none was answered in the capture.",
+                counted(
+                    waits.unfinished.count + waits.in_progress.count,
+                    "commit waited",
+                    "commits waited"
+                )
+            ),
             answered => format!(
                 "{} waits a second for a standby's answer, of {} each; {} began before the capture or outlasted it.",
                 facts.rate(answered),
@@ -41,8 +48,12 @@ fn check(facts: &Facts) -> Option<Found> {
             ),
         },
         advice: "Check in pg_stat_replication that the standbys in synchronous_standby_names are connected, and their \
-                 lag, which includes the network's round trip. Lowering synchronous_commit would risk the latest commits in a failover."
-            .to_owned(),
-    ..Found::claiming(facts, &facts.time().only(|piece| is_under(piece, &["IPC:SyncRep", "Lock:transactionid", "Lock:tuple"])))
-})
+                 lag, which includes the network's round trip. Lowering synchronous_commit would risk the latest commits in a failover.".to_owned(),
+        ..Found::claiming(
+            facts,
+            &facts.time().only(|piece| {
+                is_under(piece, &["IPC:SyncRep", "Lock:transactionid", "Lock:tuple"])
+            }),
+        )
+    })
 }

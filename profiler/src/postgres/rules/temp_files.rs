@@ -73,19 +73,25 @@ fn check(facts: &Facts) -> Option<Found> {
     );
     // The time spent copying data to and from temporary files is also compared with CPU time alone,
     // so that a long unrelated wait cannot hide it.
-    (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + waiting_ns, 3, facts.busy_ns)).then(|| Found {
-        cost_ns,
- verdict: format!("Work that does not fit in work_mem spills to temporary files, in {}.", facts.place(&time)),
-        evidence: format!(
-            "{} reads and writes of temporary files a second, and {} removed.{hung}{}",
-            facts.rate(spills.latency.count()),
-            counted(removals.latency.count(), "file", "files"),
-            top_query(facts, &[Part::TemporaryRead, Part::TemporaryWrite], "calls on such files")
-        ),
-        advice: format!(
-            "{first_step}log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \
-             each sort of each connection and parallel worker can take that much, and a hash hash_mem_multiplier times it. Index builds and vacuums go by maintenance_work_mem."
-        ),
-    ..Found::claiming(facts, &time)
-})
+    (reaches(copying_ns, 3, facts.cpu_ns) || reaches(copying_ns + waiting_ns, 3, facts.busy_ns))
+        .then(|| Found {
+            cost_ns,
+            verdict: format!(
+                "Work that does not fit in work_mem spills to temporary files, in {}.",
+                facts.place(&time)
+            ),
+            evidence: format!(
+                "{} reads and writes of temporary files a second, and {} removed.{hung}{}",
+                facts.rate(spills.latency.count()),
+                counted(removals.latency.count(), "file", "files"),
+                top_query(
+                    facts,
+                    &[Part::TemporaryRead, Part::TemporaryWrite],
+                    "calls on such files"
+                )
+            ),
+            advice: format!("{first_step}log_temp_files names the queries and their sizes. Raise work_mem for those sessions or roles: \
+             each sort of each connection and parallel worker can take that much, and a hash hash_mem_multiplier times it. Index builds and vacuums go by maintenance_work_mem."),
+            ..Found::claiming(facts, &time)
+        })
 }

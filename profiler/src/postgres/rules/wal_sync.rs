@@ -43,10 +43,12 @@ fn check(facts: &Facts) -> Option<Found> {
             duration(flush_queue_ns(facts))
         ),
         advice: match facts.setting("postgres.wal_sync_method").and_then(|method| method.text()) {
-            Some("fdatasync" | "fsync") => "wal_sync_method does not ask for that, so the file system makes the writes wait. Look for a sync mount option, debug_io_direct or dirty throttling; `profiler disk` shows what they wait for.",
+            Some("fdatasync" | "fsync") => {
+                "wal_sync_method does not ask for that, so the file system makes the writes wait. Look for a sync mount option, debug_io_direct or dirty throttling; `profiler disk` shows what they wait for."
+            }
             _ => "fdatasync, the default wal_sync_method on Linux, is as durable and flushes only when a commit needs it. pg_test_fsync compares the methods on this disk.",
         }
         .to_owned(),
-    ..Found::claiming(facts, &facts.time().only(is_commit))
-})
+        ..Found::claiming(facts, &facts.time().only(is_commit))
+    })
 }
