@@ -21,6 +21,7 @@ mod histogram;
 mod label;
 mod ledger;
 mod loss;
+mod mark;
 mod neighbours;
 mod profile;
 pub mod redact;
@@ -41,6 +42,7 @@ pub use self::{
     label::{Label, LabelType, OTHER, name_from_bytes},
     ledger::Ledger,
     loss::Loss,
+    mark::{Mark, MarkKind},
     profile::{Coverage, Cpu, Gaps, Profile},
     row::{Partial, Row},
     setting::{Settings, Value},

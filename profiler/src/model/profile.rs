@@ -14,6 +14,7 @@ use super::{
     device::Devices,
     groups::{GroupId, Groups, Rows},
     loss::Loss,
+    mark::Mark,
     samples::Samples,
     setting::{self, Settings, Value},
     stacks::Stacks,
@@ -34,6 +35,8 @@ pub struct Profile {
     pub devices: Devices,
     pub stacks: Stacks,
     pub samples: Samples,
+    /// The full captures and the changes of settings, in time order. Add one with [`Self::mark`].
+    pub marks: Vec<Mark>,
     pub cpus: BTreeMap<u32, Cpu>,
     /// The work of the kernel's khugepaged and kcompactd threads, by thread name and then counter name.
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
@@ -87,6 +90,7 @@ impl Profile {
             devices: Devices::new(),
             stacks: Stacks::default(),
             samples: Samples::default(),
+            marks: Vec::new(),
             cpus: BTreeMap::new(),
             daemons: BTreeMap::new(),
             counters: BTreeMap::new(),

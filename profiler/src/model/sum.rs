@@ -81,6 +81,7 @@ impl Profile {
         self.neighbours.add(&later.neighbours);
         self.devices.extend(later.devices.clone());
         self.add_samples(later);
+        later.marks.iter().for_each(|mark| self.mark(mark.clone()));
         for (&number, cpu) in &later.cpus {
             let sum = self.cpus.entry(number).or_default();
             sum.idle_ns += cpu.idle_ns;

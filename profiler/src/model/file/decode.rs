@@ -305,6 +305,7 @@ fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Res
         profile.lose(serde_json::from_value(loss.into()).unwrap_or(Loss::Unknown), count);
     }
     profile.stacks.remedies = capture.unnamed;
+    capture.marks.into_iter().for_each(|mark| profile.mark(mark));
     for (device, mounts) in capture.devices {
         let mounts = mounts.into_iter().map(|(path, device)| Mount { path, device });
         profile.devices.insert(name(device)?, mounts.collect());

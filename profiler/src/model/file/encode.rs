@@ -123,6 +123,7 @@ pub fn capture(profile: &Profile) -> records::Capture {
                 )
             })
             .collect(),
+        marks: profile.marks.clone(),
         slices: 0,
         same_settings: false,
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{activity::Mode, tree::Origin};
+use crate::model::{activity::Mode, mark::Mark, tree::Origin};
 
 /// The keys in a recording's `counters` for the number of tracing windows and the time between them.
 pub const WINDOWS: &str = "watch.windows";
@@ -73,6 +73,8 @@ pub struct Capture {
     /// The mounts of each block device, each as its path and the device that is mounted there.
     #[serde(skip_serializing_if = "is_default")]
     pub devices: BTreeMap<String, Vec<(String, String)>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub marks: Vec<Mark>,
     /// In the first block of a version 2 recording, the number of time slices that follow it.
     #[serde(skip_serializing_if = "is_default")]
     pub slices: u64,

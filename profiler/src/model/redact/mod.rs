@@ -59,6 +59,7 @@ impl Redactor {
         };
         profile.stacks.remedies = remedies.map(remedy).collect();
         samples::redact(&mut profile.samples, &mut stand_ins);
+        profile.marks.iter_mut().for_each(|mark| mark.text = mark.kind.title().to_owned());
         // The context is last, because its notes can mention any name that has been met.
         context(&mut profile.context, &mut stand_ins);
     }
