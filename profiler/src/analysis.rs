@@ -7,7 +7,7 @@ pub use crate::explain::Advice;
 use crate::{
     diff::Diff,
     document::Block,
-    explain::{self, Branch, Diagnosis, Reader, RuleSet},
+    explain::{self, Branch, Diagnosis, Episode, Reader, RuleSet, episodes},
     model::{
         Profile, collector,
         samples::{Audience, Status},
@@ -15,7 +15,9 @@ use crate::{
     query::{
         Process, Query,
         cost::Breakdown,
-        samples::{Class, Dimension, Persistence, SampleQuery, blockers::Blocker},
+        samples::{
+            Class, Dimension, Persistence, SampleQuery, blockers::Blocker, episodes::Stretch,
+        },
     },
 };
 
@@ -55,17 +57,34 @@ impl<'a> Analysis<'a> {
         self.diagnose_for(Audience::Stored)
     }
 
-    /// Explains the profile, with as much of each statement's text as the audience may see.
+    /// Explains the profile as a whole, with as much of each statement's text as the audience may see.
     pub fn diagnose_for(self, audience: Audience) -> Diagnosis {
-        Diagnosis::new(
-            self.profile,
-            &self.rule_sets(),
-            Reader {
-                audience,
-                is_live: self.is_live,
-                advice: &|root, query| self.advice(root, query),
-            },
-        )
+        self.with_reader(audience, |reader| Diagnosis::new(self.profile, &self.rule_sets(), reader))
+    }
+
+    /// Explains the profile as a whole, and each of its episodes.
+    pub fn diagnose_over_time(self, audience: Audience) -> Diagnosis {
+        self.diagnose_for(audience).with_episodes(self.episodes(audience))
+    }
+
+    /// The stretches of time that were far worse than the rest, in time order and each with its cause.
+    pub fn episodes(self, audience: Audience) -> Vec<Episode> {
+        self.with_reader(audience, |reader| {
+            episodes::diagnose(self.profile, &self.rises(), &self.rule_sets(), reader)
+        })
+    }
+
+    /// The stretches of time that may be episodes, the largest first.
+    pub fn rises(self) -> Vec<Stretch> {
+        match self.profile.context.has(collector::TIME) {
+            true => episodes::rises(self.profile, |status| self.class(status)),
+            false => Vec::new(),
+        }
+    }
+
+    fn with_reader<T>(self, audience: Audience, work: impl FnOnce(Reader) -> T) -> T {
+        let advice = &|root: &Blocker, query: &SampleQuery| self.advice(root, query);
+        work(Reader { audience, is_live: self.is_live, advice })
     }
 
     /// The tree of the time that a comparison's new profile has more of. It is empty if all of that is noise.
@@ -86,7 +105,7 @@ impl<'a> Analysis<'a> {
     /// The diagnosis, or `None` if the capture lacks the thread time by category that problems are
     /// judged against.
     pub fn diagnosis(self) -> Option<Diagnosis> {
-        self.profile.context.has(collector::TIME).then(|| self.diagnose())
+        self.profile.context.has(collector::TIME).then(|| self.diagnose_over_time(Audience::Stored))
     }
 
     /// Every application's own ways of dividing time, for `diff` to compare.

@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{
+    episodes::Episode,
+    estimate,
     facts::{Facts, Reader},
     load::Pressure,
     notes,
     rank::{self, Candidate},
-    rule::{Found, Level, Rule, RuleSet},
+    rule::{Found, Level, Need, Rule, RuleSet},
     rules::{self, unexplained_time},
     statements::{self, StatementLedger},
     summary,
     tree::{self, Branch},
 };
 use crate::{
-    model::{Coverage, Profile, Settings},
+    model::{Coverage, Profile, Settings, collector, samples::Period},
     query::cost::Costs,
     words::duration,
 };
@@ -32,6 +34,9 @@ const MAX_SETTINGS: usize = 12;
 pub struct Finding {
     pub id: &'static str,
     pub title: String,
+    /// The sentence that names the problem in a summary.
+    #[serde(skip)]
+    pub verdict: String,
     pub cost_ns: u64,
     pub evidence: String,
     pub settings: Settings,
@@ -46,8 +51,15 @@ pub struct Finding {
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub summary: String,
+    /// The summary of the whole span, if `summary` tells of its episodes instead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mean_summary: Option<String>,
     /// The traced threads' time that is not idle. The time that each problem costs is judged against this.
     pub busy_ns: u64,
+    /// The time that was diagnosed: that which was sampled if tracing ran only in windows, and else that which was traced.
+    pub diagnosed_ns: u64,
+    /// The stretches of time that were far worse than the rest, in time order.
+    pub episodes: Vec<Episode>,
     /// The part of `busy_ns` that tracing alone takes for idle: stopped, stuck behind someone, or delayed by TCP.
     #[serde(skip)]
     pub held_up_ns: u64,
@@ -74,10 +86,13 @@ pub struct Diagnosis {
 impl Diagnosis {
     /// Checks the general diagnosis rules, and the application-specific ones in `rule_sets`.
     pub fn new(profile: &Profile, rule_sets: &[&'static RuleSet], reader: Reader) -> Self {
+        if profile.has_gaps() && !profile.is_estimate && profile.samples.covered_ns() != 0 {
+            return Self::of_periods(profile, profile.samples.periods.clone(), rule_sets, reader);
+        }
         let facts = Facts::new(profile, rule_sets.iter().map(|set| set.server).collect(), reader);
         let (mut checked, mut not_checked) = (Vec::new(), BTreeMap::new());
         for rule in rules::ALL.iter().chain(rule_sets.iter().flat_map(|set| set.rules)) {
-            match obstacle(rule, profile) {
+            match obstacle(rule, profile, rule_sets) {
                 Some(reason) => _ = not_checked.insert(rule.id, reason),
                 None => checked.push(rule),
             }
@@ -104,8 +119,15 @@ impl Diagnosis {
         let traced_ns = costs.busy_ns() + costs.in_progress_ns(profile.duration_ns);
         Self {
             summary: summary::write(&facts, ranked.first().map(|it| &it.found)),
+            mean_summary: None,
             busy_ns: facts.busy_ns,
-            held_up_ns: facts.busy_ns.saturating_sub(traced_ns),
+            diagnosed_ns: profile.duration_ns,
+            episodes: Vec::new(),
+            held_up_ns: if profile.is_estimate {
+                0
+            } else {
+                facts.busy_ns.saturating_sub(traced_ns)
+            },
             saturated: facts.load.pressure == Pressure::Saturated,
             findings: ranked
                 .into_iter()
@@ -118,6 +140,17 @@ impl Diagnosis {
             not_checked,
             checked: checked.iter().map(|rule| rule.id).collect(),
         }
+    }
+
+    /// Diagnoses some of a profile's periods, through an [`estimate`] of them.
+    pub(super) fn of_periods(
+        profile: &Profile,
+        periods: Vec<Period>,
+        rule_sets: &[&'static RuleSet],
+        reader: Reader,
+    ) -> Self {
+        let server = rule_sets.first().map_or("", |set| set.server.collector());
+        Self::new(&estimate::of(profile, periods, server), rule_sets, reader)
     }
 }
 
@@ -135,13 +168,20 @@ pub fn explain_change(
 }
 
 /// The reason why a diagnosis rule cannot be checked against a profile, if there is one.
-fn obstacle(rule: &Rule, profile: &Profile) -> Option<&'static str> {
-    match profile.coverage() {
-        Coverage::Sampled => Some("no window fell in this time"),
-        Coverage::Exact | Coverage::Windowed => {
-            rule.needs.iter().find_map(|need| need.unmet(profile))
-        }
+fn obstacle(rule: &Rule, profile: &Profile, rule_sets: &[&RuleSet]) -> Option<&'static str> {
+    let is_sampled = |name: &str| {
+        [collector::TIME, collector::SOFTIRQS].contains(&name)
+            || rule_sets.iter().any(|set| set.server.collector() == name)
+    };
+    let needs_tracing =
+        |need: &Need| matches!(need, Need::Collector { name, .. } if !is_sampled(name));
+    let is_untraced = profile.is_estimate && profile.gaps.is_some_and(|gaps| gaps.windows == 0);
+    if profile.coverage() == Coverage::Sampled
+        || (is_untraced && rule.needs.iter().any(needs_tracing))
+    {
+        return Some("no window fell in this time");
     }
+    rule.needs.iter().find_map(|need| need.unmet(profile))
 }
 
 /// Runs the rules. Returns the findings in their order, and the results that are too small for an alarm.
@@ -212,6 +252,7 @@ fn finding(
     Finding {
         id: rule.id,
         title: found.title.unwrap_or_else(|| rule.title.to_owned()),
+        verdict: found.verdict,
         cost_ns: found.cost_ns,
         evidence: found.evidence,
         settings: related.chain(found.settings).collect(),

@@ -48,6 +48,8 @@ pub struct Thread {
     pub queued_ns: u64,
     /// The sleep that is not idle.
     pub asleep_ns: u64,
+    /// Whether much of that sleep was drawn to stand for that of other threads.
+    pub is_drawn: bool,
 }
 
 impl Thread {
@@ -128,7 +130,7 @@ fn sampled(profile: &Profile, owners: &Owners, time: &Time) -> Vec<Thread> {
             && status.event.as_deref().is_some_and(|own| events.iter().all(|(it, _)| *it != own))
     };
     let query = SampleQuery::new(&profile.samples);
-    let (mut threads, covered_ns) = (IndexMap::<_, (&Actor, [u64; 3])>::new(), query.covered_ns());
+    let (mut threads, covered_ns) = (IndexMap::<_, (&Actor, [u64; 4])>::new(), query.covered_ns());
     for (sample, ns) in query.summed().into_iter().filter(|(sample, _)| {
         sample.status.actor.tid.is_some()
             && owners.of_busy(sample).is_some()
@@ -136,15 +138,16 @@ fn sampled(profile: &Profile, owners: &Owners, time: &Time) -> Vec<Thread> {
     }) {
         let actor = &*sample.status.actor;
         let (latest, times) =
-            threads.entry((actor.tid, actor.started_ns)).or_insert((actor, [0; 3]));
+            threads.entry((actor.tid, actor.started_ns)).or_insert((actor, [0; 4]));
         *latest = actor;
         times[match sample.status.state {
             State::Running => 0,
             State::Runnable | State::Throttled => 1,
+            _ if sample.status.is_drawn => 3,
             _ => 2,
         }] += scaled(profile.duration_ns, ns, covered_ns);
     }
-    let thread = |(actor, [running_ns, queued_ns, asleep_ns]): (&Actor, [u64; 3])| {
+    let thread = |(actor, [running_ns, queued_ns, asleep_ns, drawn_ns]): (&Actor, [u64; 4])| {
         let title = match &actor.thread_name {
             Some(name) => format!("{name} in {}", labels::actor(actor)),
             None => labels::actor(actor),
@@ -155,7 +158,8 @@ fn sampled(profile: &Profile, owners: &Owners, time: &Time) -> Vec<Thread> {
             pid: actor.pid,
             running_ns,
             queued_ns,
-            asleep_ns,
+            asleep_ns: asleep_ns + drawn_ns,
+            is_drawn: drawn_ns > asleep_ns / 4,
         })
     };
     threads.into_values().filter_map(thread).collect()
@@ -181,6 +185,7 @@ fn traced(threads: &Query) -> Vec<Thread> {
             running_ns: time.active_ns() - time[Activity::RunQueue],
             queued_ns: time[Activity::RunQueue],
             asleep_ns: costs.asleep_ns() + costs.in_progress_ns(duration_ns),
+            is_drawn: false,
         }
     };
     single.map(thread).collect()

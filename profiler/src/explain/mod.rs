@@ -7,6 +7,8 @@
 
 pub mod describe;
 mod diagnosis;
+pub mod episodes;
+mod estimate;
 pub mod facts;
 pub mod load;
 pub mod notes;
@@ -23,6 +25,7 @@ mod tree;
 
 pub use self::{
     diagnosis::{Diagnosis, Finding, explain_change},
+    episodes::Episode,
     facts::{Advice, Facts, Reader},
     load::Pressure,
     rule::{Addition, Cause, Found, Level, Need, Rule, RuleSet},

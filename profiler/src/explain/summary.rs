@@ -80,7 +80,9 @@ fn load(facts: &Facts) -> String {
     };
     let saturated = count(&|it| reaches(it.busy_ns(), SATURATED_PERCENT, duration_ns));
     let stuck = count(&|it| {
-        reaches(it.asleep_ns, SATURATED_PERCENT, duration_ns) && it.running_ns < duration_ns / 1000
+        reaches(it.asleep_ns, SATURATED_PERCENT, duration_ns)
+            && it.running_ns < duration_ns / 1000
+            && !it.is_drawn
     });
     let is_mostly_asleep = reaches(facts.time().only(Piece::is_asleep).ns(), 50, facts.busy_ns);
     let state = match load.pressure {

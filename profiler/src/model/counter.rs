@@ -6,6 +6,8 @@ pub const PERIODS: &str = "cgroup.periods";
 pub const THROTTLED_PERIODS: &str = "cgroup.throttled_periods";
 /// The time for which the cgroup was throttled by its CPU quota, summed over CPUs.
 pub const THROTTLED_NS: &str = "cgroup.throttled_ns";
+/// The number of recordings that `profiler watch` has thinned out because of their age.
+pub const THINNED: &str = "watch.thinned";
 /// The name prefix of the machine-wide counters, which `profiler watch` also reads between tracing windows.
 pub const MACHINE: &str = "machine.";
 /// The name prefix of the counts of interrupts that the probes cannot time. The rest of each name is the

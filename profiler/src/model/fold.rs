@@ -36,13 +36,19 @@ impl Profile {
         !rest.is_empty()
     }
 
+    /// Keeps the busiest processes separate as far as they fit in this many rows, and sums the rest by name and role.
+    /// Returns whether any process was summed.
+    pub fn fold_rows(&mut self, rows: usize) -> bool {
+        let rest = self.beyond(rows, |id| id.process().is_some());
+        self.merge(&rest, Names::shared_group);
+        !rest.is_empty()
+    }
+
     /// Folds the profile if it is close to a size limit. Otherwise this costs next to nothing.
     pub fn make_room(&mut self) {
         self.neighbours.fold_neighbours();
         if self.groups.size() >= CROWDED_ROWS {
-            let processes = self.beyond(PROCESS_ROWS, |id| id.process().is_some());
-            self.merge(&processes, Names::shared_group);
-            if !processes.is_empty() && !self.context.notes.iter().any(|note| note == NOTE) {
+            if self.fold_rows(PROCESS_ROWS) && !self.context.notes.iter().any(|note| note == NOTE) {
                 self.context.notes.push(NOTE.to_owned());
             }
             let names = self.beyond(NAME_ROWS, |id| matches!(id, GroupId::Name(_)));

@@ -35,6 +35,21 @@ impl Histogram {
         self.add_buckets(0, [], other.total_ns, other.max_ns);
     }
 
+    /// A histogram of the same shape with `factor` times the operations, or an empty one if that rounds to none.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let (mut scaled, mut seen, mut given) = (Self::default(), 0.0, 0);
+        for &(index, count) in &self.buckets {
+            seen += count as f64 * factor;
+            let due = seen.round() as u64;
+            scaled.add_buckets(index.into(), [due - std::mem::replace(&mut given, due)], 0, 0);
+        }
+        if given != 0 {
+            (scaled.total_ns, scaled.max_ns) =
+                ((self.total_ns as f64 * factor) as u64, self.max_ns);
+        }
+        scaled
+    }
+
     fn add_to_bucket(&mut self, index: u16, count: u64) {
         match self.buckets.binary_search_by_key(&index, |bucket| bucket.0) {
             Ok(place) => self.buckets[place].1 = self.buckets[place].1.saturating_add(count),

@@ -30,6 +30,7 @@ pub mod samples;
 pub mod setting;
 mod stacks;
 mod sum;
+mod thin;
 mod tree;
 
 pub use self::{
@@ -47,5 +48,6 @@ pub use self::{
     row::{Partial, Row},
     setting::{Settings, Value},
     stacks::{MAX_STACK_ENTRIES, Stacks, Weight},
+    thin::Extent,
     tree::{Frame, Node, Origin, Tree},
 };

@@ -47,6 +47,10 @@ pub struct Profile {
     pub uncovered_ns: BTreeMap<String, u64>,
     /// An estimate of the profiler's own CPU time plus the time that its probes added to traced threads.
     pub overhead_ns: u64,
+    /// Whether the measurements were estimated from samples, for a diagnosis. Such a profile is never saved.
+    pub is_estimate: bool,
+    /// Short stretches of a long sum, read again with all of their detail. They are neither saved nor added.
+    pub close_ups: Vec<Profile>,
 }
 
 /// Describes a profile in which the collectors ran only during short windows.
@@ -97,6 +101,8 @@ impl Profile {
             lost: BTreeMap::new(),
             uncovered_ns: BTreeMap::new(),
             overhead_ns: 0,
+            is_estimate: false,
+            close_ups: Vec::new(),
         }
     }
 

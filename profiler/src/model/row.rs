@@ -114,6 +114,27 @@ impl Row {
         self.unfinished.add(other.unfinished.count, other.unfinished.time_ns);
     }
 
+    /// The row that `factor` times as many such operations would have. None of them is in progress.
+    pub fn scaled(&self, factor: f64) -> Self {
+        let latency = self.latency.scaled(factor);
+        let scale = |amount: u64| (amount as f64 * factor).round() as u64;
+        let of_finished = |amount: u64| if latency.count() == 0 { 0 } else { scale(amount) };
+        let partial = |it: Partial| Partial { count: scale(it.count), time_ns: scale(it.time_ns) };
+        let mut row = Self {
+            restarts: scale(self.restarts),
+            unfinished: partial(self.unfinished),
+            blocked_ns: of_finished(self.blocked_ns),
+            runqueue_ns: of_finished(self.runqueue_ns),
+            uninterruptible_ns: of_finished(self.uninterruptible_ns),
+            parts: self.parts.iter().map(|(name, &part)| (name.clone(), partial(part))).collect(),
+            ..Self::default()
+        };
+        self.errors.iter().for_each(|(&errno, &count)| row.add_errors(errno, of_finished(count)));
+        self.amounts.iter().for_each(|(name, &sum)| row.add_amount(name.clone(), scale(sum)));
+        self.wakers.iter().for_each(|(&tid, it)| row.add_waker(tid, &it.name, scale(it.lead)));
+        Self { latency, ..row }
+    }
+
     pub fn add_amount(&mut self, name: impl Into<Cow<'static, str>>, amount: u64) {
         if amount != 0 {
             let sum = self.amounts.entry(name.into()).or_default();

@@ -145,6 +145,55 @@ impl Stacks {
         }
     }
 
+    /// Keeps about `count` of the sampled stacks, each with a chance in proportion to its time. They share the time
+    /// and the samples of all, so that the totals of each owner and category stay as they are.
+    pub(super) fn draw(&mut self, count: usize) {
+        if self.weights.len() <= count {
+            return;
+        }
+        let mut old = std::mem::take(self);
+        old.weights.sort_unstable_keys();
+        let all = Vec::from_iter(old.iter());
+        // Sleep can take far more time than the CPUs have, so it has half of the places to itself.
+        let is_asleep = |activity| matches!(activity, Activity::Blocked | Activity::RunQueue);
+        let steps_ns = [false, true].map(|side| {
+            let own = all.iter().filter(|stack| is_asleep(stack.1) == side);
+            own.map(|stack| stack.3.ns).sum::<u64>() / (count as u64 / 2).max(1) + 1
+        });
+        let mut random = fastrand::Rng::with_seed(steps_ns[0]);
+        for pool in all.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)) {
+            let total = |figure: fn(Weight) -> u64| -> u128 {
+                pool.iter().map(|stack| u128::from(figure(stack.3))).sum()
+            };
+            let (total_ns, samples) = (total(|it| it.ns).max(1), total(|it| it.samples));
+            let picks = total_ns.div_ceil(steps_ns[usize::from(is_asleep(pool[0].1))].into());
+            let (offset, mut seen_ns, mut given) = (random.u128(..total_ns), 0, 0);
+            for &(owner, activity, node, weight) in pool {
+                seen_ns += u128::from(weight.ns);
+                let due = (seen_ns * picks + offset) / total_ns;
+                let part = |whole: u128| (whole * due / picks - whole * given / picks) as u64;
+                if due > given {
+                    let weight = Weight { ns: part(total_ns), samples: part(samples) };
+                    self.add_stack(owner, activity, old.tree.path(node), weight);
+                    given = due;
+                }
+            }
+        }
+        (self.remedies, self.past_limit) = (old.remedies.clone(), old.past_limit);
+    }
+
+    /// A copy in which `change` has given each sampled stack its weight, or left the stack out.
+    pub fn reweighed(&self, change: impl Fn(&GroupId, Activity, Weight) -> Option<Weight>) -> Self {
+        let mut copy =
+            Self { tree: self.tree.clone(), remedies: self.remedies.clone(), ..Self::default() };
+        for (owner, activity, node, weight) in self.iter() {
+            if let Some(weight) = change(owner, activity, weight) {
+                copy.add_weight(owner, activity, node, weight);
+            }
+        }
+        copy
+    }
+
     /// Passes every frame through `change`.
     pub(super) fn rename_frames(&mut self, change: impl FnMut(&Frame) -> Frame) {
         let old = std::mem::take(&mut self.tree);

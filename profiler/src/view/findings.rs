@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     common::{Options, header},
-    explanation, ledger,
+    episodes, explanation, ledger,
 };
 use crate::{
     analysis::Analysis,
@@ -26,21 +26,40 @@ const MAX_SETTINGS: usize = 82;
 const LINE_WIDTH: usize = 100;
 const USUAL_COMMANDS: usize = 3;
 
+/// The heading of the diagnosis of a span that has episodes.
+const AVERAGE: &str = "The whole span, on average";
+
 /// The output of `profiler diagnose`: one screen, or under `--all` everything with the ledger.
 pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
-    let diagnosis = analysis.diagnose_for(options.audience);
-    let mut blocks = vec![
-        header(
-            &format!("{} of work and waiting, summed over threads,", duration(diagnosis.busy_ns)),
-            analysis.profile,
-        ),
-        Block::Space,
-    ];
-    if analysis.profile.coverage() == Coverage::Sampled {
+    let (profile, diagnosis) = (analysis.profile, analysis.diagnose_over_time(options.audience));
+    let total =
+        format!("{} of work and waiting, summed over threads,", duration(diagnosis.busy_ns));
+    let first = profile.samples.periods.first().filter(|_| profile.has_gaps());
+    let title = first.map_or_else(
+        || header(&total, profile),
+        |first| {
+            let start = words::timestamp(words::moment(first.start_unix_ns + 500_000_000));
+            Block::Line(format!(
+                "{total} in {} sampled, from {start}",
+                words::age(diagnosis.diagnosed_ns)
+            ))
+        },
+    );
+    let mut blocks = vec![title, Block::Space];
+    if profile.coverage() == Coverage::Sampled && first.is_none() {
         let advice = "No tracing window fell in this time. Take a longer span, or see `--show machine,flame`.";
         blocks.push(Block::Line(advice.to_owned()));
-        blocks.extend(super::samples::mention(analysis));
         return blocks;
+    }
+    if !diagnosis.episodes.is_empty() {
+        blocks.extend(episodes::list(&diagnosis.episodes, options.all));
+        blocks.extend(
+            episodes::hint(&diagnosis.episodes)
+                .filter(|_| profile.has_gaps())
+                .into_iter()
+                .flat_map(|hint| [Block::Space, hint]),
+        );
+        blocks.extend([Block::Space, Block::Heading(AVERAGE.to_owned())]);
     }
     blocks.extend(explained(&diagnosis, options.all));
     if options.all {
@@ -57,14 +76,25 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
 pub fn page_section(analysis: Analysis) -> Vec<Block> {
     let Some(diagnosis) = analysis.diagnosis() else { return Vec::new() };
     let ledgers = explanation::query_ledgers(&diagnosis.query_ledgers, ENRICHER_ROWS);
-    [explained(&diagnosis, true), ledgers, remarks(&diagnosis)].into_iter().flatten().collect()
+    let mut opening = Vec::new();
+    if !diagnosis.episodes.is_empty() {
+        opening = episodes::list(&diagnosis.episodes, true);
+        opening.push(Block::Heading(AVERAGE.to_owned()));
+    }
+    [opening, explained(&diagnosis, true), ledgers, remarks(&diagnosis)]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 /// The summary, the findings and the tree. Unless `is_whole`, only the first finding has more than a line.
 fn explained(diagnosis: &Diagnosis, is_whole: bool) -> Vec<Block> {
-    let mut blocks = vec![Block::Paragraph(diagnosis.summary.clone()), Block::Space];
+    let summary = diagnosis.mean_summary.as_ref().unwrap_or(&diagnosis.summary);
+    let mut blocks = vec![Block::Paragraph(summary.clone()), Block::Space];
     if diagnosis.findings.is_empty() {
-        let verdict = if diagnosis.saturated {
+        let verdict = if !diagnosis.episodes.is_empty() {
+            "No finding holds for the span as a whole."
+        } else if diagnosis.saturated {
             "No finding: the load is heavy, and no rule sees a fault in it."
         } else {
             "Nothing stands out."

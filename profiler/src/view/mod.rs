@@ -7,6 +7,7 @@ pub mod check;
 mod common;
 pub mod diff;
 mod disk;
+mod episodes;
 mod explanation;
 mod faults;
 pub mod findings;

@@ -205,7 +205,9 @@ pub fn several(tables: &[Table], analysis: Analysis, options: Options) -> Vec<Bl
 /// the names of the other tables. A profile with no diagnosis has few tables, which are all printed.
 pub fn brief(analysis: Analysis, options: Options) -> Vec<Block> {
     let (profile, recorded) = (analysis.profile, Table::recorded(analysis.profile));
-    if !recorded.contains(&Table::Findings) || profile.coverage() == Coverage::Sampled {
+    if !recorded.contains(&Table::Findings)
+        || (profile.coverage() == Coverage::Sampled && profile.samples.is_empty())
+    {
         return several(&recorded, analysis, options);
     }
     let (shown, rest): (Vec<_>, Vec<_>) =

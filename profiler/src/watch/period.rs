@@ -64,7 +64,7 @@ impl Period {
     pub fn finish(mut self, context: &Context, overhead_ns: u64) -> Profile {
         self.fold();
         let mut profile = self.profile;
-        profile.samples.shrink_to(MAX_SAMPLE_ENTRIES);
+        profile.samples.shrink_to(MAX_SAMPLE_ENTRIES, 900);
         let gaps_ns = (self.start.elapsed().as_nanos() as u64).saturating_sub(profile.duration_ns);
         profile.gaps.get_or_insert_default().total_ns = gaps_ns;
         profile.context =

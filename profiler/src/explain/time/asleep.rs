@@ -1,7 +1,8 @@
 //! Cuts the sleep that is not idle into pieces.
 //!
 //! The totals are those of the wait events, syscalls and faults, as `query::idle` judges them. Some sleep that
-//! tracing takes for idle is not: thread samples show a thread that is stopped, or stuck behind someone.
+//! tracing takes for idle is not: thread samples show a thread that is stopped, or stuck behind someone. In an
+//! estimate, the thread samples give all totals.
 
 use std::rc::Rc;
 
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::{
     model::{
-        Activity,
+        Activity, Family, Label,
         families::{FAULTS, SYSCALLS},
         family::{Accounting, Idleness},
         samples::{ObjectKind, State},
@@ -52,10 +53,15 @@ pub(super) fn add<'a>(source: &Source<'a>, out: &mut Vec<Piece<'a>>) {
         (.., Some(syscall)) if judge.reasons.is_none() => Key::Syscall(syscall),
         _ => Key::Rest,
     };
+    let is_estimate = processes.profile.is_estimate;
+    let measured = if is_estimate { Vec::new() } else { traced(source, &judge) };
     let mut totals: IndexMap<_, (u64, Vec<_>)> =
-        traced(source, &judge).into_iter().map(|(key, ns)| (key, (ns, Vec::new()))).collect();
+        measured.into_iter().map(|(key, ns)| (key, (ns, Vec::new()))).collect();
     for sample in source.samples.iter().filter(|sample| sample.is_asleep()) {
-        totals.entry(key_of(sample)).or_default().1.push(sample);
+        let key = key_of(sample);
+        let (ns, samples) = totals.entry(key).or_default();
+        *ns += if is_estimate && !is_for_work(sample, key, &judge) { sample.ns } else { 0 };
+        samples.push(sample);
     }
     for (key, (mut ns, mut samples)) in totals {
         // A session that waits for its client is where chains end. Its waiters' time is the cost.
@@ -101,6 +107,21 @@ pub(super) fn add<'a>(source: &Source<'a>, out: &mut Vec<Piece<'a>>) {
             piece.sleep = Sleep::Delay;
         });
     }
+}
+
+/// Whether a sampled sleep is a wait for work, which the sampler kept only because the thread held others up.
+fn is_for_work(sample: &Piece, key: Key, judge: &Judge) -> bool {
+    let is_idle = |family: &'static Family, name: &str| {
+        judge.idleness(&family.key(Label::Name(name.to_owned().into()))) == Idleness::Usually
+    };
+    let is_asleep = sample.sample.is_some_and(|it| it.status.state == State::Asleep);
+    is_asleep
+        && match key {
+            Key::Event(name) => judge.reasons.is_some_and(|reasons| is_idle(reasons, name)),
+            Key::Syscall(name) => is_idle(&SYSCALLS, name),
+            Key::Rest => judge.reasons.is_some() && !judge.is_always_working(),
+            Key::Fault | Key::Stopped => false,
+        }
 }
 
 fn label<'a>(piece: &mut Piece<'a>, key: Key<'a>) {

@@ -116,7 +116,7 @@ pub(super) fn by_name<'a>(
         source.samples.sort_by_cached_key(|it| {
             it.sample.map(|sample| FixedState::default().hash_one(sample))
         });
-        label_statements(source);
+        label_statements(source, profile.is_estimate);
         server_of(servers, names).inspect(|server| server.complete_phases(&mut source.stacks));
     }
     sources.into_values().collect()
@@ -295,8 +295,11 @@ fn syscall_of<'a>(piece: &Piece<'a>, calls: &HashSet<&'a str>) -> Option<&'a str
 }
 
 /// Gives the stacks that have no statement the one that their process was nearly always seen to run. A stack lacks
-/// its statement if the text was too long, or if `watch` sampled it.
-fn label_statements(source: &mut Source) {
+/// its statement if the text was too long, or if `watch` sampled it. If no stack of an estimate has one, the rest
+/// get theirs by lot, so that each statement has its sampled share of the CPUs.
+fn label_statements(source: &mut Source, is_estimate: bool) {
+    let draws =
+        is_estimate && source.stacks.iter().all(|it| it.statement.is_none() || !it.is_on_cpu());
     let mut by_process = HashMap::<_, BTreeMap<_, u64>>::default();
     for sample in source.samples.iter().filter(|sample| sample.is_on_cpu()) {
         *by_process.entry(sample.pid).or_default().entry(sample.statement).or_default() +=
@@ -310,5 +313,17 @@ fn label_statements(source: &mut Source) {
         by_process.into_iter().map(|(pid, times)| (pid, usual(times))).collect();
     for stack in source.stacks.iter_mut().filter(|stack| stack.statement.is_none()) {
         stack.statement = usual.get(&stack.pid).copied().flatten();
+    }
+    let is_mixed =
+        |piece: &Piece| piece.is_on_cpu() && usual.get(&piece.pid).is_none_or(Option::is_none);
+    let (mut lots, mut total_ns) = (Vec::new(), 0);
+    for sample in source.samples.iter().filter(|sample| draws && is_mixed(sample)) {
+        total_ns += sample.ns;
+        lots.push((total_ns, sample.statement));
+    }
+    let mut random = fastrand::Rng::with_seed(0);
+    for stack in source.stacks.iter_mut().filter(|stack| total_ns != 0 && is_mixed(stack)) {
+        let lot = random.u64(..total_ns);
+        stack.statement = lots[lots.partition_point(|&(end, _)| end <= lot)].1;
     }
 }

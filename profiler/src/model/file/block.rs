@@ -39,8 +39,13 @@ pub struct Block {
 
 impl Block {
     /// Compresses a profile's measurements, preceded by the `capture` record that describes it.
-    pub fn encode(version: u32, capture: records::Capture, profile: &Profile) -> Result<Self> {
-        let mut body = DeflateEncoder::new(Vec::new(), Compression::default());
+    pub fn encode(
+        version: u32,
+        level: Compression,
+        capture: records::Capture,
+        profile: &Profile,
+    ) -> Result<Self> {
+        let mut body = DeflateEncoder::new(Vec::new(), level);
         let (mut line, mut expanded) = (Vec::new(), 0);
         let mut write = |record| {
             line.clear();

@@ -9,4 +9,6 @@ mod samples;
 #[cfg(test)]
 mod tests;
 
-pub use self::recording::{LIMITS, Limits, Recording, Slices, Writer, load, save};
+pub use self::recording::{
+    LIMITS, Limits, Recording, Slices, Writer, is_version_1, load, save, save_for_history,
+};

@@ -9,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use flate2::Compression;
 
 use super::{
     block::{self, Block},
@@ -29,7 +30,22 @@ pub const LIMITS: Limits = Limits { slices: 100_000, bytes: 2 << 30 };
 
 /// Writes a recording that holds a single profile.
 pub fn save(out: &mut impl Write, profile: &Profile) -> Result<()> {
-    Ok(Block::encode(block::SINGLE, encode::capture(profile), profile)?.write(out)?)
+    Ok(Block::encode(block::SINGLE, Compression::default(), encode::capture(profile), profile)?
+        .write(out)?)
+}
+
+/// Writes a single profile for `watch`'s history. It has version 2, which tells it from the files that must never be
+/// rewritten. With `is_transient`, speed matters more than size.
+pub fn save_for_history(profile: &Profile, is_transient: bool) -> Result<Vec<u8>> {
+    let level = if is_transient { Compression::fast() } else { Compression::default() };
+    let mut bytes = Vec::new();
+    Block::encode(block::SLICED, level, encode::capture(profile), profile)?.write(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Whether a recording has format version 1.
+pub fn is_version_1(mut file: impl Read) -> Result<bool> {
+    Ok(Block::read(&mut file)?.context("it is empty")?.version == block::SINGLE)
 }
 
 /// Reads the profile of a whole recording, and verifies the checksums of any time slices. An error's
@@ -152,7 +168,7 @@ impl<S: Read + Write + Seek> Writer<S> {
         } else {
             self.settings = Some(capture.settings.clone());
         }
-        let block = Block::encode(block::SLICED, capture, slice)?;
+        let block = Block::encode(block::SLICED, Compression::default(), capture, slice)?;
         block.write(&mut self.spool)?;
         self.count += 1;
         self.expanded += block.expanded;
@@ -174,7 +190,7 @@ impl<S: Read + Write + Seek> Writer<S> {
         }
         let mut capture = encode::capture(sum);
         capture.slices = self.count;
-        Block::encode(block::SLICED, capture, sum)?.write(out)?;
+        Block::encode(block::SLICED, Compression::default(), capture, sum)?.write(out)?;
         self.spool.rewind()?;
         io::copy(&mut self.spool, out)?;
         Ok(())

@@ -127,6 +127,7 @@ impl Copier<'_> {
                     .map(|reason| this.stand_ins.sentence(reason).into()),
                 statement: plain.statement.map(|statement| this.statement(statement)),
                 stack: plain.stack.clone(),
+                is_drawn: plain.is_drawn,
             },
         )
     }

@@ -1,15 +1,18 @@
 //! Keeps thread samples within a fixed size, however long the capture runs.
 //!
-//! Old periods are merged into longer ones, and their light samples are sampled again: a few are kept, and
-//! stand for the rest. That keeps every label, and favours none. The total of each state, wait event and
-//! syscall stays exact, and so does any sample that is heavy on its own, such as a lasting wait behind a lock.
+//! Similar periods are [merged](super::merge) into longer ones, and a few of their light samples are
+//! [drawn](super::draw) to stand for the rest.
 
-use std::{cmp::Reverse, mem, sync::Arc};
+use std::{cmp::Reverse, mem, slice};
 
 use foldhash::{HashMap, HashSet};
 use indexmap::IndexMap;
 
-use super::{Period, Sample, Samples, Statement};
+use super::{
+    Period, Samples, Statement,
+    draw::{kind, threshold_ns},
+    merge::merged,
+};
 
 /// The most entries in one profile. An entry is one sample's time in one period, and takes 16 bytes if the
 /// sample also occurs elsewhere, or about 300 if not.
@@ -43,10 +46,11 @@ impl Samples {
         }
     }
 
-    /// Reduces the samples to about this many entries, besides the sessions of the latest period.
-    pub fn shrink_to(&mut self, most_entries: usize) {
-        if entries(&self.periods) > most_entries {
-            self.shrink(self.periods.len(), most_entries, MAX_PERIODS);
+    /// Reduces the samples to about this many entries in at most this many periods, besides the sessions of the
+    /// latest period.
+    pub fn shrink_to(&mut self, most_entries: usize, most_periods: usize) {
+        if entries(&self.periods) > most_entries || self.periods.len() > most_periods {
+            self.shrink(self.periods.len(), most_entries, most_periods);
         }
     }
 
@@ -66,13 +70,20 @@ impl Samples {
             {
                 break;
             }
-            most_periods /= 2;
+            most_periods = most_periods * 2 / 3;
         }
         if entries(&old) > most_entries {
             let least: usize = old.iter().map(Period::least_entries).sum();
-            let threshold_ns = threshold_ns(&old, most_entries.saturating_sub(least));
-            old.iter_mut().for_each(|period| period.resample(threshold_ns));
-            self.resolution_ns = self.resolution_ns.max(threshold_ns);
+            // Half of the room goes by time. Each period has an equal claim on the rest, so that a brief
+            // outage keeps its detail beside long calm periods.
+            let room = most_entries.saturating_sub(least) / 2;
+            let (shared_ns, own_room) = (threshold_ns(&old, room), room / old.len() / 2);
+            for period in &mut old {
+                let threshold_ns = shared_ns.min(threshold_ns(slice::from_ref(period), own_room));
+                if period.draw(threshold_ns, own_room.max(1)) {
+                    self.resolution_ns = self.resolution_ns.max(threshold_ns);
+                }
+            }
         }
         if let Some((last, sessions)) = old.last_mut().zip(last_sessions) {
             last.sessions = sessions;
@@ -88,7 +99,7 @@ impl Samples {
 
     /// Forgets the texts and the names of relations that no period refers to, and then the texts of the
     /// statements with the least time, as far as their limit demands.
-    pub(super) fn forget_unused_names(&mut self) {
+    pub fn forget_unused_names(&mut self) {
         let (mut weights, mut relations) =
             (HashMap::<Statement, u64>::default(), HashSet::default());
         for period in &self.periods {
@@ -128,86 +139,15 @@ fn entries(periods: &[Period]) -> usize {
     periods.iter().map(Period::entries).sum()
 }
 
-/// Merges neighbouring periods until at most `most` are left, and as evenly in time as that allows.
-fn merged(periods: Vec<Period>, most: usize) -> Vec<Period> {
-    if periods.len() <= most {
-        return periods;
-    }
-    // The periods of a group span at most `length_ns`, so a gap in the sampling is bridged only as a last resort.
-    let starts = |length_ns: u64| {
-        let mut start = None;
-        let opens_group = move |period: &Period| {
-            let fits =
-                start.is_some_and(|start| period.end_unix_ns().saturating_sub(start) <= length_ns);
-            start = start.filter(|_| fits).or(Some(period.start_unix_ns));
-            !fits
-        };
-        periods.iter().map(opens_group)
-    };
-    let length_ns = least(|length_ns| starts(length_ns).filter(|&opens| opens).count() <= most);
-    let starts: Vec<_> = starts(length_ns).collect();
-    let mut groups: Vec<Vec<Period>> = Vec::new();
-    for (period, opens) in periods.into_iter().zip(starts) {
-        match groups.last_mut() {
-            Some(group) if !opens => group.push(period),
-            _ => groups.push(vec![period]),
-        }
-    }
-    groups.into_iter().filter_map(Period::sum).collect()
-}
-
-/// The time below which samples must be sampled again, so that about `count` of them remain.
-fn threshold_ns(periods: &[Period], count: usize) -> u64 {
-    let times: Vec<_> =
-        periods.iter().flat_map(|period| &period.times).map(|&(_, ns)| ns).collect();
-    least(|threshold_ns| {
-        let kept_ns: u128 = times.iter().map(|&ns| u128::from(ns.min(threshold_ns))).sum();
-        kept_ns <= u128::from(threshold_ns) * count.max(1) as u128
-    })
-}
-
-/// The least positive number that is enough, given that every number above it is enough too.
-fn least(is_enough: impl Fn(u64) -> bool) -> u64 {
-    let (mut low, mut high) = (1, u64::MAX);
-    while low < high {
-        let middle = low + (high - low) / 2;
-        if is_enough(middle) { high = middle } else { low = middle + 1 }
-    }
-    low
-}
-
 impl Period {
     fn entries(&self) -> usize {
         self.times.len() + SESSION_ENTRIES * self.sessions.len()
     }
 
-    /// The number of entries that [`Self::resample`] keeps at any threshold.
+    /// The number of entries that [`Self::draw`] keeps at any threshold.
     fn least_entries(&self) -> usize {
         let kinds: HashSet<_> = self.times.iter().map(|(sample, _)| kind(sample)).collect();
         kinds.len() + SESSION_ENTRIES * self.sessions.len()
-    }
-
-    /// Sums periods that follow each other. A session is given as it was last seen.
-    fn sum(mut periods: Vec<Self>) -> Option<Self> {
-        if periods.len() == 1 {
-            return periods.pop();
-        }
-        let mut sum = Self { start_unix_ns: periods.first()?.start_unix_ns, ..Self::default() };
-        let mut times = IndexMap::<_, u64, foldhash::fast::RandomState>::default();
-        let mut sessions = IndexMap::<_, _, foldhash::fast::RandomState>::default();
-        for period in periods {
-            sum.duration_ns += period.duration_ns;
-            sum.passes += period.passes;
-            period
-                .times
-                .into_iter()
-                .for_each(|(sample, ns)| *times.entry(sample).or_default() += ns);
-            sessions
-                .extend(period.sessions.into_iter().map(|status| (status.actor.clone(), status)));
-            sum.oldest_snapshots = period.oldest_snapshots;
-        }
-        (sum.times, sum.sessions) = (times.into_iter().collect(), sessions.into_values().collect());
-        Some(sum)
     }
 
     /// Keeps the sessions of the heaviest root holders and those with the oldest transactions, `count` of each.
@@ -228,40 +168,4 @@ impl Period {
         });
         self.sessions.shrink_to_fit();
     }
-
-    /// Replaces the samples that have less time than the threshold with a few of them. Each is picked with a
-    /// probability in proportion to its time, and they share the time of all.
-    fn resample(&mut self, threshold_ns: u64) {
-        let (heavy, mut light): (Vec<_>, Vec<_>) =
-            mem::take(&mut self.times).into_iter().partition(|&(_, ns)| ns >= threshold_ns);
-        self.times = heavy;
-        // The picks are evenly spaced along this order, which keeps each statement's time close to the truth.
-        light.sort_by(|(a, _), (b, _)| {
-            (kind(a), a.status.statement).cmp(&(kind(b), b.status.statement))
-        });
-        let mut random = fastrand::Rng::with_seed(self.start_unix_ns ^ threshold_ns);
-        for samples in light.chunk_by(|(a, _), (b, _)| kind(a) == kind(b)) {
-            let total_ns: u128 = samples.iter().map(|&(_, ns)| u128::from(ns)).sum();
-            if total_ns == 0 {
-                continue;
-            }
-            let (picks, offset) = (total_ns.div_ceil(threshold_ns.into()), random.u128(..total_ns));
-            let (mut seen_ns, mut given_ns) = (0, 0);
-            for (sample, ns) in samples {
-                seen_ns += u128::from(*ns);
-                let due_ns = (seen_ns * picks + offset) / total_ns * total_ns / picks;
-                if due_ns > given_ns {
-                    self.times.push((Arc::clone(sample), (due_ns - given_ns) as u64));
-                    given_ns = due_ns;
-                }
-            }
-        }
-        self.times.shrink_to_fit();
-    }
-}
-
-/// The labels of a sample whose totals stay exact.
-fn kind(sample: &Sample) -> impl Ord + std::hash::Hash {
-    let status = &sample.status;
-    (status.is_idle, status.state, &status.event, &status.syscall)
 }

@@ -6,7 +6,10 @@
 
 #[cfg(test)]
 pub mod arbitrary;
+mod condense;
+mod draw;
 mod limits;
+mod merge;
 mod object;
 mod period;
 mod session;
@@ -14,7 +17,7 @@ mod status;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 pub use self::{
     limits::{MAX_ENTRIES, MAX_PERIODS},
@@ -96,19 +99,36 @@ impl Samples {
 
     /// Adds the samples of a later profile.
     pub fn add(&mut self, later: &Self) {
+        self.add_names(later);
+        later.periods.iter().for_each(|period| self.insert(period.clone()));
+        self.make_room();
+    }
+
+    /// Adds everything but the periods.
+    fn add_names(&mut self, later: &Self) {
         self.texts.extend(later.texts.clone());
         self.keeps_texts |= later.keeps_texts;
         self.saved_query_ids.extend(&later.saved_query_ids);
         self.relation_names.extend(later.relation_names.clone());
         self.database_names.extend(later.database_names.clone());
         self.resolution_ns = self.resolution_ns.max(later.resolution_ns);
-        later.periods.iter().for_each(|period| self.insert(period.clone()));
-        self.make_room();
     }
 
     /// Forgets the periods that ended before a moment, in nanoseconds since the Unix epoch.
     pub fn forget_before(&mut self, unix_ns: u64) {
         self.periods.retain(|period| period.end_unix_ns() > unix_ns);
+    }
+
+    /// Forgets all time outside a span, in nanoseconds since the Unix epoch.
+    pub fn keep_span(&mut self, unix_ns: &Range<u64>) {
+        self.periods.retain_mut(|period| period.cut_to(unix_ns));
+    }
+
+    /// A copy with other periods, which refer to the same texts and names.
+    pub fn with_periods(&self, periods: Vec<Period>) -> Self {
+        let mut copy = Self { periods, ..Self::default() };
+        copy.add_names(self);
+        copy
     }
 
     /// The sum of every count and time.

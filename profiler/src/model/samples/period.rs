@@ -1,11 +1,29 @@
 //! A period: the sum of the sampler's looks during about one second.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, ops::Range, sync::Arc};
+
+use indexmap::IndexMap;
 
 use super::{
     session::{OldestSnapshot, SessionState, SessionStatus},
-    status::Sample,
+    status::{Sample, State, Status},
 };
+
+/// A period of up to this many nanoseconds is never divided. It lies wherever its middle does.
+const UNDIVIDED_NS: u64 = 2_000_000_000;
+
+/// A wait is lasting if it takes this percentage of its period. That is a little less than the share from which
+/// a wait counts as evidence of an unbroken block.
+const LASTING_PERCENT: u64 = 70;
+
+/// One thread's wait on one object and behind one root, which took most of a period.
+pub struct LastingWait {
+    /// The heaviest of the wait's samples, which differ in what the holders were doing.
+    pub sample: Arc<Sample>,
+    pub ns: u64,
+    /// The indexes of those samples in [`Period::times`].
+    pub(super) places: Vec<usize>,
+}
 
 /// The samples of a short span of time. Old periods are merged into longer ones when a profile grows large.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -27,6 +45,45 @@ pub struct Period {
 impl Period {
     pub fn end_unix_ns(&self) -> u64 {
         self.start_unix_ns.saturating_add(self.duration_ns)
+    }
+
+    /// The lasting waits, the longest first. Waits for a CPU are left out, since the scheduler shares CPUs out.
+    pub fn lasting_waits(&self) -> Vec<LastingWait> {
+        let mut waits = IndexMap::<_, Vec<usize>, foldhash::fast::RandomState>::default();
+        for (place, (sample, _)) in self.times.iter().enumerate() {
+            let Status { actor, state, is_idle, is_drawn, event, syscall, object, .. } =
+                &*sample.status;
+            if !(*is_idle || *is_drawn || matches!(state, State::Running | State::Runnable)) {
+                let root = sample.chains.first().and_then(|chain| chain.links.last());
+                let on = (object.as_ref().map(|it| &it.name), root.map(|it| it.actor.pid));
+                let own = (actor.tid, state, event, syscall, sample.status.statement);
+                waits.entry((own, on)).or_default().push(place);
+            }
+        }
+        let least_ns = (self.duration_ns / 100 * LASTING_PERCENT).max(1);
+        let lasting = |places: Vec<usize>| {
+            let entries = places.iter().map(|&place| &self.times[place]);
+            let ns = Some(entries.clone().map(|it| it.1).sum()).filter(|&ns| ns >= least_ns)?;
+            Some(LastingWait { sample: entries.max_by_key(|it| it.1)?.0.clone(), ns, places })
+        };
+        let mut waits: Vec<_> = waits.into_values().filter_map(lasting).collect();
+        waits.sort_by_key(|wait| Reverse(wait.ns));
+        waits
+    }
+
+    /// Cuts the period down to its part inside a span, and returns whether it has one. The time of a merged period
+    /// is taken to be spread evenly.
+    pub fn cut_to(&mut self, unix_ns: &Range<u64>) -> bool {
+        if self.duration_ns <= UNDIVIDED_NS {
+            return unix_ns.contains(&self.start_unix_ns.saturating_add(self.duration_ns / 2));
+        }
+        let start = self.start_unix_ns.max(unix_ns.start);
+        let inside_ns = self.end_unix_ns().min(unix_ns.end).saturating_sub(start);
+        let whole = u128::from(self.duration_ns);
+        let part = |amount: u64| (u128::from(amount) * u128::from(inside_ns) / whole) as u64;
+        self.times.iter_mut().for_each(|(_, ns)| *ns = part(*ns));
+        (self.start_unix_ns, self.duration_ns, self.passes) = (start, inside_ns, part(self.passes));
+        inside_ns >= UNDIVIDED_NS / 4
     }
 
     /// Forgets the sessions that are idle and hold nobody up. A server can have thousands of them.

@@ -70,6 +70,9 @@ pub struct Status {
     pub statement: Option<Statement>,
     /// The names of the kernel's frames, from the outermost to the innermost.
     pub stack: Option<Arc<[Text]>>,
+    /// Whether the sample was drawn to stand for other light ones, to save space. Its time is then that of all
+    /// of them, and says nothing of how long this one thread waited.
+    pub is_drawn: bool,
 }
 
 /// The scheduler's state of a thread.

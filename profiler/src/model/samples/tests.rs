@@ -62,7 +62,7 @@ fn shrinking_to_any_size_keeps_the_total_and_the_latest_sessions() {
         let periods: Vec<_> =
             (0..seed % 9).map(|second| generator.period(second * SECOND_NS, 30)).collect();
         let mut samples = Samples { periods: periods.clone(), ..Samples::default() };
-        samples.shrink_to(generator.0.usize(..100));
+        samples.shrink_to(generator.0.usize(..100), generator.0.usize(..12));
         assert_eq!(
             totals(&samples.periods, |status| status.state),
             totals(&periods, |status| status.state)

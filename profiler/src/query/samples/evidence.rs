@@ -96,7 +96,9 @@ impl<'a> Evidence<'a> {
         let held = nearest.object.as_deref();
         let lock = held.and_then(|object| Some((&*object.name, Tenure::of(object)?)));
         if held.is_none_or(|object| object.kind != ObjectKind::Cpu) && waiter.actor.pid.is_some() {
-            *self.times.entry((&waiter.actor, lock)).or_default() += ns;
+            // A drawn sample shows what the root held, but not for how long.
+            *self.times.entry((&waiter.actor, lock)).or_default() +=
+                if waiter.is_drawn { 0 } else { ns };
         }
         if self.longest.is_none_or(|(.., longest_ns)| ns > longest_ns) {
             self.longest = Some((root, chain.end, ns));

@@ -6,6 +6,7 @@ mod activity;
 pub mod blockers;
 mod class;
 mod dimension;
+pub mod episodes;
 mod evidence;
 mod flame;
 pub mod labels;

@@ -221,6 +221,7 @@ impl Loader {
             session: any(&self.sessions, record.session)?,
             statement: record.statement.map(statement),
             stack: any(&self.stacks, record.stack)?,
+            is_drawn: record.drawn == Some(true),
         };
         self.status_bytes.push(sizes::status(&status));
         self.statuses.push(status.into());

@@ -144,6 +144,7 @@ impl<'a> Encoder<'a> {
             session,
             statement: id,
             stack,
+            is_drawn,
         } = status;
         self.number(
             status,
@@ -153,6 +154,7 @@ impl<'a> Encoder<'a> {
                     actor: this.actor(actor),
                     state: *state,
                     idle: *is_idle,
+                    drawn: is_drawn.then_some(true),
                     cpu: *cpu,
                     syscall: optional(syscall),
                     event: optional(event),

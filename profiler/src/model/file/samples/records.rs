@@ -97,6 +97,7 @@ record!(Session { server: u32, } optional {
 
 record!(Status { actor: u32, state: State, idle: bool, } optional {
     cpu: u32, syscall: Text, event: Text, object: u32, unknown: Text, session: u32, statement: Statement, stack: u32,
+    drawn: bool,
 });
 
 record!(SessionStatus { actor: u32, session: u32, blocked_by: Vec<u32>, } optional {

@@ -1,0 +1,234 @@
+//! Finds the episodes in a span: the stretches in which far more threads were active than usual, or in which they
+//! waited for something else than usual.
+//!
+//! Each period's load is divided by kind of wait. Its *rise* is the sum of what each kind has above its level in
+//! the calm periods. A fixed pool of clients keeps the total steady in any outage, and the rise still shows the change.
+//! `docs/watch.md` gives the thresholds.
+
+use std::ops::Range;
+
+use foldhash::HashSet;
+
+use super::Class;
+use crate::model::samples::{Actor, Period, Sample, Status};
+
+/// The kinds of load are the classes, and these two, which are taken out of their classes.
+const BEHIND_BLOCKER: usize = Class::ALL.len();
+const BEHIND_NEIGHBOUR: usize = BEHIND_BLOCKER + 1;
+const KINDS: usize = BEHIND_NEIGHBOUR + 1;
+
+/// An episode's rise exceeds the usual one by this many threads, by this share of the usual number of active
+/// threads, and by this many times the usual change from one period to the next.
+const LEAST_THREADS: f64 = 1.5;
+const LEAST_SHARE: f64 = 0.35;
+const LEAST_CHANGES: f64 = 4.0;
+/// The seconds at an episode's edges belong to it if they have this share of such a rise.
+const EDGE_SHARE: f64 = 0.4;
+/// The shortest episode, and the longest lull or pause in the sampling within one, in seconds.
+const LEAST_SECONDS: f64 = 3.5;
+const MAX_LULL_SECONDS: f64 = 2.5;
+/// An episode within another is told apart if all such episodes take less than this share of the other.
+const INNER_SHARE: f64 = 0.4;
+/// How deeply episodes can lie within each other.
+const MAX_DEPTH: usize = 2;
+
+/// The periods of one episode.
+pub struct Stretch {
+    /// The episode's spans in nanoseconds since the Unix epoch. There are several if other episodes lie within it.
+    pub spans: Vec<Range<u64>>,
+    pub covered_ns: u64,
+    /// The thread time that was not idle, and the part of it that was not on a CPU.
+    pub busy_ns: u64,
+    pub waiting_ns: u64,
+    /// The mean number of active threads in the busiest period.
+    pub peak_threads: f64,
+    /// The median number of active threads around the episode.
+    pub usual_threads: f64,
+}
+
+impl Stretch {
+    /// The span from the episode's start to its end.
+    pub fn whole(&self) -> Range<u64> {
+        self.spans.first().zip(self.spans.last()).map_or(0..0, |(a, b)| a.start..b.end)
+    }
+}
+
+/// The load in one period.
+struct Level {
+    span: Range<u64>,
+    seconds: f64,
+    /// The mean number of threads of each kind.
+    threads: [f64; KINDS],
+}
+
+impl Level {
+    fn active(&self) -> f64 {
+        self.threads.iter().sum()
+    }
+
+    fn waiting(&self) -> f64 {
+        self.active() - self.threads[Class::Cpu as usize]
+    }
+}
+
+/// The episodes in some periods, those with the most waiting first.
+pub fn find(periods: &[Period], class: impl Fn(&Status) -> Class) -> Vec<Stretch> {
+    let mut stretches = Vec::new();
+    search(&levels(periods, class), 0, &mut stretches);
+    stretches.sort_by_key(|stretch| std::cmp::Reverse(stretch.waiting_ns));
+    stretches
+}
+
+fn root(sample: &Sample) -> Option<&Actor> {
+    sample.chains.first()?.links.last().map(|root| &*root.actor)
+}
+
+fn levels(periods: &[Period], class: impl Fn(&Status) -> Class) -> Vec<Level> {
+    let identity = |actor: &Actor| (actor.pid, actor.started_ns);
+    let blockers = |period: &Period| -> HashSet<_> {
+        period.lasting_waits().iter().filter_map(|wait| root(&wait.sample).map(identity)).collect()
+    };
+    let blockers: Vec<_> = periods.iter().map(blockers).collect();
+    let level = |(index, period): (usize, &Period)| {
+        // A block begins and ends within a period, which it then does not fill.
+        let near = &blockers[index.saturating_sub(1)..periods.len().min(index + 2)];
+        let mut threads = [0.0; KINDS];
+        for (sample, ns) in period.times.iter().filter(|(sample, _)| !sample.status.is_idle) {
+            let kind = match (class(&sample.status), root(sample)) {
+                (Class::RunQueue, Some(root)) if root.name != sample.status.actor.name => {
+                    BEHIND_NEIGHBOUR
+                }
+                (class @ (Class::RunQueue | Class::Throttled), _) => class as usize,
+                (_, Some(root)) if near.iter().any(|it| it.contains(&identity(root))) => {
+                    BEHIND_BLOCKER
+                }
+                (class, _) => class as usize,
+            };
+            threads[kind] += *ns as f64 / period.duration_ns as f64;
+        }
+        let span = period.start_unix_ns..period.end_unix_ns();
+        Level { span, seconds: period.duration_ns as f64 / 1e9, threads }
+    };
+    periods.iter().enumerate().filter(|(_, period)| period.duration_ns != 0).map(level).collect()
+}
+
+fn seconds(levels: &[Level]) -> f64 {
+    levels.iter().map(|level| level.seconds).sum()
+}
+
+/// The value that a share of the time is at or below, among pairs of a value and its time.
+fn quantile(values: impl Iterator<Item = (f64, f64)>, share: f64) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut rest = share * values.iter().map(|it| it.1).sum::<f64>();
+    let is_reached = |(_, time): &&(f64, f64)| {
+        rest -= time;
+        rest <= 0.0
+    };
+    values.iter().find(is_reached).map_or(0.0, |it| it.0)
+}
+
+/// The mean load of the calm periods, which are those with little waiting.
+fn calm(levels: &[Level]) -> [f64; KINDS] {
+    let waiting = || levels.iter().map(|level| (level.waiting(), level.seconds));
+    let range = quantile(waiting(), 0.1)..=quantile(waiting(), 0.35);
+    let calm: Vec<_> = levels.iter().filter(|level| range.contains(&level.waiting())).collect();
+    let all: f64 = calm.iter().map(|level| level.seconds).sum();
+    std::array::from_fn(|kind| calm.iter().map(|it| it.threads[kind] * it.seconds / all).sum())
+}
+
+/// Adds the episodes among some levels to `found`, and returns the indexes of the levels of each.
+fn search(levels: &[Level], depth: usize, found: &mut Vec<Stretch>) -> Vec<Range<usize>> {
+    let calm = calm(levels);
+    let rise = |level: &Level, kind: usize| (level.threads[kind] - calm[kind]).max(0.0);
+    let rises: Vec<f64> =
+        levels.iter().map(|level| (0..KINDS).map(|kind| rise(level, kind)).sum()).collect();
+    let usual_rise =
+        quantile(rises.iter().zip(levels).map(|(&it, level)| (it, level.seconds)), 0.35);
+    let changes = rises.windows(2).zip(levels.windows(2));
+    let changes = changes.map(|(it, of)| ((it[0] - it[1]).abs(), of[0].seconds.min(of[1].seconds)));
+    let margin = LEAST_THREADS
+        .max(LEAST_SHARE * calm.iter().sum::<f64>())
+        .max(LEAST_CHANGES * quantile(changes, 0.35));
+    let runs = runs(levels, |index, share| rises[index] >= usual_rise + share * margin);
+    let outside = (0..levels.len()).filter(|index| !runs.iter().any(|run| run.contains(index)));
+    let usual = quantile(outside.map(|at| (levels[at].active(), levels[at].seconds)), 0.5);
+    for run in &runs {
+        let (mut inner, mut holes) = (Vec::new(), Vec::new());
+        if depth < MAX_DEPTH {
+            holes = search(&levels[run.clone()], depth + 1, &mut inner);
+        }
+        let inner_seconds: f64 = inner.iter().map(|it| it.covered_ns as f64 / 1e9).sum();
+        if inner_seconds >= INNER_SHARE * seconds(&levels[run.clone()]) {
+            (inner, holes) = (Vec::new(), Vec::new());
+        }
+        let is_own = |at: &usize| !holes.iter().any(|hole| hole.contains(&(at - run.start)));
+        let is_blocked = |at: usize| rise(&levels[at], BEHIND_BLOCKER) >= rises[at] / 2.0;
+        for part in parts(levels, run.clone().filter(is_own).collect(), is_blocked) {
+            found.push(stretch(levels, &part, usual));
+        }
+        found.append(&mut inner);
+    }
+    runs
+}
+
+/// The runs of levels that are high for long enough. `is_high` says whether a level has a share of the least rise.
+fn runs(levels: &[Level], is_high: impl Fn(usize, f64) -> bool) -> Vec<Range<usize>> {
+    let is_near = |earlier: usize, later: usize| {
+        let pause_ns = levels[later].span.start.saturating_sub(levels[earlier].span.end);
+        pause_ns as f64 / 1e9 <= MAX_LULL_SECONDS
+    };
+    let high: Vec<_> = (0..levels.len()).filter(|&index| is_high(index, 1.0)).collect();
+    let mut runs: Vec<Range<usize>> = Vec::new();
+    for group in high.chunk_by(|&earlier, &later| is_near(earlier, later)) {
+        if group.iter().map(|&index| levels[index].seconds).sum::<f64>() < LEAST_SECONDS {
+            continue;
+        }
+        let (first, last) = (group[0], group[group.len() - 1]);
+        let is_edge =
+            |index: usize| levels[index].seconds <= MAX_LULL_SECONDS && is_high(index, EDGE_SHARE);
+        let floor = runs.last().map_or(0, |run| run.end);
+        let before = first > floor && is_edge(first - 1) && is_near(first - 1, first);
+        let after = last + 1 < levels.len() && is_edge(last + 1) && is_near(last, last + 1);
+        runs.push(first - usize::from(before)..last + 1 + usize::from(after));
+    }
+    runs
+}
+
+/// Divides a run where a block begins or ends, so that the rush after an outage is not counted as a part of it.
+fn parts(levels: &[Level], run: Vec<usize>, is_blocked: impl Fn(usize) -> bool) -> Vec<Vec<usize>> {
+    let length = |part: &[usize]| part.iter().map(|&index| levels[index].seconds).sum::<f64>();
+    let groups = run.chunk_by(|&a, &b| is_blocked(a) == is_blocked(b));
+    let mut parts: Vec<(bool, Vec<usize>)> = Vec::new();
+    for group in groups {
+        let is_block = is_blocked(group[0]) && length(group) >= LEAST_SECONDS;
+        match parts.last_mut() {
+            Some((false, part)) if !is_block => part.extend(group),
+            _ => parts.push((is_block, group.to_vec())),
+        }
+    }
+    for place in 1..parts.len() {
+        // The first waiters of a block can have come too late in their period to show as lasting.
+        if parts[place].0 && length(&parts[place - 1].1) <= MAX_LULL_SECONDS {
+            let early = std::mem::take(&mut parts[place - 1].1);
+            parts[place].1.splice(..0, early);
+        }
+    }
+    parts.into_iter().map(|(_, part)| part).filter(|part| length(part) >= LEAST_SECONDS).collect()
+}
+
+fn stretch(levels: &[Level], indexes: &[usize], usual_threads: f64) -> Stretch {
+    let own = || indexes.iter().map(|&index| &levels[index]);
+    let ns = |threads: fn(&Level) -> f64| {
+        own().map(|it| threads(it) * it.seconds * 1e9).sum::<f64>() as u64
+    };
+    let span = |run: &[usize]| levels[run[0]].span.start..levels[run[run.len() - 1]].span.end;
+    Stretch {
+        spans: indexes.chunk_by(|a, b| a + 1 == *b).map(span).collect(),
+        covered_ns: ns(|_| 1.0),
+        busy_ns: ns(Level::active),
+        waiting_ns: ns(Level::waiting),
+        peak_threads: own().map(Level::active).fold(0.0, f64::max),
+        usual_threads,
+    }
+}

@@ -1,0 +1,79 @@
+//! Shows the episodes of a profile: the start, end, size and cause of each.
+
+use jiff::Timestamp;
+
+use crate::{
+    document::Block,
+    explain::Episode,
+    words::{self, counted, duration, rounded, whole_percent},
+};
+
+/// The episodes in time order. Unless `is_whole`, only the first finding of each is given, without its evidence.
+pub(super) fn list(episodes: &[Episode], is_whole: bool) -> Vec<Block> {
+    let count = counted(episodes.len() as u64, "episode stands", "episodes stand");
+    let mut blocks =
+        vec![Block::Line(format!("The load was uneven: {count} out. Times are in UTC."))];
+    for (episode, number) in episodes.iter().zip(1..) {
+        let [start, end] = [episode.start_unix_ns, episode.end_unix_ns].map(to_the_second);
+        let is_one_day = start.strftime("%F").to_string() == end.strftime("%F").to_string();
+        blocks.push(Block::Space);
+        blocks.push(Block::Heading(format!(
+            "Episode {number}: {} to {} ({}{})",
+            start.strftime("%F %T"),
+            end.strftime(if is_one_day { "%T" } else { "%F %T" }),
+            words::age(episode.duration_ns),
+            if episode.ongoing { ", and not over" } else { "" }
+        )));
+        let lead = episode.findings.first();
+        let ids = episode.findings.iter().map(|finding| finding.id).collect::<Vec<_>>().join(", ");
+        let fields = [
+            ("Size:", Some(size(episode))),
+            (
+                "Cause:",
+                Some(
+                    episode.cause.clone() + &lead.map(|_| format!(" ({ids})")).unwrap_or_default(),
+                ),
+            ),
+            ("Evidence:", lead.filter(|_| is_whole).map(|lead| lead.evidence.clone())),
+            ("Next:", lead.map(|lead| lead.advice.clone())),
+        ];
+        blocks.extend(
+            fields
+                .into_iter()
+                .filter_map(|(label, text)| Some(Block::Field { label, text: text? })),
+        );
+        let commands = lead
+            .filter(|_| episode.ongoing || is_whole)
+            .into_iter()
+            .flat_map(|lead| &lead.commands);
+        blocks.extend(commands.enumerate().map(|(place, text)| Block::Command {
+            label: if place == 0 { "Run:" } else { "" },
+            text: text.clone(),
+        }));
+    }
+    blocks
+}
+
+/// The options that narrow a report on the history to the largest episode.
+pub(super) fn hint(episodes: &[Episode]) -> Option<Block> {
+    let largest = episodes.iter().max_by_key(|episode| episode.busy_ns)?;
+    let [start, end] = [largest.start_unix_ns, largest.end_unix_ns].map(to_the_second);
+    Some(Block::Command { label: "Zoom in:", text: format!("--since {start} --until {end}") })
+}
+
+fn to_the_second(unix_ns: u64) -> Timestamp {
+    let seconds = unix_ns / 1_000_000_000 + u64::from(unix_ns % 1_000_000_000 >= 500_000_000);
+    Timestamp::from_second(seconds as i64).unwrap_or(Timestamp::UNIX_EPOCH)
+}
+
+fn size(episode: &Episode) -> String {
+    format!(
+        "{} of work and waiting: {} active threads on average and {} at the peak, against the usual {}. {} of it is {}.",
+        duration(episode.busy_ns),
+        rounded(episode.busy_ns as f64 / episode.duration_ns.max(1) as f64, 1),
+        rounded(episode.peak_threads, 1),
+        rounded(episode.usual_threads, 1),
+        whole_percent(episode.wait_ns, episode.busy_ns),
+        episode.wait
+    )
+}
