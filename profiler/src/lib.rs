@@ -33,6 +33,8 @@ pub mod view;
 mod watch;
 mod words;
 
+pub use self::watch::history;
+
 /// Runs the command that this process's arguments name.
 pub fn run() -> std::process::ExitCode {
     cli::run()

@@ -99,6 +99,11 @@ pub fn moment(unix_ns: u64) -> SystemTime {
     UNIX_EPOCH + Duration::from_nanos(unix_ns)
 }
 
+/// The nanoseconds from the Unix epoch to a moment, as far as they fit.
+pub fn unix_ns(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
 /// How long ago something began, in its two largest units, as in "4m 12s". Under a minute it is a [`duration`].
 pub fn age(ns: u64) -> String {
     match ns / 1_000_000_000 {

@@ -6,7 +6,7 @@ use std::{
     ops::ControlFlow,
     os::fd::AsFd,
     sync::{LazyLock, PoisonError, RwLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
@@ -85,6 +85,38 @@ pub fn show_progress(elapsed: Duration, planned: Option<Duration>, operations: O
             elapsed.as_secs(),
             events.unwrap_or_default()
         ));
+    }
+}
+
+/// A bar that shows how many of some files have been read, once that has taken a while. It is cleared when it is dropped.
+pub struct Progress {
+    start: Instant,
+    done: u64,
+    total: u64,
+}
+
+impl Progress {
+    pub fn new(total: usize) -> Self {
+        Self { start: Instant::now(), done: 0, total: total as u64 }
+    }
+
+    pub fn advance(&mut self) {
+        self.done += 1;
+        if self.start.elapsed() >= QUIET_START / 2 && !PROGRESS.is_hidden() {
+            const WIDTH: usize = 30;
+            let bar = "#".repeat((self.done * WIDTH as u64 / self.total.max(1)) as usize);
+            PROGRESS.set_message(format!("[{bar:-<WIDTH$}] {} of {} files", self.done, self.total));
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if !PROGRESS.message().is_empty() {
+            PROGRESS.finish_and_clear();
+            PROGRESS.set_message("");
+            PROGRESS.reset();
+        }
     }
 }
 

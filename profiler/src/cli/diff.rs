@@ -9,9 +9,10 @@ use super::{
     console,
     exit::{FAILED, REGRESSED, wrong_usage},
     files::{Destination, Format},
+    history::{History, Purpose},
     lists,
     options::parse_percent,
-    recordings::{self, Source, Sum},
+    recordings::{self, Sum},
     spans::Span,
     table_options,
 };
@@ -121,8 +122,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 fn open_span(folder: &Path, span: &str) -> Result<Profile> {
     let mut sum = Sum::default();
-    let paths = Span::parse(span)?.recordings(folder)?;
-    let sources: Vec<_> = paths.into_iter().map(Source::History).collect();
+    let sources = History::open(folder, &Span::parse(span)?)?.sources(Purpose::Sum);
     recordings::read_each(&sources, |_, profile, _| sum.add(profile))?;
     let profile = sum.finish()?;
     ensure!(profile.duration_ns != 0, "no window fell in {span}; take a longer span");

@@ -12,6 +12,7 @@ mod files;
 mod flame;
 mod funcs;
 mod futex;
+mod history;
 mod lists;
 mod locks;
 mod manuals;

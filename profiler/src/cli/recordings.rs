@@ -4,25 +4,34 @@ use std::{
     fs::File,
     io::BufReader,
     mem,
+    ops::Range,
     path::{Path, PathBuf},
-    time::SystemTime,
+    sync::{Arc, mpsc},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
 
+use super::console::Progress;
 use crate::{
     capture::Grouping,
     diff::changes,
     model::{
-        GroupId, Loss, Names, Profile,
+        self, Gaps, GroupId, Loss, Names, Profile,
         file::{self, Recording},
+        samples::{MAX_ENTRIES, MAX_PERIODS},
         setting,
     },
-    registry,
+    registry, words,
 };
 
 /// The most unreadable recordings that a result names. The others are only counted, and logged.
 const MAX_NAMED_FILES: usize = 10;
+
+/// The most threads that read the history, which is often on a busy server.
+const MAX_THREADS: usize = 3;
+/// The most files among which the room for thread samples is shared out. Each of more files gets as much.
+const MAX_SHARES: usize = 170;
 
 fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
@@ -40,13 +49,74 @@ pub enum Source {
     Named(PathBuf),
     /// A recording in the history that `watch` keeps. If it is damaged or has just been deleted, it
     /// is left out, and the result says so.
-    History(PathBuf),
+    History(Excerpt),
+}
+
+/// What is wanted of one file of the history.
+pub struct Excerpt {
+    pub path: PathBuf,
+    /// The file's content, if it has been read already.
+    pub bytes: Option<Arc<[u8]>>,
+    /// The recordings that the file sums, if it is a summary. They are read in its place if it is damaged.
+    pub members: Vec<PathBuf>,
+    /// The span to which the thread samples are cut, in nanoseconds since the Unix epoch.
+    pub unix_ns: Range<u64>,
+    /// Whether the recording hardly reaches into that span, so that only its thread samples belong there.
+    pub has_only_samples: bool,
+}
+
+impl Excerpt {
+    fn open(&self) -> Result<Profile> {
+        let load =
+            |bytes| file::load(bytes, registry::catalog()).with_context(|| cannot_read(&self.path));
+        let whole = self.bytes.as_deref().map_or_else(|| open(&self.path), load);
+        let mut profile = whole.or_else(|error| match &self.members[..] {
+            [] => Err(error),
+            members => sum_of_readable(members),
+        })?;
+        profile.samples.keep_span(&self.unix_ns);
+        profile.marks.retain(|mark| self.unix_ns.contains(&mark.unix_ns));
+        if self.has_only_samples {
+            let first = profile.samples.periods.first();
+            let start = words::moment(first.map_or(self.unix_ns.start, |it| it.start_unix_ns));
+            let gaps = Some(Gaps { windows: 0, total_ns: profile.samples.covered_ns() });
+            let (samples, marks) = (profile.samples, profile.marks);
+            profile = Profile { gaps, samples, marks, ..Profile::new(start, profile.context) };
+        }
+        Ok(profile)
+    }
+}
+
+fn sum_of_readable(paths: &[PathBuf]) -> Result<Profile> {
+    let (mut sum, mut unreadable) = (model::Sum::default(), Unreadable::default());
+    for path in paths {
+        match open(path) {
+            Ok(profile) => sum.add(profile)?,
+            Err(error) => unreadable.add(path, &error, unreadable.notes.len() < MAX_NAMED_FILES),
+        }
+    }
+    let mut sum = sum.finish()?;
+    unreadable.mark(&mut sum);
+    Ok(sum)
 }
 
 impl Source {
     fn path(&self) -> &Path {
-        let (Self::Named(path) | Self::History(path)) = self;
+        let (Self::Named(path) | Self::History(Excerpt { path, .. })) = self;
         path
+    }
+
+    /// Reads the recording's totals.
+    pub fn open(&self) -> Result<Profile> {
+        match self {
+            Self::Named(path) => open(path),
+            Self::History(excerpt) => excerpt.open(),
+        }
+    }
+
+    /// Whether the recording may have time slices, and can be read again for them.
+    pub fn may_have_slices(&self) -> bool {
+        matches!(self, Self::Named(path) if path.is_file())
     }
 
     /// Passes each of the recording's time slices to `take`, the first with a mark of the `unreadable`
@@ -56,6 +126,21 @@ impl Source {
         mut unreadable: Unreadable,
         mut take: impl FnMut(Profile) -> Result<()>,
     ) -> Result<()> {
+        let mut take = |mut slice: Profile| {
+            mem::take(&mut unreadable).mark(&mut slice);
+            take(slice)
+        };
+        if let Self::History(excerpt) = self {
+            return match excerpt.open() {
+                Ok(slice) if slice.span_ns() == 0 => Ok(()),
+                Ok(slice) => take(slice),
+                // `watch` has deleted the recording since its totals were read.
+                Err(error) => {
+                    log::warn!("{error:#}; it is in the sum, but left out of the intervals");
+                    Ok(())
+                }
+            };
+        }
         let open = || {
             ensure!(
                 self.path().metadata()?.is_file(),
@@ -63,20 +148,7 @@ impl Source {
             );
             Recording::open(BufReader::new(File::open(self.path())?), registry::catalog())
         };
-        let mut take = |mut slice: Profile| {
-            mem::take(&mut unreadable).mark(&mut slice);
-            take(slice)
-        };
-        let Recording { sum, mut slices } =
-            match (open().with_context(|| cannot_read(self.path())), self) {
-                (Ok(recording), _) => recording,
-                (Err(error), Self::Named(_)) => return Err(error),
-                // `watch` has deleted the recording since its totals were read.
-                (Err(error), Self::History(_)) => {
-                    log::warn!("{error:#}; it is in the sum, but left out of the intervals");
-                    return Ok(());
-                }
-            };
+        let Recording { sum, mut slices } = open().with_context(|| cannot_read(self.path()))?;
         if slices.count == 0 {
             return take(sum);
         }
@@ -97,6 +169,14 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
+    fn add(&mut self, path: &Path, error: &anyhow::Error, is_named: bool) {
+        log::warn!("{error:#}; it is left out");
+        self.count += 1;
+        let name = path.file_name().unwrap_or_default().display();
+        let causes: Vec<_> = error.chain().skip(1).map(ToString::to_string).collect();
+        self.notes.extend(is_named.then(|| format!("{name} is left out: {}", causes.join(": "))));
+    }
+
     /// Records the loss in a profile, so that every output that is made from it reports the loss.
     fn mark(&self, profile: &mut Profile) {
         profile.lose(Loss::UnreadableRecordings, self.count);
@@ -115,8 +195,8 @@ pub fn read_each<'a>(
         take(source, profile, unreadable)
     };
     let (mut latest, mut unreadable, mut failures) = (None, Unreadable::default(), 0);
-    for source in sources {
-        match (open(source.path()), source) {
+    open_each(sources, |source, opened| {
+        match (opened, source) {
             (Err(error), Source::Named(_)) => return Err(error),
             (Ok(profile), Source::Named(_)) => pass_on((source, profile), Unreadable::default())?,
             (Ok(profile), Source::History(_)) => {
@@ -124,72 +204,81 @@ pub fn read_each<'a>(
                     pass_on(previous, mem::take(&mut unreadable))?;
                 }
             }
-            (Err(error), Source::History(path)) => {
-                log::warn!("{error:#}; it is left out");
-                (failures, unreadable.count) = (failures + 1, unreadable.count + 1);
-                let name = path.file_name().unwrap_or_default().display();
-                let causes: Vec<_> = error.chain().skip(1).map(ToString::to_string).collect();
-                let note = format!("{name} is left out: {}", causes.join(": "));
-                unreadable.notes.extend((failures <= MAX_NAMED_FILES).then_some(note));
+            (Err(error), Source::History(_)) => {
+                failures += 1;
+                unreadable.add(source.path(), &error, failures <= MAX_NAMED_FILES);
             }
         }
-    }
+        Ok(())
+    })?;
     latest.map_or(Ok(()), |last| pass_on(last, unreadable))
 }
 
-/// The total of all counts and times in the profiles read so far, which shows whether merging those
-/// profiles could overflow.
-#[derive(Default)]
-pub struct Magnitude(u128);
-
-impl Magnitude {
-    pub fn add(&mut self, profile: &Profile) -> Result<()> {
-        self.0 += profile.magnitude();
-        ensure!(
-            self.0 <= Profile::MAX_MAGNITUDE,
-            "the recordings hold too much time to be added up"
-        );
-        Ok(())
+/// Opens the recordings on a few threads, and passes them to `take` in order. Each file of the history is first
+/// reduced to its share of the thread samples that a sum can hold, which is far quicker than reducing the sum again and again.
+fn open_each<'a>(
+    sources: &'a [Source],
+    mut take: impl FnMut(&'a Source, Result<Profile>) -> Result<()>,
+) -> Result<()> {
+    let share = |most: usize| most * 19 / 20 / sources.len().clamp(1, MAX_SHARES);
+    let open = |source: &Source| {
+        let mut profile = source.open()?;
+        if matches!(source, Source::History(_)) {
+            profile.samples.shrink_to(share(MAX_ENTRIES), share(MAX_PERIODS));
+        }
+        Ok(profile)
+    };
+    // A recording that the user names can take hundreds of megabytes, so those are read one at a time.
+    if !matches!(sources, [Source::History(_), _, ..]) {
+        let mut progress = Progress::new(sources.len());
+        return sources
+            .iter()
+            .try_for_each(|source| take(source, open(source)).map(|()| progress.advance()));
     }
+    let count = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
+    thread::scope(|scope| {
+        let mut queues = Vec::new();
+        for first in 0..count {
+            let (sender, queue) = mpsc::sync_channel(1);
+            let mut own = sources.iter().skip(first).step_by(count);
+            let work = move || own.try_for_each(|source| sender.send(open(source)).ok());
+            thread::Builder::new().spawn_scoped(scope, work).context("cannot start a thread")?;
+            queues.push(queue);
+        }
+        let mut progress = Progress::new(sources.len());
+        for (source, queue) in sources.iter().zip(queues.iter().cycle()) {
+            take(source, queue.recv()?)?;
+            progress.advance();
+        }
+        Ok(())
+    })
 }
 
-/// Adds recordings one at a time, in any order, so that only their sum is held in memory.
+/// Adds recordings one at a time, and warns once if their settings differ.
 #[derive(Default)]
 pub struct Sum {
-    profile: Option<Profile>,
-    magnitude: Magnitude,
-    latest_start: Option<SystemTime>,
+    sum: model::Sum,
     has_warned: bool,
 }
 
 impl Sum {
     pub fn add(&mut self, next: Profile) -> Result<()> {
-        self.magnitude.add(&next)?;
-        let is_latest = self.latest_start <= Some(next.started_at);
-        self.latest_start = self.latest_start.max(Some(next.started_at));
-        let Some(sum) = &mut self.profile else {
-            self.profile = Some(next);
-            return Ok(());
-        };
-        let changes = changes::between(sum, &next);
-        let change = changes.iter().find(|change| !change.setting.starts_with(setting::MEASURED));
-        if let Some(change) = change.filter(|_| !mem::replace(&mut self.has_warned, true)) {
+        let earlier = self.sum.profile.as_ref().filter(|_| !self.has_warned);
+        let changes = earlier.map(|earlier| changes::between(earlier, &next)).unwrap_or_default();
+        if let Some(change) =
+            changes.iter().find(|change| !change.setting.starts_with(setting::MEASURED))
+        {
+            self.has_warned = true;
             log::warn!(
                 "the recordings differ in settings, such as {}; the latest are shown",
                 change.setting
             );
         }
-        let kept = (!is_latest).then(|| (sum.context.host.clone(), sum.context.settings.clone()));
-        sum.add(&next);
-        sum.started_at = sum.started_at.min(next.started_at);
-        if let Some(kept) = kept {
-            (sum.context.host, sum.context.settings) = kept;
-        }
-        Ok(())
+        self.sum.add(next)
     }
 
     pub fn finish(self) -> Result<Profile> {
-        self.profile.context("no recording could be read")
+        self.sum.finish()
     }
 }
 

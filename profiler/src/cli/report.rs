@@ -10,9 +10,10 @@ use clap::{
 };
 
 use super::{
-    console,
+    console::{self, Progress},
     exit::{FAILED, wrong_usage},
-    files::{Destination, Output},
+    files::{Destination, Format, Output},
+    history::{History, Purpose},
     lists::{List, ListOf},
     moments::Moment,
     options::parse_time,
@@ -24,8 +25,11 @@ use crate::{
     analysis::Analysis,
     capture::Grouping,
     document::Block,
-    model::{Mode, Profile, samples::Audience},
-    query::{Intervals, samples::Dimension},
+    model::{Magnitude, Mode, Profile, samples::Audience},
+    query::{
+        intervals::{self, Intervals},
+        samples::Dimension,
+    },
     registry,
     render::{json, text},
     report::Report,
@@ -48,6 +52,9 @@ Examples:
   profiler report monday.kprof tuesday.kprof -o report.html
   profiler report incident.kprof --redact -o shareable.kprof
   sudo profiler report --since 03:00 --until 03:10";
+
+/// The most lines of a timeline whose intervals are shorter than the recordings, unless `-i` gives their length.
+const MAX_TIMELINE_LINES: u32 = 130;
 
 /// Show recordings or a span of the history, as a sum or over time
 #[derive(Args)]
@@ -136,7 +143,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         slices: 0,
         has_reader: true,
     };
-    let sum = reader.read(&arguments.sources()?)?;
+    let (files, history) = arguments.inputs()?;
+    let sources = history.as_ref().map_or(files, |history| history.sources(arguments.purpose()));
+    let sum = reader.read(&sources, history.as_ref())?;
 
     let (options, mut status) = (arguments.view_options(&sum), 0);
     for output in reader.outputs {
@@ -193,8 +202,8 @@ fn timeline_blocks(timeline: &Timeline, recorded_slices: u64, sum: &Profile) -> 
 }
 
 impl Arguments {
-    /// The recordings that the user named, or else those in the chosen time range of `watch`'s history.
-    fn sources(&self) -> Result<Vec<Source>> {
+    /// The recordings that the user named, or else the chosen span of `watch`'s history.
+    fn inputs(&self) -> Result<(Vec<Source>, Option<History>)> {
         let after_interval = match &self.interval {
             Some(Some(AfterInterval::File(path))) => Some(path),
             Some(Some(AfterInterval::Length(_)) | None) | None => None,
@@ -203,15 +212,42 @@ impl Arguments {
             after_interval.into_iter().chain(&self.files).cloned().map(Source::Named).collect();
         match (files.is_empty(), self.dir.is_some() || self.since.is_some() || self.until.is_some())
         {
-            (false, false) => Ok(files),
+            (false, false) => Ok((files, None)),
             (false, true) => Err(wrong_usage("give recordings or a span of the history, not both")),
             (true, false) => Err(wrong_usage("give a recording, or --since to read the history")),
             (true, true) => {
                 let folder = self.dir.clone().unwrap_or_else(|| history::DEFAULT_FOLDER.into());
-                let paths = Span(self.since.clone(), self.until.clone()).recordings(&folder)?;
-                Ok(paths.into_iter().map(Source::History).collect())
+                let span = Span(self.since.clone(), self.until.clone());
+                Ok((files, Some(History::open(&folder, &span)?)))
             }
         }
+    }
+
+    /// Whether the only output is the timeline, which is for people and so can have lines of any length.
+    fn prints_timeline(&self) -> bool {
+        self.interval.is_some() && !self.json && self.show.is_empty() && self.outputs.is_empty()
+    }
+
+    fn purpose(&self) -> Purpose {
+        let has = |format| self.outputs.iter().any(|output| output.format == format);
+        match &self.interval {
+            Some(Some(AfterInterval::Length(length))) => Purpose::Intervals(*length),
+            Some(_) if self.prints_timeline() => Purpose::Slices,
+            _ if self.interval.is_some() || has(Format::Hlog) => Purpose::Intervals(Duration::ZERO),
+            _ if has(Format::Html) => Purpose::Slices,
+            _ => Purpose::Sum,
+        }
+    }
+
+    /// The length of the intervals. Without one, a timeline of a short span of the history takes the shortest of a few
+    /// that gives no more than two screens of lines.
+    fn interval_length(&self, history: Option<&History>) -> Option<Duration> {
+        if let Some(Some(AfterInterval::Length(length))) = self.interval {
+            return Some(length);
+        }
+        let span = history.filter(|_| self.prints_timeline())?.length();
+        let mut lengths = [1, 2, 5, 10].map(Duration::from_secs).into_iter();
+        lengths.find(|&length| span <= length * MAX_TIMELINE_LINES)
     }
 
     /// How `--by` sums traced rows, if it names one label that they have.
@@ -298,7 +334,7 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Reads every recording, and returns their sum.
-    fn read(&mut self, sources: &[Source]) -> Result<Profile> {
+    fn read(&mut self, sources: &[Source], history: Option<&History>) -> Result<Profile> {
         let (arguments, mut sum, mut readable) = (self.arguments, Sum::default(), Vec::new());
         let redactor = registry::redactor(arguments.redact)?;
         let regrouped = |mut profile: Profile| -> Result<Profile> {
@@ -313,40 +349,57 @@ impl Reader<'_> {
         recordings::read_each(sources, |source, profile, unreadable| {
             let profile = regrouped(profile)?;
             if arguments.interval.is_none() {
-                self.outputs.iter_mut().try_for_each(|output| output.add_interval(&profile))?;
+                for (output, destination) in self.outputs.iter_mut().zip(&arguments.outputs) {
+                    // A page shows what changed over time, whether or not intervals were asked for.
+                    match destination.format == Format::Html && source.may_have_slices() {
+                        true => source.each_slice(unreadable.clone(), |slice| {
+                            output.add_interval(&regrouped(slice)?)
+                        })?,
+                        false if profile.span_ns() == 0 && history.is_some() => {}
+                        false => output.add_interval(&profile)?,
+                    }
+                }
             }
             readable.push((profile.started_at, source, unreadable));
             sum.add(profile)
         })?;
-        let sum = sum.finish()?;
+        let mut sum = sum.finish()?;
+        history.inspect(|history| history.complete(&mut sum, regrouped));
         arguments.check_tables(&sum)?;
         if arguments.query_text && sum.samples.texts.is_empty() {
             log::warn!(
                 "no text of queries was recorded; give --query-text to the command that records"
             );
         }
-        let Some(after_interval) = &arguments.interval else { return Ok(sum) };
+        if arguments.interval.is_none() {
+            return Ok(sum);
+        }
 
-        let mut intervals = match after_interval {
-            Some(AfterInterval::Length(length)) => Some(Intervals::new(*length)),
-            Some(AfterInterval::File(_)) | None => None,
-        };
+        let length = arguments.interval_length(history);
+        let mut intervals = length.map(Intervals::new);
         readable.sort_by_key(|(started_at, ..)| *started_at);
-        let mut magnitude = recordings::Magnitude::default();
+        let (mut magnitude, mut progress) = (Magnitude::default(), Progress::new(readable.len()));
         for (_, source, unreadable) in readable {
             source.each_slice(unreadable, |slice| {
                 magnitude.add(&slice)?;
-                self.slices += 1;
-                let slice = regrouped(slice)?;
-                let complete = match &mut intervals {
-                    Some(intervals) => intervals.add(slice),
-                    None => Some(slice),
-                };
-                complete.map_or(Ok(()), |interval| self.show(&interval))
+                for slice in intervals::divided(regrouped(slice)?, length) {
+                    self.slices += 1;
+                    let complete = match &mut intervals {
+                        Some(intervals) => intervals.add(slice),
+                        None => Some(slice),
+                    };
+                    complete.map_or(Ok(()), |interval| self.show(&interval))?;
+                }
+                Ok(())
             })?;
+            // Results that are printed as they come show the progress themselves.
+            if !arguments.json && arguments.show.is_empty() {
+                progress.advance();
+            }
         }
         if let Some(intervals) = intervals {
-            if let Some(slice_ns) = intervals.longer_slice_ns() {
+            let is_asked = matches!(arguments.interval, Some(Some(AfterInterval::Length(_))));
+            if let Some(slice_ns) = intervals.longer_slice_ns().filter(|_| is_asked) {
                 let length = words::duration(slice_ns);
                 log::warn!(
                     "a recorded slice lasts {length}, and cannot be divided into shorter intervals"

@@ -1,16 +1,14 @@
-//! Parses spans of time, and finds the recordings of `watch`'s
-//! history that fall in a span.
+//! Parses spans of time, such as `03:00..03:10`.
 
 use std::{
-    path::{Path, PathBuf},
+    ops::Range,
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use anyhow::{Context, Result, bail};
-use jiff::{Timestamp, ZonedDateTime};
+use anyhow::Result;
+use jiff::{Timestamp, ZonedDateTime, tz::TimeZone};
 
 use super::{exit::wrong_usage, moments::Moment};
-use crate::watch::history::{self, Kind};
 
 /// A time range of `watch`'s history. If its start or end is `None`, the range is open on that side.
 pub struct Span(pub Option<Moment>, pub Option<Moment>);
@@ -31,55 +29,34 @@ impl Span {
         Ok([since.unwrap_or(Timestamp::UNIX_EPOCH), until.unwrap_or(Timestamp::MAX)])
     }
 
-    /// The paths of the recordings of `watch`'s history in this time range, with the oldest first.
-    /// Fails if there are none.
-    pub fn recordings(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+    /// The moments at which the span starts and ends. Fails unless it starts first.
+    pub fn moments(&self) -> Result<Range<SystemTime>> {
         let now = ZonedDateTime::try_from(SystemTime::now())?;
         let ends = self.resolve(&now).map_err(|error| wrong_usage(error.to_string()))?;
-        let show = |time: SystemTime| {
-            let local = Timestamp::try_from(time)
-                .map(|time| time.to_zoned_datetime(now.time_zone().clone()));
-            local.map_or_else(|_| "?".to_owned(), |time| time.strftime("%F %T %Z").to_string())
-        };
         let [since, until] =
             ends.map(|end| SystemTime::try_from(end).unwrap_or(UNIX_EPOCH).max(UNIX_EPOCH));
         if ends[0] >= ends[1] {
             return Err(wrong_usage(format!(
                 "the span must start before it ends, and is from {} to {}",
-                show(since),
-                show(until)
+                local(since),
+                local(until)
             )));
         }
-        let mut names =
-            history::list(folder).with_context(|| format!("cannot read {}", folder.display()))?;
-        names.retain(|name| name.kind == Kind::Period);
-        let Some((first, last)) = names.first().zip(names.last()) else {
-            bail!(
-                "{} holds no history; `profiler watch` writes one, a minute at a time",
-                folder.display()
-            )
-        };
-        let chosen = names.iter().filter(|name| name.overlaps(since, until));
-        let paths: Vec<_> = chosen.clone().map(|name| folder.join(name.to_string())).collect();
-        if paths.is_empty() {
-            let from = self.0.as_ref().map(|_| format!(" from {}", show(since)));
-            let to = self.1.as_ref().map(|_| format!(" until {}", show(until)));
-            let [from, to] = [from, to].map(Option::unwrap_or_default);
-            bail!(
-                "nothing was recorded{from}{to}; the history runs from {} to {}",
-                show(first.start),
-                show(last.end())
-            );
-        }
-        let [from, to] = [
-            chosen.clone().next().map(|name| name.start),
-            chosen.clone().next_back().map(|name| name.end()),
-        ];
-        from.zip(to).into_iter().for_each(|(from, to)| {
-            log::info!("Reading the history from {} to {}", show(from), show(to))
-        });
-        Ok(paths)
+        Ok(since..until)
     }
+
+    /// The ends that the user gave, as in " from 2026-01-31 03:00:00 CET".
+    pub fn describe(&self, moments: &Range<SystemTime>) -> String {
+        let from = self.0.as_ref().map(|_| format!(" from {}", local(moments.start)));
+        let to = self.1.as_ref().map(|_| format!(" until {}", local(moments.end)));
+        from.unwrap_or_default() + &to.unwrap_or_default()
+    }
+}
+
+/// A moment as the local clock showed it.
+pub fn local(time: SystemTime) -> String {
+    let local = Timestamp::try_from(time).map(|time| time.to_zoned_datetime(TimeZone::system()));
+    local.map_or_else(|_| "?".to_owned(), |time| time.strftime("%F %T %Z").to_string())
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ use super::{
     console,
     exit::wrong_usage,
     files::{Destination, Format},
+    history::{History, Purpose},
     moments::Moment,
     options::Options,
     recordings::{self, Sum},
@@ -124,8 +125,8 @@ impl Arguments {
                 return Ok(files.iter().cloned().map(recordings::Source::Named).collect());
             }
         };
-        let paths = Span(self.since.clone(), self.until.clone()).recordings(folder)?;
-        Ok(paths.into_iter().map(recordings::Source::History).collect())
+        let span = Span(self.since.clone(), self.until.clone());
+        Ok(History::open(folder, &span)?.sources(Purpose::Slices))
     }
 }
 

@@ -62,6 +62,12 @@ pub struct Arguments {
     /// Serve /metrics, /debug/pprof/profile and /healthz here: IP:PORT, a port on loopback, or off
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9477", value_parser = parse_address)]
     listen: Address,
+    /// Also serve a page over the history at /history, to those who have the token
+    #[arg(long)]
+    serve_history: bool,
+    /// Take the token from this file, which only its owner may read; it is made if it is missing [default: DIR/token]
+    #[arg(long, value_name = "FILE", requires = "serve_history")]
+    token_file: Option<PathBuf>,
     /// The least time between full captures, which start when system time, stalls or softirq
     /// imbalance jump
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time)]
@@ -106,6 +112,8 @@ pub fn run(
         max_size,
         min_free,
         listen,
+        serve_history,
+        token_file,
         cooldown,
         no_trigger,
     }: Arguments,
@@ -121,12 +129,18 @@ pub fn run(
             "-i sets the length of each recording, which must be from 1s to 1h",
         ));
     }
+    if serve_history && listen.0.is_none() {
+        return Err(wrong_usage(
+            "--serve-history needs the HTTP server, which --listen off turns off",
+        ));
+    }
     let is_summed = plan.duration.is_some()
         || plan.command.is_some()
         || options.json
         || !options.outputs.is_empty();
     let watch_options = watch::Options {
         budget,
+        token_file: serve_history.then(|| token_file.unwrap_or_else(|| dir.join("token"))),
         folder: dir,
         limits: history::Limits {
             age: max_age.time,

@@ -20,7 +20,7 @@ use super::{
 use crate::{
     model::{Coverage, Profile, Settings, collector, samples::Period},
     query::cost::Costs,
-    words::duration,
+    words::{self, duration},
 };
 
 /// A problem that costs less time than the capture's length divided by this number is never reported,
@@ -51,9 +51,9 @@ pub struct Finding {
 #[derive(Serialize)]
 pub struct Diagnosis {
     pub summary: String,
-    /// The summary of the whole span, if `summary` tells of its episodes instead.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub mean_summary: Option<String>,
+    /// The summary of the whole span without its verdict on the load, which says nothing of a span with episodes.
+    #[serde(skip)]
+    pub averages: String,
     /// The traced threads' time that is not idle. The time that each problem costs is judged against this.
     pub busy_ns: u64,
     /// The time that was diagnosed: that which was sampled if tracing ran only in windows, and else that which was traced.
@@ -115,11 +115,12 @@ impl Diagnosis {
                 .flat_map(|it| notes::on_settings(it, &facts, &ids)),
         );
         notes.extend(notes::on_idle_targets(&facts).filter(|_| ids.is_empty()));
+        let (state, averages) = summary::write(&facts, ranked.first().map(|it| &it.found));
         let costs = Costs::of(&facts.threads);
         let traced_ns = costs.busy_ns() + costs.in_progress_ns(profile.duration_ns);
         Self {
-            summary: summary::write(&facts, ranked.first().map(|it| &it.found)),
-            mean_summary: None,
+            averages: averages.clone(),
+            summary: words::excerpt(&(state + &averages), summary::MAX_LENGTH),
             busy_ns: facts.busy_ns,
             diagnosed_ns: profile.duration_ns,
             episodes: Vec::new(),

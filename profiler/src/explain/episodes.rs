@@ -120,11 +120,14 @@ fn episode(
         Some(lead) => lead.verdict.clone(),
         None => diagnosis.saturated.then_some(diagnosis.summary)?,
     };
+    let ongoing = profile.samples.periods.last().is_some_and(|last| last.end_unix_ns() <= end);
+    let [before_ns, after_ns] = rise.calm_ends_ns;
+    let after_ns = if ongoing { 0 } else { after_ns };
     Some(Episode {
-        start_unix_ns: start,
-        end_unix_ns: end,
-        duration_ns: rise.covered_ns,
-        ongoing: profile.samples.periods.last().is_some_and(|last| last.end_unix_ns() <= end),
+        start_unix_ns: start + before_ns,
+        end_unix_ns: end - after_ns,
+        duration_ns: rise.covered_ns.saturating_sub(before_ns + after_ns),
+        ongoing,
         busy_ns: rise.busy_ns,
         peak_threads: (rise.peak_threads * 10.0).round() / 10.0,
         usual_threads: (rise.usual_threads * 100.0).round() / 100.0,
@@ -136,7 +139,7 @@ fn episode(
 }
 
 impl Diagnosis {
-    /// Adds the episodes, and opens the summary with the largest, since the rest of the summary is an average.
+    /// Adds the episodes, and makes the summary that of the largest, since any verdict on the whole would be an average.
     pub fn with_episodes(self, episodes: Vec<Episode>) -> Self {
         let Some(largest) = episodes.iter().max_by_key(|episode| episode.busy_ns) else {
             return self;
@@ -150,6 +153,6 @@ impl Diagnosis {
             largest.cause
         );
         let summary = words::excerpt(&summary, MAX_LENGTH);
-        Self { mean_summary: Some(self.summary), summary, episodes, ..self }
+        Self { summary, episodes, ..self }
     }
 }

@@ -15,24 +15,25 @@ use crate::{
 /// The most characters in a summary.
 pub const MAX_LENGTH: usize = 600;
 
-/// `lead` is the first finding, if there is one.
-pub(super) fn write(facts: &Facts, lead: Option<&Found>) -> String {
+/// Returns the verdict on the load with a space after it, and the rest of the summary. `lead` is the first finding, if
+/// there is one.
+pub(super) fn write(facts: &Facts, lead: Option<&Found>) -> (String, String) {
     let profile = facts.profile;
     if profile.coverage() == Coverage::Sampled {
-        return "No tracing window fell in this time, so nothing can be judged. Take a longer span.".to_owned();
+        let text =
+            "No tracing window fell in this time, so nothing can be judged. Take a longer span.";
+        return (String::new(), text.to_owned());
     }
     if profile.covered_ns(collector::TIME) == 0 {
-        return "The threads' time was not measured, so nothing can be judged.".to_owned();
+        let text = "The threads' time was not measured, so nothing can be judged.";
+        return (String::new(), text.to_owned());
     }
     let verdict = lead.map(|found| found.verdict.clone());
     if !reaches(facts.busy_ns, 1, profile.duration_ns) {
         let rest = verdict.unwrap_or_else(|| {
             format!("Look again while the slowness lasts.{}", unseen(facts).unwrap_or_default())
         });
-        return words::excerpt(
-            &format!("The targets' threads were all but idle. {rest}"),
-            MAX_LENGTH,
-        );
+        return ("The targets' threads were all but idle. ".to_owned(), rest);
     }
     let activities = facts.time().by(|piece| Some(activity(piece)));
     // The run queue is long because of what uses the CPUs.
@@ -43,17 +44,19 @@ pub(super) fn write(facts: &Facts, lead: Option<&Found>) -> String {
     let detail = largest
         .filter(|(_, time)| !is_told(time))
         .map(|(activity, time)| detail(facts, activity, time));
-    let mut text = format!("{} {}", load(facts), shares(facts, &activities));
+    let (state, mut text) =
+        (state(facts), format!("{} {}", means(facts), shares(facts, &activities)));
+    let room = MAX_LENGTH.saturating_sub(state.len());
     text.extend(verdict.map(|verdict| format!(" {verdict}")));
     text.extend(
         detail
-            .filter(|it| text.chars().count() + it.chars().count() < MAX_LENGTH)
+            .filter(|it| text.chars().count() + it.chars().count() < room)
             .map(|it| format!(" {it}")),
     );
     text.extend(
-        unseen(facts).filter(|it| lead.is_none() && text.chars().count() + it.len() <= MAX_LENGTH),
+        unseen(facts).filter(|it| lead.is_none() && text.chars().count() + it.len() <= room),
     );
-    words::excerpt(&text, MAX_LENGTH)
+    (state, text)
 }
 
 /// A caveat, with a leading space, if the targets serve many connections from one thread that is mostly idle.
@@ -69,12 +72,8 @@ fn unseen(facts: &Facts) -> Option<&'static str> {
     )
 }
 
-fn load(facts: &Facts) -> String {
+fn state(facts: &Facts) -> String {
     let (load, duration_ns) = (&facts.load, facts.profile.duration_ns);
-    let mean = |ns: u64| {
-        let mean = ns as f64 / duration_ns.max(1) as f64;
-        rounded(mean, if mean < 0.095 { 2 } else { 1 })
-    };
     let count = |test: &dyn Fn(&super::load::Thread) -> bool| {
         load.threads.iter().filter(|it| test(it)).count() as u64
     };
@@ -111,9 +110,18 @@ fn load(facts: &Facts) -> String {
         Pressure::Busy => "The targets are busy, but not saturated".to_owned(),
         Pressure::Roomy => "The targets have room to spare".to_owned(),
     };
+    state + ". "
+}
+
+fn means(facts: &Facts) -> String {
+    let duration_ns = facts.profile.duration_ns;
+    let mean = |ns: u64| {
+        let mean = ns as f64 / duration_ns.max(1) as f64;
+        rounded(mean, if mean < 0.095 { 2 } else { 1 })
+    };
     let cpus = counted(facts.profile.context.host.cpus as u64, "CPU", "CPUs");
     format!(
-        "{state}. On average {} threads were working or held up, using {} of {cpus}.",
+        "On average {} threads were working or held up, using {} of {cpus}.",
         mean(facts.busy_ns),
         mean(facts.cpu_ns)
     )

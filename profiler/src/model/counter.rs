@@ -8,6 +8,8 @@ pub const THROTTLED_PERIODS: &str = "cgroup.throttled_periods";
 pub const THROTTLED_NS: &str = "cgroup.throttled_ns";
 /// The number of recordings that `profiler watch` has thinned out because of their age.
 pub const THINNED: &str = "watch.thinned";
+/// Above zero if any of the profile was read from a summary of the history.
+pub const SUMMARISED: &str = "watch.summarised";
 /// The name prefix of the machine-wide counters, which `profiler watch` also reads between tracing windows.
 pub const MACHINE: &str = "machine.";
 /// The name prefix of the counts of interrupts that the probes cannot time. The rest of each name is the

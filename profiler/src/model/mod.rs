@@ -27,6 +27,7 @@ mod profile;
 pub mod redact;
 mod row;
 pub mod samples;
+mod sequence;
 pub mod setting;
 mod stacks;
 mod sum;
@@ -46,6 +47,7 @@ pub use self::{
     mark::{Mark, MarkKind},
     profile::{Coverage, Cpu, Gaps, Profile},
     row::{Partial, Row},
+    sequence::{Magnitude, Sum},
     setting::{Settings, Value},
     stacks::{MAX_STACK_ENTRIES, Stacks, Weight},
     thin::Extent,

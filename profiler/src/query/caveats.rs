@@ -2,7 +2,11 @@
 
 use super::Query;
 use crate::{
-    model::{Profile, counter::UNTIMED_INTERRUPTS, families::HARDIRQS},
+    model::{
+        Profile,
+        counter::{SUMMARISED, THINNED, UNTIMED_INTERRUPTS},
+        families::HARDIRQS,
+    },
     words,
 };
 
@@ -11,7 +15,21 @@ const UNTIMED_DIVISOR: u64 = 100;
 
 /// The notes that were made at capture time, followed by those that depend on the measurements.
 pub fn notes(profile: &Profile) -> Vec<String> {
-    profile.context.notes.iter().cloned().chain(untimed_interrupts(profile)).collect()
+    let added = thinned(profile).into_iter().chain(untimed_interrupts(profile));
+    profile.context.notes.iter().cloned().chain(added).collect()
+}
+
+fn thinned(profile: &Profile) -> Option<String> {
+    let text = match [SUMMARISED, THINNED].map(|name| profile.counter(name)) {
+        [0, 0] => return None,
+        [0, _] => {
+            "recordings over 48 hours old keep their totals, but only a sample of their stacks and no separate processes"
+        }
+        _ => {
+            "this span is read from summaries, which keep the totals but only a sample of the stacks and processes; a span under two hours has more"
+        }
+    };
+    Some(text.to_owned())
 }
 
 fn untimed_interrupts(profile: &Profile) -> Option<String> {

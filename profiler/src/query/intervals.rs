@@ -2,11 +2,32 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::model::Profile;
+use crate::{
+    model::{Gaps, Loss, Profile, samples::Period},
+    words,
+};
 
 /// A longer pause between two time slices ends an interval, so that no interval claims to cover time
 /// in which nothing was recorded.
 const MAX_PAUSE: Duration = Duration::from_secs(2);
+
+/// Divides a recording of `watch` into one slice for each period of its thread samples, if it is longer than the
+/// intervals are to be. What its windows traced has no time of its own, and is left out.
+pub fn divided(slice: Profile, length: Option<Duration>) -> Vec<Profile> {
+    let is_longer = |length: Duration| u128::from(slice.span_ns()) > length.as_nanos() * 3 / 2;
+    if !slice.has_gaps() || slice.samples.is_empty() || !length.is_some_and(is_longer) {
+        return vec![slice];
+    }
+    let second = |period: &Period| Profile {
+        gaps: Some(Gaps { windows: 0, total_ns: period.duration_ns }),
+        samples: slice.samples.with_periods(vec![period.clone()]),
+        ..Profile::new(words::moment(period.start_unix_ns), slice.context.clone())
+    };
+    let mut seconds: Vec<_> = slice.samples.periods.iter().map(second).collect();
+    let lost = slice.lost.get(&Loss::UnreadableRecordings).copied().unwrap_or(0);
+    seconds.last_mut().into_iter().for_each(|last| last.lose(Loss::UnreadableRecordings, lost));
+    seconds
+}
 
 /// Sums a recording's time slices into longer intervals. A slice is never divided: it goes to the interval that
 /// holds its middle, so a slice that ends a moment late does not spill into the next interval.

@@ -2,7 +2,7 @@
 //!
 //! A [`Query`] selects measurements by process or CPU and by operation, and then sums, groups or ranks
 //! them. [`idle`] says which of that time is not idle, and [`cost`] itemises it. [`flame`] scales stack samples
-//! to the measured thread time, and [`Intervals`] combines slices of time into longer ones. [`samples`] reads
+//! to the measured thread time, and [`intervals`] combines slices of time into longer ones. [`samples`] reads
 //! what the thread sampler saw.
 
 mod callers;
@@ -11,11 +11,8 @@ pub mod cost;
 pub mod disks;
 pub mod flame;
 pub mod idle;
-mod intervals;
+pub mod intervals;
 pub mod samples;
 mod selection;
 
-pub use self::{
-    intervals::Intervals,
-    selection::{Process, Query},
-};
+pub use self::selection::{Process, Query};

@@ -89,7 +89,8 @@ pub fn page_section(analysis: Analysis) -> Vec<Block> {
 
 /// The summary, the findings and the tree. Unless `is_whole`, only the first finding has more than a line.
 fn explained(diagnosis: &Diagnosis, is_whole: bool) -> Vec<Block> {
-    let summary = diagnosis.mean_summary.as_ref().unwrap_or(&diagnosis.summary);
+    let summary =
+        if diagnosis.episodes.is_empty() { &diagnosis.summary } else { &diagnosis.averages };
     let mut blocks = vec![Block::Paragraph(summary.clone()), Block::Space];
     if diagnosis.findings.is_empty() {
         let verdict = if !diagnosis.episodes.is_empty() {

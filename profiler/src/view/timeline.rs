@@ -7,12 +7,16 @@ use jiff::Timestamp;
 
 use crate::{
     document::{Block, Cell, Column, Table},
-    model::{Coverage, Profile, collector, family::Accounting, samples::Audience},
+    model::{
+        Coverage, Key, Profile, collector,
+        family::Accounting,
+        samples::{Audience, State},
+    },
     query::{
         Query,
         cost::{Costs, Item},
         idle::Judge,
-        samples::{Dimension, SampleQuery, labels::Labels},
+        samples::{Dimension, SampleQuery, Total, labels::Labels},
     },
     words::{self, counted},
 };
@@ -34,7 +38,8 @@ pub struct Timeline {
 struct Point {
     started_at: SystemTime,
     span_ns: u64,
-    /// The time for which the collectors ran, or else the time for which threads were sampled.
+    /// The time for which the collectors ran, and the time over which `busy_ns` was measured or sampled.
+    traced_ns: u64,
     duration_ns: u64,
     coverage: Coverage,
     events: u64,
@@ -47,9 +52,7 @@ struct Point {
 
 impl Timeline {
     pub fn add(&mut self, slice: &Profile) {
-        if slice.has_only_samples()
-            || (slice.coverage() == Coverage::Sampled && !slice.samples.is_empty())
-        {
+        if slice.has_only_samples() || (slice.has_gaps() && !slice.samples.is_empty()) {
             return self.add_sampled(slice);
         }
         let has = |collector: &str| slice.context.has(collector);
@@ -74,6 +77,7 @@ impl Timeline {
         self.points.push(Point {
             started_at: slice.started_at,
             span_ns: slice.span_ns(),
+            traced_ns: slice.duration_ns,
             duration_ns: slice.duration_ns,
             coverage: slice.coverage(),
             events: operations.count(),
@@ -85,20 +89,27 @@ impl Timeline {
         });
     }
 
-    /// Summarises a time slice in which nothing was traced by its thread samples.
+    /// Summarises a time slice that was not traced throughout by its thread samples.
     fn add_sampled(&mut self, slice: &Profile) {
         let (query, samples) = (SampleQuery::new(&slice.samples), &slice.samples);
         let largest = query.by(&[Dimension::Wait]).into_iter().next().and_then(|total| {
             let (actor, wait) = (&total.samples.first()?.0.status.actor, total.values.first()?);
             let wait = Labels { samples, audience: Audience::Stored }.value(wait);
-            Some(format!("{}: {wait}", actor.role.as_ref().unwrap_or(&actor.name)))
+            Some(format!(
+                "{}: {wait}{}",
+                actor.role.as_ref().unwrap_or(&actor.name),
+                behind(&total).unwrap_or_default()
+            ))
         });
+        let is_counted =
+            |key: &Key| key.family.is_listed() && key.family.accounting != Accounting::Repeated;
         self.points.push(Point {
             started_at: slice.started_at,
             span_ns: slice.span_ns(),
+            traced_ns: slice.duration_ns,
             duration_ns: query.covered_ns(),
-            coverage: Coverage::Sampled,
-            events: 0,
+            coverage: if slice.has_only_samples() { Coverage::Sampled } else { slice.coverage() },
+            events: Query::all(slice).matching(is_counted).count(),
             busy_ns: query.total_ns(),
             largest,
             has_losses: super::losses::sentences(slice).next().is_some(),
@@ -191,11 +202,23 @@ impl Timeline {
     }
 }
 
+/// The root that most of some sleep was behind, as in ", behind PID 812".
+fn behind(total: &Total) -> Option<String> {
+    let mut roots = BTreeMap::<u32, u64>::new();
+    for (sample, ns) in total.samples.iter().filter(|(it, _)| it.status.state != State::Runnable) {
+        let root = sample.chains.first().and_then(|chain| chain.links.last()?.actor.pid);
+        root.into_iter().for_each(|pid| *roots.entry(pid).or_default() += ns);
+    }
+    // A thread's worth of waiting tells a blocker from the holder that one look happened to catch.
+    let (pid, _) = roots.into_iter().find(|&(_, ns)| ns > total.ns / 4 * 3 && ns >= 900_000_000)?;
+    Some(format!(", behind PID {pid}"))
+}
+
 fn coverage(point: &Point) -> String {
     let kind = match point.coverage {
         Coverage::Exact => "exact".to_owned(),
         Coverage::Windowed => {
-            format!("windowed {}", words::percent(point.duration_ns, point.span_ns))
+            format!("windowed {}", words::percent(point.traced_ns, point.span_ns))
         }
         Coverage::Sampled => "sampled".to_owned(),
     };

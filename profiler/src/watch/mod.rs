@@ -51,11 +51,21 @@ pub async fn watch(
 ) -> Result<Ending> {
     let (history, published) =
         (Writer::start(&options.folder, options.limits)?, Arc::new(Published::new()));
-    let address =
-        options.address.map(|address| http::start(address, Arc::clone(&published))).transpose()?;
+    let token = options.token_file.as_deref().map(http::Token::open).transpose()?;
+    let served = token.map(|token| http::Served { folder: options.folder.clone(), token });
+    let serve = |address| http::start(address, Arc::clone(&published), served);
+    let address = options.address.map(serve).transpose()?;
     let mut watcher = Watcher::start(plan, options, &history, &published)?;
     if let Some(address) = address {
         log::info!("Serving http://{address}/metrics");
+        if let Some(file) = &options.token_file {
+            log::info!("Serving http://{address}/history; the password is in {}", file.display());
+            if !address.ip().is_loopback() {
+                log::warn!(
+                    "that password and the page cross the network unencrypted; use an SSH tunnel or a proxy with TLS"
+                );
+            }
+        }
         if !address.ip().is_loopback() {
             log::warn!(
                 "anyone who can reach {address} can read the names of processes and functions"

@@ -13,6 +13,8 @@ pub struct Options {
     pub limits: Limits,
     /// The address of the HTTP server, or `None` for no server.
     pub address: Option<SocketAddr>,
+    /// The file with the token for the page over the history, or `None` to serve no such page.
+    pub token_file: Option<PathBuf>,
     /// The least time between the full captures that incidents trigger, or `None` to take none.
     pub cooldown: Option<Duration>,
     /// Finds the servers, such as PostgreSQL, among the traced processes, since the probes must be

@@ -3,14 +3,17 @@
 
 use std::{
     mem,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use super::{
     history::{Kind, Writer},
     period::Period,
 };
-use crate::model::{Context, Profile};
+use crate::{
+    model::{Context, Profile, Settings},
+    words,
+};
 
 /// The length of a recording, unless `-i` sets another.
 const DEFAULT_LENGTH: Duration = Duration::from_secs(60);
@@ -21,6 +24,8 @@ const REFRESH_INTERVAL: Duration = Duration::from_secs(30);
 pub struct Recordings<'a> {
     pub open: Period,
     length: Duration,
+    /// The settings as they were when the last part or recording was saved.
+    settings: Settings,
     settings_read_at: Instant,
     history: &'a Writer,
 }
@@ -30,7 +35,13 @@ impl<'a> Recordings<'a> {
     pub fn start(context: &Context, length: Option<Duration>, history: &'a Writer) -> Self {
         let length = length.unwrap_or(DEFAULT_LENGTH);
         let open = Period::begin(context, length);
-        Self { open, length, settings_read_at: Instant::now(), history }
+        Self {
+            open,
+            length,
+            settings: context.settings.clone(),
+            settings_read_at: Instant::now(),
+            history,
+        }
     }
 
     /// Whether the machine's and the application's settings are due to be read again. If so, this
@@ -43,8 +54,28 @@ impl<'a> Recordings<'a> {
         is_due
     }
 
+    /// Saves the latest seconds of the open recording, if enough have passed. Call this once a second.
+    pub fn save_part(&mut self, context: &Context) {
+        if self.open.is_part_due() {
+            self.mark_changes(context);
+            self.history.save_part(&self.open.end_part(context));
+        }
+    }
+
+    fn mark_changes(&mut self, context: &Context) {
+        if self.settings != context.settings {
+            let earlier = mem::replace(&mut self.settings, context.settings.clone());
+            self.open.profile.mark_changes(
+                &earlier,
+                &self.settings,
+                words::unix_ns(SystemTime::now()),
+            );
+        }
+    }
+
     /// Opens the next recording. Saves the one that was open, and returns it.
     pub fn rotate(&mut self, context: &Context, overhead_ns: u64) -> Profile {
+        self.mark_changes(context);
         let next = Period::begin(context, self.length);
         let recording = mem::replace(&mut self.open, next).finish(context, overhead_ns);
         self.history.save(&recording, Kind::Period);

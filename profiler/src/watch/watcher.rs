@@ -204,6 +204,7 @@ impl<'a> Watcher<'a> {
         {
             self.begin_full_capture(reason);
         }
+        self.recordings.save_part(self.windows.context());
         if self.recent.expire() {
             self.published.state().metrics.clear_findings();
         }

@@ -37,6 +37,8 @@ pub struct Stretch {
     /// The episode's spans in nanoseconds since the Unix epoch. There are several if other episodes lie within it.
     pub spans: Vec<Range<u64>>,
     pub covered_ns: u64,
+    /// The parts of its first and last period that an episode is taken to have left calm, in nanoseconds.
+    pub calm_ends_ns: [u64; 2],
     /// The thread time that was not idle, and the part of it that was not on a CPU.
     pub busy_ns: u64,
     pub waiting_ns: u64,
@@ -165,7 +167,7 @@ fn search(levels: &[Level], depth: usize, found: &mut Vec<Stretch>) -> Vec<Range
         let is_own = |at: &usize| !holes.iter().any(|hole| hole.contains(&(at - run.start)));
         let is_blocked = |at: usize| rise(&levels[at], BEHIND_BLOCKER) >= rises[at] / 2.0;
         for part in parts(levels, run.clone().filter(is_own).collect(), is_blocked) {
-            found.push(stretch(levels, &part, usual));
+            found.push(stretch(levels, &rises, &part, usual));
         }
         found.append(&mut inner);
     }
@@ -217,13 +219,25 @@ fn parts(levels: &[Level], run: Vec<usize>, is_blocked: impl Fn(usize) -> bool) 
     parts.into_iter().map(|(_, part)| part).filter(|part| length(part) >= LEAST_SECONDS).collect()
 }
 
-fn stretch(levels: &[Level], indexes: &[usize], usual_threads: f64) -> Stretch {
+fn stretch(levels: &[Level], rises: &[f64], indexes: &[usize], usual_threads: f64) -> Stretch {
     let own = || indexes.iter().map(|&index| &levels[index]);
     let ns = |threads: fn(&Level) -> f64| {
         own().map(|it| threads(it) * it.seconds * 1e9).sum::<f64>() as u64
     };
     let span = |run: &[usize]| levels[run[0]].span.start..levels[run[run.len() - 1]].span.end;
+    // A period that has half the rise of the next is taken to be half in the episode.
+    let calm_ns = |pair: Option<(usize, usize)>| {
+        let pair =
+            pair.filter(|&(end, _)| levels[end].seconds <= MAX_LULL_SECONDS && rises[end] > 0.0);
+        pair.map_or(0.0, |(end, inner)| {
+            levels[end].seconds * 1e9 * (1.0 - rises[end] / rises[inner].max(rises[end]))
+        }) as u64
+    };
     Stretch {
+        calm_ends_ns: [
+            calm_ns(indexes.first_chunk().map(|&[a, b]| (a, b))),
+            calm_ns(indexes.last_chunk().map(|&[a, b]| (b, a))),
+        ],
         spans: indexes.chunk_by(|a, b| a + 1 == *b).map(span).collect(),
         covered_ns: ns(|_| 1.0),
         busy_ns: ns(Level::active),

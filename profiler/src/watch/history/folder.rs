@@ -17,12 +17,13 @@ use bytesize::ByteSize;
 use nix::fcntl::OFlag;
 
 use super::{
+    contents::Contents,
     eviction::Eviction,
-    name::{Name, list},
+    name::{Kind, Name, list},
     retention::{Excess, Limits},
     space::{Amount, Space},
 };
-use crate::words::{counted, timestamp};
+use crate::words::{self, counted, timestamp};
 
 /// The file that a recording is written to before it is renamed. Only the holder of the folder's
 /// lock writes it, so one fixed name is enough, and a killed process leaves at most one such file
@@ -32,7 +33,7 @@ const TEMPORARY_FILE: &str = ".watch-draft";
 /// added or removed.
 const RELIST_INTERVAL: Duration = Duration::from_secs(3600);
 
-/// The least time between two log lines about deleting recordings for lack of space.
+/// The least time between two log lines about deleting recordings for lack of space, or beyond the limit of size.
 const EVICTION_LOG_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 /// The error for a recording that cannot be written without using the reserve, which it holds.
@@ -79,6 +80,7 @@ pub struct Folder {
     is_starting: bool,
     eviction: Eviction,
     eviction_logged_at: Option<Instant>,
+    size_logged_at: Option<Instant>,
 }
 
 impl Folder {
@@ -102,6 +104,7 @@ impl Folder {
             is_starting: true,
             eviction: Eviction::default(),
             eviction_logged_at: None,
+            size_logged_at: None,
         };
         match this.create_temporary() {
             // A full disk is not fatal, since space may be freed later.
@@ -117,6 +120,14 @@ impl Folder {
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn contents(&self) -> Contents {
+        Contents::new(self.sizes.keys().copied())
+    }
+
+    pub fn max_age(&self) -> Duration {
+        self.limits.age
     }
 
     /// The total size of the recordings in the folder.
@@ -169,6 +180,17 @@ impl Folder {
             written => written?,
         }
         self.sizes.insert(name, bytes.len() as u64);
+        // Syncing the folder makes the rename durable, before the parts that it replaces are deleted. A file
+        // system that cannot do so returns EINVAL.
+        self.lock.sync_all().or_else(|error| {
+            if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) }
+        })?;
+        if name.kind == Kind::Period {
+            let later = self.sizes.range(Name { seconds: 0, ..name }..).map(|(&later, _)| later);
+            let parts =
+                later.take_while(|it| it.start < name.end()).filter(|it| it.kind == Kind::Part);
+            self.remove(parts.filter(|part| part.middle() < name.end()).collect());
+        }
         self.prune(Some(name));
         // Some file systems free a deleted file's space only after a while, so room for the next
         // recording is made in advance. A failure matters only when that recording comes.
@@ -177,16 +199,36 @@ impl Folder {
             self.eviction = Eviction::default();
         }
         self.is_starting = false;
-        // Syncing the folder makes the rename durable. A file system that cannot do so returns
-        // EINVAL.
-        Ok(self.lock.sync_all().or_else(|error| {
-            if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) }
-        })?)
+        Ok(())
+    }
+
+    /// Writes a part of the recording in progress, if there is room for it above the reserve. A part only has to
+    /// outlive the process, so it is not synced: that would hold up a database's own syncs every few seconds.
+    pub fn write_part(&mut self, name: Name, bytes: &[u8]) -> Result<()> {
+        let space = Space::of(&self.lock)?;
+        // The room that has been made for the recording itself must be left to it.
+        let needed =
+            space.taken_by(self.latest_bytes() * 3 / 2).plus(space.taken_by(bytes.len() as u64));
+        if space.shortfall(needed, self.limits.reserve) == Amount::default() {
+            self.write_file(name, bytes)?;
+            self.sizes.insert(name, bytes.len() as u64);
+        }
+        Ok(())
+    }
+
+    fn latest_bytes(&self) -> u64 {
+        self.sizes
+            .iter()
+            .rfind(|(name, _)| name.kind == Kind::Period)
+            .map_or(0, |(_, &bytes)| bytes)
     }
 
     fn write_file(&self, name: Name, bytes: &[u8]) -> io::Result<()> {
         let temporary = self.path.join(TEMPORARY_FILE);
-        let write = |mut file: File| file.write_all(bytes).and_then(|()| file.sync_all());
+        let write = |mut file: File| {
+            file.write_all(bytes)?;
+            if name.kind == Kind::Part { Ok(()) } else { file.sync_all() }
+        };
         let written = self
             .create_temporary()
             .and_then(write)
@@ -245,11 +287,24 @@ impl Folder {
         let (age, size) =
             (humantime::format_duration(self.limits.age), ByteSize(self.limits.bytes));
         self.delete(too_old, &format!("older than --max-age {age}"));
+        let is_cut_short = too_large.iter().any(|name| name.kind == Kind::Period);
         self.delete(too_large, &format!("beyond --max-size {}", size.display().si()));
+        if is_cut_short
+            && self.size_logged_at.is_none_or(|then| then.elapsed() > EVICTION_LOG_INTERVAL)
+            && let Some(oldest) = self.sizes.keys().find(|name| name.kind == Kind::Period)
+        {
+            self.size_logged_at = Some(Instant::now());
+            log::warn!(
+                "--max-size {} cuts the history short: it reaches back {}, to {}, and not the {age} of --max-age",
+                size.display().si(),
+                words::age(oldest.start.elapsed().unwrap_or_default().as_nanos() as u64),
+                timestamp(oldest.start)
+            );
+        }
     }
 
     /// Deletes recordings, and returns those that it could delete.
-    fn remove(&mut self, mut names: Vec<Name>) -> Vec<Name> {
+    pub fn remove(&mut self, mut names: Vec<Name>) -> Vec<Name> {
         names.retain(|name| {
             self.sizes.remove(name);
             match fs::remove_file(self.path.join(name.to_string())) {
@@ -263,7 +318,8 @@ impl Folder {
     }
 
     fn delete(&mut self, names: Vec<Name>, reason: &str) {
-        let names = self.remove(names);
+        let mut names = self.remove(names);
+        names.retain(|name| !matches!(name.kind, Kind::Summary(_)));
         if self.is_starting
             && let (Some(first), Some(last)) = (names.first(), names.last())
         {

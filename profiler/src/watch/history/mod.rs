@@ -2,16 +2,21 @@
 //!
 //! There is no index. A file's name says when its recording starts and how long it lasts.
 
+mod contents;
 mod eviction;
 mod folder;
 mod name;
 mod retention;
+mod roll_up;
 mod space;
 mod writer;
 
 pub use self::{
-    name::{Kind, list},
+    contents::{Choice, Contents},
+    folder::Folder,
+    name::{Kind, Name, list},
     retention::Limits,
+    roll_up::RollUp,
     space::Reserve,
     writer::Writer,
 };

@@ -11,8 +11,8 @@ use std::{
 use crate::model::Profile;
 
 /// A recording ends a moment after its minute does, so one that overlaps a requested time range by
-/// no more than this is left out of that range.
-const OVERLAP_TOLERANCE: Duration = Duration::from_secs(2);
+/// no more than this gives that range only its thread samples.
+pub(super) const OVERLAP_TOLERANCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -21,6 +21,11 @@ pub enum Kind {
     /// A full capture, the longer trace that an incident triggers. Its counts are also in the
     /// regular recording that covers the same time.
     Incident,
+    /// A few seconds of the regular recording in progress, which replaces its parts when it is saved. Parts
+    /// that a killed `watch` left behind count as regular recordings.
+    Part,
+    /// The thinned sum of this many recordings, which stay in the folder too. It only makes long spans quick to read.
+    Summary(u32),
 }
 
 /// The parts of a recording's file name. Names sort by their start time.
@@ -28,7 +33,7 @@ pub enum Kind {
 pub struct Name {
     /// When the recording starts, rounded down to a millisecond.
     pub start: SystemTime,
-    seconds: u32,
+    pub(super) seconds: u32,
     pub kind: Kind,
 }
 
@@ -42,7 +47,8 @@ impl Name {
     /// Accepts only a name that is spelled exactly as `watch` writes it, so no other file is ever
     /// deleted.
     fn parse(text: &str) -> Option<Self> {
-        let (kind, rest) = text.strip_suffix("s.kprof")?.split_once('-')?;
+        let (kind, rest) = text.split_once('-')?;
+        let (rest, ending) = rest.split_once('s')?;
         let (time, seconds) =
             rest.split_once('-').filter(|(time, _)| time.len() == 20 && time.is_ascii())?;
         let time = format!(
@@ -53,7 +59,14 @@ impl Name {
             &time[11..13],
             &time[13..]
         );
-        let kind = if kind == "watch" { Kind::Period } else { Kind::Incident };
+        let kind = match kind {
+            "watch" => Kind::Period,
+            "part" => Kind::Part,
+            "summary" => {
+                Kind::Summary(ending.strip_prefix('-')?.strip_suffix(".cache")?.parse().ok()?)
+            }
+            _ => Kind::Incident,
+        };
         let name = Self {
             start: humantime::parse_rfc3339(&time).ok()?,
             seconds: seconds.parse().ok()?,
@@ -66,7 +79,11 @@ impl Name {
         self.start + Duration::from_secs(self.seconds.into())
     }
 
-    /// Whether the recording belongs in a report on the span from `since` to `until`.
+    pub(super) fn middle(self) -> SystemTime {
+        self.start + Duration::from_secs(self.seconds.into()) / 2
+    }
+
+    /// Whether the recording's traced counts and stacks belong in a report on the span from `since` to `until`.
     pub fn overlaps(self, since: SystemTime, until: SystemTime) -> bool {
         let length = |from: SystemTime, to: SystemTime| to.duration_since(from).unwrap_or_default();
         let shared = length(self.start.max(since), self.end().min(until));
@@ -77,12 +94,14 @@ impl Name {
 impl std::fmt::Display for Name {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let time = humantime::format_rfc3339_millis(self.start).to_string().replace(['-', ':'], "");
-        write!(
-            f,
-            "{}-{time}-{}s.kprof",
-            if self.kind == Kind::Period { "watch" } else { "incident" },
-            self.seconds
-        )
+        let seconds = self.seconds;
+        match self.kind {
+            Kind::Period => write!(f, "watch-{time}-{seconds}s.kprof"),
+            Kind::Incident => write!(f, "incident-{time}-{seconds}s.kprof"),
+            Kind::Part => write!(f, "part-{time}-{seconds}s.kprof"),
+            // The ending keeps a summary out of `*.kprof`, whose sum would count its time twice.
+            Kind::Summary(count) => write!(f, "summary-{time}-{seconds}s-{count}.cache"),
+        }
     }
 }
 

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use super::{name::Name, space::Reserve};
+use super::{
+    name::{Kind, Name},
+    space::Reserve,
+};
 
 /// The limits that `--max-age`, `--max-size` and `--min-free` set on the history.
 #[derive(Clone, Copy)]
@@ -25,7 +28,7 @@ pub struct Excess {
 }
 
 impl Limits {
-    /// Picks the recordings to delete. The size limit never deletes the newest recording, and the
+    /// Picks the recordings to delete. The size limit never deletes the newest recording or the parts after it, and the
     /// age limit never deletes one for which `is_exempt` is true.
     pub(super) fn excess(
         self,
@@ -34,10 +37,12 @@ impl Limits {
         now: SystemTime,
     ) -> Excess {
         let (too_old, mut kept): (Vec<Name>, Vec<Name>) = sizes.keys().partition(|name| {
-            now.duration_since(name.end()).is_ok_and(|age| age > self.age) && !is_exempt(name)
+            // A summary must not keep what its oldest recording no longer does.
+            let time = if matches!(name.kind, Kind::Summary(_)) { name.start } else { name.end() };
+            now.duration_since(time).is_ok_and(|age| age > self.age) && !is_exempt(name)
         });
         let mut bytes: u64 = kept.iter().map(|name| sizes[name]).sum();
-        kept.pop();
+        kept.truncate(kept.iter().rposition(|name| name.kind != Kind::Part).unwrap_or(0));
         let is_too_large = |name: &Name| {
             let is_over = bytes > self.bytes;
             bytes -= sizes[name];

@@ -1,7 +1,8 @@
 //! Writes `watch`'s recordings on a thread of its own, so that a slow disk cannot delay the capture.
 //!
 //! The capture thread encodes each recording and queues it. The writer's thread takes recordings
-//! from that bounded queue, and retries while the disk is full or failing.
+//! from that bounded queue, and retries while the disk is full or failing. In between, it rolls the
+//! history up, within a small share of one CPU.
 
 use std::{
     collections::VecDeque,
@@ -12,15 +13,17 @@ use std::{
         mpsc::{self, Receiver, RecvTimeoutError, SyncSender},
     },
     thread,
-    time::Duration,
+    time::{Duration, Instant, SystemTime},
 };
 
 use anyhow::{Context, Result, ensure};
+use nix::time::ClockId;
 
 use super::{
     folder::{Folder, NoRoom},
     name::{Kind, Name},
     retention::Limits,
+    roll_up::RollUp,
 };
 use crate::model::{Profile, file};
 
@@ -31,6 +34,11 @@ const BACKLOG_BYTES: usize = 8 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 /// How long `watch` waits at exit for the remaining recordings to be written.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// The share of one CPU that rolling the history up may use, while it has work left.
+const ROLL_UP_SHARE: f64 = 0.002;
+/// How long to wait before trying a failed roll-up again.
+const ROLL_UP_RETRY_INTERVAL: Duration = Duration::from_secs(600);
 
 /// The state of the writing of `watch`'s recordings to disk, for metrics and `/healthz`.
 #[derive(Clone, Default)]
@@ -48,6 +56,8 @@ pub struct Status {
 #[derive(Default)]
 struct Shared {
     backlog: VecDeque<(Name, Arc<[u8]>)>,
+    /// The latest part of the recording in progress, if it has not been written yet.
+    part: Option<(Name, Vec<u8>)>,
     status: Status,
 }
 
@@ -79,8 +89,11 @@ impl Writer {
             crate::machine::priority::lower();
             let _ending: mpsc::Sender<()> = ending;
             flush(&mut folder, &thread_shared);
+            let mut pacer =
+                Pacer { roll_up: RollUp::default(), has_work: false, resume_at: Instant::now() };
             while woken.recv_timeout(RETRY_INTERVAL) != Err(RecvTimeoutError::Disconnected) {
-                flush(&mut folder, &thread_shared);
+                pacer.has_work |= flush(&mut folder, &thread_shared);
+                pacer.run(&mut folder);
             }
             flush(&mut folder, &thread_shared);
             // Unlock the folder of recordings explicitly, so that the lock is free before `ended`
@@ -96,13 +109,13 @@ impl Writer {
 
     /// Queues a recording to be written, and returns the path that its file will have.
     pub fn save(&self, profile: &Profile, kind: Kind) -> PathBuf {
-        let (name, mut bytes) = (Name::of(profile, kind), Vec::new());
-        let saved = file::save(&mut bytes, profile)
+        let name = Name::of(profile, kind);
+        let saved = file::save_for_history(profile, false)
             .inspect_err(|error| log::error!("cannot save {name}: {error:#}"));
         let mut shared = lock(&self.shared);
-        let Shared { backlog, status } = &mut *shared;
+        let Shared { backlog, status, .. } = &mut *shared;
         status.dropped += u64::from(saved.is_err());
-        backlog.extend(saved.ok().map(|()| (name, bytes.into())));
+        backlog.extend(saved.ok().map(|bytes| (name, bytes.into())));
         let mut lost = Vec::new();
         while backlog.len() > 1
             && backlog.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > BACKLOG_BYTES
@@ -118,6 +131,14 @@ impl Writer {
         self.folder.join(name.to_string())
     }
 
+    /// Queues a part of the recording in progress. If it cannot be written, it is dropped in silence, since the
+    /// recording itself follows.
+    pub fn save_part(&self, part: &Profile) {
+        let bytes = file::save_for_history(part, true).ok();
+        lock(&self.shared).part = bytes.map(|bytes| (Name::of(part, Kind::Part), bytes));
+        let _ = self.wake.try_send(());
+    }
+
     pub fn status(&self) -> Status {
         let shared = lock(&self.shared);
         Status { waiting: shared.backlog.len(), ..shared.status.clone() }
@@ -128,7 +149,7 @@ impl Writer {
     pub fn finish(self) -> Result<()> {
         drop(self.wake);
         let _ = self.ended.recv_timeout(SHUTDOWN_TIMEOUT);
-        let Shared { backlog, status } = &*lock(&self.shared);
+        let Shared { backlog, status, .. } = &*lock(&self.shared);
         let cause = status.error.as_deref().unwrap_or("the disk is not responding");
         ensure!(
             backlog.is_empty() && status.error.is_none(),
@@ -139,9 +160,17 @@ impl Writer {
     }
 }
 
-/// Writes the waiting recordings in order, and stops at the first failure that a retry could fix.
-fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
-    let waiting = lock(shared).backlog.clone();
+/// Writes the waiting recordings in order, and stops at the first failure that a retry could fix. Returns whether
+/// any was written.
+fn flush(folder: &mut Folder, shared: &Mutex<Shared>) -> bool {
+    let (part, waiting) = {
+        let mut shared = lock(shared);
+        (shared.part.take(), shared.backlog.clone())
+    };
+    if let Some(Err(error)) = part.map(|(name, bytes)| folder.write_part(name, &bytes)) {
+        log::debug!("cannot write a part of the recording in progress: {error:#}");
+    }
+    let mut has_written = false;
     // Delete old recordings only when there is a new one to write, so that a `watch` that fails to
     // start deletes nothing.
     if !waiting.is_empty() {
@@ -162,6 +191,7 @@ fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
             continue;
         }
         let Err(error) = folder.write(name, &bytes) else {
+            has_written = true;
             remove(name);
             unfit
                 .drain(..)
@@ -189,6 +219,35 @@ fn flush(folder: &mut Folder, shared: &Mutex<Shared>) {
         smallest_unfit = bytes.len();
     }
     lock(shared).status.bytes = folder.bytes();
+    has_written
+}
+
+/// Paces the roll-up.
+struct Pacer {
+    roll_up: RollUp,
+    /// Whether a recording has been written since the roll-up last found nothing to do.
+    has_work: bool,
+    resume_at: Instant,
+}
+
+impl Pacer {
+    fn run(&mut self, folder: &mut Folder) {
+        if !self.has_work || Instant::now() < self.resume_at {
+            return;
+        }
+        let cpu_time =
+            || ClockId::CLOCK_THREAD_CPUTIME_ID.now().map_or(Duration::ZERO, Duration::from);
+        let (before, outcome) = (cpu_time(), self.roll_up.step(folder, SystemTime::now()));
+        let mut pause = cpu_time().saturating_sub(before).div_f64(ROLL_UP_SHARE);
+        match outcome {
+            Ok(has_worked) => self.has_work = has_worked,
+            Err(error) => {
+                log::warn!("cannot roll the history up, and will try again: {error:#}");
+                pause = pause.max(ROLL_UP_RETRY_INTERVAL);
+            }
+        }
+        self.resume_at = Instant::now() + pause;
+    }
 }
 
 #[cfg(test)]

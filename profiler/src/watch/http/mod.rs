@@ -4,6 +4,8 @@
 //! The server has a thread of its own and fixed limits, so that no client can delay the capture or
 //! raise its overhead much.
 
+mod access;
+mod page;
 mod rate_limit;
 mod routes;
 
@@ -21,6 +23,7 @@ use tokio::{
     time::sleep,
 };
 
+pub use self::{access::Token, page::Served};
 use self::{
     rate_limit::{Rate, RateLimit},
     routes::Routes,
@@ -38,7 +41,11 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Starts the server, which runs until the process ends. Returns the address that it listens on, in
 /// which a port of 0 is replaced by the one that the kernel chose.
-pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAddr> {
+pub fn start(
+    address: SocketAddr,
+    published: Arc<Published>,
+    served: Option<Served>,
+) -> Result<SocketAddr> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build()?;
     let listen = || {
@@ -56,7 +63,8 @@ pub fn start(address: SocketAddr, published: Arc<Published>) -> Result<SocketAdd
     let address = listener.local_addr()?;
     let serve = move || {
         crate::machine::priority::lower();
-        LocalSet::new().block_on(&runtime, accept(listener, Rc::new(Routes::new(published))))
+        LocalSet::new()
+            .block_on(&runtime, accept(listener, Rc::new(Routes::new(published, served))))
     };
     thread::Builder::new()
         .name("http".to_owned())

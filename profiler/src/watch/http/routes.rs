@@ -1,6 +1,6 @@
-//! Answers each HTTP request: `/metrics`, `/debug/pprof/profile` and `/healthz`.
+//! Answers each HTTP request: `/metrics`, `/debug/pprof/profile`, `/healthz` and `/history`.
 //!
-//! Every answer comes from the state that the capture thread has published.
+//! [`super::page`] makes the last. Every other answer comes from the state that the capture thread has published.
 
 use std::{
     cell::{Cell, RefCell},
@@ -16,7 +16,10 @@ use hyper::{
 };
 use tokio::sync::{Semaphore, broadcast::error::RecvError};
 
-use super::rate_limit::{Rate, RateLimit};
+use super::{
+    page::{Pages, Served},
+    rate_limit::{Rate, RateLimit},
+};
 use crate::{
     model::{Mode, Profile},
     query::flame::Flame,
@@ -38,10 +41,11 @@ const MAX_SECONDS: u64 = 300;
 /// `net/http/pprof`.
 const DEFAULT_SECONDS: u64 = 30;
 const TEXT: &str = "text/plain; charset=utf-8";
+const HTML: &str = "text/html; charset=utf-8";
 
 type Response = hyper::Response<Full<Bytes>>;
 /// The status and the message of an error response.
-type Refusal = (Status, String);
+pub(super) type Refusal = (Status, String);
 
 pub struct Routes {
     published: Arc<Published>,
@@ -49,19 +53,22 @@ pub struct Routes {
     metrics_rate: RateLimit,
     profile_rate: RateLimit,
     profiles: Semaphore,
+    /// `None` without `--serve-history`.
+    pages: Option<Pages>,
 }
 
-fn too_many(limit: &str) -> Refusal {
+pub(super) fn too_many(limit: &str) -> Refusal {
     (Status::TOO_MANY_REQUESTS, format!("too many requests; the limit is {limit}"))
 }
 
-fn failed(error: impl ToString) -> Refusal {
+pub(super) fn failed(error: impl ToString) -> Refusal {
     (Status::INTERNAL_SERVER_ERROR, error.to_string())
 }
 
 impl Routes {
-    pub fn new(published: Arc<Published>) -> Self {
+    pub fn new(published: Arc<Published>, served: Option<Served>) -> Self {
         Self {
+            pages: served.map(Pages::new),
             published,
             metrics: RefCell::default(),
             metrics_rate: RateLimit::new(METRICS_RATE),
@@ -70,8 +77,8 @@ impl Routes {
         }
     }
 
-    /// Answers a request without reading its body. A request for a profile sets `extra_time` to the
-    /// profile's length, which extends the connection's timeout.
+    /// Answers a request without reading its body. A request for a profile or a page sets `extra_time` to
+    /// what that may take, which extends the connection's timeout.
     pub async fn answer(
         &self,
         request: Request<Incoming>,
@@ -81,7 +88,20 @@ impl Routes {
             _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
                 Err((Status::METHOD_NOT_ALLOWED, "only GET and HEAD are allowed".to_owned()))
             }
-            "/" => Ok((TEXT, "/metrics\n/debug/pprof/profile?seconds=30\n/healthz\n".into())),
+            "/" => {
+                let page = if self.pages.is_some() { "/history?since=1h\n" } else { "" };
+                Ok((
+                    TEXT,
+                    format!("/metrics\n/debug/pprof/profile?seconds=30\n/healthz\n{page}").into(),
+                ))
+            }
+            "/history" | "/history/" => match &self.pages {
+                Some(pages) => pages.answer(&request, extra_time).await.map(|page| (HTML, page)),
+                None => Err((
+                    Status::NOT_FOUND,
+                    "not found; `watch` serves its history only under --serve-history".to_owned(),
+                )),
+            },
             "/metrics" => {
                 self.metrics().map(|text| ("text/plain; version=0.0.4; charset=utf-8", text))
             }
@@ -107,7 +127,13 @@ impl Routes {
             |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(header::CONTENT_TYPE, kind);
         set(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+        if kind == HTML {
+            set(header::CACHE_CONTROL, "no-store");
+            set(header::X_FRAME_OPTIONS, "DENY");
+            set(header::REFERRER_POLICY, "no-referrer");
+        }
         match status {
+            Status::UNAUTHORIZED => set(header::WWW_AUTHENTICATE, "Basic realm=\"profiler\""),
             Status::METHOD_NOT_ALLOWED => set(header::ALLOW, "GET, HEAD"),
             Status::TOO_MANY_REQUESTS => set(header::RETRY_AFTER, "1"),
             _ => None,
