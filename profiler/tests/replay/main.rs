@@ -5,6 +5,7 @@
 
 mod cases;
 mod diffs;
+mod estimates;
 mod explanations;
 mod findings;
 mod harness;

@@ -97,6 +97,7 @@ impl Generator {
             session: self.maybe(Self::session),
             statement: self.maybe(Self::statement),
             stack: self.maybe(|this| this.several(3, Self::text).into()),
+            is_drawn: self.0.u8(..8) == 0,
         })
     }
 

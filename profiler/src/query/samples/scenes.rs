@@ -154,6 +154,26 @@ pub fn hot_row(second: u64) -> Period {
     }
 }
 
+/// One second in which about this many of 100 backends run, queue for a CPU, and wait briefly for each other's rows.
+pub fn ordinary(random: &mut fastrand::Rng, threads: [f64; 3]) -> Period {
+    let mut times = Vec::new();
+    for (state, mean) in [State::Running, State::Runnable, State::Asleep].into_iter().zip(threads) {
+        // Load comes in bursts, so a second has from half to one and a half times the mean.
+        for _ in 0..(mean * (5.0 + 10.0 * random.f64()) + random.f64()) as u32 {
+            let [mut own, holder] = [0; 2]
+                .map(|_| Party::waiter(random.u32(1000..1100), "ShareLock", random.u64(1..4)));
+            own.status.state = state;
+            let is_waiting = state == State::Asleep;
+            let lock =
+                Object::new(ObjectKind::DatabaseLock, format!("transaction {}", random.u32(..)));
+            own.status.object = is_waiting.then(|| lock.into());
+            own.status.event = is_waiting.then(|| "Lock:transactionid".into());
+            times.push((own.behind(&[&holder][..usize::from(is_waiting)]), SECOND / 10));
+        }
+    }
+    Period { times, ..Period::default() }
+}
+
 /// A profile that has only samples, with these periods as its seconds from [`START`].
 pub fn profile(periods: impl IntoIterator<Item = Period>) -> Profile {
     let collectors = [(collector::WAITS.to_owned(), None)].into();

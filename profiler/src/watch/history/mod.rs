@@ -9,6 +9,8 @@ mod name;
 mod retention;
 mod roll_up;
 mod space;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use self::{

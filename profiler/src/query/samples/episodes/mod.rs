@@ -5,6 +5,9 @@
 //! the calm periods. A fixed pool of clients keeps the total steady in any outage, and the rise still shows the change.
 //! `docs/watch.md` gives the thresholds.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
 use foldhash::HashSet;
