@@ -132,7 +132,6 @@ impl Source {
         };
         if let Self::History(excerpt) = self {
             return match excerpt.open() {
-                Ok(slice) if slice.span_ns() == 0 => Ok(()),
                 Ok(slice) => take(slice),
                 // `watch` has deleted the recording since its totals were read.
                 Err(error) => {
@@ -197,6 +196,9 @@ pub fn read_each<'a>(
     let (mut latest, mut unreadable, mut failures) = (None, Unreadable::default(), 0);
     open_each(sources, |source, opened| {
         match (opened, source) {
+            (opened, Source::History(excerpt))
+                if excerpt.has_only_samples
+                    && opened.as_ref().map_or(true, |it| it.samples.is_empty()) => {}
             (Err(error), Source::Named(_)) => return Err(error),
             (Ok(profile), Source::Named(_)) => pass_on((source, profile), Unreadable::default())?,
             (Ok(profile), Source::History(_)) => {

@@ -183,9 +183,16 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 }
 
 fn timeline_blocks(timeline: &Timeline, recorded_slices: u64, sum: &Profile) -> Vec<Block> {
-    let count = timeline.count() as u64;
-    let mut blocks =
-        vec![view::header(&words::counted(count, "slice", "slices"), sum), Block::Space];
+    let count = words::counted(timeline.count() as u64, "slice", "slices");
+    let title = match timeline.start().filter(|_| sum.has_gaps() && !sum.samples.is_empty()) {
+        Some(start) => Block::Line(format!(
+            "{count} in {} sampled, from {}",
+            words::age(sum.samples.covered_ns()),
+            words::timestamp(start)
+        )),
+        None => view::header(&count, sum),
+    };
+    let mut blocks = vec![title, Block::Space];
     blocks.extend(timeline.table(usize::MAX));
     let hint = match recorded_slices {
         1 => {
@@ -355,7 +362,6 @@ impl Reader<'_> {
                         true => source.each_slice(unreadable.clone(), |slice| {
                             output.add_interval(&regrouped(slice)?)
                         })?,
-                        false if profile.span_ns() == 0 && history.is_some() => {}
                         false => output.add_interval(&profile)?,
                     }
                 }

@@ -119,7 +119,10 @@ impl Row {
         let latency = self.latency.scaled(factor);
         let scale = |amount: u64| (amount as f64 * factor).round() as u64;
         let of_finished = |amount: u64| if latency.count() == 0 { 0 } else { scale(amount) };
-        let partial = |it: Partial| Partial { count: scale(it.count), time_ns: scale(it.time_ns) };
+        let partial = |it: Partial| Partial {
+            count: (it.count as f64 * factor).ceil() as u64,
+            time_ns: scale(it.time_ns),
+        };
         let mut row = Self {
             restarts: scale(self.restarts),
             unfinished: partial(self.unfinished),

@@ -136,15 +136,20 @@ impl Timeline {
         self.points.len()
     }
 
+    pub fn start(&self) -> Option<SystemTime> {
+        self.points.first().map(|point| point.started_at)
+    }
+
     /// The `strftime` format of the timeline's timestamps. It has a date and milliseconds only if needed.
     fn time_format(&self) -> String {
         let day = |point: &Point| {
             point.started_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs() / 86_400
         };
         let spans_days = self.points.first().map(day) != self.points.last().map(day);
-        // The last time slice of a capture is usually cut short, which is no reason to show milliseconds.
-        let has_short_slices =
-            self.points.iter().rev().skip(1).any(|point| point.span_ns < 900_000_000);
+        // The first and the last time slice are often cut short, which is no reason to show milliseconds.
+        let inner = self.points.iter().rev().skip(1).rev().skip(usize::from(self.points.len() > 3));
+        let count = inner.clone().filter(|point| point.span_ns < 900_000_000).count();
+        let has_short_slices = 2 * count > inner.count();
         format!(
             "{}%T{}",
             if spans_days { "%F " } else { "" },

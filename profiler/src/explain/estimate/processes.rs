@@ -6,7 +6,10 @@ use foldhash::HashMap;
 
 use super::Scale;
 use crate::{
-    explain::{facts::scaled, time::Owners},
+    explain::{
+        facts::{reaches, scaled},
+        time::Owners,
+    },
     model::{
         Activity, GroupId, Label, Ledger, Mode, Names, Profile, Role, Row, Weight,
         families::SYSCALLS,
@@ -177,7 +180,9 @@ fn add_like(
     let traced = processes.ledger();
     // Processes that hardly ran in the periods cannot have made their usual number of calls.
     let by_cpu = sampled.running_ns as f64 / traced.cpu_ns().max(1) as f64;
-    let factor = if by_cpu * SAME_LOAD_FACTOR < scale.factor { by_cpu } else { scale.factor };
+    let has_slowed = by_cpu * SAME_LOAD_FACTOR < scale.factor
+        && reaches(traced.cpu_ns(), 1, processes.profile.duration_ns);
+    let factor = if has_slowed { by_cpu } else { scale.factor };
     let (total, shared) = (ledger(sampled, &traced, stacks, factor), GroupId::Name(names.label()));
 
     // Each process gets the part of each line that it had while it was traced.

@@ -25,6 +25,8 @@ const KINDS: usize = BEHIND_NEIGHBOUR + 1;
 const LEAST_THREADS: f64 = 1.5;
 const LEAST_SHARE: f64 = 0.35;
 const LEAST_CHANGES: f64 = 4.0;
+/// An episode within another needs this share in place of [`LEAST_SHARE`], since an outage is seldom even.
+const LEAST_INNER_SHARE: f64 = 0.7;
 /// The seconds at an episode's edges belong to it if they have this share of such a rise.
 const EDGE_SHARE: f64 = 0.4;
 /// The shortest episode, and the longest lull or pause in the sampling within one, in seconds.
@@ -153,7 +155,7 @@ fn search(levels: &[Level], depth: usize, found: &mut Vec<Stretch>) -> Vec<Range
     let changes = rises.windows(2).zip(levels.windows(2));
     let changes = changes.map(|(it, of)| ((it[0] - it[1]).abs(), of[0].seconds.min(of[1].seconds)));
     let margin = LEAST_THREADS
-        .max(LEAST_SHARE * calm.iter().sum::<f64>())
+        .max(if depth == 0 { LEAST_SHARE } else { LEAST_INNER_SHARE } * calm.iter().sum::<f64>())
         .max(LEAST_CHANGES * quantile(changes, 0.35));
     let runs = runs(levels, |index, share| rises[index] >= usual_rise + share * margin);
     let outside = (0..levels.len()).filter(|index| !runs.iter().any(|run| run.contains(index)));
