@@ -61,5 +61,7 @@ mod user_memory;
 mod waits;
 mod watch;
 mod watch_disk;
+mod watch_episodes;
 mod watch_fleet;
 mod watch_history;
+mod watch_page;

@@ -2,6 +2,7 @@
 //! a throwaway PostgreSQL, child processes that clean up, and a running `profiler watch`.
 
 pub mod loop_device;
+pub mod outages;
 pub mod postgres;
 pub mod process;
 pub mod watch;

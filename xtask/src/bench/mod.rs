@@ -7,6 +7,7 @@
 
 mod binaries;
 mod flame;
+mod history;
 mod postgres;
 mod recordings;
 mod scale;
@@ -53,6 +54,8 @@ enum Part {
     Binaries,
     /// The size of a recording, and the time to read it
     Recordings,
+    /// The size of a week of history, and the time to report on it
+    History,
     /// Growth in time and memory when the job is ten times as large
     Scale,
     /// The time that tracing takes to start on saturated CPUs
@@ -288,8 +291,13 @@ pub fn run(options: &Options) -> Result<()> {
             ("perf", "linux-perf"),
             ("strace", "strace"),
             ("losetup", "mount"),
+            ("time", "time"),
         ])?;
         packages::provide_postgres()?;
+        if options.only.is_empty() || options.only.contains(&Part::History) {
+            let example = "build --release --workspace --exclude xtask --example repeat_history";
+            run::cargo().args(example.split(' ')).run()?;
+        }
         let prepared = [run::build_release()?, packages::inferno()?];
         // The other tracers need tracefs. The benchmark runs itself again in a private mount
         // namespace and mounts tracefs there, which changes nothing for the rest of the machine.
@@ -319,6 +327,10 @@ pub fn run(options: &Options) -> Result<()> {
     if wants(Part::Recordings) {
         step("Recordings");
         targets.extend(recordings::measure(profiler)?);
+    }
+    if wants(Part::History) {
+        step("A week of history");
+        targets.extend(history::measure(profiler)?);
     }
     if wants(Part::Scale) {
         step("Scaling to a job ten times as large");

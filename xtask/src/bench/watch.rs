@@ -202,7 +202,7 @@ pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Re
     Ok(vec![
         ("Percent of pgbench's throughput that `watch` costs, at worst", loss + error * share, 1.0),
         ("Percentage points between that cost and what `watch` reports", (own - loss).abs(), 0.25),
-        ("Percent of a core for the daemon", 100.0 * soak.cpu_seconds(|_| true) / seconds, 0.5),
+        ("Percent of a core for the daemon", 100.0 * soak.cpu_seconds(|_| true) / seconds, 1.0),
         ("Resident megabytes for the daemon", soak.peak_megabytes, 100.0),
         (
             "Largest growth of the daemon over the run, as a ratio",

@@ -34,7 +34,8 @@ const LEAST_SECONDS: f64 = 3.5;
 const MAX_LULL_SECONDS: f64 = 2.5;
 /// An episode within another is told apart if all such episodes take less than this share of the other.
 const INNER_SHARE: f64 = 0.4;
-/// How deeply episodes can lie within each other.
+/// The shortest episode within which others are looked for, in seconds, and how deeply they can lie within each other.
+const LEAST_OUTER_SECONDS: f64 = 60.0;
 const MAX_DEPTH: usize = 2;
 
 /// The periods of one episode.
@@ -162,7 +163,7 @@ fn search(levels: &[Level], depth: usize, found: &mut Vec<Stretch>) -> Vec<Range
     let usual = quantile(outside.map(|at| (levels[at].active(), levels[at].seconds)), 0.5);
     for run in &runs {
         let (mut inner, mut holes) = (Vec::new(), Vec::new());
-        if depth < MAX_DEPTH {
+        if depth < MAX_DEPTH && seconds(&levels[run.clone()]) >= LEAST_OUTER_SECONDS {
             holes = search(&levels[run.clone()], depth + 1, &mut inner);
         }
         let inner_seconds: f64 = inner.iter().map(|it| it.covered_ns as f64 / 1e9).sum();
