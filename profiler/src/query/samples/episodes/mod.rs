@@ -3,7 +3,7 @@
 //!
 //! Each period's load is divided by kind of wait. Its *rise* is the sum of what each kind has above its level in
 //! the calm periods. A fixed pool of clients keeps the total steady in any outage, and the rise still shows the change.
-//! `docs/watch.md` gives the thresholds.
+//! `docs/history.md` gives the thresholds.
 
 #[cfg(test)]
 mod tests;
