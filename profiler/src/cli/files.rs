@@ -21,7 +21,6 @@ use crate::{
     registry,
     render::{folded, hlog, html, json, pprof, svg},
     report::Report,
-    view::timeline::Timeline,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -172,12 +171,12 @@ enum Content {
     /// An HdrHistogram log, with the start time of its first interval.
     Log(BufWriter<File>, Option<SystemTime>),
     Slices(Box<file::Writer<File>>),
-    Timeline(Timeline),
+    Page(Box<html::Slices>),
 }
 
 impl Output {
     /// Fails at once if the output file could not be written later. `is_sliced` says whether a
-    /// recording or an HTML page is to keep the capture's separate intervals as well as their sum.
+    /// recording is to keep the capture's separate intervals as well as their sum. An HTML page always does.
     pub fn open(destination: &Destination, is_sliced: bool) -> Result<Self> {
         let open = || -> Result<Content> {
             destination
@@ -190,13 +189,10 @@ impl Output {
                 Format::Recording if is_sliced => {
                     Content::Slices(file::Writer::new(spool()?, file::LIMITS).into())
                 }
-                Format::Html if is_sliced => Content::Timeline(Timeline::default()),
-                Format::Recording
-                | Format::Html
-                | Format::Json
-                | Format::Svg
-                | Format::Folded
-                | Format::Pprof => Content::Sum,
+                Format::Html => Content::Page(Box::default()),
+                Format::Recording | Format::Json | Format::Svg | Format::Folded | Format::Pprof => {
+                    Content::Sum
+                }
             })
         };
         Ok(Self {
@@ -225,8 +221,8 @@ impl Output {
                 hlog::write(log, profile, earlier)
             }
             Content::Slices(recording) => recording.add(profile),
-            Content::Timeline(timeline) => {
-                timeline.add(profile);
+            Content::Page(slices) => {
+                slices.add(profile);
                 Ok(())
             }
         };
@@ -251,12 +247,10 @@ impl Output {
                     io::copy(log.get_mut(), out)?;
                 }
                 (Content::Slices(recording), _) => recording.finish(out, sum)?,
-                (Content::Timeline(timeline), _) => {
-                    html::write_report(out, analysis, &timeline, mode)?
-                }
+                (Content::Page(slices), _) => html::write_report(out, analysis, &slices, mode)?,
                 (Content::Sum, Format::Recording) => file::save(out, sum)?,
                 (Content::Sum, Format::Html) => {
-                    html::write_report(out, analysis, &Timeline::default(), mode)?
+                    html::write_report(out, analysis, &html::Slices::default(), mode)?
                 }
                 (Content::Sum, Format::Svg) => svg::write(out, sum, &flame()?)?,
                 (Content::Sum, Format::Folded) => folded::write(out, &flame()?)?,

@@ -1,9 +1,6 @@
 //! Blocks: the headings, paragraphs, tables and other pieces that a report for people is a list of.
 
-use super::{
-    chart::{Chart, Stacked},
-    table::Table,
-};
+use super::{chart::Chart, table::Table};
 
 /// One piece of a document. All text is unescaped, and may come from a traced program.
 pub enum Block {
@@ -36,8 +33,15 @@ pub enum Block {
         text: String,
     },
     Table(Table),
-    /// A chart over time. A terminal omits it.
-    Stacked(Stacked),
+    /// A section of an HTML page that the reader unfolds. A terminal omits it.
+    Folded {
+        heading: String,
+        blocks: Vec<Block>,
+        /// Whether the explorer shows the same, so that the section is folded only once that has been drawn.
+        is_explored: bool,
+    },
+    /// The place of an HTML page's explorer. A terminal omits it.
+    Explorer,
     /// Latency histograms, which an HTML page lays out side by side.
     Cards(Vec<Card>),
     /// The title and CSS colour of each kind of segment in the bars that follow. A terminal omits it.

@@ -1,37 +1,6 @@
-//! The charts: a latency histogram, and quantities that are stacked over time.
+//! A latency histogram as a chart.
 
 use crate::model::Histogram;
-
-/// Quantities over time, drawn as columns in which the layers lie on top of each other.
-pub struct Stacked {
-    /// The time at which each column begins.
-    pub steps: Vec<String>,
-    /// The layers from the bottom up.
-    pub layers: Vec<Layer>,
-    /// The height at which a line is drawn across the chart.
-    pub line: f64,
-}
-
-pub struct Layer {
-    pub title: String,
-    /// A CSS colour.
-    pub colour: &'static str,
-    /// The layer's height in each column.
-    pub heights: Vec<f64>,
-}
-
-impl Stacked {
-    /// The height of the tallest column or of the line, rounded up to a whole number unless it is only just over one.
-    pub fn full_height(&self) -> f64 {
-        let column =
-            |step| self.layers.iter().filter_map(|layer| layer.heights.get(step)).sum::<f64>();
-        (0..self.steps.len())
-            .map(column)
-            .map(|height| height * 0.995)
-            .fold(self.line.max(1.0), f64::max)
-            .ceil()
-    }
-}
 
 /// A latency histogram as it is drawn: one bin for each power of two.
 pub struct Chart {

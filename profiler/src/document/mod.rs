@@ -6,11 +6,14 @@
 mod block;
 mod cell;
 mod chart;
+pub mod explorer;
+mod shade;
 mod table;
 
 pub use self::{
     block::{Block, Card},
     cell::{Bar, Cell, Segment},
-    chart::{Chart, Layer, Stacked},
+    chart::Chart,
+    shade::Shade,
     table::{Column, ColumnKind, Row, Table},
 };

@@ -36,6 +36,16 @@ pub struct Flame {
     pub stacks: BTreeMap<Node, u64>,
 }
 
+/// Some of the time of one of a flamegraph's stacks, with what the stack itself does not say.
+pub struct Part {
+    pub activity: Activity,
+    /// The stack in the flamegraph's tree.
+    pub node: Node,
+    /// The stack in the profile's tree, or `None` for measured time that no sample fell in.
+    pub sampled: Option<Node>,
+    pub ns: u64,
+}
+
 /// The stack samples that share a root frame and a category of thread time, and the total they are scaled to.
 #[derive(Default)]
 struct Pool {
@@ -47,6 +57,23 @@ struct Pool {
 impl Flame {
     /// Builds the flamegraph of the categories of thread time that `mode` selects.
     pub fn new(profile: &Profile, mode: Mode) -> Self {
+        Self::build(profile, mode, |_, _| {})
+    }
+
+    /// The flamegraph of [`Self::new`], and the parts that its stacks add up from, each with the names of
+    /// its threads if those are known.
+    pub fn with_parts(profile: &Profile, mode: Mode) -> (Self, Vec<(Option<&Names>, Part)>) {
+        let mut found = Vec::new();
+        let mut this = Self::build(profile, mode, |root, part| found.push((root, part)));
+        let groups = profile.groups.iter();
+        let names: HashMap<_, _> =
+            groups.map(|(_, it)| (this.root(&it.names), &it.names)).collect();
+        let named = |(root, part)| (names.get(&root).copied(), part);
+        (this, found.into_iter().map(named).collect())
+    }
+
+    /// Builds a flamegraph, and passes `visit` each part with the node of its threads' names.
+    fn build(profile: &Profile, mode: Mode, mut visit: impl FnMut(Node, Part)) -> Self {
         let is_continuous = profile.has_gaps() && matches!(mode, Mode::System | Mode::Cpu);
         let mut this = Self { mode, is_continuous, tree: Tree::default(), stacks: BTreeMap::new() };
         let mut roots: HashMap<&GroupId, Node> = HashMap::new();
@@ -57,7 +84,9 @@ impl Flame {
                 Activity::ALL.into_iter().filter(|&activity| mode.has(activity) && !is_continuous)
             {
                 let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
-                this.add(root, [&Frame::label(PROBES)], probes_ns);
+                if let Some(node) = this.add(root, [&Frame::label(PROBES)], probes_ns) {
+                    visit(root, Part { activity, node, sampled: None, ns: probes_ns });
+                }
                 pools.entry((root, activity)).or_default().total_ns += time[activity] - probes_ns;
             }
         }
@@ -96,13 +125,21 @@ impl Flame {
             copies: HashMap::new(),
         };
         for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.total_ns != 0) {
-            this.add_pool(root, activity, pool, &mut copier);
+            this.add_pool(root, activity, pool, &mut copier, &mut visit);
         }
         this
     }
 
     /// Adds a set of sampled stacks under `root`, scaled so that their times add up to the set's total.
-    fn add_pool(&mut self, mut root: Node, activity: Activity, pool: Pool, copier: &mut Copier) {
+    fn add_pool(
+        &mut self,
+        owner: Node,
+        activity: Activity,
+        pool: Pool,
+        copier: &mut Copier,
+        visit: &mut impl FnMut(Node, Part),
+    ) {
+        let mut root = owner;
         let label = &line_frame(activity);
         // Kernel entry, blocked and run queue time are not spent in the sampled code itself, so each of
         // their stacks ends with a frame that names the category.
@@ -114,11 +151,12 @@ impl Flame {
         let leaf = (is_always_shown || (pool.samples.is_empty() && activity != Activity::Irq))
             .then(|| Frame::label(label));
         if pool.samples.is_empty() {
-            return self.add(
-                root,
-                [&Frame::label(UNSAMPLED)].into_iter().chain(&leaf),
-                pool.total_ns,
-            );
+            let unsampled = Frame::label(UNSAMPLED);
+            if let Some(node) = self.add(root, [&unsampled].into_iter().chain(&leaf), pool.total_ns)
+            {
+                visit(owner, Part { activity, node, sampled: None, ns: pool.total_ns });
+            }
+            return;
         }
         // To keep rounding errors from accumulating, scale the running total of sampled time to the
         // measured total, and give each stack the step between two totals.
@@ -127,7 +165,10 @@ impl Flame {
             sum_ns += ns;
             let until_ns = (sum_ns.saturating_mul(pool.total_ns.into()) / sampled_ns) as u64;
             let stack = copier.copy(node, &mut self.tree, root);
-            self.add(stack, &leaf, until_ns - std::mem::replace(&mut given_ns, until_ns));
+            let own_ns = until_ns - std::mem::replace(&mut given_ns, until_ns);
+            if let Some(stack) = self.add(stack, &leaf, own_ns) {
+                visit(owner, Part { activity, node: stack, sampled: Some(node), ns: own_ns });
+            }
         }
     }
 
@@ -144,11 +185,17 @@ impl Flame {
         self.tree.extend(Node::ROOT, &frames)
     }
 
-    /// Adds time to the stack that continues from `start` through `frames`.
-    fn add<'a>(&mut self, start: Node, frames: impl IntoIterator<Item = &'a Frame>, ns: u64) {
-        if ns != 0 {
-            *self.stacks.entry(self.tree.extend(start, frames)).or_default() += ns;
-        }
+    /// Adds time to the stack that continues from `start` through `frames`, and returns that stack unless
+    /// the time is zero.
+    fn add<'a>(
+        &mut self,
+        start: Node,
+        frames: impl IntoIterator<Item = &'a Frame>,
+        ns: u64,
+    ) -> Option<Node> {
+        let node = (ns != 0).then(|| self.tree.extend(start, frames))?;
+        *self.stacks.entry(node).or_default() += ns;
+        Some(node)
     }
 
     /// Returns the length of wall-clock time that the flamegraph covers.

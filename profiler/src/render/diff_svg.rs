@@ -13,10 +13,11 @@ use inferno::flamegraph::color::{Color, PaletteMap};
 
 use super::{
     folded,
-    picture::{self, Picture, Shade},
+    picture::{self, Picture},
 };
 use crate::{
     diff::Diff,
+    document::Shade,
     model::{Frame, Mode, Node, Tree},
     query::flame::{Flame, Quality},
     view::{diff::per, flame, losses},

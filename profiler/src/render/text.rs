@@ -55,7 +55,7 @@ fn write_block(out: &mut impl Write, block: &Block, label_width: usize) -> io::R
             writeln!(out, "{}: {}", inert(&card.title), inert(&card.summary.join("; ")))?;
             write_chart(out, &card.chart)
         }),
-        Block::Legend(_) | Block::Picture(_) | Block::Stacked(_) => Ok(()),
+        Block::Legend(_) | Block::Picture(_) | Block::Folded { .. } | Block::Explorer => Ok(()),
         Block::Space => writeln!(out),
         Block::Divider => writeln!(out, "\n{}\n", "-".repeat(TABLE_WIDTH)),
     }

@@ -30,14 +30,18 @@ pub fn subject(mode: Mode) -> &'static str {
     }
 }
 
-pub fn title(profile: &Profile, flame: &Flame) -> String {
-    let target = words::target(&profile.context.target);
-    let subject = match profile {
+/// What a profile's flamegraph shows.
+pub fn subject_of(profile: &Profile, flame: &Flame) -> &'static str {
+    match profile {
         _ if profile.has_only_samples() => "Sampled work and waiting",
         _ if profile.has_callers() => "Time in the traced kernel functions",
         _ => subject(flame.mode),
-    };
-    format!("{subject} of {target}: {}", extent(profile, flame))
+    }
+}
+
+pub fn title(profile: &Profile, flame: &Flame) -> String {
+    let target = words::target(&profile.context.target);
+    format!("{} of {target}: {}", subject_of(profile, flame), extent(profile, flame))
 }
 
 fn extent(profile: &Profile, flame: &Flame) -> String {
@@ -49,7 +53,8 @@ fn extent(profile: &Profile, flame: &Flame) -> String {
 /// The most binaries for which advice on missing symbols is shown: three programs or libraries, and the kernel.
 const MAX_UNNAMED_FILES: usize = 4;
 
-fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
+/// Says how far a flamegraph's samples can be trusted.
+pub fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
     if profile.has_only_samples() {
         return vec![format!(
             "Widths are estimated from {:.0} samples a second, without idle time. Kernel stacks lie on each wait and its object; `profiler flame` adds user stacks.",

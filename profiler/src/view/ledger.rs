@@ -27,6 +27,30 @@ const LEAST_ITEM_DIVISOR: u64 = 100;
 /// Titles and times that break down one category of thread time.
 type Items = Vec<(String, u64)>;
 
+/// The colour of idle time in bar charts, which is fainter than that of any category.
+const IDLE_COLOUR: &str = "#b0a88f55";
+
+/// Some threads' time, with the idle time set apart from the other blocked time.
+#[derive(Clone, Copy)]
+pub struct Time {
+    pub busy: Ledger,
+    idle_ns: u64,
+}
+
+impl Time {
+    pub fn of(threads: &Query) -> Self {
+        Self::from_costs(threads, &Costs::of(threads))
+    }
+
+    fn from_costs(threads: &Query, costs: &Costs) -> Self {
+        let mut busy = threads.ledger();
+        let blocked_ns = busy[Activity::Blocked];
+        busy[Activity::Blocked] =
+            blocked_ns.min(costs.asleep_ns() + costs.in_progress_ns(threads.profile.duration_ns));
+        Self { busy, idle_ns: blocked_ns - busy[Activity::Blocked] }
+    }
+}
+
 /// The colour of a category of thread time in bar charts.
 fn colour(line: Activity) -> &'static str {
     match line {
@@ -38,7 +62,7 @@ fn colour(line: Activity) -> &'static str {
         Activity::KernelOther => "#8f8f8f",
         Activity::RunQueue => "#f5e455",
         Activity::Blocked => "#7dafee",
-        Activity::Unaccounted => "#222222",
+        Activity::Unaccounted => "#5a4a66",
     }
 }
 
@@ -81,17 +105,16 @@ pub fn of_all(threads: &Query) -> [Block; 3] {
 }
 
 fn titled(title: &str, threads: &Query) -> [Block; 3] {
-    let (mut ledger, costs) = (threads.ledger(), Costs::of(threads));
-    let (wall_ns, blocked_ns) = (ledger.wall_ns(), ledger[Activity::Blocked]);
-    ledger[Activity::Blocked] =
-        blocked_ns.min(costs.asleep_ns() + costs.in_progress_ns(threads.profile.duration_ns));
+    let costs = Costs::of(threads);
+    let Time { busy: ledger, idle_ns } = Time::from_costs(threads, &costs);
+    let wall_ns = ledger.wall_ns() + idle_ns;
     let heading = format!(
         "{title}: {} of thread time, {} of it not idle",
         duration(wall_ns),
         duration(ledger.wall_ns())
     );
     let mut table = lines(threads, &ledger, &costs);
-    if let idle_ns @ 1.. = blocked_ns - ledger[Activity::Blocked] {
+    if idle_ns != 0 {
         let calls = items(&threads.list(&SYSCALLS), |row| {
             row.blocked_ns + row.unfinished.time_ns + row.in_progress.time_ns
         });
@@ -224,7 +247,7 @@ fn entry_cost(context: &Context) -> Vec<Block> {
 }
 
 /// A legend, and then one stacked bar of time by category for each of several titled groups of threads.
-pub fn bars(ledgers: &[(String, Ledger)]) -> [Block; 2] {
+pub fn bars(times: &[(String, Time)]) -> [Block; 2] {
     let mut table = Table::new([
         Column::text("PROCESSES", 20),
         Column::number("THREAD TIME", 11),
@@ -232,15 +255,15 @@ pub fn bars(ledgers: &[(String, Ledger)]) -> [Block; 2] {
         Column::number("SYSTEM", 7),
         Column::bar(26),
     ]);
-    for (name, ledger) in ledgers {
+    for (name, Time { busy: ledger, idle_ns }) in times {
         let segment = |line| Segment { title: title(line), colour: colour(line), ns: ledger[line] };
-        let bar = Bar { segments: Activity::SHOWN.map(segment).into(), full_ns: ledger.wall_ns() };
+        let idle = Segment { title: "idle".to_owned(), colour: IDLE_COLOUR, ns: *idle_ns };
+        let segments = Activity::SHOWN.map(segment).into_iter().chain([idle]).collect();
+        let bar = Bar { segments, full_ns: ledger.wall_ns() + idle_ns };
         let [wall, user, system] =
-            [ledger.wall_ns(), ledger[Activity::User], ledger.system_ns()].map(Cell::Time);
+            [bar.full_ns, ledger[Activity::User], ledger.system_ns()].map(Cell::Time);
         table.push([name.as_str().into(), wall, user, system, Cell::Bar(bar)]);
     }
-    [
-        Block::Legend(Activity::SHOWN.map(|line| (title(line), colour(line))).into()),
-        Block::Table(table),
-    ]
+    let keys = Activity::SHOWN.map(|line| (title(line), colour(line))).into_iter();
+    [Block::Legend(keys.chain([("idle".to_owned(), IDLE_COLOUR)]).collect()), Block::Table(table)]
 }

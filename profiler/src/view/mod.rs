@@ -9,6 +9,7 @@ pub mod diff;
 mod disk;
 mod episodes;
 mod explanation;
+pub mod explorer;
 mod faults;
 pub mod findings;
 pub mod flame;
@@ -22,6 +23,7 @@ pub mod page;
 mod rows;
 pub mod samples;
 mod sections;
+pub mod shades;
 pub mod tables;
 #[cfg(test)]
 mod tests;

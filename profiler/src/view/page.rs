@@ -4,16 +4,19 @@ use std::cmp::Reverse;
 
 use super::{
     common::{Options, split_top},
-    diff, disk, findings, interrupts, ledger, losses, machine, net,
+    diff, disk,
+    explorer::{self, Slices},
+    findings, interrupts,
+    ledger::{self, Time},
+    losses, machine, net,
     rows::{self, Layout},
     samples,
-    timeline::Timeline,
 };
 use crate::{
     analysis::Analysis,
     diff::Diff,
-    document::{Block, Card, Chart},
-    model::{Family, Ledger, Profile, Row, collector, family::Owner, samples::Audience},
+    document::{Block, Card, Chart, explorer::Explorer},
+    model::{Family, Mode, Profile, Row, collector, family::Owner, samples::Audience},
     query::{Query, cost, idle::Judge},
     words::{self, counted, duration},
 };
@@ -22,8 +25,8 @@ use crate::{
 const MAX_PROCESSES: usize = 20;
 /// The most rows in each table of an HTML page, and the most latency histograms.
 const MAX_ROWS: usize = 12;
-/// The most time slices in an HTML page's timeline.
-const MAX_SLICES: usize = 1000;
+/// The most findings that an HTML page's summary names.
+const MAX_NAMED_FINDINGS: usize = 3;
 
 /// The collectors whose operations have sections of their own on an HTML page.
 const WITH_OWN_SECTIONS: [&str; 4] =
@@ -33,6 +36,8 @@ const WITH_OWN_SECTIONS: [&str; 4] =
 pub struct Page {
     pub title: String,
     pub blocks: Vec<Block>,
+    /// The data for [`Block::Explorer`], if the page has that block.
+    pub explorer: Option<Explorer>,
 }
 
 impl Page {
@@ -42,10 +47,17 @@ impl Page {
         self.blocks.extend(blocks.peek().map(|_| Block::Section(heading.to_owned())));
         self.blocks.extend(blocks);
     }
+
+    /// Adds a section that the reader unfolds, unless it has no content.
+    fn folded(&mut self, heading: &str, blocks: Vec<Block>, is_explored: bool) {
+        if !blocks.is_empty() {
+            self.blocks.push(Block::Folded { heading: heading.to_owned(), blocks, is_explored });
+        }
+    }
 }
 
-/// The HTML page for one profile. `flamegraph` is an SVG element, if stacks were sampled.
-pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String>) -> Page {
+/// The HTML page for one profile, which is the sum of `slices`. `mode` selects the first flamegraph.
+pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
     let (profile, context) = (analysis.profile, &analysis.profile.context);
     let about = format!(
         "{} from {}, on Linux {} with {}.",
@@ -56,15 +68,19 @@ pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String
     );
     let mut page = Page {
         title: format!("Profile of {} on {}", words::target(&context.target), context.host.name),
-        blocks: [about].into_iter().chain(losses::caveats(profile)).map(Block::Line).collect(),
+        blocks: [about].into_iter().chain(losses::caveats(profile)).map(Block::Aside).collect(),
+        explorer: Some(explorer::build(analysis, slices, mode)),
     };
+    page.section("Summary", summary(analysis));
+    page.blocks.push(Block::Explorer);
     page.section("Findings", findings::page_section(analysis));
-    page.section(
-        "Waits",
-        samples::page_section(analysis, Options { top: MAX_ROWS, ..<_>::default() }),
-    );
-    if timeline.count() > 1 {
-        page.section("Timeline", timeline.table(MAX_SLICES));
+    let [blockers, tables] =
+        samples::page_sections(analysis, Options { top: MAX_ROWS, ..<_>::default() });
+    page.section("Waits", blockers);
+    // The explorer has no table for the labels that the user asked for.
+    match analysis.by {
+        [] => page.folded("Sampled time", tables, true),
+        _ => page.section("Sampled time", tables),
     }
     if context.has(collector::TIME) {
         let ledgers = busiest_ledgers(profile);
@@ -91,17 +107,27 @@ pub fn report(analysis: Analysis, timeline: &Timeline, flamegraph: Option<String
                 .chain(interrupts::shootdowns(profile, options)),
         );
     }
-    page.section("Flamegraph", flamegraph.map(Block::Picture));
-    page.section("Settings", [machine::settings(profile)]);
+    page.folded("Timeline", slices.timeline(), false);
+    page.folded("Settings", vec![machine::settings(profile)], false);
     page
+}
+
+/// The diagnosis in a paragraph and the titles of its first findings, or else what the thread samples show.
+fn summary(analysis: Analysis) -> Vec<Block> {
+    let Some(diagnosis) = analysis.diagnosis().filter(|_| analysis.profile.duration_ns != 0) else {
+        return samples::summary(analysis);
+    };
+    let findings = diagnosis.findings.iter().take(MAX_NAMED_FINDINGS).zip(1..);
+    let titles = findings.map(|(finding, rank)| Block::Line(format!("{rank}. {}", finding.title)));
+    [Block::Paragraph(diagnosis.summary.clone())].into_iter().chain(titles).collect()
 }
 
 /// The HTML page that compares two profiles, given the analysis of the newer one. `flamegraph` is an
 /// SVG element, if both profiles have stacks.
 pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) -> Page {
     let lines = diff::overview(comparison).into_iter().chain(diff::remarks(comparison));
-    let mut page =
-        Page { title: "What changed".to_owned(), blocks: lines.map(Block::Line).collect() };
+    let blocks = lines.map(Block::Line).collect();
+    let mut page = Page { title: "What changed".to_owned(), blocks, explorer: None };
     page.blocks.extend(diff::held_up(new));
     let tree = diff::explanation(comparison, new, Audience::Stored, usize::MAX);
     page.section(&format!("{}, {}", diff::EXPLANATION, diff::per(comparison)), tree);
@@ -129,11 +155,11 @@ pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) 
 }
 
 /// The time by category for each process name and role, with the busiest first.
-fn busiest_ledgers(profile: &Profile) -> Vec<(String, Ledger)> {
+fn busiest_ledgers(profile: &Profile) -> Vec<(String, Time)> {
     let groups = Query::threads(profile).by_name().into_iter();
     let mut ledgers: Vec<_> =
-        groups.map(|(names, query)| (names.label(), query.ledger())).collect();
-    ledgers.sort_by_key(|(_, ledger)| Reverse(ledger.active_ns()));
+        groups.map(|(names, query)| (names.label(), Time::of(&query))).collect();
+    ledgers.sort_by_key(|(_, time)| Reverse(time.busy.wall_ns()));
     ledgers
 }
 

@@ -64,7 +64,7 @@ fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alon
         "{text}"
     );
     let page = written(&|out| {
-        render::html::write_report(out, analysis, &Timeline::default(), Mode::System).unwrap()
+        render::html::write_report(out, analysis, &<_>::default(), Mode::System).unwrap()
     });
     assert!(page.contains("The naps of all processes") && page.contains("cat: siesta"), "{page}");
     assert!(

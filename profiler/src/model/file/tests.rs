@@ -20,7 +20,6 @@ use crate::{
     view::{
         self,
         tables::{self, Table},
-        timeline::Timeline,
     },
 };
 
@@ -62,9 +61,9 @@ fn views(profile: &Profile) -> String {
         mode: Mode::Wall,
         ..<_>::default()
     };
-    let (analysis, mut timeline) = (registry::analyse(profile), Timeline::default());
-    timeline.add(profile);
-    timeline.add(profile);
+    let (analysis, mut slices) = (registry::analyse(profile), render::html::Slices::default());
+    slices.add(profile);
+    slices.add(profile);
     render::json::write_document(&mut out, &Report::new(analysis)).unwrap();
     render::text::write(
         &mut out,
@@ -72,7 +71,7 @@ fn views(profile: &Profile) -> String {
     )
     .unwrap();
     render::folded::write(&mut out, &flame).unwrap();
-    render::html::write_report(&mut out, analysis, &timeline, Mode::Wall).unwrap();
+    render::html::write_report(&mut out, analysis, &slices, Mode::Wall).unwrap();
     render::hlog::write(&mut out, profile, None).unwrap();
     String::from_utf8(out).unwrap()
 }

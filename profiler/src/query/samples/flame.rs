@@ -28,7 +28,7 @@ impl Flame {
 
 impl SampleQuery<'_> {
     /// The selected time by process name, role, wait and object, and under those by kernel stack.
-    fn flame(&self) -> Flame {
+    pub fn flame(&self) -> Flame {
         let labels = Labels { samples: self.samples, audience: Audience::Stored };
         let mut flame = Flame {
             mode: Mode::Wall,

@@ -1,9 +1,10 @@
-//! Adds to inferno's SVG the three things for which inferno 0.12 has no option.
+//! Adds to inferno's SVG the four things for which inferno 0.12 has no option.
 //!
 //! | Addition | What inferno's options lack |
 //! |---|---|
 //! | A legend with colour swatches | `subtitle` is escaped, so it can hold only plain text in one colour. |
 //! | Notes under the graph | `notes` goes into an XML comment, which no viewer shows, and no option adds room below the graph. |
+//! | A "Search" that can be seen | The style sheet draws it at a tenth of its opacity, and no option changes that. |
 //! | Tooltips such as `1.23 ms` | `count_name` and `factor` set one unit for all frames, though their times differ by a factor of up to 10,000. `func_frameattrs` sets a tooltip by function name, though a function has a different time in each stack. |
 //!
 //! The SVG is parsed and written again as XML, so a frame's name can never be mistaken for markup,
@@ -16,13 +17,18 @@ use quick_xml::{
     events::{BytesStart, BytesText, Event},
 };
 
-use super::shade::Shade;
-use crate::words::{duration, inert};
+use crate::{
+    document::Shade,
+    words::{duration, inert},
+};
 
 /// The unit that inferno must be told to print after each frame's weight.
 pub const COUNT_NAME: &str = "ns";
 /// The height, in pixels, of one line of the notes under the flamegraph.
 const NOTE_HEIGHT: usize = 16;
+/// Draws "Search" as a link. The rule follows inferno's own, and so overrides it.
+const SEARCH_STYLE: &str =
+    "#search { opacity:1; fill:rgb(11,87,208); font-weight:bold; text-decoration:underline; }";
 
 /// Returns inferno's SVG with a legend in its subtitle, notes under the graph, and readable times in
 /// its tooltips.
@@ -66,6 +72,8 @@ pub fn apply(svg: &[u8], legend: &[Shade], notes: &[String]) -> quick_xml::Resul
                 depth -= 1;
                 if depth == 0 {
                     write_notes(&mut writer, notes, graph_height)?;
+                    let style = BytesText::new(SEARCH_STYLE);
+                    writer.create_element("style").write_text_content(style)?;
                 }
                 writer.write_event(Event::End(element))?;
             }

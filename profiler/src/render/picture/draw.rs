@@ -8,8 +8,8 @@ use inferno::flamegraph::{
 };
 use quick_xml::{Writer, events::BytesText};
 
-use super::{additions, shade::Shade};
-use crate::{model::Mode, words::inert};
+use super::additions;
+use crate::{document::Shade, model::Mode, words::inert};
 
 /// Everything that a flamegraph shows besides its stacks.
 pub struct Picture<'a> {

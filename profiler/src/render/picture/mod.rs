@@ -2,11 +2,10 @@
 //!
 //! `lines` turns a tree of stacks into inferno's input. `draw` runs inferno, and sets all that its
 //! options can express: the title, the colour of every frame, the background and the labels.
-//! `additions` then adds the three things for which inferno has no option.
+//! `additions` then adds the four things for which inferno has no option.
 
 mod additions;
 mod draw;
 mod lines;
-mod shade;
 
-pub use self::{draw::Picture, lines::folded_lines, shade::Shade};
+pub use self::{draw::Picture, lines::folded_lines};

@@ -18,7 +18,7 @@ use crate::{
     },
     registry, render,
     report::Report,
-    view::{self, Options, tables::Table, timeline::Timeline},
+    view::{self, Options, tables::Table},
 };
 
 fn written(write: impl FnOnce(&mut Vec<u8>) -> std::io::Result<()>) -> String {
@@ -38,7 +38,7 @@ fn live(profile: &Profile) -> String {
 
 fn page(profile: &Profile) -> String {
     let analysis = registry::analyse(profile);
-    written(|out| render::html::write_report(out, analysis, &Timeline::default(), Mode::System))
+    written(|out| render::html::write_report(out, analysis, &<_>::default(), Mode::System))
 }
 
 fn json(profile: &Profile) -> serde_json::Value {

@@ -1,6 +1,6 @@
 //! The output of `profiler waits`, its section of the HTML page, and what it adds to other commands' output.
 
-use super::{blockers, chart, root, tables::Tables};
+use super::{blockers, root, tables::Tables};
 use crate::{
     analysis::Analysis,
     document::Block,
@@ -8,7 +8,7 @@ use crate::{
         Key, families,
         samples::{ObjectKind, OldestSnapshot, Samples, State},
     },
-    query::samples::{Dimension, SampleQuery, Total, Value, labels},
+    query::samples::{Dimension, SampleQuery, Total, Value, blockers::Blocker, labels},
     view::common::{Options, dated},
     words::{self, counted, duration, percent},
 };
@@ -35,12 +35,21 @@ pub fn waits(analysis: Analysis, options: Options) -> Vec<Block> {
     parts.into_iter().flatten().collect()
 }
 
-/// The same as [`waits`] for an HTML page, with a chart of the threads over time.
-pub fn page_section(analysis: Analysis, options: Options) -> Vec<Block> {
-    let Some(query) = analysis.samples() else { return Vec::new() };
+/// The two parts of [`waits`] for an HTML page: the blocking trees, and the tables.
+pub fn page_sections(analysis: Analysis, options: Options) -> [Vec<Block>; 2] {
+    let Some(query) = analysis.samples() else { return <_>::default() };
     let tables = Tables::new(&query, options);
-    let chart = chart::activity(&query, tables.labels, analysis.profile.context.host.cpus);
-    [chart, answer(analysis, &tables), breakdown(analysis, &tables)].into_iter().flatten().collect()
+    [answer(analysis, &tables), breakdown(analysis, &tables)]
+}
+
+/// The summary of a capture that has samples and no diagnosis: its first lasting root, or where the time went.
+pub fn summary(analysis: Analysis) -> Vec<Block> {
+    let Some(query) = analysis.samples() else { return Vec::new() };
+    let text = match blockers::lasting(&query).first() {
+        Some(first) => held_up(first) + ".",
+        None => without_blocker(&Tables::new(&query, Options::default())),
+    };
+    vec![Block::Paragraph(text)]
 }
 
 /// A paragraph on the first lasting root, for a command that shows no trees. It is empty if there is none.
@@ -54,14 +63,19 @@ pub fn mention(analysis: Analysis) -> Vec<Block> {
         0 => String::new(),
         more => format!(", and {}", counted(more as u64, "more blocker", "more blockers")),
     };
-    let title = if first.course.was_deadlocked { "Deadlock" } else { "Blocker" };
-    let text = format!(
-        "{title}: {}, held up {} (sampled); {}. `{command}` shows the details{rest}.",
-        root::headline(first),
-        root::cost(first),
-        root::outcome(first)
-    );
+    let text = format!("{}. `{command}` shows the details{rest}.", held_up(first));
     vec![Block::Space, Block::Paragraph(text)]
+}
+
+/// Says who a lasting root is, and whom it held up.
+fn held_up(root: &Blocker) -> String {
+    let title = if root.course.was_deadlocked { "Deadlock" } else { "Blocker" };
+    format!(
+        "{title}: {}, held up {} (sampled); {}",
+        root::headline(root),
+        root::cost(root),
+        root::outcome(root)
+    )
 }
 
 /// The lasting roots or else a sentence on where the time went, and then the other holders and what is unknown.
@@ -168,6 +182,14 @@ fn old_snapshots(query: &SampleQuery) -> Vec<String> {
     query.old_snapshots().into_iter().map(describe).collect()
 }
 
+/// Says how the times in tables of samples come about.
+pub fn rate(samples: &Samples) -> String {
+    format!(
+        "Times are estimates from {} samples a second. THREADS is a mean over time.",
+        words::rounded(samples.frequency_hz(), usize::from(samples.frequency_hz() < 9.5))
+    )
+}
+
 /// The caveat that old samples were thinned, if they were.
 pub fn thinned(samples: &Samples) -> Option<String> {
     let least = duration(samples.resolution_ns);
@@ -179,13 +201,9 @@ pub fn thinned(samples: &Samples) -> Option<String> {
 fn breakdown(analysis: Analysis, tables: &Tables) -> Vec<Block> {
     let samples = tables.query.samples;
     let mut blocks = if analysis.by.is_empty() { tables.usual() } else { tables.by(analysis.by) };
-    let key = format!(
-        "Times are estimates from {} samples a second. THREADS is a mean over time.",
-        words::rounded(samples.frequency_hz(), usize::from(samples.frequency_hz() < 9.5))
-    );
     if !blocks.is_empty() {
         blocks.push(Block::Space);
-        blocks.extend([key].into_iter().chain(thinned(samples)).map(Block::Aside));
+        blocks.extend([rate(samples)].into_iter().chain(thinned(samples)).map(Block::Aside));
     }
     blocks
 }

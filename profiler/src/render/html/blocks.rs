@@ -1,66 +1,17 @@
-//! Renders a report as one HTML file that needs no network.
+//! Draws a document's blocks as HTML that reads without scripts.
 //!
 //! The templates escape markup by default. Text also passes through [`inert`], so that control
 //! characters and changes of writing direction in a traced program's names are visible and harmless.
 
-use std::io::{self, Write};
+use maud::{Markup, PreEscaped, html};
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
-
-use super::{diff_svg, svg};
 use crate::{
-    analysis::Analysis,
-    diff::Diff,
-    document::{Bar, Block, Cell, Chart, ColumnKind, Row, Stacked, Table},
-    model::Mode,
-    query::flame::Flame,
-    view::{
-        page::{self, Page},
-        timeline::Timeline,
-    },
+    document::{Bar, Block, Cell, Chart, ColumnKind, Row, Table},
     words::{count, duration, inert, percent},
 };
 
-/// The Content Security Policy, which forbids the HTML page to load anything. It allows only its
-/// own styles and the flamegraph's script.
-const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'";
-
-/// Writes the HTML report for one profile, with a flamegraph of the kind of time that `mode` selects.
-pub fn write_report(
-    out: &mut impl Write,
-    analysis: Analysis,
-    timeline: &Timeline,
-    mode: Mode,
-) -> io::Result<()> {
-    let profile = analysis.profile;
-    let picture = Flame::of(profile, mode).map(|flame| svg::draw(profile, &flame)).transpose()?;
-    write(out, &page::report(analysis, timeline, picture))
-}
-
-/// Writes the HTML report that compares two profiles, given the analysis of the newer one.
-pub fn write_diff(out: &mut impl Write, diff: &Diff, new: Analysis, mode: Mode) -> io::Result<()> {
-    let picture = diff.has_stacks().then(|| diff_svg::draw(diff, mode)).transpose()?;
-    write(out, &page::comparison(diff, new, picture))
-}
-
-fn write(out: &mut impl Write, page: &Page) -> io::Result<()> {
-    let markup = html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content=(POLICY);
-                meta name="viewport" content="width=device-width";
-                title { (inert(&page.title)) }
-                style { (PreEscaped(include_str!("page.css"))) }
-            }
-            body {
-                h1 { (inert(&page.title)) }
-                @for block in &page.blocks { (draw(block)) "\n" }
-            }
-        }
-    };
-    writeln!(out, "{}", markup.into_string())
+pub fn draw_all(blocks: &[Block]) -> Markup {
+    html! { @for block in blocks { (draw(block)) "\n" } }
 }
 
 fn draw(block: &Block) -> Markup {
@@ -75,7 +26,13 @@ fn draw(block: &Block) -> Markup {
             Block::Detail { label, text } => p.detail { span.label { (label) } " " span { (inert(text)) } },
             Block::Command { label, text } => p.detail { span.label { (label) } " " code { (inert(text)) } },
             Block::Table(table) => (draw_table(table)),
-            Block::Stacked(chart) => (draw_stacked(chart)),
+            Block::Folded { heading, blocks, is_explored } => details.explored[*is_explored] open[*is_explored] {
+                summary { h2 { (inert(heading)) } }
+                (draw_all(blocks))
+            },
+            Block::Explorer => div #explorer {
+                noscript { p.note { "The charts over time and the flamegraph need JavaScript." } }
+            },
             Block::Cards(cards) => div.cards {
                 @for card in cards {
                     div {
@@ -141,30 +98,6 @@ fn draw_bar(bar: &Bar) -> Markup {
                     title={ (inert(&segment.title)) ": " (duration(segment.ns)) " (" (share) ")" } {}
             }
         }
-    }
-}
-
-/// Draws a chart over time from plain elements, because the page's one SVG element must be its flamegraph.
-fn draw_stacked(chart: &Stacked) -> Markup {
-    let full = chart.full_height();
-    let share = |height: f64| format!("{:.1}%", height * 100.0 / full);
-    html! {
-        div.stacked {
-            span.note { (full) }
-            @for (step, time) in chart.steps.iter().enumerate() {
-                div {
-                    @for layer in &chart.layers {
-                        @if let Some(&height) = layer.heights.get(step).filter(|&&height| height > 0.0) {
-                            div style={ "height:" (share(height)) ";background:" (layer.colour) }
-                                title={ (time) " " (inert(&layer.title)) ": " (format!("{height:.2}")) } {}
-                        }
-                    }
-                }
-                "\n"
-            }
-            hr style={ "bottom:" (share(chart.line)) };
-        }
-        div.axis.indented { @for time in chart.steps.first().into_iter().chain(chart.steps.last()) { span { (time) } } }
     }
 }
 

@@ -1,0 +1,77 @@
+//! Says what a sampled stack of a sleeping thread waits for, and whether that is only more work.
+//!
+//! The verdicts are those of `query::idle`. A stack does not show which futex or socket it sleeps on, so it gets
+//! the verdict on most of the sleep in its syscall, among the processes with its name and role.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    arch::kernel_symbols::PAGE_FAULT_MARKER,
+    model::{
+        Family, Frame, Names, Origin, Profile,
+        families::SYSCALLS,
+        family::{Idleness, NO_REASON},
+    },
+    query::{Query, idle::Judge},
+};
+
+pub struct Sleep<'a> {
+    /// The wait event, or else the syscall.
+    pub name: Option<&'a str>,
+    pub is_idle: bool,
+}
+
+/// How the processes with one name and role sleep.
+struct Habits<'a> {
+    /// The family in which the processes report their reasons for sleeping, if they do.
+    reasons: Option<&'static Family>,
+    /// Whether most of the sleep in each syscall is idle.
+    calls: BTreeMap<&'a str, bool>,
+}
+
+pub struct Sleeps<'a>(BTreeMap<Names, Habits<'a>>);
+
+impl<'a> Sleeps<'a> {
+    pub fn new(profile: &'a Profile) -> Self {
+        let habits = Query::threads(profile).by_name().into_iter().map(|(names, query)| {
+            let judge = Judge::new(&names, &query, |name| profile.context.has(name));
+            let calls = query.list(&SYSCALLS).by_key().into_iter().map(|(key, row)| {
+                let cost = judge.cost(key, &row);
+                let open_ns = row.unfinished.time_ns.saturating_add(row.in_progress.time_ns);
+                let busy_ns = cost.asleep_ns.saturating_add(cost.in_progress.time_ns);
+                (key.label.name(), busy_ns < row.blocked_ns.saturating_add(open_ns) / 2)
+            });
+            let habits = Habits { reasons: judge.reasons, calls: calls.collect() };
+            (names, habits)
+        });
+        Self(habits.collect())
+    }
+
+    /// Judges a stack of the processes with these names. One that has no frames is unknown, and so is not idle.
+    pub fn judge<'f>(&self, names: Option<&Names>, frames: &[&'f Frame]) -> Sleep<'f> {
+        let habits =
+            names.and_then(|it| self.0.get_key_value(&Names { thread: None, ..it.clone() }));
+        let Some((names, habits)) = habits.filter(|_| !frames.is_empty()) else {
+            return Sleep { name: None, is_idle: false };
+        };
+        let named =
+            |origin| frames.iter().filter(move |it| it.origin == origin).map(|it| &*it.name);
+        let event = named(Origin::Label)
+            .filter_map(|name| name.strip_prefix('[')?.strip_suffix(']'))
+            .find(|name| name.contains(':'));
+        let call = named(Origin::Kernel)
+            .filter_map(|name| Some(name.rsplit_once("sys_")?.1))
+            .find_map(|name| Some((name, *habits.calls.get(name)?)));
+        let is_fault = named(Origin::Kernel).any(|name| name.contains(PAGE_FAULT_MARKER));
+        let is_idle_reason = habits.reasons.map(|family| {
+            (family.idleness)(event.unwrap_or(NO_REASON), names.role_name()) == Idleness::Usually
+        });
+        let is_idle_call = call.is_none_or(|(_, is_idle)| is_idle);
+        let is_idle = match (event, is_idle_reason) {
+            _ if is_fault => false,
+            (Some(_), Some(is_idle)) => is_idle,
+            _ => is_idle_reason != Some(false) && is_idle_call,
+        };
+        Sleep { name: event.or(call.map(|(name, _)| name)), is_idle }
+    }
+}
