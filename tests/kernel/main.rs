@@ -5,8 +5,9 @@
 //! is parsed by xtask: it names the command that runs the test, and whether the test runs on the
 //! host, in the QEMU guests or in both. CONTRIBUTING.md says how to choose.
 //!
-//! `harness`, `graph` and `compaction` hold shared helpers. Each other module tests one topic.
+//! `harness`, `browser`, `graph` and `compaction` hold shared helpers. Each other module tests one topic.
 
+mod browser;
 mod commands;
 mod compaction;
 mod counting;
@@ -33,6 +34,7 @@ mod obstacles;
 mod open_files;
 mod outputs;
 mod overwrites;
+mod page;
 mod peers;
 mod pictures;
 mod postgres;

@@ -1,46 +1,9 @@
 //! Tests of the file formats of a flamegraph. Each format is opened with the program that it is
 //! meant for: SVG in Chromium, and pprof in `go tool pprof`.
 
-use std::{fs, path::Path, process::Command};
+use std::fs;
 
-use crate::{graph::*, harness::*};
-
-/// Opens a file in headless Chromium, runs JavaScript on it, and returns the script's result. The
-/// script can reach the file's window as `page`.
-pub fn in_browser(file: &Path, script: &str) -> serde_json::Value {
-    let folder = tempfile::tempdir().unwrap();
-    let driver = format!(
-        r#"<script>function drive(page) {{
-            let result; try {{ result = (() => {{ {script} }})(); }} catch (error) {{ result = String(error); }}
-            document.body.textContent = "RESULT" + encodeURIComponent(JSON.stringify(result));
-        }}</script><body><iframe width=1300 height=900 src="file://{}" onload="setTimeout(drive, 500, this.contentWindow)"></iframe>"#,
-        file.display()
-    );
-    fs::write(folder.path().join("driver.html"), driver).unwrap();
-    let mut browser = Command::new("chromium");
-    browser.args(
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
-            .split(' '),
-    );
-    browser.args(
-        "--disable-component-update --disable-sync --allow-file-access-from-files".split(' '),
-    );
-    browser.args(nix::unistd::geteuid().is_root().then_some("--no-sandbox"));
-    browser.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
-    let page = stdout(
-        browser
-            .args(["--virtual-time-budget=5000", "--dump-dom"])
-            .arg(folder.path().join("driver.html")),
-    );
-    let encoded = page.rsplit_once("RESULT").unwrap().1.split('<').next().unwrap();
-    let mut pieces = encoded.split('%');
-    let mut bytes = pieces.next().unwrap().as_bytes().to_vec();
-    for piece in pieces {
-        bytes.push(u8::from_str_radix(&piece[..2], 16).unwrap());
-        bytes.extend(piece[2..].bytes());
-    }
-    serde_json::from_slice(&bytes).unwrap()
-}
+use crate::{browser::Browser, graph::*, harness::*};
 
 #[test]
 #[ignore = "cargo xtask test: host"]
@@ -72,18 +35,19 @@ fn the_picture_has_colours_a_legend_and_times_and_can_be_searched_and_zoomed() {
     let work = r#""$WORKLOAD" split 1 300; "$WORKLOAD" share 2 3; "$WORKLOAD" flood 30000"#;
     folder.script("", &format!("flame --mode wall -o out.svg -- sh -c '{work}'"));
     let script = r#"
-            const frames = [...page.document.querySelectorAll('#frames > g')];
+            const frames = [...document.querySelectorAll('#frames > g')];
             const widest = name => frames.filter(g => g.firstChild.textContent.includes(name)).sort((a, b) => width(b) - width(a))[0];
             const width = g => parseFloat(g.querySelector('rect').getAttribute('width'));
-            const text = id => page.document.getElementById(id).textContent;
+            const text = id => document.getElementById(id).textContent;
             const names = ['one_quarter', 'do_syscall_64', '[kernel entry]', '[interrupts]', '[blocked]', '[run queue]'];
             const fills = names.map(name => widest(name).querySelector('rect').getAttribute('fill'));
-            page.search('three_quarters');
+            const opacity = getComputedStyle(one('#search')).opacity;
+            search('three_quarters');
             const frame = widest('one_quarter'), before = width(frame);
-            frame.querySelector('rect').dispatchEvent(new page.MouseEvent('click', {bubbles: true}));
+            frame.querySelector('rect').dispatchEvent(new MouseEvent('click', {bubbles: true}));
             return {title: text('title'), legend: text('subtitle'), tip: frame.firstChild.textContent,
-                colours: new Set(fills).size, matched: text('matched'), before, after: width(frame)};"#;
-    let seen = in_browser(&folder.0.path().join("out.svg"), script);
+                colours: new Set(fills).size, matched: text('matched'), opacity, before, after: width(frame)};"#;
+    let seen = Browser::showing(&folder.0.path().join("out.svg")).run(script);
     let text = |name: &str| seen[name].as_str().unwrap_or_else(|| panic!("{seen}"));
     assert!(
         text("title").starts_with("Wall time of /usr/bin/sh") && text("title").contains(" in "),
@@ -91,6 +55,7 @@ fn the_picture_has_colours_a_legend_and_times_and_can_be_searched_and_zoomed() {
     );
     assert!(text("legend").contains("■ interrupt") && text("tip").contains(" ms, "), "{seen}");
     assert!(seen["colours"] == 6 && text("matched").starts_with("Matched: "), "{seen}");
+    assert_eq!(text("opacity"), "1");
     assert!(seen["before"].as_f64() < Some(25.0) && seen["after"] == 100, "{seen}");
 }
 
@@ -106,8 +71,8 @@ fn hostile_names_from_a_perf_map_are_text_in_every_format() {
     folder.graph().assert_share(&[r"_# a:b\n<i>\xff;_start;", ";main;", name], 0.8);
     let top = folder.script("", "go tool pprof -top out.pb.gz");
     assert!([table, top].iter().all(|text| text.contains("jitted;") && !text.contains('\x1b')));
-    let script = "return [page.document.querySelectorAll('script, i, parsererror').length, page.document.documentElement.textContent];";
-    let seen = in_browser(&folder.0.path().join("out.svg"), script);
+    let script = "return [document.querySelectorAll('script, i, parsererror').length, document.documentElement.textContent];";
+    let seen = Browser::showing(&folder.0.path().join("out.svg")).run(script);
     assert!(seen[0] == 1 && seen[1].as_str().unwrap().contains(name), "{}", seen[0]);
 }
 

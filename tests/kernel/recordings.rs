@@ -6,7 +6,7 @@ use std::{fs, os::unix::fs::PermissionsExt};
 
 use serde_json::Value;
 
-use crate::{graph::Folder, harness::*, pictures::in_browser};
+use crate::{graph::Folder, harness::*};
 
 fn json(folder: &Folder, script: &str) -> Value {
     Report::parse(&folder.script("", script)).0
@@ -169,38 +169,6 @@ fn a_full_disk_or_a_kill_leaves_the_old_recording_as_it_was() {
         rm small/fill; "$PROFILER" record -o small/a.kprof -- sh -c 'kill -9 $PPID' || true
         cmp copy small/a.kprof; ls -A small"#;
     assert!(Folder::new().script("unshare --mount", script).ends_with(")\na.kprof\n"));
-}
-
-#[test]
-#[ignore = "cargo xtask test --full: host"]
-fn the_pages_draw_their_charts_offline_and_their_flamegraphs_zoom() {
-    let folder = Folder::new();
-    let script = r#"cp "$WORKLOAD" '<b>x'; "$PROFILER" record -o old.kprof -- './<b>x' split 0 300
-        "$PROFILER" record -o new.kprof -o report.html -- './<b>x' split 1 500; "$PROFILER" diff old.kprof new.kprof -o diff.html"#;
-    folder.script("", script);
-    let script = r#"
-        const all = selector => [...page.document.querySelectorAll(selector)];
-        const frame = all('#frames > g').find(g => g.firstChild.textContent.includes('one_quarter')).querySelector('rect');
-        frame.dispatchEvent(new page.MouseEvent('click', {bubbles: true}));
-        return {headings: all('h2').map(h => h.textContent).join(), zoomed: frame.getAttribute('width'), text: page.document.body.innerText,
-            bars: all('.bar div').filter(bar => bar.offsetWidth > 20).length, injected: all('b').length,
-            fetched: page.performance.getEntriesByType('resource').length + all('[src], link').length};"#;
-    for (file, headings, text) in [
-        (
-            "report.html",
-            "Where the time goes,Latencies,Softirq time per CPU,Flamegraph,Settings",
-            "vm.swappiness",
-        ),
-        ("diff.html", "Settings that changed,Where the time goes,Flamegraph", "<b>x: kernel entry"),
-    ] {
-        let seen = in_browser(&folder.0.path().join(file), script);
-        let has = |field: &str, part| seen[field].as_str().is_some_and(|text| text.contains(part));
-        assert!(has("headings", headings) && has("text", text) && has("zoomed", "100"), "{seen}");
-        assert!(
-            number(&seen["bars"]) >= 3 && seen["injected"] == 0 && seen["fetched"] == 0,
-            "{seen}"
-        );
-    }
 }
 
 /// The tests that trace the whole machine or change a kernel setting, and so run only in a QEMU guest.

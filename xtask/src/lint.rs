@@ -1,17 +1,17 @@
-//! `cargo xtask lint`: runs rustfmt and clippy on the workspace and on the probes, and shellcheck
-//! on the scripts.
+//! `cargo xtask lint`: runs rustfmt and clippy on the workspace and on the probes, shellcheck
+//! on the shell scripts, and Biome and TypeScript on the HTML page's script.
 
 use std::process::Command;
 
 use anyhow::Result;
 
 use crate::{
-    ebpf, packages,
+    ebpf, packages, page,
     run::{Profile, Run, cargo, step, together, workspace},
 };
 
 pub fn run() -> Result<()> {
-    step("rustfmt, clippy and shellcheck");
+    step("rustfmt, clippy, shellcheck, Biome and TypeScript");
     cargo().args(["fmt", "--all", "--check"]).run()?;
     // A macro declares the collectors' modules, which hides them from `cargo fmt`.
     let collectors = std::fs::read_dir(workspace().join("profiler/src/collectors"))?;
@@ -21,7 +21,8 @@ pub fn run() -> Result<()> {
     let mut clippy = cargo();
     clippy.args(["clippy", Profile::Gate.option(), "--workspace", "--all-targets", "--locked"]);
     clippy.args(["--", "--deny", "warnings"]);
-    together(|| shellcheck().and_then(|()| ebpf::lint()), || clippy.run()).map(drop)
+    let others = || shellcheck().and_then(|()| page::lint()).and_then(|()| ebpf::lint());
+    together(others, || clippy.run()).map(drop)
 }
 
 fn shellcheck() -> Result<()> {

@@ -13,6 +13,7 @@ mod guest;
 mod kernel_tests;
 mod lint;
 mod packages;
+mod page;
 mod recordings;
 mod run;
 mod test;
@@ -41,7 +42,7 @@ enum Task {
     Dist,
     /// Run a shell script as root in a QEMU guest that sees this machine's files
     Guest { kernel: guest::Series, script: String },
-    /// Run rustfmt, clippy and shellcheck
+    /// Run rustfmt, clippy, shellcheck, and the checks of the HTML page's script
     Lint,
     /// Compile the eBPF probes, and update the committed object in profiler/ebpf
     Ebpf,

@@ -21,7 +21,7 @@ import { figures, labelRow, RowLimit, timeTable } from "./table.js";
 /** The most rows for the waiters of one holder, and the most levels of a tree. */
 const MOST_WAITER_ROWS = 4;
 const MOST_LEVELS = 6;
-/** A root is listed only if at least this share of the selected time was behind it. */
+/** A root or a further waiter is listed only if it accounts for at least this share of the selected time. */
 const LEAST_BLOCKED_SHARE = 0.005;
 
 /**
@@ -124,7 +124,9 @@ function waiterRows(threads, holder, totals, level) {
     return element("tr", {}, name, ...cells, ...figures(us, totals));
   };
   const waiters = costliest(holder.waiters);
-  const rest = waiters.splice(level < MOST_LEVELS ? MOST_WAITER_ROWS : 0);
+  const leastUs = LEAST_BLOCKED_SHARE * totals.totalUs;
+  const large = waiters.filter((waiter, index) => index === 0 || waiter.allUs >= leastUs).length;
+  const rest = waiters.splice(level < MOST_LEVELS ? Math.min(large, MOST_WAITER_ROWS) : 0);
   const rows = waiters.flatMap((waiter) => {
     const processes = [...waiter.processes].map((process) => labels[process]);
     const count = `${processes.some((it) => it.key === null) ? "at least " : ""}${processes.length} processes`;
@@ -133,5 +135,5 @@ function waiterRows(threads, holder, totals, level) {
     return [row(who, stepCells(threads, waiter.step), waiter.ownUs), ...waiterRows(threads, waiter, totals, level + 1)];
   });
   const restUs = rest.reduce((sum, waiter) => sum + waiter.allUs, 0);
-  return restUs > 0 ? [...rows, row("other waiters", [element("td", { colspan: "2" })], restUs)] : rows;
+  return restUs >= leastUs ? [...rows, row("other waiters", [element("td", { colspan: "2" })], restUs)] : rows;
 }

@@ -11,14 +11,15 @@ import { placeOver } from "./time-axis.js";
 const LISTED_EVENTS = 6;
 
 /**
- * The episode at a moment, or else one within reach of it.
+ * The shortest episode at a moment, since one can lie within another, or else one within reach of it.
  * @param {Explorer} data
  * @param {number} ms
  * @param {number} reachMs
  */
 function findEpisode({ episodes }, ms, reachMs) {
+  const byLength = episodes.toSorted((a, b) => a.end_ms - a.start_ms - (b.end_ms - b.start_ms));
   /** @param {number} margin */
-  const find = (margin) => episodes.find((it) => it.start_ms - margin <= ms && ms < it.end_ms + margin);
+  const find = (margin) => byLength.find((it) => it.start_ms - margin <= ms && ms < it.end_ms + margin);
   return find(0) ?? find(reachMs);
 }
 

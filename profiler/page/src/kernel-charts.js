@@ -41,7 +41,7 @@ export function latencySection(store, { columns, maps, notes }) {
   });
   const key =
     "A cell counts the operations of all targets that ended at that time and took that long, whatever the filters. " +
-    "The menu has the costliest operations first.";
+    "The menu has the costliest operations. For a wait event, they are the syscalls that were made under it.";
   const controls = element("label", { class: "controls" }, "Operation", menu);
   return section("latency", "Latency over time", [controls], chart.element, legend, note([key, ...notes].join(" ")));
 }

@@ -16,6 +16,7 @@ use crate::{
     analysis::Analysis,
     diff::Diff,
     document::{Block, Card, Chart, explorer::Explorer},
+    explain::Diagnosis,
     model::{Family, Mode, Profile, Row, collector, family::Owner, samples::Audience},
     query::{Query, cost, idle::Judge},
     words::{self, counted, duration},
@@ -66,12 +67,14 @@ pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
         context.host.kernel,
         counted(context.host.cpus as u64, "CPU", "CPUs")
     );
+    let diagnosis = analysis.diagnosis();
+    let episodes = diagnosis.as_ref().map_or(&[][..], |diagnosis| &diagnosis.episodes);
     let mut page = Page {
         title: format!("Profile of {} on {}", words::target(&context.target), context.host.name),
         blocks: [about].into_iter().chain(losses::caveats(profile)).map(Block::Aside).collect(),
-        explorer: Some(explorer::build(analysis, slices, mode)),
+        explorer: Some(explorer::build(analysis, slices, episodes, mode)),
     };
-    page.section("Summary", summary(analysis));
+    page.section("Summary", diagnosis.map_or_else(|| samples::summary(analysis), summary));
     page.blocks.push(Block::Explorer);
     page.section("Findings", findings::page_section(analysis));
     let [blockers, tables] =
@@ -112,14 +115,12 @@ pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
     page
 }
 
-/// The diagnosis in a paragraph and the titles of its first findings, or else what the thread samples show.
-fn summary(analysis: Analysis) -> Vec<Block> {
-    let Some(diagnosis) = analysis.diagnosis().filter(|_| analysis.profile.duration_ns != 0) else {
-        return samples::summary(analysis);
-    };
-    let findings = diagnosis.findings.iter().take(MAX_NAMED_FINDINGS).zip(1..);
-    let titles = findings.map(|(finding, rank)| Block::Line(format!("{rank}. {}", finding.title)));
-    [Block::Paragraph(diagnosis.summary.clone())].into_iter().chain(titles).collect()
+/// The diagnosis in a paragraph, and the titles of its first findings.
+fn summary(diagnosis: Diagnosis) -> Vec<Block> {
+    let titles = diagnosis.findings.iter().take(MAX_NAMED_FINDINGS).map(|it| &*it.title);
+    let text = Vec::from_iter(titles).join(". ") + ".";
+    let findings = (!diagnosis.findings.is_empty()).then_some(Block::Field { label: "Findings:", text });
+    [Block::Paragraph(diagnosis.summary)].into_iter().chain(findings).collect()
 }
 
 /// The HTML page that compares two profiles, given the analysis of the newer one. `flamegraph` is an

@@ -76,7 +76,10 @@ impl Folder {
         fs::read(self.path(file)).unwrap()
     }
 
+    /// A written file's text. Of an HTML page, only the body is kept, up to the scripts that end a report.
     pub fn written_text(&self, arguments: &str, file: &str) -> String {
-        String::from_utf8(self.written(arguments, file)).unwrap()
+        let text = String::from_utf8(self.written(arguments, file)).unwrap();
+        let body = text.split_once("</head>").map_or(&*text, |(_, body)| body);
+        body.split_once(r#"<script id="data""#).map_or(body, |(shown, _)| shown).to_owned()
     }
 }

@@ -1,5 +1,5 @@
 //! Builds the packages' `copyright` file, which holds the licence of everything that is linked into
-//! the binary. The build fails if a crate is available only under a GPL licence.
+//! the binary or embedded in it. The build fails if a crate is available only under a GPL licence.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +10,10 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::run::{Run, cargo};
+use crate::{
+    page,
+    run::{Run, cargo},
+};
 
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 const PREFACE: &str = "\
@@ -95,6 +98,9 @@ pub fn gather() -> Result<String> {
             users.entry(text).or_default().push(name.clone());
         }
     }
+    let (library, licence) = page::library()?;
+    out += &format!("{library}, which HTML pages embed: MIT https://github.com/leeoniya/uPlot\n");
+    users.entry(licence).or_default().push(library);
     for path in SYSTEM {
         let text = fs::read_to_string(path)
             .with_context(|| format!("cannot read {path}; the packages are built on Debian"))?;

@@ -80,7 +80,10 @@ impl Latencies {
     /// there are none then.
     pub fn heatmaps(&self, sum: &Profile) -> Option<Heatmaps> {
         let maps = costliest(sum).into_iter().filter_map(|key| self.heatmap(key));
-        let maps = Vec::from_iter(maps.take(MAX_SHOWN));
+        let mut maps = Vec::from_iter(maps.take(MAX_SHOWN));
+        // The first is shown at once, and a change is seen best in an operation that goes on most of the time.
+        let traced = self.columns.iter().filter(|column| column.traced_ns != 0).count();
+        maps.sort_by_key(|map| 2 * map.cells.iter().filter(|it| !it.is_empty()).count() < traced);
         let unfollowed = self.has_unfollowed.then(|| {
             format!("Of each kind of operation, only the first {MAX_FOLLOWED} that were seen can be shown.")
         });

@@ -19,8 +19,9 @@ use crate::{
     analysis::Analysis,
     document::{
         Block,
-        explorer::{Explorer, Mark, Span},
+        explorer::{Episode, Explorer, Mark, Span},
     },
+    explain,
     model::{Mode, Profile},
     words::{self, counted},
 };
@@ -67,7 +68,7 @@ impl Slices {
 
 /// The explorer of a profile that is the sum of `slices`. If there are none, the profile is its only slice.
 /// `mode` is the kind of flamegraph that is shown first.
-pub(super) fn build(analysis: Analysis, slices: &Slices, mode: Mode) -> Explorer {
+pub(super) fn build(analysis: Analysis, slices: &Slices, episodes: &[explain::Episode], mode: Mode) -> Explorer {
     let profile = analysis.profile;
     let mut stacks = slices.stacks.clone();
     if slices.count == 0 {
@@ -78,11 +79,15 @@ pub(super) fn build(analysis: Analysis, slices: &Slices, mode: Mode) -> Explorer
         kind: mark.kind.title(),
         text: mark.text.clone(),
     });
+    let episodes = episodes.iter().map(|episode| Episode {
+        span: Span::from_unix_ns(episode.start_unix_ns, episode.end_unix_ns),
+        cause: episode.cause.clone(),
+    });
     Explorer {
         span: whole_span(profile, slices),
         cpus: profile.context.host.cpus,
         marks: marks.collect(),
-        episodes: Vec::new(),
+        episodes: episodes.collect(),
         threads: threads::build(analysis),
         latency: slices.latency.heatmaps(profile),
         softirqs: slices.softirqs.heatmaps(),
