@@ -18,7 +18,7 @@ function explore(host, data) {
   const store = new Store(data);
   const { threads, latency, softirqs, stacks } = data;
   const hasTimeAxis = Boolean(threads || latency || softirqs);
-  const isOneSlice = stacks?.columns.length === 1 && stacks.modes.length > 1;
+  const isOneSlice = stacks?.columns.length === 1 && stacks.waits.length > 0;
   fill(host, [
     hasTimeAxis && toolbar(store),
     ...(threads ? [activitySection(store, threads), ...breakdownSections(store, threads)] : [eventList(store)]),

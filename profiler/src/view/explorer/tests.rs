@@ -29,7 +29,7 @@ fn slice(start_second: u64, seconds: u64) -> Profile {
     let names = [collector::TIME, collector::SCHEDULER, collector::SOFTIRQS, SYSCALLS.collector];
     let context = Context {
         collectors: names.map(|name| (name.to_owned(), None)).into(),
-        sampling: Some(Sampling { frequency_hz: 99, by_cycles: true }),
+        sampling: Some(Sampling { mode: Mode::Wall, frequency_hz: 99, by_cycles: true }),
         ..Context::default()
     };
     let start = words::moment(START + start_second * SECOND);
@@ -45,7 +45,7 @@ fn spend(slice: &mut Profile, activity: Activity, path: &[&str], ns: u64) {
     slice.stacks.add_stack(&GroupId::Other, activity, &frames, Weight { ns, samples: 1 });
 }
 
-fn call(slice: &mut Profile, name: &str, latencies: &[u64], blocked_ns: u64) {
+fn call(slice: &mut Profile, name: &'static str, latencies: &[u64], blocked_ns: u64) {
     slice.groups.update(&GroupId::Other, &Names::other(), SYSCALLS.key(name), |row| {
         (row.latency, row.blocked_ns) = (Histogram::of(latencies), blocked_ns);
     });

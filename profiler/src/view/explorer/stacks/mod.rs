@@ -48,6 +48,8 @@ const MODES: [Mode; 4] = [Mode::System, Mode::Cpu, Mode::Offcpu, Mode::Wall];
 const IDLE_FLAG: u8 = 1 << MODES.len();
 /// The last frame of a stack that waits for work, in place of `[blocked]`.
 const IDLE_FRAME: &str = "[idle]";
+/// The last frame for sleep that no sample fell in, which can be either.
+const UNKNOWN_FRAME: &str = "[blocked or idle]";
 const IDLE_SHADE: Shade = Shade::new("idle", [232, 226, 210]);
 
 fn flag(mode: Mode) -> u8 {
@@ -107,10 +109,14 @@ impl SlicedStacks {
             Activity::RunQueue => state(State::Runnable),
             Activity::Blocked => {
                 let sleep = judge(&frames);
-                if let Some((caller, _)) = self.tree.step(stack.node).filter(|_| sleep.is_idle) {
-                    stack.node = self.tree.extend(caller, [&Frame::label(IDLE_FRAME)]);
-                    stack.flags |= IDLE_FLAG;
+                let leaf = match part.sampled {
+                    Some(_) => sleep.is_idle.then_some(IDLE_FRAME),
+                    None => Some(UNKNOWN_FRAME),
+                };
+                if let Some((leaf, (caller, _))) = leaf.zip(self.tree.step(stack.node)) {
+                    stack.node = self.tree.extend(caller, [&Frame::label(leaf)]);
                 }
+                stack.flags |= if sleep.is_idle { IDLE_FLAG } else { 0 };
                 sleep.name.map_or_else(|| state(State::Asleep), str::to_owned)
             }
             Activity::Unaccounted => String::new(),
@@ -182,7 +188,14 @@ impl SlicedStacks {
             needs_tracing: sum.context.sampling.is_some() && mode.has(Activity::Blocked),
         };
         let modes = match sum.context.sampling {
-            Some(_) => MODES.map(|it| mode(it, flame::subject(it))).into(),
+            Some(sampling) => {
+                // `profiler flame` samples the stacks of only one mode.
+                let is_sampled = |it: &Mode| {
+                    Activity::ALL.into_iter().all(|line| sampling.mode.has(line) || !it.has(line))
+                };
+                let modes = MODES.into_iter().filter(|it| sum.has_gaps() || is_sampled(it) || *it == first_mode);
+                modes.map(|it| mode(it, flame::subject(it))).collect()
+            }
             None => {
                 self = Self::without_stack_samples(sum, &whole);
                 vec![mode(whole.mode, flame::subject_of(sum, &whole))]
