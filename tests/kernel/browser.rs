@@ -101,7 +101,8 @@ impl Browser {
     /// Runs the body of a function in the page, and returns its result.
     pub fn run(&mut self, script: &str) -> Value {
         let expression = format!("(async () => {{ {HELPERS} {script} }})()");
-        let request = json!({"expression": expression, "returnByValue": true, "awaitPromise": true});
+        let request =
+            json!({"expression": expression, "returnByValue": true, "awaitPromise": true});
         let mut result = self.call("Runtime.evaluate", request);
         assert!(result["exceptionDetails"].is_null(), "{script}: {result}");
         result["result"]["value"].take()
@@ -121,13 +122,13 @@ impl Browser {
         self.texts(selector).join("\n")
     }
 
-    /// Scrolls to an element, and returns the point at half its height and a share of its width.
-    fn point(&mut self, selector: &str, share: f64) -> Value {
+    /// Scrolls to an element, and returns the points at half its height and some shares of its width.
+    fn points(&mut self, selector: &str, shares: &[f64]) -> Value {
         self.run(&format!(
             "const target = one({}); target.scrollIntoView({{block: 'center'}});
             await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
             const box = target.getBoundingClientRect();
-            return {{x: box.left + {share} * box.width, y: box.top + box.height / 2}};",
+            return {shares:?}.map(share => ({{x: box.left + share * box.width, y: box.top + box.height / 2}}));",
             json!(selector)
         ))
     }
@@ -141,17 +142,18 @@ impl Browser {
 
     /// Moves the pointer to a share of an element's width.
     pub fn hover(&mut self, selector: &str, share: f64) {
-        let point = self.point(selector, share);
-        self.mouse("mouseMoved", &point, false);
+        let points = self.points(selector, &[share]);
+        self.mouse("mouseMoved", &points[0], false);
     }
 
     /// Drags from one share of an element's width to another.
     pub fn drag(&mut self, selector: &str, from: f64, to: f64) {
-        let [start, end] = [from, to].map(|share| self.point(selector, share));
-        self.mouse("mouseMoved", &start, false);
-        self.mouse("mousePressed", &start, true);
-        self.mouse("mouseMoved", &end, true);
-        self.mouse("mouseReleased", &end, false);
+        let points = self.points(selector, &[from, to]);
+        let (start, end) = (&points[0], &points[1]);
+        self.mouse("mouseMoved", start, false);
+        self.mouse("mousePressed", start, true);
+        self.mouse("mouseMoved", end, true);
+        self.mouse("mouseReleased", end, false);
     }
 
     pub fn click(&mut self, selector: &str) {

@@ -18,6 +18,8 @@ const SLICES: usize = 8;
 const HOSTILE: &str = "</script><img src=x onerror=alert(1)>'\\\x1b[2J\u{202e}&#=";
 /// How the page must show [`HOSTILE`].
 const INERT: &str = r"</script><img src=x onerror=alert(1)>'\\u{1b}[2J\u{202e}&#=";
+/// Markup that is valid SQL, and so survives the removal of a statement's literals.
+const MARKUP: &str = "a </script><img";
 const CHART: &str = "#activity .u-over";
 
 struct Capture {
@@ -31,7 +33,9 @@ struct Capture {
 static CAPTURE: LazyLock<Capture> = LazyLock::new(|| {
     let settings = ["--encoding=UTF8", "--locale=C", "deadlock_timeout=1h", "autovacuum=off"];
     let (postgres, folder) = (Postgres::start(1, &settings).unwrap(), Folder::new());
-    postgres.query(&format!(r#"create user "{HOSTILE}" superuser"#)).unwrap();
+    postgres
+        .query(&format!(r#"create user "{HOSTILE}" superuser; create table "{HOSTILE}" ()"#))
+        .unwrap();
     let hold = |sql: &str| {
         let holder = session(&postgres, sql);
         let find = "select pid from pg_stat_activity where state = 'idle in transaction' and query like '%lock%'";
@@ -54,10 +58,13 @@ static CAPTURE: LazyLock<Capture> = LazyLock::new(|| {
     drop((first_holder, first_waiters));
     until_waiting(0);
 
-    let (_holder, second_pid) = hold("begin; lock pgbench_branches;");
+    let (_holder, second_pid) = hold(&format!(r#"begin; lock "{HOSTILE}";"#));
     let waiter = |_| {
-        let sql = format!(r#"select bid as "{HOSTILE}" from pgbench_branches where filler = 'hunter2'"#);
-        Owned::spawn(postgres.program("psql").args(["-X", "-U", HOSTILE, "-d", "postgres", "-c", &sql])).unwrap()
+        let sql = format!(r#"select {MARKUP} from "{HOSTILE}" where card = 'hunter2'"#);
+        Owned::spawn(
+            postgres.program("psql").args(["-X", "-U", HOSTILE, "-d", "postgres", "-c", &sql]),
+        )
+        .unwrap()
     };
     let _waiters = Vec::from_iter((0..WAITERS[1]).map(waiter));
     until_waiting(WAITERS[1]);
@@ -114,7 +121,7 @@ fn threads(browser: &mut Browser, table: &str, text: &str) -> Option<usize> {
 #[track_caller]
 fn assert_shows_only(browser: &mut Browser, phase: usize) {
     browser.run("one('#flamegraph [data-id=offcpu]').click()");
-    let signs = [("Lock:advisory", "lock_shared"), ("Lock:relation", "select bid as")];
+    let signs = [("Lock:advisory", "lock_shared"), ("Lock:relation", MARKUP)];
     for (index, (wait, query)) in signs.into_iter().enumerate() {
         let holder = format!("(PID {})", CAPTURE.holders[index]);
         let seen = [("#by-wait", wait), ("#by-query", query), ("#blockers", &holder)]
@@ -162,7 +169,10 @@ fn a_click_on_a_row_narrows_everything_until_it_is_undone() {
     assert_eq!(shown(&mut browser), [false, false, false, true]);
     assert!(browser.text("#flame-scope").contains("not narrowed by blocker"));
     browser.click("#toolbar [data-id=reset]");
-    assert_eq!((shown(&mut browser), browser.run("return location.hash")), (vec![true; 4], json!("")));
+    assert_eq!(
+        (shown(&mut browser), browser.run("return location.hash")),
+        (vec![true; 4], json!("#flame=wall"))
+    );
 }
 
 #[test]
@@ -206,7 +216,8 @@ fn a_shared_address_shows_the_same_and_a_malformed_one_shows_everything() {
     let [start, end] = shares(&mut browser, 1);
     browser.drag(CHART, start, end);
     let rows = ["#activity [data-id=query]", "#by-user [data-id*=script]", "[data-id='zoom in']"];
-    for selector in rows.into_iter().chain(["#flamegraph [data-id=wall]", "#hide-idle", "#search"]) {
+    for selector in rows.into_iter().chain(["#flamegraph [data-id=wall]", "#hide-idle", "#search"])
+    {
         browser.click(selector);
     }
     browser.type_text("lock:REL");
@@ -233,12 +244,16 @@ fn without_scripts_the_summary_the_blockers_and_the_tables_can_be_read() {
     let (mut browser, file, _folder) = open(&CAPTURE.page);
     browser.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
     browser.open(&file, "");
-    assert_eq!(browser.text("#explorer"), "The charts over time and the flamegraph need JavaScript.");
+    assert_eq!(
+        browser.text("#explorer"),
+        "The charts over time and the flamegraph need JavaScript."
+    );
     assert_eq!(browser.texts("h2")[0], "Summary");
     assert!(browser.text("h2 + p").contains("Lock:"));
     assert!(browser.text("h3").contains(&format!("client backend (PID {})", CAPTURE.holders[1])));
     let tables = browser.text("details table");
-    for text in ["Lock:advisory", "Lock:relation", "select pg_advisory_xact_lock_shared(?)", INERT] {
+    for text in ["Lock:advisory", "Lock:relation", "select pg_advisory_xact_lock_shared(?)", INERT]
+    {
         assert!(tables.contains(text), "no {text} in {tables}");
     }
 }
@@ -252,9 +267,11 @@ fn hostile_names_and_statements_stay_text_and_no_other_script_can_run() {
     browser.click("#by-user [data-id*=script]");
     let [start, end] = shares(&mut browser, 1);
     browser.hover(CHART, start.midpoint(end));
-    for part in ["#activity .legend", ".tooltip", ".chip", "#by-user", "#by-query", "#blockers"] {
+    let names = ["#activity .legend", ".tooltip", ".chip", "#by-user", "#by-object", "#blockers"];
+    let statements = ["#by-query", "#blockers"].map(|part| (part, MARKUP));
+    for (part, expected) in names.map(|part| (part, INERT)).into_iter().chain(statements) {
         let text = browser.text(part);
-        assert!(text.contains(INERT), "{part}: {text}");
+        assert!(text.contains(expected), "{part}: {text}");
     }
     let counts = "return [all('script').length, all('img, link, [src]').length,
         performance.getEntriesByType('resource').length]";
@@ -278,11 +295,14 @@ fn the_chart_has_true_steps_and_empty_gaps_and_a_click_selects_an_episode() {
         let us = (end_s - start_s) * 1_000_000;
         json!({"start_ms": start_s * 1000, "end_ms": end_s * 1000, "covered_us": us, "times": [[0, threads * us]]})
     };
-    data["threads"]["periods"] = json!([period(0, 500, 1), period(500, 520, 40), period(800, 1000, 2)]);
+    data["threads"]["periods"] =
+        json!([period(0, 500, 1), period(500, 520, 40), period(800, 1000, 2)]);
     data["span"] = json!({"start_ms": 0, "end_ms": 1_000_000});
     data["episodes"] = json!([{"start_ms": 500_000, "end_ms": 520_000, "cause": "A pile-up."}]);
     data["marks"] = json!([{"at_ms": 900_000, "kind": "changed setting", "text": "fsync changed"}]);
-    let (mut browser, ..) = open(&format!(r#"{before}type="application/json">{data}</script>{after}"#));
+    let data = data.to_string().replace('<', r"\u003c");
+    let (mut browser, ..) =
+        open(&format!(r#"{before}type="application/json">{data}</script>{after}"#));
 
     // The lines of the grid are grey, so only the layers have pixels of a colour.
     let heights = browser.run(
@@ -319,7 +339,12 @@ fn the_report_and_the_diff_of_a_program_draw_their_bars_offline_and_their_flameg
         "$PROFILER" diff old.kprof new.kprof -o diff.html"#;
     folder.script("", script);
     for (file, heading, text, frame) in [
-        ("report.html", "Latencies", "<b>x", "all('[data-node]').find(it => it.title.includes('one_quarter'))"),
+        (
+            "report.html",
+            "Latencies",
+            "<b>x",
+            "all('[data-node]').find(it => it.title.includes('one_quarter'))",
+        ),
         (
             "diff.html",
             "Settings that changed",

@@ -29,7 +29,9 @@ export function ranking(store, threads, name, isWide) {
   /** @param {Totals} totals */
   const draw = (totals) => {
     // A running thread has no object, so that row would only crowd out the objects.
-    const ranked = rank(threads, totals, dimension, wait).filter((row) => name !== "object" || labels[row.label].key !== "");
+    const ranked = rank(threads, totals, dimension, wait).filter(
+      (row) => name !== "object" || labels[row.label].key !== "",
+    );
     const rows = ranked.slice(0, limit.count).map((row) => {
       const [[mostly]] = [...row.waits].sort((a, b) => b[1] - a[1]);
       return labelRow(store, name, labels[row.label], [

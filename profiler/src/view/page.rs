@@ -119,7 +119,8 @@ pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
 fn summary(diagnosis: Diagnosis) -> Vec<Block> {
     let titles = diagnosis.findings.iter().take(MAX_NAMED_FINDINGS).map(|it| &*it.title);
     let text = Vec::from_iter(titles).join(". ") + ".";
-    let findings = (!diagnosis.findings.is_empty()).then_some(Block::Field { label: "Findings:", text });
+    let findings =
+        (!diagnosis.findings.is_empty()).then_some(Block::Field { label: "Findings:", text });
     [Block::Paragraph(diagnosis.summary)].into_iter().chain(findings).collect()
 }
 

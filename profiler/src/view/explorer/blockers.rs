@@ -9,7 +9,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::labels::{Ranking, Statements, short};
 use crate::{
     document::explorer::{Label, Step},
-    model::samples::{Actor, ActorKind, Chain, ChainEnd, Sample, State, Status},
+    model::samples::{Actor, ActorKind, Chain, ChainEnd, Sample, SessionState, State, Status},
     query::samples::{
         Dimension, Persistence, SampleQuery,
         blockers::Blocker,
@@ -121,9 +121,13 @@ fn kind_of(actor: &Actor) -> &str {
 
 /// What a lasting root did in one sample.
 fn doing(root: &Status, end: ChainEnd, blocker: &Blocker, labels: Labels) -> String {
+    // A session's state is known only for the end of its block, so it applies where the root waited as it did then.
+    let session_state = blocker.course.session.and_then(|(session, _)| session.state);
+    let is_idle_session = session_state.is_some_and(|state| state != SessionState::Active)
+        && (root.state, &root.event) == (State::Asleep, &blocker.tree.status.event);
     match (end, root.state) {
         (ChainEnd::Deadlock, _) => "in a deadlock".to_owned(),
-        (ChainEnd::AwaitsClient, _) if blocker.end == end => blocker.state().to_owned(),
+        _ if is_idle_session => blocker.state().to_owned(),
         (ChainEnd::AwaitsClient, _) => "waiting for its client".to_owned(),
         (_, State::Unknown) => String::new(),
         // A root that works goes back and forth between the two.

@@ -68,7 +68,12 @@ impl Slices {
 
 /// The explorer of a profile that is the sum of `slices`. If there are none, the profile is its only slice.
 /// `mode` is the kind of flamegraph that is shown first.
-pub(super) fn build(analysis: Analysis, slices: &Slices, episodes: &[explain::Episode], mode: Mode) -> Explorer {
+pub(super) fn build(
+    analysis: Analysis,
+    slices: &Slices,
+    episodes: &[explain::Episode],
+    mode: Mode,
+) -> Explorer {
     let profile = analysis.profile;
     let mut stacks = slices.stacks.clone();
     if slices.count == 0 {

@@ -141,7 +141,8 @@ fn a_wait_for_work_ends_in_another_frame_than_a_wait_for_a_lock() {
     let analysis = registry::analyse(&slice);
     render::html::write_report(&mut page, analysis, &Slices::default(), Mode::Wall).unwrap();
     let page = String::from_utf8(page).unwrap();
-    let colour = |title: &str| page.split_once(title).unwrap().0.rsplit_once("background:").unwrap().1;
+    let colour =
+        |title: &str| page.split_once(title).unwrap().0.rsplit_once("background:").unwrap().1;
     assert_ne!(colour(r#"title="idle: 3.00 s"#), colour(r#"title="blocked: 2.00 s"#));
 }
 
