@@ -1,17 +1,55 @@
 # Prometheus alert rules for `profiler watch`. The daemon traces only during short windows, so a
 # rule divides anything that is counted in windows by the time that the windows cover
-# (profiler_covered_seconds_total).
+# (profiler_covered_seconds_total). Threads are sampled all the time, so the first rules need no such
+# division. Every rule also works with `--metrics lean`.
 groups:
   - name: profiler
     rules:
+      # The metric is itself a duration, so this rule fires at the first scrape that shows the block.
+      - alert: ProfilerLockPileUp
+        expr: profiler_longest_block_seconds > 15 and profiler_blocked_threads > 2.5
+        labels: {severity: warning}
+        annotations:
+          summary: A blocker has held up several threads for {{ $value | humanizeDuration }} on {{ $labels.instance }} {{ $labels.cluster }}
+          description: "The profiler's log names the blocker. `profiler report --since 5m --show waits` shows the whole queue, and how to end it."
+
+      - alert: ProfilerActiveThreadsJumped
+        expr: |
+          sum without (class) (rate(profiler_active_seconds_total[5m]))
+            > ignoring (cluster) group_left () 2 * profiler_machine_cpus
+          and
+          sum without (class) (rate(profiler_active_seconds_total[5m]))
+            > 3 * sum without (class) (increase(profiler_active_seconds_total[1d] offset 15m))
+                / ignoring (cluster) group_left () increase(profiler_sampled_seconds_total[1d] offset 15m)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: On average {{ $value | humanize }} threads are working or waiting on {{ $labels.instance }} {{ $labels.cluster }}, over three times as many as usual
+          description: "`profiler report --since 15m` says what they do."
+
+      - alert: ProfilerOldTransaction
+        expr: profiler_oldest_transaction_seconds > 3600
+        labels: {severity: warning}
+        annotations:
+          summary: A transaction has been open for {{ $value | humanizeDuration }} on {{ $labels.instance }} {{ $labels.cluster }}
+          description: "It keeps its locks, and can keep vacuum from removing old rows. `profiler top` lists the sessions."
+
+      - alert: ProfilerClusterDown
+        expr: profiler_cluster_up == 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: The cluster {{ $labels.cluster }} on {{ $labels.instance }} has stopped
+          description: The alert ends when the cluster starts again, or an hour after it stopped.
+
       - alert: ProfilerSoftirqImbalance
         expr: |
-          max without (cpu) (rate(profiler_softirq_seconds_total[5m]))
+          max without (cpu) (rate(profiler_softirq_seconds_total{cpu!="[other]"}[5m]))
             / rate(profiler_covered_seconds_total[5m]) > 0.3
           and
-          max without (cpu) (rate(profiler_softirq_seconds_total[5m]))
+          max without (cpu) (rate(profiler_softirq_seconds_total{cpu!="[other]"}[5m]))
             > 4 * (sum without (cpu) (rate(profiler_softirq_seconds_total[5m]))
-                   - max without (cpu) (rate(profiler_softirq_seconds_total[5m])))
+                   - max without (cpu) (rate(profiler_softirq_seconds_total{cpu!="[other]"}[5m])))
                 / (profiler_machine_cpus - 1)
         for: 5m
         labels: {severity: warning}

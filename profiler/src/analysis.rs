@@ -59,7 +59,8 @@ impl<'a> Analysis<'a> {
 
     /// Explains the profile as a whole, with as much of each statement's text as the audience may see.
     pub fn diagnose_for(self, audience: Audience) -> Diagnosis {
-        self.with_reader(audience, |reader| Diagnosis::new(self.profile, &self.rule_sets(), reader))
+        let profile = self.profile.without_lead_in();
+        self.with_reader(audience, |reader| Diagnosis::new(&profile, &self.rule_sets(), reader))
     }
 
     /// Explains the profile as a whole, and each of its episodes.

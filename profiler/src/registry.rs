@@ -9,8 +9,9 @@ use crate::{
     analysis::Analysis,
     capture::{Collector, Enricher},
     collectors,
-    model::{Catalog, Profile, Target, collector, families, redact::Redactor},
+    model::{Catalog, Profile, Target, collector, families, redact::Redactor, samples::Status},
     postgres,
+    query::samples::Class,
 };
 
 /// The collector whose probes read the application that [`find_enricher`] looks for.
@@ -63,6 +64,11 @@ pub(crate) fn redactor(is_wanted: bool) -> anyhow::Result<Option<Redactor>> {
 /// Prepares a profile to be diagnosed and shown, with all application-specific rules and tables.
 pub fn analyse(profile: &Profile) -> Analysis<'_> {
     Analysis { profile, enrichments: &[postgres::ENRICHMENT], by: &[], is_live: false }
+}
+
+/// The class of what a thread did, going by its application's wait event where it has one.
+pub fn class(status: &Status) -> Class {
+    Class::of(status, postgres::ENRICHMENT.event_class)
 }
 
 /// Every collector's families of operations and description, for captures and for reading recordings.

@@ -3,11 +3,12 @@
 
 use std::{
     env, fs,
-    io::Write,
+    io::{Read, Write},
     net::{TcpListener, TcpStream},
     path::Path,
     process::{Command, Stdio},
     thread,
+    time::Instant,
 };
 
 use profiler_tests::{
@@ -21,7 +22,9 @@ use crate::{
     graph::Folder,
     harness::*,
     interrupts::with_steering,
+    postgres_sessions::sessions,
     watch::{FREQUENT_WINDOWS, history, watch},
+    watch_triggers::pile_up,
 };
 
 const DEPLOY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy");
@@ -123,27 +126,86 @@ fn a_flood_on_one_cpu_triggers_one_full_capture_and_the_prometheus_alert() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host"]
-fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer() {
-    let (folder, postgres) = (Folder::new(), Postgres::start(1, &["shared_buffers=1MB"]).unwrap());
-    let _load = postgres.load("-S -C -c2").unwrap();
-    let watch = watch(&format!("{FREQUENT_WINDOWS} -p {}", postgres.pid()));
+fn a_lock_pile_up_fires_the_prometheus_alert_and_the_finding_even_with_lean_metrics() {
+    let (folder, postgres) = (Folder::new(), Postgres::start(1, &["cluster_name=shop"]).unwrap());
+    let watch = watch(&format!("--metrics lean --no-trigger -p {}", postgres.pid()));
     let prometheus = Prometheus::start(&folder, &watch.address);
-    wait_until("there are rates", || {
-        !prometheus.query("rate(profiler_windows_total[1m]) > 0").is_empty()
-    });
-    let metrics = watch.after_windows(1.0).unwrap();
-    assert!(
-        metrics.sum("postgres_wait_duration_seconds_count", &["client backend", "DataFileRead"])
-            > 0.0
-            && !metrics.0.contains("pid=")
-    );
-    fs::write(folder.0.path().join("metrics"), metrics.0).unwrap();
-    stdout(
-        program("promtool")
-            .args(["check", "metrics"])
-            .stdin(fs::File::open(folder.0.path().join("metrics")).unwrap()),
-    );
+    watch.scrape_until(|metrics| metrics.0.contains(r#"active{id="blocker"} 0"#)).unwrap();
+    assert!(!prometheus.is_firing("ProfilerLockPileUp"));
+    let start = Instant::now();
+    let (sessions, _) = pile_up(&postgres, "holder");
+    let piled_up = Instant::now();
+    wait_until("the alert fires", || prometheus.is_firing("ProfilerLockPileUp"));
+    assert_eq!(prometheus.query(r#"ALERTS{cluster="shop"}"#).len(), 1);
+    let (least, metrics, most) = (piled_up.elapsed(), watch.metrics().unwrap(), start.elapsed());
+    // A scrape can be two seconds old, and a block counts from the first whole second of it.
+    let seconds = least.as_secs_f64() - 3.0..=most.as_secs_f64();
+    for name in ["longest_block_seconds", "oldest_transaction_seconds"] {
+        assert!(seconds.contains(&metrics.sum(name, &["shop"])), "{seconds:?}: {}", metrics.0);
+    }
+    let waited = metrics.sum("active_seconds_total", &["shop", r#""lock""#]);
+    assert!(seconds.contains(&(waited / 8.0)), "{seconds:?}: {waited}");
+    assert_eq!(metrics.sum("blocked_threads", &[]).round(), 8.0);
+    assert_eq!(metrics.sum("finding_active", &[r#""blocker""#]), 1.0);
+    drop(sessions);
+    wait_until("the alert ends", || !prometheus.is_firing("ProfilerLockPileUp"));
+}
 
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn no_route_names_a_user_database_client_or_file_and_query_text_is_served_only_on_request() {
+    let postgres = Postgres::start(1, &["autovacuum=off", "compute_query_id=on"]).unwrap();
+    for sql in ["create role acme_user superuser login", "create database acme_database"] {
+        postgres.query(sql).unwrap();
+    }
+    let login = "\\c acme_database acme_user\n";
+    let holding = format!("{login}create table acme_table (a text); begin; lock table acme_table");
+    let _holder = sessions(&postgres, &[("acme_holder", &holding)]);
+    let waiting =
+        format!("{login}select 1; select pg_advisory_lock(1) from acme_table where a = 'hunter2'");
+    let _waiter = sessions(&postgres, &[("acme_waiter", &waiting)]);
+    let folder = postgres.folder().file_name().unwrap().to_string_lossy();
+    let watches =
+        ["", "--query-text"].map(|option| watch(&format!("{option} -p {}", postgres.pid())));
+    let [plain, with_text] = watches.each_ref().map(|watch| {
+        let is_complete = |metrics: &client::Metrics| {
+            metrics.sum("longest_block_seconds", &[]) > 0.0 && metrics.0.contains("fingerprint=")
+        };
+        let metrics = watch.scrape_until(is_complete).unwrap().0;
+        let request = b"GET /debug/pprof/profile?seconds=1 HTTP/1.0\r\n\r\n";
+        let (_, profile) = exchange(&watch.address, request).unwrap();
+        let mut served = (metrics + &get(&watch.address, "/healthz").unwrap().1).into_bytes();
+        flate2::read::GzDecoder::new(&profile[..]).read_to_end(&mut served).unwrap();
+        String::from_utf8_lossy(&served).into_owned()
+    });
+    assert!(with_text.contains(r#"from acme_table where a = ?;"} 1"#), "{with_text}");
+    for served in [plain, with_text.replace("acme_table", "")] {
+        for secret in ["acme", "hunter2", &folder, "\"local\""] {
+            assert!(!served.contains(secret), "{secret} in {served}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer() {
+    let postgres = Postgres::start(1, &["shared_buffers=1MB"]).unwrap();
+    let _load = postgres.load("-S -C -c2").unwrap();
+    let full = metrics_for_dashboard(&postgres, "full", None);
+    assert!(
+        full.sum("postgres_wait_duration_seconds_count", &["client backend", "DataFileRead"]) > 0.0
+            && !full.0.contains("pid=")
+    );
+    let lean = metrics_for_dashboard(&postgres, "lean", Some("_bucket"));
+    assert!(lean.series().count() < 500, "{}", lean.0);
+}
+
+/// Serves a set of metrics, and returns them once promtool has accepted them and Prometheus has answered each of
+/// the dashboard's queries. A query that contains `exempt` needs no answer.
+fn metrics_for_dashboard(postgres: &Postgres, set: &str, exempt: Option<&str>) -> client::Metrics {
+    let folder = Folder::new();
+    let watch = watch(&format!("{FREQUENT_WINDOWS} --metrics {set} -p {}", postgres.pid()));
+    let prometheus = Prometheus::start(&folder, &watch.address);
     let dashboard =
         Report::parse(&fs::read_to_string(format!("{DEPLOY}/dashboard.json")).unwrap()).0;
     let targets = dashboard["panels"]
@@ -151,14 +213,23 @@ fn promtool_accepts_the_metrics_and_each_of_the_dashboards_queries_has_an_answer
         .unwrap()
         .iter()
         .flat_map(|panel| panel["targets"].as_array().unwrap());
-    for query in
-        targets.map(|target| target["expr"].as_str().unwrap().replace("$instance", &watch.address))
-    {
+    for target in targets {
+        let query = target["expr"].as_str().unwrap().replace("$instance", &watch.address);
+        let query = query.replace("$cluster", ".*").replace("$__rate_interval", "1m");
         // A healthy machine has no memory stalls, so the dashboard's query for them may stay empty. It
         // may have no lost events either, so a trailing `> 0` is dropped from the queries.
         let is_answered = || !prometheus.query(query.trim_end_matches(" > 0")).is_empty();
-        wait_until(&query, || is_answered() || query.contains("stall_duration"));
+        wait_until(&query, || {
+            is_answered()
+                || query.contains("stall_duration")
+                || exempt.is_some_and(|it| query.contains(it))
+        });
     }
+    let metrics = watch.after_windows(1.0).unwrap();
+    let path = folder.0.path().join("metrics");
+    fs::write(&path, &metrics.0).unwrap();
+    stdout(program("promtool").args(["check", "metrics"]).stdin(fs::File::open(path).unwrap()));
+    metrics
 }
 
 #[test]

@@ -163,6 +163,7 @@ pub fn install_host_programs(has_full: bool) -> Result<Vec<(&'static str, PathBu
     if has_full {
         packages::provide(&[
             ("chromium", "chromium"),
+            ("curl", "curl"),
             ("go", "golang-go"),
             ("perf", "linux-perf"),
         ])?;

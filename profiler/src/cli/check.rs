@@ -8,7 +8,7 @@ use super::{console, exit::FAILED};
 use crate::{
     capture::{self, Capture, Collector, Obstacle},
     machine::{self, load::Load},
-    model::Target,
+    model::{Target, collector},
     registry,
     render::{json, text},
     report::{Availability, Check},
@@ -38,7 +38,8 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         }
         None => (collector.name, Availability::Available),
     };
-    let triggers = trigger::availability(&Load::read("/proc".as_ref()));
+    let triggers =
+        trigger::availability(&Load::read("/proc".as_ref()), obstacles(collector::WAITS));
     let check = Check::new(
         machine::host(),
         registry::collectors().iter().map(availability).collect(),

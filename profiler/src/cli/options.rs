@@ -41,7 +41,7 @@ pub struct Options {
     /// Trace these processes, as in 12, 12,34 or "$(pgrep nginx)", with their threads and descendants
     #[arg(short, long = "pid", value_name = "PID", num_args = 1.., value_parser = ListOf(parse_pid), help_heading = TARGETS)]
     pids: Vec<List<u32>>,
-    /// Trace the running PostgreSQL cluster; if there are several, choose one with -p or --cgroup
+    /// Trace the running PostgreSQL cluster; if there are several, choose one with -p or --cgroup. `watch` follows them all
     #[arg(long, help_heading = TARGETS)]
     pub postgres: bool,
     /// Trace the processes with exactly this name
@@ -130,6 +130,18 @@ impl Options {
     /// Combines a subcommand's choice of what to measure with the targets, duration and output
     /// files that the user gave.
     pub fn plan(&self, capture: capture::Options) -> Result<Plan> {
+        self.plan_with(capture, |target| {
+            target.pids.push(crate::postgres::clusters::only()?);
+            Ok(())
+        })
+    }
+
+    /// Like [`Self::plan`], but `add_clusters` decides what `--postgres` adds to the other targets.
+    pub fn plan_with(
+        &self,
+        capture: capture::Options,
+        add_clusters: impl FnOnce(&mut Target) -> Result<()>,
+    ) -> Result<Plan> {
         if self.names.len().max(self.cgroups.len()) > MAX_PATTERNS {
             let message =
                 format!("--name and --cgroup can each be given at most {MAX_PATTERNS} times");
@@ -144,17 +156,18 @@ impl Options {
             .split_first()
             .map(|(name, arguments)| Launch::new(name, arguments, user, self.json));
         let command = command.transpose()?;
-        let mut pids = self.pids.concat();
-        pids.extend(self.postgres.then(crate::postgres::clusters::only).transpose()?);
-        pids.sort_unstable();
-        pids.dedup();
-        let target = Target {
-            pids,
+        let mut target = Target {
+            pids: self.pids.concat(),
             names: self.names.iter().cloned().map(OsString::into_vec).collect(),
             cgroups: self.cgroups.clone(),
             command: command.as_ref().map(|command| command.path().to_owned()),
             children: !self.no_children,
         };
+        if self.postgres {
+            add_clusters(&mut target)?;
+        }
+        target.pids.sort_unstable();
+        target.pids.dedup();
         let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
         capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
         capture.redactor = crate::registry::redactor(self.redact)?;
@@ -196,7 +209,8 @@ impl Options {
             relations::check(connect)
                 .map_err(|error| wrong_usage(format!("--connect: {error:#}")))?;
         }
-        if capture.enricher.collector().is_none() {
+        let awaits_cluster = self.postgres && capture.target.pids.is_empty();
+        if capture.enricher.collector().is_none() && !awaits_cluster {
             log::warn!("{option} has no effect unless a PostgreSQL server is traced");
         }
         let (keeps_query_text, connect) = (self.query_text, self.connect.clone());

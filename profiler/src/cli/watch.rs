@@ -19,11 +19,12 @@ use super::{
 use crate::{
     capture::{self, Grouping},
     document::Block,
+    machine::servers::ServerFinder,
     model::Mode,
     postgres::clusters,
     view::{self, findings},
     watch::{
-        self,
+        self, MetricSet,
         history::{self, Reserve},
     },
 };
@@ -68,11 +69,14 @@ pub struct Arguments {
     /// Take the token from this file, which only its owner may read; it is made if it is missing [default: DIR/token]
     #[arg(long, value_name = "FILE", requires = "serve_history")]
     token_file: Option<PathBuf>,
-    /// The least time between full captures, which start when system time, stalls or softirq
-    /// imbalance jump
+    /// Which metrics /metrics serves
+    #[arg(long, value_name = "SET", value_enum, default_value_t)]
+    metrics: MetricSet,
+    /// The least time between full captures, which start when the load jumps, or when a
+    /// blocker or a stuck thread lasts
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = parse_time)]
     cooldown: Duration,
-    /// Never take a full capture
+    /// Turn the triggers off, and so never take a full capture
     #[arg(long)]
     no_trigger: bool,
     #[command(flatten)]
@@ -114,15 +118,22 @@ pub fn run(
         listen,
         serve_history,
         token_file,
+        metrics,
         cooldown,
         no_trigger,
     }: Arguments,
 ) -> Result<u8> {
     options.frequency.get_or_insert(watch::DEFAULT_HZ);
-    let plan = options.plan(
+    let mut besides_servers = None;
+    let plan = options.plan_with(
         capture::Options { grouping: Grouping::Process, ..<_>::default() }
             .with_stacks(Mode::Wall)
             .with_preset(capture::Preset::Subsystems),
+        |target| {
+            besides_servers = Some(target.clone());
+            clusters::Finder.add_all(target);
+            Ok(())
+        },
     )?;
     if plan.interval.is_some_and(|interval| !RECORDING_LENGTHS.contains(&interval)) {
         return Err(wrong_usage(
@@ -149,9 +160,10 @@ pub fn run(
             reserve: min_free.unwrap_or_default(),
         },
         address: listen.0,
+        metrics,
         cooldown: (!no_trigger).then_some(cooldown),
         servers: &clusters::Finder,
-        followed_server: options.postgres.then(clusters::only).transpose()?,
+        besides_servers,
         is_summed,
     };
     if max_age.may_mean_days {

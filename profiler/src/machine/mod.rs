@@ -30,7 +30,7 @@ use nix::{
     unistd::{SysconfVar, sysconf},
 };
 
-pub use self::processes::{processes_named, status};
+pub use self::processes::{pids, processes_named, status};
 use crate::model::Host;
 
 /// The machine's name, its kernel release and the number of CPUs that are online.

@@ -12,17 +12,22 @@ pub fn status(id: impl Display) -> io::Result<Option<Status>> {
     Ok(Status::from_read(String::from_utf8_lossy(&bytes).as_bytes()).ok())
 }
 
+/// The PIDs of all processes, in ascending order.
+pub fn pids(proc: &Path) -> Vec<u32> {
+    let pid = |entry: fs::DirEntry| entry.file_name().to_str()?.parse().ok();
+    let mut pids: Vec<_> =
+        fs::read_dir(proc).into_iter().flatten().flatten().filter_map(pid).collect();
+    pids.sort_unstable();
+    pids
+}
+
 /// The PIDs of the processes whose name is exactly one of `names`, in ascending order.
 ///
 /// Names are compared as bytes. The `procfs` crate would replace any that are not valid UTF-8.
 pub fn processes_named(proc: &Path, names: &[&[u8]]) -> Vec<u32> {
-    let pid_if_named = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let name = fs::read(entry.path().join("comm")).ok()?;
-        names.contains(&name.strip_suffix(b"\n")?).then_some(pid)
+    let is_named = |pid: &u32| {
+        let name = fs::read(proc.join(format!("{pid}/comm"))).unwrap_or_default();
+        name.strip_suffix(b"\n").is_some_and(|name| names.contains(&name))
     };
-    let mut pids: Vec<_> =
-        fs::read_dir(proc).into_iter().flatten().flatten().filter_map(pid_if_named).collect();
-    pids.sort_unstable();
-    pids
+    pids(proc).into_iter().filter(is_named).collect()
 }

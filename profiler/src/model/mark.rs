@@ -26,7 +26,7 @@ pub struct Mark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MarkKind {
-    /// `watch` began a full capture.
+    /// One of the triggers of `watch` fired, whether or not that began a full capture.
     Incident,
     /// A setting was first seen with a new value.
     Setting,
@@ -38,7 +38,7 @@ pub enum MarkKind {
 impl MarkKind {
     pub fn title(self) -> &'static str {
         match self {
-            Self::Incident => "full capture",
+            Self::Incident => "incident",
             Self::Setting => "changed setting",
             Self::Other => "mark",
         }

@@ -19,6 +19,7 @@ mod fold;
 mod groups;
 mod histogram;
 mod label;
+mod lead_in;
 mod ledger;
 mod loss;
 mod mark;

@@ -1,6 +1,6 @@
 //! Adds profiles together, and merges a profile's threads or processes into coarser groups.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     activity::Mode,
@@ -69,6 +69,11 @@ impl Profile {
     /// Adds a later profile to this one. The later profile's host and settings replace this one's. A sum
     /// that grows large is folded, as [`Self::make_room`] describes.
     pub fn add(&mut self, later: &Self) {
+        // The lead-in of one part could lie between the parts, or repeat the samples of another.
+        let is_first = self.span_ns() == 0;
+        let later = if is_first { Cow::Borrowed(later) } else { later.without_lead_in() };
+        let later = &*later;
+        self.forget_lead_in();
         self.add_context(&later.context, later.duration_ns);
         self.duration_ns += later.duration_ns;
         self.overhead_ns += later.overhead_ns;

@@ -14,7 +14,7 @@ use anyhow::{Result, bail};
 use crate::machine::stat::{self, Field};
 use crate::{
     machine::{self, servers::ServerFinder},
-    model::Target,
+    model::{Target, samples::Text},
 };
 
 /// The process names of a PostgreSQL server. Older packages start it through a link named `postmaster`.
@@ -30,6 +30,13 @@ pub struct Cluster {
 
 fn parent(pid: u32) -> Option<u32> {
     stat::read(pid, [Field::Parent]).map(|[parent]| parent as u32).filter(|&parent| parent != 0)
+}
+
+/// A process's name, if it is one that PostgreSQL's processes have.
+pub(super) fn server_name(pid: u32) -> Option<Text> {
+    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
+    let name = name.strip_suffix(b"\n").filter(|name| NAMES.contains(name))?;
+    Some(String::from_utf8_lossy(name).into())
 }
 
 /// The PIDs of each cluster's processes, by the PID of its postmaster.
@@ -78,7 +85,7 @@ pub fn among(target: &Target) -> Vec<Cluster> {
     clusters
 }
 
-/// Lets `watch` follow PostgreSQL clusters across restarts. A cluster's main process is its postmaster.
+/// Lets `watch` follow PostgreSQL clusters as they start and restart. A cluster's main process is its postmaster.
 pub struct Finder;
 
 impl ServerFinder for Finder {
@@ -86,12 +93,24 @@ impl ServerFinder for Finder {
         among(target).into_iter().map(|cluster| cluster.postmaster).collect()
     }
 
-    fn folder(&self, postmaster: u32) -> PathBuf {
-        folder(postmaster)
+    /// The server's program also runs alone, as it does under `initdb`, and that is no cluster.
+    fn all(&self) -> Vec<u32> {
+        let is_cluster = |(postmaster, members): &(u32, Vec<u32>)| {
+            members.len() > 1 && members.contains(postmaster)
+        };
+        processes_by_cluster()
+            .into_iter()
+            .filter(is_cluster)
+            .map(|(postmaster, _)| postmaster)
+            .collect()
     }
 
-    fn in_folder(&self, wanted: &Path) -> Option<u32> {
-        processes_by_cluster().into_keys().find(|&postmaster| folder(postmaster) == wanted)
+    fn is_of_another(&self, pid: u32, is_known: &dyn Fn(u32) -> bool) -> bool {
+        !is_known(pid) && server_name(pid).is_some() && parent(pid).is_some_and(|it| !is_known(it))
+    }
+
+    fn process_name(&self) -> &'static [u8] {
+        NAMES[0]
     }
 }
 

@@ -14,8 +14,8 @@ use crate::{
     diff::{Change, Comparison, Diff},
     explain::{Branch, Diagnosis},
     model::{
-        Context, Coverage, Host, Loss, Prices, Settings, collector, name_from_bytes,
-        samples::Audience,
+        self, Context, Coverage, Host, Loss, MarkKind, Prices, Settings, collector,
+        name_from_bytes, samples::Audience,
     },
     query::{
         caveats,
@@ -40,6 +40,8 @@ pub struct Report<'a> {
     lost: BTreeMap<Loss, u64>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     caveats: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    marks: Vec<Mark<'a>>,
     overhead_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     watch: Option<Watch<'a>>,
@@ -68,6 +70,13 @@ struct Watch<'a> {
     windows: u64,
     covered_ns: u64,
     machine: BTreeMap<&'a str, u64>,
+}
+
+#[derive(Serialize)]
+struct Mark<'a> {
+    at: String,
+    kind: MarkKind,
+    text: &'a str,
 }
 
 #[derive(Serialize)]
@@ -102,6 +111,11 @@ impl<'a> Report<'a> {
                 },
             )
         };
+        let mark = |mark: &'a model::Mark| Mark {
+            at: words::precise_timestamp(words::moment(mark.unix_ns)),
+            kind: mark.kind,
+            text: &mark.text,
+        };
         Self {
             format: FORMAT,
             started_at: words::precise_timestamp(profile.started_at),
@@ -125,6 +139,7 @@ impl<'a> Report<'a> {
             collectors: collectors.iter().map(collector).collect(),
             lost: profile.losses(),
             caveats: caveats::notes(profile),
+            marks: profile.marks.iter().map(mark).collect(),
             overhead_ns: profile.overhead_ns,
             prices: profile.context.has(collector::TIME).then_some(*prices),
             stacks: sampling

@@ -1,17 +1,18 @@
-//! Keeps `watch` tracing a server, such as PostgreSQL, or a cgroup when it restarts.
+//! Keeps `watch` tracing a server, such as PostgreSQL, or a cgroup when it restarts, and finds new servers.
 //!
 //! The probes identify a cgroup by its id, a server by its main process, and a server's variables
 //! by their addresses. A restart can change any of those, so the probes must then be loaded again.
 
 use std::{
     collections::BTreeMap,
-    path::PathBuf,
+    mem,
+    path::Path,
     time::{Duration, Instant},
 };
 
 use crate::{
     capture::{Process, cgroup_id},
-    machine::servers::ServerFinder,
+    machine::{self, servers::ServerFinder},
     model::Target,
 };
 
@@ -23,19 +24,46 @@ const FAST_SCAN_INTERVAL: Duration = Duration::from_secs(2);
 const SLOW_SCAN_INTERVAL: Duration = Duration::from_secs(60);
 /// How long `/proc` is scanned at the faster rate after a traced server or cgroup has disappeared.
 const RESTART_TIMEOUT: Duration = Duration::from_secs(900);
+/// How often the new processes are looked at if every server is followed, while no restart seems to be under way.
+const LISTING_INTERVAL: Duration = Duration::from_secs(5);
+/// The longest pause between two reloads. The pause doubles up to this while servers keep starting, because a
+/// reload is expensive.
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Follower {
-    /// What to trace, as the user specified it.
+    /// What to trace, as the user specified it, without the servers that `newcomers` stands for.
     target: Target,
     finder: &'static dyn ServerFinder,
-    /// The processes that were given by PID, other than the server that is followed across restarts.
+    /// The processes that were given by PID.
     roots: BTreeMap<u32, Process>,
-    /// The data folder of the traced server, such as PostgreSQL, by which it is found again after a restart.
-    server_folder: Option<PathBuf>,
+    /// The search for new servers, if every server is followed.
+    newcomers: Option<Newcomers>,
     traced: Traced,
     scanned_at: Instant,
     scan_fast_until: Instant,
+    /// When a reload was last asked for, and the least time until the next.
+    reloaded_at: Instant,
+    pause: Duration,
     has_ended: bool,
+}
+
+/// Notices a new server without a scan of all processes, by looking only at those that are new.
+struct Newcomers {
+    /// The PIDs of all processes at the last listing, in ascending order.
+    pids: Vec<u32>,
+    listed_at: Instant,
+}
+
+impl Newcomers {
+    /// Whether a process that has started since the last listing passes a test. There is one listing in each interval.
+    fn any(&mut self, interval: Duration, test: impl Fn(u32) -> bool) -> bool {
+        if self.listed_at.elapsed() < interval {
+            return false;
+        }
+        let known = mem::replace(&mut self.pids, machine::pids(Path::new("/proc")));
+        self.listed_at = Instant::now();
+        self.pids.iter().any(|&pid| known.binary_search(&pid).is_err() && test(pid))
+    }
 }
 
 /// The cgroups and servers that the probes were loaded for, less any that have since disappeared.
@@ -46,8 +74,8 @@ struct Traced {
 }
 
 impl Traced {
-    fn find(target: &Target, finder: &dyn ServerFinder) -> Self {
-        Self { cgroup_ids: cgroup_ids(target), servers: open_all(finder.among(target)) }
+    fn new(target: &Target, servers: Vec<u32>) -> Self {
+        Self { cgroup_ids: cgroup_ids(target), servers: open_all(servers) }
     }
 
     /// Forgets the traced cgroups and servers that have disappeared, and returns whether there were any.
@@ -70,18 +98,38 @@ fn cgroup_ids(target: &Target) -> Vec<u64> {
 }
 
 impl Follower {
-    /// `server` is the PID in the target that stands for a server to follow across restarts.
-    pub fn new(target: &Target, finder: &'static dyn ServerFinder, server: Option<u32>) -> Self {
-        Self {
+    /// `loaded` is what the probes trace. If every server is followed, `besides_servers` is the rest of that.
+    pub fn new(
+        loaded: &Target,
+        finder: &'static dyn ServerFinder,
+        besides_servers: Option<&Target>,
+    ) -> Self {
+        let (target, now) = (besides_servers.unwrap_or(loaded), Instant::now());
+        let mut this = Self {
             target: target.clone(),
             finder,
-            roots: open_all(target.pids.iter().copied().filter(|&pid| Some(pid) != server)),
-            server_folder: server.map(|pid| finder.folder(pid)),
-            traced: Traced::find(target, finder),
-            scanned_at: Instant::now(),
-            scan_fast_until: Instant::now(),
+            roots: open_all(target.pids.iter().copied()),
+            newcomers: besides_servers.map(|_| Newcomers { pids: Vec::new(), listed_at: now }),
+            traced: Traced::new(loaded, Vec::new()),
+            scanned_at: now,
+            scan_fast_until: now,
+            reloaded_at: now,
+            pause: Duration::ZERO,
             has_ended: false,
+        };
+        this.traced.servers = open_all(this.servers_in(loaded));
+        if this.newcomers.is_some() && this.traced.servers.is_empty() {
+            log::info!("No server is running; each one will be traced as it starts");
         }
+        this
+    }
+
+    /// The servers that the probes know, if they are loaded for a target. When every server is followed, each is there
+    /// by its PID, and one that only a name matches has started since.
+    fn servers_in(&self, target: &Target) -> Vec<u32> {
+        let mut servers = self.finder.among(target);
+        servers.retain(|pid| self.newcomers.is_none() || target.pids.contains(pid));
+        servers
     }
 
     /// Adds the command that `watch` has started, so that it is still traced after the probes are reloaded.
@@ -98,7 +146,7 @@ impl Follower {
             && names.is_empty()
             && cgroups.is_empty()
             && command.is_none()
-            && self.server_folder.is_none()
+            && self.newcomers.is_none()
             && have_exited();
     }
 
@@ -107,10 +155,10 @@ impl Follower {
         self.has_ended
     }
 
-    /// Whether every traced cgroup exists, and the server that is followed across restarts is running.
+    /// Whether every traced cgroup exists, and a server is running if every server is followed.
     pub fn is_target_up(&self) -> bool {
         self.traced.cgroup_ids.len() == self.target.cgroups.len()
-            && (self.server_folder.is_none() || !self.traced.servers.is_empty())
+            && (self.newcomers.is_none() || !self.traced.servers.is_empty())
     }
 
     /// Returns the target to reload the probes for, if a new server or cgroup has appeared. Call
@@ -122,32 +170,55 @@ impl Follower {
         }
         let has_new_cgroup = live_cgroup_ids != self.traced.cgroup_ids;
         let is_restarting = has_new_cgroup || now < self.scan_fast_until;
-        let interval = if is_restarting { FAST_SCAN_INTERVAL } else { SLOW_SCAN_INTERVAL };
-        if now - self.scanned_at < interval {
+        if now - self.reloaded_at < self.pause || !self.is_scan_due(is_restarting, has_new_cgroup) {
             return None;
         }
         self.scanned_at = now;
         let target = self.current_target()?;
         let is_new = |pid: &u32| !self.traced.servers.contains_key(pid);
-        (has_new_cgroup || self.finder.among(&target).iter().any(is_new)).then_some(target)
+        if !has_new_cgroup && !self.servers_in(&target).iter().any(is_new) {
+            return None;
+        }
+        let is_soon = now - mem::replace(&mut self.reloaded_at, now) < 2 * LONGEST_PAUSE;
+        let longer = (2 * self.pause).clamp(FAST_SCAN_INTERVAL, LONGEST_PAUSE);
+        self.pause = if is_soon { longer } else { FAST_SCAN_INTERVAL };
+        Some(target)
     }
 
-    /// Notes that the probes have been reloaded for this target.
-    pub fn note_reload(&mut self, target: &Target) {
-        let servers_before = self.traced.servers.len();
-        self.traced = Traced::find(target, self.finder);
-        if self.traced.servers.len() > servers_before {
+    fn is_scan_due(&mut self, is_restarting: bool, has_new_cgroup: bool) -> bool {
+        let since_scan = self.scanned_at.elapsed();
+        let Some(newcomers) = self.newcomers.as_mut().filter(|_| !has_new_cgroup) else {
+            return since_scan
+                >= if is_restarting { FAST_SCAN_INTERVAL } else { SLOW_SCAN_INTERVAL };
+        };
+        let is_traced = |pid| self.traced.servers.contains_key(&pid);
+        let interval = if is_restarting { FAST_SCAN_INTERVAL } else { LISTING_INTERVAL };
+        newcomers.any(interval, |pid| self.finder.is_of_another(pid, &is_traced))
+            || since_scan >= SLOW_SCAN_INTERVAL
+    }
+
+    /// Notes that the probes have been reloaded for this target. Returns what made that necessary, in words.
+    pub fn note_reload(&mut self, target: &Target) -> &'static str {
+        let traced = Traced::new(target, self.servers_in(target));
+        let before = mem::replace(&mut self.traced, traced);
+        let is_restart =
+            Instant::now() < self.scan_fast_until || before.cgroup_ids != self.traced.cgroup_ids;
+        if self.traced.servers.len() > before.servers.len() {
             self.scan_fast_until = Instant::now();
         }
+        if is_restart { "a restart" } else { "a new server" }
     }
 
-    /// Those of the processes and cgroups to be traced that exist now, or `None` if none does.
+    /// Those of the processes, servers and cgroups to be traced that exist now, or `None` if none does.
     fn current_target(&mut self) -> Option<Target> {
         self.roots.retain(|_, root| !root.has_exited());
-        let server = self.server_folder.as_deref().and_then(|folder| self.finder.in_folder(folder));
         let mut target = self.target.clone();
-        target.pids = self.roots.keys().copied().chain(server).collect();
+        target.pids = self.roots.keys().copied().collect();
         target.cgroups.retain(|path| cgroup_id(path).is_ok());
+        if self.newcomers.is_some() {
+            self.finder.add_all(&mut target);
+            return Some(target);
+        }
         // An empty target means the whole machine, which must not be traced unless it was asked
         // for.
         (target.is_whole_machine() == self.target.is_whole_machine()).then_some(target)

@@ -28,8 +28,8 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
-pub use self::options::Options;
 use self::{history::Writer, published::Published, watcher::Watcher};
+pub use self::{metrics::MetricSet, options::Options};
 use crate::{
     machine::priority,
     model::Profile,
@@ -49,8 +49,10 @@ pub async fn watch(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let (history, published) =
-        (Writer::start(&options.folder, options.limits)?, Arc::new(Published::new()));
+    let (history, published) = (
+        Writer::start(&options.folder, options.limits)?,
+        Arc::new(Published::new(options.metrics)),
+    );
     let token = options.token_file.as_deref().map(http::Token::open).transpose()?;
     let served = token.map(|token| http::Served { folder: options.folder.clone(), token });
     let serve = |address| http::start(address, Arc::clone(&published), served);

@@ -2,8 +2,8 @@
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
-use super::history::Limits;
-use crate::machine::servers::ServerFinder;
+use super::{history::Limits, metrics::MetricSet};
+use crate::{machine::servers::ServerFinder, model::Target};
 
 pub struct Options {
     /// The share of the machine's CPU time that profiling may use, from 0 to 1.
@@ -15,14 +15,15 @@ pub struct Options {
     pub address: Option<SocketAddr>,
     /// The file with the token for the page over the history, or `None` to serve no such page.
     pub token_file: Option<PathBuf>,
-    /// The least time between the full captures that incidents trigger, or `None` to take none.
+    pub metrics: MetricSet,
+    /// The least time between the full captures that incidents trigger, or `None` to turn the triggers off.
     pub cooldown: Option<Duration>,
     /// Finds the servers, such as PostgreSQL, among the traced processes, since the probes must be
     /// reloaded when one restarts.
     pub servers: &'static dyn ServerFinder,
-    /// A traced PID that stands for a server, such as PostgreSQL. When that server restarts, its
-    /// new PID is traced.
-    pub followed_server: Option<u32>,
+    /// If every server is traced, including those that start later, the targets that the user gave besides them.
+    /// An empty one here stands for nothing, and not for the whole machine.
+    pub besides_servers: Option<Target>,
     /// Whether to return the sum of all recordings at the end. That sum grows for as long as
     /// `watch` runs.
     pub is_summed: bool,

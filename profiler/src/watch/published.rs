@@ -8,7 +8,7 @@ use std::{
 
 use tokio::sync::broadcast;
 
-use super::metrics::Metrics;
+use super::metrics::{MetricSet, Metrics};
 use crate::model::Profile;
 
 /// The capture thread counts as stalled when it has not published its health for this long.
@@ -29,9 +29,9 @@ pub struct State {
 }
 
 impl Published {
-    pub fn new() -> Self {
+    pub fn new(metrics: MetricSet) -> Self {
         let state = State {
-            metrics: Metrics::new(),
+            metrics: Metrics::new(metrics),
             updated_at: Instant::now(),
             problem: Some("starting".to_owned()),
         };

@@ -13,7 +13,7 @@ use std::{
 use super::{period::Period, published::Published};
 use crate::{
     machine::load::Load,
-    model::Gaps,
+    model::{Gaps, samples::Samples},
     recorder::windows::{SAMPLES_INTERVAL, Windows},
 };
 
@@ -53,14 +53,22 @@ impl<'a> Readings<'a> {
     }
 
     /// Collects the stacks sampled since the last call, waiting up to `timeout` for their symbols.
-    pub fn take_stacks(&mut self, windows: &mut Windows, period: &mut Period, timeout: Duration) {
+    /// Returns the thread samples of the same time.
+    pub fn take_stacks(
+        &mut self,
+        windows: &mut Windows,
+        period: &mut Period,
+        timeout: Duration,
+    ) -> Samples {
         let span = mem::replace(&mut self.stacks_taken_at, Instant::now()).elapsed();
         let mut batch = windows.stacks(timeout);
         period.profile.add_stacks(&batch);
+        let samples = mem::take(&mut batch.samples);
         if self.published.stack_batches.receiver_count() != 0 {
             batch.started_at = SystemTime::now() - span;
             batch.gaps = Some(Gaps { windows: 0, total_ns: span.as_nanos() as u64 });
             let _ = self.published.stack_batches.send(Arc::new(batch));
         }
+        samples
     }
 }

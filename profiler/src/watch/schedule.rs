@@ -82,7 +82,7 @@ impl Schedule {
         self.phase = Phase::Window { until: Instant::now() + length };
     }
 
-    /// Starts the full capture for an incident. `reason` says in words which kernel counter jumped.
+    /// Starts the full capture for an incident. `reason` says in words what triggered it.
     pub fn begin_full_capture(&mut self, since: Instant, reason: String) {
         self.phase = Phase::FullCapture { since, reason };
     }

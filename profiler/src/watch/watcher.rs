@@ -13,13 +13,13 @@ use super::{
     follow::Follower,
     health::Health,
     history::Writer,
-    incidents::Incidents,
+    incidents::{Incident, Incidents},
     metrics::seconds,
     options::Options,
     overhead::Overhead,
     published::Published,
     readings::{FINAL_STACKS_TIMEOUT, Readings, STACKS_TIMEOUT},
-    recent::Recent,
+    recent::{Findings, Recent},
     recordings::Recordings,
     schedule::Schedule,
 };
@@ -41,6 +41,7 @@ pub struct Watcher<'a> {
     incidents: Incidents<'a>,
     recordings: Recordings<'a>,
     recent: Recent,
+    findings: Findings,
     health: Health<'a>,
     pub follower: Follower,
 }
@@ -55,7 +56,7 @@ impl<'a> Watcher<'a> {
     ) -> Result<Self> {
         let budget = Budget::new(options.budget, machine::host().cpus);
         let follower =
-            Follower::new(&plan.capture.target, options.servers, options.followed_server);
+            Follower::new(&plan.capture.target, options.servers, options.besides_servers.as_ref());
         let mut windows = Windows::load(plan.capture.clone(), budget.stack_rate())?;
         machine::release_memory();
         published.state().metrics.describe(windows.context());
@@ -73,6 +74,7 @@ impl<'a> Watcher<'a> {
             incidents: Incidents::new(options.cooldown, history, published),
             recordings,
             recent: Recent::default(),
+            findings: Findings::new(),
             health: Health::new(history, published),
             follower,
         };
@@ -170,14 +172,17 @@ impl<'a> Watcher<'a> {
     /// problems and the Prometheus metrics.
     fn add_window(&mut self, window: &Profile) {
         self.recordings.open.add_window(window);
-        let diagnosis = self.recent.diagnose(window);
+        self.findings.add_window(window);
         let metrics = &mut self.published.state().metrics;
         metrics.add_window(window);
-        metrics.set_findings(&diagnosis);
+        metrics.set_findings(&self.findings.verdicts());
     }
 
     fn take_stacks(&mut self, timeout: Duration) {
-        self.readings.take_stacks(&mut self.windows, &mut self.recordings.open, timeout);
+        let samples =
+            self.readings.take_stacks(&mut self.windows, &mut self.recordings.open, timeout);
+        self.recent.add(&samples);
+        self.published.state().metrics.add_samples(&self.recent);
     }
 
     /// Takes the stacks up to this moment, after any that were late for an earlier call.
@@ -199,14 +204,18 @@ impl<'a> Watcher<'a> {
         self.windows.limit_sampling(self.overhead.budget.for_sampling());
         self.take_stacks(STACKS_TIMEOUT);
         self.publish_health();
-        if let Some(reason) = self.incidents.observe(&increase, elapsed)
-            && !self.schedule.is_in_full_capture()
+        let is_capturing = self.schedule.is_in_full_capture();
+        if let Some(incident) =
+            self.incidents.observe(&increase, elapsed, &self.recent, is_capturing)
         {
-            self.begin_full_capture(reason);
+            self.recordings.open.profile.mark(incident.mark.clone());
+            if incident.needs_capture {
+                self.begin_full_capture(incident);
+            }
         }
         self.recordings.save_part(self.windows.context());
-        if self.recent.expire() {
-            self.published.state().metrics.clear_findings();
+        if self.findings.update(&self.recent, self.windows.context()) {
+            self.published.state().metrics.set_findings(&self.findings.verdicts());
         }
         if self.schedule.is_in_gap() {
             self.overhead.charge_gap(&self.windows);
@@ -215,11 +224,11 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    fn begin_full_capture(&mut self, reason: String) {
+    fn begin_full_capture(&mut self, incident: Incident) {
         self.close_window();
-        log::info!("Taking a full capture, because {reason}");
         if self.open_window(true) {
-            self.schedule.begin_full_capture(self.incidents.start_cooldown(), reason);
+            let since = self.incidents.begin_capture(incident.mark, &self.recent);
+            self.schedule.begin_full_capture(since, incident.symptoms);
         }
     }
 
@@ -234,7 +243,7 @@ impl<'a> Watcher<'a> {
         self.recordings.rotate(self.windows.context(), self.overhead.take_unrecorded_ns())
     }
 
-    /// Loads the probes again for a traced server or cgroup that has restarted. On success this
+    /// Loads the probes again for a traced server or cgroup that has started or restarted. On success this
     /// ends the open recording and returns it, since the next one has other targets and settings.
     fn reload(&mut self, target: Target) -> Option<Profile> {
         self.overhead.charge_gap(&self.windows);
@@ -245,18 +254,20 @@ impl<'a> Watcher<'a> {
         self.overhead.charge_one_off(&self.windows);
         let windows = loaded
             .inspect_err(|error| {
-                log::warn!("cannot trace the restarted target, and will try again: {error:#}")
+                log::warn!(
+                    "cannot trace the target that has started, and will try again: {error:#}"
+                )
             })
             .ok()?;
         self.take_stacks(STACKS_TIMEOUT);
         let recording = self.end_recording();
         self.windows = windows;
         self.overhead.switch_probes(&self.windows);
-        self.follower.note_reload(self.windows.target());
+        let change = self.follower.note_reload(self.windows.target());
         self.recordings.open.profile.context = self.windows.context().clone();
         self.published.state().metrics.describe(self.windows.context());
         machine::release_memory();
-        log::info!("Following a restart: now tracing {}", words::target(&self.context().target));
+        log::info!("Following {change}: now tracing {}", words::target(&self.context().target));
         self.schedule.end_gap();
         Some(recording)
     }

@@ -154,6 +154,11 @@ impl Copier<'_> {
                 .into(),
                 thread_name: this.name("program", &plain.thread_name),
                 role: plain.role.clone(),
+                // A label that is only a port is kept, as all ports are.
+                cluster: match plain.cluster.as_ref().filter(|it| it.parse::<u16>().is_ok()) {
+                    Some(port) => Some(port.clone()),
+                    None => this.name("cluster", &plain.cluster),
+                },
             },
         )
     }

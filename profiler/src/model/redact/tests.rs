@@ -63,7 +63,13 @@ fn telling_profile() -> Profile {
 
     let acme = || Some(Text::from("acme"));
     let actor = |kind| {
-        Arc::new(Actor { kind, name: "acme".into(), thread_name: acme(), ..Actor::default() })
+        Arc::new(Actor {
+            kind,
+            name: "acme".into(),
+            thread_name: acme(),
+            cluster: acme(),
+            ..Actor::default()
+        })
     };
     let session = Arc::new(Session {
         database: acme(),

@@ -45,6 +45,7 @@ impl Generator {
             started_ns: 7,
             name: self.text(),
             thread_name: self.maybe(Self::text),
+            cluster: self.maybe(Self::text),
             role: self.maybe(Self::text),
         })
     }

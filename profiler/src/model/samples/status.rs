@@ -131,6 +131,8 @@ pub struct Actor {
     pub thread_name: Option<Text>,
     /// What the process does for its server, such as `client backend`.
     pub role: Option<Text>,
+    /// The label of the process's server, which stays the same when the server restarts.
+    pub cluster: Option<Text>,
 }
 
 impl Actor {

@@ -19,7 +19,10 @@ use super::{
 use crate::{
     capture::{application::Application, look::Look},
     model::samples::{Actor, Period, Samples, Statement, Text},
-    postgres::{clusters::NAMES, program::Program},
+    postgres::{
+        clusters::{NAMES, server_name},
+        program::Program,
+    },
 };
 
 /// The most clusters that are read at once. Each takes a thread.
@@ -31,6 +34,8 @@ const NOTED_MISSES: u32 = 10;
 
 struct Cluster {
     reader: Reader,
+    /// The label that the reader has given the cluster's processes, which the postmaster gets too.
+    label: Option<Text>,
     /// The number of requests in a row whose answers were late.
     misses: u32,
     sleeps: Sleeps,
@@ -83,17 +88,20 @@ impl Sessions {
                 .note(format!("the sessions of only {MAX_CLUSTERS} PostgreSQL clusters are read"));
         }
         let reader = Reader::new(postmaster, program_source(postmaster, self.programs.clone()));
-        self.clusters.insert(postmaster, Cluster { reader, misses: 0, sleeps: Sleeps::default() });
+        self.clusters.insert(
+            postmaster,
+            Cluster { reader, label: None, misses: 0, sleeps: Sleeps::default() },
+        );
     }
 
     /// Finds the postmaster of a process that has a server's name. A backend that forks to run a program has a
     /// child with such a name for a moment, and is no postmaster for that.
     fn find_postmaster(&mut self, pid: u32) -> Option<u32> {
         let server_parent =
-            |pid| family::parent(pid).filter(|&parent| family::server_name(parent).is_some());
+            |pid| family::parent(pid).filter(|&parent| server_name(parent).is_some());
         let parent = family::parent(pid)?;
         if !self.clusters.contains_key(&parent) {
-            family::server_name(parent).filter(|_| server_parent(parent).is_none())?;
+            server_name(parent).filter(|_| server_parent(parent).is_none())?;
             self.add_cluster(parent);
         }
         Some(parent)
@@ -133,6 +141,9 @@ impl Sessions {
                     Ok(descriptions) => descriptions.next().unwrap_or_default(),
                     Err(reason) => std::mem::take(description).outdated(*reason),
                 };
+                if cluster.label.is_none() {
+                    cluster.label.clone_from(&description.cluster);
+                }
                 if let Some((statement, text)) = &description.statement {
                     self.texts.entry(*statement).or_insert_with(|| text.clone());
                 }
@@ -160,7 +171,7 @@ impl Sessions {
     /// Reads each cluster's overview, by the PID of its postmaster, and forgets the clusters that have stopped.
     fn read_overviews(&mut self) -> Vec<(u32, Overview)> {
         let mut overviews = Vec::new();
-        self.clusters.retain(|&postmaster, _| family::server_name(postmaster).is_some());
+        self.clusters.retain(|&postmaster, _| server_name(postmaster).is_some());
         let ask = |(&postmaster, cluster): (&u32, &mut Cluster)| {
             (postmaster, cluster.reader.ask(Request::Overview))
         };
@@ -187,7 +198,9 @@ impl Application for Sessions {
         };
         match process.postmaster {
             // A server that is starting is known as a postmaster only once it has a child.
-            None => process.description.role.is_none() && self.clusters.contains_key(&pid),
+            None => self.clusters.get(&pid).is_some_and(|cluster| {
+                process.description.role.is_none() || process.description.cluster != cluster.label
+            }),
             Some(_) => tid == Some(pid) && process.description.may_change,
         }
     }
@@ -199,14 +212,15 @@ impl Application for Sessions {
             looks.iter().zip(&pids).filter_map(|(look, pid)| Some((look, pid.as_ref()?)))
         {
             let Some(process) = self.processes.get_mut(&pid) else { continue };
-            match process.postmaster {
-                Some(postmaster) if look.status.actor.tid == Some(pid) => {
+            match (process.postmaster, self.clusters.get(&pid)) {
+                (Some(postmaster), _) if look.status.actor.tid == Some(pid) => {
                     pids_by_cluster.entry(postmaster).or_default().push(pid)
                 }
-                None if process.description.role.is_none() && self.clusters.contains_key(&pid) => {
-                    process.description.role = Some("postmaster".into());
+                (None, Some(own)) => {
+                    process.description.role.get_or_insert_with(|| "postmaster".into());
+                    process.description.cluster.clone_from(&own.label);
                 }
-                Some(_) | None => {}
+                (Some(_), _) | (None, None) => {}
             }
         }
         self.read(pids_by_cluster);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{statements::Identified, unknown::Unknown};
 use crate::{
     capture::look::{Holder, Look},
-    model::samples::{Object, OldestSnapshot, Session, SessionStatus, State, Text},
+    model::samples::{Actor, Object, OldestSnapshot, Session, SessionStatus, State, Text},
     postgres::{events::Meaning, families::BACKENDS},
 };
 
@@ -49,6 +49,8 @@ pub struct Event {
 #[derive(Clone, Default)]
 pub struct Description {
     pub role: Option<Text>,
+    /// The label of the process's cluster.
+    pub cluster: Option<Text>,
     /// Whether the process's wait event can be read at all. Without a slot in shared memory, it cannot.
     pub reports_events: bool,
     pub event: Option<Event>,
@@ -64,6 +66,16 @@ pub struct Description {
 }
 
 impl Description {
+    /// Whether an actor has the process's role and cluster.
+    pub fn is_in(&self, actor: &Actor) -> bool {
+        actor.role == self.role && actor.cluster == self.cluster
+    }
+
+    /// A copy of an actor that has the process's role and cluster.
+    pub fn added_to(&self, actor: &Actor) -> Arc<Actor> {
+        Arc::new(Actor { role: self.role.clone(), cluster: self.cluster.clone(), ..actor.clone() })
+    }
+
     /// What stands in for a reading that failed. Holders can change at any time, and so are never carried over.
     pub fn outdated(self, reason: Unknown) -> Self {
         let (holders, unknown) = (Vec::new(), Some(reason));

@@ -13,18 +13,11 @@ use crate::{
         stat::{self, Field, TICK_NS},
     },
     model::samples::{Actor, Text},
-    postgres::clusters::NAMES,
+    postgres::clusters::{NAMES, server_name},
 };
 
 pub fn parent(pid: u32) -> Option<u32> {
     stat::read(pid, [Field::Parent]).map(|[parent]| parent as u32)
-}
-
-/// A process's name, if it is one that PostgreSQL's processes have.
-pub fn server_name(pid: u32) -> Option<Text> {
-    let name = fs::read(format!("/proc/{pid}/comm")).ok()?;
-    let name = name.strip_suffix(b"\n").filter(|name| NAMES.contains(name))?;
-    Some(String::from_utf8_lossy(name).into())
 }
 
 /// A process's PID in its own namespace, if that is not the namespace of `/proc`. The `procfs` crate would

@@ -9,6 +9,7 @@
 mod application;
 mod description;
 mod family;
+mod label;
 mod members;
 mod memory;
 mod names;

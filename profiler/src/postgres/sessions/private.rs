@@ -13,6 +13,7 @@ use std::{
 use profiler_common::postgres::{self, WORKER_TYPE_OFFSET};
 
 use super::{
+    label::Identity,
     memory::{Fields, Memory, ProcessMemory},
     shared::{
         Globals,
@@ -27,7 +28,7 @@ use crate::{
 };
 
 /// The exported variables that are read, each with its size in bytes.
-pub const SYMBOLS: [(&str, u64); 12] = [
+pub const SYMBOLS: [(&str, u64); 15] = [
     ("MyProc", 8),
     ("MyProcPid", 4),
     ("MyProcPort", 8),
@@ -40,6 +41,9 @@ pub const SYMBOLS: [(&str, u64); 12] = [
     ("MaxBackends", 4),
     ("max_prepared_xacts", 4),
     ("max_replication_slots", 4),
+    ("cluster_name", 8),
+    ("PostPortNumber", 4),
+    ("ListenAddresses", 8),
 ];
 /// The most threads that read private memory for one cluster at a time. All but one are usually stuck.
 const MAX_THREADS: usize = 4;
@@ -106,6 +110,22 @@ impl<'a> Variables<'a> {
             max_backends: self.named("MaxBackends")?,
             max_prepared: self.named("max_prepared_xacts")?,
             max_replication_slots: self.named("max_replication_slots")?,
+        })
+    }
+
+    /// The settings that identify the cluster. None of them can change while the server runs.
+    pub fn identity(&self) -> Result<Identity> {
+        // A build that lacks one of these variables is still worth reading.
+        let pointer = |symbol| match self.named(symbol) {
+            Err(Unknown::Program) => Ok(0),
+            address => address,
+        };
+        let (name, addresses) = (pointer("cluster_name")?, pointer("ListenAddresses")?);
+        let first_byte = self.memory.value::<u8>(addresses);
+        Ok(Identity {
+            name: self.name_at(name),
+            listens_on_tcp: first_byte.is_ok_and(|byte| byte != 0),
+            port: self.named("PostPortNumber").unwrap_or(0),
         })
     }
 

@@ -36,14 +36,17 @@ impl Process {
         }
     }
 
-    /// Gives a look's actor the process's role. Looks share the result, so that equal samples are cheap to sum.
+    /// Gives a look's actor the process's role and cluster. Looks share the result, so that equal samples are
+    /// cheap to sum.
     fn add_role(&mut self, look: &mut Look) {
-        let (actor, role) = (&mut look.status.actor, &self.description.role);
+        let (actor, description) = (&mut look.status.actor, &self.description);
         match &self.actors {
-            _ if actor.role == *role => {}
-            Some([given, named]) if given == actor && named.role == *role => *actor = named.clone(),
+            _ if description.is_in(actor) => {}
+            Some([given, named]) if given == actor && description.is_in(named) => {
+                *actor = named.clone()
+            }
             _ => {
-                let named = Arc::new(Actor { role: role.clone(), ..Actor::clone(actor) });
+                let named = description.added_to(actor);
                 self.actors = Some([std::mem::replace(actor, named.clone()), named]);
             }
         }

@@ -52,6 +52,21 @@ impl Class {
         status.event.as_deref().and_then(of_event).or_else(of_object).unwrap_or(otherwise)
     }
 
+    /// The class's name in metrics. It never changes once it is released.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::RunQueue => "run_queue",
+            Self::Throttled => "throttled",
+            Self::Io => "io",
+            Self::LightLock => "light_lock",
+            Self::Lock => "lock",
+            Self::Peer => "peer",
+            Self::Stopped => "stopped",
+            Self::Other => "other",
+        }
+    }
+
     /// The class's name for people.
     pub fn title(self) -> &'static str {
         match self {

@@ -30,6 +30,8 @@ pub enum Dimension {
     /// The process's name
     Name,
     Role,
+    /// The database server, by its name or its port
+    Cluster,
     Database,
     User,
     Application,
@@ -87,6 +89,7 @@ impl Dimension {
             Self::Thread => Some(Value::Actor(actor.clone())),
             Self::Name => text(Some(&actor.name)),
             Self::Role => text(actor.role.as_ref()),
+            Self::Cluster => text(actor.cluster.as_ref()),
             Self::Database => text(session.and_then(|session| session.database.as_ref())),
             Self::User => text(session.and_then(|session| session.user.as_ref())),
             Self::Application => text(session.and_then(|session| session.application.as_ref())),

@@ -27,7 +27,11 @@ enum Value {
 /// Every series of every Prometheus metric. A metric whose name ends in `_total` is exported as a counter,
 /// and any other plain number as a gauge.
 #[derive(Default)]
-pub struct Registry(BTreeMap<Metric, BTreeMap<Labels, Value>>);
+pub struct Registry {
+    series: BTreeMap<Metric, BTreeMap<Labels, Value>>,
+    /// Whether each histogram is exported with only its sum, its count and the bucket that holds everything.
+    omits_buckets: bool,
+}
 
 /// Makes Prometheus labels from names and values. Empty values are left out, since Prometheus
 /// treats them as absent.
@@ -40,13 +44,21 @@ pub fn labels(pairs: &[(&'static str, &str)]) -> Labels {
 }
 
 impl Registry {
+    pub fn new(omits_buckets: bool) -> Self {
+        Self { series: BTreeMap::new(), omits_buckets }
+    }
+
+    pub fn has(&self, metric: Metric, is_wanted: impl Fn(&Labels) -> bool) -> bool {
+        self.series.get(&metric).is_some_and(|series| series.keys().any(is_wanted))
+    }
+
     pub fn set(&mut self, metric: Metric, labels: Labels, value: f64) {
-        self.0.entry(metric).or_default().insert(labels, Value::Number(value));
+        self.series.entry(metric).or_default().insert(labels, Value::Number(value));
     }
 
     pub fn add(&mut self, metric: Metric, labels: Labels, amount: f64) {
         if let Value::Number(sum) =
-            self.0.entry(metric).or_default().entry(labels).or_insert(Value::Number(0.0))
+            self.series.entry(metric).or_default().entry(labels).or_insert(Value::Number(0.0))
         {
             *sum += amount;
         }
@@ -55,18 +67,18 @@ impl Registry {
     pub fn observe(&mut self, metric: Metric, labels: Labels, more: &Histogram) {
         let empty = || Value::Histogram(Histogram::default());
         if let Value::Histogram(sum) =
-            self.0.entry(metric).or_default().entry(labels).or_insert_with(empty)
+            self.series.entry(metric).or_default().entry(labels).or_insert_with(empty)
         {
             sum.add(more);
         }
     }
 
     pub fn remove(&mut self, metric: Metric, is_gone: impl Fn(&Labels) -> bool) {
-        self.0.entry(metric).or_default().retain(|labels, _| !is_gone(labels));
+        self.series.entry(metric).or_default().retain(|labels, _| !is_gone(labels));
     }
 
     pub fn text(&self) -> prometheus::Result<String> {
-        let families = self.0.iter().filter(|(_, series)| !series.is_empty());
+        let families = self.series.iter().filter(|(_, series)| !series.is_empty());
         let mut text = String::new();
         for (&Metric { name, help }, series) in families {
             let mut family = proto::MetricFamily::default();
@@ -77,14 +89,15 @@ impl Registry {
                 _ if name.ends_with("_total") => proto::MetricType::COUNTER,
                 _ => proto::MetricType::GAUGE,
             });
-            family.set_metric(series.iter().map(|(labels, value)| metric(labels, value)).collect());
+            let metric = |(labels, value)| metric(labels, value, self.omits_buckets);
+            family.set_metric(series.iter().map(metric).collect());
             TextEncoder.encode_utf8(&[family], &mut text)?;
         }
         Ok(text)
     }
 }
 
-fn metric(labels: &Labels, value: &Value) -> proto::Metric {
+fn metric(labels: &Labels, value: &Value, omits_buckets: bool) -> proto::Metric {
     let pair = |(name, value): &(&str, String)| {
         let mut pair = proto::LabelPair::default();
         pair.set_name((*name).to_owned());
@@ -100,12 +113,12 @@ fn metric(labels: &Labels, value: &Value) -> proto::Metric {
             metric.set_counter(counter);
             metric.set_gauge(gauge);
         }
-        Value::Histogram(latency) => metric.set_histogram(histogram(latency)),
+        Value::Histogram(latency) => metric.set_histogram(histogram(latency, omits_buckets)),
     }
     metric
 }
 
-fn histogram(latency: &Histogram) -> proto::Histogram {
+fn histogram(latency: &Histogram, omits_buckets: bool) -> proto::Histogram {
     let (mut ours, mut count) = (latency.buckets().peekable(), 0);
     let bucket = |power| {
         let (mut bucket, bound_ns) = (proto::Bucket::default(), (1_u64 << power) - 1);
@@ -118,7 +131,7 @@ fn histogram(latency: &Histogram) -> proto::Histogram {
         bucket
     };
     let mut histogram = proto::Histogram::default();
-    histogram.set_bucket(POWERS.map(bucket).collect());
+    histogram.set_bucket(POWERS.filter(|_| !omits_buckets).map(bucket).collect());
     histogram.set_sample_count(latency.count());
     histogram.set_sample_sum(latency.total_ns as f64 / 1e9);
     histogram

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 /// A new label value takes the Prometheus series of the lowest-weighted one only if its weight is
 /// over this many times as great, which keeps the set of series stable.
 const EVICTION_FACTOR: f64 = 4.0;
-/// The factor by which each label value's weight is multiplied after each tracing window, so that
+/// The factor by which each label value's weight is multiplied at each update, so that
 /// old activity fades.
 const DECAY: f64 = 0.95;
 
@@ -16,7 +16,7 @@ const DECAY: f64 = 0.95;
 /// Prometheus series.
 pub struct TopK<K> {
     capacity: usize,
-    /// Each key's greatest weight, decayed by the number of tracing windows since the key had that weight.
+    /// Each key's greatest weight, decayed by the number of updates since the key had that weight.
     weights: BTreeMap<K, f64>,
 }
 
@@ -29,7 +29,12 @@ impl<K: Ord + Clone> TopK<K> {
         self.weights.contains_key(key)
     }
 
-    /// Takes the keys (label values) and their weights in one tracing window. Returns the keys that
+    /// Removes some keys, and returns them.
+    pub fn forget(&mut self, is_gone: impl Fn(&K) -> bool) -> Vec<K> {
+        self.weights.extract_if(.., |key, _| is_gone(key)).map(|(key, _)| key).collect()
+    }
+
+    /// Takes the keys (label values) and their weights since the previous update. Returns the keys that
     /// lose their own Prometheus series.
     pub fn update(&mut self, candidates: impl IntoIterator<Item = (K, u64)>) -> Vec<K> {
         self.weights.values_mut().for_each(|weight| *weight *= DECAY);

@@ -163,10 +163,20 @@ impl Loader {
     }
 
     fn actor(&mut self, record: records::Actor) -> Result<()> {
-        let records::Actor { kind, pid, tid, inner_pid, started_ns, name, thread_name, role } =
-            record;
+        let records::Actor {
+            kind,
+            pid,
+            tid,
+            inner_pid,
+            started_ns,
+            name,
+            thread_name,
+            role,
+            cluster,
+        } = record;
         let (name, thread_name, role) =
             (self.text(name)?, self.optional(thread_name)?, self.optional(role)?);
+        let cluster = self.optional(cluster)?;
         self.actors.push(Arc::new(Actor {
             kind,
             pid,
@@ -176,6 +186,7 @@ impl Loader {
             name,
             thread_name,
             role,
+            cluster,
         }));
         Ok(())
     }

@@ -175,8 +175,17 @@ impl<'a> Encoder<'a> {
     }
 
     fn actor(&mut self, actor: &'a Actor) -> u32 {
-        let &Actor { kind, pid, tid, inner_pid, started_ns, ref name, ref thread_name, ref role } =
-            actor;
+        let &Actor {
+            kind,
+            pid,
+            tid,
+            inner_pid,
+            started_ns,
+            ref name,
+            ref thread_name,
+            ref role,
+            ref cluster,
+        } = actor;
         self.number(
             actor,
             |this| &mut this.actors,
@@ -191,6 +200,7 @@ impl<'a> Encoder<'a> {
                     name,
                     thread_name,
                     role,
+                    cluster: optional(cluster),
                 })
             },
         )

@@ -13,7 +13,7 @@ use foldhash::HashMap;
 use profiler_common::postgres::role;
 
 use crate::{
-    model::samples::{Actor, Session, Text},
+    model::samples::{Session, Text},
     postgres::{
         program::Program,
         sessions::{
@@ -33,6 +33,8 @@ const WITHOUT_SLOT: [&str; 2] = ["logger", "stats collector"];
 
 pub struct Identities {
     postmaster: u32,
+    /// The cluster's label, once its memory has been read.
+    pub cluster: Option<Text>,
     program: Arc<Program>,
     pool: Pool,
     /// What has been read from private memory, by PID.
@@ -47,6 +49,7 @@ impl Identities {
         let (private, databases, users, roles) = <_>::default();
         Self {
             postmaster,
+            cluster: None,
             pool: Pool::new(program.clone(), layout),
             program,
             private,
@@ -137,8 +140,12 @@ impl Identities {
         let leader = member.and_then(|member| members.get(member.proc.works_for()?));
         let (leader_pid, statement) =
             (leader.map(|it| it.pid), leader.or(member).and_then(|it| it.statement.clone()));
-        let description =
-            Description { role, may_change: number.is_none(), ..Description::default() };
+        let description = Description {
+            role,
+            cluster: self.cluster.clone(),
+            may_change: number.is_none(),
+            ..Description::default()
+        };
 
         let Some(member) = slot.and_then(|slot| members.get_mut(slot)) else {
             // A process whose slot is known, but has not been read yet, is found by the next request.
@@ -148,9 +155,8 @@ impl Identities {
                 ..description
             };
         };
-        if member.actor.role != description.role {
-            member.actor =
-                Arc::new(Actor { role: description.role.clone(), ..Actor::clone(&member.actor) });
+        if !description.is_in(&member.actor) {
+            member.actor = description.added_to(&member.actor);
         }
         let lacks_names = self.refresh_session(member, leader_pid);
         Description {

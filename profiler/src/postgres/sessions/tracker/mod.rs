@@ -24,6 +24,7 @@ use self::identity::Identities;
 use super::{
     description::{Description, Event, Reply, Request},
     family::Family,
+    label,
     members::Members,
     memory::ProcessMemory,
     private::Variables,
@@ -101,12 +102,15 @@ impl Tracker {
         let candidates = self.family.children().into_iter().filter(|pid| !self.stuck.contains(pid));
         for pid in candidates.take(MAX_CANDIDATES) {
             self.anchor.store(pid, Relaxed);
-            let globals =
-                Variables::of(pid, &self.program).and_then(|variables| variables.globals());
-            match globals
-                .and_then(|globals| Segment::open(ProcessMemory(pid), self.layout, globals))
-            {
-                Ok(segment) => return Ok(segment),
+            let open = |variables: Variables| {
+                let (globals, identity) = (variables.globals()?, variables.identity()?);
+                Ok((Segment::open(ProcessMemory(pid), self.layout, globals)?, identity))
+            };
+            match Variables::of(pid, &self.program).and_then(open) {
+                Ok((segment, identity)) => {
+                    self.identities.cluster = Some(label::of(self.family.postmaster, identity));
+                    return Ok(segment);
+                }
                 Err(Unknown::Gone) => {}
                 Err(other) => reason = other,
             }

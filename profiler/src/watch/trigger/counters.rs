@@ -1,22 +1,18 @@
-//! Detects when one of the kernel's counters jumps above its own recent baseline.
-//!
-//! A jump starts a full capture, which is a longer trace than usual. `docs/watch.md` lists the
-//! counters and the thresholds.
+//! The triggers for a jump in one of the whole machine's counters, such as its system time.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
+use super::{
+    Cause,
+    baseline::{Baseline, Jump, Threshold},
+};
 use crate::{
     machine::load::{self, Load},
     report::Availability,
 };
 
-/// How many once-a-second readings of a kernel counter must be high in a row to count as a jump.
-/// This is longer than any tracing window, so that a window's own overhead is not taken for a jump.
-const JUMP_READINGS: usize = 3;
-/// The fewest earlier readings that are needed to establish a kernel counter's usual level.
-const MIN_BASELINE_READINGS: usize = 5;
-/// The most earlier readings from which a kernel counter's usual level is computed.
-const MAX_BASELINE_READINGS: usize = 300;
+/// How many times its usual rate a counter must reach.
+const LEAST_FACTOR: f64 = 1.5;
 
 /// A measure of load, such as system time, in which a sudden jump triggers a capture. Its rate is
 /// its increase per nanosecond.
@@ -149,13 +145,8 @@ pub fn availability(load: &Load) -> BTreeMap<&'static str, Availability> {
     TRIGGERS.iter().map(|trigger| (trigger.id, of(trigger))).collect()
 }
 
-/// Logs each trigger whose counter this machine lacks.
-pub fn warn_of_unavailable() {
-    for (id, availability) in availability(&Load::read("/proc".as_ref())) {
-        if let Availability::Unavailable { reason, cure } = availability {
-            log::warn!("the {id} trigger lacks its counter, because {reason}. To fix: {cure}");
-        }
-    }
+pub fn ids() -> impl Iterator<Item = &'static str> {
+    TRIGGERS.iter().map(|trigger| trigger.id)
 }
 
 /// The busiest CPU's softirq time, less the mean of the others.
@@ -167,45 +158,24 @@ fn imbalance_ns(load: &Load) -> Option<u64> {
 }
 
 #[derive(Default)]
-pub struct Trigger {
-    /// The recent rates of each watched measure of load, the oldest first.
-    readings: [VecDeque<f64>; TRIGGERS.len()],
-}
+pub struct Counters([Baseline; TRIGGERS.len()]);
 
-impl Trigger {
-    /// Takes the kernel counters' increase over about a second. If any watched measure of load has
-    /// jumped, describes the jump.
-    pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Option<String> {
-        let describe_jump = |(trigger, readings): (&Watched, &mut VecDeque<f64>)| {
+impl Counters {
+    /// Takes the kernel counters' increase over about a second, and describes each that has jumped.
+    pub fn observe(&mut self, increases: &Load, elapsed_ns: u64) -> Vec<Cause> {
+        let describe_jump = |(trigger, baseline): (&Watched, &mut Baseline)| {
             let (indicator, increase) = trigger.measure(increases)?;
-            if readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {
-                readings.pop_front();
-            }
-            readings.push_back(increase as f64 / elapsed_ns.max(1) as f64);
-            let (earlier, latest) =
-                readings.make_contiguous().split_last_chunk::<JUMP_READINGS>()?;
-            let (now, least_rise) = (
-                latest.iter().copied().fold(f64::MAX, f64::min),
-                (indicator.least_rise)(increases.softirq_ns.len() as f64),
-            );
-            let mut earlier = (earlier.len() >= MIN_BASELINE_READINGS && now >= least_rise)
-                .then(|| earlier.to_vec())?;
-            earlier.sort_by(f64::total_cmp);
-            // A level of load that is reached a tenth of the time anyway does not count as an incident.
-            let (usual, high) = (earlier[earlier.len() / 2], earlier[(earlier.len() - 1) * 9 / 10]);
-            let (factor, unit) = indicator.display;
-            (now >= (1.5 * usual).max(usual + least_rise).max(1.2 * high)).then(|| {
-                format!(
-                    "{} rose from {:.0} to {:.0}{unit}",
-                    indicator.name,
-                    usual * factor,
-                    now * factor
-                )
-            })
+            let rise = (indicator.least_rise)(increases.softirq_ns.len() as f64);
+            let Jump { usual, now, is_repeat } = baseline.add(
+                increase as f64 / elapsed_ns.max(1) as f64,
+                Threshold { factor: LEAST_FACTOR, rise },
+            )?;
+            let (name, (factor, unit)) = (indicator.name, indicator.display);
+            let symptom =
+                format!("{name} rose from {:.0} to {:.0}{unit}", usual * factor, now * factor);
+            Some(Cause { is_repeat, ..Cause::new(trigger.id, symptom, None) })
         };
-        let jumps: Vec<_> =
-            TRIGGERS.iter().zip(&mut self.readings).filter_map(describe_jump).collect();
-        (!jumps.is_empty()).then(|| jumps.join(", and "))
+        TRIGGERS.iter().zip(&mut self.0).filter_map(describe_jump).collect()
     }
 }
 
@@ -218,14 +188,14 @@ mod tests {
     /// The first second in which an incident is detected, given system time and each CPU's softirq
     /// time in percent.
     fn first_jump(seconds: impl Fn(usize) -> (u64, [u64; 2])) -> Option<(usize, String)> {
-        let mut trigger = Trigger::default();
+        let mut trigger = Counters::default();
         (0..1000).find_map(|second| {
             let (system, softirqs) = seconds(second);
             let increases = Load {
                 totals: [(load::SYSTEM, system * PERCENT_NS)].into(),
                 softirq_ns: (0..).zip(softirqs.map(|percent| percent * PERCENT_NS)).collect(),
             };
-            Some((second, trigger.observe(&increases, 100 * PERCENT_NS)?))
+            Some((second, trigger.observe(&increases, 100 * PERCENT_NS).pop()?.symptom))
         })
     }
 
@@ -260,9 +230,10 @@ mod tests {
                 ..<_>::default()
             };
             let first_jump = |other| {
-                let mut trigger = Trigger::default();
+                let mut trigger = Counters::default();
                 (0..20).find_map(|second| {
-                    trigger.observe(&reading(second / 10 * step, other), 100 * PERCENT_NS)
+                    let increases = reading(second / 10 * step, other);
+                    Some(trigger.observe(&increases, 100 * PERCENT_NS).pop()?.symptom)
                 })
             };
             assert_eq!(
