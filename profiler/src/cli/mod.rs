@@ -22,6 +22,7 @@ mod options;
 mod record;
 mod recordings;
 mod report;
+mod served;
 mod session;
 mod softirqs;
 mod spans;

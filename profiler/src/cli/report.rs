@@ -103,6 +103,9 @@ pub struct Arguments {
     /// Write this file: .html, .svg, .folded, .pb.gz (pprof), .json, .hlog or .kprof; repeatable
     #[arg(short, long = "output", value_name = "FILE", value_parser = Destination::parser())]
     outputs: Vec<Destination>,
+    /// Print the page that `watch --serve-history` serves. This is no public interface
+    #[arg(long, hide = true, requires = "dir")]
+    served: bool,
 }
 
 /// The word after `-i`. The option's value is optional, so in `report -i FILE` that word is a recording.
@@ -144,6 +147,9 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
         has_reader: true,
     };
     let (files, history) = arguments.inputs()?;
+    if let Some(history) = history.as_ref().filter(|_| arguments.served) {
+        return super::served::write_page(history);
+    }
     let sources = history.as_ref().map_or(files, |history| history.sources(arguments.purpose()));
     let sum = reader.read(&sources, history.as_ref())?;
 

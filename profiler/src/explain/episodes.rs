@@ -122,11 +122,10 @@ fn episode(
     };
     let ongoing = profile.samples.periods.last().is_some_and(|last| last.end_unix_ns() <= end);
     let [before_ns, after_ns] = rise.calm_ends_ns;
-    let after_ns = if ongoing { 0 } else { after_ns };
     Some(Episode {
         start_unix_ns: start + before_ns,
         end_unix_ns: end - after_ns,
-        duration_ns: rise.covered_ns.saturating_sub(before_ns + after_ns),
+        duration_ns: rise.covered_ns,
         ongoing,
         busy_ns: rise.busy_ns,
         peak_threads: (rise.peak_threads * 10.0).round() / 10.0,

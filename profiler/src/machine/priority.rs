@@ -27,6 +27,7 @@ use nix::{
 use procfs::{Current, LoadAverage};
 
 const HIGHEST_NICE: c_int = -20;
+const LOWEST_NICE: c_int = 19;
 /// The most runnable threads for each CPU with which the start-up is quick without a real-time priority.
 const MAX_RUNNABLE_PER_CPU: usize = 4;
 
@@ -52,6 +53,11 @@ pub fn lower() {
     if let nice @ ..=0 = USUAL_NICE.load(Relaxed) {
         set(0, SCHED_OTHER, nice);
     }
+}
+
+/// Gives the calling thread, and those that it starts, the lowest priority.
+pub fn lower_fully() {
+    set(0, SCHED_OTHER, LOWEST_NICE);
 }
 
 /// Gives one of the profiler's threads, or with a `tid` of zero the calling one, the priority of the start-up

@@ -1,12 +1,17 @@
-//! Shows the episodes of a profile: the start, end, size and cause of each.
+//! Shows the episodes of a profile: the start, end, size and cause of each. It also lists the profile's marks.
 
 use jiff::Timestamp;
 
 use crate::{
     document::Block,
     explain::Episode,
+    model::Mark,
     words::{self, counted, duration, rounded, whole_percent},
 };
+
+/// On one screen: the most marks that are listed, and the most characters of each.
+const MAX_MARKS: usize = 5;
+const MAX_MARK_LENGTH: usize = 70;
 
 /// The episodes in time order. Unless `is_whole`, only the first finding of each is given, without its evidence.
 pub(super) fn list(episodes: &[Episode], is_whole: bool) -> Vec<Block> {
@@ -59,6 +64,28 @@ pub(super) fn hint(episodes: &[Episode]) -> Option<Block> {
     let largest = episodes.iter().max_by_key(|episode| episode.busy_ns)?;
     let [start, end] = [largest.start_unix_ns, largest.end_unix_ns].map(to_the_second);
     Some(Block::Command { label: "Zoom in:", text: format!("--since {start} --until {end}") })
+}
+
+/// The incidents and the changes of settings. Unless `is_whole`, only the latest few are given, on a line each.
+pub(super) fn marks(marks: &[Mark], is_whole: bool) -> Vec<Block> {
+    if marks.is_empty() {
+        return Vec::new();
+    }
+    let (hidden, shown) =
+        marks.split_at(if is_whole { 0 } else { marks.len().saturating_sub(MAX_MARKS) });
+    let mut blocks =
+        vec![Block::Space, Block::Heading("Incidents and changed settings".to_owned())];
+    let count = counted(hidden.len() as u64, "earlier one", "earlier ones");
+    blocks.extend((!hidden.is_empty()).then(|| Block::item(format!("--all shows {count}."))));
+    for mark in shown {
+        let text =
+            if is_whole { mark.text.clone() } else { words::excerpt(&mark.text, MAX_MARK_LENGTH) };
+        blocks.push(Block::item(format!(
+            "{}  {text}",
+            to_the_second(mark.unix_ns).strftime("%F %T")
+        )));
+    }
+    blocks
 }
 
 fn to_the_second(unix_ns: u64) -> Timestamp {

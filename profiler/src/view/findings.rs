@@ -62,6 +62,7 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
         blocks.extend([Block::Space, Block::Heading(AVERAGE.to_owned())]);
     }
     blocks.extend(explained(&diagnosis, options.all));
+    blocks.extend(episodes::marks(&profile.marks, options.all));
     if options.all {
         blocks.extend(ledger::of_all(&analysis.threads()));
         blocks.extend(explanation::held_up(&diagnosis, "the"));

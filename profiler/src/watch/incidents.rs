@@ -121,7 +121,7 @@ impl<'a> Incidents<'a> {
 
     /// Saves an incident's capture to its own file, and logs the problems diagnosed in it. Then
     /// prepares the capture to be added to the regular recording in progress: it gets a note that
-    /// points to the file, and loses its stacks, thread samples and marks, which that recording already has.
+    /// says so, and loses its stacks, thread samples and marks, which that recording already has.
     pub fn save(&mut self, capture: &mut Profile, symptoms: &str) {
         let (mut lead_in, notes) = (mem::take(&mut self.lead_in), capture.context.notes.len());
         self.marks.drain(..).for_each(|mark| capture.mark(mark));
@@ -144,11 +144,10 @@ impl<'a> Incidents<'a> {
             path.display()
         );
         lines.iter().for_each(|line| log::info!("{line}"));
-        let name = path.file_name().unwrap_or_default().display();
         capture.context.notes.truncate(notes);
-        capture.context.notes.push(format!(
-            "{symptoms}: {name} is a full capture of that, and weighs heavily among these windows"
-        ));
+        let note =
+            "full captures, which are also saved as incident-*, weigh heavily among these windows";
+        capture.context.notes.push(note.to_owned());
         (capture.stacks, capture.samples) = (Stacks::default(), Samples::default());
         capture.marks.clear();
         self.published.state().metrics.registry.add(INCIDENTS, Vec::new(), 1.0);

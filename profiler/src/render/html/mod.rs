@@ -6,8 +6,13 @@
 mod assets;
 mod blocks;
 mod data;
+mod navigation;
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    ops::Range,
+    time::SystemTime,
+};
 
 use maud::{DOCTYPE, PreEscaped, html};
 
@@ -29,28 +34,40 @@ pub fn write_report(
     slices: &Slices,
     mode: Mode,
 ) -> io::Result<()> {
-    write(out, &page::report(analysis, slices, mode))
+    write(out, &page::report(analysis, slices, mode), None)
+}
+
+/// Writes the report on a span of the history as `watch` serves it, with the means to ask for another span.
+pub fn write_served(
+    out: &mut impl Write,
+    analysis: Analysis,
+    slices: &Slices,
+    span: &Range<SystemTime>,
+) -> io::Result<()> {
+    write(out, &page::report(analysis, slices, Mode::default()), Some(span))
 }
 
 /// Writes the HTML report that compares two profiles, given the analysis of the newer one.
 pub fn write_diff(out: &mut impl Write, diff: &Diff, new: Analysis, mode: Mode) -> io::Result<()> {
     let picture = diff.has_stacks().then(|| diff_svg::draw(diff, mode)).transpose()?;
-    write(out, &page::comparison(diff, new, picture))
+    write(out, &page::comparison(diff, new, picture), None)
 }
 
 /// The Content Security Policy, which forbids the page to load or send anything. A report allows only its own
 /// scripts, by their hashes. A comparison must allow any inline script, as its flamegraph has an `onload` attribute.
-fn policy(scripts: &[String]) -> String {
+/// Only a served page has a form, which goes back to its server.
+fn policy(scripts: &[String], is_served: bool) -> String {
+    let forms = if is_served { "'self'" } else { "'none'" };
     let sources = match scripts {
         [] => "'unsafe-inline'".to_owned(),
         _ => Vec::from_iter(scripts.iter().map(|script| assets::hash_source(script))).join(" "),
     };
     format!(
-        "default-src 'none'; base-uri 'none'; form-action 'none'; style-src 'unsafe-inline'; script-src {sources}"
+        "default-src 'none'; base-uri 'none'; form-action {forms}; style-src 'unsafe-inline'; script-src {sources}"
     )
 }
 
-fn write(out: &mut impl Write, page: &Page) -> io::Result<()> {
+fn write(out: &mut impl Write, page: &Page, served: Option<&Range<SystemTime>>) -> io::Result<()> {
     let data = page.explorer.as_ref().map(data::to_json).transpose()?;
     let scripts = if data.is_some() { assets::scripts().into() } else { Vec::new() };
     let markup = html! {
@@ -58,7 +75,7 @@ fn write(out: &mut impl Write, page: &Page) -> io::Result<()> {
         html lang="en" {
             head {
                 meta charset="utf-8";
-                meta http-equiv="Content-Security-Policy" content=(policy(&scripts));
+                meta http-equiv="Content-Security-Policy" content=(policy(&scripts, served.is_some()));
                 meta name="viewport" content="width=device-width";
                 title { (inert(&page.title)) }
                 style { (PreEscaped(assets::DOCUMENT_STYLE)) }
@@ -66,6 +83,7 @@ fn write(out: &mut impl Write, page: &Page) -> io::Result<()> {
             }
             body {
                 h1 { (inert(&page.title)) }
+                @if let Some(span) = served { (navigation::draw(span)) }
                 (blocks::draw_all(&page.blocks))
                 @if let (Some(data), [library, own]) = (&data, &scripts[..]) {
                     script #data type="application/json" { (PreEscaped(data)) } "\n"

@@ -10,7 +10,7 @@ mod tests;
 
 use std::ops::Range;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 
 use super::Class;
 use crate::model::samples::{Actor, Period, Sample, Status};
@@ -42,6 +42,7 @@ const MAX_DEPTH: usize = 2;
 pub struct Stretch {
     /// The episode's spans in nanoseconds since the Unix epoch. There are several if other episodes lie within it.
     pub spans: Vec<Range<u64>>,
+    /// The sampled time in those spans, without the calm ends.
     pub covered_ns: u64,
     /// The parts of its first and last period that an episode is taken to have left calm, in nanoseconds.
     pub calm_ends_ns: [u64; 2],
@@ -91,12 +92,36 @@ fn root(sample: &Sample) -> Option<&Actor> {
     sample.chains.first()?.links.last().map(|root| &*root.actor)
 }
 
+fn identity(actor: &Actor) -> (Option<u32>, u64) {
+    (actor.pid, actor.started_ns)
+}
+
+/// For each period, the roots that have a lasting wait behind them in it, and in enough periods around it.
+fn blockers(periods: &[Period]) -> Vec<HashSet<(Option<u32>, u64)>> {
+    let mut appearances = HashMap::<_, Vec<usize>>::default();
+    for (index, period) in periods.iter().enumerate() {
+        let roots: HashSet<_> = period
+            .lasting_waits()
+            .iter()
+            .filter_map(|wait| root(&wait.sample).map(identity))
+            .collect();
+        roots.into_iter().for_each(|root| appearances.entry(root).or_default().push(index));
+    }
+    let mut blockers = vec![HashSet::default(); periods.len()];
+    for (root, indexes) in appearances {
+        for run in indexes.chunk_by(|a, b| a + 1 == *b) {
+            if run.iter().map(|&index| periods[index].duration_ns as f64).sum::<f64>()
+                > MAX_LULL_SECONDS * 1e9
+            {
+                run.iter().for_each(|&index| _ = blockers[index].insert(root));
+            }
+        }
+    }
+    blockers
+}
+
 fn levels(periods: &[Period], class: impl Fn(&Status) -> Class) -> Vec<Level> {
-    let identity = |actor: &Actor| (actor.pid, actor.started_ns);
-    let blockers = |period: &Period| -> HashSet<_> {
-        period.lasting_waits().iter().filter_map(|wait| root(&wait.sample).map(identity)).collect()
-    };
-    let blockers: Vec<_> = periods.iter().map(blockers).collect();
+    let blockers = blockers(periods);
     let level = |(index, period): (usize, &Period)| {
         // A block begins and ends within a period, which it then does not fill.
         let near = &blockers[index.saturating_sub(1)..periods.len().min(index + 2)];
@@ -172,8 +197,10 @@ fn search(levels: &[Level], depth: usize, found: &mut Vec<Stretch>) -> Vec<Range
         }
         let is_own = |at: &usize| !holes.iter().any(|hole| hole.contains(&(at - run.start)));
         let is_blocked = |at: usize| rise(&levels[at], BEHIND_BLOCKER) >= rises[at] / 2.0;
-        for part in parts(levels, run.clone().filter(is_own).collect(), is_blocked) {
-            found.push(stretch(levels, &rises, &part, usual));
+        for (is_block, part) in parts(levels, run.clone().filter(is_own).collect(), is_blocked) {
+            let own_rise =
+                |at: usize| if is_block { rise(&levels[at], BEHIND_BLOCKER) } else { rises[at] };
+            found.push(stretch(levels, own_rise, &part, usual));
         }
         found.append(&mut inner);
     }
@@ -204,7 +231,12 @@ fn runs(levels: &[Level], is_high: impl Fn(usize, f64) -> bool) -> Vec<Range<usi
 }
 
 /// Divides a run where a block begins or ends, so that the rush after an outage is not counted as a part of it.
-fn parts(levels: &[Level], run: Vec<usize>, is_blocked: impl Fn(usize) -> bool) -> Vec<Vec<usize>> {
+/// Each part says whether it is a block.
+fn parts(
+    levels: &[Level],
+    run: Vec<usize>,
+    is_blocked: impl Fn(usize) -> bool,
+) -> Vec<(bool, Vec<usize>)> {
     let length = |part: &[usize]| part.iter().map(|&index| levels[index].seconds).sum::<f64>();
     let groups = run.chunk_by(|&a, &b| is_blocked(a) == is_blocked(b));
     let mut parts: Vec<(bool, Vec<usize>)> = Vec::new();
@@ -215,40 +247,40 @@ fn parts(levels: &[Level], run: Vec<usize>, is_blocked: impl Fn(usize) -> bool) 
             _ => parts.push((is_block, group.to_vec())),
         }
     }
-    for place in 1..parts.len() {
-        // The first waiters of a block can have come too late in their period to show as lasting.
-        if parts[place].0 && length(&parts[place - 1].1) <= MAX_LULL_SECONDS {
-            let early = std::mem::take(&mut parts[place - 1].1);
-            parts[place].1.splice(..0, early);
-        }
-    }
-    parts.into_iter().map(|(_, part)| part).filter(|part| length(part) >= LEAST_SECONDS).collect()
+    parts.retain(|(_, part)| length(part) >= LEAST_SECONDS);
+    parts
 }
 
-fn stretch(levels: &[Level], rises: &[f64], indexes: &[usize], usual_threads: f64) -> Stretch {
+fn stretch(
+    levels: &[Level],
+    rise: impl Fn(usize) -> f64,
+    indexes: &[usize],
+    usual_threads: f64,
+) -> Stretch {
+    // A second at an edge that has half the rise of the next is taken to be half in the episode.
+    let calm_seconds = |(edge, inner): (usize, usize)| match levels[edge].seconds
+        <= MAX_LULL_SECONDS
+    {
+        true => levels[edge].seconds * (1.0 - rise(edge) / rise(inner).max(rise(edge)).max(1e-9)),
+        false => 0.0,
+    };
+    let edges =
+        [indexes.first_chunk().map(|&[a, b]| (a, b)), indexes.last_chunk().map(|&[a, b]| (b, a))];
+    let calm_ends = edges.map(|pair| pair.map_or(0.0, calm_seconds));
     let own = || indexes.iter().map(|&index| &levels[index]);
-    let ns = |threads: fn(&Level) -> f64| {
-        own().map(|it| threads(it) * it.seconds * 1e9).sum::<f64>() as u64
-    };
+    let sum = |threads: fn(&Level) -> f64| own().map(|it| threads(it) * it.seconds).sum::<f64>();
+    let (calm, peak_threads) =
+        (calm_ends[0] + calm_ends[1], own().map(Level::active).fold(0.0, f64::max));
+    let seconds = sum(|_| 1.0) - calm;
     let span = |run: &[usize]| levels[run[0]].span.start..levels[run[run.len() - 1]].span.end;
-    // A period that has half the rise of the next is taken to be half in the episode.
-    let calm_ns = |pair: Option<(usize, usize)>| {
-        let pair =
-            pair.filter(|&(end, _)| levels[end].seconds <= MAX_LULL_SECONDS && rises[end] > 0.0);
-        pair.map_or(0.0, |(end, inner)| {
-            levels[end].seconds * 1e9 * (1.0 - rises[end] / rises[inner].max(rises[end]))
-        }) as u64
-    };
+    let ns = |seconds: f64| (seconds * 1e9) as u64;
     Stretch {
-        calm_ends_ns: [
-            calm_ns(indexes.first_chunk().map(|&[a, b]| (a, b))),
-            calm_ns(indexes.last_chunk().map(|&[a, b]| (b, a))),
-        ],
         spans: indexes.chunk_by(|a, b| a + 1 == *b).map(span).collect(),
-        covered_ns: ns(|_| 1.0),
-        busy_ns: ns(Level::active),
-        waiting_ns: ns(Level::waiting),
-        peak_threads: own().map(Level::active).fold(0.0, f64::max),
+        calm_ends_ns: calm_ends.map(ns),
+        covered_ns: ns(seconds),
+        busy_ns: ns((sum(Level::active) - calm * usual_threads).min(seconds * peak_threads)),
+        waiting_ns: ns(sum(Level::waiting)),
+        peak_threads,
         usual_threads,
     }
 }
