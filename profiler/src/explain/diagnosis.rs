@@ -60,6 +60,9 @@ pub struct Diagnosis {
     pub diagnosed_ns: u64,
     /// The stretches of time that were far worse than the rest, in time order.
     pub episodes: Vec<Episode>,
+    /// The number of smaller rises in the load that may be further episodes.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub unexamined_rises: usize,
     /// The part of `busy_ns` that tracing alone takes for idle: stopped, stuck behind someone, or delayed by TCP.
     #[serde(skip)]
     pub held_up_ns: u64,
@@ -81,6 +84,10 @@ pub struct Diagnosis {
     /// The ids of the diagnosis rules that were checked, whether or not they found anything.
     #[serde(skip)]
     pub checked: Vec<&'static str>,
+}
+
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 impl Diagnosis {
@@ -124,6 +131,7 @@ impl Diagnosis {
             busy_ns: facts.busy_ns,
             diagnosed_ns: profile.duration_ns,
             episodes: Vec::new(),
+            unexamined_rises: 0,
             held_up_ns: if profile.is_estimate {
                 0
             } else {

@@ -64,23 +64,22 @@ fn as_timestamp<S: Serializer>(unix_ns: &u64, serializer: S) -> Result<S::Ok, S:
 /// The rises in a profile that may be episodes, the largest first.
 pub fn rises(profile: &Profile, class: impl Fn(&Status) -> Class) -> Vec<Stretch> {
     let is_long = profile.samples.covered_ns() >= LEAST_NS;
-    let mut rises =
-        if is_long { episodes::find(&profile.samples.periods, class) } else { Vec::new() };
-    rises.truncate(MAX_RISES);
-    rises
+    if is_long { episodes::find(&profile.samples.periods, class) } else { Vec::new() }
 }
 
-/// The episodes among a profile's rises, in time order.
+/// The episodes among a profile's rises in time order, and the number of smaller rises that were not examined.
 pub fn diagnose(
     profile: &Profile,
     rises: &[Stretch],
     rule_sets: &[&'static RuleSet],
     reader: Reader,
-) -> Vec<Episode> {
-    let episodes = rises.iter().filter_map(|rise| episode(profile, rise, rule_sets, reader));
+) -> (Vec<Episode>, usize) {
+    let mut rest = rises.iter();
+    let episodes =
+        rest.by_ref().take(MAX_RISES).filter_map(|rise| episode(profile, rise, rule_sets, reader));
     let mut episodes: Vec<_> = episodes.take(MAX_EPISODES).collect();
     episodes.sort_by_key(|episode| episode.start_unix_ns);
-    episodes
+    (episodes, rest.len())
 }
 
 fn within(profile: &Profile, spans: &[Range<u64>]) -> Vec<Period> {
@@ -139,12 +138,13 @@ fn episode(
 
 impl Diagnosis {
     /// Adds the episodes, and makes the summary that of the largest, since any verdict on the whole would be an average.
-    pub fn with_episodes(self, episodes: Vec<Episode>) -> Self {
+    pub fn with_episodes(self, (episodes, unexamined_rises): (Vec<Episode>, usize)) -> Self {
         let Some(largest) = episodes.iter().max_by_key(|episode| episode.busy_ns) else {
             return self;
         };
         let summary = format!(
-            "The load was uneven, with {}. {} began at {} and lasted {}: {}",
+            "The load was uneven, with {}{}. {} began at {} and lasted {}: {}",
+            if unexamined_rises == 0 { "" } else { "at least " },
             counted(episodes.len() as u64, "episode", "episodes"),
             if episodes.len() == 1 { "It" } else { "The largest" },
             words::timestamp(words::moment(largest.start_unix_ns)),
@@ -152,6 +152,6 @@ impl Diagnosis {
             largest.cause
         );
         let summary = words::excerpt(&summary, MAX_LENGTH);
-        Self { summary, episodes, ..self }
+        Self { summary, episodes, unexamined_rises, ..self }
     }
 }

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use crate::{
     document::Block,
-    explain::Episode,
+    explain::{Diagnosis, Episode},
     model::Mark,
     words::{self, counted, duration, rounded, whole_percent},
 };
@@ -14,10 +14,21 @@ const MAX_MARKS: usize = 5;
 const MAX_MARK_LENGTH: usize = 70;
 
 /// The episodes in time order. Unless `is_whole`, only the first finding of each is given, without its evidence.
-pub(super) fn list(episodes: &[Episode], is_whole: bool) -> Vec<Block> {
+pub(super) fn list(
+    Diagnosis { episodes, unexamined_rises, .. }: &Diagnosis,
+    is_whole: bool,
+) -> Vec<Block> {
     let count = counted(episodes.len() as u64, "episode stands", "episodes stand");
-    let mut blocks =
-        vec![Block::Line(format!("The load was uneven: {count} out. Times are in UTC."))];
+    let more = match *unexamined_rises as u64 {
+        0 => String::new(),
+        more => format!(
+            " A shorter span would show {}.",
+            counted(more, "smaller rise", "smaller rises")
+        ),
+    };
+    let mut blocks = vec![Block::Paragraph(format!(
+        "The load was uneven: {count} out.{more} Times are in UTC."
+    ))];
     for (episode, number) in episodes.iter().zip(1..) {
         let [start, end] = [episode.start_unix_ns, episode.end_unix_ns].map(to_the_second);
         let is_one_day = start.strftime("%F").to_string() == end.strftime("%F").to_string();

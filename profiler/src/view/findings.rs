@@ -52,7 +52,7 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
         return blocks;
     }
     if !diagnosis.episodes.is_empty() {
-        blocks.extend(episodes::list(&diagnosis.episodes, options.all));
+        blocks.extend(episodes::list(&diagnosis, options.all));
         blocks.extend(
             episodes::hint(&diagnosis.episodes)
                 .filter(|_| profile.has_gaps())
@@ -79,7 +79,7 @@ pub fn page_section(analysis: Analysis) -> Vec<Block> {
     let ledgers = explanation::query_ledgers(&diagnosis.query_ledgers, ENRICHER_ROWS);
     let mut opening = Vec::new();
     if !diagnosis.episodes.is_empty() {
-        opening = episodes::list(&diagnosis.episodes, true);
+        opening = episodes::list(&diagnosis, true);
         opening.push(Block::Heading(AVERAGE.to_owned()));
     }
     [opening, explained(&diagnosis, true), ledgers, remarks(&diagnosis)]

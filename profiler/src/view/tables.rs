@@ -1,7 +1,7 @@
 //! The tables that commands print and that `report --show` chooses among.
 
 use super::{
-    common::Options,
+    common::{Options, header},
     disk, faults, findings, flame, interrupts, kernel, ledger, losses, machine, net,
     rows::{self, Layout},
     samples,
@@ -213,6 +213,9 @@ pub fn brief(analysis: Analysis, options: Options) -> Vec<Block> {
     let (shown, rest): (Vec<_>, Vec<_>) =
         recorded.into_iter().partition(|table| table.is_brief(profile));
     let mut blocks = Table::Findings.build(analysis, options);
+    if profile.has_gaps() {
+        blocks.extend([Block::Divider, header("The windows alone", profile)]);
+    }
     blocks.extend(ledger::of_all(&analysis.threads()));
     let calls = rows::table(
         &analysis.threads(),

@@ -27,6 +27,10 @@ const LEAST_SHARE: f64 = 0.35;
 const LEAST_CHANGES: f64 = 4.0;
 /// An episode within another needs this share in place of [`LEAST_SHARE`], since an outage is seldom even.
 const LEAST_INNER_SHARE: f64 = 0.7;
+/// A stretch is no worse than the calm if only the mix of its waits differs. It must be a block, add half of the least
+/// rise in active threads, have under this share of the usual time on a CPU, or rise by this share of the usual load.
+const STALLED_SHARE: f64 = 0.5;
+const UPHEAVAL_SHARE: f64 = 0.6;
 /// The seconds at an episode's edges belong to it if they have this share of such a rise.
 const EDGE_SHARE: f64 = 0.4;
 /// The shortest episode, and the longest lull or pause in the sampling within one, in seconds.
@@ -200,7 +204,16 @@ fn search(levels: &[Level], depth: usize, found: &mut Vec<Stretch>) -> Vec<Range
         for (is_block, part) in parts(levels, run.clone().filter(is_own).collect(), is_blocked) {
             let own_rise =
                 |at: usize| if is_block { rise(&levels[at], BEHIND_BLOCKER) } else { rises[at] };
-            found.push(stretch(levels, own_rise, &part, usual));
+            let mean = |value: &dyn Fn(usize) -> f64| {
+                let weighted = part.iter().map(|&at| value(at) * levels[at].seconds);
+                weighted.sum::<f64>() / part.iter().map(|&at| levels[at].seconds).sum::<f64>()
+            };
+            let (cpu, calm_threads) = (Class::Cpu as usize, calm.iter().sum::<f64>());
+            let is_worse = is_block
+                || mean(&|at| levels[at].active()) >= calm_threads + margin / 2.0
+                || mean(&|at| levels[at].threads[cpu]) < STALLED_SHARE * calm[cpu]
+                || mean(&|at| rises[at]) >= usual_rise + UPHEAVAL_SHARE * calm_threads;
+            found.extend(is_worse.then(|| stretch(levels, own_rise, &part, usual)));
         }
         found.append(&mut inner);
     }

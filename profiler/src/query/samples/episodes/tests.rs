@@ -1,8 +1,10 @@
 //! Tests that episodes are found to the second in constructed, noisy load, and that noise alone has none.
 
+use std::sync::Arc;
+
 use super::*;
 use crate::{
-    model::samples::Samples,
+    model::samples::{Samples, State},
     query::samples::scenes::{self, Party, SECOND, START},
     registry,
 };
@@ -82,6 +84,32 @@ fn episodes_keep_their_edges_and_sizes_when_the_samples_are_reduced() {
 fn a_block_is_found_though_the_number_of_active_threads_stays_the_same() {
     let busy = || (60, Load::Ordinary([2.0, 3.0, 4.0]));
     assert_near(&found(&samples(1, &[busy(), (20, Load::Blocked), busy()])), &[[60, 80]]);
+}
+
+#[test]
+fn a_shift_among_the_usual_waits_of_a_fixed_pool_is_an_episode_only_if_the_work_stalls() {
+    let with = |running: f64| {
+        let steady = |[running, queued, locked]: [f64; 3]| {
+            let mut period = scenes::ordinary(&mut fastrand::Rng::with_seed(0), [1.0; 3]);
+            for (state, threads) in
+                [(State::Running, running), (State::Runnable, queued), (State::Asleep, locked)]
+            {
+                let count = period.times.iter().filter(|it| it.0.status.state == state).count();
+                let own = period.times.iter_mut().filter(|it| it.0.status.state == state);
+                own.for_each(|(sample, ns)| {
+                    Arc::make_mut(&mut Arc::make_mut(sample).status).is_drawn = true;
+                    *ns = (threads * 1e9) as u64 / count as u64;
+                });
+            }
+            period
+        };
+        let load = |second| {
+            if (60..80).contains(&second) { [running, 4.0, 88.0] } else { [2.0, 44.0, 46.0] }
+        };
+        found(&scenes::profile((0..140).map(|second| steady(load(second)))).samples)
+    };
+    assert_near(&with(1.8), &[]);
+    assert_near(&with(0.3), &[[60, 80]]);
 }
 
 #[test]
