@@ -4,13 +4,12 @@
 /** @import { Level } from "./layers.js" */
 /** @import { Store } from "./store.js" */
 /** @import { Drawing } from "./time-chart.js" */
-import { button, choices, element, fill, note, section, swatch, themeColour } from "./dom.js";
+import { button, choices, element, fill, section, swatch, themeColour } from "./dom.js";
 import { eventList } from "./events.js";
 import { capitalised, significant, spanText } from "./format.js";
 import { layersOf } from "./layers.js";
 import { dimensionIndex, hasValues } from "./samples.js";
 import { TimeChart } from "./time-chart.js";
-import { KEYS_HELP } from "./time-keys.js";
 
 /** The line at the number of CPUs is left off the chart if it is more than this many times as high as the load. */
 const MOST_HEADROOM = 8;
@@ -28,8 +27,8 @@ export function activitySection(store, threads) {
   });
   const draw = () => drawActivity(store, threads, legend);
   const chart = new TimeChart(store, "Active threads over time", ["stack", "filters"], draw);
-  const help = note(`Each step is the mean number of threads that were not idle. ${KEYS_HELP}`);
-  return section("activity", "Active threads", [controls], chart.element, legend, eventList(store), help);
+  const key = element("span", { class: "note subtitle" }, "the mean number that were working or held up");
+  return section("activity", "Active threads", [key, controls], chart.element, legend, eventList(store));
 }
 
 /**

@@ -86,8 +86,10 @@ function sumTrees(threads, { times }) {
     const [party, us] = [parties[index], stepTimes[index]];
     party.allUs += us;
     if (step.parent !== null) stepTimes[step.parent] += us;
-    if (us <= (longest.get(party) ?? 0)) continue;
-    longest.set(party, us);
+    // A step that has no text describes a root only if no other does.
+    const weight = step.text === "" ? Math.sign(us) : us;
+    if (weight <= (longest.get(party) ?? 0)) continue;
+    longest.set(party, weight);
     party.step = step;
   }
   return costliest(roots);

@@ -81,11 +81,18 @@ export function eventList(store) {
         () => store.update({ span: isChosen ? null : span }),
         spanText(episode, data.span),
       );
-      return { ...episode, item: element("li", { "data-kind": "episode" }, choose, " ", episode.cause) };
+      return {
+        ...episode,
+        item: element("li", { "data-kind": "episode", title: episode.cause }, choose, " ", episode.cause),
+      };
     });
     const marks = data.marks.map(({ at_ms, kind, text }) => {
       const when = element("span", { class: "faint" }, `${clock(at_ms, data.span)} ${kind}`);
-      return { start_ms: at_ms, end_ms: at_ms, item: element("li", { "data-kind": kind }, when, " ", text) };
+      return {
+        start_ms: at_ms,
+        end_ms: at_ms,
+        item: element("li", { "data-kind": kind, title: text }, when, " ", text),
+      };
     });
     const events = [...episodes, ...marks].filter((it) => it.end_ms >= view.start_ms && it.start_ms <= view.end_ms);
     const shown = events.slice(0, showsAll ? undefined : LISTED_EVENTS).sort((a, b) => a.start_ms - b.start_ms);

@@ -49,7 +49,8 @@ export function flameSection(store, stacks) {
     frames.status,
     frames.element,
     element("div", { class: "legend" }, ...keys),
-    note([help, ...stacks.notes].join(" ")),
+    note(help),
+    note(["In the whole capture:", ...stacks.notes].join(" ")),
   );
 }
 
@@ -87,6 +88,7 @@ function describeFilters({ state }, stacks) {
   const list = new Intl.ListFormat("en-GB");
   return [
     followed.length > 0 && ` It is narrowed to the stacks that carry the chosen ${list.format(followed)}.`,
+    followed.includes("query") && " A stack can lack its query, as in a wait for a table while a statement is parsed.",
     ignored.length > 0 &&
       element("em", {}, ` It is not narrowed by ${list.format(ignored)}, which its stacks do not carry.`),
   ];

@@ -5,10 +5,11 @@
 export const DAY_MS = 86_400_000;
 
 /**
- * A length of time with three significant digits.
+ * A length of time with three significant digits, in hours from 10,000 seconds.
  * @param {number} us
  */
 export function duration(us) {
+  if (us >= 1e10) return `${significant(us / 3.6e9)} h`;
   const [size, unit] = us < 999.5 ? [1, "us"] : us < 999_500 ? [1e3, "ms"] : [1e6, "s"];
   return `${significant(us / size)} ${unit}`;
 }
@@ -58,7 +59,7 @@ export function timestamp(ms) {
 export function clock(ms, whole) {
   const isOneDay = Math.floor(whole.start_ms / DAY_MS) === Math.floor(whole.end_ms / DAY_MS);
   const isBrief = whole.end_ms - whole.start_ms < 20_000;
-  return new Date(ms)
+  return new Date(isBrief ? ms : Math.round(ms / 1000) * 1000)
     .toISOString()
     .slice(isOneDay ? 11 : 0, isBrief ? 23 : 19)
     .replace("T", " ");

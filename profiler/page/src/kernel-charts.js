@@ -16,12 +16,12 @@ const LATENCY_SCALE = {
 };
 
 /**
- * The rates are microseconds in a second. The colours reach at least to a tenth of a CPU, so that a quiet machine
+ * The rates are microseconds in a second. The colours reach at least to 2% of a CPU, so that a quiet machine
  * does not appear to have a hot one.
  * @type {Scale}
  */
 const SOFTIRQ_SCALE = {
-  range: (rates) => [0, Math.max(100_000, ...rates)],
+  range: (rates) => [0, Math.max(20_000, ...rates)],
   isLogarithmic: false,
   text: (rate) => `${significant(rate / 10_000)}% of the CPU`,
 };
@@ -41,7 +41,7 @@ export function latencySection(store, { columns, maps, notes }) {
   });
   const key =
     "A cell counts the operations of all targets that ended at that time and took that long, whatever the filters. " +
-    "The menu has the costliest operations. For a wait event, they are the syscalls that were made under it.";
+    "For a wait event, those are the syscalls that were made under it.";
   const controls = element("label", { class: "controls" }, "Operation", menu);
   return section("latency", "Latency over time", [controls], chart.element, legend, note([key, ...notes].join(" ")));
 }

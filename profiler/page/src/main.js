@@ -29,8 +29,8 @@ function explore(host, data) {
       note("A capture with -i 1s also has latency and softirq time over time, and a flamegraph of any span."),
   ]);
   if (hasTimeAxis) host.after(note("Everything below is about the whole capture, whatever is selected."));
-  store.start();
   for (const repeated of document.querySelectorAll("details.explored")) repeated.removeAttribute("open");
+  store.start();
 }
 
 const explorerHost = document.getElementById("explorer");

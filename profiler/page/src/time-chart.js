@@ -8,7 +8,7 @@ import { within } from "./address.js";
 import { darkScheme, element, fill } from "./dom.js";
 import { episodeAt, eventLines, eventOverlays } from "./events.js";
 import { axisStyle, edgesOf, placeOver, timeAxis } from "./time-axis.js";
-import { listenToKeys } from "./time-keys.js";
+import { KEYS_HELP, listenToKeys } from "./time-keys.js";
 
 /**
  * What one chart shows.
@@ -44,6 +44,7 @@ export class TimeChart {
   constructor(store, label, fields, draw) {
     this.#store = store;
     this.element = element("div", { class: "chart", tabindex: "0", role: "application", "aria-label": label });
+    this.element.append(element("p", { class: "note keys" }, KEYS_HELP));
     const redraw = () => this.#show(draw());
     store.watch(["zoom", ...fields], redraw);
     store.watch(["span"], () => this.#placeSelection());
@@ -82,7 +83,7 @@ export class TimeChart {
     };
     const nothing = [view.start_ms, view.end_ms];
     const plot = new uPlot(options, drawing.values ?? [nothing, [null, null]], this.element);
-    plot.over.append(...eventOverlays(data, view), this.#selection, this.#tooltip);
+    plot.over.append(element("div", { class: "veil" }, this.#selection), ...eventOverlays(data, view), this.#tooltip);
     // The library stops the click that ends a drag before it gets here.
     plot.over.addEventListener("click", (event) => {
       const ms = plot.posToVal(event.clientX - plot.over.getBoundingClientRect().left, "x");

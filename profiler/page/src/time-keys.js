@@ -5,7 +5,7 @@ import { within } from "./address.js";
 import { episodeAt } from "./events.js";
 
 export const KEYS_HELP =
-  "With the keyboard, the arrows, Page Up, Page Down, Home and End move along a chart, Shift with them selects, " +
+  "The arrows, Page Up, Page Down, Home and End move the cursor, Shift with them selects, " +
   "Enter selects an episode, + and - zoom, and Escape clears.";
 
 /** How many steps each key moves the cursor. */

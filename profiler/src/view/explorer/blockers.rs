@@ -20,7 +20,7 @@ use crate::{
 
 /// The most lasting roots that have a tree of their own.
 const MAX_LASTING: usize = 300;
-/// The most nodes in all trees together.
+/// The most nodes in all trees together. As many more can sum the waiters of a root that found no room.
 const MAX_STEPS: usize = 3000;
 
 pub struct Trees<'a> {
@@ -30,7 +30,7 @@ pub struct Trees<'a> {
     /// The detail of each tree's root, by its title.
     roots: IndexMap<String, String>,
     steps: IndexSet<Step>,
-    /// Whether a chain was left out for lack of room.
+    /// Whether a chain was summed with others for lack of room.
     pub is_cut: bool,
 }
 
@@ -83,17 +83,37 @@ impl<'a> Trees<'a> {
         // Brief holders run every statement in turn, and a row for each would say nothing.
         let own_query = if is_lasting { query(root) } else { self.queries.place("") };
         let links = between.iter().rev().filter(|_| is_lasting).chain([&sample.status]);
-        let waiters = links.map(|waiter| (wish(waiter, labels, is_lasting), query(waiter)));
-        let path = Vec::from_iter([(text, own_query)].into_iter().chain(waiters));
-        let mut parent = None;
+        // Further down a tree, the numbers of transactions and rows would only split like waiters.
+        let waiters = links
+            .enumerate()
+            .map(|(level, waiter)| (wish(waiter, labels, is_lasting && level == 0), query(waiter)));
+        let path = [(text, own_query)].into_iter().chain(waiters).collect();
+        let end = self.follow(blocker, path, MAX_STEPS).or_else(|| {
+            self.is_cut = true;
+            let path =
+                ["", "(summed to save space)"].map(|it| (it.to_owned(), self.queries.place("")));
+            self.follow(blocker, path.into(), 2 * MAX_STEPS)
+        })?;
+        self.roots.entry(title).or_insert_with(|| short(&detail));
+        Some(end)
+    }
+
+    /// Returns the last step of a path of texts and queries from a root, unless adding the path would make more
+    /// than `limit` steps.
+    fn follow(
+        &mut self,
+        blocker: usize,
+        path: Vec<(String, usize)>,
+        limit: usize,
+    ) -> Option<usize> {
+        let (known, mut parent) = (self.steps.len(), None);
         for (text, query) in path {
             let step = Step { parent, blocker, text: short(&text), query };
-            if self.steps.len() >= MAX_STEPS && !self.steps.contains(&step) {
-                self.is_cut = true;
-                return parent;
-            }
-            self.roots.entry(title.clone()).or_insert_with(|| short(&detail));
             parent = Some(self.steps.insert_full(step).0);
+        }
+        if self.steps.len() > known.max(limit) {
+            self.steps.truncate(known);
+            return None;
         }
         parent
     }

@@ -99,9 +99,11 @@ pub struct Ranking {
 
 impl Ranking {
     /// Ranks the values of a dimension by their time in `samples`, each of which comes with its key.
+    /// `holders` has more, with the time behind them, which counts only in choosing the values that are kept.
     pub fn new<'a>(
         (dimension, name, limit): (Dimension, &'static str, usize),
         samples: impl Iterator<Item = (&'a str, &'a Sample, u64)>,
+        holders: &'a [(String, Sample, u64)],
         analysis: Analysis,
         statements: &Statements,
     ) -> Self {
@@ -114,11 +116,19 @@ impl Ranking {
                 (*largest, *largest_ns) = (sample, ns);
             }
         }
+        let mut behind_ns = HashMap::<&str, u64>::default();
+        for (key, sample, ns) in holders {
+            values.entry(key).or_insert((0, sample, 0));
+            behind_ns.insert(key, *ns);
+        }
         values.remove("");
         let mut ranked = Vec::from_iter(values);
-        ranked.sort_by_key(|&(_, (ns, ..))| Reverse(ns));
+        ranked.sort_by_key(|&(key, (ns, ..))| {
+            Reverse(ns.max(behind_ns.get(key).copied().unwrap_or(0)))
+        });
         let summed = ranked.len().saturating_sub(limit);
         ranked.truncate(limit);
+        ranked.sort_by_key(|&(_, (ns, ..))| Reverse(ns));
         let class = |sample: &Sample| analysis.class(&sample.status);
         if dimension == Dimension::Wait {
             // A chart stacks the waits in this order, so that CPU time lies at the bottom.

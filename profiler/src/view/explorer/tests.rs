@@ -86,6 +86,21 @@ fn a_lasting_root_has_a_tree_of_its_own_and_brief_holders_share_one() {
 }
 
 #[test]
+fn waits_that_find_no_room_in_the_trees_still_count_behind_their_root() {
+    let root = Party::idle(100);
+    let mut period = lock_queue(&root);
+    period.times.extend((0..4000).map(|number| {
+        (Party::waiter(1000 + number, &format!("mode {number}"), 3).behind(&[&root]), SECOND)
+    }));
+    let threads = explore(&scenes::profile([period]), &Slices::default()).threads.unwrap();
+    let is_behind = |sample: usize| threads.samples[sample].len() > threads.dimensions.len();
+    let behind = threads.periods[0].times.iter().filter(|&&(sample, _)| is_behind(sample));
+    assert_eq!(behind.map(|(_, us)| us).sum::<u64>(), 4009 * 1_000_000);
+    assert!(threads.blockers.len() == 1 && threads.steps.len() < 3010);
+    assert!(threads.notes.concat().contains("blocking trees are summed"));
+}
+
+#[test]
 fn any_number_of_slices_fits_the_columns_and_keeps_its_counts_and_its_gaps() {
     let (mut slices, mut sum) = (Slices::default(), slice(0, 0));
     for second in (0..1500).chain(3000..4500) {

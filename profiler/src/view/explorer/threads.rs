@@ -33,8 +33,7 @@ pub fn build(analysis: Analysis) -> Option<Threads> {
         let own = keys.iter().zip(&samples).map(|(keys, &(it, ns))| (&*keys[index], it, ns));
         // A root's last statement may have no time of its own, but the root's row must still name it.
         let holders = holders_statements(&samples, &statements, dimension.0);
-        let holders = holders.iter().map(|(key, sample, ns)| (&**key, sample, *ns));
-        Ranking::new(dimension, own.chain(holders), analysis, &statements)
+        Ranking::new(dimension, own, &holders, analysis, &statements)
     }));
     let queries = DIMENSIONS.iter().position(|it| it.0 == Dimension::Query)?;
     let mut trees = Trees::new(&query, &statements, rankings.get(queries)?);
@@ -63,8 +62,7 @@ pub fn build(analysis: Analysis) -> Option<Threads> {
             .to_owned()
     }));
     notes.extend(trees.is_cut.then(|| {
-        "To keep the page small, the smallest branches of the blocking trees are left out."
-            .to_owned()
+        "To keep the page small, the smallest branches of the blocking trees are summed.".to_owned()
     }));
     let (blockers, steps) = trees.finish();
     Some(Threads {

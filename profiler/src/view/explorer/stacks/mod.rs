@@ -180,7 +180,11 @@ impl SlicedStacks {
 
     /// The flamegraph's part of the explorer, if the slices' `sum` has a flamegraph.
     pub fn finish(mut self, sum: &Profile, first_mode: Mode) -> Option<Stacks> {
-        let whole = Flame::of(sum, first_mode)?;
+        // The notes are for all modes, so they come from the widest that covers the whole span.
+        let widest =
+            if sum.has_gaps() { Some(Mode::Cpu) } else { sum.context.sampling.map(|it| it.mode) };
+        let whole = Flame::of(sum, widest.unwrap_or(first_mode))?;
+        let first_mode = if sum.context.sampling.is_some() { first_mode } else { whole.mode };
         let mode = |mode: Mode, title| FlameMode {
             name: mode.name(),
             title,
@@ -213,7 +217,7 @@ impl SlicedStacks {
         notes.extend(self.is_pruned.then(|| {
             "To keep the page small, the narrowest frames are counted in their callers.".to_owned()
         }));
-        Some(self.write(&Statements::new(&sum.samples), modes, whole.mode, notes))
+        Some(self.write(&Statements::new(&sum.samples), modes, first_mode, notes))
     }
 
     /// The stacks of a capture that has those of its thread samples, or the callers of kernel functions.
