@@ -30,11 +30,11 @@ export function dimensionIndex(threads, name) {
 }
 
 /**
- * Whether any sample has a value in a dimension. Only a database server has users, for example.
+ * Whether a dimension is worth showing. Only a database server has users, and a sole cluster divides nothing.
  * @param {Dimension} dimension
  */
 export function hasValues(dimension) {
-  return dimension.labels.some((label) => label.key);
+  return dimension.labels.filter((label) => label.key).length > (dimension.name === "cluster" ? 1 : 0);
 }
 
 /**

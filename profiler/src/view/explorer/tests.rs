@@ -101,6 +101,21 @@ fn waits_that_find_no_room_in_the_trees_still_count_behind_their_root() {
 }
 
 #[test]
+fn the_time_of_several_clusters_is_kept_apart() {
+    let times = [("main", 3), ("archive", 1)].map(|(cluster, seconds)| {
+        let party = Party::waiter(7, "", 1).with_actor(|it| it.cluster = Some(cluster.into()));
+        (party.behind(&[]), seconds * SECOND)
+    });
+    let profile = scenes::profile([Period { times: times.into(), ..Period::default() }]);
+    let threads = explore(&profile, &Slices::default()).threads.unwrap();
+    let index = threads.dimensions.iter().position(|it| it.name == "cluster").unwrap();
+    let title =
+        |sample: usize| &*threads.dimensions[index].labels[threads.samples[sample][index]].title;
+    let times = Vec::from_iter(threads.periods[0].times.iter().map(|&(it, us)| (title(it), us)));
+    assert_eq!(times, [("main", 3_000_000), ("archive", 1_000_000)]);
+}
+
+#[test]
 fn any_number_of_slices_fits_the_columns_and_keeps_its_counts_and_its_gaps() {
     let (mut slices, mut sum) = (Slices::default(), slice(0, 0));
     for second in (0..1500).chain(3000..4500) {
