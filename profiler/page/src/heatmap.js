@@ -4,7 +4,7 @@
 /** @import { Store } from "./store.js" */
 /** @import { Drawing } from "./time-chart.js" */
 import { darkScheme, element, fill, themeColour } from "./dom.js";
-import { spanText } from "./format.js";
+import { duration, spanText } from "./format.js";
 
 /**
  * How rates become colours and words.
@@ -80,8 +80,10 @@ export function drawHeatmap(store, columns, { rows, cells }, scale, legend) {
       if (!columns[index]?.traced_us) return [element("p", {}, "Nothing was traced at this time.")];
       const largest = [...rates[index].keys()].sort((a, b) => rates[index][b] - rates[index][a]).slice(0, 4);
       const pointed = value === null ? largest : [Math.min(Math.max(Math.floor(value), 0), rows.length - 1)];
+      const { start_ms, end_ms, traced_us } = columns[index];
+      const traced = traced_us < 950 * (end_ms - start_ms) && `, traced for ${duration(traced_us)}`;
       return [
-        element("p", { class: "faint" }, spanText(columns[index], store.data.span)),
+        element("p", { class: "faint" }, spanText(columns[index], store.data.span), traced),
         ...pointed.map((row) => element("p", {}, `${rows[row][1]}: ${scale.text(rates[index][row] ?? 0)}`)),
       ];
     },

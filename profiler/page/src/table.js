@@ -75,7 +75,7 @@ export class RowLimit {
       this.count = hasMore ? this.count + RowLimit.#STEP : this.#usual;
       redraw();
     };
-    const text = hasMore ? `Show more of the other ${rows - this.count}` : "Show fewer";
+    const text = hasMore ? `Show more (${rows - this.count} left)` : "Show fewer";
     return rows > this.#usual && button({ class: "link more", "data-id": "more" }, change, text);
   }
 }

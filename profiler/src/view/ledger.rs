@@ -62,7 +62,7 @@ fn colour(line: Activity) -> &'static str {
         Activity::KernelOther => "#8f8f8f",
         Activity::RunQueue => "#f5e455",
         Activity::Blocked => "#7dafee",
-        Activity::Unaccounted => "#5a4a66",
+        Activity::Unaccounted => "#a8447a",
     }
 }
 

@@ -160,10 +160,17 @@ fn a_wait_for_work_ends_in_another_frame_than_a_wait_for_a_lock() {
         spend(&mut slice, Activity::Blocked, &[&format!("__x64_sys_{name}")], ns);
         call(&mut slice, name, &[ns], ns);
     }
+    // Half of the sleep in this syscall is for a disk, and a stack does not show which half.
+    spend(&mut slice, Activity::Blocked, &["__x64_sys_read"], SECOND);
+    call(&mut slice, "read", &[SECOND], SECOND);
+    slice.groups.update(&GroupId::Other, &Names::other(), SYSCALLS.key("read"), |row| {
+        row.uninterruptible_ns = SECOND / 2;
+    });
     let stacks = explore(&slice, &Slices::default()).stacks.unwrap();
     let ending = |frames: [&str; 2]| width(&stacks, Mode::Offcpu, |it| it.starts_with(&frames));
     assert_eq!(ending(["[idle]", "__x64_sys_epoll_wait"]), 3_000_000);
     assert_eq!(ending(["[blocked]", "__x64_sys_flock"]), 2_000_000);
+    assert_eq!(ending(["[blocked or idle]", "__x64_sys_read"]), 1_000_000);
     let shade = |name| stacks.frames.iter().find(|it| it.0 == name).map(|it| stacks.shades[it.1].1);
     assert_ne!(shade("[idle]"), shade("[blocked]"));
 
@@ -173,7 +180,7 @@ fn a_wait_for_work_ends_in_another_frame_than_a_wait_for_a_lock() {
     let page = String::from_utf8(page).unwrap();
     let colour =
         |title: &str| page.split_once(title).unwrap().0.rsplit_once("background:").unwrap().1;
-    assert_ne!(colour(r#"title="idle: 3.00 s"#), colour(r#"title="blocked: 2.00 s"#));
+    assert_ne!(colour(r#"title="idle: 3.50 s"#), colour(r#"title="blocked: 2.50 s"#));
 }
 
 /// The largest samples that a profile can hold, in which no two entries are alike, and slices of deep stacks that

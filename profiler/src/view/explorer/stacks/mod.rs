@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexSet;
 
 use self::{
-    sleep::{Sleep, Sleeps},
+    sleep::{Sleep, Sleeps, Verdict},
     weights::{Stack, Weights},
 };
 use super::{columns::Columns, labels::Statements};
@@ -48,7 +48,7 @@ const MODES: [Mode; 4] = [Mode::System, Mode::Cpu, Mode::Offcpu, Mode::Wall];
 const IDLE_FLAG: u8 = 1 << MODES.len();
 /// The last frame of a stack that waits for work, in place of `[blocked]`.
 const IDLE_FRAME: &str = "[idle]";
-/// The last frame for sleep that no sample fell in, which can be either.
+/// The last frame of a stack that can be either.
 const UNKNOWN_FRAME: &str = "[blocked or idle]";
 const IDLE_SHADE: Shade = Shade::new("idle", [232, 226, 210]);
 
@@ -109,14 +109,15 @@ impl SlicedStacks {
             Activity::RunQueue => state(State::Runnable),
             Activity::Blocked => {
                 let sleep = judge(&frames);
-                let leaf = match part.sampled {
-                    Some(_) => sleep.is_idle.then_some(IDLE_FRAME),
-                    None => Some(UNKNOWN_FRAME),
+                let leaf = match sleep.verdict {
+                    Verdict::Blocked => None,
+                    Verdict::Idle => Some(IDLE_FRAME),
+                    Verdict::Unknown => Some(UNKNOWN_FRAME),
                 };
                 if let Some((leaf, (caller, _))) = leaf.zip(self.tree.step(stack.node)) {
                     stack.node = self.tree.extend(caller, [&Frame::label(leaf)]);
                 }
-                stack.flags |= if sleep.is_idle { IDLE_FLAG } else { 0 };
+                stack.flags |= if sleep.verdict == Verdict::Idle { IDLE_FLAG } else { 0 };
                 sleep.name.map_or_else(|| state(State::Asleep), str::to_owned)
             }
             Activity::Unaccounted => String::new(),

@@ -1,7 +1,7 @@
 //! Says what a sampled stack of a sleeping thread waits for, and whether that is only more work.
 //!
 //! The verdicts are those of `query::idle`. A stack does not show which futex or socket it sleeps on, so it gets
-//! the verdict on most of the sleep in its syscall, among the processes with its name and role.
+//! a verdict only if nearly all sleep in its syscall has the same, among the processes with its name and role.
 
 use std::collections::BTreeMap;
 
@@ -15,18 +15,39 @@ use crate::{
     query::{Query, idle::Judge},
 };
 
+/// A syscall's sleep has a verdict if less than one part in this many of it has the other.
+const MIXED_DIVISOR: u64 = 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verdict {
+    Blocked,
+    Idle,
+    Unknown,
+}
+
+impl Verdict {
+    fn of(busy_ns: u64, asleep_ns: u64) -> Self {
+        let margin_ns = asleep_ns / MIXED_DIVISOR;
+        match busy_ns {
+            _ if busy_ns >= asleep_ns - margin_ns => Self::Blocked,
+            _ if busy_ns <= margin_ns => Self::Idle,
+            _ => Self::Unknown,
+        }
+    }
+}
+
 pub struct Sleep<'a> {
     /// The wait event, or else the syscall.
     pub name: Option<&'a str>,
-    pub is_idle: bool,
+    pub verdict: Verdict,
 }
 
 /// How the processes with one name and role sleep.
 struct Habits<'a> {
     /// The family in which the processes report their reasons for sleeping, if they do.
     reasons: Option<&'static Family>,
-    /// Whether most of the sleep in each syscall is idle.
-    calls: BTreeMap<&'a str, bool>,
+    /// The verdict on the sleep in each syscall.
+    calls: BTreeMap<&'a str, Verdict>,
 }
 
 pub struct Sleeps<'a>(BTreeMap<Names, Habits<'a>>);
@@ -39,7 +60,7 @@ impl<'a> Sleeps<'a> {
                 let cost = judge.cost(key, &row);
                 let open_ns = row.unfinished.time_ns.saturating_add(row.in_progress.time_ns);
                 let busy_ns = cost.asleep_ns.saturating_add(cost.in_progress.time_ns);
-                (key.label.name(), busy_ns < row.blocked_ns.saturating_add(open_ns) / 2)
+                (key.label.name(), Verdict::of(busy_ns, row.blocked_ns.saturating_add(open_ns)))
             });
             let habits = Habits { reasons: judge.reasons, calls: calls.collect() };
             (names, habits)
@@ -47,12 +68,12 @@ impl<'a> Sleeps<'a> {
         Self(habits.collect())
     }
 
-    /// Judges a stack of the processes with these names. One that has no frames is unknown, and so is not idle.
+    /// Judges a stack of the processes with these names. It has no frames if nothing was sampled.
     pub fn judge<'f>(&self, names: Option<&Names>, frames: &[&'f Frame]) -> Sleep<'f> {
         let habits =
             names.and_then(|it| self.0.get_key_value(&Names { thread: None, ..it.clone() }));
         let Some((names, habits)) = habits.filter(|_| !frames.is_empty()) else {
-            return Sleep { name: None, is_idle: false };
+            return Sleep { name: None, verdict: Verdict::Unknown };
         };
         let named =
             |origin| frames.iter().filter(move |it| it.origin == origin).map(|it| &*it.name);
@@ -66,12 +87,13 @@ impl<'a> Sleeps<'a> {
         let is_idle_reason = habits.reasons.map(|family| {
             (family.idleness)(event.unwrap_or(NO_REASON), names.role_name()) == Idleness::Usually
         });
-        let is_idle_call = call.is_none_or(|(_, is_idle)| is_idle);
-        let is_idle = match (event, is_idle_reason) {
-            _ if is_fault => false,
-            (Some(_), Some(is_idle)) => is_idle,
-            _ => is_idle_reason != Some(false) && is_idle_call,
+        let verdict = match (is_idle_reason, event, call) {
+            _ if is_fault => Verdict::Blocked,
+            (Some(false), ..) => Verdict::Blocked,
+            (Some(true), Some(_), _) => Verdict::Idle,
+            (.., Some((_, verdict))) => verdict,
+            (.., None) => Verdict::Unknown,
         };
-        Sleep { name: event.or(call.map(|(name, _)| name)), is_idle }
+        Sleep { name: event.or(call.map(|(name, _)| name)), verdict }
     }
 }
