@@ -140,6 +140,10 @@ impl<'a> Analysis<'a> {
             return None;
         }
         let mut advice = self.enrichments.iter().find_map(|added| (added.advice)(root, query))?;
+        if advice.statement.is_some() && self.profile.has_sequel {
+            let remark = "It still blocked when this span ended. Report on the time since, to see whether it has let go.";
+            return Some(Advice { statement: None, remark: remark.to_owned() });
+        }
         if advice.statement.is_some() && !self.is_live {
             advice.remark += match root.tree.status.actor.pid {
                 Some(_) => {

@@ -122,9 +122,10 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 fn open_span(folder: &Path, span: &str) -> Result<Profile> {
     let mut sum = Sum::default();
-    let sources = History::open(folder, &Span::parse(span)?)?.sources(Purpose::Sum);
-    recordings::read_each(&sources, |_, profile, _| sum.add(profile))?;
-    let profile = sum.finish()?;
+    let history = History::open(folder, &Span::parse(span)?)?;
+    recordings::read_each(&history.sources(Purpose::Sum), |_, profile, _| sum.add(profile))?;
+    let mut profile = sum.finish()?;
+    history.annotate(&mut profile);
     ensure!(profile.duration_ns != 0, "no window fell in {span}; take a longer span");
     Ok(profile)
 }

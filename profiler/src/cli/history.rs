@@ -143,9 +143,13 @@ impl History {
         choices.iter().map(source).collect()
     }
 
-    /// Completes the sum of the span: says which of its figures reach beyond the span, and reads its episodes again in
-    /// full detail. Each of those recordings passes through `prepare`.
-    pub fn complete(&self, sum: &mut Profile, prepare: impl Fn(Profile) -> Result<Profile>) {
+    /// Tells the sum of the span which of its figures reach beyond the span, and whether the history goes on after it.
+    pub fn annotate(&self, sum: &mut Profile) {
+        sum.has_sequel = self
+            .contents
+            .recordings
+            .last()
+            .is_some_and(|last| last.end() > self.span.end + MAX_EXCESS);
         if Duration::from_nanos(sum.span_ns()) > self.length() + MAX_EXCESS {
             let exact = if sum.samples.is_empty() {
                 ""
@@ -158,6 +162,12 @@ impl History {
                 words::timestamp(sum.started_at)
             ));
         }
+    }
+
+    /// Annotates the sum of the span, and reads its episodes again in full detail. Each of those recordings passes
+    /// through `prepare`.
+    pub fn complete(&self, sum: &mut Profile, prepare: impl Fn(Profile) -> Result<Profile>) {
+        self.annotate(sum);
         let rises = if self.length() > LONGEST_CLOSE_UP {
             registry::analyse(sum).rises()
         } else {

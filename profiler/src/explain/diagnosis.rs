@@ -93,7 +93,7 @@ fn is_zero(count: &usize) -> bool {
 impl Diagnosis {
     /// Checks the general diagnosis rules, and the application-specific ones in `rule_sets`.
     pub fn new(profile: &Profile, rule_sets: &[&'static RuleSet], reader: Reader) -> Self {
-        if profile.has_gaps() && !profile.is_estimate && profile.samples.covered_ns() != 0 {
+        if needs_estimate(profile) {
             return Self::of_periods(profile, profile.samples.periods.clone(), rule_sets, reader);
         }
         let facts = Facts::new(profile, rule_sets.iter().map(|set| set.server).collect(), reader);
@@ -158,9 +158,18 @@ impl Diagnosis {
         rule_sets: &[&'static RuleSet],
         reader: Reader,
     ) -> Self {
-        let server = rule_sets.first().map_or("", |set| set.server.collector());
-        Self::new(&estimate::of(profile, periods, server), rule_sets, reader)
+        Self::new(&estimate::of(profile, periods, role_source(rule_sets)), rule_sets, reader)
     }
+}
+
+/// Whether a profile's samples cover time that its tracing does not.
+fn needs_estimate(profile: &Profile) -> bool {
+    profile.has_gaps() && !profile.is_estimate && profile.samples.covered_ns() != 0
+}
+
+/// The collector that gives processes their roles. A capture has room for one server application.
+fn role_source(rule_sets: &[&RuleSet]) -> &'static str {
+    rule_sets.first().map_or("", |set| set.server.collector())
 }
 
 /// The tree of the time that the second profile has more of, for each of its `units` of time or work.
@@ -170,7 +179,15 @@ pub fn explain_change(
     rule_sets: &[&'static RuleSet],
     reader: Reader,
 ) -> Vec<Branch> {
-    let sides = profiles.map(|profile| {
+    let estimates = profiles.map(|profile| {
+        needs_estimate(profile)
+            .then(|| estimate::of(profile, profile.samples.periods.clone(), role_source(rule_sets)))
+    });
+    let own = [0, 1].map(|side| estimates[side].as_ref().unwrap_or(profiles[side]));
+    let units = [0, 1].map(|side| {
+        units[side] * own[side].duration_ns as f64 / profiles[side].duration_ns.max(1) as f64
+    });
+    let sides = own.map(|profile| {
         Facts::new(profile, rule_sets.iter().map(|set| set.server).collect(), reader)
     });
     tree::of_change(sides.each_ref(), units)

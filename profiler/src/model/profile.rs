@@ -49,6 +49,8 @@ pub struct Profile {
     pub overhead_ns: u64,
     /// Whether the measurements were estimated from samples, for a diagnosis. Such a profile is never saved.
     pub is_estimate: bool,
+    /// Whether the profile is a span of the history that later recordings follow. This is not saved.
+    pub has_sequel: bool,
     /// Short stretches of a long sum, read again with all of their detail. They are neither saved nor added.
     pub close_ups: Vec<Profile>,
 }
@@ -102,6 +104,7 @@ impl Profile {
             uncovered_ns: BTreeMap::new(),
             overhead_ns: 0,
             is_estimate: false,
+            has_sequel: false,
             close_ups: Vec::new(),
         }
     }

@@ -1,11 +1,16 @@
 //! The options, headers and titles that several views share.
 
+use std::time::SystemTime;
+
 use crate::{
     document::Block,
     model::{Mode, Profile, samples::Audience},
     query::Process,
     words::{self, counted},
 };
+
+/// Timestamps are cut to the second, so adding this rounds them.
+const HALF_SECOND_NS: u64 = 500_000_000;
 
 /// The user's choices of what tables show.
 #[derive(Clone, Copy, Default)]
@@ -32,12 +37,22 @@ pub struct Options {
 
 /// A table's first line: a summary, followed by the time that it covers and when that began.
 pub fn header(summary: &str, profile: &Profile) -> Block {
-    dated(&format!("{summary} in {}", words::coverage(profile)), profile)
+    dated(&format!("{summary} in {}", words::coverage(profile)), profile.started_at)
 }
 
-/// A line of text, followed by the time at which the profile began.
-pub fn dated(text: &str, profile: &Profile) -> Block {
-    Block::Line(format!("{text}, from {}", words::timestamp(profile.started_at)))
+/// A line of text, followed by the time at which what it tells of began.
+pub fn dated(text: &str, start: SystemTime) -> Block {
+    Block::Line(format!("{text}, from {}", words::timestamp(start)))
+}
+
+/// When a profile's thread samples begin. In a span of the history, that can be later than its recordings do.
+pub fn sampled_from(profile: &Profile) -> SystemTime {
+    let first = profile
+        .samples
+        .periods
+        .first()
+        .filter(|_| profile.has_gaps() && !profile.has_only_samples());
+    first.map_or(profile.started_at, |first| words::moment(first.start_unix_ns + HALF_SECOND_NS))
 }
 
 /// Splits a ranked list into the first `top` items and the rest.

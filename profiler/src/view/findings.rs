@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    common::{Options, header},
+    common::{Options, dated, header, sampled_from},
     episodes, explanation, ledger,
 };
 use crate::{
@@ -34,19 +34,15 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
     let (profile, diagnosis) = (analysis.profile, analysis.diagnose_over_time(options.audience));
     let total =
         format!("{} of work and waiting, summed over threads,", duration(diagnosis.busy_ns));
-    let first = profile.samples.periods.first().filter(|_| profile.has_gaps());
-    let title = first.map_or_else(
-        || header(&total, profile),
-        |first| {
-            let start = words::timestamp(words::moment(first.start_unix_ns + 500_000_000));
-            Block::Line(format!(
-                "{total} in {} sampled, from {start}",
-                words::age(diagnosis.diagnosed_ns)
-            ))
-        },
-    );
+    let title = match profile.has_gaps() && !profile.samples.is_empty() {
+        true => dated(
+            &format!("{total} in {} sampled", words::age(diagnosis.diagnosed_ns)),
+            sampled_from(profile),
+        ),
+        false => header(&total, profile),
+    };
     let mut blocks = vec![title, Block::Space];
-    if profile.coverage() == Coverage::Sampled && first.is_none() {
+    if profile.coverage() == Coverage::Sampled && profile.samples.is_empty() {
         let advice = "No tracing window fell in this time. Take a longer span, or see `--show machine,flame`.";
         blocks.push(Block::Line(advice.to_owned()));
         return blocks;

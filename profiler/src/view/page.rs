@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::{
-    common::{Options, split_top},
+    common::{Options, sampled_from, split_top},
     diff, disk,
     explorer::{self, Slices},
     findings, interrupts,
@@ -60,10 +60,13 @@ impl Page {
 /// The HTML page for one profile, which is the sum of `slices`. `mode` selects the first flamegraph.
 pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
     let (profile, context) = (analysis.profile, &analysis.profile.context);
+    let covered = match profile.has_gaps() && !profile.samples.is_empty() {
+        true => format!("{} sampled", words::age(profile.samples.covered_ns())),
+        false => words::coverage(profile),
+    };
     let about = format!(
-        "{} from {}, on Linux {} with {}.",
-        words::coverage(profile),
-        words::timestamp(profile.started_at),
+        "{covered} from {}, on Linux {} with {}.",
+        words::timestamp(sampled_from(profile)),
         context.host.kernel,
         counted(context.host.cpus as u64, "CPU", "CPUs")
     );

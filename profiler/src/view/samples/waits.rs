@@ -9,7 +9,7 @@ use crate::{
         samples::{ObjectKind, OldestSnapshot, Samples, State},
     },
     query::samples::{Dimension, SampleQuery, Total, Value, blockers::Blocker, labels},
-    view::common::{Options, dated},
+    view::common::{Options, dated, sampled_from},
     words::{self, counted, duration, percent},
 };
 
@@ -28,7 +28,7 @@ pub fn waits(analysis: Analysis, options: Options) -> Vec<Block> {
         duration(query.covered_ns())
     );
     let parts = [
-        vec![dated(&summary, analysis.profile)],
+        vec![dated(&summary, sampled_from(analysis.profile))],
         answer(analysis, &tables),
         breakdown(analysis, &tables),
     ];
@@ -194,7 +194,7 @@ pub fn rate(samples: &Samples) -> String {
 pub fn thinned(samples: &Samples) -> Option<String> {
     let least = duration(samples.resolution_ns);
     (samples.resolution_ns != 0).then(|| {
-        format!("To save space, older samples are thinned: a time under {least} is rough.")
+        format!("To save space, light samples are thinned: a time under {least} is rough.")
     })
 }
 
