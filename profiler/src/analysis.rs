@@ -7,7 +7,7 @@ pub use crate::explain::Advice;
 use crate::{
     diff::Diff,
     document::Block,
-    explain::{self, Branch, Diagnosis, Episode, Reader, RuleSet, episodes},
+    explain::{self, Branch, Diagnosis, Reader, RuleSet, episodes},
     model::{
         Profile, collector,
         samples::{Audience, Status},
@@ -65,18 +65,10 @@ impl<'a> Analysis<'a> {
 
     /// Explains the profile as a whole, and each of its episodes.
     pub fn diagnose_over_time(self, audience: Audience) -> Diagnosis {
-        self.diagnose_for(audience).with_episodes(self.examine_rises(audience))
-    }
-
-    /// The stretches of time that were far worse than the rest, in time order and each with its cause.
-    pub fn episodes(self, audience: Audience) -> Vec<Episode> {
-        self.examine_rises(audience).0
-    }
-
-    fn examine_rises(self, audience: Audience) -> (Vec<Episode>, usize) {
-        self.with_reader(audience, |reader| {
+        let episodes = self.with_reader(audience, |reader| {
             episodes::diagnose(self.profile, &self.rises(), &self.rule_sets(), reader)
-        })
+        });
+        self.diagnose_for(audience).with_episodes(episodes)
     }
 
     /// The stretches of time that may be episodes, the largest first.

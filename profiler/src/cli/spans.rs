@@ -66,7 +66,7 @@ mod tests {
     /// Resolves a time range as if it were 09:30 in Berlin on the morning after the clocks went
     /// forward, and formats it in UTC.
     fn span(text: &str) -> String {
-        let zone = jiff::tz::TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
         let now = jiff::civil::date(2026, 3, 29).at(9, 30, 0, 0).to_zoned_datetime(zone).unwrap();
         Span::parse(text)
             .unwrap()

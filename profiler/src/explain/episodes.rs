@@ -109,8 +109,8 @@ fn episode(
 
     // The time that follows counts only for its sessions, since it may belong to another episode.
     let mut periods = own.periods.clone();
-    if let Some(next) = within(source, &[end..end.saturating_add(AFTERMATH_NS)]).into_iter().next()
-    {
+    let aftermath = end..end.saturating_add(AFTERMATH_NS);
+    if let Some(next) = within(source, std::slice::from_ref(&aftermath)).into_iter().next() {
         let times = next.times.iter().take(1).map(|(sample, _)| (sample.clone(), 0)).collect();
         periods.push(Period { duration_ns: 0, passes: 0, times, ..next });
     }

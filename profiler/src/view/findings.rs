@@ -70,15 +70,14 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
 }
 
 /// The diagnosis's section of an HTML page.
-pub fn page_section(analysis: Analysis) -> Vec<Block> {
-    let Some(diagnosis) = analysis.diagnosis() else { return Vec::new() };
+pub fn page_section(diagnosis: &Diagnosis) -> Vec<Block> {
     let ledgers = explanation::query_ledgers(&diagnosis.query_ledgers, ENRICHER_ROWS);
     let mut opening = Vec::new();
     if !diagnosis.episodes.is_empty() {
-        opening = episodes::list(&diagnosis, true);
+        opening = episodes::list(diagnosis, true);
         opening.push(Block::Heading(AVERAGE.to_owned()));
     }
-    [opening, explained(&diagnosis, true), ledgers, remarks(&diagnosis)]
+    [opening, explained(diagnosis, true), ledgers, remarks(diagnosis)]
         .into_iter()
         .flatten()
         .collect()

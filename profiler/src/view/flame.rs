@@ -170,7 +170,8 @@ pub fn widest_stacks(profile: &Profile, flame: &Flame, top: usize) -> Vec<Block>
             stack.as_str().into(),
         ]);
     }
-    let header = dated(&format!("{}: {}", subject(flame.mode), extent(profile, flame)), profile);
+    let header =
+        dated(&format!("{}: {}", subject(flame.mode), extent(profile, flame)), profile.started_at);
     let notes = quality(profile, flame).into_iter().map(Block::Aside);
     [header, Block::Space, Block::Table(table), Block::Space].into_iter().chain(notes).collect()
 }

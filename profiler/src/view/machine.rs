@@ -30,7 +30,7 @@ pub fn counters(profile: &Profile) -> Vec<Block> {
     let (overhead, share) = of_cpus(profile.overhead_ns);
     table.push(["the profiler".into(), overhead, share.into()]);
     vec![
-        dated(&format!("The whole machine in {}", duration(span_ns)), profile),
+        dated(&format!("The whole machine in {}", duration(span_ns)), profile.started_at),
         Block::Space,
         Block::Table(table),
     ]

@@ -77,9 +77,9 @@ pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
         blocks: [about].into_iter().chain(losses::caveats(profile)).map(Block::Aside).collect(),
         explorer: Some(explorer::build(analysis, slices, episodes, mode)),
     };
-    page.section("Summary", diagnosis.map_or_else(|| samples::summary(analysis), summary));
+    page.section("Summary", diagnosis.as_ref().map_or_else(|| samples::summary(analysis), summary));
     page.blocks.push(Block::Explorer);
-    page.section("Findings", findings::page_section(analysis));
+    page.section("Findings", diagnosis.iter().flat_map(findings::page_section));
     let [blockers, tables] =
         samples::page_sections(analysis, Options { top: MAX_ROWS, ..<_>::default() });
     page.section("Waits", blockers);
@@ -119,12 +119,12 @@ pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
 }
 
 /// The diagnosis in a paragraph, and the titles of its first findings.
-fn summary(diagnosis: Diagnosis) -> Vec<Block> {
+fn summary(diagnosis: &Diagnosis) -> Vec<Block> {
     let titles = diagnosis.findings.iter().take(MAX_NAMED_FINDINGS).map(|it| &*it.title);
     let text = Vec::from_iter(titles).join(". ") + ".";
     let findings =
         (!diagnosis.findings.is_empty()).then_some(Block::Field { label: "Findings:", text });
-    [Block::Paragraph(diagnosis.summary)].into_iter().chain(findings).collect()
+    [Block::Paragraph(diagnosis.summary.clone())].into_iter().chain(findings).collect()
 }
 
 /// The HTML page that compares two profiles, given the analysis of the newer one. `flamegraph` is an
@@ -139,7 +139,7 @@ pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) 
     for (heading, blocks) in diff::sections(comparison, usize::MAX) {
         page.section(&heading, blocks);
     }
-    page.section("Findings", findings::page_section(new));
+    page.section("Findings", new.diagnosis().iter().flat_map(findings::page_section));
     let changes = diff::changed_settings(comparison);
     page.section(
         "Settings that changed",

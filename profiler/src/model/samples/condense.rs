@@ -4,7 +4,7 @@ use std::{slice, sync::Arc};
 
 use foldhash::HashSet;
 
-use super::{Period, Samples, SessionStatus, draw::threshold_ns};
+use super::{Period, Samples, SessionState, SessionStatus, draw::threshold_ns};
 
 /// About how many samples that are not idle a period keeps, besides its lasting waits.
 const SAMPLES: usize = 50;
@@ -41,7 +41,13 @@ impl Period {
         let lasting = self.lasting_waits();
         let statuses = lasting.iter().take(LASTING_WAITS).flat_map(|wait| wait.sample.statuses());
         let mut kept: HashSet<_> = statuses.map(|status| status.actor.pid).collect();
-        let began = |it: &Arc<SessionStatus>| it.transaction_start_unix_ns.unwrap_or(u64::MAX);
+        let began = |it: &Arc<SessionStatus>| {
+            // The server gives no start for a transaction that has failed.
+            let is_open = !matches!(it.state, None | Some(SessionState::Idle));
+            it.transaction_start_unix_ns
+                .or(it.statement_start_unix_ns.filter(|_| is_open))
+                .unwrap_or(u64::MAX)
+        };
         let old_from = self.end_unix_ns().saturating_sub(OLD_NS);
         self.sessions.sort_by_key(began);
         let old = self.sessions.iter().take(OLD_SESSIONS).filter(|it| began(it) <= old_from);
