@@ -17,6 +17,10 @@ impl Profile {
         (is_full_capture && self.samples.periods.first()?.end_unix_ns() <= start).then_some(start)
     }
 
+    pub fn has_lead_in(&self) -> bool {
+        self.lead_in_end().is_some()
+    }
+
     pub(super) fn forget_lead_in(&mut self) {
         self.lead_in_end().into_iter().for_each(|end| self.samples.forget_before(end));
     }
@@ -24,7 +28,7 @@ impl Profile {
     /// The profile with only the thread samples of its own span.
     pub fn without_lead_in(&self) -> Cow<'_, Self> {
         let mut own = Cow::Borrowed(self);
-        if self.lead_in_end().is_some() {
+        if self.has_lead_in() {
             own.to_mut().forget_lead_in();
         }
         own

@@ -47,11 +47,10 @@ pub fn dated(text: &str, start: SystemTime) -> Block {
 
 /// When a profile's thread samples begin. In a span of the history, that can be later than its recordings do.
 pub fn sampled_from(profile: &Profile) -> SystemTime {
-    let first = profile
-        .samples
-        .periods
-        .first()
-        .filter(|_| profile.has_gaps() && !profile.has_only_samples());
+    let first =
+        profile.samples.periods.first().filter(|_| {
+            profile.has_lead_in() || (profile.has_gaps() && !profile.has_only_samples())
+        });
     first.map_or(profile.started_at, |first| words::moment(first.start_unix_ns + HALF_SECOND_NS))
 }
 

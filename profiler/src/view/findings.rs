@@ -26,8 +26,11 @@ const MAX_SETTINGS: usize = 82;
 const LINE_WIDTH: usize = 100;
 const USUAL_COMMANDS: usize = 3;
 
-/// The heading of the diagnosis of a span that has episodes.
-const AVERAGE: &str = "The whole span, on average";
+/// The heading of the diagnosis of a span that has episodes. That of an incident's file leaves its lead-in out.
+fn average_heading(analysis: Analysis) -> Block {
+    let span = if analysis.profile.has_lead_in() { "full capture" } else { "whole span" };
+    Block::Heading(format!("The {span}, on average"))
+}
 
 /// The output of `profiler diagnose`: one screen, or under `--all` everything with the ledger.
 pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
@@ -55,7 +58,7 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
                 .into_iter()
                 .flat_map(|hint| [Block::Space, hint]),
         );
-        blocks.extend([Block::Space, Block::Heading(AVERAGE.to_owned())]);
+        blocks.extend([Block::Space, average_heading(analysis)]);
     }
     blocks.extend(explained(&diagnosis, options.all));
     blocks.extend(episodes::marks(&profile.marks, options.all));
@@ -70,12 +73,12 @@ pub fn all(analysis: Analysis, options: Options) -> Vec<Block> {
 }
 
 /// The diagnosis's section of an HTML page.
-pub fn page_section(diagnosis: &Diagnosis) -> Vec<Block> {
+pub fn page_section(analysis: Analysis, diagnosis: &Diagnosis) -> Vec<Block> {
     let ledgers = explanation::query_ledgers(&diagnosis.query_ledgers, ENRICHER_ROWS);
     let mut opening = Vec::new();
     if !diagnosis.episodes.is_empty() {
         opening = episodes::list(diagnosis, true);
-        opening.push(Block::Heading(AVERAGE.to_owned()));
+        opening.push(average_heading(analysis));
     }
     [opening, explained(diagnosis, true), ledgers, remarks(diagnosis)]
         .into_iter()

@@ -79,7 +79,7 @@ pub fn report(analysis: Analysis, slices: &Slices, mode: Mode) -> Page {
     };
     page.section("Summary", diagnosis.as_ref().map_or_else(|| samples::summary(analysis), summary));
     page.blocks.push(Block::Explorer);
-    page.section("Findings", diagnosis.iter().flat_map(findings::page_section));
+    page.section("Findings", diagnosis.iter().flat_map(|it| findings::page_section(analysis, it)));
     let [blockers, tables] =
         samples::page_sections(analysis, Options { top: MAX_ROWS, ..<_>::default() });
     page.section("Waits", blockers);
@@ -139,7 +139,7 @@ pub fn comparison(comparison: &Diff, new: Analysis, flamegraph: Option<String>) 
     for (heading, blocks) in diff::sections(comparison, usize::MAX) {
         page.section(&heading, blocks);
     }
-    page.section("Findings", new.diagnosis().iter().flat_map(findings::page_section));
+    page.section("Findings", new.diagnosis().iter().flat_map(|it| findings::page_section(new, it)));
     let changes = diff::changed_settings(comparison);
     page.section(
         "Settings that changed",

@@ -127,10 +127,10 @@ impl<'a> Incidents<'a> {
         self.marks.drain(..).for_each(|mark| capture.mark(mark));
         capture.context.notes.push(format!("taken because {symptoms}"));
         let lines = findings::log_lines(registry::analyse(capture));
-        if !lead_in.is_empty() {
+        if let Some(first) = lead_in.periods.first() {
             capture.context.notes.push(format!(
-                "the thread samples begin {} before the capture; the diagnosis and all that was traced cover only the capture",
-                words::age(lead_in.covered_ns())
+                "the thread samples begin {} before the capture; the findings and all that was traced cover only the capture",
+                words::age(words::unix_ns(capture.started_at).saturating_sub(first.start_unix_ns))
             ));
             lead_in.shrink_to(MAX_LEAD_IN_ENTRIES, MAX_PERIODS);
             lead_in.forget_unused();

@@ -21,7 +21,11 @@ use crate::{
 const SUM_LENGTH: Duration = Duration::from_secs(60);
 /// The time between two diagnoses of the samples, just after trouble has begun and when nothing changes.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The least time before new trouble shortens that pause again.
+const HURRY_PAUSE: Duration = Duration::from_secs(30);
+/// The longest span of samples that one diagnosis reads, in nanoseconds.
+const DIAGNOSED_NS: u64 = 30_000_000_000;
 /// The most sums of samples that one diagnosis reads, which bounds its cost. It reads the latest.
 const MAX_ENTRIES: usize = 1500;
 
@@ -88,7 +92,7 @@ impl Findings {
         let is_troubled = is_troubled(recent);
         let has_begun = !mem::replace(&mut self.was_troubled, is_troubled) && is_troubled;
         // Trouble that comes and goes must not keep the diagnoses frequent.
-        if has_begun && self.hurried_at.is_none_or(|at| at.elapsed() >= LONGEST_PAUSE) {
+        if has_begun && self.hurried_at.is_none_or(|at| at.elapsed() >= HURRY_PAUSE) {
             (self.pause, self.hurried_at) = (SHORTEST_PAUSE, Some(Instant::now()));
         }
         let is_due = self.sampled_at.elapsed() >= self.pause;
@@ -107,7 +111,7 @@ impl Findings {
 
     fn diagnose_samples(&mut self, recent: &Recent, context: &Context) {
         let mut profile = Profile::new(SystemTime::now(), context.clone());
-        profile.samples = recent.latest(LONGEST_PAUSE, MAX_ENTRIES);
+        profile.samples = recent.latest(DIAGNOSED_NS, MAX_ENTRIES);
         profile.gaps = Some(Gaps { windows: 0, total_ns: profile.samples.covered_ns() });
         self.sampled.retain(|_, (share, at)| share.is_some() && at.elapsed() < SUM_LENGTH);
         for (id, share) in verdicts(&registry::analyse(&profile).diagnose()) {

@@ -5,20 +5,19 @@
 mod blocks;
 mod findings;
 
-use std::time::Duration;
-
 use self::blocks::Blocks;
 pub use self::{
     blocks::Block,
     findings::{Findings, Verdicts},
 };
-use crate::model::samples::{Period, Samples};
+use crate::{
+    model::samples::{Period, Samples},
+    query::samples::SampleQuery,
+};
 
 /// For how long thread samples are kept, in nanoseconds.
 const KEPT_NS: u64 = 60_000_000_000;
-/// The most sums of samples and statuses of sessions that are kept. Beyond that, some seconds are left out.
-const MAX_ENTRIES: usize = 25_000;
-/// How many of the latest periods are never left out.
+/// How many of the latest periods keep all their detail. The others are condensed, as they are in the history.
 const LATEST_PERIODS: usize = 5;
 /// How many texts of statements can be added before those that are no longer used are forgotten.
 const SPARE_TEXTS: usize = 1000;
@@ -27,6 +26,8 @@ const SPARE_TEXTS: usize = 1000;
 #[derive(Default)]
 pub struct Recent {
     samples: Samples,
+    /// How many of the latest periods have not been condensed.
+    detailed: usize,
     /// How many texts of statements were in use when they were last counted.
     used_texts: usize,
     blocks: Blocks,
@@ -38,10 +39,11 @@ impl Recent {
         let Some(first) = batch.periods.first() else { return };
         // Periods that seem to be from the future are from before the clock was set back.
         self.samples.periods.retain(|period| period.end_unix_ns() <= first.start_unix_ns);
+        self.condense_old();
         self.samples.add(batch);
+        self.detailed += batch.periods.len();
         let end_unix_ns = batch.periods.last().map_or(0, Period::end_unix_ns);
         self.samples.forget_before(end_unix_ns.saturating_sub(KEPT_NS));
-        self.thin_out();
         if self.samples.texts.len() > self.used_texts + SPARE_TEXTS {
             self.samples.forget_unused();
             self.used_texts = self.samples.texts.len();
@@ -49,16 +51,17 @@ impl Recent {
         self.blocks.update(&self.samples);
     }
 
-    /// Drops periods until the rest fit the limit, so that those left are evenly spread. That costs far less than
-    /// merging them would.
-    fn thin_out(&mut self) {
-        let periods = &mut self.samples.periods;
-        while periods.iter().map(entries).sum::<usize>() > MAX_ENTRIES {
-            let gap_ns =
-                |&at: &usize| periods[at + 1].start_unix_ns - periods[at - 1].start_unix_ns;
-            let older = 1..periods.len().saturating_sub(LATEST_PERIODS);
-            let Some(most_crowded) = older.min_by_key(gap_ns) else { return };
-            periods.remove(most_crowded);
+    fn condense_old(&mut self) {
+        let Samples { periods, resolution_ns, .. } = &mut self.samples;
+        let [start, end] =
+            [self.detailed, LATEST_PERIODS].map(|count| periods.len().saturating_sub(count));
+        if start < end {
+            let mut old =
+                Samples { periods: periods.drain(start..end).collect(), ..<_>::default() };
+            old.condense();
+            *resolution_ns = old.resolution_ns.max(*resolution_ns);
+            periods.splice(start..start, old.periods);
+            self.detailed = LATEST_PERIODS;
         }
     }
 
@@ -66,17 +69,21 @@ impl Recent {
         &self.samples
     }
 
-    /// A copy of the latest samples, without texts or names. It covers up to `length`, or less if that would take
-    /// over `most_entries`, but always a few periods.
-    fn latest(&self, length: Duration, most_entries: usize) -> Samples {
-        let (periods, mut ns, mut count) = (&self.samples.periods, 0, 0);
+    /// A condensed copy of the latest samples, without texts or names. It covers up to `length_ns`, or less if that
+    /// would take over `most_entries`, but always a few periods.
+    fn latest(&self, length_ns: u64, most_entries: usize) -> Samples {
+        let end = self.samples.periods.last().map_or(0, Period::end_unix_ns);
+        let query = SampleQuery::new(&self.samples).during(end.saturating_sub(length_ns)..end);
+        let mut copy = Samples { periods: query.periods.to_vec(), ..Samples::default() };
+        copy.condense();
+        let mut entries = 0;
         let fits = |period: &&Period| {
-            (ns, count) = (ns + period.duration_ns, count + entries(period));
-            Duration::from_nanos(ns) <= length && count <= most_entries
+            entries += period.times.len() + period.sessions.len();
+            entries <= most_entries
         };
-        let kept = periods.iter().rev().take_while(fits).count().max(LATEST_PERIODS);
-        let periods = periods[periods.len().saturating_sub(kept)..].to_vec();
-        Samples { periods, ..Samples::default() }
+        let kept = copy.periods.iter().rev().take_while(fits).count().max(LATEST_PERIODS);
+        copy.periods.drain(..copy.periods.len().saturating_sub(kept));
+        copy
     }
 
     /// The periods that ended after a moment, which is then moved to the end of the last of them.
@@ -90,8 +97,4 @@ impl Recent {
     pub fn blocks(&self) -> &[Block] {
         self.blocks.current()
     }
-}
-
-fn entries(period: &Period) -> usize {
-    period.times.len() + period.sessions.len()
 }

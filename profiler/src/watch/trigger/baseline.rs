@@ -8,7 +8,7 @@ pub const JUMP_READINGS: usize = 3;
 /// The fewest earlier readings that are needed to establish the usual level.
 const MIN_BASELINE_READINGS: usize = 5;
 /// The most earlier readings from which the usual level is computed.
-const MAX_BASELINE_READINGS: usize = 300;
+pub const MAX_BASELINE_READINGS: usize = 300;
 /// How many readings without a jump must pass for the next jump to count as another incident.
 const CALM_READINGS: usize = 10;
 
@@ -37,6 +37,11 @@ pub struct Baseline {
 }
 
 impl Baseline {
+    /// Forgets the latest readings, so that they are no part of the usual level.
+    pub fn forget_latest(&mut self, count: usize) {
+        self.readings.truncate(self.readings.len().saturating_sub(count));
+    }
+
     /// Adds a reading, and returns the jump if the latest readings show one.
     pub fn add(&mut self, reading: f64, least: Threshold) -> Option<Jump> {
         if self.readings.len() == MAX_BASELINE_READINGS + JUMP_READINGS {

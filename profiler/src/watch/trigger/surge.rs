@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, mem};
 
 use super::{
     Cause,
-    baseline::{Baseline, JUMP_READINGS, Jump, Threshold},
+    baseline::{Baseline, JUMP_READINGS, Jump, MAX_BASELINE_READINGS, Threshold},
 };
 use crate::{
     model::samples::{Audience, Period, Sample, Status},
@@ -34,6 +34,19 @@ pub struct Surges {
     /// The thread time that was not idle since the latest reading, and the time that has been sampled since then.
     active_ns: u64,
     covered_ns: u64,
+    /// The latest jump that was the first in the span of the baseline.
+    first: Option<First>,
+}
+
+/// A jump that is left out of the baseline once it is over. It would otherwise raise the 90th percentile, and hide a
+/// smaller incident in the next minutes. Later jumps stay in, so that a periodic load soon stops firing the trigger.
+struct First {
+    /// How many readings there have been since the jump began.
+    readings: usize,
+    /// The number of threads below which the jump is over, until it is.
+    ends_below: Option<f64>,
+    /// How many readings in a row have been below that number. One dip does not end a jump.
+    calm_readings: usize,
 }
 
 impl Surges {
@@ -48,14 +61,32 @@ impl Surges {
         let threads =
             mem::take(&mut self.active_ns) as f64 / mem::take(&mut self.covered_ns) as f64;
         let least = Threshold { factor: LEAST_FACTOR, rise: LEAST_RISE.max(cpus as f64 / 2.0) };
+        self.forget_first_if_over(threads);
         let Jump { usual, now, .. } =
             self.baseline.add(threads, least).filter(|jump| !jump.is_repeat)?;
+        self.first.get_or_insert(First {
+            readings: JUMP_READINGS,
+            ends_below: Some(usual.midpoint(now)),
+            calm_readings: 0,
+        });
         let symptom =
             format!("active threads rose from {} to {}", rounded(usual, 1), rounded(now, 1));
         let block =
             recent.blocks().first().map(|it| format!("; the blocker is {}", it.description));
         let culprit = added_waits(&all.during(0..period.end_unix_ns()));
         Some(Cause::new(ID, symptom, culprit.map(|waits| waits + &block.unwrap_or_default())))
+    }
+
+    fn forget_first_if_over(&mut self, threads: f64) {
+        self.first.take_if(|first| first.readings > MAX_BASELINE_READINGS);
+        let Some(first) = &mut self.first else { return };
+        let is_calm = first.ends_below.is_some_and(|level| threads < level);
+        first.calm_readings = if is_calm { first.calm_readings + 1 } else { 0 };
+        if first.calm_readings == JUMP_READINGS {
+            first.ends_below = None;
+            self.baseline.forget_latest(first.readings);
+        }
+        first.readings += 1;
     }
 }
 

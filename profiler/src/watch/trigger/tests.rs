@@ -1,7 +1,5 @@
 //! Tests of the triggers on the targets, with constructed thread samples.
 
-use std::sync::Arc;
-
 use super::*;
 use crate::{
     model::samples::{Period, Samples, State},
@@ -90,13 +88,28 @@ fn an_unbroken_uninterruptible_sleep_fires_once_and_a_thread_that_ever_runs_does
 }
 
 #[test]
-fn the_minute_of_samples_is_bounded_and_still_spans_the_minute() {
-    let (mut recent, sample) = (Recent::default(), Party::idle(1).behind(&[]));
-    let crowd = |_| Period { times: vec![(Arc::clone(&sample), 1); 2000], ..Period::default() };
-    for period in profile((0..200).map(crowd)).samples.periods {
+fn a_large_jump_does_not_hide_a_smaller_one_soon_after_and_a_load_that_turns_periodic_stops_firing()
+{
+    let busy = |count| threads(count, State::Running, SECOND);
+    let found = firings(200, |second| match second {
+        60..100 => busy(100),
+        130..150 => busy(10),
+        _ => busy(1),
+    });
+    assert_eq!(times(&found), [(62, "active_threads"), (132, "active_threads")]);
+    let found = firings(1000, |second| busy(if second >= 30 && second % 30 < 10 { 30 } else { 2 }));
+    assert_eq!(times(&found), [(32, "active_threads"), (62, "active_threads")]);
+}
+
+#[test]
+fn the_minute_of_samples_has_every_second_and_is_condensed_but_for_its_end() {
+    let mut recent = Recent::default();
+    for period in
+        profile((0..100).map(|_| threads(500, State::Running, SECOND / 500))).samples.periods
+    {
         recent.add(&Samples { periods: vec![period], ..Samples::default() });
     }
-    let starts: Vec<_> =
-        recent.samples().periods.iter().map(|it| it.start_unix_ns / SECOND).collect();
-    assert!(starts.len() <= 12 && starts[starts.len() - 1] - starts[0] >= 45, "{starts:?}");
+    let sizes: Vec<_> = recent.samples().periods.iter().map(|it| it.times.len()).collect();
+    assert!(sizes.len() == 60 && sizes[..54].iter().all(|&size| size < 60), "{sizes:?}");
+    assert_eq!(sizes[54..], [500; 6]);
 }
