@@ -75,14 +75,16 @@ fn the_history_gives_the_start_end_size_and_cause_of_a_lock_pile_up_and_a_cpu_st
         humantime::format_rfc3339_millis(pile_up.start + Duration::from_secs(seconds))
     });
     let inside = Report::parse(&run(&format!("--json --since {since} --until {until}"))).0;
-    assert_near("the span", number(&inside["diagnosed_ns"]), 10_000_000_000, 0.11);
+    assert_near("the span", number(&inside["diagnosed_ns"]), 10_000_000_000, 0.03);
     assert_near(
         "its threads",
         number(&inside["busy_ns"]),
-        31 * number(&inside["diagnosed_ns"]),
+        30 * number(&inside["diagnosed_ns"]),
         0.05,
     );
     assert_eq!(inside["findings"][0]["id"], "blocker");
+    assert!(!inside.to_string().contains("pg_terminate_backend"), "the holder has let go since");
+    assert!(!watch.wait_for("a blocker has held up").unwrap().contains("lock table"));
     let series = run(&format!("-i --since {since} --until {until}"));
     assert!(
         series.matches(&format!("Lock:relation, behind PID {holder}")).count() >= 8,

@@ -23,6 +23,12 @@ fn the_page_over_the_history_needs_the_option_the_token_and_a_host_of_this_machi
     let get = |path: &str| request(&served, path, &served.address, token.trim());
     served.scrape_until(|metrics| metrics.sum("history_bytes", &[]) > 0.0).unwrap();
 
+    let modes =
+        fs::read_dir(served.history()).unwrap().flatten().filter_map(|it| it.metadata().ok());
+    assert!(
+        modes.chain(served.history().metadata()).all(|it| it.permissions().mode() & 0o007 == 0)
+    );
+
     let (status, page) = get("/history");
     assert!(
         status == 200 && page.starts_with("<!DOCTYPE html>") && page.contains("name=\"since\""),

@@ -33,6 +33,8 @@ const LONGEST_CLOSE_UP: Duration = Duration::from_secs(130);
 /// A caveat says so if the recordings reach beyond the span by more than this.
 const MAX_EXCESS: Duration = Duration::from_secs(3);
 
+/// How far the length in a recording's name can be off.
+const ROUNDING: Duration = Duration::from_millis(500);
 /// The most parts that are read at once. The longest recording has fewer.
 const MAX_PARTS: usize = 500;
 
@@ -138,6 +140,9 @@ impl History {
                 members: choice.members.iter().map(path).collect(),
                 unix_ns: words::unix_ns(span.start)..words::unix_ns(span.end),
                 has_only_samples: has_traced && !is_traced(choice),
+                is_needed: is_traced(choice)
+                    || !has_traced
+                    || choice.name.shared(span.start, span.end) > ROUNDING,
             })
         };
         choices.iter().map(source).collect()

@@ -63,6 +63,8 @@ pub struct Excerpt {
     pub unix_ns: Range<u64>,
     /// Whether the recording hardly reaches into that span, so that only its thread samples belong there.
     pub has_only_samples: bool,
+    /// Whether it reaches far enough into the span for its loss to matter.
+    pub is_needed: bool,
 }
 
 impl Excerpt {
@@ -112,6 +114,10 @@ impl Source {
             Self::Named(path) => open(path),
             Self::History(excerpt) => excerpt.open(),
         }
+    }
+
+    pub fn has_only_samples(&self) -> bool {
+        matches!(self, Self::History(excerpt) if excerpt.has_only_samples)
     }
 
     /// Whether the recording may have time slices, and can be read again for them.
@@ -196,9 +202,8 @@ pub fn read_each<'a>(
     let (mut latest, mut unreadable, mut failures) = (None, Unreadable::default(), 0);
     open_each(sources, |source, opened| {
         match (opened, source) {
-            (opened, Source::History(excerpt))
-                if excerpt.has_only_samples
-                    && opened.as_ref().map_or(true, |it| it.samples.is_empty()) => {}
+            (Ok(profile), _) if source.has_only_samples() && profile.samples.is_empty() => {}
+            (Err(_), Source::History(excerpt)) if !excerpt.is_needed => {}
             (Err(error), Source::Named(_)) => return Err(error),
             (Ok(profile), Source::Named(_)) => pass_on((source, profile), Unreadable::default())?,
             (Ok(profile), Source::History(_)) => {

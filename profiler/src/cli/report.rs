@@ -241,6 +241,12 @@ impl Arguments {
         self.interval.is_some() && !self.json && self.show.is_empty() && self.outputs.is_empty()
     }
 
+    /// Whether all that is asked for comes from thread samples, so that a recording of `watch` can be divided.
+    fn needs_only_samples(&self) -> bool {
+        let is_sampled = |table: &Table| matches!(table, Table::Waits | Table::Findings);
+        !self.json && self.outputs.is_empty() && self.show.iter().flatten().all(is_sampled)
+    }
+
     fn purpose(&self) -> Purpose {
         let has = |format| self.outputs.iter().any(|output| output.format == format);
         match &self.interval {
@@ -389,12 +395,15 @@ impl Reader<'_> {
 
         let length = arguments.interval_length(history);
         let mut intervals = length.map(Intervals::new);
+        let divided_length = length.filter(|_| arguments.needs_only_samples());
+        // The second or two of samples at a span's edge are no recording of their own.
+        readable.retain(|(_, source, _)| divided_length.is_some() || !source.has_only_samples());
         readable.sort_by_key(|(started_at, ..)| *started_at);
         let (mut magnitude, mut progress) = (Magnitude::default(), Progress::new(readable.len()));
         for (_, source, unreadable) in readable {
             source.each_slice(unreadable, |slice| {
                 magnitude.add(&slice)?;
-                for slice in intervals::divided(regrouped(slice)?, length) {
+                for slice in intervals::divided(regrouped(slice)?, divided_length) {
                     self.slices += 1;
                     let complete = match &mut intervals {
                         Some(intervals) => intervals.add(slice),

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::{
     diagnosis::{Diagnosis, Finding},
-    facts::Reader,
+    facts::{Reader, scaled},
     rule::RuleSet,
     summary::MAX_LENGTH,
 };
@@ -115,6 +115,8 @@ fn episode(
         periods.push(Period { duration_ns: 0, passes: 0, times, ..next });
     }
     let diagnosis = Diagnosis::of_periods(source, periods, rule_sets, reader);
+    // The samples also have the holders that wait for work, which the diagnosis takes for idle.
+    let busy_ns = scaled(rise.busy_ns, diagnosis.busy_ns, SampleQuery::new(&own).total_ns());
     let cause = match diagnosis.findings.first() {
         Some(lead) => lead.verdict.clone(),
         None => diagnosis.saturated.then_some(diagnosis.summary)?,
@@ -126,11 +128,11 @@ fn episode(
         end_unix_ns: end - after_ns,
         duration_ns: rise.covered_ns,
         ongoing,
-        busy_ns: rise.busy_ns,
+        busy_ns,
         peak_threads: (rise.peak_threads * 10.0).round() / 10.0,
         usual_threads: (rise.usual_threads * 100.0).round() / 100.0,
         wait,
-        wait_ns: top.ns.min(rise.busy_ns),
+        wait_ns: top.ns.min(busy_ns),
         cause,
         findings: diagnosis.findings,
     })

@@ -20,11 +20,9 @@ pub struct Magnitude(u128);
 
 impl Magnitude {
     pub fn add(&mut self, profile: &Profile) -> Result<()> {
-        self.0 += profile.magnitude();
-        ensure!(
-            self.0 <= Profile::MAX_MAGNITUDE,
-            "the recordings hold too much time to be added up"
-        );
+        let sum = self.0 + profile.magnitude();
+        ensure!(sum <= Profile::MAX_MAGNITUDE, "the recordings hold too much time to be added up");
+        self.0 = sum;
         Ok(())
     }
 }

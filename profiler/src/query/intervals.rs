@@ -21,6 +21,13 @@ pub fn divided(slice: Profile, length: Option<Duration>) -> Vec<Profile> {
     let second = |period: &Period| Profile {
         gaps: Some(Gaps { windows: 0, total_ns: period.duration_ns }),
         samples: slice.samples.with_periods(vec![period.clone()]),
+        marks: Vec::from_iter(
+            slice
+                .marks
+                .iter()
+                .filter(|it| (period.start_unix_ns..period.end_unix_ns()).contains(&it.unix_ns))
+                .cloned(),
+        ),
         ..Profile::new(words::moment(period.start_unix_ns), slice.context.clone())
     };
     let mut seconds: Vec<_> = slice.samples.periods.iter().map(second).collect();

@@ -91,7 +91,9 @@ pub fn overview(diff: &Diff) -> Vec<String> {
     };
     let system = old.system_ns.zip(new.system_ns).map(|(old, new)| change("System time", old, new));
     let sampled = diff.comparison.sampled.as_ref();
-    let busy = match diff.is_traced() {
+    // Samples cover the whole of a span of the history, and its windows only a little of the minutes around it.
+    let has_whole_samples = sampled.is_some() && diff.profiles.iter().all(|it| it.has_gaps());
+    let busy = match diff.is_traced() && !has_whole_samples {
         // The collectors beneath the syscalls measure no busy time.
         true if old.busy_ns + new.busy_ns == 0.0
             && !(diff.breakdowns.is_empty() && diff.comparison.not_compared.is_empty()) =>

@@ -13,6 +13,9 @@ use crate::{
 const MAX_MARKS: usize = 5;
 const MAX_MARK_LENGTH: usize = 70;
 
+/// How far the span that is suggested for an episode reaches beyond it, in nanoseconds, so that it shows the end.
+const ZOOM_MARGIN_NS: u64 = 2_000_000_000;
+
 /// The episodes in time order. Unless `is_whole`, only the first finding of each is given, without its evidence.
 pub(super) fn list(
     Diagnosis { episodes, unexamined_rises, .. }: &Diagnosis,
@@ -38,7 +41,7 @@ pub(super) fn list(
             start.strftime("%F %T"),
             end.strftime(if is_one_day { "%T" } else { "%F %T" }),
             words::age(episode.duration_ns),
-            if episode.ongoing { ", and not over" } else { "" }
+            if episode.ongoing { ", up to the end of the span" } else { "" }
         )));
         let lead = episode.findings.first();
         let ids = episode.findings.iter().map(|finding| finding.id).collect::<Vec<_>>().join(", ");
@@ -73,7 +76,11 @@ pub(super) fn list(
 /// The options that narrow a report on the history to the largest episode.
 pub(super) fn hint(episodes: &[Episode]) -> Option<Block> {
     let largest = episodes.iter().max_by_key(|episode| episode.busy_ns)?;
-    let [start, end] = [largest.start_unix_ns, largest.end_unix_ns].map(to_the_second);
+    let ends = [
+        largest.start_unix_ns.saturating_sub(ZOOM_MARGIN_NS),
+        largest.end_unix_ns.saturating_add(ZOOM_MARGIN_NS),
+    ];
+    let [start, end] = ends.map(to_the_second);
     Some(Block::Command { label: "Zoom in:", text: format!("--since {start} --until {end}") })
 }
 

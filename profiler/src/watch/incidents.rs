@@ -126,7 +126,10 @@ impl<'a> Incidents<'a> {
         let (mut lead_in, notes) = (mem::take(&mut self.lead_in), capture.context.notes.len());
         self.marks.drain(..).for_each(|mark| capture.mark(mark));
         capture.context.notes.push(format!("taken because {symptoms}"));
+        // A log has other readers than the history, so it never gets the text of a query.
+        let keeps_texts = mem::take(&mut capture.samples.keeps_texts);
         let lines = findings::log_lines(registry::analyse(capture));
+        capture.samples.keeps_texts = keeps_texts;
         if let Some(first) = lead_in.periods.first() {
             capture.context.notes.push(format!(
                 "the thread samples begin {} before the capture; the findings and all that was traced cover only the capture",

@@ -9,8 +9,8 @@ use super::{
     status::{Sample, State, Status},
 };
 
-/// A period of up to this many nanoseconds is never divided. It lies wherever its middle does.
-const UNDIVIDED_NS: u64 = 2_000_000_000;
+/// A period that reaches less far than this into a span, in nanoseconds, is left out of it, unless the span is as short.
+const SLIVER_NS: u64 = 100_000_000;
 
 /// A wait is lasting if it takes this percentage of its period. That is a little less than the share from which
 /// a wait counts as evidence of an unbroken block.
@@ -71,19 +71,18 @@ impl Period {
         waits
     }
 
-    /// Cuts the period down to its part inside a span, and returns whether it has one. The time of a merged period
-    /// is taken to be spread evenly.
+    /// Cuts the period down to its part inside a span, and returns whether it has one. Its time is taken to be spread evenly.
     pub fn cut_to(&mut self, unix_ns: &Range<u64>) -> bool {
-        if self.duration_ns <= UNDIVIDED_NS {
-            return unix_ns.contains(&self.start_unix_ns.saturating_add(self.duration_ns / 2));
+        if unix_ns.start <= self.start_unix_ns && self.end_unix_ns() <= unix_ns.end {
+            return true;
         }
         let start = self.start_unix_ns.max(unix_ns.start);
         let inside_ns = self.end_unix_ns().min(unix_ns.end).saturating_sub(start);
-        let whole = u128::from(self.duration_ns);
+        let whole = u128::from(self.duration_ns.max(1));
         let part = |amount: u64| (u128::from(amount) * u128::from(inside_ns) / whole) as u64;
         self.times.iter_mut().for_each(|(_, ns)| *ns = part(*ns));
         (self.start_unix_ns, self.duration_ns, self.passes) = (start, inside_ns, part(self.passes));
-        inside_ns >= UNDIVIDED_NS / 4
+        inside_ns > SLIVER_NS.min(unix_ns.end.saturating_sub(unix_ns.start) / 3)
     }
 
     /// Forgets the sessions that are idle and hold nobody up. A server can have thousands of them.

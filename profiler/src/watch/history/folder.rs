@@ -7,7 +7,7 @@ use std::{
     fmt,
     fs::{self, File, TryLockError},
     io::{self, Write},
-    os::unix::fs::{MetadataExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
     time::{Duration, Instant, SystemTime},
 };
@@ -29,6 +29,9 @@ use crate::words::{self, counted, timestamp};
 /// lock writes it, so one fixed name is enough, and a killed process leaves at most one such file
 /// behind.
 const TEMPORARY_FILE: &str = ".watch-draft";
+/// The widest modes of a new folder and of a new recording, which names users, databases, clients and files.
+const FOLDER_MODE: u32 = 0o750;
+const FILE_MODE: u32 = 0o640;
 /// How often the folder of recordings is listed again, to notice files that other programs have
 /// added or removed.
 const RELIST_INTERVAL: Duration = Duration::from_secs(3600);
@@ -87,7 +90,8 @@ impl Folder {
     /// Creates the folder of recordings if need be, locks it, and checks that it is writable.
     pub fn open(path: &Path, limits: Limits) -> Result<Self> {
         ensure!(path.is_dir() || !path.exists(), "it is not a directory");
-        fs::create_dir_all(path)?;
+        path.parent().map_or(Ok(()), fs::create_dir_all)?;
+        fs::DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(path)?;
         let lock = File::options().read(true).custom_flags(OFlag::O_DIRECTORY.bits()).open(path)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => bail!("another `profiler watch` is writing to it"),
@@ -157,7 +161,11 @@ impl Folder {
     /// there.
     fn create_temporary(&self) -> io::Result<File> {
         let _ = fs::remove_file(self.path.join(TEMPORARY_FILE));
-        File::create_new(self.path.join(TEMPORARY_FILE))
+        File::options()
+            .write(true)
+            .create_new(true)
+            .mode(FILE_MODE)
+            .open(self.path.join(TEMPORARY_FILE))
     }
 
     /// Writes a recording and syncs it to disk, then deletes those beyond the limits of age and
@@ -202,25 +210,17 @@ impl Folder {
         Ok(())
     }
 
-    /// Writes a part of the recording in progress, if there is room for it above the reserve. A part only has to
+    /// Writes a part of the recording in progress, within the limits of size and free space. A part only has to
     /// outlive the process, so it is not synced: that would hold up a database's own syncs every few seconds.
     pub fn write_part(&mut self, name: Name, bytes: &[u8]) -> Result<()> {
-        let space = Space::of(&self.lock)?;
-        // The room that has been made for the recording itself must be left to it.
-        let needed =
-            space.taken_by(self.latest_bytes() * 3 / 2).plus(space.taken_by(bytes.len() as u64));
-        if space.shortfall(needed, self.limits.reserve) == Amount::default() {
-            self.write_file(name, bytes)?;
-            self.sizes.insert(name, bytes.len() as u64);
+        self.make_room(Space::of(&self.lock)?.taken_by(bytes.len() as u64), None)?;
+        self.write_file(name, bytes)?;
+        self.eviction = Eviction::default();
+        self.sizes.insert(name, bytes.len() as u64);
+        if self.bytes() > self.limits.bytes {
+            self.prune(Some(name));
         }
         Ok(())
-    }
-
-    fn latest_bytes(&self) -> u64 {
-        self.sizes
-            .iter()
-            .rfind(|(name, _)| name.kind == Kind::Period)
-            .map_or(0, |(_, &bytes)| bytes)
     }
 
     fn write_file(&self, name: Name, bytes: &[u8]) -> io::Result<()> {

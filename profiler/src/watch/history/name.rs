@@ -83,11 +83,16 @@ impl Name {
         self.start + Duration::from_secs(self.seconds.into()) / 2
     }
 
+    /// How much of the recording lies in the span from `since` to `until`.
+    pub fn shared(self, since: SystemTime, until: SystemTime) -> Duration {
+        self.end().min(until).duration_since(self.start.max(since)).unwrap_or_default()
+    }
+
     /// Whether the recording's traced counts and stacks belong in a report on the span from `since` to `until`.
     pub fn overlaps(self, since: SystemTime, until: SystemTime) -> bool {
         let length = |from: SystemTime, to: SystemTime| to.duration_since(from).unwrap_or_default();
-        let shared = length(self.start.max(since), self.end().min(until));
-        shared > OVERLAP_TOLERANCE.min(length(self.start, self.end()).min(length(since, until)) / 2)
+        self.shared(since, until)
+            > OVERLAP_TOLERANCE.min(length(self.start, self.end()).min(length(since, until)) / 2)
     }
 }
 

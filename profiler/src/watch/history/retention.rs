@@ -10,6 +10,9 @@ use super::{
     space::Reserve,
 };
 
+/// The most files that are exempt from the size limit: a recording, and the parts of the next minute.
+const MAX_SPARED: usize = 9;
+
 /// The limits that `--max-age`, `--max-size` and `--min-free` set on the history.
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -28,7 +31,7 @@ pub struct Excess {
 }
 
 impl Limits {
-    /// Picks the recordings to delete. The size limit never deletes the newest recording or the parts after it, and the
+    /// Picks the recordings to delete. The size limit never deletes the newest recording or a minute of parts after it, and the
     /// age limit never deletes one for which `is_exempt` is true.
     pub(super) fn excess(
         self,
@@ -42,7 +45,8 @@ impl Limits {
             now.duration_since(time).is_ok_and(|age| age > self.age) && !is_exempt(name)
         });
         let mut bytes: u64 = kept.iter().map(|name| sizes[name]).sum();
-        kept.truncate(kept.iter().rposition(|name| name.kind != Kind::Part).unwrap_or(0));
+        let newest = kept.iter().rposition(|name| name.kind != Kind::Part).unwrap_or(0);
+        kept.truncate(newest.max(kept.len().saturating_sub(MAX_SPARED)));
         let is_too_large = |name: &Name| {
             let is_over = bytes > self.bytes;
             bytes -= sizes[name];

@@ -37,6 +37,8 @@ const SUMMARIES: [(u32, Extent); 3] = [
 /// ones to the history's limits, and the summary would be out of date after every further deletion.
 const LATE_START: Duration = Duration::from_secs(10);
 
+/// The most recordings that need no thinning that one step looks at.
+const MAX_SKIPPED: usize = 50;
 /// The most unreadable recordings that one summary names.
 const MAX_NAMED_FILES: usize = 3;
 
@@ -67,28 +69,40 @@ impl RollUp {
     ) -> Result<bool> {
         let is_old = |name: &Name| name.end() + FULL_DETAIL < now;
         let old = &contents.recordings[..contents.recordings.partition_point(is_old)];
-        // Recordings are thinned out in time order, so after a restart a binary search finds the next.
+        // Recordings are thinned out in time order, so none before a thinned one is left to do. After a restart, a
+        // binary search finds such a place.
+        let is_thinned = |&name: &Name| {
+            load(folder.path(), name).is_ok_and(|it| it.counter(counter::THINNED) != 0)
+        };
         let next = match self.thinned {
             Some(last) => old.partition_point(|name| name.middle() <= last.middle()),
-            None => old.partition_point(|&name| in_full(folder.path(), name).is_none()),
+            None => old.partition_point(is_thinned),
         };
         self.thinned = next.checked_sub(1).map(|last| old[last]).or(self.thinned);
-        let Some(&name) = old.get(next) else { return Ok(false) };
-        if let Some(mut recording) = in_full(folder.path(), name) {
+        for &name in old[next..].iter().take(MAX_SKIPPED) {
+            let Some(mut recording) = in_full(folder.path(), name) else {
+                self.thinned = Some(name);
+                continue;
+            };
             let minutes = name.seconds.div_ceil(60).clamp(1, 60) as usize;
             let Extent { process_rows, stacks, samples, periods } = THINNED;
             let [stacks, samples, periods] = [stacks, samples, periods].map(|it| it * minutes);
             recording.thin(Extent { process_rows, stacks, samples, periods });
             recording.counters.insert(counter::THINNED.to_owned(), 1);
             folder.write(name, &file::save_for_history(&recording, false)?)?;
+            self.thinned = Some(name);
+            break;
         }
-        self.thinned = Some(name);
-        Ok(true)
+        Ok(next < old.len())
     }
 }
 
 fn open(folder: &Path, name: Name) -> Result<BufReader<File>> {
     Ok(BufReader::new(File::open(folder.join(name.to_string()))?))
+}
+
+fn load(folder: &Path, name: Name) -> Result<Profile> {
+    file::load(open(folder, name)?, registry::catalog())
 }
 
 /// Reads a recording if it can be thinned out. One of version 1, one that is damaged and one with records of a later
@@ -97,7 +111,7 @@ fn in_full(folder: &Path, name: Name) -> Option<Profile> {
     if file::is_version_1(open(folder, name).ok()?).ok()? {
         return None;
     }
-    let recording = file::load(open(folder, name).ok()?, registry::catalog()).ok()?;
+    let recording = load(folder, name).ok()?;
     (recording.counter(counter::THINNED) == 0 && !recording.lost.contains_key(&Loss::Unknown))
         .then_some(recording)
 }
@@ -138,19 +152,13 @@ fn summarise(
     let is_member = |name: &Name| (summary.start..summary.end()).contains(&name.middle());
     let shorter = Duration::from_secs((summary.seconds - 1).into());
     let (mut sum, mut unreadable) = (Sum::default(), Vec::new());
-    let load = |name: Name| file::load(open(folder.path(), name)?, registry::catalog());
+    let mut add = |name: Name| sum.add(load(folder.path(), name)?);
     for choice in contents.choose(shorter, is_member, is_member) {
-        match load(choice.name) {
-            Ok(profile) => sum.add(profile)?,
+        match add(choice.name) {
+            Ok(()) => {}
             Err(error) if choice.members.is_empty() => unreadable.push((choice.name, error)),
-            Err(_) => {
-                for &name in choice.members {
-                    match load(name) {
-                        Ok(profile) => sum.add(profile)?,
-                        Err(error) => unreadable.push((name, error)),
-                    }
-                }
-            }
+            Err(_) => unreadable
+                .extend(choice.members.iter().filter_map(|&it| Some((it, add(it).err()?)))),
         }
     }
     // If nothing can be read, the summary is empty. Readers then try the recordings, and no step tries again.
