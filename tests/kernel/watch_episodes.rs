@@ -47,6 +47,7 @@ fn the_history_gives_the_start_end_size_and_cause_of_a_lock_pile_up_and_a_cpu_st
     thread::sleep(CALM);
     let storm = outages::cpu_storm(&postgres, OUTAGE).unwrap();
     thread::sleep(CALM);
+    assert!(!watch.wait_for("a blocker has held up").unwrap().contains("lock table"));
     watch.process.kill().unwrap();
     let killed = SystemTime::now();
     watch.process.wait().unwrap();
@@ -84,7 +85,6 @@ fn the_history_gives_the_start_end_size_and_cause_of_a_lock_pile_up_and_a_cpu_st
     );
     assert_eq!(inside["findings"][0]["id"], "blocker");
     assert!(!inside.to_string().contains("pg_terminate_backend"), "the holder has let go since");
-    assert!(!watch.wait_for("a blocker has held up").unwrap().contains("lock table"));
     let series = run(&format!("-i --since {since} --until {until}"));
     assert!(
         series.matches(&format!("Lock:relation, behind PID {holder}")).count() >= 8,
