@@ -26,6 +26,8 @@ pub struct Recordings<'a> {
     length: Duration,
     /// The settings as they were when the last part or recording was saved.
     settings: Settings,
+    /// The number of target PIDs at that time. When a server comes or goes, a setting can pass to another server.
+    pids: usize,
     settings_read_at: Instant,
     history: &'a Writer,
 }
@@ -39,6 +41,7 @@ impl<'a> Recordings<'a> {
             open,
             length,
             settings: context.settings.clone(),
+            pids: context.target.pids.len(),
             settings_read_at: Instant::now(),
             history,
         }
@@ -63,13 +66,13 @@ impl<'a> Recordings<'a> {
     }
 
     fn mark_changes(&mut self, context: &Context) {
+        let has_same_targets = mem::replace(&mut self.pids, context.target.pids.len()) == self.pids;
         if self.settings != context.settings {
             let earlier = mem::replace(&mut self.settings, context.settings.clone());
-            self.open.profile.mark_changes(
-                &earlier,
-                &self.settings,
-                words::unix_ns(SystemTime::now()),
-            );
+            if has_same_targets {
+                let now = words::unix_ns(SystemTime::now());
+                self.open.profile.mark_changes(&earlier, &self.settings, now);
+            }
         }
     }
 
