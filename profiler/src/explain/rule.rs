@@ -90,7 +90,7 @@ pub enum Need {
         name: &'static str,
         reason: &'static str,
     },
-    /// Thread samples, which the windows behind the metrics of `watch` lack.
+    /// Thread samples.
     Samples,
     /// Stack samples.
     Stacks,
