@@ -11,6 +11,7 @@ use super::{
     diagnosis::{Diagnosis, Finding},
     facts::{Reader, scaled},
     rule::RuleSet,
+    rules::cpu_saturated,
     summary::MAX_LENGTH,
 };
 use crate::{
@@ -118,6 +119,8 @@ fn episode(
     // The samples also have the holders that wait for work, which the diagnosis takes for idle.
     let busy_ns = scaled(rise.busy_ns, diagnosis.busy_ns, SampleQuery::new(&own).total_ns());
     let cause = match diagnosis.findings.first() {
+        // Full CPUs are a symptom, and the evidence names what filled them.
+        Some(lead) if lead.id == cpu_saturated::RULE.id => lead.evidence.clone(),
         Some(lead) => lead.verdict.clone(),
         None => diagnosis.saturated.then_some(diagnosis.summary)?,
     };

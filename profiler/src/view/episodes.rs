@@ -53,7 +53,11 @@ pub(super) fn list(
                     episode.cause.clone() + &lead.map(|_| format!(" ({ids})")).unwrap_or_default(),
                 ),
             ),
-            ("Evidence:", lead.filter(|_| is_whole).map(|lead| lead.evidence.clone())),
+            (
+                "Evidence:",
+                lead.map(|lead| lead.evidence.clone())
+                    .filter(|it| is_whole && *it != episode.cause),
+            ),
             ("Next:", lead.map(|lead| lead.advice.clone())),
         ];
         blocks.extend(

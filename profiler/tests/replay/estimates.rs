@@ -86,3 +86,14 @@ fn thinning_keeps_every_total() {
         );
     }
 }
+
+#[test]
+fn the_work_of_processes_that_no_window_saw_is_known_from_their_stacks() {
+    let case = cases::all().into_iter().find(|case| case.finding == "pg-dominant-query").unwrap();
+    let seen = windowed(&case.sick);
+    let mut unseen = Profile { groups: Groups::default(), ..seen.clone() };
+    seen.groups.iter().for_each(|(id, group)| unseen.groups.introduce(id, &group.names));
+    let title = |profile: &Profile| analyse(profile).diagnose().findings.remove(0).title;
+    assert_eq!(title(&unseen), title(&case.sick));
+    assert!(title(&unseen).contains(", "), "the title names the phase that the stacks are in");
+}

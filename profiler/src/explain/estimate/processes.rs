@@ -64,6 +64,8 @@ pub(super) fn add(
         let (ledger, count) = stacks.entry(like(&group.names)).or_default();
         (ledger[line], *count) = (ledger[line] + weight.ns, *count + weight.samples);
     }
+    // A process that no window saw has no rows, and yet its stacks need their owner.
+    profile.groups.iter().for_each(|(id, group)| estimate.groups.introduce(id, &group.names));
     let mut traced = Query::threads(profile).by_name();
     for (names, sampled) in &sampled {
         let processes =
@@ -196,7 +198,6 @@ fn add_like(
         // The mean wait for each turn on a CPU stays as it was traced.
         let queued = ledger[Activity::RunQueue] as f64 / own[Activity::RunQueue].max(1) as f64;
         ledger.turns = (own.turns as f64 * queued) as u64;
-        estimate.groups.introduce(process.id, &process.group.names);
         estimate.groups.add_ledger(process.id, &process.group.names, &ledger);
     }
     rest.turns = rest[Activity::RunQueue];

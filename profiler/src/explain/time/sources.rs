@@ -317,7 +317,12 @@ fn label_statements(source: &mut Source, is_estimate: bool) {
     let is_mixed =
         |piece: &Piece| piece.is_on_cpu() && usual.get(&piece.pid).is_none_or(Option::is_none);
     let (mut lots, mut total_ns) = (Vec::new(), 0);
-    for sample in source.samples.iter().filter(|sample| draws && is_mixed(sample)) {
+    // A process whose stacks were summed with those of others has its part in the mix, whatever it ran.
+    let separate: HashSet<_> = source.stacks.iter().filter_map(|stack| stack.pid).collect();
+    let is_summed = |sample: &Piece| {
+        sample.is_on_cpu() && sample.pid.is_none_or(|pid| !separate.contains(&pid))
+    };
+    for sample in source.samples.iter().filter(|it| draws && (is_mixed(it) || is_summed(it))) {
         total_ns += sample.ns;
         lots.push((total_ns, sample.statement));
     }
