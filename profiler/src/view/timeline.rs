@@ -211,7 +211,7 @@ impl Timeline {
 fn behind(total: &Total) -> Option<String> {
     let mut roots = BTreeMap::<u32, u64>::new();
     for (sample, ns) in total.samples.iter().filter(|(it, _)| it.status.state != State::Runnable) {
-        let root = sample.chains.first().and_then(|chain| chain.links.last()?.actor.pid);
+        let root = sample.root().and_then(|root| root.actor.pid);
         root.into_iter().for_each(|pid| *roots.entry(pid).or_default() += ns);
     }
     // A thread's worth of waiting tells a blocker from the holder that one look happened to catch.

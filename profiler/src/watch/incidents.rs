@@ -136,7 +136,7 @@ impl<'a> Incidents<'a> {
                 words::age(words::unix_ns(capture.started_at).saturating_sub(first.start_unix_ns))
             ));
             lead_in.shrink_to(MAX_LEAD_IN_ENTRIES, MAX_PERIODS);
-            lead_in.forget_unused();
+            lead_in.forget_unused_names();
             lead_in.add(&capture.samples);
             capture.samples = lead_in;
         }

@@ -122,7 +122,7 @@ impl<'a> Piece<'a> {
 
     /// Whoever is at the end of [`Self::chain`].
     pub fn root(&self) -> Option<&'a Status> {
-        self.chain()?.links.last().map(|root| &**root)
+        self.sample?.root()
     }
 
     /// The title of the piece's line of the ledger. A syscall's kernel entry counts with the syscall.

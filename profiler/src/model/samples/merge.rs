@@ -36,7 +36,7 @@ impl Run {
             let seconds = *ns as f64 / 1e9;
             load[FixedState::default().hash_one(kind(sample)) as usize % BUCKETS] += seconds;
             // Drawn samples are too few to show how the time divides among many holders.
-            if let Some(root) = sample.chains.first().and_then(|chain| chain.links.last())
+            if let Some(root) = sample.root()
                 && !sample.status.is_drawn
             {
                 load[BUCKETS + root.actor.pid.unwrap_or(0) as usize % BUCKETS] += seconds;

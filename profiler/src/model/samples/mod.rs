@@ -131,11 +131,6 @@ impl Samples {
         copy
     }
 
-    /// Forgets the texts and names that no period refers to.
-    pub fn forget_unused(&mut self) {
-        self.forget_unused_names();
-    }
-
     /// The sum of every count and time.
     pub(super) fn magnitude(&self) -> u128 {
         self.periods.iter().map(Period::magnitude).sum::<u128>() + u128::from(self.resolution_ns)

@@ -54,7 +54,7 @@ impl Period {
             let Status { actor, state, is_idle, is_drawn, event, syscall, object, .. } =
                 &*sample.status;
             if !(*is_idle || *is_drawn || matches!(state, State::Running | State::Runnable)) {
-                let root = sample.chains.first().and_then(|chain| chain.links.last());
+                let root = sample.root();
                 let on = (object.as_ref().map(|it| &it.name), root.map(|it| it.actor.pid));
                 let own = (actor.tid, state, event, syscall, sample.status.statement);
                 waits.entry((own, on)).or_default().push(place);

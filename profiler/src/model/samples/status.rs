@@ -19,6 +19,11 @@ pub struct Sample {
 }
 
 impl Sample {
+    /// Whoever is at the end of the first chain of holders.
+    pub fn root(&self) -> Option<&Status> {
+        self.chains.first()?.links.last().map(|root| &**root)
+    }
+
     /// The thread's own status, and then that of each holder.
     pub fn statuses(&self) -> impl Iterator<Item = &Arc<Status>> {
         [&self.status].into_iter().chain(self.chains.iter().flat_map(|chain| &chain.links))

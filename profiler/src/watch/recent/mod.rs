@@ -45,7 +45,7 @@ impl Recent {
         let end_unix_ns = batch.periods.last().map_or(0, Period::end_unix_ns);
         self.samples.forget_before(end_unix_ns.saturating_sub(KEPT_NS));
         if self.samples.texts.len() > self.used_texts + SPARE_TEXTS {
-            self.samples.forget_unused();
+            self.samples.forget_unused_names();
             self.used_texts = self.samples.texts.len();
         }
         self.blocks.update(&self.samples);

@@ -122,7 +122,7 @@ fn describe(total: &Total, query: &SampleQuery) -> String {
         mostly(&|sample| Some(kind(&sample.status))),
         // The log never has the text of a statement.
         mostly(&|sample| sample.status.statement.map(labels::statement_id)),
-        mostly(&|sample| Some(format!("behind {}", kind(sample.chains.first()?.links.last()?)))),
+        mostly(&|sample| Some(format!("behind {}", kind(sample.root()?)))),
     ];
     let wait = total.values.first().map(|wait| names.value(wait)).unwrap_or_default();
     match Vec::from_iter(details.into_iter().flatten()).join(", ") {

@@ -93,7 +93,7 @@ pub fn find(periods: &[Period], class: impl Fn(&Status) -> Class) -> Vec<Stretch
 }
 
 fn root(sample: &Sample) -> Option<&Actor> {
-    sample.chains.first()?.links.last().map(|root| &*root.actor)
+    sample.root().map(|root| &*root.actor)
 }
 
 fn identity(actor: &Actor) -> (Option<u32>, u64) {
