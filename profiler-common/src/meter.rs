@@ -1,12 +1,12 @@
-//! The counters with which the probes measure their own overhead, when a capture runs in windows.
+//! The counters with which the probes measure their own overhead.
 //!
-//! `profiler watch` uses the result to keep within its CPU budget.
+//! Every profile reports the result, and a capture with a budget uses it to keep within that.
 
 use bytemuck::{Pod, Zeroable};
 
 /// One probe run in this many is timed. The number is prime so that it does not fall into step with
 /// a workload's own cycle.
-pub const STRIDE: u64 = 31;
+pub const STRIDE: u64 = 61;
 /// The cap on one timed probe run. A run that took longer must have lost its CPU partway.
 pub const LONGEST_RUN_NS: u64 = 50_000;
 

@@ -5,6 +5,7 @@ use std::{
     fs::{self, File},
     io::Read,
     os::unix::fs::MetadataExt,
+    time::Duration,
 };
 
 use base64::prelude::*;
@@ -15,7 +16,15 @@ use hdrhistogram::{
         interval_log::{IntervalLogIterator, LogEntry},
     },
 };
-use nix::fcntl::{FcntlArg, FdFlag, fcntl};
+use nix::{
+    fcntl::{FcntlArg, FdFlag, fcntl},
+    sys::{
+        signal::Signal,
+        wait::{Id, WaitPidFlag, waitid},
+    },
+    time::clock_getcpuclockid,
+    unistd::Pid,
+};
 use profiler_tests::process::Owned;
 
 use crate::harness::*;
@@ -49,6 +58,27 @@ fn the_report_has_every_field_of_the_contract() {
     let ladder = ["p50_ns", "p90_ns", "p99_ns", "p999_ns", "max_ns", "total_ns"]
         .map(|field| report.sum("getppid", field));
     assert!(ladder[0] > 0 && ladder.is_sorted(), "{ladder:?}");
+}
+
+#[test]
+#[ignore = "cargo xtask test: host"]
+fn the_overhead_includes_the_syscalls_of_processes_that_are_not_traced() {
+    const CALLS: u64 = 20_000_000;
+    /// No machine runs a syscall's two probes in less time than this.
+    const LEAST_NS: u64 = 10;
+    let target = gated("calls 1");
+    let tracing = Tracing::start(&format!("-p {}", target.pid()));
+    stdout(&mut workload(&format!("calls {CALLS}")));
+    let pid = tracing.process.id();
+    tracing.process.signal(Signal::SIGINT).unwrap();
+    // A process that has exited keeps its CPU time until it is reaped.
+    let (pid, exit) = (Pid::from_raw(pid as i32), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT);
+    waitid(Id::Pid(pid), exit).unwrap();
+    let own = Duration::from(clock_getcpuclockid(pid).unwrap().now().unwrap());
+    let report = tracing.report();
+    assert_eq!(report.marks(), 0);
+    let overhead_ns = number(&report.0["overhead_ns"]);
+    assert!(overhead_ns > own.as_nanos() as u64 + CALLS * LEAST_NS, "{overhead_ns} ns, {own:?}");
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Estimates the probes' overhead on the whole machine, from the counts and timings that they keep of
-//! themselves. `profiler watch` uses the estimate to keep within its CPU budget.
+//! themselves. Every profile reports the estimate, and a capture with a budget uses it to keep within that.
 
 use anyhow::Result;
 use aya::maps::{MapData, PerCpuArray};
@@ -46,6 +46,15 @@ impl Meters {
         self.dispatch_ns = (added_ns / 2).saturating_sub(inside_ns).max(added_ns / 6);
         log::debug!("a syscall's probes add {added_ns} ns; each takes {inside_ns} ns inside");
         added_ns
+    }
+
+    /// Logs how often each class of probes has run, and for how long.
+    pub fn log(&self) {
+        for class in Class::ALL.into_iter().filter(|_| log::log_enabled!(log::Level::Debug)) {
+            if let [runs @ (1..), inside_ns] = self.read(class) {
+                log::debug!("{class:?} probes ran {runs} times, for {} ns each", inside_ns / runs);
+            }
+        }
     }
 
     /// The probes' estimated total CPU time since they were loaded.

@@ -90,6 +90,7 @@ pub struct Capture {
 struct Readings {
     time_ns: u64,
     own_cpu_ns: u64,
+    probes_ns: u64,
     skipped_runs: u64,
 }
 
@@ -210,6 +211,7 @@ impl Capture {
     /// Starts counting events.
     pub fn open(&mut self) {
         self.reported.skipped_runs = self.probes.skipped_runs();
+        self.reported.probes_ns = self.probes_ns();
         self.start_ns = self.clock.now_ns();
         self.reported.time_ns = self.start_ns;
         self.control.set_start(self.start_ns);
@@ -258,12 +260,10 @@ impl Capture {
 
     fn drain_half(&mut self, half: Half, profile: &mut Profile) -> Result<()> {
         let index = half.0;
-        let operations = self
+        self.operations += self
             .table
             .drain(half, &mut self.labeler, profile)
             .context("cannot read the probes' table")?;
-        self.operations += operations;
-        profile.overhead_ns += operations * self.prices.probes_ns;
         if let Some(wide) = &mut self.wide {
             self.operations += wide
                 .drain(index, &mut self.labeler, profile)
@@ -315,6 +315,7 @@ impl Capture {
         self.drain(profile)?;
         self.complete(profile, end_ns, snapshots?, pending, true);
         self.logger.flush();
+        self.meters.log();
         Ok(())
     }
 
@@ -344,25 +345,28 @@ impl Capture {
             profile.uncovered_ns.insert(collector::FUNCS.to_owned(), ns);
         }
         profile.groups.estimate_entry(self.prices);
-        let now = Readings {
-            time_ns: end_ns,
-            own_cpu_ns: own_cpu_ns(),
-            skipped_runs: self.probes.skipped_runs(),
-        };
-        profile.duration_ns = now.time_ns - self.reported.time_ns;
-        profile.overhead_ns += now.own_cpu_ns - self.reported.own_cpu_ns;
-        profile
-            .lose(Loss::SkippedProbes, now.skipped_runs.saturating_sub(self.reported.skipped_runs));
-        self.reported = now;
+        profile.duration_ns = self.advance(profile, end_ns);
+        let skipped_runs = self.probes.skipped_runs();
+        profile.lose(Loss::SkippedProbes, skipped_runs.saturating_sub(self.reported.skipped_runs));
+        self.reported.skipped_runs = skipped_runs;
+    }
+
+    /// Starts a new reporting interval at `end_ns`. Adds the overhead of the one that ends to its profile,
+    /// and returns its length.
+    fn advance(&mut self, profile: &mut Profile, end_ns: u64) -> u64 {
+        let (own_cpu_ns, probes_ns) = (own_cpu_ns(), self.probes_ns());
+        let now = Readings { time_ns: end_ns, own_cpu_ns, probes_ns, ..self.reported };
+        let before = std::mem::replace(&mut self.reported, now);
+        let added_ns = probes_ns.saturating_sub(before.probes_ns);
+        profile.probe_overhead_ns += added_ns;
+        profile.overhead_ns += own_cpu_ns - before.own_cpu_ns + added_ns;
+        end_ns - before.time_ns
     }
 
     /// Sets the span and the overhead of a profile in which no events were counted.
     fn complete_sampled(&mut self, profile: &mut Profile) {
-        let now =
-            Readings { time_ns: self.clock.now_ns(), own_cpu_ns: own_cpu_ns(), skipped_runs: 0 };
-        profile.gaps = Some(Gaps { windows: 0, total_ns: now.time_ns - self.reported.time_ns });
-        profile.overhead_ns += now.own_cpu_ns - self.reported.own_cpu_ns;
-        self.reported = now;
+        let total_ns = self.advance(profile, self.clock.now_ns());
+        profile.gaps = Some(Gaps { windows: 0, total_ns });
     }
 
     /// Whether a process that was named by its PID still runs. This is cheap.

@@ -77,7 +77,8 @@ impl Load {
         let idle_ns: u64 = profile.cpus.values().map(|cpu| cpu.idle_ns).sum();
         // The overhead includes work that the profiler finishes after the capture.
         let untraced_ns = cpus_ns.saturating_sub(idle_ns).saturating_sub(ledger.cpu_ns());
-        let profiler_ns = profile.overhead_ns.saturating_sub(ledger.probes_ns).min(untraced_ns);
+        let probes_ns = profile.probe_overhead_ns.max(ledger.probes_ns);
+        let profiler_ns = profile.overhead_ns.saturating_sub(probes_ns).min(untraced_ns);
         let cpus_ns = cpus_ns.saturating_sub(profiler_ns);
         let used_ns = cpus_ns.saturating_sub(idle_ns);
         let mut busy = if profile.samples.is_empty() {

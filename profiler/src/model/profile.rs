@@ -45,8 +45,10 @@ pub struct Profile {
     pub lost: BTreeMap<Loss, u64>,
     /// In a sum of profiles with different collectors, the time for which each collector was not running.
     pub uncovered_ns: BTreeMap<String, u64>,
-    /// An estimate of the profiler's own CPU time plus the time that its probes added to traced threads.
+    /// An estimate of the profiler's own CPU time plus the time that its probes added to all processes.
     pub overhead_ns: u64,
+    /// The part of `overhead_ns` that the probes added to other processes, or zero if that is not known.
+    pub probe_overhead_ns: u64,
     /// Whether the measurements were estimated from samples, for a diagnosis. Such a profile is never saved.
     pub is_estimate: bool,
     /// Whether the profile is a span of the history that later recordings follow. This is not saved.
@@ -103,6 +105,7 @@ impl Profile {
             lost: BTreeMap::new(),
             uncovered_ns: BTreeMap::new(),
             overhead_ns: 0,
+            probe_overhead_ns: 0,
             is_estimate: false,
             has_sequel: false,
             close_ups: Vec::new(),

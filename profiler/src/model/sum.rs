@@ -41,6 +41,7 @@ impl Profile {
             &gaps.total_ns,
             &self.duration_ns,
             &self.overhead_ns,
+            &self.probe_overhead_ns,
             &prices.entry_ns,
             &prices.entry_spread_ns,
             &prices.probes_ns,
@@ -77,6 +78,7 @@ impl Profile {
         self.add_context(&later.context, later.duration_ns);
         self.duration_ns += later.duration_ns;
         self.overhead_ns += later.overhead_ns;
+        self.probe_overhead_ns += later.probe_overhead_ns;
         if let Some(later) = later.gaps {
             let gaps = self.gaps.get_or_insert_default();
             gaps.windows += later.windows;

@@ -50,6 +50,7 @@ pub fn of(profile: &Profile, periods: Vec<Period>, server: &'static str) -> Prof
     estimate.is_estimate = true;
     estimate.gaps = Some(Gaps { windows: is_typical.into(), total_ns: 0 });
     estimate.overhead_ns = (profile.overhead_ns as f64 * share.min(1.0)) as u64;
+    estimate.probe_overhead_ns = (profile.probe_overhead_ns as f64 * share.min(1.0)) as u64;
     estimate.devices = profile.devices.clone();
     estimate.uncovered_ns =
         profile.uncovered_ns.iter().map(|(name, &ns)| (name.clone(), scaled(ns))).collect();

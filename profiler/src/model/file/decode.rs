@@ -296,6 +296,7 @@ fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Res
     let mut profile =
         Profile::new(UNIX_EPOCH + Duration::from_nanos(capture.started_at_ns), context);
     (profile.duration_ns, profile.overhead_ns) = (capture.duration_ns, capture.overhead_ns);
+    profile.probe_overhead_ns = capture.probe_overhead_ns;
     let windows = capture.counters.remove(records::WINDOWS).unwrap_or(0);
     profile.gaps =
         capture.counters.remove(records::GAPS_NS).map(|total_ns| Gaps { windows, total_ns });

@@ -92,6 +92,7 @@ pub fn capture(profile: &Profile) -> records::Capture {
             as u64,
         duration_ns: profile.duration_ns,
         overhead_ns: profile.overhead_ns,
+        probe_overhead_ns: profile.probe_overhead_ns,
         host: host.name,
         kernel: host.kernel,
         cpus: host.cpus as u32,

@@ -48,6 +48,8 @@ pub struct Capture {
     pub started_at_ns: u64,
     pub duration_ns: u64,
     pub overhead_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub probe_overhead_ns: u64,
     pub host: String,
     pub kernel: String,
     pub cpus: u32,
