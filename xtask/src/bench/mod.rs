@@ -7,12 +7,15 @@
 
 mod binaries;
 mod flame;
+mod floor;
 mod history;
-mod postgres;
 mod recordings;
+mod saturated;
 mod scale;
 mod start_up;
+mod statistics;
 mod subsystems;
+mod terminal;
 mod throughput;
 mod tools;
 mod waits;
@@ -22,13 +25,18 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     process::Command,
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
 use clap::{Args, ValueEnum};
 use profiler_tests::process::Gated;
 
-use self::tools::{Job, Tool};
+use self::{
+    saturated::Length,
+    statistics::Verdict,
+    tools::{Job, Tool},
+};
 use crate::{
     packages,
     run::{self, Run, as_root, step},
@@ -44,6 +52,8 @@ type Target = (&'static str, f64, f64);
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
+    /// The throughput that a saturated PostgreSQL keeps under each command, and under other tools
+    Saturated,
     /// The time added to a syscall, a fault, a context switch and a softirq
     Events,
     /// The time added to a block request, a wait for a kernel lock and a TCP segment
@@ -70,12 +80,20 @@ enum Part {
 
 #[derive(Args)]
 pub struct Options {
-    /// How many times to measure each figure of the parts `events` and `subsystems`
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// How many minutes the `watch` part runs; the `sampling` part runs for half as long
-    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u64).range(6..=1000))]
-    minutes: u64,
+    /// How many rounds the parts `events` and `subsystems` run [default: 7]. It also sets the length of
+    /// `saturated`, in place of --minutes
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: Option<u32>,
+    /// How many minutes the parts `saturated` [default: 15] and `watch` [default: 30] run. `watch` takes
+    /// at least 6, and `sampling` runs for half as long as `watch`
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1000))]
+    minutes: Option<u64>,
+    /// Measure only these rows of the part `saturated`, and those that they are compared with
+    #[arg(long, value_delimiter = ',')]
+    rows: Vec<saturated::Row>,
+    /// Measure this build of the profiler. The parts that run a workload expect `workload` beside it
+    #[arg(long, value_name = "FILE")]
+    profiler: Option<PathBuf>,
     /// Run only these parts
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
@@ -153,9 +171,8 @@ struct Figures {
     /// For each tracing tool, the worst values over all workloads of its start-up time in seconds, its
     /// resident megabytes, and the megabytes in its BPF maps.
     footprint: BTreeMap<Tool, [f64; 3]>,
-    /// The ratios of a PostgreSQL backend's CPU time when traced to that when untraced, in ascending
-    /// order. See [`postgres::cpu_ratios`].
-    postgres: Vec<f64>,
+    /// The best time of a syscall in nanoseconds, with empty programs on the syscall hooks.
+    floor_ns: Option<f64>,
 }
 
 impl Figures {
@@ -186,7 +203,17 @@ impl Figures {
                 );
             }
         }
+        if case == Case::Untraced {
+            let _links = floor::attach(&floor::syscall_hooks())?;
+            workload.go()?;
+            let ns: f64 = workload.read_line()?.parse()?;
+            self.floor_ns = Some(self.floor_ns.map_or(ns, |best| best.min(ns)));
+        }
         Ok(())
+    }
+
+    fn added_by_floor_ns(&self) -> f64 {
+        self.floor_ns.unwrap_or(f64::NAN) - self.best_ns[&(Case::Untraced, None)]
     }
 
     fn print(&self) {
@@ -205,6 +232,7 @@ impl Figures {
                 costs.join(" | ")
             );
         }
+        println!("| The floor | | {:.0} ns | | | | |", self.added_by_floor_ns());
         println!("\n| Event | Alone | Added by |\n|---|--:|---|");
         for (case, name) in Case::EVENTS {
             let added = case.tools().iter().filter_map(|&tool| {
@@ -216,12 +244,6 @@ impl Figures {
                 added.collect::<Vec<_>>().join(", ")
             );
         }
-        let [low, median, high] =
-            [1, 2, 3].map(|quarter| self.postgres[self.postgres.len() * quarter / 4]);
-        println!(
-            "\nUnder `profiler time`, a `pgbench -S` backend takes {median:.3} times the CPU per transaction"
-        );
-        println!("(quartiles {low:.3} and {high:.3}, of {} pairs of runs).", self.postgres.len());
     }
 
     fn targets(&self) -> Vec<Target> {
@@ -240,8 +262,13 @@ impl Figures {
         });
         let switch = |tool| self.added_ns(Case::SampledSwitch, tool).unwrap_or(f64::NAN);
         vec![
-            ("Traced process, against `syscount -L`", of_syscount(Case::Traced), 0.70),
+            ("Traced process, against `syscount -L`", of_syscount(Case::Traced), 0.55),
             ("Untraced process, against `syscount -L`", of_syscount(Case::Untraced), 0.75),
+            (
+                "Untraced process, against the floor",
+                ours(Case::Untraced) / self.added_by_floor_ns(),
+                1.10,
+            ),
             (
                 "Two busy threads, against one",
                 ours(Case::TwoThreads) / ours(Case::Traced),
@@ -256,11 +283,6 @@ impl Figures {
             ("Context switch, against the cheapest peer", of_cheapest(Case::Switch), 1.0),
             ("Softirq, against the cheapest peer", of_cheapest(Case::Softirq), 1.0),
             (
-                "PostgreSQL's CPU per transaction, against untraced",
-                self.postgres[self.postgres.len() / 2],
-                1.05,
-            ),
-            (
                 "Context switch with stacks, against the ledger alone",
                 switch(Tool::Flame) / switch(Tool::Ledger),
                 EQUAL_WITHIN,
@@ -273,6 +295,9 @@ impl Figures {
 
 /// Prints a table of the performance targets, and returns whether all of them are met.
 fn print_targets(targets: &[Target]) -> bool {
+    if targets.is_empty() {
+        return true;
+    }
     println!("\n| Target | Measured | At most | |\n|---|--:|--:|---|");
     for (name, measured, limit) in targets {
         println!(
@@ -284,6 +309,7 @@ fn print_targets(targets: &[Target]) -> bool {
 }
 
 pub fn run(options: &Options) -> Result<()> {
+    let wants = |part| options.only.is_empty() || options.only.contains(&part);
     let [profiler, inferno] = &options.prepared[..] else {
         packages::provide(&[
             ("syscount", "libbpf-tools"),
@@ -294,11 +320,15 @@ pub fn run(options: &Options) -> Result<()> {
             ("time", "time"),
         ])?;
         packages::provide_postgres()?;
-        if options.only.is_empty() || options.only.contains(&Part::History) {
+        if wants(Part::History) && options.profiler.is_none() {
             let example = "build --release --workspace --exclude xtask --example repeat_history";
             run::cargo().args(example.split(' ')).run()?;
         }
-        let prepared = [run::build_release()?, packages::inferno()?];
+        let profiler = match &options.profiler {
+            Some(built) => std::path::absolute(built)?,
+            None => run::build_release()?,
+        };
+        let prepared = [profiler, packages::inferno()?];
         // The other tracers need tracefs. The benchmark runs itself again in a private mount
         // namespace and mounts tracefs there, which changes nothing for the rest of the machine.
         let script = r#"mountpoint -q /sys/kernel/tracing || mount -t tracefs none /sys/kernel/tracing; exec "$@""#;
@@ -307,14 +337,23 @@ pub fn run(options: &Options) -> Result<()> {
         let status = again.args(std::env::args_os().skip(1)).arg("--prepared").args(prepared).run();
         return status.map_err(|_| anyhow::anyhow!("the benchmark failed"));
     };
-    let (wants, mut targets) =
-        (|part| options.only.is_empty() || options.only.contains(&part), Vec::new());
+    let (rounds, minutes) = (options.rounds.unwrap_or(7), options.minutes.unwrap_or(30).max(6));
+    let (mut targets, mut verdicts) = (Vec::new(), Vec::new());
+    if wants(Part::Saturated) {
+        step("A saturated server");
+        let time = Length::Time(Duration::from_mins(options.minutes.unwrap_or(15)));
+        verdicts = saturated::measure(
+            profiler,
+            &options.rows,
+            options.rounds.map_or(time, Length::Rounds),
+        )?;
+    }
     if wants(Part::Events) {
-        targets.extend(measure_events(profiler, options.rounds)?);
+        targets.extend(measure_events(profiler, rounds)?);
     }
     if wants(Part::Subsystems) {
         step("Disks, kernel locks and TCP");
-        targets.extend(subsystems::measure(profiler, options.rounds)?);
+        targets.extend(subsystems::measure(profiler, rounds)?);
     }
     if wants(Part::Flame) {
         step("Flamegraphs");
@@ -346,15 +385,19 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if wants(Part::Sampling) {
         step("Windows against a full trace");
-        targets.extend(watch::accuracy(profiler, &watch::server()?, options.minutes / 2)?);
+        targets.extend(watch::accuracy(profiler, &watch::server()?, minutes / 2)?);
     }
     if wants(Part::Watch) {
         step("Continuous profiling");
-        targets.extend(watch::cost_and_growth(profiler, &watch::server()?, options.minutes)?);
+        targets.extend(watch::cost_and_growth(profiler, &watch::server()?, minutes)?);
     }
     ensure!(
-        print_targets(&targets),
+        print_targets(&targets) && !verdicts.contains(&Verdict::Missed),
         "a performance target was missed; see the rows marked MISSED above"
+    );
+    ensure!(
+        !verdicts.contains(&Verdict::Inconclusive),
+        "a target is inconclusive; measure its row for longer, with --rows and --minutes"
     );
     Ok(())
 }
@@ -366,8 +409,6 @@ fn measure_events(profiler: &Path, rounds: u32) -> Result<Vec<Target>> {
         let mut cases = Case::SYSCALLS.into_iter().chain(Case::EVENTS.map(|(case, _)| case));
         cases.try_for_each(|case| figures.measure(profiler, case))?;
     }
-    step("PostgreSQL");
-    figures.postgres = postgres::cpu_ratios(profiler, 3 * rounds)?;
     figures.print();
     Ok(figures.targets())
 }

@@ -1,15 +1,30 @@
 //! Reads pgbench's transaction log, and estimates how much throughput was lost during given spans of
-//! time. The benchmark of `watch` uses this to measure what its periods of tracing cost PostgreSQL.
+//! time. The parts `saturated` and `watch` use this to measure what a tool costs PostgreSQL.
 
 use std::{
     collections::BTreeMap,
+    fs,
+    path::Path,
     time::{SystemTime, UNIX_EPOCH},
 };
 
 use anyhow::{Result, ensure};
 
+use super::statistics::student;
+
 /// A span of time: its start and its end, in seconds on the clock of [`now`].
 pub type Span = [f64; 2];
+
+pub fn length([start, end]: Span) -> f64 {
+    end - start
+}
+
+/// A span in which a tool was on, and the spans before and after it that show the throughput without it.
+#[derive(Clone, Copy)]
+pub struct Comparison {
+    pub span: Span,
+    pub baselines: [Span; 2],
+}
 
 /// Returns the seconds since the Unix epoch, which is the clock that pgbench's log uses.
 pub fn now() -> f64 {
@@ -21,9 +36,19 @@ pub fn now() -> f64 {
 pub struct Throughput(BTreeMap<u64, Vec<[f64; 2]>>);
 
 impl Throughput {
+    /// Reads the logs that the pgbench with this PID keeps in a folder, one for each of its threads.
+    pub fn read(folder: &Path, pid: u32) -> Result<Self> {
+        let first = folder.join(format!("pgbench_log.{pid}"));
+        let mut this = Self::parse(&fs::read_to_string(&first)?);
+        let others =
+            (1..).map(|thread| fs::read_to_string(first.with_added_extension(thread.to_string())));
+        others.map_while(Result::ok).for_each(|log| this.0.extend(Self::parse(&log).0));
+        Ok(this)
+    }
+
     /// Parses pgbench's log. A sampled log is enough, because each line has its transaction's
     /// sequence number.
-    pub fn parse(log: &str) -> Self {
+    fn parse(log: &str) -> Self {
         let mut clients = BTreeMap::<_, Vec<_>>::new();
         for line in log.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
             let fields: Vec<u64> = line.split(' ').filter_map(|field| field.parse().ok()).collect();
@@ -46,18 +71,32 @@ impl Throughput {
         self.0.values().map(of_client).sum()
     }
 
-    fn rate(&self, [start, end]: Span) -> Option<f64> {
-        Some((self.done_by(end)? - self.done_by(start)?) / (end - start))
+    /// The transactions per second in these spans together, if the log covers them.
+    pub fn rate_in(&self, spans: impl IntoIterator<Item = Span>) -> Option<f64> {
+        let (mut done, mut seconds) = (0.0, 0.0);
+        for span in spans {
+            done += self.done_by(span[1])? - self.done_by(span[0])?;
+            seconds += length(span);
+        }
+        Some(done / seconds)
+    }
+
+    /// The work that was lost in these spans, as the seconds that it takes at the rate of their baselines.
+    pub fn lost_seconds(&self, comparisons: &[Comparison]) -> Option<f64> {
+        let lost = |it: &Comparison| {
+            Some(length(it.span) * (1.0 - self.rate_in([it.span])? / self.rate_in(it.baselines)?))
+        };
+        comparisons.iter().map(lost).sum()
     }
 
     /// Returns the share of throughput that was lost during `spans`, and the half-width of its 95%
-    /// confidence interval. The baseline for each span is the throughput from `margin[0]` to
-    /// `margin[1]` seconds before its start and after its end.
-    pub fn loss(&self, spans: &[Span], margin: Span) -> Result<[f64; 2]> {
+    /// confidence interval. The baseline for each span is the throughput in the `margin` seconds
+    /// before its start and after its end.
+    pub fn loss(&self, spans: &[Span], margin: f64) -> Result<[f64; 2]> {
         let counts = |&[start, end]: &Span| {
-            let usual = self.rate([start - margin[1], start - margin[0]])?
-                + self.rate([end + margin[0], end + margin[1]])?;
-            Some([self.rate([start, end])?, usual / 2.0].map(|rate| rate * (end - start)))
+            let (before, after) = ([start - margin, start], [end, end + margin]);
+            let rates = [self.rate_in([[start, end]])?, self.rate_in([before, after])?];
+            Some(rates.map(|rate| rate * (end - start)))
         };
         let counts: Vec<_> = spans.iter().filter_map(counts).collect();
         ensure!(
@@ -70,8 +109,7 @@ impl Throughput {
         let squares: f64 =
             counts.iter().map(|pair| (pair[0] - done / expected * pair[1]).powi(2)).sum();
         let size = counts.len() as f64;
-        // This approximates the 95% quantile of Student's t, to within 2% for a sample of ten or more.
-        let width = 1.96 + 2.6 / (size - 1.0);
+        let width = student(counts.len() - 1);
         Ok([1.0 - done / expected, width * (squares * size / (size - 1.0)).sqrt() / expected])
     }
 }
@@ -89,7 +127,10 @@ mod tests {
         }
         let spans: Vec<_> =
             (0..15).map(|index| [2.0, 3.0].map(|at| at + 4.0 * f64::from(index))).collect();
-        let [loss, error] = Throughput::parse(&log).loss(&spans, [0.0, 1.0]).unwrap();
+        let throughput = Throughput::parse(&log);
+        let comparison = Comparison { span: [6.0, 7.0], baselines: [[5.0, 6.0], [7.0, 8.0]] };
+        assert!((throughput.lost_seconds(&[comparison; 2]).unwrap() - 0.4).abs() < 1e-6);
+        let [loss, error] = throughput.loss(&spans, 1.0).unwrap();
         assert!((loss - 0.2).abs() < 1e-6 && error < 1e-6, "{loss} and {error}");
     }
 }

@@ -155,8 +155,22 @@ impl Tool {
 
     /// Starts the tracing tool, and returns once it is tracing.
     pub fn start(self, job: Job, profiler: &Path, pid: &str) -> Result<Running> {
+        let (command, evidence) = self.command(job, profiler, pid);
+        let running = self.launch(command, evidence)?;
+        thread::sleep(self.settling());
+        Ok(running)
+    }
+
+    /// The time from a tool's first sign of tracing until it is sure to be tracing. The other tracers
+    /// give no exact sign that their last probe is attached, so they get longer.
+    pub fn settling(self) -> Duration {
+        Duration::from_millis(if self.is_ours() { 100 } else { 700 })
+    }
+
+    /// Runs any command in a folder of its own, and returns at the sign by which this tool shows that it
+    /// has begun to trace.
+    pub fn launch(self, mut command: Command, evidence: &'static str) -> Result<Running> {
         let log = tempfile::NamedTempFile::new()?;
-        let (mut command, evidence) = self.command(job, profiler, pid);
         let folder = tempfile::tempdir()?;
         command
             .current_dir(&folder)
@@ -175,13 +189,10 @@ impl Tool {
         while !running.is_ready()? {
             let is_alive =
                 running.process.try_wait()?.is_none() && start.elapsed() < Duration::from_secs(30);
-            ensure!(is_alive, "{} did not start: {}", self.name(), running.output()?);
+            ensure!(is_alive, "{command:?} did not start: {}", running.output()?);
             thread::sleep(Duration::from_millis(2));
         }
         running.start_up = start.elapsed();
-        // The other tracers give no exact sign that their last probe is attached, so they get
-        // longer to settle.
-        thread::sleep(Duration::from_millis(if self.is_ours() { 100 } else { 700 }));
         Ok(running)
     }
 }
@@ -206,8 +217,10 @@ impl Running {
             fs::read_dir(format!("/proc/{}/fd", self.process.id())).into_iter().flatten().flatten()
         };
         Ok(match self.tool {
-            Tool::Waits => self.output()?.contains("Sampling"),
-            tool if tool.is_ours() => self.output()?.contains("Tracing"),
+            tool if tool.is_ours() => self
+                .output()?
+                .lines()
+                .any(|it| it.starts_with("Tracing") || it.starts_with("Sampling")),
             Tool::Strace => self.output()?.contains("attached"),
             _ => descriptors().any(|fd| {
                 fs::read_link(fd.path()).is_ok_and(|to| {
@@ -271,6 +284,11 @@ pub fn map_bytes(pid: u32) -> Result<u64> {
     Ok(maps.values().sum())
 }
 
-fn field(text: &str, name: &str) -> Option<u64> {
-    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+/// Reads the first word after `name` in a file of `/proc` that has one name on each line.
+pub fn text_field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next())
+}
+
+pub fn field(text: &str, name: &str) -> Option<u64> {
+    text_field(text, name)?.parse().ok()
 }

@@ -2,19 +2,14 @@
 //! server, what it adds to syscalls, and how soon `profiler top` draws its first screen.
 
 use std::{
-    fs::File,
-    io::Read,
     path::Path,
-    process::{Command, Stdio},
+    process::Command,
     thread,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, ensure};
-use nix::{
-    pty::{Winsize, openpty},
-    sys::signal::Signal,
-};
+use nix::sys::signal::Signal;
 use profiler_tests::{
     postgres::Postgres,
     process::{Gated, Owned},
@@ -22,7 +17,7 @@ use profiler_tests::{
 use serde_json::Value;
 
 use super::{
-    MEGABYTE, Target,
+    MEGABYTE, Target, terminal,
     tools::{Job, Tool, cpu_seconds},
 };
 
@@ -64,24 +59,9 @@ fn cost(profiler: &Path, postgres: &Postgres) -> Result<Cost> {
 
 /// The seconds from starting `profiler top` in a pseudo-terminal until it shows the server's threads.
 fn seconds_to_first_screen(profiler: &Path, postgres: &Postgres) -> Result<f64> {
-    let terminal = openpty(&Winsize { ws_row: 40, ws_col: 120, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
-    let mut command = Command::new(profiler);
-    command
-        .args(["top", "-d", "30", "-p", &postgres.pid().to_string()])
-        .env("TERM", "xterm-256color");
-    command.stdin(terminal.slave.try_clone()?).stdout(terminal.slave).stderr(Stdio::null());
-    let (start, mut top) = (Instant::now(), Owned::spawn(&mut command)?);
-    drop(command);
-    let (mut screen, mut drawn, mut buffer) = (File::from(terminal.master), Vec::new(), [0; 4096]);
-    // The run queue is named only once there are samples to show.
-    while !String::from_utf8_lossy(&drawn).contains("queue") {
-        let count = screen.read(&mut buffer).context("`top` ended without drawing its samples")?;
-        drawn.extend(&buffer[..count]);
-    }
+    let (start, mut top) = (Instant::now(), terminal::start_top(profiler, postgres.pid())?);
     let seconds = start.elapsed().as_secs_f64();
     top.signal(Signal::SIGTERM)?;
-    // Reading fails once `top` has closed the terminal.
-    let _ = screen.read_to_end(&mut drawn);
     top.wait()?;
     Ok(seconds)
 }

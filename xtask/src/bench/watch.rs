@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::{
     EQUAL_WITHIN, MEGABYTE, Target,
     throughput::{Span, Throughput, now},
-    tools::{Job, Tool, cpu_seconds, map_bytes, status_bytes},
+    tools::{cpu_seconds, map_bytes, status_bytes},
 };
 use crate::run::Run;
 
@@ -149,39 +149,21 @@ impl Soak {
     }
 }
 
-/// Traces one PostgreSQL backend with `syscount -L` several times, and returns the spans of time during
-/// which it was tracing.
-fn run_syscount(profiler: &Path, backend: &str) -> Result<Vec<Span>> {
-    let once = |_| {
-        let (running, start) = (Tool::Syscount.start(Job::Syscall, profiler, backend)?, now());
-        thread::sleep(Duration::from_secs(1));
-        let end = now();
-        running.stop()?;
-        thread::sleep(Duration::from_millis(2500));
-        Ok([start, end])
-    };
-    (0..20).map(once).collect()
-}
-
 pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Result<Vec<Target>> {
     let cpus = thread::available_parallelism()?.get() as f64;
     let load = postgres.load(&format!("-S -c{} --log --sampling-rate=0.02", 2.0 * cpus))?;
-    let backend = postgres.busy_backend()?;
     let _churn = postgres.load("-S --connect --rate=5")?;
     let soak = Soak::run(profiler, postgres, Duration::from_secs(60 * minutes))?;
-    let traced = run_syscount(profiler, &backend)?;
-    let log = fs::read_to_string(postgres.folder().join(format!("pgbench_log.{}", load.id())))?;
-    let (throughput, windows) = (Throughput::parse(&log), soak.windows());
+    let (throughput, windows) = (Throughput::read(postgres.folder(), load.id())?, soak.windows());
 
     let seconds = soak.snapshots[soak.snapshots.len() - 1].at - soak.snapshots[0].at;
     let share = windows.iter().map(|[start, end]| end - start).sum::<f64>() / seconds;
-    let [inside, error] = throughput.loss(&windows, [0.0, 1.0])?.map(|loss| 100.0 * loss);
+    let [inside, error] = throughput.loss(&windows, 1.0)?.map(|loss| 100.0 * loss);
     // Every CPU is busy, so any CPU time that the `watch` daemon uses between tracing windows is lost to
     // pgbench.
     let is_outside = |at| !windows.iter().any(|&[start, end]| (start..end).contains(&at));
     let between = 100.0 * soak.cpu_seconds(is_outside) / seconds / cpus;
     let (loss, own) = (inside * share + between, 100.0 * soak.overhead_seconds / seconds / cpus);
-    let [peer, peer_error] = throughput.loss(&traced, [1.2, 2.2])?.map(|loss| 100.0 * loss);
     println!(
         "\n`watch` costs {loss:.2}% ± {:.2} of pgbench's throughput, and itself reports {own:.2}%:",
         error * share
@@ -191,7 +173,6 @@ pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Re
         windows.len(),
         100.0 * share
     );
-    println!("`syscount -L` costs {peer:.1}% ± {peer_error:.1}.");
     let [early, late] = soak.levels();
     (0..SIZE_LABELS.len()).for_each(|index| {
         println!(
