@@ -51,6 +51,9 @@ pub struct Config {
     pub mappings: u32,
     /// Whether tracing runs in short repeated windows, with most probes detached in between.
     pub windows: u32,
+    /// Whether the capture runs for weeks, so that its stack samples must cost as little as they can.
+    pub continuous: u32,
+    pub padding: u32,
     /// Whether stack samples come from a hardware counter's NMI rather than from a timer.
     pub samples_in_nmi: u32,
     /// The measured cost of entering and leaving the kernel once.

@@ -218,7 +218,7 @@ pub fn read_status_for_stack(thread: &mut Thread, status: &mut Status) {
 pub fn read_work_text(thread: &Thread, stack: &mut UserStack) {
     stack.work_text[0] = 0;
     let address = thread.enricher.addresses.query_id;
-    if is_on() && config!(windows) == 0 && stack.status.query_id == 0 && address != 0 {
+    if is_on() && config!(continuous) == 0 && stack.status.query_id == 0 && address != 0 {
         let entry = address - server!(server_index(thread.process), query_id_offset);
         read_string(&mut stack.work_text, read(entry + STATUS_TEXT_OFFSET).unwrap_or(0));
     }

@@ -16,6 +16,17 @@ use crate::harness::*;
 const MACHINE_FINDINGS: [&str; 2] = ["entry-cost", "steal-time"];
 
 impl Report {
+    /// Diagnoses a problem twice: exactly, and under a budget. `capture` gets the options for each. Every assertion
+    /// on findings then applies to both, and `cargo xtask recordings` saves the exact capture under `name`.
+    pub fn twice(name: Option<&str>, mut capture: impl FnMut(&str) -> Self) -> Self {
+        let exact = capture(&name.map(keep_as).unwrap_or_default());
+        Self(exact.0, Some(capture("--budget 2%").into()))
+    }
+
+    fn both(&self) -> impl Iterator<Item = &Self> {
+        [self].into_iter().chain(self.1.as_deref())
+    }
+
     /// Returns the ids of the findings in rank order, without [`MACHINE_FINDINGS`].
     pub fn findings(&self) -> Vec<&str> {
         let ids = self.0["findings"]
@@ -42,29 +53,34 @@ impl Report {
         }
         sums.retain(|_, ns| *ns > self.duration_ns() / 200);
         format!(
-            "{}\n{:#}\nnanoseconds: {sums:?}\nlost: {}",
-            self.0["summary"], self.0["findings"], self.0["lost"]
+            "{} {}\n{}\n{:#}\nnanoseconds: {sums:?}\nlost: {}",
+            self.0["coverage"],
+            self.0["watch"]["covered_ns"],
+            self.0["summary"],
+            self.0["findings"],
+            self.0["lost"]
         )
     }
 
     /// Asserts that the given finding ranks first.
     #[track_caller]
     pub fn leads_with(&self, id: &str) -> &Self {
-        assert_eq!(self.findings().first(), Some(&id), "{}", self.evidence());
+        for report in self.both() {
+            assert_eq!(report.findings().first(), Some(&id), "{}", report.evidence());
+        }
         self
     }
 
     /// Asserts that the summary and the first finding each contain all of these words.
     #[track_caller]
     pub fn names(&self, words: &[&str]) -> &Self {
-        let first = self.0["findings"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["id"] == self.findings()[0])
-            .unwrap();
-        for text in [self.0["summary"].to_string(), first.to_string()] {
-            assert!(words.iter().all(|word| text.contains(word)), "not all of {words:?} in {text}");
+        for report in self.both() {
+            let mut findings = report.0["findings"].as_array().unwrap().iter();
+            let first = findings.find(|it| it["id"] == report.findings()[0]).unwrap();
+            for text in [report.0["summary"].to_string(), first.to_string()] {
+                let has_all = words.iter().all(|word| text.contains(word));
+                assert!(has_all, "{}: not all of {words:?} in {text}", report.0["coverage"]);
+            }
         }
         self
     }
@@ -72,25 +88,31 @@ impl Report {
     /// Asserts that there is no finding.
     #[track_caller]
     pub fn is_healthy(&self) -> &Self {
-        assert!(self.findings().is_empty(), "{}", self.evidence());
+        for report in self.both() {
+            assert!(report.findings().is_empty(), "{}", report.evidence());
+        }
         self
     }
 
     #[track_caller]
     pub fn has(&self, id: &str) -> &Self {
-        assert!(self.findings().contains(&id), "no {id} in {}", self.evidence());
+        for report in self.both() {
+            assert!(report.findings().contains(&id), "no {id} in {}", report.evidence());
+        }
         self
     }
 
     #[track_caller]
     pub fn lacks(&self, id: &str) -> &Self {
-        assert!(!self.findings().contains(&id), "{}", self.evidence());
+        for report in self.both() {
+            assert!(!report.findings().contains(&id), "{}", report.evidence());
+        }
         self
     }
 }
 
 pub fn diagnose(name: &str, workload: &str) -> Report {
-    observe(&format!("diagnose {}", keep_as(name)), workload)
+    Report::twice(Some(name), |options| observe(&format!("diagnose {options}"), workload))
 }
 
 #[test]
@@ -104,8 +126,11 @@ fn waiting_for_a_held_lock_is_told_apart_from_waiting_for_a_cpu() {
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
 fn packets_on_one_cpu_are_an_imbalance_and_packets_on_two_are_not() {
-    let steered =
-        |name, cpus| crate::interrupts::steered(&format!("diagnose {}", keep_as(name)), cpus);
+    let steered = |name, cpus| {
+        Report::twice(Some(name), |options| {
+            crate::interrupts::steered(&format!("diagnose {options}"), cpus)
+        })
+    };
     steered("packets-on-one-cpu", 1).leads_with("softirq-imbalance");
     steered("packets-on-two-cpus", 3).lacks("softirq-imbalance");
 }

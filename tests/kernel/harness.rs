@@ -211,12 +211,12 @@ pub fn descriptor_values(pid: u32, field: &str) -> Vec<u64> {
     infos.filter_map(|entry| value(fs::read_to_string(entry.ok()?.path()).ok()?)).collect()
 }
 
-/// The profiler's JSON report.
-pub struct Report(pub Value);
+/// The profiler's JSON report, and perhaps its twin: a report on the same problem from a capture with a budget.
+pub struct Report(pub Value, pub Option<Box<Report>>);
 
 impl Report {
     pub fn parse(json: &str) -> Self {
-        Self(serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {json}")))
+        Self(serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {json}")), None)
     }
 
     pub fn processes(&self) -> &[Value] {

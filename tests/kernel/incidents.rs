@@ -15,8 +15,12 @@ use crate::{
 };
 
 /// Diagnoses a running process for two seconds.
-fn diagnose_process(name: &str, pid: &str) -> Tracing {
-    Tracing::with(&format!("diagnose -d 2 -p {pid} {}", keep_as(name)))
+fn diagnose_process(name: &str, pid: &str) -> Report {
+    Report::twice(Some(name), |options| start(pid, options).report())
+}
+
+fn start(pid: &str, options: &str) -> Tracing {
+    Tracing::with(&format!("diagnose -d 2 -p {pid} {options}"))
 }
 
 #[test]
@@ -39,7 +43,7 @@ fn one_busy_thread_among_idle_ones_is_saturated_and_many_are_time_with_no_known_
         .names(&["churn_numbers"])
         .has("cpu-saturated");
     let paced = Owned::spawn(&mut workload("paced 100000")).unwrap();
-    diagnose_process("paced-calls", &paced.id().to_string()).report().is_healthy();
+    diagnose_process("paced-calls", &paced.id().to_string()).is_healthy();
 }
 
 #[test]
@@ -49,7 +53,7 @@ fn a_sync_after_every_write_is_named_with_its_file() {
     let writer =
         Owned::spawn(workload("syncs 100000000").env("FILE", folder.path().join("journal")))
             .unwrap();
-    let report = diagnose_process("sync-per-write", &writer.id().to_string()).report();
+    let report = diagnose_process("sync-per-write", &writer.id().to_string());
     // On a slow disk, the disk rightly comes first.
     assert!(
         matches!(report.findings()[0], "dominant-call" | "slow-sync"),
@@ -67,7 +71,6 @@ fn split_writes_are_a_delay_in_every_round_trip_at_either_end_unless_nodelay_is_
         assert_eq!(pair.step(), "connected");
         pair.client.go().unwrap();
         diagnose_process(name, &if is_client { pair.client.pid() } else { pair.server.pid() })
-            .report()
     };
     with("split-writes", 0, true).leads_with("round-trip-delay").names(&["TCP_NODELAY", " ms"]);
     with("split-writes-at-peer", 0, false)
@@ -79,10 +82,13 @@ fn split_writes_are_a_delay_in_every_round_trip_at_either_end_unless_nodelay_is_
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn a_full_listen_queue_is_a_finding_although_the_server_is_idle() {
-    let mut pair = Pair::new(IPV4, "tcp-deaf 1", "tcp-knock 30");
-    let tracing = diagnose_process("full-listen-queue", &pair.server.pid());
-    pair.client.run().unwrap();
-    tracing.report().leads_with("listen-overflow").names(&["5432"]);
+    let report = Report::twice(Some("full-listen-queue"), |options| {
+        let mut pair = Pair::new(IPV4, "tcp-deaf 1", "tcp-knock 30");
+        let tracing = start(&pair.server.pid(), options);
+        pair.client.run().unwrap();
+        tracing.report()
+    });
+    report.leads_with("listen-overflow").names(&["5432"]);
 }
 
 #[test]
@@ -98,10 +104,7 @@ fn a_stopped_target_is_never_called_idle() {
     let target = Owned::spawn(workload("paced 1000").stdout(Stdio::null())).unwrap();
     target.signal(Signal::SIGSTOP).unwrap();
     let pid = target.id().to_string();
-    diagnose_process("stopped", &pid)
-        .report()
-        .leads_with("stopped-process")
-        .names(&[&pid, "stopped"]);
+    diagnose_process("stopped", &pid).leads_with("stopped-process").names(&[&pid, "stopped"]);
 }
 
 #[test]

@@ -8,6 +8,7 @@
 //! `harness`, `browser`, `graph` and `compaction` hold shared helpers. Each other module tests one topic.
 
 mod browser;
+mod budget;
 mod commands;
 mod compaction;
 mod counting;

@@ -31,24 +31,31 @@ pub fn server(settings: &[&str]) -> Postgres {
 }
 
 fn diagnose(postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
-    capture("diagnose", postgres, load)
+    capture("diagnose", None, postgres, load)
 }
 
 /// Like [`diagnose`], but `cargo xtask recordings` saves the capture under `name`.
 pub fn diagnose_as(name: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
-    capture(&format!("diagnose --query-text {}", keep_as(name)), postgres, load)
+    capture("diagnose --query-text", Some(name), postgres, load)
 }
 
 /// Like [`diagnose_as`], but runs `record`, so that the saved capture has every collector.
 fn record_as(name: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("a.kprof");
-    capture(&format!("record -F 19 -o {} {}", file.display(), keep_as(name)), postgres, load)
+    capture(&format!("record -F 19 -o {}", file.display()), Some(name), postgres, load)
 }
 
-fn capture(command: &str, postgres: &Postgres, load: anyhow::Result<Owned>) -> Report {
+fn capture(
+    command: &str,
+    name: Option<&str>,
+    postgres: &Postgres,
+    load: anyhow::Result<Owned>,
+) -> Report {
     let mut load = load.unwrap();
-    let report = Tracing::with(&format!("{command} -d 3 -p {}", postgres.pid())).report();
+    let report = Report::twice(name, |options| {
+        Tracing::with(&format!("{command} {options} -d 3 -p {}", postgres.pid())).report()
+    });
     assert_eq!(load.try_wait().unwrap(), None, "pgbench has ended");
     report
 }

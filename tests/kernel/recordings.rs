@@ -117,7 +117,7 @@ fn several_recordings_add_up_and_can_be_summed_by_name() {
         r#"for n in 100 2000; do "$PROFILER" record -o $n.kprof -- "$WORKLOAD" calls $n; done"#,
     );
     let [first, second, sum] = ["100.kprof", "2000.kprof", "2000.kprof 100.kprof --by name"]
-        .map(|files| Report(json(&folder, &format!(r#""$PROFILER" report --json {files}"#))));
+        .map(|files| Report(json(&folder, &format!(r#""$PROFILER" report --json {files}"#)), None));
     let entry_ns = |report: &Report| number(&report.processes()[0]["time"]["lines"]["entry"]);
     assert_eq!((sum.processes().len(), sum.marks()), (1, 2100));
     assert_eq!(entry_ns(&sum), entry_ns(&first) + entry_ns(&second));

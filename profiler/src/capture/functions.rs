@@ -38,31 +38,31 @@ pub struct Traced {
     links: Vec<Link>,
     /// The programs of fentry and fexit, which are loaded anew for each function.
     pub programs: Vec<ProgramFd>,
-    max_rate: u64,
+    /// The kernel's types, which are kept only to load those programs again for each tracing window.
+    btf: Option<Btf>,
+    /// The options, with only the functions that the kernel accepted.
+    options: Options,
     /// When the current period of [`RATE_PERIOD`] began, and how many calls there had been by then.
     period: (Instant, u64),
 }
 
 impl Traced {
     /// Fails if the kernel allows neither kind of probe, or refuses a function that the user named.
-    pub fn attach(ebpf: &mut Ebpf, options: &Options) -> Result<Self> {
+    pub fn attach(ebpf: &mut Ebpf, options: &Options, in_windows: bool) -> Result<Self> {
         let btf = Btf::parse(&kernel::read_btf()?, Endianness::default())?;
         let mut this = Self {
             links: Vec::new(),
             programs: Vec::new(),
-            max_rate: options.max_rate,
+            btf: None,
+            options: Options { functions: Vec::new(), ..options.clone() },
             period: (Instant::now(), 0),
         };
         require_either_kind(ebpf, &btf)?;
         let mut refusals = Vec::new();
         for function in &options.functions {
             let symbol = &function.symbol;
-            let attached = this.by_fentry(ebpf, &btf, symbol).or_else(|error| {
-                log::debug!("no fentry for {symbol}: {error:#}");
-                if kernel::has_kprobes() { by_kprobes(ebpf, symbol) } else { Err(error) }
-            });
-            match attached {
-                Ok(links) => this.links.extend(links),
+            match this.add(ebpf, &btf, symbol) {
+                Ok(()) => this.options.functions.push(function.clone()),
                 Err(error) => {
                     let cause = obstacle::errno(&*error)
                         .map_or_else(|| error.to_string(), |errno| errno.desc().to_owned());
@@ -80,7 +80,31 @@ impl Traced {
             }
             _ => refusals.iter().for_each(|refusal| log::warn!("{refusal}")),
         }
-        Ok(this)
+        Ok(Self { btf: in_windows.then_some(btf), ..this })
+    }
+
+    fn add(&mut self, ebpf: &mut Ebpf, btf: &Btf, symbol: &str) -> Result<()> {
+        let links = self.by_fentry(ebpf, btf, symbol).or_else(|error| {
+            log::debug!("no fentry for {symbol}: {error:#}");
+            if kernel::has_kprobes() { by_kprobes(ebpf, symbol) } else { Err(error) }
+        })?;
+        self.links.extend(links);
+        Ok(())
+    }
+
+    /// Detaches the entries first, which is the reverse of the order of attachment.
+    pub fn detach(&mut self) {
+        self.links.drain(..).rev().for_each(drop);
+    }
+
+    /// Attaches the probes again for a tracing window, given how often they have run so far.
+    pub fn resume(&mut self, ebpf: &mut Ebpf, calls: u64) -> Result<()> {
+        let Some(btf) = self.btf.take() else { return Ok(()) };
+        self.programs.clear();
+        let functions = self.options.functions.clone();
+        let added = functions.iter().try_for_each(|it| self.add(ebpf, &btf, &it.symbol));
+        (self.btf, self.period) = (Some(btf), (Instant::now(), calls));
+        added
     }
 
     // In both kinds of probe the return comes first, so that no call seems to last for ever.
@@ -103,13 +127,12 @@ impl Traced {
     pub fn limit_rate(&mut self, calls: u64) -> Option<String> {
         let (since, before) = self.period;
         let seconds = since.elapsed().max(RATE_PERIOD).as_secs_f64();
-        if self.is_attached() && (calls - before) as f64 > self.max_rate as f64 * seconds {
-            // Entries go first, which is the reverse of the order of attachment.
-            self.links.drain(..).rev().for_each(drop);
+        if self.is_attached() && (calls - before) as f64 > self.options.max_rate as f64 * seconds {
+            self.detach();
             return Some(format!(
                 "the probes were detached, because the functions were called over {} times a second on the whole machine; \
                  name functions that are called less, or raise --max-rate",
-                words::count(self.max_rate)
+                words::count(self.options.max_rate)
             ));
         }
         if since.elapsed() >= RATE_PERIOD {

@@ -57,22 +57,22 @@ impl Meters {
         }
     }
 
+    /// The estimated total CPU time of one class of probes since they were loaded.
+    pub fn class_ns(&self, class: Class) -> u64 {
+        let [runs, inside_ns] = self.read(class);
+        let outside_ns = match class {
+            Class::Tick => TICK_NS,
+            // A perf event goes through twice as much code as a tracepoint.
+            Class::Fault => 2 * self.dispatch_ns,
+            Class::Syscall | Class::Scheduler | Class::Interrupt | Class::Device | Class::Lock => {
+                self.dispatch_ns
+            }
+        };
+        WITH_SIDE_EFFECTS * (inside_ns + runs * outside_ns)
+    }
+
     /// The probes' estimated total CPU time since they were loaded.
     pub fn total_ns(&self) -> u64 {
-        let cost_ns = |class| {
-            let [runs, inside_ns] = self.read(class);
-            let outside_ns = match class {
-                Class::Tick => TICK_NS,
-                // A perf event goes through twice as much code as a tracepoint.
-                Class::Fault => 2 * self.dispatch_ns,
-                Class::Syscall
-                | Class::Scheduler
-                | Class::Interrupt
-                | Class::Device
-                | Class::Lock => self.dispatch_ns,
-            };
-            inside_ns + runs * outside_ns
-        };
-        WITH_SIDE_EFFECTS * Class::ALL.into_iter().map(cost_ns).sum::<u64>()
+        Class::ALL.into_iter().map(|class| self.class_ns(class)).sum()
     }
 }

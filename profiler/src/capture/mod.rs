@@ -51,7 +51,7 @@ pub mod task_iterator;
 mod wide;
 
 pub use self::{
-    clock::own_cpu_ns,
+    clock::{own_cpu_ns, thread_cpu_ns},
     collector::{Collector, Constant, Preset},
     enricher::Enricher,
     globals::Globals,

@@ -33,6 +33,8 @@ pub struct Options {
     pub enricher: Arc<dyn Enricher>,
     /// Whether the capture will be paused and resumed, with stacks sampled throughout.
     pub in_windows: bool,
+    /// Whether the capture runs for weeks, and so takes less memory and less detail in each stack sample.
+    pub is_continuous: bool,
     /// Whether any output will list the machine's settings, some of which take time to measure.
     pub lists_settings: bool,
     /// Whether files and JSON keep the text of queries, without its literals and comments.
@@ -87,6 +89,7 @@ impl Default for Options {
             stacks: stacks::Options::default(),
             enricher: Arc::new(NoEnricher),
             in_windows: false,
+            is_continuous: false,
             lists_settings: false,
             keeps_query_text: false,
             connect: None,

@@ -106,7 +106,7 @@ impl Probes {
             .map_max_entries("IDENTITIES", 2 * config.identity_capacity)
             .map_max_entries(
                 "STACKS",
-                if config.stack_lines != 0 { Ring::bytes(config.windows != 0) } else { 1 },
+                if config.stack_lines != 0 { Ring::bytes(config.continuous != 0) } else { 1 },
             )
             .map_max_entries("OVERFLOW", Overflow::index(stream_count, 0).max(1))
             .map_max_entries("CPUS", possible_cpus as u32)
@@ -163,14 +163,24 @@ impl Probes {
         self.attach_online_cpus().map(drop)
     }
 
-    pub fn attach_functions(&mut self, options: &functions::Options) -> Result<()> {
-        self.functions = Some(Traced::attach(&mut self.ebpf, options)?);
+    pub fn attach_functions(
+        &mut self,
+        options: &functions::Options,
+        in_windows: bool,
+    ) -> Result<()> {
+        self.functions = Some(Traced::attach(&mut self.ebpf, options, in_windows)?);
         Ok(())
+    }
+
+    /// Attaches the probes on kernel functions again, given how often they have run so far.
+    pub fn resume_functions(&mut self, calls: u64) -> Result<()> {
+        self.functions.iter_mut().try_for_each(|it| it.resume(&mut self.ebpf, calls))
     }
 
     /// Detaches all programs except those that stay attached between tracing windows.
     pub fn pause(&mut self) {
         self.is_paused = true;
+        self.functions.iter_mut().for_each(Traced::detach);
         let hooks = &self.hooks;
         // The kernel takes about 50 ms to detach a program from a tracepoint that another program shares.
         // Such programs are detached last, so that the frequent probes add no overhead meanwhile.

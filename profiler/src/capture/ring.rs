@@ -3,7 +3,10 @@
 use std::{
     mem::offset_of,
     ops::Range,
-    sync::atomic::Ordering::SeqCst,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
+    },
     time::{Duration, Instant},
 };
 
@@ -58,31 +61,34 @@ pub struct Ring {
     /// The on-CPU and the off-CPU samples that have been read in the current round of sampling-rate
     /// regulation.
     samples: [Tally; 2],
+    /// How many records of an exec have been read.
+    pub execs: Arc<AtomicU64>,
 }
 
 impl Ring {
     /// The ring buffer's size. It holds a quarter of a second of ordinary stacks at the highest rate. A
-    /// capture in short repeated windows never reaches that rate, and gets a smaller buffer.
-    pub(super) fn bytes(is_in_windows: bool) -> u32 {
-        if is_in_windows { 4 << 20 } else { 16 << 20 }
+    /// continuous capture never reaches that rate, and gets a smaller buffer.
+    pub(super) fn bytes(is_continuous: bool) -> u32 {
+        if is_continuous { 4 << 20 } else { 16 << 20 }
     }
 
     pub(super) fn new(
         records: RingBuf<MapData>,
         control: ControlBlock,
-        is_in_windows: bool,
+        is_continuous: bool,
         pace: Pace,
         busy_cpus: usize,
     ) -> Self {
         let this = Self {
             records,
-            bytes: Self::bytes(is_in_windows),
+            bytes: Self::bytes(is_continuous),
             control,
             pace,
             read_at: Instant::now(),
             urgent_at: Instant::now(),
             round_start: Instant::now(),
             samples: [Tally::EMPTY; 2],
+            execs: Arc::default(),
         };
         // The initial sampling period allows for the number of CPUs, because hundreds of them would
         // otherwise fill the ring before the period was first adjusted.
@@ -139,6 +145,7 @@ impl Ring {
                 let line = record.get(offset_of!(Weight, line));
                 self.samples[usize::from(line == Some(&(Line::Blocked as u8)))].count();
             }
+            Some(stack::record::EXEC) => _ = self.execs.fetch_add(1, SeqCst),
             _ => {}
         }
         take(&record);

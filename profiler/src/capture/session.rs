@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anyhow::{Context, Result};
 use profiler_common::{
     cpu::Cpu,
+    meter::Class,
     scan::{Snapshot, flag, mode},
     thread::role,
     wide::Pending,
@@ -38,6 +39,10 @@ use crate::model::{Gaps, Loss, Prices, Profile, Sampling, collector};
 /// How long the cost of kernel entry is measured between tracing windows. It is brief because it runs
 /// every minute.
 const RECALIBRATION_TIME: Duration = Duration::from_millis(4);
+
+/// What the probes are taken to add to a call of a traced kernel function, in nanoseconds. They can run in any context,
+/// and so do not time themselves. The figure suits a kprobe with its kretprobe, and is high for fentry.
+const FUNCTION_CALL_NS: u64 = 1000;
 
 /// Which kinds of target still have a live thread.
 pub struct Survivors {
@@ -134,7 +139,7 @@ impl Capture {
 
         if options.has(collector::FUNCS)
             && !missing.contains_key(collector::FUNCS)
-            && let Err(error) = probes.attach_functions(&options.functions)
+            && let Err(error) = probes.attach_functions(&options.functions, options.in_windows)
         {
             match error.downcast_ref::<Obstacle>() {
                 Some(obstacle) if options.required.is_none() => {
@@ -195,13 +200,13 @@ impl Capture {
 
     /// If stacks are sampled, returns their ring buffer, and a map from the PID of each traced process to
     /// the id of one of its live threads.
-    pub fn take_ring(&mut self) -> Result<Option<(Ring, BTreeMap<u32, u32>)>> {
+    pub fn take_ring(&mut self, is_continuous: bool) -> Result<Option<(Ring, BTreeMap<u32, u32>)>> {
         let Some(sampling) = self.sampling else { return Ok(None) };
         let (control, pace) = (self.control.clone(), Pace::full(sampling.frequency_hz));
         let snapshots = self.probes.scan()?;
         let busy_cpus = snapshots.len().min(crate::machine::host().cpus);
         let records = self.probes.take_map("STACKS")?.try_into()?;
-        let ring = Ring::new(records, control, self.is_in_windows, pace, busy_cpus);
+        let ring = Ring::new(records, control, is_continuous, pace, busy_cpus);
         let live = snapshots.iter().filter(|snapshot| snapshot.flags != 0);
         let processes: BTreeMap<_, _> =
             live.map(|snapshot| (snapshot.identity.pid, snapshot.identity.tid)).collect();
@@ -395,6 +400,11 @@ impl Capture {
         self.cpus.clear();
         self.scan(mode::RESET)?;
         self.probes.attach().inspect_err(|_| self.probes.pause())?;
+        if self.detached_ns.is_none() {
+            self.probes
+                .resume_functions(self.function_calls())
+                .inspect_err(|_| self.probes.pause())?;
+        }
         self.control.set_attached(true);
         self.scan(mode::DISCOVER).map(drop).inspect_err(|_| self.pause())
     }
@@ -415,8 +425,19 @@ impl Capture {
         (self.prices.entry_ns, self.prices.entry_spread_ns) = (entry_ns, median_ns - entry_ns);
     }
 
+    /// The two parts of [`Self::probes_ns`]: the probes that count events, and the timer that samples stacks.
+    pub fn tracing_and_ticks_ns(&self) -> [u64; 2] {
+        let ticks_ns = self.meters.class_ns(Class::Tick);
+        [self.probes_ns().saturating_sub(ticks_ns), ticks_ns]
+    }
+
     /// The CPU time that the probes have cost all processes so far, whether traced or not.
     pub fn probes_ns(&self) -> u64 {
-        self.meters.total_ns()
+        self.meters.total_ns() + self.function_calls() * FUNCTION_CALL_NS
+    }
+
+    /// How often the traced kernel functions have been called so far, by any process.
+    fn function_calls(&self) -> u64 {
+        self.wide.as_ref().filter(|_| self.probes.functions.is_some()).map_or(0, WideTable::calls)
     }
 }

@@ -53,7 +53,7 @@ pub fn configure(options: &Options) -> Result<Config> {
     syscall_names::configure(&options.syscalls, &mut config);
     options.stacks.configure(&mut config);
     config.thread_names = (options.grouping == Grouping::Thread).into();
-    config.windows = options.in_windows.into();
+    (config.windows, config.continuous) = (options.in_windows.into(), options.is_continuous.into());
     let cpus = aya::util::online_cpus().map_or(1, |cpus| cpus.len() as u32);
     config.cell_capacity = options.map_entries.unwrap_or((cpus * 2048).clamp(1 << 16, 1 << 19));
     if options.only_samples() {

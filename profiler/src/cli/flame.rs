@@ -3,7 +3,7 @@
 use anyhow::Result;
 use clap::Args;
 
-use super::{options::Options, session, table_options};
+use super::{files::Format, options::Options, session, table_options};
 use crate::{
     capture,
     model::Mode,
@@ -34,6 +34,12 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
     if arguments.options.outputs.is_empty() && !arguments.options.json {
         arguments.options.add_default_output("flame", ".svg")?;
     }
+    // A command that the profiler starts is likely to start others, whose stacks need the probes throughout.
+    let options = &mut arguments.options;
+    options.is_picture = options.outputs.iter().all(|output| output.format == Format::Svg)
+        && !options.json
+        && options.interval.is_none()
+        && options.command.is_empty();
     let capture = capture::Options { grouping: arguments.view.grouping(), ..<_>::default() }
         .with_stacks(view.mode);
     session::run(&arguments.options, capture, Table::Flame, view)

@@ -26,7 +26,7 @@ use crate::{
     model::{Mode, Target, collector, name_from_bytes},
     postgres::relations,
     query::samples::Dimension,
-    recorder::{Launch, Plan},
+    recorder::{Budget, Launch, Plan},
 };
 
 /// The shortest interval for -i. Ending an interval has to wait for the kernel for tens of milliseconds.
@@ -66,11 +66,14 @@ pub struct Options {
     /// Print a result for each interval of this length; a recording keeps each as a slice
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
     pub interval: Option<Duration>,
+    /// Keep the overhead within this share of the busy CPUs' time, as in 2%, by tracing in windows where need be [default: count every event; 1% in `watch`]
+    #[arg(long, value_name = "PERCENT", value_parser = parse_budget, allow_hyphen_values = true, help_heading = CAPTURE)]
+    pub budget: Option<f64>,
     /// The number of entries in the probes' table; an entry takes 330 bytes [default: 65536, more above 32 CPUs]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(16..=1 << 22), help_heading = CAPTURE)]
     pub map_entries: Option<u32>,
 
-    /// Stack samples per second, on each busy CPU and in each waiting thread [default: 499; 19 in `watch`]
+    /// Stack samples per second, on each busy CPU and in each waiting thread [default: 499; fewer under --budget; 19 in `watch`]
     #[arg(short = 'F', long, value_name = "HZ", value_parser = value_parser!(u32).range(1..=stacks::MAX_RATE.into()), help_heading = CAPTURE)]
     pub frequency: Option<u32>,
     /// Log in to PostgreSQL to name its relations; takes libpq's strings, URIs and variables [default: the traced server's socket, as its owner]
@@ -92,6 +95,9 @@ pub struct Options {
     /// The labels by which outputs divide sampled time, if the command lets the user choose them.
     #[arg(skip)]
     pub labels: Vec<Dimension>,
+    /// Whether the command needs only the shares of a flamegraph, and no exact counts.
+    #[arg(skip)]
+    pub is_picture: bool,
 }
 
 impl Options {
@@ -171,7 +177,10 @@ impl Options {
         let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
         capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
         capture.redactor = crate::registry::redactor(self.redact)?;
-        capture.stacks.frequency_hz = self.frequency.unwrap_or(stacks::Options::DEFAULT_HZ);
+        let budget = self.budget.map(Budget::Share).or(self.is_picture.then_some(Budget::Picture));
+        capture.in_windows = budget.is_some() && !capture.only_samples();
+        let usual_hz = budget.map_or(stacks::Options::DEFAULT_HZ, Budget::frequency_hz);
+        capture.stacks.frequency_hz = self.frequency.unwrap_or(usual_hz);
         // A capture that only samples threads draws their kernel stacks, and so stays free of probes. One
         // of kernel functions draws their callers.
         if !capture.only_samples()
@@ -186,6 +195,7 @@ impl Options {
             duration: self.duration,
             interval: self.interval,
             command,
+            budget,
         })
     }
 
@@ -286,6 +296,13 @@ pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok()
         .filter(|percent| (0.0..1e9).contains(percent));
     percent.map(|percent: f64| percent / 100.0).ok_or("write a percentage, such as 10%")
+}
+
+fn parse_budget(text: &str) -> Result<f64, &'static str> {
+    parse_percent(text)
+        .ok()
+        .filter(|share| (0.0001..=1.0).contains(share))
+        .ok_or("write a percentage from 0.01% to 100%")
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {

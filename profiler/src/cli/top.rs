@@ -92,6 +92,8 @@ impl Arguments {
             "top takes neither -F nor --map-entries, because it traces no events and takes no user stacks"
         } else if self.is_replay() && (options.has_target() || options.duration.is_some()) {
             "a replay takes neither targets nor -d; give either those or a recording"
+        } else if self.is_replay() && options.budget.is_some() {
+            "a replay takes no --budget, because it samples nothing"
         } else if self.is_replay() && (options.connect.is_some() || options.query_text) {
             "--connect and --query-text need a running server; a replay shows the names and texts that were recorded"
         } else if !(io::stdin().is_terminal() && io::stdout().is_terminal()) {

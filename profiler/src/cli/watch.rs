@@ -47,9 +47,6 @@ pub struct Arguments {
     /// Keep the history in this folder
     #[arg(long, value_name = "DIR", default_value = history::DEFAULT_FOLDER)]
     dir: PathBuf,
-    /// The share of the machine's CPU time that profiling may use, from 0.01% to 100%
-    #[arg(long, value_name = "PERCENT", default_value = "1%", value_parser = parse_budget, allow_hyphen_values = true)]
-    budget: f64,
     /// Delete recordings that are older than this, such as 30d or 12h; a bare number is seconds
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_age)]
     max_age: MaxAge,
@@ -111,7 +108,6 @@ pub fn run(
     Arguments {
         dir,
         mut options,
-        budget,
         max_age,
         max_size,
         min_free,
@@ -150,7 +146,7 @@ pub fn run(
         || options.json
         || !options.outputs.is_empty();
     let watch_options = watch::Options {
-        budget,
+        budget: options.budget.unwrap_or(watch::DEFAULT_BUDGET),
         token_file: serve_history.then(|| token_file.unwrap_or_else(|| dir.join("token"))),
         folder: dir,
         limits: history::Limits {
@@ -186,13 +182,6 @@ fn parse_age(text: &str) -> Result<MaxAge, &'static str> {
     let time = parse_time(text)?;
     let is_bare = text.trim().parse::<f64>().is_ok();
     Ok(MaxAge { time, may_mean_days: is_bare && time < Duration::from_hours(1) })
-}
-
-fn parse_budget(text: &str) -> Result<f64, &'static str> {
-    parse_percent(text)
-        .ok()
-        .filter(|share| (0.0001..=1.0).contains(share))
-        .ok_or("write a percentage from 0.01% to 100%")
 }
 
 /// Sizes under 1 kB are refused, because `--max-size 500` with no unit would delete the whole

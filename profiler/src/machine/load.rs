@@ -9,6 +9,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 use procfs::{FromRead, VmStat, parse_pressure_record};
 
 use super::stat::cpu_times;
+use crate::model::counter;
 
 /// The name of the counter that each CPU column of `/proc/stat` is added to. Nice time counts as user time.
 /// The guest columns are skipped, because the kernel includes them in user and nice time.
@@ -100,6 +101,13 @@ impl Load {
         Self {
             totals: increases(&self.totals, &earlier.totals),
             softirq_ns: increases(&self.softirq_ns, &earlier.softirq_ns),
+        }
+    }
+
+    /// Adds this increase to a profile's counters.
+    pub fn add_to(&self, counters: &mut BTreeMap<String, u64>) {
+        for (name, amount) in &self.totals {
+            *counters.entry(format!("{}{name}", counter::MACHINE)).or_default() += amount;
         }
     }
 

@@ -69,8 +69,10 @@ impl Profile {
         owners: &BTreeMap<GroupId, Names>,
         returning_ns: &BTreeMap<GroupId, u64>,
     ) {
-        let sums = owners.iter().filter(|(id, _)| matches!(id, GroupId::Name(_)));
-        sums.for_each(|(id, names)| self.groups.introduce(id, names));
+        // A process that ran only between tracing windows is known from nothing but its stacks.
+        let has_gaps = self.has_gaps();
+        let new = owners.iter().filter(|(id, _)| has_gaps || matches!(id, GroupId::Name(_)));
+        new.for_each(|(id, names)| self.groups.introduce(id, names));
         let groups = &self.groups;
         let place = |id: &GroupId| groups.holder(id, owners.get(id));
         self.stacks = stacks;

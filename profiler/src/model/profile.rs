@@ -131,6 +131,11 @@ impl Profile {
         self.gaps.is_some()
     }
 
+    /// Whether the capture was a single command that limited its overhead, as `--budget` asks.
+    pub fn has_budget(&self) -> bool {
+        self.context.settings.contains_key(setting::BUDGET)
+    }
+
     /// Whether the capture sampled its threads.
     pub fn has_samples(&self) -> bool {
         self.context.has(collector::WAITS) || !self.samples.is_empty()

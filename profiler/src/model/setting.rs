@@ -15,6 +15,10 @@ pub const HARDWARE_KHZ: &str = "cpu.hardware_max_khz";
 pub const MEMORY: &str = "memory.total";
 /// The kernel functions that were traced.
 pub const FUNCTIONS: &str = "capture.functions";
+/// What limited a capture's overhead: the value of `--budget`, or [`PICTURE_BUDGET`]. `watch` does not record it.
+pub const BUDGET: &str = "capture.budget";
+/// The value of [`BUDGET`] for a capture that traced in windows because only a flamegraph was wanted.
+pub const PICTURE_BUDGET: &str = "flamegraph";
 /// The version of cgroups, 1 or 2, that has the target's CPU controller. It is absent if the cgroup was not found.
 pub const CPU_CGROUP_VERSION: &str = "cgroup.cpu.version";
 /// The memory limit of the target's cgroup under cgroup version 1.

@@ -106,6 +106,12 @@ impl Profile {
         self.make_room();
     }
 
+    /// Adds one tracing window to a profile that has gaps.
+    pub fn add_window(&mut self, window: &Self) {
+        self.add(window);
+        self.gaps.get_or_insert_default().windows += 1;
+    }
+
     /// Copies the operations that were still running at the end of `last`, the final interval in this profile.
     pub fn keep_in_progress(&mut self, last: &Self) {
         last.groups

@@ -6,11 +6,13 @@
 //!
 //! A recording by `profiler watch` is the exception. Its probes run only in short tracing windows, but its
 //! on-CPU samples cover the gaps between them too, so there each sample stands for its own sampling period.
+//! For a command that had a budget, [`widths`] estimates all time in the gaps.
 
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
+use super::widths;
 use crate::model::{
     Activity, Frame, Group, GroupId, Mode, Names, Node, Origin, Profile, Tree, samples::Statement,
 };
@@ -28,8 +30,8 @@ pub fn line_frame(line: Activity) -> String {
 /// The stacks of one flamegraph, with their times. The outermost frame of each is its process's name.
 pub struct Flame {
     pub mode: Mode,
-    /// Whether the flamegraph also covers the gaps between the tracing windows of `profiler watch`. Its
-    /// widths then come from the samples alone, and not from measured thread time.
+    /// Whether the flamegraph also covers the gaps between tracing windows. Its widths are then estimates
+    /// from samples, and not measured thread time.
     pub is_continuous: bool,
     pub tree: Tree,
     /// The self time of each stack in nanoseconds, which leaves out the longer stacks that start with it.
@@ -52,24 +54,50 @@ struct Pool {
     total_ns: u64,
     /// The sampled time of each stack, by its node in the profile's tree.
     samples: BTreeMap<Node, u128>,
+    /// The frame that says what the time is, if it has no samples.
+    label: Option<String>,
 }
 
 impl Flame {
     /// Builds the flamegraph of the categories of thread time that `mode` selects.
     pub fn new(profile: &Profile, mode: Mode) -> Self {
-        Self::build(profile, mode, |_, _| {})
+        match widths::can_estimate(profile) {
+            true => Self::estimated(profile, mode, |_, _| {}),
+            false => Self::build(profile, mode, |_, _| {}),
+        }
     }
 
     /// The flamegraph of [`Self::new`], and the parts that its stacks add up from, each with the names of
-    /// its threads if those are known.
+    /// its threads if those are known. Where there are gaps, a mode with waits covers only the windows.
     pub fn with_parts(profile: &Profile, mode: Mode) -> (Self, Vec<(Option<&Names>, Part)>) {
         let mut found = Vec::new();
-        let mut this = Self::build(profile, mode, |root, part| found.push((root, part)));
+        let visit = |root, part| found.push((root, part));
+        let mut this = match widths::can_estimate(profile) && !mode.has(Activity::Blocked) {
+            true => Self::estimated(profile, mode, visit),
+            false => Self::build(profile, mode, visit),
+        };
         let groups = profile.groups.iter();
         let names: HashMap<_, _> =
             groups.map(|(_, it)| (this.root(&it.names), &it.names)).collect();
         let named = |(root, part)| (names.get(&root).copied(), part);
         (this, found.into_iter().map(named).collect())
+    }
+
+    /// Like [`Self::build`], with the widths that [`widths`] estimates.
+    fn estimated(profile: &Profile, mode: Mode, mut visit: impl FnMut(Node, Part)) -> Self {
+        let mut this =
+            Self { mode, is_continuous: true, tree: Tree::default(), stacks: BTreeMap::new() };
+        let mut copier = Copier::new(&profile.stacks.tree);
+        for (names, shares) in widths::estimate(profile) {
+            let root = this.root(&names);
+            for share in shares.into_iter().filter(|it| mode.has(it.activity) && it.ns != 0) {
+                let samples =
+                    share.stacks.into_iter().map(|(node, ns)| (node, ns.into())).collect();
+                let pool = Pool { total_ns: share.ns, samples, label: share.label };
+                this.add_pool(root, share.activity, pool, &mut copier, &mut visit);
+            }
+        }
+        this
     }
 
     /// Builds a flamegraph, and passes `visit` each part with the node of its threads' names.
@@ -119,11 +147,7 @@ impl Flame {
                 *pool.samples.entry(node).or_default() += u128::from(weight.ns);
             }
         }
-        let mut copier = Copier {
-            from: &profile.stacks.tree,
-            frames: profile.stacks.tree.frames().collect(),
-            copies: HashMap::new(),
-        };
+        let mut copier = Copier::new(&profile.stacks.tree);
         for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.total_ns != 0) {
             this.add_pool(root, activity, pool, &mut copier, &mut visit);
         }
@@ -151,8 +175,8 @@ impl Flame {
         let leaf = (is_always_shown || (pool.samples.is_empty() && activity != Activity::Irq))
             .then(|| Frame::label(label));
         if pool.samples.is_empty() {
-            let unsampled = Frame::label(UNSAMPLED);
-            if let Some(node) = self.add(root, [&unsampled].into_iter().chain(&leaf), pool.total_ns)
+            let frames = [Some(UNSAMPLED), pool.label.as_deref()].map(|it| it.map(Frame::label));
+            if let Some(node) = self.add(root, frames.iter().flatten().chain(&leaf), pool.total_ns)
             {
                 visit(owner, Part { activity, node, sampled: None, ns: pool.total_ns });
             }
@@ -231,7 +255,11 @@ struct Copier<'a> {
     copies: HashMap<(Node, Node), Node>,
 }
 
-impl Copier<'_> {
+impl<'a> Copier<'a> {
+    fn new(from: &'a Tree) -> Self {
+        Self { from, frames: from.frames().collect(), copies: HashMap::new() }
+    }
+
     fn copy(&mut self, node: Node, to: &mut Tree, root: Node) -> Node {
         let (mut at, mut steps) = (node, Vec::new());
         let mut copy = loop {

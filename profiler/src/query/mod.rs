@@ -14,5 +14,6 @@ pub mod idle;
 pub mod intervals;
 pub mod samples;
 mod selection;
+mod widths;
 
 pub use self::selection::{Process, Query};

@@ -1,41 +1,39 @@
 //! Runs a capture from its start to its end, and yields a [`Profile`] for each reporting interval.
 //!
 //! The recorder combines the probes with the samplers of stacks and threads, the kernel's own counters and the command that the
-//! user launched. [`record`] runs one continuous capture, and [`windows`] runs the short ones of `profiler watch`.
+//! user launched. [`record`] runs the capture of a command, and [`windows`] runs the short ones of `profiler watch`.
 
+mod budget;
 mod command;
+mod pacer;
 mod sampler;
 mod setup;
 mod signals;
+mod spending;
+mod tracer;
 pub mod windows;
 
-use std::{
-    mem,
-    ops::ControlFlow,
-    time::{Duration, SystemTime},
-};
+use std::{ops::ControlFlow, time::Duration};
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep_until};
 
+use self::tracer::Tracer;
 pub use self::{
+    budget::Budget,
     command::{Launch, Running},
     signals::Signals,
 };
-use self::{sampler::Sampler, setup::Setup};
 use crate::{
     capture::{self, Capture},
-    machine::{counters::Counters, priority},
+    machine::priority,
     model::{Context, Profile},
-    sampling::ThreadSampler,
 };
 
 /// How often to see whether the probes' in-kernel table is filling up, and whether the targets still run.
 const POLL_PERIOD: Duration = Duration::from_millis(50);
-/// The same for a capture that only samples threads, which has no table. Each wake-up costs CPU time.
+/// The same while a capture only samples, and so does not fill that table. Each wake-up costs CPU time.
 const SAMPLING_POLL_PERIOD: Duration = Duration::from_millis(250);
-/// How often to empty the probes' in-kernel table when it is not filling up.
-const DRAIN_PERIOD: Duration = Duration::from_secs(1);
 /// How often to look through all threads for surviving targets, when nothing cheaper can tell.
 const SCAN_PERIOD: Duration = Duration::from_millis(500);
 
@@ -45,6 +43,8 @@ pub struct Plan {
     pub duration: Option<Duration>,
     pub interval: Option<Duration>,
     pub command: Option<Launch>,
+    /// What limits the overhead, if every event need not be counted.
+    pub budget: Option<Budget>,
 }
 
 /// Receives a capture's progress and the profile of each reporting interval while the capture runs.
@@ -79,56 +79,28 @@ pub async fn record(
     signals: &mut Signals,
     observer: &mut impl Observer,
 ) -> Result<Ending> {
-    let Setup { mut capture, context, sampler, threads, mut counters } = Setup::new(&plan.capture)?;
-    let lifetime = Lifetime::new(plan, &mut capture)?;
-    counters.restart();
-    capture.open();
-    threads.iter().for_each(|threads| threads.open(plan.interval));
-    let (start, profile) = (Instant::now(), Profile::new(SystemTime::now(), context));
-    observer.started(&plan.capture.release(profile.clone()).context);
+    let mut tracer = Tracer::new(plan)?;
+    let lifetime = Lifetime::new(plan, tracer.capture())?;
+    let (context, start) = (tracer.start(), Instant::now());
+    observer.started(&context);
     priority::lower();
     let command = plan.command.as_ref().map(Launch::start).transpose()?;
 
-    let mut recorder = Recorder {
-        plan,
-        capture,
-        profile,
-        command,
-        signals,
-        counters,
-        sampler,
-        threads,
-        lifetime,
-        start,
-    };
+    let mut recorder = Recorder { plan, tracer, command, signals, lifetime, start };
     let status = recorder.run(observer).await;
-    let Recorder {
-        mut capture, mut profile, command, mut counters, sampler, threads, signals, ..
-    } = recorder;
-    counters.add_changes(&mut profile);
-    let closed = capture.close(&mut profile);
-    threads.into_iter().for_each(|mut threads| threads.finish(&mut profile));
-    drop(capture);
+    let Recorder { tracer, command, signals, .. } = recorder;
     // Stack samples are finished before the launched command is terminated, because some are read from
     // its memory.
-    if let Some(mut sampler) = sampler {
-        sampler.complete(&mut profile, signals).await;
-    }
+    let profile = tracer.finish(signals).await;
     let terminated = command.filter(|_| !matches!(status, Ok(Some(_)))).inspect(Running::terminate);
-    let status = status?.unwrap_or(0);
-    closed?;
-    Ok(Ending { profile: plan.capture.release(profile), status, terminated })
+    Ok(Ending { status: status?.unwrap_or(0), profile: profile?, terminated })
 }
 
 struct Recorder<'a> {
     plan: &'a Plan,
-    capture: Capture,
-    profile: Profile,
+    tracer: Tracer<'a>,
     command: Option<Running>,
     signals: &'a mut Signals,
-    counters: Counters,
-    sampler: Option<Sampler>,
-    threads: Option<ThreadSampler>,
     lifetime: Lifetime,
     start: Instant,
 }
@@ -138,10 +110,9 @@ impl Recorder<'_> {
     async fn run(&mut self, observer: &mut impl Observer) -> Result<Option<u8>> {
         let deadline = self.plan.duration.map(|duration| self.start + duration);
         let mut interval_end = self.plan.interval.map(|interval| self.start + interval);
-        let mut drained = self.start;
-        let poll_period =
-            if self.plan.capture.only_samples() { SAMPLING_POLL_PERIOD } else { POLL_PERIOD };
         loop {
+            let is_tracing = self.tracer.is_tracing();
+            let poll_period = if is_tracing { POLL_PERIOD } else { SAMPLING_POLL_PERIOD };
             let (next_interval, poll) =
                 if observer.is_busy() { (None, POLL_PERIOD) } else { (interval_end, poll_period) };
             let wake = [deadline, next_interval]
@@ -158,7 +129,7 @@ impl Recorder<'_> {
             let now = Instant::now();
             if deadline.is_some_and(|deadline| now >= deadline)
                 || observer.has_left()
-                || self.lifetime.is_over(&mut self.capture)?
+                || self.lifetime.is_over(self.tracer.capture())?
             {
                 return Ok(None);
             }
@@ -166,36 +137,21 @@ impl Recorder<'_> {
                 && now >= *end
                 && !observer.is_busy()
             {
-                self.counters.add_changes(&mut self.profile);
-                self.capture.end_interval(&mut self.profile)?;
-                self.threads.iter_mut().for_each(|threads| threads.end_interval(&mut self.profile));
-                let is_signalled = match &mut self.sampler {
-                    Some(sampler) => sampler.complete(&mut self.profile, self.signals).await,
-                    None => false,
-                };
-                drained = now;
+                let (ended, is_signalled) = self.tracer.end_interval(self.signals).await?;
                 // After a delay, skip to the next scheduled boundary rather than catch up with short intervals.
                 while *end <= Instant::now() {
                     *end += interval;
                 }
-                let next = Profile::new(self.profile.ended_at(), self.profile.context.clone());
-                let ended = self.plan.capture.release(mem::replace(&mut self.profile, next));
                 if observer.interval_ended(ended).is_break() || is_signalled {
                     return Ok(None);
                 }
-            } else if self.capture.is_filling_up()
-                || (now - drained >= DRAIN_PERIOD && !is_soon(interval_end) && !is_soon(deadline))
-            {
-                self.capture.drain(&mut self.profile)?;
-                self.profile.make_room();
-                drained = now;
             }
-            self.capture.poll(&mut self.profile);
+            self.tracer.poll(is_soon(interval_end) || is_soon(deadline))?;
             // A command that the profiler started is left to finish.
-            if self.capture.has_detached_functions() && self.command.is_none() {
+            if self.tracer.capture().has_detached_functions() && self.command.is_none() {
                 return Ok(None);
             }
-            observer.progressed(now - self.start, self.capture.operations);
+            observer.progressed(now - self.start, self.tracer.capture().operations);
         }
     }
 }

@@ -7,6 +7,7 @@ use std::{
     collections::BTreeMap,
     sync::{
         Arc,
+        atomic::{AtomicU64, Ordering::SeqCst},
         mpsc::{self, Receiver, RecvTimeoutError, Sender, SyncSender, TryRecvError},
     },
     thread,
@@ -57,6 +58,7 @@ pub struct Sampler {
     requests: Sender<Request>,
     results: Receiver<Symbolized>,
     pending_flushes: usize,
+    execs: Arc<AtomicU64>,
 }
 
 impl Sampler {
@@ -64,25 +66,42 @@ impl Sampler {
     pub fn start(ring: Ring, processes: BTreeMap<u32, u32>, options: &Options) -> Result<Self> {
         let ((requests, requested), (result_sender, results)) = (mpsc::channel(), mpsc::channel());
         let ((work, to_symbolize), (ready, is_ready)) =
-            (mpsc::sync_channel(BACKLOG), mpsc::channel());
+            (mpsc::sync_channel(BACKLOG), mpsc::channel::<()>());
         let (grouping, enricher) = (options.grouping, Arc::clone(&options.enricher));
-        let limits = if options.in_windows { &Limits::CONTINUOUS } else { &Limits::SINGLE_CAPTURE };
+        let limits =
+            if options.is_continuous { &Limits::CONTINUOUS } else { &Limits::SINGLE_CAPTURE };
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
+        // Under a budget, the kernel's symbols are read as a part of the start-up. They would otherwise use up
+        // the first seconds' worth of it, and disturb the first window.
+        let (execs, preloaded) = (
+            Arc::clone(&ring.execs),
+            (options.in_windows && !options.is_continuous).then(|| ready.clone()),
+        );
         let unwinding = move || {
             let unwinder = Unwinder::new(processes, limits);
-            ready.send(()).ok()?;
+            drop(ready);
             priority::lower();
             unwind(ring, unwinder, &requested, &work)
         };
         spawn("unwinder").spawn(unwinding).context("cannot start the unwinder")?;
         spawn("symbolizer")
             .spawn(move || {
+                let symbolizer = Symbolizer::new(limits);
+                if let Some(_ready) = preloaded {
+                    symbolizer.preload_kernel();
+                }
                 priority::lower();
-                symbolize(&to_symbolize, &result_sender, grouping, &*enricher, limits)
+                symbolize(symbolizer, &to_symbolize, &result_sender, grouping, &*enricher)
             })
             .context("cannot start the symbolizer")?;
-        is_ready.recv().context("the unwinder has stopped")?;
-        Ok(Self { requests, results, pending_flushes: 0 })
+        // Each thread drops its end of this channel when it is ready.
+        let _ = is_ready.recv();
+        Ok(Self { requests, results, pending_flushes: 0, execs })
+    }
+
+    /// How many programs the targets have been seen to start.
+    pub fn execs(&self) -> u64 {
+        self.execs.load(SeqCst)
     }
 
     pub fn set_pace(&self, pace: Pace) {
@@ -183,13 +202,13 @@ fn unwind(
 
 /// The symbolizer thread's loop, which returns when the sampler is dropped.
 fn symbolize(
+    mut symbolizer: Symbolizer,
     work: &Receiver<Work>,
     results: &Sender<Symbolized>,
     grouping: Grouping,
     enricher: &dyn Enricher,
-    limits: &Limits,
 ) -> Option<()> {
-    let (mut symbolizer, mut interrupts) = (Symbolizer::new(limits), FrameNames::default());
+    let mut interrupts = FrameNames::default();
     loop {
         let Work::Samples(batch) = work.recv().ok()? else {
             results.send(symbolizer.take()).ok()?;

@@ -45,7 +45,8 @@ struct Window {
 impl Windows {
     /// Loads the probes and starts sampling stacks, with no tracing window open.
     pub fn load(options: Options, max_rate: u32) -> Result<Self> {
-        let options = Options { in_windows: true, lists_settings: true, ..options };
+        let options =
+            Options { in_windows: true, is_continuous: true, lists_settings: true, ..options };
         let mut this = Self {
             setup: Setup::new(&options)?,
             options,

@@ -74,7 +74,12 @@ pub fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
             percent(quality.complete_ns, quality.sampled_ns)
         ),
     }];
-    if flame.is_continuous {
+    if flame.is_continuous && profile.has_budget() {
+        notes.push(format!(
+            "Widths are estimated from samples over the whole span, and from {} of tracing.",
+            duration(profile.duration_ns)
+        ));
+    } else if flame.is_continuous {
         notes.push("Widths are estimated from samples over the whole span. Kernel entry and hardirqs are not shown separately.".to_owned());
     }
     if quality.clock != "cycles" && flame.mode != Mode::Offcpu {

@@ -3,8 +3,8 @@
 use crate::{
     document::Block,
     model::{
-        Activity, Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, collector,
-        families::STALLS,
+        Activity, Context, Loss, MAX_GROUP_ROWS, MAX_ROWS, MAX_STACK_ENTRIES, Profile, Value,
+        collector, families::STALLS, setting,
     },
     query::{Query, caveats},
     words::{self, counted},
@@ -129,13 +129,39 @@ fn missing_among(
     })
 }
 
+/// Says for how long events were counted, unless that was throughout a capture with no budget.
+pub fn coverage(profile: &Profile) -> Option<String> {
+    if profile.has_only_samples() {
+        return None;
+    }
+    let budget = profile.context.settings.get(setting::BUDGET).and_then(Value::text);
+    let Some(gaps) = profile.gaps else {
+        let budget = budget.filter(|&it| it != setting::PICTURE_BUDGET)?;
+        return Some(format!(
+            "tracing fitted within --budget {budget}, so every event was counted"
+        ));
+    };
+    let windows = counted(gaps.windows, "tracing window", "tracing windows");
+    let share = words::percent(profile.duration_ns, profile.span_ns());
+    let counts = "are not scaled up; a call that outlasts its window counts as unfinished";
+    Some(match budget {
+        None => format!("counts cover only {windows}, and {counts}"),
+        Some(setting::PICTURE_BUDGET) => format!(
+            "to cost less, events were counted for only {share} of the time; for exact widths, add -o FILE.folded"
+        ),
+        Some(budget) if gaps.windows == 0 => {
+            format!("--budget {budget} left no room for a tracing window in this time")
+        }
+        Some(budget) => format!(
+            "--budget {budget} allowed {windows}, {share} of the time. Counts cover only that, and {counts}"
+        ),
+    })
+}
+
 /// Every caveat that a reader of the profile must know, one per line.
 pub fn caveats(profile: &Profile) -> impl Iterator<Item = String> {
     let lost = sentences(profile).map(|sentence| format!("Lost: {sentence}"));
-    let windows = profile.gaps.filter(|_| !profile.has_only_samples()).map(|gaps| {
-        let windows = counted(gaps.windows, "tracing window", "tracing windows");
-        format!("Note: counts cover only {windows}, and are not scaled up; a call that outlasts its window counts as unfinished")
-    });
+    let windows = coverage(profile).map(|sentence| format!("Note: {sentence}"));
     let notes = caveats::notes(profile).into_iter().map(|note| format!("Note: {note}"));
     let partial = profile.uncovered_ns.iter().filter(|(_, ns)| **ns != 0);
     let partial = partial.map(|(name, &ns)| {

@@ -38,6 +38,8 @@ use crate::{
 
 /// How many stacks are sampled each second on each CPU, unless `-F` sets another rate.
 pub const DEFAULT_HZ: u32 = 19;
+/// The share of the busy CPUs' time that `watch` may use, unless `--budget` sets another.
+pub const DEFAULT_BUDGET: f64 = 0.01;
 
 /// Profiles until a signal arrives, the requested duration is up, or the command or the targets end.
 ///

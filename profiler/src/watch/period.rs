@@ -11,7 +11,7 @@ use std::{
 
 use crate::{
     machine::load::Load,
-    model::{Context, Profile, counter},
+    model::{Context, Profile},
 };
 
 /// How many processes a recording lists separately. The rest are summed, which bounds its size.
@@ -49,18 +49,14 @@ impl Period {
     }
 
     pub fn add_window(&mut self, window: &Profile) {
-        self.profile.add(window);
-        self.profile.gaps.get_or_insert_default().windows += 1;
+        self.profile.add_window(window);
         if self.profile.groups.iter().count() > 20 * MAX_PROCESSES {
             fold(&mut self.profile);
         }
     }
 
     pub fn add_load(&mut self, increase: &Load) {
-        for (name, amount) in &increase.totals {
-            *self.profile.counters.entry(format!("{}{name}", counter::MACHINE)).or_default() +=
-                amount;
-        }
+        increase.add_to(&mut self.profile.counters);
     }
 
     pub fn is_part_due(&self) -> bool {

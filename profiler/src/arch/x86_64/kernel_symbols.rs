@@ -6,6 +6,11 @@
 /// Name prefixes of the kernel's entry and exit code, which says nothing about the work being done.
 pub const ENTRY_PREFIXES: [&str; 4] = ["entry_", "do_syscall_", "x64_sys_call", "asm_"];
 
+/// Whether a kernel function only enters or leaves the kernel.
+pub fn is_entry_code(name: &str) -> bool {
+    ENTRY_PREFIXES.iter().chain(&["syscall_exit_", "syscall_enter_"]).any(|it| name.starts_with(it))
+}
+
 /// What stands before a syscall's name in that of its function.
 pub const SYSCALL_PREFIX: &str = "__x64_sys_";
 

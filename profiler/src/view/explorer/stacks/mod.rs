@@ -198,9 +198,9 @@ impl SlicedStacks {
                 let is_sampled = |it: &Mode| {
                     Activity::ALL.into_iter().all(|line| sampling.mode.has(line) || !it.has(line))
                 };
-                let modes = MODES
-                    .into_iter()
-                    .filter(|it| sum.has_gaps() || is_sampled(it) || *it == first_mode);
+                let modes = MODES.into_iter().filter(|it| {
+                    (sum.has_gaps() && !sum.has_budget()) || is_sampled(it) || *it == first_mode
+                });
                 modes.map(|it| mode(it, flame::subject(it))).collect()
             }
             None => {
