@@ -80,6 +80,9 @@ pub struct Thread {
     /// The thread's time in each category, as far as it has been reported to the profiler.
     pub reported: Totals,
     pub sampling: Sampling,
+    /// The duration of the thread's last timed syscall before the capture's start. The profiler reads its
+    /// own, to learn how much of the probes' time lies between their two clock readings.
+    pub early_call_ns: u64,
 }
 
 /// An operation that has begun and not yet ended.

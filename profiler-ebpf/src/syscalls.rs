@@ -237,6 +237,7 @@ fn leave_irregularly(
     let state = atomic::swap(&mut thread.call_state, IDLE);
     let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
     if now_ns < start_ns {
+        thread.early_call_ns = if state > FOUND_INSIDE { now_ns - state } else { 0 };
         return;
     }
     let task = Task::current();

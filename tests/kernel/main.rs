@@ -48,6 +48,7 @@ mod postgres_memory;
 mod postgres_sessions;
 mod postgres_text;
 mod postgres_waits;
+mod prices;
 mod production;
 mod recordings;
 mod sampling;

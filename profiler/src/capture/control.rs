@@ -55,9 +55,9 @@ impl ControlBlock {
         self.store(offset_of!(Control, tick_ns), tick_ns.into());
     }
 
-    /// Tells the probes what they add to a syscall. Half of that lies outside their clock readings.
-    pub fn set_probe_cost(&self, probes_ns: u64) {
-        self.store(offset_of!(Control, unseen_probe_ns), probes_ns / 2);
+    /// Tells the probes how much of what they add to a syscall lies outside their clock readings.
+    pub fn set_unseen_probe_time(&self, ns: u64) {
+        self.store(offset_of!(Control, unseen_probe_ns), ns);
     }
 
     /// Returns the number of events that the probes have lost for one reason since the last call.

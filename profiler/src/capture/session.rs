@@ -1,6 +1,6 @@
 //! The life cycle of a capture: attaching, opening, draining, closing, and pausing between tracing windows.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use profiler_common::{
@@ -12,7 +12,7 @@ use profiler_common::{
 };
 
 use super::{
-    calibration,
+    calibration::{self, Calibration},
     clock::{Clock, own_cpu_ns},
     control::ControlBlock,
     descriptors,
@@ -35,10 +35,6 @@ use super::{
     wide::WideTable,
 };
 use crate::model::{Gaps, Loss, Prices, Profile, Sampling, collector};
-
-/// How long the cost of kernel entry is measured between tracing windows. It is brief because it runs
-/// every minute.
-const RECALIBRATION_TIME: Duration = Duration::from_millis(4);
 
 /// What the probes are taken to add to a call of a traced kernel function, in nanoseconds. They can run in any context,
 /// and so do not time themselves. The figure suits a kprobe with its kretprobe, and is high for fentry.
@@ -80,6 +76,7 @@ pub struct Capture {
     /// Whether the probes record application-specific operations, such as wait events, which they do
     /// only along with off-CPU times.
     is_enriched: bool,
+    calibration: Calibration,
     pub prices: Prices,
     pub sampling: Option<Sampling>,
     pub missing: Missing,
@@ -113,20 +110,28 @@ impl Capture {
             .collect::<Result<Vec<_>>>()?;
         let mut config = setup::configure(options)?;
         let is_counting = !options.only_samples();
-        let null_call_ns =
-            || if is_counting { calibration::null_call_ns(calibration::TIME) } else { (0, 0) };
-        let (entry_ns, median_ns) = null_call_ns();
-        config.entry_ns = entry_ns as u32;
+        // Kernel entry is timed both before and after the probes are loaded, which are the two moments
+        // furthest apart at which none is attached.
+        let mut calibration = Calibration::default();
+        let mut time_entry = || {
+            if is_counting {
+                calibration.measure_entry(calibration::PASS);
+            }
+            calibration.prices().entry_ns
+        };
+        config.entry_ns = time_entry() as u32;
         let (Attached { mut probes, control, table, wide, labeler, config }, mut missing) =
-            setup::attach(config, options, importance).context("cannot load probes")?;
+            setup::attach(config, options, importance, &mut || _ = time_entry())
+                .context("cannot load probes")?;
         let stacks::Options { mode, frequency_hz } = options.stacks;
 
         // The profiler traces itself for a moment, to measure what the probes add to a syscall.
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
         roles.assign(&myself, role::IN_TREE)?;
         let mut meters = Meters::new(&mut probes)?;
-        let probes_ns = meters.calibrate(|| null_call_ns().0.saturating_sub(entry_ns));
-        control.set_probe_cost(probes_ns);
+        meters.calibrate(|| calibration.measure_probes(|| roles.early_call_ns(&myself)));
+        let prices = calibration.prices();
+        control.set_unseen_probe_time(prices.probes_outside_ns);
         for root in &roots {
             roles.assign(root, role::IN_TREE)?;
         }
@@ -190,7 +195,8 @@ impl Capture {
                 frequency_hz,
                 by_cycles: config.samples_in_nmi != 0,
             }),
-            prices: Prices { entry_ns, entry_spread_ns: median_ns - entry_ns, probes_ns },
+            calibration,
+            prices,
             missing,
             start_ns: 0,
             reported: Readings::default(),
@@ -421,8 +427,8 @@ impl Capture {
 
     /// Measures the cost of kernel entry again. Call this only while the capture is paused.
     pub fn recalibrate(&mut self) {
-        let (entry_ns, median_ns) = calibration::null_call_ns(RECALIBRATION_TIME);
-        (self.prices.entry_ns, self.prices.entry_spread_ns) = (entry_ns, median_ns - entry_ns);
+        self.calibration.measure_entry(calibration::BRIEF_PASS);
+        self.prices = self.calibration.prices();
     }
 
     /// The two parts of [`Self::probes_ns`]: the probes that count events, and the timer that samples stacks.

@@ -64,11 +64,13 @@ pub fn configure(options: &Options) -> Result<Config> {
 }
 
 /// Attaches the collectors (sets of probes) that can run. Fails if the only ones left merely add detail
-/// to others, or if the kernel refuses something that every capture needs.
+/// to others, or if the kernel refuses something that every capture needs. `when_loaded` runs after the
+/// probes are loaded, and before the first of them is attached.
 pub fn attach(
     mut config: Config,
     options: &Options,
     importance: &[&str],
+    when_loaded: &mut dyn FnMut(),
 ) -> Result<(Attached, Missing)> {
     let wanted = &options.collectors;
     checks::real_time()?;
@@ -105,7 +107,7 @@ pub fn attach(
         if let Some(obstacle) = fatal {
             return Err(obstacle.into());
         }
-        let error = match attach_all(config, &left, options, &kernel, &btf) {
+        let error = match attach_all(config, &left, options, &kernel, &btf, when_loaded) {
             Ok(attached) => {
                 warn_of(&given_up);
                 return Ok((attached, absent));
@@ -150,6 +152,7 @@ fn attach_all(
     options: &Options,
     kernel: &Kernel,
     btf: &[u8],
+    when_loaded: &mut dyn FnMut(),
 ) -> Result<Attached> {
     let hooks = kernel.select_for_capture(collectors, options)?;
     let labeler = Labeler::new(collectors, options.grouping, Arc::clone(&options.enricher));
@@ -189,6 +192,7 @@ fn attach_all(
     .context("cannot map the probes' wide table")?;
     probes.set_tick(options.stacks.tick_ns());
     control.set_tick(options.stacks.tick_ns());
+    when_loaded();
     probes.attach()?;
     control.set_attached(true);
     Ok(Attached { probes, control, table, wide, labeler, config })

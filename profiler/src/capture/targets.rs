@@ -48,6 +48,13 @@ impl Roles {
             result => result.context("cannot mark a process for tracing"),
         }
     }
+
+    /// The duration of the last syscall that a traced process's main thread has finished, as the probes timed
+    /// it. The probes note that only before the capture starts.
+    pub fn early_call_ns(&self, process: &Process) -> Option<u64> {
+        let Plain(thread) = self.0.get(&process.as_fd().as_raw_fd(), 0).ok()?;
+        Some(thread.early_call_ns).filter(|&ns| ns != 0)
+    }
 }
 
 /// Writes a target's names and cgroups, and the profiler's PID namespace, into the probes' options.

@@ -5,6 +5,7 @@
 //! value, never an error or a panic. The `procfs` crate parses the files for which it can keep that
 //! promise and keeps all the information that is needed. Each parser that is written here says why.
 
+pub mod affinity;
 pub mod block;
 pub mod cgroups;
 pub mod counters;

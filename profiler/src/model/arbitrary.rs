@@ -60,7 +60,14 @@ pub fn profile() -> impl Strategy<Value = Profile> {
                     .map(|name| (name.to_owned(), None))
                     .collect(),
                 settings: [(NAMES[6].to_owned(), Value::Number(price.into()))].into(),
-                prices: Prices { entry_ns: price.into(), entry_spread_ns: 3, probes_ns: 200 },
+                prices: Prices {
+                    entry_ns: price.into(),
+                    entry_low_ns: u64::from(price) / 2,
+                    entry_high_ns: u64::from(price) + 7,
+                    entry_spread_ns: 3,
+                    probes_ns: 200,
+                    probes_outside_ns: 80,
+                },
                 sampling: Some(Sampling { mode: Mode::Wall, frequency_hz: 99, by_cycles: false }),
                 ..Context::default()
             };

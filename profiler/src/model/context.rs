@@ -144,12 +144,33 @@ impl Default for &'static Catalog {
 /// The cost of one syscall's way into the kernel and back, measured on the cheapest syscall.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Prices {
-    /// The time per syscall in the fastest of several calibration batches, with no probe attached.
+    /// The time per syscall with no probe attached, while the machine was at its fastest.
     pub entry_ns: u64,
+    /// The lower end of the interval of `entry_ns`: the time per syscall in the fastest calibration batch.
+    pub entry_low_ns: u64,
+    /// The upper end of that interval: the time per syscall that nine in ten batches did not exceed.
+    pub entry_high_ns: u64,
     /// How much longer a syscall took in the median calibration batch than in the fastest.
     pub entry_spread_ns: u64,
     /// The time that the probes add to each syscall.
     pub probes_ns: u64,
+    /// The part of `probes_ns` that lies outside the probes' clock readings, and so looks like user time.
+    pub probes_outside_ns: u64,
+}
+
+impl Prices {
+    /// Every figure, for code that treats them all alike.
+    pub(super) fn figures(&mut self) -> [&mut u64; 6] {
+        let Self {
+            entry_ns,
+            entry_low_ns,
+            entry_high_ns,
+            entry_spread_ns,
+            probes_ns,
+            probes_outside_ns,
+        } = self;
+        [entry_ns, entry_low_ns, entry_high_ns, entry_spread_ns, probes_ns, probes_outside_ns]
+    }
 }
 
 /// How stacks were sampled.

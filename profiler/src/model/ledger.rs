@@ -90,17 +90,16 @@ impl Ledger {
     }
 
     /// Moves the estimated cost of entering the kernel out of user time, where the probes put it
-    /// because they cannot see it. Half of the probes' own work happens outside their clock readings
-    /// and also looks like user time, so it moves too.
+    /// because they cannot see it. Some of the probes' own work happens outside their clock readings
+    /// and also looks like user time, so it moves too. If there is too little user time for both, the
+    /// probes' part gives way: it is a difference of three timings, whereas the price is timed directly.
     ///
     /// The estimate is made once, at capture time, so that captures with different entry costs can be summed.
     pub(super) fn estimate_entry(&mut self, prices: Prices) {
-        let price_ns = prices.entry_ns + prices.probes_ns / 2;
-        let moved_ns = self.crossings.saturating_mul(price_ns).min(self[Activity::User]);
-        let entry_ns =
-            (u128::from(moved_ns) * u128::from(prices.entry_ns)).checked_div(price_ns.into());
-        let entry_ns = self.move_user_time(Activity::Entry, entry_ns.unwrap_or(0) as u64);
-        self.probes_ns += self.move_user_time(Activity::KernelOther, moved_ns - entry_ns);
+        let [entry_ns, probes_ns] =
+            [prices.entry_ns, prices.probes_outside_ns].map(|ns| self.crossings.saturating_mul(ns));
+        self.move_user_time(Activity::Entry, entry_ns);
+        self.probes_ns += self.move_user_time(Activity::KernelOther, probes_ns);
     }
 }
 
@@ -110,19 +109,20 @@ mod tests {
 
     use super::*;
 
-    fn estimated(totals: Totals, entry_ns: u64, probes_ns: u64) -> Ledger {
+    fn estimated(totals: Totals, entry_ns: u64, probes_outside_ns: u64) -> Ledger {
         let mut ledger = Ledger::from(&totals);
-        ledger.estimate_entry(Prices { entry_ns, probes_ns, entry_spread_ns: 0 });
+        ledger.estimate_entry(Prices { entry_ns, probes_outside_ns, ..<_>::default() });
         ledger
     }
 
     #[test]
     fn entry_is_crossings_times_the_price_and_never_more_than_user_time() {
         let lines = |user_ns| {
-            let ledger = estimated([user_ns, 0, 0, 0, 0, 0, 0, 0, 10, 0], 300, 200);
+            let ledger = estimated([user_ns, 0, 0, 0, 0, 0, 0, 0, 10, 0], 300, 100);
             [Activity::User, Activity::Entry, Activity::KernelOther].map(|line| ledger[line])
         };
-        assert_eq!([lines(10_000), lines(2000)], [[6000, 3000, 1000], [0, 1500, 500]]);
+        assert_eq!(lines(10_000), [6000, 3000, 1000]);
+        assert_eq!([lines(3500), lines(2000)], [[0, 3000, 500], [0, 2000, 0]]);
     }
 
     proptest! {

@@ -34,7 +34,7 @@ impl Profile {
 
     /// The sum of every count and time in the profile.
     pub fn magnitude(&self) -> u128 {
-        let prices = self.context.prices;
+        let mut prices = self.context.prices;
         let gaps = self.gaps.unwrap_or_default();
         let own = sum([
             &gaps.windows,
@@ -42,10 +42,7 @@ impl Profile {
             &self.duration_ns,
             &self.overhead_ns,
             &self.probe_overhead_ns,
-            &prices.entry_ns,
-            &prices.entry_spread_ns,
-            &prices.probes_ns,
-        ]);
+        ]) + sum(prices.figures().map(|ns| &*ns));
         let counters = self
             .daemons
             .values()
@@ -138,10 +135,9 @@ impl Profile {
                 + u128::from(later) * u128::from(later_ns);
             sum.checked_div((earlier_ns + later_ns).into()).map_or(later, |mean| mean as u64)
         };
-        let prices = &mut context.prices;
-        prices.entry_ns = mean(prices.entry_ns, later.prices.entry_ns);
-        prices.entry_spread_ns = mean(prices.entry_spread_ns, later.prices.entry_spread_ns);
-        prices.probes_ns = mean(prices.probes_ns, later.prices.probes_ns);
+        for (price, later) in context.prices.figures().into_iter().zip({ later.prices }.figures()) {
+            *price = mean(*price, *later);
+        }
         context.sampling = match (context.sampling, later.sampling) {
             (Some(earlier), Some(later)) if earlier.mode != later.mode => {
                 Some(Sampling { mode: Mode::Wall, ..later })

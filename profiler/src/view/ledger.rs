@@ -229,12 +229,14 @@ fn push_items(table: &mut Table, items: Items) {
 
 /// Says how kernel entry time was estimated, and which CPU mitigations make it expensive.
 fn entry_cost(context: &Context) -> Vec<Block> {
-    let [price, spread] = [context.prices.entry_ns, context.prices.entry_spread_ns].map(duration);
+    let prices = context.prices;
+    let [price, low, high] =
+        [prices.entry_ns, prices.entry_low_ns, prices.entry_high_ns].map(duration);
     let mitigations = context.mitigations();
     vec![
         Block::Space,
         Block::Aside(format!(
-            "Kernel entry is a lower bound: {price} per entry (spread {spread}), excluding cache misses."
+            "Kernel entry is priced at {price} each ({low} to {high}), without cache misses."
         )),
         Block::Prose(match mitigations.is_empty() {
             true => "Mitigations in force: none".to_owned(),

@@ -51,7 +51,7 @@ fn check(facts: &Facts) -> Option<Found> {
         ),
         cost_ns: time[Activity::Entry],
         evidence: format!(
-            "{} crossings a second at {} each are at least {} of the CPU time. The most frequent, a second: {}.",
+            "{} crossings a second at {} each are about {} of the CPU time. The most frequent, a second: {}.",
             facts.rate(time.crossings),
             duration(context.prices.entry_ns),
             percent(time[Activity::Entry], facts.cpu_ns),

@@ -264,6 +264,11 @@ fn id_from(id: Id) -> Result<GroupId> {
 
 fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Result<Profile> {
     let records::Capture { entry_ns, entry_spread_ns, probes_ns, .. } = capture;
+    // A recording without these figures has the fastest batch as its price and knows only the median one
+    // besides. Its ledger was made with an even split of the probes' time.
+    let (entry_low_ns, entry_high_ns) =
+        capture.entry_interval_ns.unwrap_or((entry_ns, entry_ns.saturating_add(entry_spread_ns)));
+    let probes_outside_ns = capture.probes_outside_ns.unwrap_or(probes_ns / 2);
     let sampling = capture.sampling.map(|(mode, frequency_hz, by_cycles)| Sampling {
         mode,
         frequency_hz,
@@ -289,7 +294,14 @@ fn capture_from(mut capture: records::Capture, catalog: &'static Catalog) -> Res
             .map(|(name, text)| (name, Value::decode(&text)))
             .collect(),
         collectors: capture.collectors,
-        prices: Prices { entry_ns, entry_spread_ns, probes_ns },
+        prices: Prices {
+            entry_ns,
+            entry_low_ns,
+            entry_high_ns,
+            entry_spread_ns,
+            probes_ns,
+            probes_outside_ns,
+        },
         sampling,
         notes: capture.notes,
     };

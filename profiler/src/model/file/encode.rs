@@ -106,7 +106,9 @@ pub fn capture(profile: &Profile) -> records::Capture {
         uncovered_ns: profile.uncovered_ns.clone(),
         entry_ns: prices.entry_ns,
         entry_spread_ns: prices.entry_spread_ns,
+        entry_interval_ns: Some((prices.entry_low_ns, prices.entry_high_ns)),
         probes_ns: prices.probes_ns,
+        probes_outside_ns: Some(prices.probes_outside_ns),
         sampling: sampling
             .map(|sampling| (sampling.mode, sampling.frequency_hz, sampling.by_cycles)),
         daemons: profile.daemons.clone(),

@@ -62,8 +62,13 @@ pub struct Capture {
     pub collectors: BTreeMap<String, Option<String>>,
     pub uncovered_ns: BTreeMap<String, u64>,
     pub entry_ns: u64,
+    /// The lower and upper end of the interval of `entry_ns`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub entry_interval_ns: Option<(u64, u64)>,
     pub entry_spread_ns: u64,
     pub probes_ns: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    pub probes_outside_ns: Option<u64>,
     /// The mode and frequency of stack sampling, and whether the cycle counter triggered it.
     pub sampling: Option<(Mode, u32, bool)>,
     pub daemons: BTreeMap<String, BTreeMap<String, u64>>,
