@@ -36,15 +36,19 @@ pub mod record {
     /// A [`super::Mapping`] of a newly executed program, whose address is given by [`super::Head::image`].
     pub const EXEC: u32 = 5;
     pub const MAPPING: u32 = 6;
+    /// A user stack ([`super::UserStack`]) that is copied as its thread resumes after a wait, before any of the
+    /// thread's own code has run. It completes a sample whose stack was [`super::user_half::MISSED`].
+    pub const USER_RESUMED: u32 = 7;
 }
 
 /// Where to find a sample's user stack: the values of [`Weight::user`].
 pub mod user_half {
-    /// The thread has no user stack, or the sample is of an interrupt that its code did not cause.
+    /// The thread has no user stack, or the sample is of an interrupt that its code cannot have caused.
     pub const NONE: u32 = 0;
     /// The user stack is in a separate record with the same thread id and serial number.
     pub const SENT: u32 = 1;
-    /// The user stack was not copied, and only the registers are known.
+    /// The user stack was not copied before the wait. Only the registers are known, unless a
+    /// [`super::record::USER_RESUMED`] follows.
     pub const MISSED: u32 = 2;
     /// The thread is off its CPU, and the profiler must read the user stack from the thread's memory.
     pub const IN_PLACE: u32 = 3;
@@ -179,6 +183,8 @@ pub struct Sampling {
     /// Whether a sample's kernel half ([`Weight`]) has been sent that still needs the thread's next
     /// [`UserStack`].
     pub needs_user_stack: u64,
+    /// Whether the thread is being switched back in after a wait whose user stack has not been copied.
+    pub is_resuming: u64,
     /// When the thread last lost its CPU in user mode.
     pub left_ns: u64,
     /// A decaying maximum of the thread's recent waits after being preempted in user mode.

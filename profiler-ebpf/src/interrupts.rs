@@ -17,7 +17,7 @@ use profiler_common::{
 };
 
 use crate::{
-    atomic,
+    arch, atomic,
     config::{constant, stream},
     control::{self, now_ns},
     cpus,
@@ -160,5 +160,9 @@ fn vector_ended(_: RawTracePointContext) -> Option<()> {
 
 #[inline(always)]
 fn end_vector() -> Option<()> {
-    end(&mut cpus::current()?.hard, Level::Hard, 0)
+    let hard = &mut cpus::current()?.hard;
+    if hard.subject == arch::IRQ_WORK_VECTOR | irq::SYSTEM_VECTOR {
+        stacks::on_irq_work();
+    }
+    end(hard, Level::Hard, 0)
 }

@@ -1,7 +1,7 @@
 //! The ring buffer that carries the records of [`profiler_common::stack`] to the profiler, in order.
 
 use aya_ebpf::{
-    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
+    bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP, BPF_RB_RING_SIZE},
     btf_maps::RingBuf,
     helpers::{bpf_ringbuf_query, bpf_ringbuf_reserve, bpf_ringbuf_submit},
     macros::btf_map,
@@ -46,7 +46,8 @@ pub fn reserve_to_the_limit<T>(
     extra: usize,
 ) -> Option<&'static mut T> {
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
-    let is_sample = matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD);
+    let is_sample =
+        matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD | record::USER_RESUMED);
     atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
     // SAFETY: every record in the ring buffer starts with a `Head`, which holds only integers, so
     // any bytes are a valid value.
@@ -89,7 +90,15 @@ fn fill_head(task: Task, head: &mut Head) {
 /// traced thread an interrupt.
 #[inline(always)]
 pub fn submit<T>(record: &'static mut T) {
+    submit_and_interrupt_if(record, false);
+}
+
+/// Publishes a reserved record, and optionally has this CPU interrupt itself as soon as it enables interrupts.
+/// The kernel wakes a ring buffer's readers from such an interrupt, which it calls IRQ work.
+#[inline(always)]
+pub fn submit_and_interrupt_if<T>(record: &'static mut T, interrupts: bool) {
+    let flags = if interrupts { BPF_RB_FORCE_WAKEUP } else { BPF_RB_NO_WAKEUP };
     // SAFETY: the kernel's verifier refuses to load the program unless `record` was reserved in the
     // ring buffer.
-    unsafe { bpf_ringbuf_submit((&raw mut *record).cast(), BPF_RB_NO_WAKEUP.into()) }
+    unsafe { bpf_ringbuf_submit((&raw mut *record).cast(), flags.into()) }
 }

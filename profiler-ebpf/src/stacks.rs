@@ -29,7 +29,7 @@ use crate::{
     kernel::Task,
     lines,
     meter::metered,
-    ring::{reserve, reserve_to_the_limit, submit},
+    ring::{reserve, reserve_to_the_limit, submit, submit_and_interrupt_if},
     targets, threads, user_memory,
 };
 
@@ -202,7 +202,11 @@ fn tick(context: &PerfEventContext) -> Option<()> {
         add_frames(weight, |to, size| unsafe { bpf_get_stack(context.as_ptr(), to, size, 0) });
     }
     if let Some(subject) = softirq {
-        (weight.subject, weight.user) = (subject, user_half::NONE);
+        weight.subject = subject;
+        // A syscall can run a softirq of its own making. The profiler recognises that by the sample's frames.
+        if lines::current(task, thread) != Line::Syscall {
+            weight.user = user_half::NONE;
+        }
     } else if is_in_kernel && !is_open {
         weight.subject = UNPLACED;
     }
@@ -312,6 +316,18 @@ pub fn on_user_preemption(thread: &mut Thread, now_ns: u64) {
     }
 }
 
+/// Sends the user stack of a thread that is resuming after a sampled wait in user mode. The context switch
+/// raised the current interrupt, which the CPU takes before any of that thread's own code can run.
+#[inline(always)]
+pub fn on_irq_work() {
+    if is_wanted(Line::RunQueue as u32)
+        && let Some(thread) = threads::peek(Task::current())
+        && core::mem::take(&mut thread.sampling.is_resuming) != 0
+    {
+        send_user(thread, record::USER_RESUMED);
+    }
+}
+
 /// The part of a wait that no scan of all tasks has reported yet.
 #[inline(always)]
 fn unreported(thread: &Thread, wait: Split, now_ns: u64) -> Split {
@@ -334,7 +350,7 @@ pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
         let usual_ns = &mut thread.sampling.usual_wait_ns;
         *usual_ns = span_ns.max(*usual_ns - *usual_ns / 8).min(MAX_PERIOD_NS / 16);
         // A wait of at least one sampling period is always sampled, at its true length, even if its
-        // user stack was not sent ahead. A shorter one is scaled up by the inverse of the probability
+        // user stack was not sent ahead: `on_irq_work` then sends it. A shorter one is scaled up by the inverse of the probability
         // that its stack was sent.
         match (ns == span_ns, odds) {
             (true, 0) => user = user_half::MISSED,
@@ -411,5 +427,7 @@ fn send_wait(task: Task, thread: &mut Thread, wait: &Wait) {
         thread.sampling.needs_user_stack |=
             u64::from(wait.user == user_half::SENT && !wait.is_user_stack_sent);
     }
-    submit(weight);
+    let is_missed = weight.user == user_half::MISSED;
+    thread.sampling.is_resuming |= u64::from(is_missed);
+    submit_and_interrupt_if(weight, is_missed);
 }

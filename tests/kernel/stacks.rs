@@ -185,17 +185,15 @@ fn a_sleeping_process_keeps_its_stack_when_the_ring_buffer_has_overflowed() {
 
 #[test]
 #[ignore = "cargo xtask test --full: host, guests"]
-fn interrupt_work_is_not_blamed_on_the_code_that_it_interrupted() {
+fn a_softirq_lies_under_the_send_that_caused_it_and_other_interrupts_under_no_code() {
     let (graph, report) = Folder::new().run("-F 1000", &format!("flood {}", scaled(200_000)));
-    assert_near(
-        "interrupts",
-        graph.us(&["workload;[interrupts];"]),
-        line_us(&report, &["irq"]),
-        0.001,
-    );
-    assert!(graph.us(&["workload;[interrupts];[softirq NET_RX];net_rx_action_[k]"]) > 0);
-    assert!(graph.us(&["main", "sendto"]) > 0);
-    assert_eq!(graph.us(&["main", "net_rx_action"]), 0);
+    let own_us = graph.us(&[";main;", "sendto", ";[softirq NET_"]);
+    let others_us = graph.us(&["workload;[interrupts]"]);
+    assert_near("interrupts", own_us + others_us, line_us(&report, &["irq"]), 0.001);
+    let delivery = ";[softirq NET_RX];net_rx_action_[k]";
+    assert!(graph.us(&[delivery]) > 0);
+    assert_near("delivery", graph.us(&[";main;", "sendto", delivery]), graph.us(&[delivery]), 0.1);
+    assert_eq!(graph.us(&["[interrupts]", "main"]) + graph.us(&["main", "[hardirq"]), 0);
 }
 
 #[test]
@@ -322,6 +320,30 @@ mod guest {
     }
 }
 
+const FROM_START_TO_POSTGRESMAIN: [&str; 3] =
+    ["postgres;[client backend];_start;", ";PostmasterMain;", ";PostgresMain"];
+
+/// Leaves out the interrupts that only happened to hit a process, which by design have no user stack.
+fn without_interrupts(mut graph: Graph) -> Graph {
+    graph.0.retain(|(stack, _)| !stack.contains(";[interrupts]"));
+    graph
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn preempted_backends_and_the_probes_that_they_run_reach_postgresmain() {
+    let postgres = Postgres::start(1, &[]).unwrap();
+    let clients = 2 * thread::available_parallelism().unwrap().get();
+    let load = format!("-S -Mprepared -c{clients}");
+    let (folder, _load) = (Folder::new(), postgres.load(&load).unwrap());
+    postgres.busy_backend().unwrap();
+    stdout(&mut folder.command(&format!("--mode wall -d 5 -p {}", postgres.pid())));
+    let mut graph = without_interrupts(folder.graph());
+    graph.0.retain(|(stack, _)| stack.contains("[client backend]"));
+    graph.assert_share(&FROM_START_TO_POSTGRESMAIN, 0.998);
+    assert!(graph.us(&["secure_write", "[probes]"]) > 0);
+}
+
 #[test]
 #[ignore = "cargo xtask test --full: host"]
 fn a_busy_backend_unwinds_to_postgresmain_with_the_callers_of_libc() {
@@ -332,16 +354,8 @@ fn a_busy_backend_unwinds_to_postgresmain_with_the_callers_of_libc() {
             &mut folder
                 .command(&format!("--mode wall -d 3 -p {}", postgres.busy_backend().unwrap())),
         );
-        // Leave out the time of interrupts and of the probes themselves, which by design has no
-        // user stack.
-        let mut graph = folder.graph();
-        graph.0.retain(|(stack, _)| {
-            !stack.contains(";[interrupts]") && !stack.ends_with("backend];[probes]")
-        });
-        graph.assert_share(
-            &["postgres;[client backend];_start;", ";PostmasterMain;", ";PostgresMain"],
-            0.98,
-        );
+        let graph = without_interrupts(folder.graph());
+        graph.assert_share(&FROM_START_TO_POSTGRESMAIN, 0.99);
         for [caller, call] in [
             ["secure_write", "sendto"],
             ["XLogFlush;", "fdatasync"],

@@ -7,6 +7,8 @@ use crate::kernel::{Object, Task};
 
 /// The size of the largest kernel stack that a thread can have, in bytes.
 pub const MAX_KERNEL_STACK_BYTES: usize = 32 << 10;
+/// The vector of the interrupt that a CPU sends itself to run deferred work.
+pub const IRQ_WORK_VECTOR: u64 = 0xf6;
 
 /// The bit of `thread_info.status` that is set during a 32-bit syscall.
 const TS_COMPAT: u32 = 0x2;

@@ -106,15 +106,14 @@ impl Flame {
         let mut this = Self { mode, is_continuous, tree: Tree::default(), stacks: BTreeMap::new() };
         let mut roots: HashMap<&GroupId, Node> = HashMap::new();
         let mut pools: BTreeMap<(Node, Activity), Pool> = BTreeMap::new();
+        let mut probes: BTreeMap<Node, u64> = BTreeMap::new();
         for (id, Group { names, time, .. }) in profile.groups.iter() {
             let root = *roots.entry(id).or_insert(this.root(names));
             for activity in
                 Activity::ALL.into_iter().filter(|&activity| mode.has(activity) && !is_continuous)
             {
                 let probes_ns = if activity == Activity::KernelOther { time.probes_ns } else { 0 };
-                if let Some(node) = this.add(root, [&Frame::label(PROBES)], probes_ns) {
-                    visit(root, Part { activity, node, sampled: None, ns: probes_ns });
-                }
+                *probes.entry(root).or_default() += probes_ns;
                 pools.entry((root, activity)).or_default().total_ns += time[activity] - probes_ns;
             }
         }
@@ -148,10 +147,37 @@ impl Flame {
             }
         }
         let mut copier = Copier::new(&profile.stacks.tree);
+        for (root, ns) in probes {
+            this.add_probes(root, ns, pools.get(&(root, Activity::Entry)), &mut copier, &mut visit);
+        }
         for ((root, activity), pool) in pools.into_iter().filter(|(_, pool)| pool.total_ns != 0) {
             this.add_pool(root, activity, pool, &mut copier, &mut visit);
         }
         this
+    }
+
+    /// Adds the probes' estimated time. The estimate is the same for each entry into the kernel, so it is
+    /// divided among the stacks that were sampled at those entries.
+    fn add_probes(
+        &mut self,
+        root: Node,
+        total_ns: u64,
+        entries: Option<&Pool>,
+        copier: &mut Copier,
+        visit: &mut impl FnMut(Node, Part),
+    ) {
+        let parts = match entries.filter(|pool| total_ns != 0 && !pool.samples.is_empty()) {
+            Some(pool) => {
+                scale(&pool.samples, total_ns).map(|(node, ns)| (Some(node), ns)).collect()
+            }
+            None => vec![(None, total_ns)],
+        };
+        for (sampled, ns) in parts {
+            let stack = sampled.map_or(root, |node| copier.copy(node, &mut self.tree, root));
+            if let Some(node) = self.add(stack, [&Frame::label(PROBES)], ns) {
+                visit(root, Part { activity: Activity::KernelOther, node, sampled, ns });
+            }
+        }
     }
 
     /// Adds a set of sampled stacks under `root`, scaled so that their times add up to the set's total.
@@ -182,14 +208,10 @@ impl Flame {
             }
             return;
         }
-        // To keep rounding errors from accumulating, scale the running total of sampled time to the
-        // measured total, and give each stack the step between two totals.
-        let (sampled_ns, mut sum_ns, mut given_ns) = (pool.samples.values().sum::<u128>(), 0, 0);
-        for (node, ns) in pool.samples {
-            sum_ns += ns;
-            let until_ns = (sum_ns.saturating_mul(pool.total_ns.into()) / sampled_ns) as u64;
-            let stack = copier.copy(node, &mut self.tree, root);
-            let own_ns = until_ns - std::mem::replace(&mut given_ns, until_ns);
+        for (node, own_ns) in scale(&pool.samples, pool.total_ns) {
+            // An interrupt's stack has the thread's own frames only if the thread caused the interrupt.
+            let is_own = activity == Activity::Irq && copier.has_thread_code(node);
+            let stack = copier.copy(node, &mut self.tree, if is_own { owner } else { root });
             if let Some(stack) = self.add(stack, &leaf, own_ns) {
                 visit(owner, Part { activity, node: stack, sampled: Some(node), ns: own_ns });
             }
@@ -246,6 +268,18 @@ impl Flame {
     }
 }
 
+/// Divides `total_ns` among stacks in proportion to their sampled times, none of which may be zero.
+fn scale(samples: &BTreeMap<Node, u128>, total_ns: u64) -> impl Iterator<Item = (Node, u64)> {
+    // To keep rounding errors from accumulating, scale the running total of sampled time to the
+    // measured total, and give each stack the step between two totals.
+    let (sampled_ns, mut sum_ns, mut given_ns) = (samples.values().sum::<u128>(), 0_u128, 0);
+    samples.iter().map(move |(&node, ns)| {
+        sum_ns += ns;
+        let until_ns = (sum_ns.saturating_mul(total_ns.into()) / sampled_ns) as u64;
+        (node, until_ns - std::mem::replace(&mut given_ns, until_ns))
+    })
+}
+
 /// Copies call paths from a profile's tree to beneath root nodes in a flamegraph's tree. It remembers
 /// what it has copied, so that the callers that many paths share are copied only once.
 struct Copier<'a> {
@@ -280,6 +314,12 @@ impl<'a> Copier<'a> {
         }
         copy
     }
+
+    /// Whether a call path of the profile's tree has a function that a thread ran outside any interrupt.
+    fn has_thread_code(&self, node: Node) -> bool {
+        let mut origins = self.from.ancestry(node).map(|frame| self.frames[frame].origin);
+        origins.any(|origin| matches!(origin, Origin::User | Origin::Kernel))
+    }
 }
 
 /// How far the sampled stacks can be trusted. This is the `stacks` object of the JSON report.
@@ -290,7 +330,7 @@ pub struct Quality<'a> {
     /// What triggered the samples: `cycles` for the hardware counter, or `cpu-clock` for a timer.
     pub clock: &'static str,
     pub samples: u64,
-    /// The total width of the sampled stacks, without interrupts.
+    /// The total width of the sampled stacks, without interrupts and the probes' estimated time.
     pub sampled_ns: u64,
     /// The total width of the sampled stacks that were unwound all the way to their outermost frame.
     pub complete_ns: u64,
@@ -303,21 +343,22 @@ impl<'a> Quality<'a> {
     pub fn new(profile: &'a Profile, flame: &Flame) -> Option<Self> {
         let (sampling, stacks, mode) = (profile.context.sampling?, &profile.stacks, flame.mode);
         let (widths, frames) = (flame.widths(), flame.tree.frames().collect::<Vec<_>>());
-        let interrupts = line_frame(Activity::Irq);
         let (mut sampled_ns, mut complete_ns) = (widths[0], widths[0]);
         for (node, width) in (0..).map(Node).zip(widths) {
-            let mut path = flame.tree.ancestry(node).map(|frame| frames[frame]);
-            let (Some(own), Some(parent)) = (path.next(), path.next()) else { continue };
-            // A marker frame such as `[truncated]` is recognized only directly under a non-code frame, such as
-            // a process's name, so that a function that happens to have the same name is not mistaken for it.
-            let is_marker = own.origin != Origin::User && parent.origin == Origin::Label;
-            match &*own.name {
-                Frame::TRUNCATED if is_marker => complete_ns = complete_ns.saturating_sub(width),
-                name if is_marker && [&*interrupts, PROBES, UNSAMPLED].contains(&name) => {
-                    (sampled_ns, complete_ns) =
-                        (sampled_ns.saturating_sub(width), complete_ns.saturating_sub(width));
-                }
-                _ => {}
+            let path = || flame.tree.ancestry(node).map(|frame| frames[frame]);
+            let Some(own) = path().next() else { continue };
+            let is_under = |origin| path().skip(1).any(|frame| frame.origin == origin);
+            // The probes' time is an estimate, unless it was sampled beneath kernel frames.
+            let is_left_out = (own.origin == Origin::Interrupt
+                || own.is_label(UNSAMPLED)
+                || (own.is_label(PROBES) && !is_under(Origin::Kernel)))
+                && !is_under(Origin::Interrupt);
+            let is_truncated = |frame: &Frame| frame.is_label(Frame::TRUNCATED);
+            if is_left_out {
+                sampled_ns = sampled_ns.saturating_sub(width);
+            }
+            if (is_left_out || is_truncated(own)) && !path().skip(1).any(is_truncated) {
+                complete_ns = complete_ns.saturating_sub(width);
             }
         }
         Some(Self {
@@ -343,6 +384,49 @@ mod tests {
     use super::*;
     use crate::model::{Context, Prices, Weight, collector};
 
+    #[test]
+    fn the_probes_and_a_threads_own_softirq_lie_under_the_code_that_ran_them() {
+        let collectors = [(collector::SOFTIRQS.to_owned(), None)].into();
+        let context = Context { collectors, ..<_>::default() };
+        let (mut profile, id) = (Profile::new(std::time::UNIX_EPOCH, context), GroupId::Other);
+        let names = Names { process: "a".into(), ..<_>::default() };
+        profile.groups.add_time(&id, &names, &[1200, 0, 0, 500, 0, 0, 0, 0, 4, 0]);
+        profile.groups.estimate_entry(Prices {
+            entry_ns: 200,
+            probes_outside_ns: 100,
+            ..<_>::default()
+        });
+        let [read, send] = ["read", "send"].map(|name| Frame::new(name, Origin::User));
+        let softirq = Frame::new("[softirq]", Origin::Interrupt);
+        for (activity, frames, ns) in [
+            (Activity::Entry, vec![&read], 3),
+            (Activity::Entry, vec![&send], 1),
+            (Activity::Irq, vec![&send, &softirq], 4),
+            (Activity::Irq, vec![&softirq], 1),
+        ] {
+            profile.stacks.add_stack(&id, activity, frames, Weight { ns, samples: 1 });
+        }
+        let flame = Flame::new(&profile, Mode::System);
+        let line = |(&node, ns)| {
+            let names =
+                Vec::from_iter(flame.tree.path(node).iter().skip(1).map(|frame| &*frame.name));
+            format!("{} {ns}", names.join(";"))
+        };
+        let mut lines = Vec::from_iter(flame.stacks.iter().map(line));
+        lines.sort();
+        assert_eq!(
+            lines,
+            [
+                "[interrupts];[softirq] 100",
+                "read;[kernel entry] 600",
+                "read;[probes] 300",
+                "send;[kernel entry] 200",
+                "send;[probes] 100",
+                "send;[softirq] 400",
+            ]
+        );
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..<_>::default() })]
 
@@ -351,7 +435,7 @@ mod tests {
             totals: [u32; 10],
             samples in vec((0..9_usize, 0..4_u8, any::<u32>()), 0..30),
         ) {
-            let prices = Prices { entry_ns: 300, probes_ns: 200, entry_spread_ns: 0 };
+            let prices = Prices { entry_ns: 300, probes_outside_ns: 100, ..<_>::default() };
             let collectors = [collector::FAULTS, collector::SOFTIRQS].map(|name| (name.to_owned(), None)).into();
             let mut profile = Profile::new(std::time::UNIX_EPOCH, Context { prices, collectors, ..<_>::default() });
             let (id, totals) = (GroupId::Name("a".into()), totals.map(u64::from));

@@ -216,7 +216,8 @@ fn add_stacks<'a>(
                 let mut piece = Piece { ns, pid, line, ..source.blank.clone() };
                 reader.label(&mut piece, node, server_of(servers, &names));
                 piece.statement = piece.statement.map(|statement| same.get(statement));
-                piece.syscall = syscall_of(&piece, &calls);
+                // A softirq is on a line of its own, even if it ran under a syscall that caused it.
+                piece.syscall = syscall_of(&piece, &calls).filter(|_| line != Activity::Irq);
                 source.stacks.push(piece);
             }
         }

@@ -1,7 +1,7 @@
 //! Symbolizes kernel frames from `/proc/kallsyms`.
 //!
 //! Frames that are not the sampled work are trimmed: the inside of a probe is collapsed into one
-//! frame, and an interrupt's stack loses the code that it interrupted.
+//! frame, and an interrupt's stack loses any code that it only happened to interrupt.
 
 use std::{collections::hash_map::Entry, io, sync::Arc};
 
@@ -136,24 +136,24 @@ impl KernelSymbols {
             }
         }
     }
+}
 
-    /// Appends the frames of a stack that was sampled in an interrupt: the interrupt's label, and then
-    /// the functions that the softirq loop called. The interrupted code is left out.
-    pub fn append_interrupt_frames(
-        &mut self,
-        interrupt: &str,
-        addresses: &[u64],
-        frames: &mut Vec<Frame>,
-    ) {
-        let mut all = Vec::new();
-        self.append_frames(addresses, false, &mut all);
-        let start = all.iter().rposition(|frame| SOFTIRQ_LOOPS.contains(&&*frame.name));
-        frames.push(Frame::new(interrupt, Origin::Interrupt));
-        frames.extend(all.drain(start.map_or(all.len(), |start| start + 1)..).map(|frame| {
-            match frame.origin {
-                Origin::Kernel => Frame { origin: Origin::Interrupt, ..frame },
-                Origin::User | Origin::Interrupt | Origin::Label => frame,
-            }
-        }));
-    }
+/// Appends the frames of a kernel stack that was sampled in an interrupt: the interrupt's label, and then the
+/// functions that the softirq loop called. The functions that led to the loop come first if `is_own` says that
+/// they caused the interrupt, and are otherwise left out.
+pub fn append_interrupt_frames(
+    interrupt: &str,
+    is_own: bool,
+    mut all: Vec<Frame>,
+    frames: &mut Vec<Frame>,
+) {
+    let start = all.iter().rposition(|frame| SOFTIRQ_LOOPS.contains(&&*frame.name));
+    frames.extend_from_slice(&all[..start.filter(|_| is_own).unwrap_or(0)]);
+    frames.push(Frame::new(interrupt, Origin::Interrupt));
+    frames.extend(all.drain(start.map_or(all.len(), |start| start + 1)..).map(|frame| {
+        match frame.origin {
+            Origin::Kernel => Frame { origin: Origin::Interrupt, ..frame },
+            Origin::User | Origin::Interrupt | Origin::Label => frame,
+        }
+    }));
 }

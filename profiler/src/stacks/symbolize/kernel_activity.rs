@@ -2,7 +2,7 @@
 //!
 //! The probes usually know what a sampled thread was doing, such as a syscall or a page fault, from
 //! their accounting of its time. This file covers the cases in which they do not: between the
-//! tracing windows of `watch`, and on the way back to user mode.
+//! tracing windows of `watch`, on the way back to user mode, and when a syscall runs a softirq.
 
 use crate::{
     arch::kernel_symbols::{PAGE_FAULT_MARKER, SYSCALL_MARKERS},
@@ -22,6 +22,12 @@ const WORK_ON_RETURN: [&str; 5] = [
     "__mem_cgroup_handle_over_high",
     "schedule",
 ];
+
+/// The kernel functions that disable softirqs while they send a packet, so that the softirq which delivers it
+/// locally runs as they return. Which of them is the outermost depends on the kernel's version.
+const SENDERS: [&str; 3] = ["__dev_queue_xmit", "ip_finish_output2", "ip6_finish_output2"];
+/// The kernel functions that run the pending softirqs once they are enabled again.
+const SOFTIRQ_ENABLERS: [&str; 3] = ["__local_bh_enable_ip", "do_softirq", "local_bh_enable"];
 
 /// The kernel function that handles each softirq, and that softirq's name in `/proc/softirqs`.
 const SOFTIRQ_HANDLERS: [(&str, &str); 11] = [
@@ -43,6 +49,25 @@ pub fn is_work_on_return(frames: &[Frame]) -> bool {
     frames.iter().any(|frame| WORK_ON_RETURN.contains(&&*frame.name))
 }
 
+/// Whether a kernel stack that is in a softirq shows the thread delivering packets that it has just sent, as over
+/// loopback. Any other softirq only happened to run in the thread, even if the thread itself enabled it again.
+pub fn is_own_softirq(frames: &[Frame]) -> bool {
+    let is_in = |names: &[&str], frame: &Frame| {
+        frame.name.split('.').next().is_some_and(|name| names.contains(&name))
+    };
+    let Some(start) = frames.iter().rposition(|frame| is_in(&SOFTIRQ_LOOPS, frame)) else {
+        return false;
+    };
+    let mut callers = frames[..start].iter().rev();
+    let caller =
+        callers.find(|frame| !is_in(&SOFTIRQ_ENABLERS, frame) && !is_in(&SOFTIRQ_LOOPS, frame));
+    let is_other_handler = |frame: &Frame| {
+        SOFTIRQ_HANDLERS.iter().any(|&(name, _)| !name.starts_with("net_") && is_in(&[name], frame))
+    };
+    caller.is_some_and(|frame| is_in(&SENDERS, frame))
+        && !frames[start..].iter().any(is_other_handler)
+}
+
 /// Returns what a kernel stack shows the kernel doing, such as a syscall or a page fault, and the
 /// label of its softirq if it is in one.
 pub fn classify(frames: &[Frame]) -> (Activity, Option<String>) {
@@ -59,5 +84,34 @@ pub fn classify(frames: &[Frame]) -> (Activity, Option<String>) {
         (Activity::Syscall, None)
     } else {
         (Activity::KernelOther, None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Origin;
+
+    #[test]
+    fn only_a_network_softirq_that_a_sender_runs_is_the_threads_own() {
+        let is_own = |stack: &str| {
+            let frames = stack.split(' ').map(|name| Frame::new(name, Origin::Kernel));
+            is_own_softirq(&Vec::from_iter(frames))
+        };
+        assert!(is_own(
+            "__dev_queue_xmit __local_bh_enable_ip do_softirq.part.0 handle_softirqs net_rx_action"
+        ));
+        assert!(is_own(
+            "ip_finish_output2 __local_bh_enable_ip do_softirq __do_softirq net_rx_action ip_rcv"
+        ));
+        for other in [
+            "__dev_queue_xmit asm_common_interrupt irq_exit_rcu handle_softirqs net_rx_action",
+            "__dev_queue_xmit __local_bh_enable_ip do_softirq handle_softirqs run_timer_softirq",
+            "release_sock __local_bh_enable_ip do_softirq handle_softirqs net_rx_action",
+            "run_ksoftirqd handle_softirqs net_rx_action",
+            "__dev_queue_xmit",
+        ] {
+            assert!(!is_own(other), "{other}");
+        }
     }
 }

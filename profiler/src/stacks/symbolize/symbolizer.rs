@@ -16,7 +16,7 @@ use profiler_common::stack::UNPLACED;
 
 use super::{
     debuginfod::Debuginfod,
-    kernel::KernelSymbols,
+    kernel::{KernelSymbols, append_interrupt_frames},
     kernel_activity,
     perf_map::PerfMaps,
     remedies,
@@ -136,15 +136,18 @@ impl Symbolizer {
         mut labels: Labels,
         mut sample: Sample,
     ) {
+        let mut kernel = Vec::new();
+        if sample.subject == UNPLACED || labels.interrupt.is_some() {
+            self.kernel.append_frames(&sample.kernel, false, &mut kernel);
+        }
         // Between the tracing windows of `watch`, the probes do not track what each thread is
         // doing, so that is inferred from the sample's kernel stack.
         if sample.subject == UNPLACED {
-            let mut frames = Vec::new();
-            self.kernel.append_frames(&sample.kernel, false, &mut frames);
-            (sample.times_ns[0].0, labels.interrupt) = kernel_activity::classify(&frames);
-            if labels.interrupt.is_some() {
-                (sample.user, labels.work, labels.wait) = (None, None, None);
-            }
+            (sample.times_ns[0].0, labels.interrupt) = kernel_activity::classify(&kernel);
+        }
+        let is_own_softirq = sample.user.is_some() && kernel_activity::is_own_softirq(&kernel);
+        if labels.interrupt.is_some() && !is_own_softirq {
+            (sample.user, labels.work, labels.wait, labels.fingerprint) = (None, None, None, None);
         }
         let mut frames: Vec<_> = labels.work.into_iter().collect();
         if let Some(chain) = &sample.user {
@@ -157,7 +160,7 @@ impl Symbolizer {
         let mut times_ns = sample.times_ns;
         let (is_wait, user_frames) = (times_ns[0].0 == Activity::Blocked, frames.len());
         match &labels.interrupt {
-            Some(name) => self.kernel.append_interrupt_frames(name, &sample.kernel, &mut frames),
+            Some(name) => append_interrupt_frames(name, is_own_softirq, kernel, &mut frames),
             None => self.kernel.append_frames(&sample.kernel, is_wait, &mut frames),
         }
         // A sample that has kernel frames while the probes count its thread as in user mode was

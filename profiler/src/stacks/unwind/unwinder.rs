@@ -4,13 +4,15 @@
 //! A sample arrives as two records: a weight, which has the time and the kernel stack, and a copy of
 //! the user stack. They carry the same thread and serial number. The weight usually comes first, and
 //! is held here until its user stack follows. A thread that is preempted in user mode sends its stack
-//! first instead. Records of forks, execs and new mappings keep the address spaces up to date.
+//! first instead, or else as it resumes. Records of forks, execs and new mappings keep the address spaces up to date.
 
 use std::{mem, sync::Arc, thread, time::Duration};
 
 use bytemuck::Pod;
 use lru::LruCache;
-use profiler_common::stack::{Fork, Head, Mapping, UserStack, Weight, record, user_half};
+use profiler_common::stack::{
+    Fork, Head, Mapping, Registers, UserStack, Weight, record, user_half,
+};
 
 use super::{
     address_spaces::AddressSpaces,
@@ -32,6 +34,8 @@ use crate::{
 const MAX_THREADS: usize = 16_384;
 /// The most distinct samples that can be held until the same user stack arrives from the probes.
 const MAX_PENDING_PER_STACK: usize = 256;
+/// The most samples that are held for the user stack of a resuming thread. Each CPU resumes one thread at a time.
+const MAX_RESUMING: usize = 1024;
 /// How often the unwinder checks whether the symbolizer has made room for more samples.
 const BACKLOG_POLL: Duration = Duration::from_millis(5);
 
@@ -54,6 +58,9 @@ pub struct Unwinder {
     /// The user stacks that still await the record with their sample's time and kernel stack, by
     /// global thread id.
     early_stacks: LruCache<u32, EarlyStack>,
+    /// The samples of waits whose user stack may still come as their thread resumes, each with the registers that
+    /// the thread waited with. Such a sample has only its innermost frame meanwhile.
+    resuming: LruCache<StackId, (Registers, Sample)>,
     /// The samples that are ready to be symbolized.
     pub finished: Vec<Sample>,
     backlog: Budget,
@@ -70,6 +77,7 @@ impl Unwinder {
             walker: StackWalker::new(limits),
             pending: cache::bounded(MAX_THREADS),
             early_stacks: cache::bounded(MAX_THREADS),
+            resuming: cache::bounded(MAX_RESUMING),
             finished: Vec::new(),
             backlog: Budget::new(limits.backlog),
         }
@@ -81,7 +89,7 @@ impl Unwinder {
         let head: Head = read(bytes)?;
         match head.kind {
             record::WEIGHT => self.accept_weight(&read(bytes)?)?,
-            record::USER | record::USER_AHEAD => {
+            record::USER | record::USER_AHEAD | record::USER_RESUMED => {
                 let UserStack { registers, present, status, work_text, .. } = read(bytes)?;
                 let status = Reported::new(status, &work_text);
                 let stack =
@@ -91,6 +99,14 @@ impl Unwinder {
                 if head.kind == record::USER_AHEAD {
                     let early = EarlyStack { serial: head.serial, chain, status };
                     self.early_stacks.push(head.global_tid, early);
+                } else if head.kind == record::USER_RESUMED {
+                    let (waited, mut sample) =
+                        self.resuming.pop(&(head.global_tid, head.serial))?;
+                    // Other registers would mean that the thread has run on, so that this is another stack.
+                    if bytemuck::bytes_of(&waited) == bytemuck::bytes_of(&registers) {
+                        (sample.user, sample.status) = (Some(chain), Some(status));
+                    }
+                    self.finished.push(sample);
                 }
             }
             record::FORK => self.spaces.fork(&head, read::<Fork>(bytes)?.child_pid as u32),
@@ -105,6 +121,9 @@ impl Unwinder {
     pub fn flush(&mut self) {
         while let Some((_, samples)) = self.pending.pop_lru() {
             self.finished.extend(samples);
+        }
+        while let Some((_, (_, sample))) = self.resuming.pop_lru() {
+            self.finished.push(sample);
         }
     }
 
@@ -146,12 +165,18 @@ impl Unwinder {
             user_half::MISSED => {
                 sample.user =
                     Some(self.walk(head, &StackCopy { registers, bytes: &[], present: 0 }));
+                let evicted = self.resuming.push(id, (registers, sample));
+                self.finished.extend(evicted.map(|(_, (_, sample))| sample));
+                return Some(());
             }
             user_half::IN_PLACE => {
                 let bytes = stack_copy::read_from_sleeping_thread(head.tid, &registers);
                 let chain =
                     self.walk(head, &StackCopy { registers, bytes: &bytes, present: u64::MAX });
-                if !bytes.is_empty() {
+                if bytes.is_empty() {
+                    // The thread may have moved on, and its present status would not be that of this wait.
+                    sample.status = Some(Reported::default());
+                } else {
                     self.finish_pending(id, &chain, None);
                 }
                 sample.user = Some(chain);
