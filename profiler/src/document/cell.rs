@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-use crate::words;
+use crate::{
+    model::{Profile, ROUGH_PERCENT, Row},
+    words,
+};
 
 /// One value in a table. It keeps its type until a renderer draws it.
 #[derive(Clone)]
@@ -15,6 +18,8 @@ pub enum Cell {
     Bytes(u64),
     /// A time in nanoseconds.
     Time(u64),
+    /// A p99 in nanoseconds that rests on too few operations or windows. It is marked, and its table explains the mark.
+    RoughP99(u64),
     /// A time in nanoseconds per second or per unit of work, which can be a fraction.
     ScaledTime(f64),
     /// A change in a time per second or per unit of work, which is written with its sign.
@@ -57,6 +62,21 @@ pub struct Segment {
 }
 
 impl Cell {
+    /// The p99 of one of a profile's rows, or of a sum of them.
+    pub fn p99(profile: &Profile, row: &Row) -> Self {
+        let is_rough = profile.p99_interval(row).is_some_and(|interval| interval.is_rough);
+        row.latency
+            .percentile(990)
+            .map_or(Self::Missing, if is_rough { Self::RoughP99 } else { Self::Time })
+    }
+
+    /// The line that explains the value's mark, if it has one.
+    pub fn footnote(&self) -> Option<String> {
+        matches!(self, Self::RoughP99(_)).then(|| {
+            format!("~ This p99 rests on too few operations or windows, and may be off by over {ROUGH_PERCENT}%.")
+        })
+    }
+
     /// A bar with a single segment.
     pub fn bar(title: &str, colour: &'static str, ns: u64, full_ns: u64) -> Self {
         Self::Bar(Bar { segments: vec![Segment { title: title.to_owned(), colour, ns }], full_ns })
@@ -83,6 +103,7 @@ impl fmt::Display for Cell {
             Self::Count(count) => f.write_str(&words::count(count)),
             Self::Bytes(size) => f.write_str(&words::bytes(size)),
             Self::Time(ns) => f.write_str(&words::duration(ns)),
+            Self::RoughP99(ns) => write!(f, "~{}", words::duration(ns)),
             Self::ScaledTime(ns) => f.write_str(&words::scaled_duration(ns)),
             Self::Change(ns) => {
                 write!(f, "{}{}", if ns < 0.0 { '-' } else { '+' }, words::scaled_duration(ns))

@@ -60,6 +60,11 @@ impl Table {
         self.rows.push_mut(Row { cells: cells.into_iter().collect(), ..Row::default() })
     }
 
+    /// The line that explains the marks in the table's cells, if there are any.
+    pub fn footnote(&self) -> Option<String> {
+        self.rows.iter().flat_map(|row| &row.cells).find_map(Cell::footnote)
+    }
+
     pub fn has_headings(&self) -> bool {
         self.columns.iter().any(|column| !column.heading.is_empty())
     }

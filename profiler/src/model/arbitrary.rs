@@ -27,6 +27,7 @@ fn row() -> impl Strategy<Value = Row> {
                 restarts: (open % 2).into(),
                 ..Row::default()
             };
+            row.tails = tails::Tails::of_window(&row.latency, lead.into());
             row.add_errors(errno.into(), (errors % 2).into());
             row.unfinished.add((open % 2).into(), u64::from(open % 2) * 999);
             row.blocked_ns = row.latency.total_ns * u64::from(blocked) / 512;

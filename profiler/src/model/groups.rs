@@ -142,6 +142,10 @@ impl Rows {
         self.0.iter().map(|(_, row)| row)
     }
 
+    pub(super) fn values_mut(&mut self) -> impl Iterator<Item = &mut Row> {
+        self.0.iter_mut().map(|(_, row)| row)
+    }
+
     fn find(&self, key: &Key) -> Result<usize, usize> {
         self.0.binary_search_by(|(known, _)| known.cmp(key))
     }
@@ -228,10 +232,14 @@ impl Groups {
         }
     }
 
+    pub(super) fn rows_mut(&mut self) -> impl Iterator<Item = &mut Row> {
+        self.groups.values_mut().flat_map(|group| group.rows.values_mut())
+    }
+
     /// Passes the name of every thread that woke others through `change`.
     pub(super) fn rename_wakers(&mut self, mut change: impl FnMut(&str) -> String) {
-        let rows = self.groups.values_mut().flat_map(|group| &mut group.rows.0);
-        rows.flat_map(|(_, row)| row.wakers.values_mut())
+        self.rows_mut()
+            .flat_map(|row| row.wakers.values_mut())
             .for_each(|waker| waker.name = change(&waker.name));
     }
 

@@ -12,6 +12,14 @@ pub struct Histogram {
     pub max_ns: u64,
 }
 
+/// Adds to the count of one index, in a list that is sorted by index.
+pub(super) fn add_count(counts: &mut Vec<(u16, u64)>, index: u16, count: u64) {
+    match counts.binary_search_by_key(&index, |entry| entry.0) {
+        Ok(place) => counts[place].1 = counts[place].1.saturating_add(count),
+        Err(place) => counts.insert(place, (index, count)),
+    }
+}
+
 impl Histogram {
     /// Adds the counts of consecutive buckets, along with the sum and the maximum of their values.
     pub fn add_buckets(
@@ -22,7 +30,7 @@ impl Histogram {
         max_ns: u64,
     ) {
         for (index, count) in (first..buckets::COUNT).zip(counts).filter(|(_, count)| *count != 0) {
-            self.add_to_bucket(index as u16, count);
+            add_count(&mut self.buckets, index as u16, count);
         }
         self.total_ns = self.total_ns.saturating_add(total_ns);
         self.max_ns = self.max_ns.max(max_ns);
@@ -30,7 +38,7 @@ impl Histogram {
 
     pub fn add(&mut self, other: &Self) {
         for &(index, count) in &other.buckets {
-            self.add_to_bucket(index, count);
+            add_count(&mut self.buckets, index, count);
         }
         self.add_buckets(0, [], other.total_ns, other.max_ns);
     }
@@ -48,13 +56,6 @@ impl Histogram {
                 ((self.total_ns as f64 * factor) as u64, self.max_ns);
         }
         scaled
-    }
-
-    fn add_to_bucket(&mut self, index: u16, count: u64) {
-        match self.buckets.binary_search_by_key(&index, |bucket| bucket.0) {
-            Ok(place) => self.buckets[place].1 = self.buckets[place].1.saturating_add(count),
-            Err(place) => self.buckets.insert(place, (index, count)),
-        }
     }
 
     pub fn count(&self) -> u64 {
@@ -85,14 +86,17 @@ impl Histogram {
 
     /// The nearest-rank percentile, accurate to 1/32. The rank is in thousandths: 990 gives the p99.
     pub fn percentile(&self, per_mille: u64) -> Option<u64> {
-        let count = self.count();
-        let rank = (u128::from(count) * u128::from(per_mille)).div_ceil(1000) as u64;
+        self.ranked((u128::from(self.count()) * u128::from(per_mille)).div_ceil(1000) as u64)
+    }
+
+    /// The value at this place in ascending order, counting from 1.
+    pub(super) fn ranked(&self, rank: u64) -> Option<u64> {
         let mut seen = 0;
         let (value, _) = self.values().find(|(_, count)| {
             seen += count;
             seen >= rank
         })?;
-        Some(if rank == count { self.max_ns } else { value })
+        Some(if rank == self.count() { self.max_ns } else { value })
     }
 
     /// Converts to an HdrHistogram with two significant digits, which adds an error of under 1%.

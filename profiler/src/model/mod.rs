@@ -32,6 +32,7 @@ mod sequence;
 pub mod setting;
 mod stacks;
 mod sum;
+mod tails;
 mod thin;
 mod tree;
 
@@ -51,6 +52,7 @@ pub use self::{
     sequence::{Magnitude, Sum},
     setting::{Settings, Value},
     stacks::{MAX_STACK_ENTRIES, Stacks, Weight},
+    tails::{P99Interval, ROUGH_PERCENT, WindowNumber},
     thin::Extent,
     tree::{Frame, Node, Origin, Tree},
 };

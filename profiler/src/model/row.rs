@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::histogram::Histogram;
+use super::{histogram::Histogram, tails::Tails};
 
 /// A number of operations and their total time, without a histogram.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
@@ -29,6 +29,8 @@ impl Partial {
 pub struct Row {
     /// The latencies of the operations that began and ended inside the capture, including failed ones.
     pub latency: Histogram,
+    /// How the slowest of those operations are spread over the tracing windows, if there were windows.
+    pub tails: Tails,
     /// The number of failures for each errno. Failures with an unknown errno are under 0.
     pub errors: BTreeMap<u16, u64>,
     /// The number of operations that a signal interrupted and the kernel then ran again.
@@ -88,13 +90,14 @@ impl Row {
         own.into_iter()
             .chain(partials)
             .chain(counts)
-            .chain(self.latency.buckets().map(|bucket| bucket.1))
+            .chain(self.latency.buckets().chain(self.tails.cells()).map(|bucket| bucket.1))
             .map(u128::from)
             .sum()
     }
 
     pub fn add(&mut self, other: &Self) {
         self.latency.add(&other.latency);
+        self.tails.add(&other.tails);
         for (&errno, &count) in &other.errors {
             self.add_errors(errno, count);
         }

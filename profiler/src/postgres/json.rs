@@ -17,7 +17,7 @@ pub fn fields(process: &Process) -> Map<String, Value> {
         return fields;
     }
     let events = waits::ranked_waits(threads).into_iter().map(|wait| {
-        json!({
+        let mut event = json!({
             "name": wait.name,
             "idle": wait.is_idle(),
             "total_ns": wait.total_ns(),
@@ -26,7 +26,13 @@ pub fn fields(process: &Process) -> Map<String, Value> {
             "count": wait.row.latency.count(),
             "p50_ns": wait.row.latency.percentile(500),
             "p99_ns": wait.row.latency.percentile(990),
-        })
+        });
+        if let Value::Object(event) = &mut event
+            && let Value::Object(interval) = json!(threads.profile.p99_interval(&wait.row))
+        {
+            event.extend(interval);
+        }
+        event
     });
     fields.insert("waits".to_owned(), events.collect());
     fields.insert("io".to_owned(), json!(waits::io(threads)));

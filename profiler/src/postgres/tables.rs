@@ -47,13 +47,12 @@ fn wait_events(server: &Query, top: usize) -> Option<Block> {
     ]);
     let longest_ns = events.first().map_or(0, |wait| wait.row.time_ns());
     for Wait { name, role, row, .. } in events.into_iter().take(top) {
-        let p99 = row.latency.percentile(990).map_or(Cell::Missing, Cell::Time);
         table.push([
             name.into(),
             role.into(),
             Cell::Count(row.latency.count() + row.unfinished.count + row.in_progress.count),
             Cell::Time(row.time_ns()),
-            p99,
+            Cell::p99(server.profile, &row),
             Cell::bar(name, BAR_COLOUR, row.time_ns(), longest_ns),
         ]);
     }

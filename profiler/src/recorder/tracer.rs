@@ -21,7 +21,7 @@ use super::{
 use crate::{
     capture::{self, Capture},
     machine::load::Load,
-    model::{Context, Gaps, Profile, setting},
+    model::{Context, Gaps, Profile, WindowNumber, setting},
 };
 
 /// How often to empty the probes' in-kernel table when it is not filling up.
@@ -41,6 +41,7 @@ pub struct Tracer<'a> {
     /// `None` if the window never closes.
     pacer: Option<(Budget, Pacer)>,
     window: Option<Window>,
+    window_number: WindowNumber,
     interval: Interval,
 }
 
@@ -81,6 +82,7 @@ impl<'a> Tracer<'a> {
             alarm: Alarm::default(),
             pacer: paced.map(|(budget, (pacer, _))| (budget, pacer)),
             window: None,
+            window_number: WindowNumber::random(),
             // The first interval's overhead includes the profiler's own start-up.
             interval: Interval {
                 start: Instant::now(),
@@ -223,6 +225,8 @@ impl<'a> Tracer<'a> {
         self.setup.counters.add_changes(&mut profile);
         self.setup.capture.close(&mut profile)?;
         self.set_pace(Phase::Gap);
+        profile.mark_as_window(self.window_number);
+        self.window_number.advance();
         self.interval.closed.add_window(&profile);
         Ok(())
     }
@@ -270,10 +274,11 @@ impl<'a> Tracer<'a> {
 
     /// Returns all that was traced in the reporting interval that ended at `end`, given its part of the open window,
     /// and begins the next interval.
-    fn sum(&mut self, traced: Option<Profile>, end: Instant) -> Profile {
+    fn sum(&mut self, mut traced: Option<Profile>, end: Instant) -> Profile {
         if self.pacer.is_some() {
             let increase = self.machine.read();
             self.add_load(&increase);
+            traced.iter_mut().for_each(|profile| profile.mark_as_window(self.window_number));
         }
         let length = end - self.interval.start;
         let next = Interval {

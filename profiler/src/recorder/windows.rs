@@ -13,7 +13,7 @@ use anyhow::Result;
 use super::setup::{self, Setup};
 use crate::{
     capture::{Options, ring::Pace},
-    model::{Context, GroupId, Profile, Target, setting},
+    model::{Context, GroupId, Profile, Target, WindowNumber, setting},
     stacks::Symbolized,
 };
 
@@ -34,6 +34,7 @@ pub struct Windows {
     /// The most stack samples per second, except during a full capture (a tracing window with extra detail).
     max_rate: u32,
     open: Option<Window>,
+    number: WindowNumber,
 }
 
 struct Window {
@@ -53,6 +54,7 @@ impl Windows {
             redacted_context: None,
             max_rate,
             open: None,
+            number: WindowNumber::random(),
         };
         this.redact_context();
         this.setup.capture.pause();
@@ -148,6 +150,8 @@ impl Windows {
     pub fn result(&mut self) -> Option<Profile> {
         let Window { mut profile, returning_ns, .. } = self.open.take()?;
         profile.move_returning_time(&returning_ns);
+        self.number.advance();
+        profile.mark_as_window(self.number);
         Some(self.options.release(profile))
     }
 

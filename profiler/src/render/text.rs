@@ -32,7 +32,12 @@ pub fn write(out: &mut impl Write, blocks: &[Block]) -> io::Result<()> {
         let label_width = run.iter().filter_map(label_length).max().unwrap_or(0);
         run.iter().try_for_each(|block| write_block(out, block, label_width))?;
     }
-    Ok(())
+    // A mark is explained once, however many tables have it.
+    let mut footnotes = blocks.iter().filter_map(|block| match block {
+        Block::Table(table) => table.footnote(),
+        _ => None,
+    });
+    footnotes.next().map_or(Ok(()), |footnote| writeln!(out, "\n{footnote}"))
 }
 
 fn write_block(out: &mut impl Write, block: &Block, label_width: usize) -> io::Result<()> {

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Serialize, Serializer};
 
 use crate::{
-    model::{self, Context, Family, Key, Label, Partial, family::Detail},
+    model::{self, Family, Key, Label, P99Interval, Partial, Profile, family::Detail},
     query::Query,
     words::errno_name,
 };
@@ -31,7 +31,7 @@ struct List<'a>(Query<'a>);
 impl Serialize for List<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(
-            self.0.by_key().iter().map(|(key, row)| Row::new(key, row, self.0.context())),
+            self.0.by_key().iter().map(|(key, row)| Row::new(key, row, self.0.profile)),
         )
     }
 }
@@ -44,7 +44,7 @@ impl Serialize for Operations<'_> {
         serializer.collect_seq(self.0.by_key().iter().map(|(key, row)| Row {
             name: Cow::Owned(key.family.variant().into()),
             fixed_labels: BTreeMap::new(),
-            ..Row::new(key, row, self.0.context())
+            ..Row::new(key, row, self.0.profile)
         }))
     }
 }
@@ -62,6 +62,8 @@ struct Row<'a> {
     p50_ns: Option<u64>,
     p90_ns: Option<u64>,
     p99_ns: Option<u64>,
+    #[serde(flatten)]
+    p99_interval: Option<P99Interval>,
     p999_ns: Option<u64>,
     max_ns: Option<u64>,
     unfinished: u64,
@@ -120,7 +122,7 @@ struct Waker<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(Key { family, label }: &'a Key, row: &'a model::Row, context: &Context) -> Self {
+    fn new(Key { family, label }: &'a Key, row: &'a model::Row, profile: &Profile) -> Self {
         let waker = |(tid, name): (u32, &'a str)| Waker {
             tid,
             name: Some(name).filter(|name| !name.is_empty()),
@@ -144,6 +146,7 @@ impl<'a> Row<'a> {
             p50_ns: percentile(500),
             p90_ns: percentile(900),
             p99_ns: percentile(990),
+            p99_interval: profile.p99_interval(row).filter(|_| !family.has(Detail::Untimed)),
             p999_ns: percentile(999),
             max_ns: percentile(1000),
             unfinished: row.unfinished.count,
@@ -152,7 +155,7 @@ impl<'a> Row<'a> {
             restarts: row.restarts,
             in_progress: row.in_progress.count,
             in_progress_ns: row.in_progress.time_ns,
-            split: context.splits(family).then(|| Split {
+            split: profile.context.splits(family).then(|| Split {
                 on_cpu_ns: row.on_cpu_ns(),
                 blocked_ns: row.blocked_ns,
                 uninterruptible_ns: family

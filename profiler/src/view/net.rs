@@ -89,14 +89,12 @@ pub fn table(threads: &Query, options: Options) -> Option<Block> {
         .map(|heading| Column::number(heading, 7));
     let mut table = Table::new([Column::text("PEER", 16)].into_iter().chain(headings));
     for (title, row) in shown.iter().map(|(key, row)| (title(key), &**row)).chain(others) {
-        let percentile =
-            |per_mille| row.latency.percentile(per_mille).map_or(Cell::Missing, Cell::Time);
         let line = table.push([
             title.into(),
             Cell::Count(row.latency.count()),
             Cell::Count(row.amount(amount::RETRANSMISSIONS)),
-            percentile(500),
-            percentile(990),
+            row.latency.percentile(500).map_or(Cell::Missing, Cell::Time),
+            Cell::p99(threads.profile, row),
             Cell::Bytes(row.amount(amount::SENT_BYTES)),
             Cell::Bytes(row.amount(amount::RECEIVED_BYTES)),
         ]);

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     analysis::Analysis,
     diff::Diff,
-    document::{Block, Card, Chart, explorer::Explorer},
+    document::{Block, Card, Cell, Chart, explorer::Explorer},
     explain::Diagnosis,
     model::{Family, Mode, Profile, Row, collector, family::Owner, samples::Audience},
     query::{Query, cost, idle::Judge},
@@ -179,18 +179,24 @@ fn latency_cards(profile: &Profile) -> Vec<Block> {
     }
     rows.sort_by_key(|(cost_ns, ..)| Reverse(*cost_ns));
     let top = rows.iter().take(MAX_ROWS);
-    let cards: Vec<_> =
-        top.map(|(_, name, key, row)| card(format!("{name}: {}", key.full_title()), row)).collect();
+    let cards: Vec<_> = top
+        .clone()
+        .map(|(_, name, key, row)| card(profile, format!("{name}: {}", key.full_title()), row))
+        .collect();
     if cards.is_empty() {
         return Vec::new();
     }
     let key = "The operations that cost the most come first. Each column covers a power of two.";
-    vec![Block::Aside(key.to_owned()), Block::Cards(cards)]
+    let footnote = top.filter_map(|(.., row)| Cell::p99(profile, row).footnote()).take(1);
+    [Block::Aside(key.to_owned()), Block::Cards(cards)]
+        .into_iter()
+        .chain(footnote.map(Block::Aside))
+        .collect()
 }
 
-fn card(title: String, Row { latency, .. }: &Row) -> Card {
-    let [p50, p99, max] =
-        [500, 990, 1000].map(|rank| duration(latency.percentile(rank).unwrap_or(0)));
+fn card(profile: &Profile, title: String, row: &Row) -> Card {
+    let (latency, p99) = (&row.latency, Cell::p99(profile, row));
+    let [p50, max] = [500, 1000].map(|rank| duration(latency.percentile(rank).unwrap_or(0)));
     let summary = vec![
         format!("{} in {}", words::count(latency.count()), duration(latency.total_ns)),
         format!("p50 {p50}, p99 {p99}, max {max}"),

@@ -167,7 +167,8 @@ pub fn table(query: &Query, layout: Layout, options: Options) -> Option<Block> {
         query.profile.uncovered_ns.get(layout.family.collector).copied().unwrap_or(0);
     let duration_ns = query.profile.duration_ns.saturating_sub(uncovered_ns);
     for (title, row) in rows {
-        let cells = layout.columns.iter().map(|&column| cell(column, &row, duration_ns));
+        let cells =
+            layout.columns.iter().map(|&column| cell(column, query.profile, &row, duration_ns));
         let line = table.push([title.into()].into_iter().chain(cells));
         line.notes = notes(&row, layout.family, options);
         line.chart = options.histograms.then(|| Chart::new(&row.latency));
@@ -195,7 +196,7 @@ fn heading(column: Column) -> document::Column {
     document::Column::number(heading, width)
 }
 
-fn cell(column: Column, row: &Row, duration_ns: u64) -> Cell {
+fn cell(column: Column, profile: &Profile, row: &Row, duration_ns: u64) -> Cell {
     let count = row.latency.count();
     // If no operation finished, the latencies are missing, which is not the same as latencies of zero.
     let time = |ns| if count == 0 { Cell::Missing } else { Cell::Time(ns) };
@@ -220,7 +221,7 @@ fn cell(column: Column, row: &Row, duration_ns: u64) -> Cell {
             },
         ),
         Column::P50 => percentile(500),
-        Column::P99 => percentile(990),
+        Column::P99 => Cell::p99(profile, row),
         Column::Max => percentile(1000),
     }
 }

@@ -37,6 +37,31 @@ Lost: 3 events are missing: the probes saw only the start or only the end
 }
 
 #[test]
+fn a_p99_of_a_few_calls_is_marked_and_explained_once_only_if_it_comes_from_windows() {
+    for gaps in [None, Some(Gaps { windows: 2, total_ns: 60_000_000_000 })] {
+        let mut profile = Profile { gaps, ..arbitrary::sample(b"a") };
+        profile.context.collectors.insert(collector::SYSCALLS.to_owned(), None);
+        let (analysis, options) =
+            (registry::analyse(&profile), Options { top: 10, ..Options::default() });
+        let (mut text, mut page) = (Vec::new(), Vec::new());
+        render::text::write(&mut text, &tables::several(&[Table::Syscalls; 2], analysis, options))
+            .unwrap();
+        render::html::write_report(&mut page, analysis, &<_>::default(), Mode::System).unwrap();
+        let [text, page] = [text, page].map(|out| String::from_utf8(out).unwrap());
+        for out in [&text, &page] {
+            let marks = ["~5.00 us", "~ This p99"].map(|mark| out.contains(mark));
+            assert_eq!(marks, [gaps.is_some(); 2], "{out}");
+        }
+        assert!(text.matches("~ This p99").count() <= 1, "{text}");
+        let report = serde_json::to_value(Report::new(analysis)).unwrap();
+        let rows = report["processes"][0]["syscalls"].as_array().unwrap();
+        let read = rows.iter().find(|row| row["name"] == "read").unwrap();
+        assert_eq!(read.get("p99_is_rough"), gaps.map(|_| true.into()).as_ref());
+        assert_eq!(read.get("p99_high_ns"), gaps.map(|_| ().into()).as_ref());
+    }
+}
+
+#[test]
 fn a_new_family_reaches_recordings_and_every_output_through_its_declaration_alone() {
     let [old, new] = [10, 200].map(|naps| {
         let (profile, mut bytes) = (arbitrary::with_invented_family(naps), Vec::new());

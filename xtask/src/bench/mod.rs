@@ -10,6 +10,7 @@ mod flame;
 mod floor;
 mod history;
 mod recordings;
+mod sampling;
 mod saturated;
 mod scale;
 mod start_up;
@@ -84,8 +85,8 @@ pub struct Options {
     /// `saturated`, in place of --minutes
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: Option<u32>,
-    /// How many minutes the parts `saturated` [default: 15] and `watch` [default: 30] run. `watch` takes
-    /// at least 6, and `sampling` runs for half as long as `watch`
+    /// How many minutes the parts `saturated` [default: 15], `sampling` [default: 5] and `watch` [default: 30]
+    /// run. `watch` takes at least 6
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..=1000))]
     minutes: Option<u64>,
     /// Measure only these rows of the part `saturated`, and those that they are compared with
@@ -337,7 +338,7 @@ pub fn run(options: &Options) -> Result<()> {
         let status = again.args(std::env::args_os().skip(1)).arg("--prepared").args(prepared).run();
         return status.map_err(|_| anyhow::anyhow!("the benchmark failed"));
     };
-    let (rounds, minutes) = (options.rounds.unwrap_or(7), options.minutes.unwrap_or(30).max(6));
+    let rounds = options.rounds.unwrap_or(7);
     let (mut targets, mut verdicts) = (Vec::new(), Vec::new());
     if wants(Part::Saturated) {
         step("A saturated server");
@@ -385,10 +386,15 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if wants(Part::Sampling) {
         step("Windows against a full trace");
-        targets.extend(watch::accuracy(profiler, &watch::server()?, minutes / 2)?);
+        targets.extend(sampling::measure(
+            profiler,
+            &watch::server()?,
+            options.minutes.unwrap_or(5),
+        )?);
     }
     if wants(Part::Watch) {
         step("Continuous profiling");
+        let minutes = options.minutes.unwrap_or(30).max(6);
         targets.extend(watch::cost_and_growth(profiler, &watch::server()?, minutes)?);
     }
     ensure!(

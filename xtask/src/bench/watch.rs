@@ -1,8 +1,5 @@
-//! The `watch` and `sampling` parts of the benchmark.
-//!
-//! The first measures how much throughput `profiler watch` costs a PostgreSQL that keeps every CPU busy,
-//! and whether the daemon grows over a long run (a soak). The second measures how close the figures from
-//! its short tracing windows are to those of a full trace.
+//! The `watch` part of the benchmark: how much throughput `profiler watch` costs a PostgreSQL that keeps
+//! every CPU busy, and whether the daemon grows over a long run (a soak).
 
 use std::{
     fs,
@@ -12,17 +9,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use profiler_tests::{postgres::Postgres, watch::Watch};
-use serde_json::Value;
 
 use super::{
     EQUAL_WITHIN, MEGABYTE, Target,
     throughput::{Span, Throughput, now},
     tools::{cpu_seconds, map_bytes, status_bytes},
 };
-use crate::run::Run;
 
 /// The time between readings of the `watch` daemon's open file descriptors and CPU time.
 const POLL: Duration = Duration::from_millis(25);
@@ -39,8 +34,6 @@ const WINDOW_DESCRIPTORS: usize = 16;
 const BASELINE_SNAPSHOTS: usize = 240;
 /// The names of the `watch` daemon's resources, such as memory, that must not grow during a long run.
 const SIZE_LABELS: [&str; 4] = ["resident megabytes", "descriptors", "map megabytes", "series"];
-/// The syscalls that PostgreSQL's backends make most often under the benchmark's pgbench load.
-const COMMONEST: [&str; 4] = ["recvfrom", "sendto", "epoll_wait", "pread64"];
 
 /// The `watch` daemon's open file descriptors and CPU time at one moment, read from outside it.
 struct Snapshot {
@@ -190,49 +183,6 @@ pub fn cost_and_growth(profiler: &Path, postgres: &Postgres, minutes: u64) -> Re
             (0..SIZE_LABELS.len()).map(|index| late[index] / early[index]).fold(0.0, f64::max),
             EQUAL_WITHIN,
         ),
-    ])
-}
-
-/// Reads from a JSON report the rate and the p99 latency of each of the PostgreSQL backends' commonest
-/// syscalls.
-fn figures(report: &str) -> Result<Vec<[f64; 2]>> {
-    let report: Value = serde_json::from_str(report)?;
-    let mut processes = report["processes"].as_array().into_iter().flatten();
-    let backends =
-        processes.find(|process| process["role"] == "client backend").context("no backends")?;
-    let of = |name| {
-        let row = backends["syscalls"].as_array()?.iter().find(|row| row["name"] == name)?;
-        Some([
-            row["count"].as_f64()? / report["collectors"]["syscalls"]["covered_ns"].as_f64()?,
-            row["p99_ns"].as_f64()?,
-        ])
-    };
-    COMMONEST.map(of).into_iter().collect::<Option<_>>().context("a syscall is missing")
-}
-
-pub fn accuracy(profiler: &Path, postgres: &Postgres, minutes: u64) -> Result<Vec<Target>> {
-    let _load = postgres.load("-S -c4 --rate=5000")?;
-    let target = format!("-p {}", postgres.pid());
-    let run = |arguments: &str| {
-        Command::new(profiler).args(arguments.split(' ')).args(["--by", "role", "--json"]).read()
-    };
-    let mut watch = Watch::start(&mut Command::new(profiler), &format!("--no-trigger {target}"))?;
-    let full = figures(&run(&format!("syscalls -d {minutes}m {target}"))?)?;
-    watch.stop()?;
-    let sampled = figures(&run(&format!("report --dir {}", watch.history().display()))?)?;
-    for (name, (sampled, full)) in COMMONEST.iter().zip(sampled.iter().zip(&full)) {
-        println!("{name}: p99 is {} ns in windows, and {} ns in full", sampled[1], full[1]);
-    }
-    let [rate, p99] = [0, 1].map(|index| {
-        let errors = sampled
-            .iter()
-            .zip(&full)
-            .map(|(sampled, full)| (sampled[index] / full[index] - 1.0).abs());
-        100.0 * errors.fold(0.0, f64::max)
-    });
-    Ok(vec![
-        ("Percent error of a sampled rate", rate, 10.0),
-        ("Percent error of a sampled p99", p99, 10.0),
     ])
 }
 

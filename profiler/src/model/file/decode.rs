@@ -23,6 +23,7 @@ use crate::model::{
     row::{Partial, Row},
     setting::Value,
     stacks::{MAX_STACK_ENTRIES, Weight},
+    tails::Tails,
     tree::{Frame, Node},
 };
 
@@ -352,6 +353,12 @@ fn row_from(
         row.latency.add_buckets(index, [count], 0, 0);
     }
     row.latency.add_buckets(0, [], record.total_ns, record.max_ns);
+    let mut cell = 0;
+    for (step, count) in record.tails {
+        cell += usize::from(step);
+        ensure!(cell < Tails::CELLS, "a histogram of windows has no cell {cell}");
+        row.tails.add_to_cell(cell as u16, count);
+    }
     for (part, sums) in record.parts {
         row.parts.insert(name(part)?.into(), partial(sums));
     }

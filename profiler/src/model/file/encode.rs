@@ -132,14 +132,19 @@ pub fn capture(profile: &Profile) -> records::Capture {
     }
 }
 
+/// Replaces each of these ascending indexes by its distance from the one before.
+fn steps(counts: impl Iterator<Item = (u16, u64)>) -> Vec<(u16, u64)> {
+    let mut last = 0;
+    counts.map(|(index, count)| (index - std::mem::replace(&mut last, index), count)).collect()
+}
+
 fn write_rows(rows: &Rows, write: Sink) -> Result<()> {
     for (key, row) in rows.iter() {
-        let mut last = 0;
-        let step = |(index, count)| (index - std::mem::replace(&mut last, index), count);
         write(Record::Row(Box::new(records::Row {
             list: key.family.name.to_owned(),
             name: key.label.to_string(),
-            buckets: row.latency.buckets().map(step).collect(),
+            buckets: steps(row.latency.buckets()),
+            tails: steps(row.tails.cells()),
             total_ns: row.latency.total_ns,
             max_ns: row.latency.max_ns,
             errors: row.errors.clone(),

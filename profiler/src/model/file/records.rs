@@ -135,6 +135,9 @@ pub struct Row {
     pub name: String,
     /// The histogram. Each pair is a bucket's index minus the previous pair's index, and its count.
     pub buckets: Vec<(u16, u64)>,
+    /// The coarse histograms of the batches of tracing windows, with their cells written like `buckets`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tails: Vec<(u16, u64)>,
     pub total_ns: u64,
     pub max_ns: u64,
     #[serde(skip_serializing_if = "is_default")]

@@ -70,6 +70,7 @@ fn draw_table(table: &Table) -> Markup {
             }
             @for row in &table.rows { "\n" (draw_row(row, table)) }
         }
+        @if let Some(footnote) = table.footnote() { p.note { (footnote) } }
     }
 }
 

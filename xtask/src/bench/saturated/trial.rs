@@ -48,7 +48,7 @@ pub struct Trial {
     pub start_up_seconds: Option<f64>,
     /// The timer interrupts per second that the tool added.
     pub timer_hz: f64,
-    /// The whole capture, and the CPU seconds that its `overhead_ns` gives for that span.
+    /// The whole capture, and the CPU seconds that its `overhead_ns` gives beyond the start-up.
     pub claim: Option<(Comparison, f64)>,
     /// The tracing windows that were seen.
     pub windows: Vec<Span>,
@@ -168,10 +168,8 @@ impl Bench<'_> {
                 .next()
                 .context("no report")??;
             let overhead_ns = report["overhead_ns"].as_f64().context("no overhead_ns")?;
-            // The figure of an exact capture includes the start-up. That of a windowed one begins after it.
-            let outside = if report["coverage"] == "exact" { loading_seconds } else { 0.0 };
             let whole = Comparison { span: [began, span[1]], baselines };
-            trial.claim = Some((whole, overhead_ns / 1e9 - outside));
+            trial.claim = Some((whole, overhead_ns / 1e9 - loading_seconds));
         }
         Ok(Trial {
             switches: vec![Comparison { span, baselines }],
