@@ -13,6 +13,11 @@ pub const MAX_PATTERNS: usize = 8;
 /// The longest task name that the kernel keeps, in bytes.
 pub const MAX_NAME: usize = 15;
 
+/// An instruction that moves this number plus a byte offset into a register stands for the member of [`Config`]
+/// at that offset. The loader replaces the number by the member's value. A 64-bit load of the number itself
+/// stands for the address of the [control block](crate::control).
+pub const PLACEHOLDER: u32 = 0x7c0f_0000;
+
 /// The probe options that are fixed for one capture. Flags are 0 or 1.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -53,7 +58,6 @@ pub struct Config {
     pub windows: u32,
     /// Whether the capture runs for weeks, so that its stack samples must cost as little as they can.
     pub continuous: u32,
-    pub padding: u32,
     /// Whether stack samples come from a hardware counter's NMI rather than from a timer.
     pub samples_in_nmi: u32,
     /// The measured cost of entering and leaving the kernel once.
@@ -80,6 +84,8 @@ pub struct Config {
     pub names_addresses: u32,
     /// How many of the targets' TCP sockets can be followed. It is a power of two, or zero if none are.
     pub socket_slots: u32,
+    /// How many CPUs the kernel could ever bring online.
+    pub possible_cpus: u32,
 }
 
 /// A process name, stored so that a probe can compare it as two words.

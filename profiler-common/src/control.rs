@@ -4,7 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// The only element of the `CONTROL` map, which the profiler maps into its own memory.
+/// The start of the only element of the `CONTROL` map, which the profiler maps into its own memory. The state of
+/// each CPU follows, from [`crate::cpu::FIRST_OFFSET`].
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Control {
@@ -12,22 +13,25 @@ pub struct Control {
     pub start_ns: u64,
     /// The capture's end on the kernel's monotonic clock, or `u64::MAX` before it ends.
     pub end_ns: u64,
+    /// The same as `start_ns` until the capture ends, and `u64::MAX` from then on. One comparison with it shows
+    /// that all the time since an earlier moment lies inside the capture.
+    pub open_since_ns: u64,
     /// The generation (epoch) of the probes' double-buffered table, counted from 1. Its lowest bit
     /// selects the half that the probes fill.
     pub epoch: u64,
-    /// The purpose of the current scan of all tasks: a value from [`crate::scan::mode`].
-    pub scan_mode: u64,
-    /// Whether all the probes are attached, so that none of a new thread's events will be missed.
-    pub is_attached: u64,
     /// The period of the timer that samples stacks on each CPU.
     pub tick_ns: u64,
     /// The least time that one stack sample stands for, on a CPU and off it.
     pub stack_periods_ns: [u64; 2],
     /// The probes' own time in each syscall that lies outside their clock readings, and so looks like user time.
     pub unseen_probe_ns: u64,
+    /// The purpose of the current scan of all tasks: a value from [`crate::scan::mode`].
+    pub scan_mode: u64,
+    /// Whether all the probes are attached, so that none of a new thread's events will be missed.
+    pub is_attached: u64,
     /// Every event reads the fields before this padding, so the counters that probes write are
     /// kept on other cache lines.
-    pub padding: [u64; 7],
+    pub padding: [u64; 6],
     /// How many cells (histogram entries) the probes have tried to allocate in each half of their
     /// double-buffered table. A count can exceed the capacity.
     pub cells_used: [u64; 2],

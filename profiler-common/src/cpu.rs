@@ -1,8 +1,12 @@
-//! The state that the interrupt probes keep for each CPU.
+//! The state that the probes keep for each CPU: its interrupts, and their own overhead on it.
 
 use bytemuck::{Pod, Zeroable};
 
-use crate::table::CellIndex;
+use crate::{
+    control::Control,
+    meter::{Class, Meter},
+    table::CellIndex,
+};
 
 /// One CPU's state for one level of interrupts: hardirqs or softirqs.
 #[repr(C)]
@@ -12,8 +16,6 @@ pub struct Interrupt {
     pub since_ns: u64,
     /// Which interrupt is in progress, encoded as in [`crate::subject::irq`].
     pub subject: u64,
-    /// The total time of this CPU's hardirqs, or of its softirqs, so far. Nested hardirqs are excluded.
-    pub total_ns: u64,
     /// For a softirq, the CPU's total hardirq time when the softirq began. For a hardirq, whether
     /// another handler of the same shared IRQ line is still to run.
     pub mark: u64,
@@ -22,13 +24,22 @@ pub struct Interrupt {
     pub cells: CellIndex,
 }
 
-/// One element of the `CPUS` map.
+/// The byte offset of the first [`Cpu`] from the control block.
+pub const FIRST_OFFSET: usize = size_of::<Control>().next_multiple_of(128);
+
+/// One CPU's state. All that a syscall or a context switch needs is in its first cache line.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Cpu {
+    /// The total time of this CPU's hardirqs so far.
+    pub hard_ns: u64,
+    /// The total time of this CPU's softirqs so far. Nested hardirqs are excluded.
+    pub soft_ns: u64,
+    pub meters: [Meter; Class::ALL.len()],
     pub hard: Interrupt,
     pub soft: Interrupt,
-    /// Padding of more than a cache line, so that neighbouring CPUs never share one even though the
-    /// array need not start on a line boundary.
-    pub padding: [u64; 12],
+    /// Padding to a whole number of pairs of cache lines, so that neighbouring CPUs never share one.
+    pub padding: [u64; 15],
 }
+
+const _: () = assert!(size_of::<Cpu>().is_multiple_of(128));

@@ -4,9 +4,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// One probe run in this many is timed. The number is prime so that it does not fall into step with
-/// a workload's own cycle.
-pub const STRIDE: u64 = 61;
+/// One probe run in this many is timed.
+pub const STRIDE: u64 = 64;
 /// The cap on one timed probe run. A run that took longer must have lost its CPU partway.
 pub const LONGEST_RUN_NS: u64 = 50_000;
 
@@ -15,8 +14,8 @@ pub const LONGEST_RUN_NS: u64 = 50_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {
     Syscall,
-    Fault,
     Scheduler,
+    Fault,
     Interrupt,
     Tick,
     /// The probes of block requests and of sockets.
@@ -27,8 +26,8 @@ pub enum Class {
 impl Class {
     pub const ALL: [Self; 7] = [
         Self::Syscall,
-        Self::Fault,
         Self::Scheduler,
+        Self::Fault,
         Self::Interrupt,
         Self::Tick,
         Self::Device,
@@ -41,10 +40,32 @@ impl Class {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Meter {
     pub runs: u64,
-    /// The value of `runs` at which the next probe run will be timed.
-    pub next: u64,
     /// When the current probe run began, or zero if it is not being timed.
     pub since_ns: u64,
     /// The total duration of the probe runs that were timed.
     pub timed_ns: u64,
+}
+
+/// Whether the probe run with this number is timed. Multiples of the golden ratio spread the timed runs
+/// evenly, and never fall into step with a workload's own cycle.
+#[inline(always)]
+pub const fn is_timed(run: u64) -> bool {
+    (run as u32).wrapping_mul(0x9e37_79b9) < ((1 << 32) / STRIDE) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_step_of_a_short_cycle_is_timed_equally_often() {
+        const TIMED: u64 = 200;
+        for cycle in 1..=32 {
+            for step in 0..cycle {
+                let runs = (0..TIMED * STRIDE).map(|round| round * cycle + step);
+                let timed = runs.filter(|&run| is_timed(run)).count() as u64;
+                assert!(timed.abs_diff(TIMED) <= TIMED / 20, "step {step} of {cycle}: {timed}");
+            }
+        }
+    }
 }

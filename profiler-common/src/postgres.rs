@@ -94,7 +94,9 @@ pub struct ThreadState {
     /// For a parallel worker, the id of the one query that it works for, once it has reported that.
     pub worker_query_id: u64,
     /// Whether the thread has read from a socket since it last wrote to one.
-    pub has_request: u64,
+    pub has_request: u32,
+    /// Whether the thread was its process's main thread when `addresses` were found.
+    pub is_main_thread: u32,
     pub addresses: StatusAddresses,
 }
 

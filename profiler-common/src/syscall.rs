@@ -75,6 +75,8 @@ impl Call {
 
 pub const EINTR: u32 = 4;
 pub const ENOSYS: u32 = 38;
+/// The least of the codes that the kernel uses only internally.
+pub const FIRST_INTERNAL_ERRNO: u32 = ERESTARTSYS;
 const ERESTARTSYS: u32 = 512;
 const ERESTARTNOINTR: u32 = 513;
 const ERESTARTNOHAND: u32 = 514;

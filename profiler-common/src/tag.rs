@@ -104,6 +104,11 @@ impl Tag {
     }
 
     #[inline(always)]
+    pub const fn without_octave(self) -> Self {
+        Self(self.0 & !OCTAVE_MASK)
+    }
+
+    #[inline(always)]
     pub const fn with_stream(self, stream: StreamId) -> Self {
         Self(self.0 & !STREAM_BITS | stream.0)
     }

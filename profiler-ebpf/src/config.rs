@@ -4,7 +4,7 @@
 //! so the compiler cannot assume the initial zero, while the verifier knows the real value and removes
 //! the code that it switches off.
 
-use profiler_common::config::Config;
+use profiler_common::config::{Config, PLACEHOLDER};
 
 use crate::atomic;
 
@@ -13,10 +13,34 @@ use crate::atomic;
 // SAFETY: `Config` holds only integers, so all zeroes are a valid value.
 pub static CONFIG: Config = unsafe { core::mem::zeroed() };
 
-/// Reads a member of [`Config`].
+/// The 32-bit member of [`Config`] at a byte offset. The loader writes its value into the instruction itself, so
+/// that reading it touches no memory.
+#[inline(always)]
+pub fn immediate<const OFFSET: usize>() -> u32 {
+    let value: u64;
+    // SAFETY: the instruction only sets a register, and the loader replaces its operand by a `u32`.
+    unsafe {
+        core::arch::asm!(
+            "{} = {}",
+            out(reg) value,
+            const PLACEHOLDER as usize + OFFSET,
+            options(nomem, nostack, preserves_flags),
+        );
+        core::hint::assert_unchecked(value <= u32::MAX.into());
+    }
+    value as u32
+}
+
+/// Reads a member of [`Config`], or an element of one of its arrays.
 macro_rules! config {
-    ($($member:tt)+) => {
-        $crate::atomic::load(&$crate::config::CONFIG.$($member)+)
+    ($member:ident) => {{
+        let _: &u32 = &$crate::config::CONFIG.$member;
+        $crate::config::immediate::<
+            { core::mem::offset_of!(profiler_common::config::Config, $member) },
+        >()
+    }};
+    ($array:ident[$index:expr]) => {
+        $crate::atomic::load(&$crate::config::CONFIG.$array[$index])
     };
 }
 

@@ -1,18 +1,20 @@
-//! Each CPU's interrupt state. The interrupt probes write it; the accounting of thread time and the
-//! stack sampler read it.
+//! Each CPU's state. The interrupt probes write most of it; the accounting of thread time and the stack sampler
+//! read it.
 
-use aya_ebpf::{btf_maps::Array, helpers::bpf_get_smp_processor_id, macros::btf_map};
-use profiler_common::cpu::Cpu;
+use aya_ebpf::helpers::bpf_get_smp_processor_id;
+use profiler_common::cpu::{Cpu, FIRST_OFFSET};
 
-use crate::{
-    atomic,
-    control::{SharedArray, entry},
-};
+use crate::{atomic, config::config, control};
 
-/// The interrupt state of every CPU. This is not a per-CPU map, because the task iterator reads other
-/// CPUs' totals.
-#[btf_map]
-static CPUS: SharedArray<Cpu> = Array::new();
+/// The state of a CPU. It is not in a per-CPU map, because the task iterator reads other CPUs' totals.
+#[inline(always)]
+fn numbered(number: u32) -> Option<&'static mut Cpu> {
+    // SAFETY: the loader puts the state of each possible CPU after the control block, and the verifier checks
+    // that every access lies inside that map.
+    (number < config!(possible_cpus)).then(|| unsafe {
+        &mut *control::address().add(FIRST_OFFSET).cast::<Cpu>().add(number as usize)
+    })
+}
 
 #[inline(always)]
 pub fn current_number() -> u32 {
@@ -22,14 +24,19 @@ pub fn current_number() -> u32 {
 
 #[inline(always)]
 pub fn current() -> Option<&'static mut Cpu> {
-    entry(&CPUS, current_number())
+    numbered(current_number())
 }
 
 /// All of a CPU's interrupt time since the capture's start.
 #[inline(always)]
+pub fn interrupt_ns(cpu: &Cpu) -> u64 {
+    atomic::load(&cpu.hard_ns) + atomic::load(&cpu.soft_ns)
+}
+
+/// Like [`interrupt_ns`], for the CPU with the given number.
+#[inline(always)]
 pub fn interrupt_total_ns(cpu: u32) -> u64 {
-    entry(&CPUS, cpu)
-        .map_or(0, |cpu| atomic::load(&cpu.hard.total_ns) + atomic::load(&cpu.soft.total_ns))
+    numbered(cpu).map_or(0, |cpu| interrupt_ns(cpu))
 }
 
 /// Whether the current CPU is in a hardirq, and which softirq it is in, if any.

@@ -251,7 +251,7 @@ fn adopt(request: Object, now_ns: u64) -> Option<Slot> {
 /// The kernel notes when a request was created, unless its device keeps no statistics.
 #[inline(always)]
 fn is_older_than_capture(request: Object) -> bool {
-    let start_ns = control::get().map_or(0, |control| atomic::load(&control.start_ns));
+    let start_ns = atomic::load(&control::get().start_ns);
     (1..start_ns).contains(&request.read(Field::RequestStarted))
 }
 

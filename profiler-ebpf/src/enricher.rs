@@ -6,6 +6,6 @@
 
 pub use crate::postgres::{
     add_to_snapshot, finish_sample_identity, identify_process, identify_without_state, is_on,
-    on_fork, on_last_switch, on_rename, on_syscall_exit, on_window_start, read_status_for_stack,
-    read_work_text, refresh_process,
+    on_fork, on_last_switch, on_rare_syscall_exit, on_rename, on_syscall_exit, on_window_start,
+    read_status_for_stack, read_work_text, refresh_process,
 };

@@ -11,6 +11,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     control::Loss,
+    cpu::Cpu,
     layout::Field,
     ledger::Line,
     scan::{OpenOperation, Snapshot, slot},
@@ -40,11 +41,11 @@ const TASK_UNINTERRUPTIBLE: u32 = 2;
 
 #[perf_event]
 fn fault_began(_: PerfEventContext) -> Option<()> {
-    metered!(Fault, begin())
+    metered!(Fault, |cpu| begin(cpu))
 }
 
 #[inline(always)]
-fn begin() -> Option<()> {
+fn begin(cpu: &Cpu) -> Option<()> {
     let task = Task::current();
     let thread = targets::state(task)?;
     if !targets::is_traced(task, thread) {
@@ -60,7 +61,7 @@ fn begin() -> Option<()> {
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;
         match lines::current(task, thread) {
-            Line::User => ledger::enter_kernel(thread, true, Line::User, now_ns),
+            Line::User => ledger::enter_kernel(cpu, thread, now_ns),
             line => ledger::settle(thread, line, now_ns),
         }
     }
@@ -73,16 +74,16 @@ fn begin() -> Option<()> {
 
 #[perf_event]
 fn minor_fault_ended(_: PerfEventContext) -> Option<()> {
-    metered!(Fault, end(0))
+    metered!(Fault, |cpu| end(cpu, 0))
 }
 
 #[perf_event]
 fn major_fault_ended(_: PerfEventContext) -> Option<()> {
-    metered!(Fault, end(fault::MAJOR))
+    metered!(Fault, |cpu| end(cpu, fault::MAJOR))
 }
 
 #[inline(always)]
-fn end(major: u32) -> Option<()> {
+fn end(cpu: &Cpu, major: u32) -> Option<()> {
     let task = Task::current();
     let thread = threads::get(task)?;
     if thread.fault.since_ns == 0 {
@@ -95,7 +96,7 @@ fn end(major: u32) -> Option<()> {
     ledger::catch_up(thread);
     let now_ns = now_ns();
     if config!(ledger) != 0 {
-        ledger::settle(thread, Line::Fault, now_ns);
+        ledger::settle_inline(control::get(), cpu, thread, Line::Fault, now_ns);
     }
     let Open { since_ns, subject } = thread.fault;
     thread.fault.since_ns = 0;

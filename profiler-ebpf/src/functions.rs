@@ -91,7 +91,7 @@ global! {
         let Some((mut slot, is_new)) = Slot::claim(stream, mix(function, place)) else { return };
         let Pending { operation, state, .. } = slot.pending;
         // An earlier call in the same place must have returned unseen.
-        if !is_new && control::get().is_some_and(|control| control::is_open(control)) {
+        if !is_new && control::is_open(control::get()) {
             let mut missed = Measurement::new(operation.tag, 0);
             (missed.count, missed.amounts[MISSED_ENDS]) = (0, 1);
             wide::record(operation, &mut missed);

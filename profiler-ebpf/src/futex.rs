@@ -27,7 +27,7 @@ stream!(
 );
 
 #[inline(always)]
-pub fn is_on() -> bool {
+fn is_on() -> bool {
     FUTEX_STREAM.get().is_on()
 }
 
@@ -72,9 +72,32 @@ pub fn add_to_snapshot(
     }
 }
 
+/// Rules out most syscalls as waits on a futex, with one comparison.
+#[inline(always)]
+fn may_await(call: Call) -> bool {
+    /// One bit for each remainder of a call's number by 64.
+    const CANDIDATES: u64 = {
+        let (mut bits, mut call) = (0, Call(0));
+        while call.0 < Call::COUNT as u32 {
+            bits |= ((Futex::can_be_awaited_by(call) || call.is_restart()) as u64) << (call.0 % 64);
+            call.0 += 1;
+        }
+        bits
+    };
+    CANDIDATES >> (call.0 % 64) & 1 != 0
+}
+
+/// Does the same as [`record_wait`] on a copy of the sample, which most syscalls need not make.
+#[inline(always)]
+pub fn on_syscall_exit(thread: &mut Thread, registers: Object, sample: &Sample) {
+    if may_await(Call(sample.subject as u32)) {
+        record_wait(thread, registers, &mut { *sample });
+    }
+}
+
 /// Records a finished syscall a second time, keyed by its futex, if it was a futex wait.
 #[inline(always)]
-pub fn on_syscall_exit(thread: &mut Thread, registers: Object, sample: &mut Sample) {
+pub fn record_wait(thread: &mut Thread, registers: Object, sample: &mut Sample) {
     let call = Call(sample.subject as u32);
     if let Some(futex) = awaited(thread, call, registers) {
         let is_interrupted = thread.call_state == call_state::INTERRUPTED;
@@ -96,7 +119,8 @@ fn waking(context: BtfTracePointContext) -> Option<()> {
 #[inline(always)]
 fn note_waker(context: &BtfTracePointContext) -> Option<()> {
     let thread = threads::get(Task::argument(context, 0)?)?;
-    if Futex::can_be_awaited_by(original(thread, Call(thread.call))) {
+    let call = Call(thread.call);
+    if may_await(call) && Futex::can_be_awaited_by(original(thread, call)) {
         thread.waker = Task::current().visible_tid();
     }
     None

@@ -11,7 +11,7 @@ use aya_ebpf::{
 };
 use profiler_common::{
     control::Loss,
-    cpu::Interrupt,
+    cpu::{Cpu, Interrupt},
     subject::irq,
     tag::{Outcome, Tag},
 };
@@ -20,7 +20,6 @@ use crate::{
     arch, atomic,
     config::{constant, stream},
     control::{self, now_ns},
-    cpus,
     kernel::{Object, Task},
     meter::metered,
     stacks,
@@ -58,21 +57,24 @@ fn begin(interrupt: &mut Interrupt, subject: u64) {
 /// Records an interrupt that has ended. One that crosses the capture's start or end is left out, because
 /// interrupts are too short for that to matter.
 #[inline(always)]
-fn end(interrupt: &mut Interrupt, level: Level, nested_ns: u64) -> Option<()> {
+fn end(cpu: &mut Cpu, level: Level, nested_ns: u64) -> Option<()> {
+    let (interrupt, total_ns, stream) = match level {
+        Level::Soft => (&mut cpu.soft, &mut cpu.soft_ns, &SOFTIRQ_STREAM),
+        Level::Hard => (&mut cpu.hard, &mut cpu.hard_ns, &HARDIRQ_STREAM),
+    };
     let (now_ns, since_ns) = (now_ns(), core::mem::take(&mut interrupt.since_ns));
-    let control = control::get()?;
+    let control = control::get();
     if since_ns >= atomic::load(&control.start_ns) && now_ns <= atomic::load(&control.end_ns) {
         let elapsed_ns = (now_ns - since_ns).saturating_sub(nested_ns);
-        interrupt.total_ns += elapsed_ns;
-        let stream = match level {
-            Level::Soft => SOFTIRQ_STREAM.get(),
-            Level::Hard => HARDIRQ_STREAM.get(),
-        };
-        let sample =
-            Sample::new(Tag::new(stream, Outcome::Finished, 0), interrupt.subject, elapsed_ns);
+        *total_ns += elapsed_ns;
+        let sample = Sample::new(
+            Tag::new(stream.get(), Outcome::Finished, 0),
+            interrupt.subject,
+            elapsed_ns,
+        );
         table::record(control, &mut interrupt.cells, sample);
         if level == Level::Hard {
-            stacks::on_hardirq_end(interrupt.subject | irq::HARD, elapsed_ns, now_ns);
+            stacks::on_hardirq_end(control, interrupt.subject | irq::HARD, elapsed_ns, now_ns);
         }
     } else if since_ns == 0 {
         control::lose_if_open(Loss::Unpaired);
@@ -82,14 +84,14 @@ fn end(interrupt: &mut Interrupt, level: Level, nested_ns: u64) -> Option<()> {
 
 #[btf_tracepoint(function = "softirq_entry")]
 fn softirq_began(context: BtfTracePointContext) -> Option<()> {
-    metered!(Interrupt, begin_softirq(&context))
+    metered!(Interrupt, |cpu| begin_softirq(&context, cpu))
 }
 
 #[inline(always)]
-fn begin_softirq(context: &BtfTracePointContext) -> Option<()> {
-    let (cpu, task) = (cpus::current()?, Task::current());
+fn begin_softirq(context: &BtfTracePointContext, cpu: &mut Cpu) -> Option<()> {
+    let task = Task::current();
     let is_threaded = task.is_kernel_thread() && task.name()[0] == u64::from_ne_bytes(*b"ksoftirq");
-    cpu.soft.mark = atomic::load(&cpu.hard.total_ns);
+    cpu.soft.mark = atomic::load(&cpu.hard_ns);
     begin(
         &mut cpu.soft,
         u64::from(context.arg::<u32>(0)) | (u64::from(is_threaded) * irq::IN_KSOFTIRQD),
@@ -99,26 +101,19 @@ fn begin_softirq(context: &BtfTracePointContext) -> Option<()> {
 
 #[btf_tracepoint(function = "softirq_exit")]
 fn softirq_ended(_: BtfTracePointContext) -> Option<()> {
-    metered!(Interrupt, end_softirq())
-}
-
-#[inline(always)]
-fn end_softirq() -> Option<()> {
-    let cpu = cpus::current()?;
-    let nested_ns = atomic::load(&cpu.hard.total_ns) - cpu.soft.mark;
-    end(&mut cpu.soft, Level::Soft, nested_ns)
+    metered!(Interrupt, |cpu| end(cpu, Level::Soft, atomic::load(&cpu.hard_ns) - cpu.soft.mark))
 }
 
 /// Starts timing a device interrupt. Every handler of a shared IRQ line runs for each interrupt, and
 /// together they count as one.
 #[btf_tracepoint(function = "irq_handler_entry")]
 fn handler_began(context: BtfTracePointContext) -> Option<()> {
-    metered!(Interrupt, begin_handler(&context))
+    metered!(Interrupt, |cpu| begin_handler(&context, cpu))
 }
 
 #[inline(always)]
-fn begin_handler(context: &BtfTracePointContext) -> Option<()> {
-    let (hard, number) = (&mut cpus::current()?.hard, context.arg::<u32>(0).into());
+fn begin_handler(context: &BtfTracePointContext, cpu: &mut Cpu) -> Option<()> {
+    let (hard, number) = (&mut cpu.hard, context.arg::<u32>(0).into());
     if core::mem::take(&mut hard.mark) == 0 || hard.subject != number {
         begin(hard, number);
     }
@@ -127,42 +122,40 @@ fn begin_handler(context: &BtfTracePointContext) -> Option<()> {
 
 #[btf_tracepoint(function = "irq_handler_exit")]
 fn handler_ended(context: BtfTracePointContext) -> Option<()> {
-    metered!(Interrupt, end_handler(&context))
+    metered!(Interrupt, |cpu| end_handler(&context, cpu))
 }
 
 #[inline(always)]
-fn end_handler(context: &BtfTracePointContext) -> Option<()> {
-    let hard = &mut cpus::current()?.hard;
+fn end_handler(context: &BtfTracePointContext, cpu: &mut Cpu) -> Option<()> {
     if Object::argument(context, 1)?.read_at::<usize>(IRQACTION_NEXT.get() as usize) != 0 {
-        hard.mark = 1;
+        cpu.hard.mark = 1;
         return None;
     }
-    end(hard, Level::Hard, 0)
+    end(cpu, Level::Hard, 0)
 }
 
 /// Starts timing one of the processor's own interrupt vectors. This is a raw tracepoint program, because
 /// one of those can be attached to many tracepoints.
 #[raw_tracepoint]
 fn vector_began(context: RawTracePointContext) -> Option<()> {
-    metered!(Interrupt, begin_vector(&context))
+    metered!(Interrupt, |cpu| begin_vector(&context, cpu))
 }
 
 #[inline(always)]
-fn begin_vector(context: &RawTracePointContext) -> Option<()> {
-    begin(&mut cpus::current()?.hard, u64::from(context.arg::<u32>(0)) | irq::SYSTEM_VECTOR);
+fn begin_vector(context: &RawTracePointContext, cpu: &mut Cpu) -> Option<()> {
+    begin(&mut cpu.hard, u64::from(context.arg::<u32>(0)) | irq::SYSTEM_VECTOR);
     None
 }
 
 #[raw_tracepoint]
 fn vector_ended(_: RawTracePointContext) -> Option<()> {
-    metered!(Interrupt, end_vector())
+    metered!(Interrupt, |cpu| end_vector(cpu))
 }
 
 #[inline(always)]
-fn end_vector() -> Option<()> {
-    let hard = &mut cpus::current()?.hard;
-    if hard.subject == arch::IRQ_WORK_VECTOR | irq::SYSTEM_VECTOR {
+fn end_vector(cpu: &mut Cpu) -> Option<()> {
+    if cpu.hard.subject == arch::IRQ_WORK_VECTOR | irq::SYSTEM_VECTOR {
         stacks::on_irq_work();
     }
-    end(hard, Level::Hard, 0)
+    end(cpu, Level::Hard, 0)
 }

@@ -6,13 +6,14 @@
 //! To load a pointer out of a task, the verifier searches all the kernel's types, for about 2 ms. It
 //! does so on each path that it walks, so keep such loads few, or inside a `global!` function.
 
-use core::{ffi::c_void, ptr::NonNull};
+use core::{ffi::c_void, mem::offset_of, ptr::NonNull};
 
 use aya_ebpf::{
     helpers::{bpf_get_current_task_btf, bpf_probe_read_kernel, bpf_task_pt_regs, generated},
     programs::BtfTracePointContext,
 };
 use profiler_common::{
+    config::Config,
     layout::{Field, MISSING},
     ledger::Schedstat,
     wide::Who,
@@ -20,7 +21,7 @@ use profiler_common::{
 
 use crate::{
     atomic,
-    config::{CONFIG, config},
+    config::{CONFIG, config, immediate},
     global::global,
 };
 
@@ -37,9 +38,24 @@ const TASK_NOLOAD: u32 = 0x400;
 /// The deepest nesting of PID namespaces that the kernel allows.
 const MAX_PID_NS_LEVEL: usize = 32;
 
+/// The byte offset of a struct member in the running kernel. The offsets that frequent probes need are in their
+/// instructions, and the rest are loaded from memory.
 #[inline(always)]
 pub fn offset(field: Field) -> usize {
-    config!(offsets[field as usize]) as usize
+    macro_rules! with_immediates {
+        ($($name:ident)*) => {
+            match field {
+                $(Field::$name => {
+                    immediate::<{ offset_of!(Config, offsets) + size_of::<u32>() * Field::$name as usize }>()
+                })*
+                _ => config!(offsets[field as usize]),
+            }
+        };
+    }
+    with_immediates!(
+        TaskStorage TaskCompatFlags TaskFlags TaskState TaskTid TaskName TaskRunTime TaskQueueTime TaskTurns
+        SyscallNumber
+    ) as usize
 }
 
 /// Whether the running kernel has a struct member.
@@ -228,7 +244,7 @@ impl Task {
     /// The scheduler's own totals for the task. They stay zero on a kernel without `CONFIG_SCHED_INFO`.
     #[inline(always)]
     pub fn schedstat(self) -> Schedstat {
-        let read = |field| if offset(field) == MISSING as usize { 0 } else { self.0.read(field) };
+        let read = |field| if has(field) { self.0.read(field) } else { 0 };
         Schedstat {
             ran_ns: read(Field::TaskRunTime),
             queued_ns: read(Field::TaskQueueTime),
@@ -264,8 +280,7 @@ impl Task {
     /// Returns false only if no BPF map at all has task storage for the task.
     #[inline(always)]
     pub fn may_have_storage(self) -> bool {
-        offset(Field::TaskStorage) == MISSING as usize
-            || self.0.follow(Field::TaskStorage).is_some()
+        !has(Field::TaskStorage) || self.0.follow(Field::TaskStorage).is_some()
     }
 
     /// The task's user registers, as saved at its last entry into the kernel.

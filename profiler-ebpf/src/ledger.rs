@@ -12,6 +12,7 @@
 
 use profiler_common::{
     control::{Control, Loss},
+    cpu::Cpu,
     ledger::{CROSSINGS, Ledger, Line, Schedstat, Split, TURNS, Totals, run_state},
     thread::Thread,
 };
@@ -104,36 +105,65 @@ fn charge_gap(control: &Control, totals: &mut Totals, ns: u64) {
     }
 }
 
-/// Charges the current thread's time since its last event to the category `line`.
+/// Charges the current thread's time since its last event to the category `line`. A frequent probe calls
+/// [`settle_inline`] instead.
 #[inline(always)]
 pub fn settle(thread: &mut Thread, line: Line, now_ns: u64) {
-    let Some(control) = control::get() else { return };
-    if thread.ledger.run_state != run_state::ON_CPU && !resume(control, thread, now_ns) {
-        return;
-    }
-    let ledger = &mut thread.ledger;
-    let open_ns = advance(control, ledger, now_ns);
-    let Split { first_ns, second_ns } =
-        ledger.on_cpu(open_ns, cpus::interrupt_total_ns(cpus::current_number()));
-    charge(&mut ledger.totals, line, first_ns);
-    if second_ns != 0 {
-        ledger.irq_mark_ns += second_ns;
-        charge(&mut ledger.totals, Line::Irq, second_ns);
+    settle_in_full(thread, line as usize, now_ns);
+}
+
+global! {
+    fn settle_in_full(thread: &mut Thread; line: usize, now_ns: u64) {
+        let control = control::get();
+        if thread.ledger.run_state != run_state::ON_CPU && !resume(control, thread, now_ns) {
+            return;
+        }
+        let ledger = &mut thread.ledger;
+        let open_ns = advance(control, ledger, now_ns);
+        let Split { first_ns, second_ns } =
+            ledger.on_cpu(open_ns, cpus::interrupt_total_ns(cpus::current_number()));
+        let total = &mut ledger.totals[line % CROSSINGS];
+        atomic::store(total, *total + first_ns);
+        if second_ns != 0 {
+            ledger.irq_mark_ns += second_ns;
+            charge(&mut ledger.totals, Line::Irq, second_ns);
+        }
     }
 }
 
-/// Brings the current thread's time totals up to date as it enters the kernel from user mode, and
-/// counts the entry. `now_ns` is used only if the thread is traced.
+/// Does the same as [`settle`], without a call in the usual case: since its last event, the thread has been on
+/// `cpu`, no interrupt has come, and the capture has been open. Returns whether the capture is open.
 #[inline(always)]
-pub fn enter_kernel(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u64) {
-    if !is_traced {
-        thread.ledger.run_state = run_state::UNTRACED;
-        return;
+pub fn settle_inline(
+    control: &Control,
+    cpu: &Cpu,
+    thread: &mut Thread,
+    line: Line,
+    now_ns: u64,
+) -> bool {
+    let ledger = &mut thread.ledger;
+    let since_ns = ledger.since_ns;
+    if ledger.run_state == run_state::ON_CPU
+        && control::is_open_since(control, since_ns)
+        && now_ns >= since_ns
+        && cpus::interrupt_ns(cpu) == ledger.irq_mark_ns
+    {
+        atomic::store(&mut ledger.since_ns, now_ns);
+        charge(&mut ledger.totals, line, now_ns - since_ns);
+        return true;
     }
     settle(thread, line, now_ns);
-    if control::get().is_some_and(|control| control::is_open(control)) {
+    control::is_open(control)
+}
+
+/// Brings the current thread's time totals up to date as it enters the kernel from user mode, and
+/// counts the entry.
+#[inline(always)]
+pub fn enter_kernel(cpu: &Cpu, thread: &mut Thread, now_ns: u64) {
+    let control = control::get();
+    if settle_inline(control, cpu, thread, Line::User, now_ns) {
         thread.ledger.totals[CROSSINGS] += 1;
-        stacks::on_kernel_entry(thread, now_ns);
+        stacks::on_kernel_entry(control, thread, now_ns);
     }
 }
 
@@ -141,12 +171,11 @@ pub fn enter_kernel(thread: &mut Thread, is_traced: bool, line: Line, now_ns: u6
 /// off-CPU time. If the ledger is on, settling it does this.
 #[inline(always)]
 pub fn catch_up(thread: &mut Thread) {
-    if config!(scheduler) != 0
-        && config!(ledger) == 0
+    if config!(ledger) == 0
+        && config!(scheduler) != 0
         && thread.ledger.run_state != run_state::ON_CPU
-        && let Some(control) = control::get()
     {
-        resume(control, thread, now_ns());
+        resume(control::get(), thread, now_ns());
     }
 }
 
@@ -195,8 +224,10 @@ global! {
             return;
         }
         let schedstat = Task::current().schedstat();
-        let Some(control) = control::get().filter(|_| has_missed_wait(thread, schedstat)) else { return };
-        let ledger = &mut thread.ledger;
+        if !has_missed_wait(thread, schedstat) {
+            return;
+        }
+        let (control, ledger) = (control::get(), &mut thread.ledger);
         ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
         let Some(end) = ledger.reconstruct(schedstat, now_ns) else {
             let open_ns = advance(control, ledger, now_ns);
@@ -209,15 +240,14 @@ global! {
         if wait.first_ns + wait.second_ns != 0 {
             count_miss(control);
             charge_wait(thread, wait);
-            stacks::on_missed_wait(thread, wait, until_ns);
+            stacks::on_missed_wait(control, thread, wait, until_ns);
         }
     }
 }
 
 /// Charges a thread's time off the CPU, as the thread is switched back in.
 #[inline(always)]
-pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
-    let Some(control) = control::get() else { return };
+pub fn on_switch_in(control: &Control, cpu: &Cpu, task: Task, thread: &mut Thread, now_ns: u64) {
     let state = thread.ledger.run_state;
     if state == run_state::UNKNOWN || state == run_state::UNTRACED {
         thread.ledger.since_ns = since_ns(thread, state, now_ns);
@@ -229,18 +259,25 @@ pub fn on_switch_in(task: Task, thread: &mut Thread, now_ns: u64) {
         return;
     }
     let ledger = &mut thread.ledger;
-    let open_ns = advance(control, ledger, now_ns);
-    match ledger.off_cpu(open_ns, now_ns.min(atomic::load(&control.end_ns))) {
+    let (open_ns, until_ns) =
+        if control::is_open_since(control, ledger.since_ns) && now_ns >= ledger.since_ns {
+            (now_ns - ledger.since_ns, now_ns)
+        } else {
+            let until_ns = now_ns.min(atomic::load(&control.end_ns));
+            (ledger.open_ns(atomic::load(&control.start_ns), until_ns), until_ns)
+        };
+    atomic::store(&mut ledger.since_ns, now_ns);
+    match ledger.off_cpu(open_ns, until_ns) {
         _ if !is_traced || open_ns == 0 => {}
         Some(wait) => {
             charge_wait(thread, wait);
-            stacks::on_wait_end(task, thread, wait, now_ns.min(atomic::load(&control.end_ns)));
+            stacks::on_wait_end(control, task, thread, wait, until_ns);
         }
         None => charge_gap(control, &mut ledger.totals, open_ns),
     }
     thread.sampling.odds = 0;
     let ledger = &mut thread.ledger;
-    ledger.irq_mark_ns = cpus::interrupt_total_ns(cpus::current_number());
+    ledger.irq_mark_ns = cpus::interrupt_ns(cpu);
     atomic::store(
         &mut ledger.run_state,
         if is_traced { run_state::ON_CPU } else { run_state::UNTRACED },
@@ -266,7 +303,7 @@ fn take_gains(reported: &mut Totals, totals: &mut Totals) {
 /// visit the thread again.
 #[inline(never)]
 pub fn flush_to_table(thread: &mut Thread) {
-    let Some(control) = control::get() else { return };
+    let control = control::get();
     // While the probes are being detached they miss events, and the last scan of all tasks has reported
     // everything.
     if atomic::load(&control.start_ns) == u64::MAX || atomic::load(&control.is_attached) == 0 {
@@ -289,7 +326,7 @@ pub fn flush_to_table(thread: &mut Thread) {
 /// this moment.
 #[inline(never)]
 pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
-    let Some(control) = control::get() else { return };
+    let control = control::get();
     for (copy, total) in totals.iter_mut().zip(&thread.ledger.totals) {
         *copy = atomic::load(total);
     }
@@ -314,7 +351,7 @@ pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
         let split = ledger.off_cpu(open_ns, now_ns).filter(|_| !is_asleep).unwrap_or(asleep);
         charge(totals, Line::Blocked, split.first_ns);
         charge(totals, Line::RunQueue, split.second_ns);
-        stacks::on_scan(task, thread, split, now_ns);
+        stacks::on_scan(control, task, thread, split, now_ns);
     }
     take_gains(&mut thread.reported, totals);
 }
@@ -323,10 +360,9 @@ pub fn add_to_snapshot(task: Task, thread: &mut Thread, totals: &mut Totals) {
 /// last wait. Such a thread can compute for long without an event. Returns false for any other thread.
 #[inline(never)]
 fn add_missed_wait(task: Task, thread: &Thread, line: Line, totals: &mut Totals) -> bool {
-    let (schedstat, now_ns) = (task.schedstat(), now_ns());
+    let (control, schedstat, now_ns) = (control::get(), task.schedstat(), now_ns());
     if task.is_on_cpu()
         && has_missed_wait(thread, schedstat)
-        && let Some(control) = control::get()
         && let Some(end) = thread.ledger.reconstruct(schedstat, now_ns)
     {
         let since_ns =

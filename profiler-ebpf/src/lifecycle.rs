@@ -37,7 +37,7 @@ fn fork(context: &BtfTracePointContext) -> Option<()> {
     members::mark(child, role == role::IN_TREE || role == role::LAUNCHED);
     // While the other probes are detached they would miss the child's events, so a later scan of all
     // tasks must find it.
-    if atomic::load(&control::get()?.is_attached) != 0 {
+    if atomic::load(&control::get().is_attached) != 0 {
         // The child will exit from the fork syscall without having entered it.
         thread.call_state = call_state::IGNORED;
         ledger::on_fork(thread);

@@ -185,8 +185,11 @@ fn inode_with(lock: usize, member: Field) -> Option<usize> {
 
 #[inline(always)]
 pub fn on_switch(previous: Task, next: Task) {
-    if LOCK_STREAM.get().is_on() {
-        switch_waiters(previous.global_tid(), next.global_tid());
+    let (previous, next) = (previous.global_tid(), next.global_tid());
+    if LOCK_STREAM.get().is_on()
+        && (Slot::may_exist(previous.into()) || Slot::may_exist(next.into()))
+    {
+        switch_waiters(previous, next);
     }
 }
 

@@ -3,7 +3,7 @@
 //! The modules form layers, and each imports only from the layers before it:
 //!
 //! 1. Access to the kernel and the loader: `atomic`, `global`, `config`, `kernel`, `iterator`, `arch`, `user_memory`.
-//! 2. Shared state: `control`, `meter`, `threads`, `cpus`, `targets`, `members`, `lines`, `table`, `wide`,
+//! 2. Shared state: `control`, `threads`, `cpus`, `meter`, `targets`, `members`, `lines`, `table`, `wide`,
 //!    `pending`, `kernel_stacks`, `ring`.
 //! 3. Services that several collectors call: `enricher`, `sleeps`, `stacks`, `mappings`, `ledger`, `sockets`.
 //! 4. One module per collector, such as `syscalls` or `faults`, and the `lifecycle` and `scan` programs.
@@ -13,7 +13,7 @@
 //! Operations that do not end in their own thread, or whose probes must take no lock, go through `pending` and `wide`.
 #![no_std]
 #![no_main]
-#![feature(core_intrinsics)]
+#![feature(asm_experimental_arch, core_intrinsics)]
 #![expect(internal_features, reason = "the BPF target has atomic operations only as intrinsics")]
 
 mod arch;

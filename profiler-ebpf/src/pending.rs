@@ -49,6 +49,15 @@ impl Slot {
         Self::at(found)
     }
 
+    /// Rules out, without a call, that any kind of operation has a slot with this key. The table is nearly
+    /// empty, so this spares the probes of the scheduler most searches.
+    #[inline(always)]
+    pub fn may_exist(key: u64) -> bool {
+        let any =
+            |bucket: &mut Bucket| bucket.keys.iter().fold(0, |any, key| any | atomic::load(key));
+        entry(&PENDING, bucket_of(key)).map_or(0, any) != 0
+    }
+
     /// Like [`Self::find`], but claims a free slot if the key has none. Also returns whether it did.
     #[inline(always)]
     pub fn claim(stream: StreamId, key: u64) -> Option<(Self, bool)> {
@@ -84,7 +93,7 @@ impl Slot {
     /// The part of the operation up to `until_ns` that lies inside the capture, or `None` if no part does.
     #[inline(always)]
     pub fn measure(&self, until_ns: u64, errno: u32) -> Option<Measurement> {
-        let (start_ns, since_ns) = (atomic::load(&control::get()?.start_ns), self.pending.since_ns);
+        let (start_ns, since_ns) = (atomic::load(&control::get().start_ns), self.pending.since_ns);
         let tag = self.pending.operation.tag;
         let ending = match since_ns >= start_ns {
             true => Tag::new(tag.stream(), Outcome::Finished, errno),
@@ -97,8 +106,13 @@ impl Slot {
 }
 
 #[inline(always)]
+fn bucket_of(key: u64) -> u32 {
+    (mix(key >> 32, key) >> 32) as u32 & (config!(pending_buckets) - 1)
+}
+
+#[inline(always)]
 fn has_capture_ended() -> bool {
-    control::get().is_none_or(|control| atomic::load(&control.end_ns) != u64::MAX)
+    atomic::load(&control::get().end_ns) != u64::MAX
 }
 
 global! {
@@ -107,8 +121,7 @@ global! {
             return;
         }
         // The stream keeps the keys of different collectors apart, and every key from being zero.
-        let key = key << 6 | (stream_index + 1);
-        let number = (mix(key >> 32, key) >> 32) as u32 & (config!(pending_buckets) - 1);
+        let (number, key) = (bucket_of(key), key << 6 | (stream_index + 1));
         let Some(bucket) = entry(&PENDING, number) else { return };
         let first = u64::from(number) * SLOTS_PER_BUCKET as u64;
         if let Some(index) = bucket.keys.iter().position(|known| atomic::load(known) == key) {

@@ -207,7 +207,7 @@ global! {
 pub fn read_status_for_stack(thread: &mut Thread, status: &mut Status) {
     (status.wait, status.query_id) = (0, 0);
     if is_on() {
-        read_wait(thread, status, u32::MAX);
+        status.wait = read_wait(thread, u32::MAX);
         status.query_id = read_query_id(thread);
     }
 }
@@ -224,30 +224,46 @@ pub fn read_work_text(thread: &Thread, stack: &mut UserStack) {
     }
 }
 
+/// Reads the current thread's PostgreSQL wait event, as a [`Status::wait`]. Each read of user memory costs as much
+/// as the rest of a probe, so reads that cannot matter for the given syscall are skipped.
+#[inline(always)]
+fn read_wait(thread: &mut Thread, syscall: u32) -> u64 {
+    // Once a PostgreSQL process has a status entry, the addresses of its wait event and query id
+    // change only while it exits. It makes none of these frequent syscalls then, so they can use
+    // the cached addresses.
+    if !has_addresses(thread) || !matches!(syscall, PREAD64 | SENDTO | EPOLL_WAIT | EPOLL_PWAIT) {
+        find_addresses(thread);
+    }
+    let (address, server) =
+        (thread.enricher.addresses.wait, u64::from(thread.process.server) << 32);
+    if address == 0 {
+        return 0;
+    }
+    // The wait event is that of the main thread. Any other thread belongs to an extension.
+    if thread.enricher.is_main_thread == 0 {
+        return server;
+    }
+    // PostgreSQL's sockets never block, so it calls `sendto` under no wait event.
+    if syscall != SENDTO
+        && let Some(wait @ 1..) = read::<u32>(address)
+    {
+        return server | u64::from(wait);
+    }
+    0
+}
+
+#[inline(always)]
+fn has_addresses(thread: &Thread) -> bool {
+    thread.enricher.addresses.wait != 0 && thread.enricher.addresses.query_id != 0
+}
+
 global! {
-    /// Reads the current thread's PostgreSQL wait event. Each read of user memory costs as much as the rest
-    /// of a probe, so reads that cannot matter for the given syscall are skipped.
-    fn read_wait(thread: &mut Thread, status: &mut Status; syscall: u32) {
+    fn find_addresses(thread: &mut Thread;) {
         // The verifier checks a global function on its own, without its callers' conditions.
-        if !is_on() {
-            return;
-        }
-        // Once a PostgreSQL process has a status entry, the addresses of its wait event and query id
-        // change only while it exits. It makes none of these frequent syscalls then, so they can use
-        // the cached addresses.
-        let is_known = thread.enricher.addresses.wait.min(thread.enricher.addresses.query_id) != 0;
-        if !is_known || !matches!(syscall, PREAD64 | SENDTO | EPOLL_WAIT | EPOLL_PWAIT) {
-            thread.enricher.addresses = find_status(thread.process, is_known).unwrap_or_default();
-        }
-        let (task, address) = (Task::current(), thread.enricher.addresses.wait);
-        // The wait event is that of the main thread. Any other thread belongs to an extension.
-        if address != 0 && task.global_tid() != task.global_pid() {
-            status.wait = u64::from(thread.process.server) << 32;
-            return;
-        }
-        // PostgreSQL's sockets never block, so it calls `sendto` under no wait event.
-        if syscall != SENDTO && address != 0 && let Some(wait @ 1..) = read::<u32>(address) {
-            status.wait = u64::from(thread.process.server) << 32 | u64::from(wait);
+        if is_on() {
+            let task = Task::current();
+            thread.enricher.addresses = find_status(thread.process, has_addresses(thread)).unwrap_or_default();
+            thread.enricher.is_main_thread = (task.global_tid() == task.global_pid()).into();
         }
     }
 }
@@ -294,31 +310,50 @@ fn find_status(process: ServerProcess, has_started: bool) -> Option<StatusAddres
 /// Records a finished syscall a second time, keyed by its PostgreSQL wait event and its query. The wait event
 /// is still set at the syscall's exit, because PostgreSQL clears it only after the call has returned.
 #[inline(always)]
-pub fn on_syscall_exit(thread: &mut Thread, sample: &mut Sample) {
-    if is_on() && config!(scheduler) != 0 && thread.process.server != ServerProcess::NOT_A_SERVER {
-        // PostgreSQL's sockets never block, so it calls `recvfrom` under no wait event.
-        match sample.subject == RECVFROM.into() {
-            true => thread.enricher.has_request = 1,
-            false => record_status(thread, sample),
-        }
+pub fn on_syscall_exit(thread: &mut Thread, sample: &Sample) {
+    if note_syscall(thread, sample.subject) {
+        record_status(thread, &mut { *sample });
     }
+}
+
+/// Does the same as [`on_syscall_exit`] without a copy of the sample, for a caller that is short of stack.
+#[inline(always)]
+pub fn on_rare_syscall_exit(thread: &mut Thread, sample: &mut Sample) {
+    if note_syscall(thread, sample.subject) {
+        record_status(thread, sample);
+    }
+}
+
+/// Notes a read from a socket, which PostgreSQL makes under no wait event because its sockets never block.
+/// Returns whether the syscall is any other of a PostgreSQL process.
+#[inline(always)]
+fn note_syscall(thread: &mut Thread, number: u64) -> bool {
+    let is_wanted =
+        is_on() && config!(scheduler) != 0 && thread.process.server != ServerProcess::NOT_A_SERVER;
+    if is_wanted && number == RECVFROM.into() {
+        thread.enricher.has_request = 1;
+        return false;
+    }
+    is_wanted
 }
 
 global! {
     /// Records a syscall under its PostgreSQL wait event and query. To save BPF stack space, this
     /// modifies the caller's `Sample` in place, and restores it before returning.
     fn record_status(thread: &mut Thread, call: &mut Sample;) {
-        let mut status = Status { wait: 0, query_id: 0 };
-        read_wait(thread, &mut status, call.subject as u32);
+        if !is_on() {
+            return;
+        }
+        let wait = read_wait(thread, call.subject as u32);
         let (tag, number, elapsed_ns) = (call.tag, call.subject, call.elapsed_ns);
-        if status.wait != 0 {
+        if wait != 0 {
             call.tag = tag.without_errno().with_stream(POSTGRES_WAIT_STREAM.get());
-            call.subject = status.wait;
+            call.subject = wait;
             table::record_rare(&mut thread.cells, call);
         }
-        if is_on() && config!(ledger) != 0 {
+        if config!(ledger) != 0 {
             let is_reply = number == SENDTO.into() && core::mem::take(&mut thread.enricher.has_request) != 0;
-            let part = if is_reply { part::REPLY } else { part_of(thread.process, status.wait) };
+            let part = if is_reply { part::REPLY } else { part_of(thread.process, wait) };
             charge_query(thread, call, part);
         }
         (call.tag, call.subject, call.elapsed_ns) = (tag, number, elapsed_ns);
@@ -347,8 +382,10 @@ fn charge_query(thread: &mut Thread, call: &mut Sample, part: u8) {
     let all_ns = wall_ns(&thread.ledger.totals) - thread.enricher.charged_ns;
     thread.enricher.charged_user_ns += user_ns;
     thread.enricher.charged_ns += all_ns;
-    let Some(control) = control::get().filter(|_| id != 0) else { return };
-    let own_ns = atomic::load(&control.unseen_probe_ns).min(user_ns);
+    if id == 0 {
+        return;
+    }
+    let own_ns = atomic::load(&control::get().unseen_probe_ns).min(user_ns);
     let (all_ns, user_ns) = (all_ns - own_ns, user_ns - own_ns);
     // A PostgreSQL server can run thousands of different queries, so each category of a query's time gets one
     // table entry rather than a histogram.
@@ -379,7 +416,7 @@ fn charge_query(thread: &mut Thread, call: &mut Sample, part: u8) {
 #[inline(always)]
 pub fn on_last_switch(thread: &mut Thread) {
     let id = thread.enricher.worker_query_id;
-    if is_on() && id != 0 && control::get().is_some_and(|control| control::is_open(control)) {
+    if is_on() && id != 0 && control::is_open(control::get()) {
         let tag = Tag::new(POSTGRES_QUERY_STREAM.get(), Outcome::Finished, 0)
             .with_part(part::OTHER.into());
         let exit_ns = wall_ns(&thread.ledger.totals) - thread.enricher.charged_ns;

@@ -48,7 +48,7 @@ pub fn reserve_to_the_limit<T>(
     let (ring, size) = ((&raw const STACKS).cast_mut().cast(), size_of::<T>() + extra);
     let is_sample =
         matches!(kind, record::WEIGHT | record::USER | record::USER_AHEAD | record::USER_RESUMED);
-    atomic::add(&mut control::get()?.ring_pressure, if is_sample { size as u64 } else { URGENT });
+    atomic::add(&mut control::get().ring_pressure, if is_sample { size as u64 } else { URGENT });
     // SAFETY: every record in the ring buffer starts with a `Head`, which holds only integers, so
     // any bytes are a valid value.
     let Some(head) = (unsafe { bpf_ringbuf_reserve(ring, size as u64, 0).cast::<Head>().as_mut() })

@@ -33,7 +33,7 @@ static SCRATCH: control::SharedArray<Snapshot> = Array::new();
 #[unsafe(link_section = "iter/task")]
 extern "C" fn scan_task(context: &Context) -> i32 {
     if config!(names_addresses) != 0
-        && let Some(address @ 1..) = control::get().map(|control| atomic::load(&control.unnamed))
+        && let address @ 1.. = atomic::load(&control::get().unnamed)
     {
         context.write_name(address);
         return 0;
@@ -53,7 +53,7 @@ extern "C" fn scan_task(context: &Context) -> i32 {
 /// Fills in the snapshot of one task. Returns `None` if there is nothing to report about the task.
 #[inline(always)]
 fn visit(task: Task, snapshot: &mut Snapshot) -> Option<()> {
-    let (known, control) = (threads::get(task), control::get()?);
+    let (known, control) = (threads::get(task), control::get());
     if atomic::load(&control.scan_mode) == mode::RESET {
         reset(known?);
         return None;

@@ -7,6 +7,8 @@
 
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
+    control::Control,
+    cpu::Cpu,
     ledger::{Line, run_state},
     thread::Thread,
 };
@@ -14,7 +16,7 @@ use profiler_common::{
 use crate::{
     atomic,
     config::config,
-    control::now_ns,
+    control::{self, now_ns},
     enricher,
     kernel::{TASK_DEAD, Task, is_uninterruptible},
     ledger, lines, locks,
@@ -30,11 +32,11 @@ fn follows_threads() -> bool {
 
 #[btf_tracepoint(function = "sched_switch")]
 fn switched(context: BtfTracePointContext) -> Option<()> {
-    metered!(Scheduler, switch(&context))
+    metered!(Scheduler, |cpu| switch(&context, cpu))
 }
 
 #[inline(always)]
-fn switch(context: &BtfTracePointContext) -> Option<()> {
+fn switch(context: &BtfTracePointContext, cpu: &Cpu) -> Option<()> {
     let (previous, next) = (Task::argument(context, 1)?, Task::argument(context, 2)?);
     sync_waits::on_switch(context, previous, next);
     locks::on_switch(previous, next);
@@ -45,17 +47,17 @@ fn switch(context: &BtfTracePointContext) -> Option<()> {
     if leaving.is_none() && arriving.is_none() {
         return None;
     }
-    let now_ns = now_ns();
+    let (now_ns, control) = (now_ns(), control::get());
     if let Some(thread) = leaving {
         let is_preempted = context.arg::<u8>(0) != 0;
         if config!(scheduler) != 0 {
-            settle_leaving(previous, thread, is_preempted, now_ns);
+            settle_leaving(control, cpu, previous, thread, is_preempted, now_ns);
         }
         sleeps::on_switch_out(previous, thread, is_preempted, now_ns);
     }
     let thread = arriving?;
     if config!(scheduler) != 0 {
-        ledger::on_switch_in(next, thread, now_ns);
+        ledger::on_switch_in(control, cpu, next, thread, now_ns);
     }
     sleeps::on_switch_in(next, thread, now_ns);
     None
@@ -63,9 +65,16 @@ fn switch(context: &BtfTracePointContext) -> Option<()> {
 
 /// Updates the time totals of a thread that leaves its CPU, and notes whether the thread has blocked.
 #[inline(always)]
-fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u64) {
+fn settle_leaving(
+    control: &Control,
+    cpu: &Cpu,
+    task: Task,
+    thread: &mut Thread,
+    is_preempted: bool,
+    now_ns: u64,
+) {
     let line = lines::current(task, thread);
-    ledger::settle(thread, line, now_ns);
+    ledger::settle_inline(control, cpu, thread, line, now_ns);
     if thread.ledger.run_state != run_state::ON_CPU {
         return;
     }
@@ -84,7 +93,7 @@ fn settle_leaving(task: Task, thread: &mut Thread, is_preempted: bool, now_ns: u
         ledger::flush_to_table(thread);
         enricher::on_last_switch(thread);
     } else if line == Line::User {
-        stacks::on_user_preemption(thread, now_ns);
+        stacks::on_user_preemption(control, thread, now_ns);
     }
 }
 

@@ -25,7 +25,7 @@ constant!(
 
 #[raw_tracepoint]
 fn tlb_flushed(context: RawTracePointContext) -> Option<()> {
-    if context.arg::<u32>(0) == TLB_REMOTE_SEND_IPI.get() && control::is_open(control::get()?) {
+    if context.arg::<u32>(0) == TLB_REMOTE_SEND_IPI.get() && control::is_open(control::get()) {
         // SAFETY: an `Operation` holds only integers, so all zeroes are a valid value.
         let mut operation: Operation = unsafe { core::mem::zeroed() };
         wide::charge_to_current(&mut operation);

@@ -127,8 +127,8 @@ fn finish(task: Task, thread: &mut Thread, now_ns: u64) {
     let open = Open { since_ns: atomic::swap(&mut sleep.since_ns, 0), subject: sleep.subject };
     let stream = core::mem::replace(&mut sleep.stream, StreamId::OFF);
     let until_ns = if sleep.woken_ns != 0 { sleep.woken_ns } else { now_ns };
+    let control = control::get();
     if open.since_ns != 0
-        && let Some(control) = control::get()
         && let Some(mut sample) = Sample::of_span(control, stream, open, until_ns, Waits::NONE)
     {
         table::record_for(control, task, thread, &mut sample);
@@ -147,7 +147,7 @@ pub fn add_to_snapshot(thread: &mut Thread, claim: bool, snapshot: &mut Snapshot
         // A thread that has been woken is only waiting for a CPU, and its sleep is over. A wake-up after
         // the capture's end does not count, because the sleep was still running at that end.
         let woken_ns = atomic::load(&thread.sleep.woken_ns);
-        let end_ns = control::get().map_or(0, |control| atomic::load(&control.end_ns));
+        let end_ns = atomic::load(&control::get().end_ns);
         let ended_ns = if woken_ns <= end_ns { woken_ns } else { 0 };
         if claim || ended_ns == 0 {
             snapshot.open[slot::SLEEP] =

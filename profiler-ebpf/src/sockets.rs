@@ -46,9 +46,8 @@ static SOCKETS_BY_ENDS: LruHashMap<Ends, u32, 1> = LruHashMap::new();
 /// The start of the capture, if it is open.
 #[inline(always)]
 pub fn start_ns() -> Option<u64> {
-    control::get()
-        .filter(|control| control::is_open(control))
-        .map(|control| atomic::load(&control.start_ns))
+    let control = control::get();
+    control::is_open(control).then(|| atomic::load(&control.start_ns))
 }
 
 /// The address of the kernel's `tcp_sock`, which starts with the structs of every more general kind of socket.
@@ -166,8 +165,7 @@ impl Slot {
         atomic::store(&mut self.socket.start_ns, 0);
         atomic::swap(self.key, CLOSED_KEY);
         // The kernel gives a new socket the address of the last one, so a slot that stays taken soon fills its set.
-        let in_use = control::get().map(|control| atomic::load(&control.socket_in_use));
-        if in_use != Some(u64::from(self.index) + 1) {
+        if atomic::load(&control::get().socket_in_use) != u64::from(self.index) + 1 {
             atomic::replace(self.key, CLOSED_KEY, 0);
         }
     }
@@ -176,8 +174,7 @@ impl Slot {
     #[inline(always)]
     pub fn reserve(&self) -> u64 {
         // Both this and `close` write before they read, with a full barrier, so at least one sees the other.
-        control::get()
-            .map(|control| atomic::swap(&mut control.socket_in_use, u64::from(self.index) + 1));
+        atomic::swap(&mut control::get().socket_in_use, u64::from(self.index) + 1);
         atomic::load(self.key)
     }
 }

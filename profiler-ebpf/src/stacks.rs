@@ -13,6 +13,7 @@ use aya_ebpf::{
     programs::PerfEventContext,
 };
 use profiler_common::{
+    control::Control,
     layout::Field,
     ledger::{Line, Split, run_state},
     stack::{self, *},
@@ -44,15 +45,8 @@ fn is_wanted(line: u32) -> bool {
 }
 
 #[inline(always)]
-fn draw(class: usize, span_ns: u64, now_ns: u64) -> u64 {
-    control::get().map_or(0, |control| {
-        stack::draw(span_ns, atomic::load(&control.stack_periods_ns[class]), now_ns)
-    })
-}
-
-#[inline(always)]
-fn is_open() -> bool {
-    control::get().is_some_and(|control| control::is_open(control))
+fn draw(control: &Control, class: usize, span_ns: u64, now_ns: u64) -> u64 {
+    stack::draw(span_ns, atomic::load(&control.stack_periods_ns[class]), now_ns)
 }
 
 /// Reads a task's user registers, and estimates the size of its user stack. A main thread's stack ends
@@ -172,7 +166,8 @@ fn tick(context: &PerfEventContext) -> Option<()> {
     let thread = threads::peek(task).filter(|thread| targets::is_traced(task, thread))?;
     let is_in_kernel = arch::interrupted_kernel(context);
     // Between tracing windows, nothing keeps the state of a thread or a CPU up to date.
-    let is_open = is_open();
+    let control = control::get();
+    let is_open = control::is_open(control);
     let (is_in_hardirq, softirq) =
         if is_open { cpus::interrupts_in_progress() } else { (false, None) };
     let line = match softirq {
@@ -186,7 +181,7 @@ fn tick(context: &PerfEventContext) -> Option<()> {
     if (is_in_hardirq && config!(samples_in_nmi) != 0) || !(is_in_kernel || line == Line::User) {
         return None;
     }
-    let ns = draw(ON_CPU, atomic::load(&control::get()?.tick_ns), now_ns());
+    let ns = draw(control, ON_CPU, atomic::load(&control.tick_ns), now_ns());
     // Kernel code outside any syscall or fault is either kernel entry, which is sampled separately, or work
     // on the way back to user mode. The profiler tells the two apart by the sample's frames.
     let wanted_as = if is_in_kernel && line == Line::User { Line::KernelOther } else { line };
@@ -220,9 +215,9 @@ fn tick(context: &PerfEventContext) -> Option<()> {
 
 /// Samples a hardirq as it ends, because no timer can interrupt one.
 #[inline(always)]
-pub fn on_hardirq_end(subject: u64, elapsed_ns: u64, now_ns: u64) {
+pub fn on_hardirq_end(control: &Control, subject: u64, elapsed_ns: u64, now_ns: u64) {
     if is_wanted(Line::Irq as u32)
-        && let ns @ 1.. = draw(ON_CPU, elapsed_ns, now_ns)
+        && let ns @ 1.. = draw(control, ON_CPU, elapsed_ns, now_ns)
     {
         send_hardirq(subject, ns);
     }
@@ -243,9 +238,9 @@ fn send_hardirq(subject: u64, ns: u64) {
 /// Samples an entry into the kernel, weighted by its measured cost, because no sampling timer can see
 /// that code.
 #[inline(always)]
-pub fn on_kernel_entry(thread: &mut Thread, now_ns: u64) {
+pub fn on_kernel_entry(control: &Control, thread: &mut Thread, now_ns: u64) {
     if is_wanted(ENTRY)
-        && let ns @ 1.. = draw(ON_CPU, config!(entry_ns).into(), now_ns)
+        && let ns @ 1.. = draw(control, ON_CPU, config!(entry_ns).into(), now_ns)
     {
         send_kernel_entry(thread, ns);
     }
@@ -273,7 +268,7 @@ pub fn on_return_to_user(thread: &mut Thread) {
 /// Samples a wait in a syscall or a fault that is noticed only once the current thread runs again. The
 /// sample has no kernel frames, because the thread has returned from them.
 #[inline(always)]
-pub fn on_missed_wait(thread: &mut Thread, wait: Split, now_ns: u64) {
+pub fn on_missed_wait(control: &Control, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32)
         || !matches!(lines::current(Task::current(), thread), Line::Syscall | Line::Fault)
     {
@@ -281,8 +276,8 @@ pub fn on_missed_wait(thread: &mut Thread, wait: Split, now_ns: u64) {
     }
     let Split { first_ns, second_ns } = unreported(thread, wait, now_ns);
     let sampling = &mut thread.sampling;
-    sampling.late_blocked_ns += draw(OFF_CPU, first_ns, now_ns);
-    sampling.late_runqueue_ns += draw(OFF_CPU, second_ns, now_ns);
+    sampling.late_blocked_ns += draw(control, OFF_CPU, first_ns, now_ns);
+    sampling.late_runqueue_ns += draw(control, OFF_CPU, second_ns, now_ns);
     if sampling.late_blocked_ns | sampling.late_runqueue_ns != 0 {
         sampling.needs_user_stack = 1;
     }
@@ -301,15 +296,15 @@ fn send_missed_wait(thread: &mut Thread) {
 /// Samples a thread that is preempted in user mode. No probe runs in that thread when it resumes, so its
 /// user stack is sent ahead of the wait. The longer its recent waits were, the likelier it is to be sampled.
 #[inline(always)]
-pub fn on_user_preemption(thread: &mut Thread, now_ns: u64) {
+pub fn on_user_preemption(control: &Control, thread: &mut Thread, now_ns: u64) {
     if !is_wanted(Line::RunQueue as u32) {
         return;
     }
     let sampling = &mut thread.sampling;
     let span_ns = (now_ns - sampling.left_ns).max(sampling.usual_wait_ns).min(MAX_PERIOD_NS);
     sampling.left_ns = now_ns;
-    if let ns @ 1.. = draw(OFF_CPU, span_ns, now_ns)
-        && is_open()
+    if let ns @ 1.. = draw(control, OFF_CPU, span_ns, now_ns)
+        && control::is_open(control)
     {
         sampling.odds = (ns << 8) / span_ns.max(1);
         send_user(thread, record::USER_AHEAD);
@@ -338,13 +333,13 @@ fn unreported(thread: &Thread, wait: Split, now_ns: u64) -> Split {
 
 /// Takes a stack sample for the off-CPU wait of a thread that is about to be switched back in.
 #[inline(always)]
-pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
+pub fn on_wait_end(control: &Control, task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32) {
         return;
     }
     let wait = unreported(thread, wait, now_ns);
     let span_ns = wait.first_ns + wait.second_ns;
-    let (mut ns, mut user) = (draw(OFF_CPU, span_ns, now_ns), user_half::SENT);
+    let (mut ns, mut user) = (draw(control, OFF_CPU, span_ns, now_ns), user_half::SENT);
     let odds = thread.sampling.odds;
     if lines::current(task, thread) == Line::User {
         let usual_ns = &mut thread.sampling.usual_wait_ns;
@@ -365,18 +360,21 @@ pub fn on_wait_end(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
 
 /// Takes a stack sample for the wait so far of a thread that the task iterator finds off its CPU.
 #[inline(always)]
-pub fn on_scan(task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
+pub fn on_scan(control: &Control, task: Task, thread: &mut Thread, wait: Split, now_ns: u64) {
     if !is_wanted(Line::Blocked as u32) {
         return;
     }
     let wait = unreported(thread, wait, now_ns);
     atomic::store(&mut thread.sampling.reported_ns, now_ns);
-    let ns = draw(OFF_CPU, wait.first_ns + wait.second_ns, now_ns ^ u64::from(task.global_tid()));
+    let ns = draw(
+        control,
+        OFF_CPU,
+        wait.first_ns + wait.second_ns,
+        now_ns ^ u64::from(task.global_tid()),
+    );
     if ns != 0 || thread.sampling.needs_user_stack != 0 {
         // The profiler reads this user stack from the thread's memory, and must do so before the thread wakes.
-        if let Some(control) = control::get() {
-            atomic::add(&mut control.ring_pressure, URGENT);
-        }
+        atomic::add(&mut control::get().ring_pressure, URGENT);
         send_wait(
             task,
             thread,

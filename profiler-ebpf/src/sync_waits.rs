@@ -123,7 +123,7 @@ fn lose_end(sleep: &Pending) {
 #[inline(always)]
 pub fn on_discovery(task: Task) {
     if SYNC_WAIT_STREAM.get().is_on()
-        && control::get().is_some_and(|control| atomic::load(&control.start_ns) == u64::MAX)
+        && atomic::load(&control::get().start_ns) == u64::MAX
         && is_uninterruptible(task.state())
     {
         adopt_sleep(task);
@@ -156,9 +156,7 @@ pub fn on_wakeup(task: Task) {
 
 #[inline(always)]
 fn advance(task: Task, has_cpu: bool) {
-    if SYNC_WAIT_STREAM.get().is_on()
-        && Slot::find(SYNC_WAIT_STREAM.get(), task.global_tid().into()).is_some()
-    {
+    if SYNC_WAIT_STREAM.get().is_on() && Slot::may_exist(task.global_tid().into()) {
         advance_sync_wait(task.global_tid(), task.switches(), has_cpu.into());
     }
 }
@@ -176,7 +174,7 @@ global! {
             return;
         }
         let mut measurement = slot.measure(now_ns, 0);
-        if woken_ns != 0 && control::get().is_some_and(|control| woken_ns >= atomic::load(&control.start_ns)) {
+        if woken_ns != 0 && woken_ns >= atomic::load(&control::get().start_ns) {
             let wait = measurement.insert(Measurement::new(slot.pending.operation.tag, 0));
             (wait.count, wait.amounts[disk::RUNQUEUE_AFTER_NS]) = (0, now_ns.saturating_sub(woken_ns));
         }

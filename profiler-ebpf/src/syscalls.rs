@@ -7,8 +7,9 @@
 use aya_ebpf::{macros::btf_tracepoint, programs::BtfTracePointContext};
 use profiler_common::{
     control::{Control, Loss},
+    cpu::Cpu,
     layout::Field,
-    ledger::Line,
+    ledger::{Line, run_state},
     scan::{OpenOperation, Snapshot, slot},
     syscall::{self, Call},
     table::Waits,
@@ -39,11 +40,11 @@ const FIRST_HANDLER_ADDRESS: u64 = 2;
 
 #[btf_tracepoint(function = "sys_enter")]
 fn syscall_entered(context: BtfTracePointContext) -> Option<()> {
-    metered!(Syscall, enter(&context))
+    metered!(Syscall, |cpu| enter(&context, cpu))
 }
 
 #[inline(always)]
-fn enter(context: &BtfTracePointContext) -> Option<()> {
+fn enter(context: &BtfTracePointContext, cpu: &Cpu) -> Option<()> {
     let task = Task::current();
     let thread = targets::state(task)?;
     if thread.call_state != IDLE {
@@ -52,36 +53,39 @@ fn enter(context: &BtfTracePointContext) -> Option<()> {
     let call = Call::new(context.arg(1), arch::is_in_compat_call(task));
     let is_traced =
         targets::is_traced(task, thread) || (thread.role == role::LAUNCHED && call.is_exec());
+    let mut state = IGNORED;
     if is_traced {
         enricher::refresh_process(thread);
-    }
-    let is_timed = is_traced && is_selected(call);
-    if is_timed {
-        ledger::catch_up(thread);
-    }
-    let now_ns = if is_timed || (is_traced && config!(ledger) != 0) { now_ns() } else { 0 };
-    if config!(ledger) != 0 {
-        // A page fault that still seems to be in progress here has failed, and a failed fault has no
-        // end event.
-        thread.fault.since_ns = 0;
-        ledger::enter_kernel(thread, is_traced, Line::User, now_ns);
+        if config!(ledger) != 0 {
+            let now_ns = now_ns();
+            // A page fault that still seems to be in progress here has failed, and a failed fault has no
+            // end event.
+            thread.fault.since_ns = 0;
+            ledger::enter_kernel(cpu, thread, now_ns);
+            state = if is_selected(call) { now_ns } else { IGNORED };
+        } else if is_selected(call) {
+            ledger::catch_up(thread);
+            state = now_ns();
+        }
+    } else if config!(ledger) != 0 {
+        (thread.fault.since_ns, thread.ledger.run_state) = (0, run_state::UNTRACED);
     }
     if config!(scheduler) != 0 {
         thread.waits = Waits::NONE;
         (thread.waker, thread.uninterruptible_ns) = (0, 0);
     }
     atomic::store(&mut thread.call, call.0);
-    atomic::store(&mut thread.call_state, if is_timed { now_ns } else { IGNORED });
+    atomic::store(&mut thread.call_state, state);
     None
 }
 
 #[btf_tracepoint(function = "sys_exit")]
 fn syscall_left(context: BtfTracePointContext) -> Option<()> {
-    metered!(Syscall, leave(&context))
+    metered!(Syscall, |cpu| leave(&context, cpu))
 }
 
 #[inline(always)]
-fn leave(context: &BtfTracePointContext) -> Option<()> {
+fn leave(context: &BtfTracePointContext, cpu: &Cpu) -> Option<()> {
     let thread = threads::get(Task::current())?;
     let since_ns = atomic::load(&thread.call_state);
     if since_ns == IGNORED && config!(ledger) == 0 {
@@ -89,39 +93,37 @@ fn leave(context: &BtfTracePointContext) -> Option<()> {
         return None;
     }
     ledger::catch_up(thread);
-    let now_ns = now_ns();
+    let (now_ns, control) = (now_ns(), control::get());
+    let registers = Object::argument(context, 0)?;
     if config!(ledger) != 0 {
         thread.fault.since_ns = 0;
-        ledger::settle(thread, if since_ns == IDLE { Line::User } else { Line::Syscall }, now_ns);
+        if since_ns == IDLE {
+            ledger::settle(thread, Line::User, now_ns);
+        } else {
+            ledger::settle_inline(control, cpu, thread, Line::Syscall, now_ns);
+        }
         stacks::on_return_to_user(thread);
-        mappings::on_syscall_exit(thread, Object::argument(context, 0)?, context.arg(1));
+        mappings::on_syscall_exit(thread, registers, context.arg(1));
         if since_ns == IGNORED {
             thread.call_state = IDLE;
             return None;
         }
     }
-    let control = control::get()?;
-    let registers = Object::argument(context, 0)?;
-    let call = Call(thread.call);
-    let errno = syscall::errno(context.arg(1), call.is_compat());
-    // The special values of `call_state` are all smaller than any start time, so they fail this test too.
-    let is_inside =
-        since_ns >= atomic::load(&control.start_ns) && now_ns <= atomic::load(&control.end_ns);
-    if is_inside
-        && call.has_number(registers.read(Field::SyscallNumber))
-        && !syscall::is_interruption(errno)
+    // This path takes only native calls whose number is in range, because a 32-bit result or number
+    // would have to be decoded. The special values of `call_state` are all smaller than any start time.
+    let (call, errno) = (Call(thread.call), syscall::errno(context.arg(1), false));
+    if control::is_open_since(control, since_ns)
+        && registers.read::<u64>(Field::SyscallNumber) == call.0.into()
+        && !call.is_compat()
+        && errno < syscall::FIRST_INTERNAL_ERRNO
     {
         thread.call_state = IDLE;
         let sample = sample(thread, tag(Outcome::Finished, errno), call, now_ns - since_ns);
         if sample.tag.stream().is_on() {
             table::record(control, &mut thread.cells, sample);
         }
-        if enricher::is_on() {
-            enricher::on_syscall_exit(thread, &mut { sample });
-        }
-        if futex::is_on() {
-            futex::on_syscall_exit(thread, registers, &mut { sample });
-        }
+        enricher::on_syscall_exit(thread, &sample);
+        futex::on_syscall_exit(thread, registers, &sample);
     } else {
         leave_irregularly(control, thread, registers, context.arg(1), now_ns);
     }
@@ -166,7 +168,7 @@ fn call_died(_: BtfTracePointContext) -> Option<()> {
         if config!(ledger) != 0 {
             ledger::settle(thread, Line::Syscall, now_ns);
         }
-        leave_irregularly(control::get()?, thread, task.registers()?, 0, now_ns);
+        leave_irregularly(control::get(), thread, task.registers()?, 0, now_ns);
     }
     None
 }
@@ -200,9 +202,7 @@ fn is_selected(call: Call) -> bool {
 /// Records an untimed correction to the thread's last syscall: that it failed or was restarted.
 #[inline(always)]
 fn record_correction(thread: &mut Thread, tag: Tag) {
-    if SYSCALL_STREAM.get().is_on()
-        && control::get().is_some_and(|control| control::is_open(control))
-    {
+    if SYSCALL_STREAM.get().is_on() && control::is_open(control::get()) {
         table::record_rare(&mut thread.cells, &mut Sample::new(tag, thread.call.into(), 0));
     }
 }
@@ -218,7 +218,7 @@ fn resolve_previous_call(thread: &mut Thread) {
     }
 }
 
-/// Handles every syscall exit other than the plain return of a call that lies wholly inside the capture.
+/// Handles every syscall exit other than the plain return of a native call that lies wholly inside the capture.
 #[inline(never)]
 fn leave_irregularly(
     control: &Control,
@@ -287,8 +287,8 @@ fn leave_irregularly(
         if SYSCALL_STREAM.get().is_on() {
             table::record_rare(&mut thread.cells, &mut sample);
         }
-        enricher::on_syscall_exit(thread, &mut sample);
-        futex::on_syscall_exit(thread, registers, &mut sample);
+        enricher::on_rare_syscall_exit(thread, &mut sample);
+        futex::record_wait(thread, registers, &mut sample);
     }
 }
 

@@ -100,13 +100,19 @@ impl Sample {
 }
 
 /// Adds a timed operation to the current thread's histograms, or to the current CPU's if operations of
-/// its kind are charged to CPUs.
+/// its kind are charged to CPUs. Only the first cell of the hash chain is tried without a call.
 #[inline(always)]
 pub fn record(control: &Control, cells: &mut CellIndex, sample: Sample) {
-    let epoch = atomic::load(&control.epoch);
-    if !add_to_existing_cell(epoch, cells, &sample) {
-        // The slow path gets a copy, so that the common path can keep the sample in registers.
-        add_to_new_cell(cells, &mut { sample }, epoch);
+    let bucket = sample.bucket();
+    let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
+    if cells.epoch == atomic::load(&control.epoch)
+        && let Some(cell) = entry(&CELLS, *chain(cells, tag, sample.subject))
+        && has_room_for(cell, tag, sample.subject, bucket)
+    {
+        add(cell, bucket, &sample);
+    } else {
+        // The search gets a copy, so that the common path can keep the sample in registers.
+        record_rare(cells, &mut { sample });
     }
 }
 
@@ -114,8 +120,7 @@ global! {
     /// Does the same as [`record`] without being inlined, for operations that are rare. It makes no copy
     /// of the sample, because the verifier allows only 512 bytes of stack to a whole chain of calls.
     pub fn record_rare(cells: &mut CellIndex, sample: &mut Sample;) {
-        let Some(control) = control::get() else { return };
-        let epoch = atomic::load(&control.epoch);
+        let epoch = atomic::load(&control::get().epoch);
         if !add_to_existing_cell(epoch, cells, sample) {
             add_to_new_cell(cells, sample, epoch);
         }
@@ -131,9 +136,8 @@ pub fn record_span(
     until_ns: u64,
     waits: Waits,
 ) {
-    if let Some(control) = control::get()
-        && let Some(sample) = Sample::of_span(control, stream, open, until_ns, waits)
-    {
+    let control = control::get();
+    if let Some(sample) = Sample::of_span(control, stream, open, until_ns, waits) {
         record(control, cells, sample);
     }
 }
@@ -161,25 +165,35 @@ global! {
 
 /// Adds a timed operation to the matching cell (histogram entry) of its thread or CPU. Returns false if
 /// there is none with room.
+///
+/// The cell moves to the front of its hash chain, because each cell that a search passes is a cache miss.
 #[inline(always)]
 fn add_to_existing_cell(epoch: u64, cells: &mut CellIndex, sample: &Sample) -> bool {
+    if cells.epoch != epoch {
+        return false;
+    }
     let bucket = sample.bucket();
     let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
-    if cells.epoch == epoch {
-        let mut index = *chain(cells, tag, sample.subject);
-        for _ in 0..MAX_CHAIN {
-            let Some(cell) = entry(&CELLS, index) else { break };
-            if cell.tag == tag && cell.subject == sample.subject {
-                if cell.counts[bucket % PER_OCTAVE] == u32::MAX {
-                    break;
-                }
-                add(cell, bucket, sample);
-                return true;
+    let first = chain(cells, tag, sample.subject);
+    let (mut index, mut previous) = (*first, NONE);
+    for _ in 0..MAX_CHAIN {
+        let Some(cell) = entry(&CELLS, index) else { break };
+        if has_room_for(cell, tag, sample.subject, bucket) {
+            add(cell, bucket, sample);
+            if let Some(previous) = entry(&CELLS, previous) {
+                previous.next =
+                    core::mem::replace(&mut cell.next, core::mem::replace(first, index));
             }
-            index = cell.next;
+            return true;
         }
+        (previous, index) = (index, cell.next);
     }
     false
+}
+
+#[inline(always)]
+fn has_room_for(cell: &Cell, tag: Tag, subject: u64, bucket: usize) -> bool {
+    cell.tag == tag && cell.subject == subject && cell.counts[bucket % PER_OCTAVE] != u32::MAX
 }
 
 #[inline(always)]
@@ -200,11 +214,13 @@ fn add(cell: &mut Cell, bucket: usize, sample: &Sample) {
     }
 }
 
+/// The index of the first cell in a hash chain. The octaves of one histogram have neighbouring chains, so they
+/// never collide, and their indexes share a cache line.
 #[inline(always)]
 fn chain(cells: &mut CellIndex, tag: Tag, subject: u64) -> &mut u32 {
     const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-    let hash = (subject ^ u64::from(tag.0) << 32).wrapping_mul(GOLDEN_RATIO);
-    &mut cells.chains[(hash >> (64 - CHAINS.ilog2())) as usize]
+    let hash = (subject ^ u64::from(tag.without_octave().0) << 32).wrapping_mul(GOLDEN_RATIO);
+    &mut cells.chains[((hash >> (64 - CHAINS.ilog2())) as usize + tag.octave()) % CHAINS]
 }
 
 global! {
@@ -241,7 +257,7 @@ fn new_cell(
     subject: u64,
 ) -> Option<&'static mut Cell> {
     let (half, capacity) = ((epoch & 1) as u32, config!(cell_capacity));
-    let index = half * capacity + take(&mut control::get()?.cells_used[half as usize], capacity)?;
+    let index = half * capacity + take(&mut control::get().cells_used[half as usize], capacity)?;
     let cell = entry(&CELLS, index)?;
     // SAFETY: a `Cell` holds only integers and is aligned to 8 bytes, so it can be written as an
     // array of `u64`.
@@ -277,7 +293,7 @@ fn identity_at(epoch: u64, index: u32) -> Option<&'static mut Identity> {
 /// false if there is no room.
 #[inline(never)]
 fn register_thread(epoch: u64, task: Task, cells: &mut CellIndex) -> bool {
-    let Some(control) = control::get() else { return false };
+    let control = control::get();
     let used = &mut control.identities_used[(epoch & 1) as usize];
     let Some(index) = take(used, config!(identity_capacity)) else { return false };
     let Some(identity) = identity_at(epoch, index) else { return false };

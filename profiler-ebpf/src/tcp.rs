@@ -121,7 +121,7 @@ fn report_failure(socket: &mut Socket) {
 /// The number of the latest search of open files.
 #[inline(always)]
 fn search() -> u32 {
-    control::get().map_or(0, |control| atomic::load(&control.socket_search) as u32)
+    atomic::load(&control::get().socket_search) as u32
 }
 
 /// Adopts an incoming connection if its listener is a target's. Which process will accept it is not known yet.
@@ -247,7 +247,7 @@ fn visit_file(context: &OpenFile) -> Option<()> {
 #[unsafe(no_mangle)]
 #[unsafe(link_section = "iter/task")]
 extern "C" fn read_sockets(context: &iterator::Context) -> i32 {
-    let first = control::get().map_or(0, |control| atomic::load(&control.socket_page) as u32);
+    let first = atomic::load(&control::get().socket_page) as u32;
     if context.task().is_some() {
         (0..PAGES_PER_RUN).for_each(|page| visit_page(first + page));
         context.write(&0_u8, 1);
@@ -269,7 +269,7 @@ global! {
 
 global! {
     fn visit_socket(; index: u32) {
-        let (Some(slot), Some(control)) = (Slot::at(index), control::get()) else { return };
+        let (Some(slot), control) = (Slot::at(index), control::get()) else { return };
         let (tcp, purpose) = (Tcp(slot.reserve() as usize), atomic::load(&control.socket_pass));
         if config!(socket_slots) == 0 || tcp.0 as u64 <= CLOSED_KEY {
             atomic::replace(slot.key, CLOSED_KEY, 0);

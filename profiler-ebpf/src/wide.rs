@@ -107,7 +107,7 @@ global! {
         if config!(wide_capacity) == 0 {
             return;
         }
-        let (Some(control), Some(writer)) = (control::get(), current_writer()) else { return };
+        let (control, Some(writer)) = (control::get(), current_writer()) else { return };
         let epoch = atomic::load(&control.epoch);
         let stamp = epoch << 32 | u64::from(cpus::current_number()) << 1 | may_link;
         let tag = measurement.tag.with_octave(buckets::index(measurement.elapsed_ns) / PER_OCTAVE);

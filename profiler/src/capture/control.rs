@@ -29,9 +29,11 @@ impl ControlBlock {
 
     pub fn set_start(&self, start_ns: u64) {
         self.store(offset_of!(Control, start_ns), start_ns);
+        self.store(offset_of!(Control, open_since_ns), start_ns);
     }
 
     pub fn set_end(&self, end_ns: u64) {
+        self.store(offset_of!(Control, open_since_ns), u64::MAX);
         self.store(offset_of!(Control, end_ns), end_ns);
     }
 

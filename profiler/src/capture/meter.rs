@@ -1,11 +1,11 @@
 //! Estimates the probes' overhead on the whole machine, from the counts and timings that they keep of
 //! themselves. Every profile reports the estimate, and a capture with a budget uses it to keep within that.
 
-use anyhow::Result;
-use aya::maps::{MapData, PerCpuArray};
+use std::mem::offset_of;
+
 use profiler_common::meter::{Class, Meter, STRIDE};
 
-use super::probes::{Plain, Probes};
+use super::cpus::Cpus;
 
 /// The cost of one timer interrupt in a virtual machine, in nanoseconds. No probe can measure it.
 const TICK_NS: u64 = 5000;
@@ -16,24 +16,21 @@ const TICK_NS: u64 = 5000;
 const WITH_SIDE_EFFECTS: u64 = 2;
 
 pub struct Meters {
-    map: PerCpuArray<MapData, Plain<Meter>>,
+    cpus: Cpus,
     /// The time that the kernel takes to reach a tracepoint's program and to come back.
     dispatch_ns: u64,
 }
 
 impl Meters {
-    pub fn new(probes: &mut Probes) -> Result<Self> {
-        Ok(Self { map: probes.take_map("METERS")?.try_into()?, dispatch_ns: 0 })
+    pub fn new(cpus: Cpus) -> Self {
+        Self { cpus, dispatch_ns: 0 }
     }
 
     /// How often the probes of one class, such as the syscall probes, have run so far, and an estimate
     /// of the time spent inside them.
     fn read(&self, class: Class) -> [u64; 2] {
-        let cpus = self.map.get(&(class as u32), 0);
-        let meters = cpus.iter().flat_map(|cpus| cpus.iter());
-        meters.fold([0; 2], |[runs, ns], Plain(meter)| {
-            [runs + meter.runs, ns + meter.timed_ns * STRIDE]
-        })
+        let total = |member| self.cpus.meter_total(class, member);
+        [total(offset_of!(Meter, runs)), total(offset_of!(Meter, timed_ns)) * STRIDE]
     }
 
     /// Runs `measure`, which returns the time that the probes add to one syscall, and returns its

@@ -5,8 +5,8 @@
 //!
 //! - Declarations: `collector`, `hook`, `stream`, `facilities`, `enricher`, `options`.
 //! - What the machine allows: `checks`, `kernel`, `btf`, `descriptors`, `obstacle`.
-//! - Loading: `setup`, `globals`, `probes`, `link`, `iterators`, `functions`, `targets`, `process`.
-//! - Reading: `session`, `control`, `table`, `wide`, `sockets`, `snapshots`, `labeler`, `lookups`, `ring`, `meter`.
+//! - Loading: `setup`, `globals`, `object`, `probes`, `link`, `iterators`, `functions`, `targets`, `process`.
+//! - Reading: `session`, `control`, `cpus`, `table`, `wide`, `sockets`, `snapshots`, `labeler`, `lookups`, `ring`, `meter`.
 //! - For the thread sampler: `task_iterator`, `look`, `application`.
 
 pub mod application;
@@ -16,6 +16,7 @@ pub mod checks;
 mod clock;
 mod collector;
 mod control;
+mod cpus;
 pub mod descriptors;
 pub mod enricher;
 pub mod facilities;
@@ -31,6 +32,7 @@ mod link;
 pub mod look;
 mod lookups;
 mod meter;
+mod object;
 mod obstacle;
 mod options;
 mod probes;

@@ -19,19 +19,25 @@ use aya::{
     },
 };
 use bytemuck::{Pod, Zeroable};
-use profiler_common::{scan::Snapshot, table::Overflow, tcp, wide};
+use profiler_common::{
+    config::Config,
+    cpu::{self, Cpu},
+    scan::Snapshot,
+    table::Overflow,
+    tcp, wide,
+};
 
 use super::{
     functions::{self, Traced},
     globals::Globals,
     hook::{Hook, Kind},
     link::{self, Link, program, refusal},
+    object,
     obstacle::{Action, Obstacle},
     ring::Ring,
-    stacks,
+    shared, stacks,
 };
 
-static OBJECT: &[u8] = aya::include_bytes_aligned!("../../ebpf/probes.o");
 /// The name of the task iterator's program.
 pub const SCAN_PROGRAM: &str = "scan_task";
 /// How many bytes are read from the task iterator at a time. This must be well under the kernel's 32 kB
@@ -50,6 +56,8 @@ unsafe impl<T: Pod> aya::Pod for Plain<T> {}
 /// The loaded probe programs and maps, and the links that attach the programs.
 pub struct Probes {
     ebpf: Ebpf,
+    /// The map of the control block and of the state of each CPU.
+    pub control: MapData,
     hooks: Vec<Hook>,
     samples_in_nmi: bool,
     tick_ns: u32,
@@ -70,11 +78,15 @@ impl Probes {
         hooks: Vec<Hook>,
         btf: &[u8],
     ) -> Result<Self> {
-        let config = globals.config;
         let is_verbose = log::log_enabled!(log::Level::Debug);
         let log_level = if is_verbose { aya_log::Level::Debug as u8 } else { 0 };
         let possible_cpus =
             aya::util::nr_cpus().map_err(|(_, error)| error).context("cannot count the CPUs")?;
+        let config = Config { possible_cpus: possible_cpus as u32, ..globals.config };
+        let control =
+            shared::create("CONTROL", cpu::FIRST_OFFSET + possible_cpus * size_of::<Cpu>())
+                .map_err(|error| Obstacle::refusal(Action::CreateMaps, &error))?;
+        let object = object::configured(&config, control.fd().as_fd().as_raw_fd())?;
         let mut loader = EbpfLoader::new();
         for (name, bytes) in &globals.named {
             loader.override_global(name, bytes.as_slice(), true);
@@ -99,7 +111,7 @@ impl Probes {
         let mut ebpf = loader
             .btf(None)
             .allow_unsupported_maps()
-            .override_global("CONFIG", bytemuck::bytes_of(&globals.config), true)
+            .override_global("CONFIG", bytemuck::bytes_of(&config), true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("AYA_LOGS", if is_verbose { 1 << 18 } else { 1 })
             .map_max_entries("CELLS", 2 * config.cell_capacity)
@@ -109,8 +121,7 @@ impl Probes {
                 if config.stack_lines != 0 { Ring::bytes(config.continuous != 0) } else { 1 },
             )
             .map_max_entries("OVERFLOW", Overflow::index(stream_count, 0).max(1))
-            .map_max_entries("CPUS", possible_cpus as u32)
-            .load(OBJECT)
+            .load(bytemuck::cast_slice(&object))
             .map_err(|error| Obstacle::refusal(Action::CreateMaps, &error))?;
 
         let btf = Btf::parse(btf, Endianness::default())
@@ -138,6 +149,7 @@ impl Probes {
         let samples_in_nmi = config.samples_in_nmi != 0;
         let this = Self {
             ebpf,
+            control,
             hooks,
             samples_in_nmi,
             tick_ns: 0,

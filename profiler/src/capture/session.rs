@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use profiler_common::{
-    cpu::Cpu,
     meter::Class,
     scan::{Snapshot, flag, mode},
     thread::role,
@@ -15,6 +14,7 @@ use super::{
     calibration::{self, Calibration},
     clock::{Clock, own_cpu_ns},
     control::ControlBlock,
+    cpus::Cpus,
     descriptors,
     enricher::IntervalEnd,
     labeler::Labeler,
@@ -25,7 +25,6 @@ use super::{
     process::Process,
     ring::{Pace, Ring},
     setup::{self, Attached, Missing},
-    shared::Words,
     snapshots,
     sockets::Sockets,
     stacks,
@@ -62,7 +61,7 @@ pub struct Capture {
     detached_ns: Option<u64>,
     labeler: Labeler,
     /// The interrupt probes' state for all CPUs, which is cleared between tracing windows.
-    cpus: Words,
+    cpus: Cpus,
     meters: Meters,
     is_in_windows: bool,
     /// Whether any probe counts events. If not, the capture only follows its targets for the thread sampler.
@@ -128,7 +127,8 @@ impl Capture {
         // The profiler traces itself for a moment, to measure what the probes add to a syscall.
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
         roles.assign(&myself, role::IN_TREE)?;
-        let mut meters = Meters::new(&mut probes)?;
+        let cpus = Cpus::new(&probes)?;
+        let mut meters = Meters::new(cpus.clone());
         meters.calibrate(|| calibration.measure_probes(|| roles.early_call_ns(&myself)));
         let prices = calibration.prices();
         control.set_unseen_probe_time(prices.probes_outside_ns);
@@ -168,7 +168,6 @@ impl Capture {
             Ok(None)
         })?;
 
-        let cpus = probes.take_raw_map("CPUS")?;
         let samples_threads =
             options.has(collector::WAITS) && !missing.contains_key(collector::WAITS);
         Ok(Self {
@@ -179,7 +178,7 @@ impl Capture {
             sockets,
             wide,
             detached_ns: None,
-            cpus: Words::map(&cpus, cpus.info()?.max_entries() as usize * size_of::<Cpu>())?,
+            cpus,
             meters,
             is_in_windows: options.in_windows,
             logger: probes.take_logger()?,
@@ -403,7 +402,7 @@ impl Capture {
         self.control.clear_span();
         self.wide.iter_mut().for_each(WideTable::reset);
         self.sockets.iter().for_each(Sockets::clear);
-        self.cpus.clear();
+        self.cpus.clear_interrupts();
         self.scan(mode::RESET)?;
         self.probes.attach().inspect_err(|_| self.probes.pause())?;
         if self.detached_ns.is_none() {

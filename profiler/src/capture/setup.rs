@@ -178,8 +178,8 @@ fn attach_all(
     globals.set("WANTS_CALLERS", &u32::from(options.functions.wants_callers));
     let config = globals.config;
     let mut probes = Probes::load(&globals, labeler.streams.len(), hooks, btf)?;
-    let control = ControlBlock::new(probes.array("CONTROL")?)
-        .context("cannot map the probes' control block")?;
+    let control =
+        ControlBlock::new(&probes.control).context("cannot map the probes' control block")?;
     let table = Table::new(&mut probes, control.clone(), &config)
         .context("cannot map the probes' table")?;
     let wide = WideTable::new(

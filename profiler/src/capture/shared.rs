@@ -9,9 +9,18 @@ use std::{
     },
 };
 
-use aya::maps::MapData;
+use aya::maps::{MapData, MapError};
+use aya_obj::generated::{BPF_F_MMAPABLE, bpf_map_type::BPF_MAP_TYPE_ARRAY};
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
+
+/// Creates an array that can be mapped, with one element of the given size.
+pub fn create(name: &str, bytes: usize) -> Result<MapData, MapError> {
+    let (kind, key_bytes) = (BPF_MAP_TYPE_ARRAY as u32, size_of::<u32>() as u32);
+    let definition =
+        aya_obj::Map::new_from_params(kind, key_bytes, bytes as u32, 1, BPF_F_MMAPABLE);
+    MapData::create(definition, name, None)
+}
 
 /// A mapped array of words that the probes may be using at the same time, so every access is atomic.
 #[derive(Clone)]
