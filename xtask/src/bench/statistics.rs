@@ -1,7 +1,7 @@
 //! Estimates with 95% confidence intervals, and the verdict that such an interval gives on a target.
 
 /// One in this many values is left out at each end of a trimmed mean.
-const TRIMMED_ONE_IN: usize = 10;
+const TRIMMED_ONE_IN: usize = 5;
 
 /// A measured value, and the half-width of its 95% confidence interval.
 #[derive(Clone, Copy, Debug)]
@@ -20,8 +20,8 @@ pub fn student(degrees_of_freedom: usize) -> f64 {
 }
 
 impl Estimate {
-    /// The mean of independent values without the highest and the lowest tenth, which a stall of the
-    /// machine would otherwise dominate. The interval is Tukey and McLaughlin's, from the variance that is
+    /// The mean of independent values without the highest and the lowest fifth, which a jump in the
+    /// machine's speed would otherwise dominate. The interval is Tukey and McLaughlin's, from the variance that is
     /// left when the trimmed values are replaced by the nearest that is kept. It is infinite for one value.
     pub fn trimmed_mean(values: impl IntoIterator<Item = f64>) -> Option<Self> {
         let mut values: Vec<_> = values.into_iter().collect();
@@ -150,8 +150,8 @@ mod tests {
     }
 
     #[test]
-    fn one_stall_in_ten_values_does_not_move_the_estimate() {
-        let estimate = Estimate::trimmed_mean([0.1; 9].into_iter().chain([0.9])).unwrap();
+    fn one_stall_in_five_values_does_not_move_the_estimate() {
+        let estimate = Estimate::trimmed_mean([0.1; 4].into_iter().chain([0.9])).unwrap();
         assert!((estimate.value - 0.1).abs() < 1e-9, "{estimate:?}");
     }
 
