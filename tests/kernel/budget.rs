@@ -132,6 +132,7 @@ fn shares_without_probes(graph: &Graph) -> Shares {
 fn a_picture_that_is_traced_in_windows_has_the_widths_of_an_exact_one() {
     let (postgres, folder) = (server(&["shared_buffers=32MB"]), Folder::new());
     let _load = postgres.load("-S -M prepared -c4").unwrap();
+    let mut worst = 0.0_f64;
     for mode in ["system", "cpu", "offcpu", "wall"] {
         let flame = |file: &str| {
             let arguments = format!("flame --mode {mode} -d 10 -p {} -o {file}", postgres.pid());
@@ -146,8 +147,9 @@ fn a_picture_that_is_traced_in_windows_has_the_widths_of_an_exact_one() {
         let errors = names.map(|name| ((share(&picture, name) - share(&exact, name)).abs(), name));
         let (error, name) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
         println!("{mode}: {name} has {} for {}", share(&picture, name), share(&exact, name));
-        assert!(error <= 0.05, "{mode}: {name} is off by {error}");
+        worst = worst.max(error);
     }
+    assert!(worst <= 0.05, "a share is off by {worst}");
 }
 
 #[test]

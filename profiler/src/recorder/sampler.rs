@@ -66,36 +66,26 @@ impl Sampler {
     pub fn start(ring: Ring, processes: BTreeMap<u32, u32>, options: &Options) -> Result<Self> {
         let ((requests, requested), (result_sender, results)) = (mpsc::channel(), mpsc::channel());
         let ((work, to_symbolize), (ready, is_ready)) =
-            (mpsc::sync_channel(BACKLOG), mpsc::channel::<()>());
+            (mpsc::sync_channel(BACKLOG), mpsc::channel());
         let (grouping, enricher) = (options.grouping, Arc::clone(&options.enricher));
         let limits =
             if options.is_continuous { &Limits::CONTINUOUS } else { &Limits::SINGLE_CAPTURE };
         let spawn = |name: &str| thread::Builder::new().name(name.to_owned());
-        // Under a budget, the kernel's symbols are read as a part of the start-up. They would otherwise use up
-        // the first seconds' worth of it, and disturb the first window.
-        let (execs, preloaded) = (
-            Arc::clone(&ring.execs),
-            (options.in_windows && !options.is_continuous).then(|| ready.clone()),
-        );
+        let execs = Arc::clone(&ring.execs);
         let unwinding = move || {
             let unwinder = Unwinder::new(processes, limits);
-            drop(ready);
+            ready.send(()).ok()?;
             priority::lower();
             unwind(ring, unwinder, &requested, &work)
         };
         spawn("unwinder").spawn(unwinding).context("cannot start the unwinder")?;
         spawn("symbolizer")
             .spawn(move || {
-                let symbolizer = Symbolizer::new(limits);
-                if let Some(_ready) = preloaded {
-                    symbolizer.preload_kernel();
-                }
                 priority::lower();
-                symbolize(symbolizer, &to_symbolize, &result_sender, grouping, &*enricher)
+                symbolize(&to_symbolize, &result_sender, grouping, &*enricher, limits)
             })
             .context("cannot start the symbolizer")?;
-        // Each thread drops its end of this channel when it is ready.
-        let _ = is_ready.recv();
+        is_ready.recv().context("the unwinder has stopped")?;
         Ok(Self { requests, results, pending_flushes: 0, execs })
     }
 
@@ -116,6 +106,11 @@ impl Sampler {
             self.pending_flushes = 1;
         }
         self.results.recv_timeout(timeout).ok().inspect(|_| self.pending_flushes = 0)
+    }
+
+    /// Has the next call of [`Self::complete`] leave out the stacks that have been sampled so far.
+    pub fn discard(&mut self) {
+        self.pending_flushes += usize::from(self.requests.send(Request::Flush).is_ok());
     }
 
     /// Whether a call of [`Self::take`] has timed out, so that the next one gets only the stacks up to that call.
@@ -202,13 +197,13 @@ fn unwind(
 
 /// The symbolizer thread's loop, which returns when the sampler is dropped.
 fn symbolize(
-    mut symbolizer: Symbolizer,
     work: &Receiver<Work>,
     results: &Sender<Symbolized>,
     grouping: Grouping,
     enricher: &dyn Enricher,
+    limits: &Limits,
 ) -> Option<()> {
-    let mut interrupts = FrameNames::default();
+    let (mut symbolizer, mut interrupts) = (Symbolizer::new(limits), FrameNames::default());
     loop {
         let Work::Samples(batch) = work.recv().ok()? else {
             results.send(symbolizer.take()).ok()?;

@@ -26,6 +26,8 @@ use crate::{
 
 /// How often to empty the probes' in-kernel table when it is not filling up.
 const DRAIN_PERIOD: Duration = Duration::from_secs(1);
+/// The longest that the start-up waits for symbols to be read.
+const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 /// The age from which a window is no longer expected to be brief.
 const BRIEF_WINDOW: Duration = Duration::from_millis(300);
 /// The most programs per second that the targets can start while a picture is traced in windows. Only an open window
@@ -69,6 +71,9 @@ impl<'a> Tracer<'a> {
     pub fn new(plan: &'a Plan) -> Result<Self> {
         let mut machine = Machine::new();
         let mut setup = Setup::new(&plan.capture)?;
+        if plan.capture.in_windows {
+            warm_up(&mut setup)?;
+        }
         machine.read();
         let settings = &mut setup.context.settings;
         settings.extend(plan.budget.map(|it| (setting::BUDGET.to_owned(), it.setting())));
@@ -309,4 +314,15 @@ impl<'a> Tracer<'a> {
         (sum.overhead_ns, sum.probe_overhead_ns) = (probes_ns + own_ns, probes_ns);
         sum
     }
+}
+
+/// Names and discards the stacks that have been sampled during the start-up. That reads the symbols of the kernel and
+/// of the busy programs, which would otherwise disturb the first window and use up seconds' worth of the budget.
+fn warm_up(Setup { capture, sampler, .. }: &mut Setup) -> Result<()> {
+    let Some(sampler) = sampler else { return Ok(()) };
+    capture.pause();
+    sampler.take(WARM_UP_TIMEOUT);
+    capture.resume()?;
+    sampler.discard();
+    Ok(())
 }

@@ -68,11 +68,6 @@ impl KernelSymbols {
         }
     }
 
-    /// Reads `/proc/kallsyms`, by looking up an address whose name is of no interest.
-    pub fn preload(&self) {
-        let _ = self.symbolizer.symbolize_single(&self.source, Input::AbsAddr(u64::MAX));
-    }
-
     /// Whether the kernel seems to hide its addresses: some were looked up, and none had a name.
     pub fn is_hidden(&self) -> bool {
         !self.names.is_empty() && self.names.values().all(Option::is_none)

@@ -124,11 +124,6 @@ impl Symbolizer {
         }
     }
 
-    /// Reads the kernel's symbols, which is otherwise done for the first sample that needs them.
-    pub fn preload_kernel(&self) {
-        self.kernel.preload();
-    }
-
     /// Symbolizes a sample, and adds its time to the stacks of `owner`, a process or other group of threads.
     pub fn add(
         &mut self,
