@@ -53,7 +53,8 @@ impl Report {
         }
         sums.retain(|_, ns| *ns > self.duration_ns() / 200);
         format!(
-            "{} {}\n{}\n{:#}\nnanoseconds: {sums:?}\nlost: {}",
+            "{} {} {}\n{}\n{:#}\nnanoseconds: {sums:?}\nlost: {}",
+            self.0["settings"]["capture.budget"],
             self.0["coverage"],
             self.0["watch"]["covered_ns"],
             self.0["summary"],

@@ -18,9 +18,9 @@ const LARGE_BUFFERS: &str = "shared_buffers=256MB";
 /// The PostgreSQL setting that keeps commits from waiting for the disk. Without it, a slow disk could
 /// rank as the first cause of slowness, which would be correct but is not what the test is about.
 pub const NO_WAIT_FOR_DISK: &str = "synchronous_commit=off";
-/// A query that sorts 50,000 rows. The numeric key comes first, because comparing the blanks in pgbench's
-/// `filler` column would otherwise take nearly all the time.
-const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by -aid, filler offset 0) s";
+/// A query that sorts 50,000 rows into a shuffled order, which takes clearly longer than reading them. The numeric
+/// key comes first, because comparing the blanks in pgbench's `filler` column would otherwise take nearly all the time.
+const SORT: &str = "select count(*) from (select * from pgbench_accounts where aid <= 50000 order by aid * 7919 % 50021, filler offset 0) s";
 
 /// Starts a PostgreSQL server whose files are on a disk, and loads as much of its largest table into
 /// shared buffers as fits.

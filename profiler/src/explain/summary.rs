@@ -119,11 +119,15 @@ fn means(facts: &Facts) -> String {
         let mean = ns as f64 / duration_ns.max(1) as f64;
         rounded(mean, if mean < 0.095 { 2 } else { 1 })
     };
-    let cpus = counted(facts.profile.context.host.cpus as u64, "CPU", "CPUs");
+    let count = facts.profile.context.host.cpus as u64;
+    // An estimate can exceed what the CPUs had to give.
+    let all_ns =
+        if facts.profile.is_estimate { count.saturating_mul(duration_ns) } else { u64::MAX };
+    let cpus = counted(count, "CPU", "CPUs");
     format!(
         "On average {} threads were working or held up, using {} of {cpus}.",
         mean(facts.busy_ns),
-        mean(facts.cpu_ns)
+        mean(facts.cpu_ns.min(all_ns))
     )
 }
 

@@ -10,8 +10,11 @@ use super::spending::Span;
 
 /// The fraction of the budget that is spent. The rest covers the error of the estimated overhead.
 const AIM: f64 = 0.75;
-/// The fraction of the budget that tracing may use throughout, which leaves the rest of the aim to the samplers.
-const CHEAP_FRACTION: f64 = 0.35;
+/// The fraction of the budget that tracing may use throughout, whatever else has been spent. A debt from other work,
+/// such as reading a program's symbols, is no reason to stop tracing that costs so little.
+const CHEAP_FRACTION: f64 = 0.4;
+/// About what it costs to close a window and open the next. A burst of events that costs less is traced through.
+const PAUSE_COST: f64 = 0.01;
 /// The seconds for which a window lasts even if it is not affordable.
 const SHORTEST_WINDOW: f64 = 0.1;
 /// The same for the first window, which may be the only one.
@@ -31,6 +34,8 @@ pub struct Pacer {
     /// The age of the open window, and what tracing has lately cost in it, as a rate.
     age: f64,
     tracing_rate: f64,
+    /// What tracing has lately cost beyond [`CHEAP_FRACTION`], up to [`PAUSE_COST`].
+    excess: f64,
     /// What it cost to open and to close the latest window.
     edges: [f64; 2],
     /// The credit at which the next window opens, or zero in the first window.
@@ -46,6 +51,7 @@ impl Pacer {
             credit: 0.0,
             age: 0.0,
             tracing_rate: 0.0,
+            excess: 0.0,
             edges: [0.0; 2],
             price: 0.0,
         }
@@ -66,7 +72,7 @@ impl Pacer {
     /// Accounts for the span in which a window was opened.
     pub fn after_opening(&mut self, span: Span) {
         self.charge(span);
-        (self.age, self.edges[0]) = (0.0, span.cost);
+        (self.age, self.excess, self.edges[0]) = (0.0, 0.0, span.cost);
     }
 
     /// Accounts for a span in the open window, and returns whether the window must close.
@@ -75,10 +81,10 @@ impl Pacer {
         self.age += span.seconds;
         let memory = self.age.min(AVERAGING_SECONDS).max(span.seconds).max(f64::MIN_POSITIVE);
         self.tracing_rate += (span.tracing - self.tracing_rate * span.seconds) / memory;
-        // A debt from other work, such as reading a program's symbols, is no reason to stop tracing that costs little.
-        let is_cheap = self.tracing_rate <= CHEAP_FRACTION * self.allowed_rate;
+        let cheap = CHEAP_FRACTION * self.allowed_rate * span.seconds;
+        self.excess = (self.excess + span.tracing - cheap).clamp(0.0, PAUSE_COST);
         let shortest = if self.price == 0.0 { SHORTEST_FIRST_WINDOW } else { SHORTEST_WINDOW };
-        self.age >= shortest && !is_cheap && self.credit < self.edges[1]
+        self.age >= shortest && self.excess >= PAUSE_COST && self.credit < self.edges[1]
     }
 
     /// Accounts for the span in which a window was closed. `jitter`, from 0 to 1, varies the next gap and window,
@@ -145,7 +151,7 @@ mod tests {
 
     #[test]
     fn cheap_tracing_never_pauses_and_tracing_that_becomes_cheap_resumes_for_good() {
-        let cheap = simulate(0.02, 2.0, 60.0, |_| 0.005);
+        let cheap = simulate(0.02, 2.0, 60.0, |now| if now % 5.0 < 0.1 { 0.04 } else { 0.005 });
         assert_eq!((cheap.windows, cheap.coverage), (1, 1.0));
         let calmed = simulate(0.02, 2.0, 60.0, |now| if now < 10.0 { 0.1 } else { 0.001 });
         assert!(calmed.coverage > 0.78, "{}", calmed.coverage);
@@ -154,7 +160,7 @@ mod tests {
     #[test]
     fn ten_seconds_of_a_busy_server_get_several_windows_within_the_budget() {
         let Outcome { cost, coverage, windows } = simulate(0.02, 2.0, 10.0, |_| 0.1);
-        assert!(windows >= 4 && coverage > 0.04 && cost < 0.02, "{windows}, {coverage}, {cost}");
+        assert!(windows >= 3 && coverage > 0.04 && cost < 0.02, "{windows}, {coverage}, {cost}");
     }
 
     #[test]

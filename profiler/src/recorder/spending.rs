@@ -1,7 +1,8 @@
 //! Measures what a running capture costs, in consecutive spans of time, and warns when an exact capture costs much.
 //!
 //! Overhead slows only the work that is running, so it is compared with the time of the CPUs that are busy. An idle
-//! machine counts as having one.
+//! machine counts as having one. The profiler's own threads can use an idle CPU, so their time counts only in
+//! proportion to how full the machine is.
 
 use std::{
     mem,
@@ -78,29 +79,34 @@ impl Machine {
 pub struct Spending {
     counted: Counted,
     read_at: Instant,
-    /// The running totals behind [`Span::tracing`] and [`Span::cost`].
-    totals_ns: [u64; 2],
+    /// The running totals of the probes that count events, of the timer's probe, and of the profiler's own CPU time.
+    totals_ns: [u64; 3],
 }
 
 impl Spending {
     /// Call this, and [`Self::take`], on the thread that opens and closes the windows.
     pub fn new(capture: &Capture, counted: Counted) -> Self {
         let [tracing_ns, ticks_ns] = capture.tracing_and_ticks_ns();
-        let rest_ns = match counted {
-            Counted::All => ticks_ns + capture::own_cpu_ns(),
-            Counted::Windows => capture::thread_cpu_ns(),
+        let totals_ns = match counted {
+            Counted::All => [tracing_ns, ticks_ns, capture::own_cpu_ns()],
+            Counted::Windows => [tracing_ns, 0, capture::thread_cpu_ns()],
         };
-        Self { counted, read_at: Instant::now(), totals_ns: [tracing_ns, tracing_ns + rest_ns] }
+        Self { counted, read_at: Instant::now(), totals_ns }
     }
 
     /// The overhead since the previous call.
     pub fn take(&mut self, capture: &Capture, machine: &Machine) -> Span {
         let earlier = mem::replace(self, Self::new(capture, self.counted));
-        let [tracing, cost] = [0, 1].map(|index| {
+        let [tracing, ticks, own] = [0, 1, 2].map(|index| {
             self.totals_ns[index].saturating_sub(earlier.totals_ns[index]) as f64 / 1e9
         });
-        let seconds = (self.read_at - earlier.read_at).as_secs_f64();
-        Span { seconds, busy_cpus: machine.busy_cpus, tracing, cost }
+        let cpus = machine.load.softirq_ns.len().max(1) as f64;
+        Span {
+            seconds: (self.read_at - earlier.read_at).as_secs_f64(),
+            busy_cpus: machine.busy_cpus,
+            tracing,
+            cost: tracing + ticks + own * (machine.busy_cpus / cpus).min(1.0),
+        }
     }
 }
 

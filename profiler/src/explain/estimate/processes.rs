@@ -27,6 +27,8 @@ const COVERING_SHARE: f64 = 0.5;
 const LEAST_STACKS: u64 = 30;
 /// How far a rate in the periods can differ from the one that was traced, and still be taken for the same load.
 const SAME_LOAD_FACTOR: f64 = 3.0;
+/// The factor by which another instrument must find more time on a CPU than the thread sampler, to be believed instead.
+const CLEARLY_MORE: f64 = 1.3;
 /// The lines of the ledger that stack samples tell apart at all times.
 const ON_CPU: [Activity; 5] =
     [Activity::User, Activity::Syscall, Activity::Fault, Activity::Irq, Activity::KernelOther];
@@ -43,6 +45,17 @@ struct Sampled {
     by_syscall: BTreeMap<Text, u64>,
 }
 
+impl Sampled {
+    /// Takes the time on a CPU that the stack timer or the windows found, if that is clearly more. The thread sampler
+    /// can only guess at processes that live for a few milliseconds.
+    fn correct(&mut self, found_ns: u64) {
+        if found_ns as f64 > CLEARLY_MORE * self.running_ns as f64 {
+            self.queued_ns = self.queued_ns.saturating_sub(found_ns - self.running_ns);
+            self.running_ns = found_ns;
+        }
+    }
+}
+
 pub(super) fn add(
     profile: &Profile,
     owners: &Owners,
@@ -50,7 +63,7 @@ pub(super) fn add(
     scale: Scale,
     estimate: &mut Profile,
 ) {
-    let sampled = sampled(estimate, owners, server);
+    let mut sampled = sampled(estimate, owners, server);
     let shares = stack_shares(profile, &sampled, scale);
     estimate.stacks = profile.stacks.reweighed(|owner, line, weight| match Mode::Cpu.has(line) {
         true => shares
@@ -67,10 +80,21 @@ pub(super) fn add(
     // A process that no window saw has no rows, and yet its stacks need their owner.
     profile.groups.iter().for_each(|(id, group)| estimate.groups.introduce(id, &group.names));
     let mut traced = Query::threads(profile).by_name();
-    for (names, sampled) in &sampled {
+    // Processes that live for a moment can fall between the sampler's passes, and still be traced.
+    for names in traced.keys().filter(|_| scale.is_whole) {
+        sampled.entry(names.clone()).or_default();
+    }
+    // A capture of system time alone cannot show how that compares with user time.
+    let has_all_stacks = profile.context.sampling.is_some_and(|it| it.mode.has(Activity::User));
+    for (names, sampled) in &mut sampled {
         let processes =
             traced.remove(names).unwrap_or_else(|| Query::threads(profile).owned_by(|_| false));
-        let stacks = stacks.get(names).filter(|(_, count)| *count >= LEAST_STACKS).map(|it| &it.0);
+        let stacks =
+            stacks.get(names).filter(|(_, count)| has_all_stacks && *count >= LEAST_STACKS);
+        let stacks = stacks.map(|it| &it.0);
+        if scale.is_whole {
+            sampled.correct(stacks.map_or(0, Ledger::wall_ns).max(processes.ledger().cpu_ns()));
+        }
         add_like(names, sampled, &processes, stacks, scale, estimate);
     }
 }

@@ -1,5 +1,7 @@
 //! Finds threads that wait for each other in a cycle of locks, whether or not a server breaks it in time.
 
+use foldhash::HashSet;
+
 use crate::{
     explain::{Facts, Found, Level, Need, Piece, Rule, facts::reaches},
     model::{Row, collector, family::Accounting, samples::ChainEnd},
@@ -45,7 +47,17 @@ fn check(facts: &Facts) -> Option<Found> {
         key.family.accounting == Accounting::Reasons && Some(key.label.name()) == event.as_deref()
     });
     let is_long = |row: &Row| row.latency.max_ns >= LONG_WAIT_NS;
-    let time = lasting.and(&broken.only(|_| waits.rows().any(|(_, row)| is_long(row))));
+    // No wait that long fits into a short tracing window, so an estimate goes by how long a cycle was sampled.
+    let is_long_in_samples = || {
+        let in_cycles: HashSet<_> = broken.iter().filter_map(|piece| piece.sample).collect();
+        let mut times = facts.profile.samples.periods.iter().flat_map(|period| &period.times);
+        times.any(|(sample, ns)| {
+            *ns >= LONG_WAIT_NS && !sample.status.is_drawn && in_cycles.contains(&**sample)
+        })
+    };
+    let is_believed = waits.rows().any(|(_, row)| is_long(row))
+        || (facts.profile.is_estimate && is_long_in_samples());
+    let time = lasting.and(&broken.only(|_| is_believed));
     let (root, _) = time.top(|piece| Some(&piece.root()?.actor))?;
     let is_lasting = reaches(lasting.ns(), 50, time.ns());
     let (what, advice) = match is_lasting {

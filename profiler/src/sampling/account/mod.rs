@@ -74,6 +74,8 @@ pub struct Account {
     /// The time that the thread's first look was charged with.
     first_ns: Option<u64>,
     carry_ns: u64,
+    /// The share of its time awake that the thread ran for, before the latest look.
+    running_share: Option<f64>,
     /// The latest statement that the thread was seen to run.
     statement: Option<Statement>,
     throttling: Option<Throttling>,
@@ -140,6 +142,7 @@ impl Account {
             self.unseen_ns += rest_ns;
         }
         if ran_ns + queued_ns != 0 {
+            self.running_share = Some(ran_ns as f64 / (ran_ns + queued_ns) as f64);
             // A thread that has just been woken still shows the syscall that it slept in.
             let syscall =
                 status.syscall.as_ref().filter(|_| status.state == State::Running || !has_slept);
@@ -173,13 +176,23 @@ impl Account {
     /// estimate makes its total that of one whole `interval_ns` for each look, which is right on average
     /// even for threads that mostly live and die between two passes.
     pub fn close(&mut self, last: &Status, previous_ns: u64, interval_ns: u64, tally: &mut Tally) {
+        let is_awake = self.latest.is_none();
         self.latest.get_or_insert_with(|| tally.sample(last, Vec::new()));
         self.catch_up(previous_ns, tally);
         let last_ns = match self.first_ns {
             Some(first_ns @ 1..) => interval_ns.saturating_sub(first_ns),
             _ => interval_ns / 2,
         };
-        self.catch_up(previous_ns + last_ns, tally);
+        let Some(share) = self.running_share.filter(|_| is_awake) else {
+            return self.catch_up(previous_ns + last_ns, tally);
+        };
+        // The look may have displaced the thread, so it goes on as the scheduler's totals last showed it.
+        let ran_ns = ((last_ns as f64 * share) as u64).min(last_ns);
+        for (state, ns) in [(State::Running, ran_ns), (State::Runnable, last_ns - ran_ns)] {
+            let object = last.object.clone().filter(|_| state == last.state);
+            let sample = tally.sample(&Status { state, object, ..last.clone() }, Vec::new());
+            tally.charge(&sample, ns);
+        }
     }
 
     /// Whether the thread has unseen sleep, and has never been seen in a sleep that could stand for it.

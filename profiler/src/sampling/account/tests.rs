@@ -116,3 +116,21 @@ fn a_thread_on_a_cpu_without_ticks_counts_as_running() {
 fn a_long_wait_never_stands_for_the_brief_sleeps_of_peers() {
     assert_eq!(stand_still(State::Asleep, &mut Tally::default()).brief_sleeps().count(), 0);
 }
+
+#[test]
+fn a_short_lived_thread_that_the_look_displaced_is_taken_to_have_run_as_it_did_before() {
+    let (mut account, mut tally) = (Account::default(), Tally::default());
+    let (shares, cpu_object) =
+        (CpuShares::new(&[], 0, |_, _| None), &Arc::new(Object::new(ObjectKind::Cpu, "0")));
+    let turn = Turn { tid: 1, cpu: 0, ran_ns: 0, name: [0; 2], is_target: true };
+    let status = Status { state: State::Runnable, ..Status::default() };
+    let usage = Usage { elapsed_ns: 4 * MS, ran_ns: 3 * MS, queued_ns: MS, sleeps: 0 };
+    let awake = Awake { turn, cpu: None, cpu_object, shares: &shares };
+    account.charge((&status, Vec::new()), (usage, 100 * MS), &awake, &mut tally);
+    account.close(&status, 100 * MS, 100 * MS, &mut tally);
+    let mut times = BTreeMap::<_, u64>::new();
+    for (sample, ns) in tally.end_period() {
+        *times.entry(sample.status.state).or_default() += ns / MS;
+    }
+    assert_eq!(times, [(State::Running, 75), (State::Runnable, 25)].into());
+}
