@@ -27,7 +27,7 @@ pub struct Interrupt {
 /// The byte offset of the first [`Cpu`] from the control block.
 pub const FIRST_OFFSET: usize = size_of::<Control>().next_multiple_of(128);
 
-/// One CPU's state. All that a syscall or a context switch needs is in its first cache line.
+/// One CPU's state. All that a syscall needs is in its first cache line.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Cpu {
@@ -39,7 +39,7 @@ pub struct Cpu {
     pub hard: Interrupt,
     pub soft: Interrupt,
     /// Padding to a whole number of pairs of cache lines, so that neighbouring CPUs never share one.
-    pub padding: [u64; 15],
+    pub padding: [u64; 1],
 }
 
 const _: () = assert!(size_of::<Cpu>().is_multiple_of(128));

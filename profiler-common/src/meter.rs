@@ -8,6 +8,11 @@ use bytemuck::{Pod, Zeroable};
 pub const STRIDE: u64 = 64;
 /// The cap on one timed probe run. A run that took longer must have lost its CPU partway.
 pub const LONGEST_RUN_NS: u64 = 50_000;
+/// The longest time from one probe run to the next, in nanoseconds, that is taken to leave the caches warm.
+pub const WARM_GAP_NS: u64 = 250;
+/// How much longer than that a program is taken to need, in nanoseconds, to evict a probe from the CPU's
+/// first-level caches and its branch predictor.
+pub const COOLING_NS: u64 = 2000;
 
 /// A group of probes that the kernel calls in the same way. Probes of one class seldom interrupt each
 /// other, so they can share one set of overhead counters.
@@ -44,6 +49,10 @@ pub struct Meter {
     pub since_ns: u64,
     /// The total duration of the probe runs that were timed.
     pub timed_ns: u64,
+    /// When the last probe run that was timed ended.
+    pub ended_ns: u64,
+    /// The sum of [`cooling_ns`] over all the gaps between timed runs.
+    pub cooling_ns: u64,
 }
 
 /// Whether the probe run with this number is timed. Multiples of the golden ratio spread the timed runs
@@ -53,9 +62,22 @@ pub const fn is_timed(run: u64) -> bool {
     (run as u32).wrapping_mul(0x9e37_79b9) < ((1 << 32) / STRIDE) as u32
 }
 
+/// How long the caches cooled in all between the probe runs from one timed run to the next, which came `span_ns`
+/// later. Divided by [`COOLING_NS`], that is the number of those runs that count as cold.
+#[inline(always)]
+pub fn cooling_ns(span_ns: u64) -> u64 {
+    span_ns.saturating_sub(STRIDE * WARM_GAP_NS).min(STRIDE * COOLING_NS)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_run_is_cold_in_a_tight_loop_and_every_run_is_after_a_long_pause() {
+        let cold_runs = |gap_ns| cooling_ns(STRIDE * gap_ns) / COOLING_NS;
+        assert_eq!([100, 1250, 5000, 1 << 40].map(cold_runs), [0, STRIDE / 2, STRIDE, STRIDE]);
+    }
 
     #[test]
     fn each_step_of_a_short_cycle_is_timed_equally_often() {

@@ -152,6 +152,12 @@ pub fn settle_inline(
         charge(&mut ledger.totals, line, now_ns - since_ns);
         return true;
     }
+    // Nothing is charged before the capture's start. The profiler measures the probes' cost then, so this
+    // case must cost no more than the usual one.
+    if ledger.run_state == run_state::ON_CPU && atomic::load(&control.start_ns) == u64::MAX {
+        atomic::store(&mut ledger.since_ns, now_ns);
+        return false;
+    }
     settle(thread, line, now_ns);
     control::is_open(control)
 }

@@ -3,7 +3,7 @@
 //! Every run of a frequent probe is counted, and some are timed. Unlike a calibration loop, that
 //! includes the cost of cold caches. A run that is not timed pays for a few instructions.
 
-use profiler_common::meter::{LONGEST_RUN_NS, Meter, is_timed};
+use profiler_common::meter::{LONGEST_RUN_NS, Meter, cooling_ns, is_timed};
 
 use crate::{atomic, control::now_ns, global::global};
 
@@ -44,7 +44,9 @@ pub fn end(meter: &mut Meter) {
 
 global! {
     fn stop_timing(meter: &mut Meter;) {
-        let since_ns = core::mem::take(&mut meter.since_ns);
-        meter.timed_ns += (now_ns() - since_ns).min(LONGEST_RUN_NS);
+        let (now_ns, since_ns) = (now_ns(), core::mem::take(&mut meter.since_ns));
+        meter.timed_ns += (now_ns - since_ns).min(LONGEST_RUN_NS);
+        meter.cooling_ns += cooling_ns(now_ns - meter.ended_ns);
+        meter.ended_ns = now_ns;
     }
 }

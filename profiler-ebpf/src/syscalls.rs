@@ -227,9 +227,16 @@ fn leave_irregularly(
     result: u64,
     now_ns: u64,
 ) {
+    // The profiler measures the probes' cost before the capture's start, so this case avoids the atomic
+    // exchange below. The call of this function then stands in for the recording of the syscall.
+    let state = atomic::load(&thread.call_state);
+    if state > FOUND_INSIDE && atomic::load(&control.start_ns) == u64::MAX {
+        (thread.call_state, thread.early_call_ns) = (IDLE, now_ns - state);
+        return;
+    }
     // Until `sys_enter` is attached too, the thread's next syscall may begin unseen. The thread must
     // stay `UNSEEN`, so that the task iterator looks for that syscall.
-    if atomic::load(&thread.call_state) == UNSEEN && atomic::load(&control.is_attached) == 0 {
+    if state == UNSEEN && atomic::load(&control.is_attached) == 0 {
         return;
     }
     let number = registers.read(Field::SyscallNumber);
@@ -237,7 +244,7 @@ fn leave_irregularly(
     let state = atomic::swap(&mut thread.call_state, IDLE);
     let (start_ns, end_ns) = (atomic::load(&control.start_ns), atomic::load(&control.end_ns));
     if now_ns < start_ns {
-        thread.early_call_ns = if state > FOUND_INSIDE { now_ns - state } else { 0 };
+        thread.early_call_ns = 0;
         return;
     }
     let task = Task::current();

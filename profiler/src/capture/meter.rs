@@ -3,27 +3,33 @@
 
 use std::mem::offset_of;
 
-use profiler_common::meter::{Class, Meter, STRIDE};
+use profiler_common::meter::{COOLING_NS, Class, Meter, STRIDE};
 
 use super::cpus::Cpus;
 
 /// The cost of one timer interrupt in a virtual machine, in nanoseconds. No probe can measure it.
 const TICK_NS: u64 = 5000;
 
-/// The factor by which the probes' measured time is multiplied to cover costs that no probe can time: they
-/// push a program's code and data out of the caches, and attaching them interrupts every CPU. Measured by
-/// pgbench's throughput, those effects cost as much again as the probes themselves.
-const WITH_SIDE_EFFECTS: u64 = 2;
+/// The factor by which the time of a stack sample is multiplied, because the interrupt and the copy of the stack
+/// push the program's code and data out of the caches.
+const TICK_WITH_SIDE_EFFECTS: u64 = 2;
+
+/// What a probe run on cold caches costs beyond the time that it can measure, as a percentage of a whole run on
+/// warm caches. The kernel's way to the probe is cold too, and the program then has to fetch again what both
+/// have evicted. The figure is measured by pgbench's throughput. A tight loop of syscalls has no such cost.
+const COLD_RUN_PERCENT: u64 = 150;
 
 pub struct Meters {
     cpus: Cpus,
     /// The time that the kernel takes to reach a tracepoint's program and to come back.
     dispatch_ns: u64,
+    /// The time that one probe adds to a syscall on warm caches.
+    warm_run_ns: u64,
 }
 
 impl Meters {
     pub fn new(cpus: Cpus) -> Self {
-        Self { cpus, dispatch_ns: 0 }
+        Self { cpus, dispatch_ns: 0, warm_run_ns: 0 }
     }
 
     /// How often the probes of one class, such as the syscall probes, have run so far, and an estimate
@@ -40,7 +46,8 @@ impl Meters {
         let (before, added_ns, after) =
             (self.read(Class::Syscall), measure(), self.read(Class::Syscall));
         let inside_ns = (after[1] - before[1]) / (after[0] - before[0]).max(1);
-        self.dispatch_ns = (added_ns / 2).saturating_sub(inside_ns).max(added_ns / 6);
+        self.warm_run_ns = added_ns / 2;
+        self.dispatch_ns = self.warm_run_ns.saturating_sub(inside_ns).max(added_ns / 6);
         log::debug!("a syscall's probes add {added_ns} ns; each takes {inside_ns} ns inside");
         added_ns
     }
@@ -58,14 +65,15 @@ impl Meters {
     pub fn class_ns(&self, class: Class) -> u64 {
         let [runs, inside_ns] = self.read(class);
         let outside_ns = match class {
-            Class::Tick => TICK_NS,
+            Class::Tick => return TICK_WITH_SIDE_EFFECTS * (inside_ns + runs * TICK_NS),
             // A perf event goes through twice as much code as a tracepoint.
             Class::Fault => 2 * self.dispatch_ns,
             Class::Syscall | Class::Scheduler | Class::Interrupt | Class::Device | Class::Lock => {
                 self.dispatch_ns
             }
         };
-        WITH_SIDE_EFFECTS * (inside_ns + runs * outside_ns)
+        let cold_runs = self.cpus.meter_total(class, offset_of!(Meter, cooling_ns)) / COOLING_NS;
+        inside_ns + runs * outside_ns + cold_runs * (self.warm_run_ns * COLD_RUN_PERCENT / 100)
     }
 
     /// The probes' estimated total CPU time since they were loaded.
