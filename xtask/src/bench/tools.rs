@@ -79,7 +79,7 @@ pub enum Tool {
     Profiler,
     /// `profiler time`: the profiler with every collector on.
     Ledger,
-    /// `profiler flame --mode wall`: every collector, and stacks both on and off the CPU.
+    /// `profiler flame --mode wall`, counting exactly: every collector, and stacks both on and off the CPU.
     Flame,
     /// `profiler waits`: the thread sampler alone.
     Waits,
@@ -132,7 +132,11 @@ impl Tool {
             (Self::Profiler, Job::TcpSegment) => (&["net", "-p", pid], "127.0.0.1"),
             (Self::Ledger, _) => (&["time", "-p", pid], "thread time"),
             (Self::Flame, _) => {
-                (&["flame", "--mode", "wall", "-o", "out.svg", "-p", pid], "complete stacks")
+                // With only an SVG to write, `flame` would trace in windows, and the fastest batch would be untraced.
+                (
+                    &["flame", "--mode=wall", "-o", "out.svg", "-o", "out.folded", "-p", pid],
+                    "complete stacks",
+                )
             }
             (Self::Waits, _) => (&["waits", "--json", "-p", pid], "sampled"),
             (Self::Syscount, _) => (&["syscount", "-L", "-p", pid], "getppid"),
