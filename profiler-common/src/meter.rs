@@ -81,7 +81,7 @@ mod tests {
 
     #[test]
     fn each_step_of_a_short_cycle_is_timed_equally_often() {
-        const TIMED: u64 = 200;
+        const TIMED: u64 = 1000;
         for cycle in 1..=32 {
             for step in 0..cycle {
                 let runs = (0..TIMED * STRIDE).map(|round| round * cycle + step);

@@ -103,14 +103,7 @@ impl Sample {
 /// its kind are charged to CPUs. Only the first cell of the hash chain is tried without a call.
 #[inline(always)]
 pub fn record(control: &Control, cells: &mut CellIndex, sample: Sample) {
-    let bucket = sample.bucket();
-    let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
-    if cells.epoch == atomic::load(&control.epoch)
-        && let Some(cell) = entry(&CELLS, *chain(cells, tag, sample.subject))
-        && has_room_for(cell, tag, sample.subject, bucket)
-    {
-        add(cell, bucket, &sample);
-    } else {
+    if !add_to_first_cell(atomic::load(&control.epoch), cells, &sample) {
         // The search gets a copy, so that the common path can keep the sample in registers.
         record_rare(cells, &mut { sample });
     }
@@ -121,7 +114,7 @@ global! {
     /// of the sample, because the verifier allows only 512 bytes of stack to a whole chain of calls.
     pub fn record_rare(cells: &mut CellIndex, sample: &mut Sample;) {
         let epoch = atomic::load(&control::get().epoch);
-        if !add_to_existing_cell(epoch, cells, sample) {
+        if !add_to_first_cell(epoch, cells, sample) && !add_to_existing_cell(epoch, cells, sample) {
             add_to_new_cell(cells, sample, epoch);
         }
     }
@@ -163,11 +156,27 @@ global! {
     }
 }
 
+/// Does the same as [`add_to_existing_cell`], but tries only the first cell of the hash chain.
+#[inline(always)]
+fn add_to_first_cell(epoch: u64, cells: &mut CellIndex, sample: &Sample) -> bool {
+    let bucket = sample.bucket();
+    let tag = sample.tag.with_octave(bucket / PER_OCTAVE);
+    if cells.epoch == epoch
+        && let Some(cell) = entry(&CELLS, *chain(cells, tag, sample.subject))
+        && has_room_for(cell, tag, sample.subject, bucket)
+    {
+        add(cell, bucket, sample);
+        return true;
+    }
+    false
+}
+
 /// Adds a timed operation to the matching cell (histogram entry) of its thread or CPU. Returns false if
 /// there is none with room.
 ///
-/// The cell moves to the front of its hash chain, because each cell that a search passes is a cache miss.
-#[inline(always)]
+/// The cell moves to the front of its hash chain, because each cell that a search passes is a cache miss. Inlining
+/// this function would add its stack to that of the deepest chain of calls, which has none to spare.
+#[inline(never)]
 fn add_to_existing_cell(epoch: u64, cells: &mut CellIndex, sample: &Sample) -> bool {
     if cells.epoch != epoch {
         return false;
