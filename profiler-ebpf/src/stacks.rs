@@ -185,7 +185,16 @@ fn tick(context: &PerfEventContext) -> Option<()> {
     // Kernel code outside any syscall or fault is either kernel entry, which is sampled separately, or work
     // on the way back to user mode. The profiler tells the two apart by the sample's frames.
     let wanted_as = if is_in_kernel && line == Line::User { Line::KernelOther } else { line };
-    if ns == 0 || !is_wanted(wanted_as as u32) || !(is_open || config!(windows) != 0) {
+    // A timer that expires during kernel entry often fires only once the thread is back in user mode. Between
+    // tracing windows, nothing else shows how much kernel entry there is.
+    let shows_entry = config!(windows) != 0
+        && is_wanted(ENTRY)
+        && !is_in_kernel
+        && arch::interrupted_syscall_return(context);
+    if ns == 0
+        || !(is_wanted(wanted_as as u32) || shows_entry)
+        || !(is_open || config!(windows) != 0)
+    {
         return None;
     }
     enricher::refresh_process(thread);

@@ -91,8 +91,7 @@ fn windows_give_the_rate_of_calls_and_stay_within_the_budget() {
     let target = Owned::spawn(&mut workload(&format!("paced {RATE}"))).unwrap();
     let tracing = Tracing::start(&format!("--budget 3% -d 10 -i 1 -p {}", target.id()));
     let intervals: Vec<_> = tracing.output().lines().map(Report::parse).collect();
-    // The first interval's overhead includes the start-up.
-    let sum = |of: fn(&Report) -> u64| intervals[1..].iter().map(of).sum::<u64>();
+    let sum = |of: fn(&Report) -> u64| intervals.iter().map(of).sum::<u64>();
     let traced_ns = sum(|it| number(&it.0["collectors"]["syscalls"]["covered_ns"]));
     let span_ns = sum(Report::duration_ns);
     assert_between("traced", traced_ns, span_ns / 100, span_ns / 2);
@@ -161,6 +160,20 @@ fn a_picture_of_short_lived_programs_is_traced_throughout() {
     let said = stdout(flame.current_dir(&folder.0));
     assert!(!said.contains("Widths are estimated"), "{said}");
     assert!(shares_in_svg(&folder.read("out.svg"))["main"] > 0.3, "{said}");
+}
+
+#[test]
+#[ignore = "cargo xtask test --full: host"]
+fn a_picture_follows_an_exec_and_a_change_of_load_between_its_windows() {
+    let script =
+        r#"timeout 3 "$WORKLOAD" paced 100000000 || :; exec "$WORKLOAD" compute 1 0 60000"#;
+    let (target, folder) = (Owned::spawn(&mut shell("", script)).unwrap(), Folder::new());
+    let mut flame = profiler(&format!("flame --mode cpu -d 6 -p {} -o out.svg", target.id()));
+    let said = stdout(flame.current_dir(&folder.0));
+    let shares = shares_in_svg(&folder.read("out.svg"));
+    assert!(said.contains("Widths are estimated") && shares["workload"] > 0.99, "{said}");
+    // The syscalls last for less than half of the capture.
+    assert!((0.1..0.5).contains(&shares["[kernel entry]"]), "{said}");
 }
 
 mod guest {

@@ -14,6 +14,8 @@ pub const IRQ_WORK_VECTOR: u64 = 0xf6;
 const TS_COMPAT: u32 = 0x2;
 /// The index of the instruction pointer among the words of `struct bpf_perf_event_data`.
 const CONTEXT_IP: usize = 16;
+/// The same for `rcx`, in which a syscall leaves the address that it returns to.
+const CONTEXT_CX: usize = 11;
 
 /// Whether a task's current syscall came through a 32-bit entry point. A 64-bit program can use one too.
 #[inline(always)]
@@ -40,6 +42,15 @@ pub fn interrupted_kernel(context: &PerfEventContext) -> bool {
     // SAFETY: a perf event's context starts with the registers of the interrupted code, and
     // `CONTEXT_IP` is the index of one of them.
     unsafe { context.as_ptr().cast::<i64>().add(CONTEXT_IP).read() < 0 }
+}
+
+/// Whether a perf event interrupted user code at the instruction to which a syscall has just returned.
+#[inline(always)]
+pub fn interrupted_syscall_return(context: &PerfEventContext) -> bool {
+    let registers = context.as_ptr().cast::<u64>();
+    // SAFETY: a perf event's context starts with the registers of the interrupted code, and both constants
+    // are indexes of those.
+    unsafe { registers.add(CONTEXT_IP).read() == registers.add(CONTEXT_CX).read() }
 }
 
 /// Whether an address lies in the image of the kernel or of a module, where static variables are.

@@ -65,5 +65,5 @@ pub use self::{
     process::Process,
     session::Capture,
     stream::{RowId, Rows, Stream, Subject, WideRow, WideRows, WideSubject},
-    targets::cgroup_id,
+    targets::{cgroup_id, reaches_outside_namespace},
 };

@@ -74,11 +74,22 @@ pub fn configure(target: &Target, config: &mut Config) -> Result<()> {
     config.cgroup_count = target.cgroups.len() as u32;
     config.whole_machine = target.is_whole_machine().into();
     config.follow_children = target.children.into();
+    config.pid_namespace = pid_namespace()?.unwrap_or(0);
+    Ok(())
+}
+
+/// The inode of the profiler's PID namespace, unless that is the initial one.
+fn pid_namespace() -> Result<Option<u32>> {
     let namespace = fs::metadata("/proc/self/ns/pid")
         .context("cannot read /proc/self/ns/pid; mount /proc")?
         .ino();
-    config.pid_namespace = if namespace == INITIAL_PID_NAMESPACE { 0 } else { namespace as u32 };
-    Ok(())
+    Ok((namespace != INITIAL_PID_NAMESPACE).then_some(namespace as u32))
+}
+
+/// Whether a target can have processes outside the profiler's PID namespace, which tracing in windows leaves out.
+pub fn reaches_outside_namespace(target: &Target) -> bool {
+    (target.is_whole_machine() || !target.cgroups.is_empty())
+        && pid_namespace().is_ok_and(|namespace| namespace.is_some())
 }
 
 /// Finds a cgroup's id. The path may be a file system path, or relative to the root of the cgroup hierarchy

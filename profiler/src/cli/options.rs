@@ -66,7 +66,7 @@ pub struct Options {
     /// Print a result for each interval of this length; a recording keeps each as a slice
     #[arg(short, long, value_name = "TIME", value_parser = parse_interval, allow_negative_numbers = true, help_heading = CAPTURE)]
     pub interval: Option<Duration>,
-    /// Keep the overhead within this share of the busy CPUs' time, as in 2%, by tracing in windows where need be [default: count every event; 1% in `watch`]
+    /// Keep the overhead within this share of the busy CPUs' time, from 0.01% to 100%, by tracing in windows if need be [default: no limit; 1% in `watch`]
     #[arg(long, value_name = "PERCENT", value_parser = parse_budget, allow_hyphen_values = true, help_heading = CAPTURE)]
     pub budget: Option<f64>,
     /// The number of entries in the probes' table; an entry takes 330 bytes [default: 65536, more above 32 CPUs]
@@ -177,7 +177,8 @@ impl Options {
         let mut capture = capture::Options { target, map_entries: self.map_entries, ..capture };
         capture.lists_settings = self.json || self.outputs.iter().any(Destination::lists_settings);
         capture.redactor = crate::registry::redactor(self.redact)?;
-        let budget = self.budget.map(Budget::Share).or(self.is_picture.then_some(Budget::Picture));
+        let is_picture = self.is_picture && !capture::reaches_outside_namespace(&capture.target);
+        let budget = self.budget.map(Budget::Share).or(is_picture.then_some(Budget::Picture));
         capture.in_windows = budget.is_some() && !capture.only_samples();
         let usual_hz = budget.map_or(stacks::Options::DEFAULT_HZ, Budget::frequency_hz);
         capture.stacks.frequency_hz = self.frequency.unwrap_or(usual_hz);
@@ -299,10 +300,13 @@ pub fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 fn parse_budget(text: &str) -> Result<f64, &'static str> {
-    parse_percent(text)
-        .ok()
-        .filter(|share| (0.0001..=1.0).contains(share))
-        .ok_or("write a percentage from 0.01% to 100%")
+    let share = parse_percent(text).ok().filter(|share| (0.0001..=1.0).contains(share));
+    let share = share.ok_or("write a percentage from 0.01% to 100%")?;
+    if share <= 0.001 && !text.contains('%') {
+        let (text, meant) = (text.trim(), (share * 1e6).round() / 100.0);
+        log::warn!("--budget {text} is taken as {text}%; for {meant}%, write {meant}%");
+    }
+    Ok(share)
 }
 
 fn parse_interval(text: &str) -> Result<Duration, &'static str> {

@@ -46,8 +46,14 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         capture.with_stacks(Mode::Wall),
         arguments.mode,
         &|analysis| {
+            let profile = analysis.profile;
+            if profile.has_gaps() {
+                let [span, traced] = [profile.span_ns(), profile.duration_ns].map(words::duration);
+                let summary = format!("Recorded {span} of samples, with {traced} of tracing");
+                return vec![view::dated(&summary, profile.started_at)];
+            }
             let system = words::duration(analysis.threads().ledger().system_ns());
-            vec![view::header(&format!("Recorded {system} of system time"), analysis.profile)]
+            vec![view::header(&format!("Recorded {system} of system time"), profile)]
         },
     )
 }

@@ -69,10 +69,12 @@ impl Profile {
         owners: &BTreeMap<GroupId, Names>,
         returning_ns: &BTreeMap<GroupId, u64>,
     ) {
-        // A process that ran only between tracing windows is known from nothing but its stacks.
+        // Between tracing windows, only its stacks show that a process exists, or that it has called exec.
         let has_gaps = self.has_gaps();
-        let new = owners.iter().filter(|(id, _)| has_gaps || matches!(id, GroupId::Name(_)));
-        new.for_each(|(id, names)| self.groups.introduce(id, names));
+        for (id, names) in owners.iter().filter(|it| has_gaps || matches!(it.0, GroupId::Name(_))) {
+            self.groups.introduce(id, names);
+            self.groups.rename(id, names);
+        }
         let groups = &self.groups;
         let place = |id: &GroupId| groups.holder(id, owners.get(id));
         self.stacks = stacks;

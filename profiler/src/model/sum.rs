@@ -8,6 +8,7 @@ use super::{
     groups::{GroupId, Groups, Names},
     profile::Profile,
     row::Row,
+    setting,
     stacks::Stacks,
 };
 
@@ -146,7 +147,10 @@ impl Profile {
         };
         unite(&mut context.notes, &later.notes);
         context.host = later.host.clone();
+        // The gaps that a budget left remain in the sum, so its setting must remain too.
+        let budget = context.settings.remove_entry(setting::BUDGET).filter(|_| self.gaps.is_some());
         context.settings.clone_from(&later.settings);
+        context.settings.extend(budget.filter(|_| !later.settings.contains_key(setting::BUDGET)));
         let target = &mut context.target;
         if target.is_whole_machine() || later.target.is_whole_machine() {
             *target = Target { children: target.children, ..Target::default() };

@@ -8,7 +8,7 @@ use indexmap::IndexSet;
 
 use super::sampler::Sampler;
 use crate::{
-    capture::{Capture, Collector, Options},
+    capture::{self, Capture, Collector, Options},
     machine::{
         self,
         cgroups::{Cgroup, Membership},
@@ -56,6 +56,10 @@ impl Setup {
                 "on this real-time kernel, a softirq's time takes in whatever preempted it"
                     .to_owned(),
             );
+        }
+        if options.in_windows && capture::reaches_outside_namespace(&options.target) {
+            let note = "processes outside the profiler's PID namespace are left out, because it traces in windows";
+            context.notes.push(note.to_owned());
         }
         let start_sampler = |(ring, processes)| Sampler::start(ring, processes, options);
         let sampler = capture.take_ring(options.is_continuous)?.map(start_sampler).transpose()?;

@@ -88,12 +88,7 @@ impl<'a> Tracer<'a> {
             pacer: paced.map(|(budget, (pacer, _))| (budget, pacer)),
             window: None,
             window_number: WindowNumber::random(),
-            // The first interval's overhead includes the profiler's own start-up.
-            interval: Interval {
-                start: Instant::now(),
-                closed,
-                overhead_ns: [setup.capture.probes_ns(), 0],
-            },
+            interval: Interval { start: Instant::now(), closed, overhead_ns: [0; 2] },
             setup,
         })
     }
@@ -114,6 +109,7 @@ impl<'a> Tracer<'a> {
         self.setup.threads.iter().for_each(|threads| threads.open(self.plan.interval));
         (self.interval.start, self.interval.closed.started_at) =
             (Instant::now(), SystemTime::now());
+        self.interval.overhead_ns = self.overhead_ns();
         self.spending.take(&self.setup.capture, &self.machine);
         self.plan.capture.release(self.interval.closed.clone()).context
     }
@@ -190,6 +186,10 @@ impl<'a> Tracer<'a> {
         };
         let allowed = (MAX_EXECS_PER_SECOND * window.opened_at.elapsed().as_secs_f64()).max(1.0);
         (self.execs() - window.execs) as f64 > allowed
+    }
+
+    fn overhead_ns(&self) -> [u64; 2] {
+        [self.setup.capture.probes_ns(), capture::own_cpu_ns()]
     }
 
     fn execs(&self) -> u64 {
@@ -292,23 +292,25 @@ impl<'a> Tracer<'a> {
                 self.interval.closed.started_at + length,
                 self.setup.context.clone(),
             ),
-            overhead_ns: [self.setup.capture.probes_ns(), capture::own_cpu_ns()],
+            overhead_ns: self.overhead_ns(),
         };
         let Interval { closed: mut sum, overhead_ns, .. } = mem::replace(&mut self.interval, next);
-        match traced {
+        let mut sum = match traced {
+            Some(profile) if self.pacer.is_none() => return profile,
             Some(mut profile) if !sum.has_gaps() => {
                 // A sum of intervals needs the machine's counters of all of them.
                 profile.counters.extend(sum.counters);
-                return profile;
+                profile
             }
-            Some(profile) => {
-                sum.add_window(&profile);
-                sum.keep_in_progress(&profile);
+            _ => {
+                traced.iter().for_each(|profile| sum.add_window(profile));
+                traced.iter().for_each(|profile| sum.keep_in_progress(profile));
+                let total_ns = (length.as_nanos() as u64).saturating_sub(sum.duration_ns);
+                sum.gaps = Some(Gaps { total_ns, ..sum.gaps.unwrap_or_default() });
+                sum
             }
-            None => {}
-        }
-        let total_ns = (length.as_nanos() as u64).saturating_sub(sum.duration_ns);
-        sum.gaps = Some(Gaps { total_ns, ..sum.gaps.unwrap_or_default() });
+        };
+        // The overhead is what the budget limits, so it has the gaps and not the start-up.
         let [probes_ns, own_ns] =
             [0, 1].map(|part| self.interval.overhead_ns[part].saturating_sub(overhead_ns[part]));
         (sum.overhead_ns, sum.probe_overhead_ns) = (probes_ns + own_ns, probes_ns);

@@ -91,8 +91,9 @@ pub fn overview(diff: &Diff) -> Vec<String> {
     };
     let system = old.system_ns.zip(new.system_ns).map(|(old, new)| change("System time", old, new));
     let sampled = diff.comparison.sampled.as_ref();
-    // Samples cover the whole of a span of the history, and its windows only a little of the minutes around it.
-    let has_whole_samples = sampled.is_some() && diff.profiles.iter().all(|it| it.has_gaps());
+    // Samples cover the whole of a profile that has gaps, and its windows only a little of it.
+    let is_windowed = |profile: &&Profile| profile.has_gaps() && !profile.has_only_samples();
+    let has_whole_samples = sampled.is_some() && diff.profiles.iter().any(is_windowed);
     let busy = match diff.is_traced() && !has_whole_samples {
         // The collectors beneath the syscalls measure no busy time.
         true if old.busy_ns + new.busy_ns == 0.0
@@ -103,7 +104,11 @@ pub fn overview(diff: &Diff) -> Vec<String> {
         true => Some(change("Busy time", old.busy_ns, new.busy_ns)),
         false => sampled.map(|it| change("Sampled busy time", it.old_busy_ns, it.new_busy_ns)),
     };
-    let totals = busy.into_iter().chain(system);
+    let caveat = diff.profiles.iter().any(|it| it.has_budget() && is_windowed(it)).then(|| {
+        "Under --budget, only the sampled times cover the whole capture; the others come from brief windows."
+            .to_owned()
+    });
+    let totals = busy.into_iter().chain(system).chain(caveat);
     ["Old", "New"].into_iter().zip(diff.profiles).map(side).chain(totals).collect()
 }
 

@@ -74,7 +74,7 @@ pub fn quality(profile: &Profile, flame: &Flame) -> Vec<String> {
             percent(quality.complete_ns, quality.sampled_ns)
         ),
     }];
-    if flame.is_continuous && profile.has_budget() {
+    if flame.is_continuous && profile.has_budget() && profile.duration_ns != 0 {
         notes.push(format!(
             "Widths are estimated from samples over the whole span, and from {} of tracing.",
             duration(profile.duration_ns)

@@ -138,7 +138,7 @@ pub fn coverage(profile: &Profile) -> Option<String> {
     let Some(gaps) = profile.gaps else {
         let budget = budget.filter(|&it| it != setting::PICTURE_BUDGET)?;
         return Some(format!(
-            "tracing fitted within --budget {budget}, so every event was counted"
+            "--budget {budget} left no gap in tracing, so every event was counted"
         ));
     };
     let windows = counted(gaps.windows, "tracing window", "tracing windows");
@@ -147,7 +147,7 @@ pub fn coverage(profile: &Profile) -> Option<String> {
     Some(match budget {
         None => format!("counts cover only {windows}, and {counts}"),
         Some(setting::PICTURE_BUDGET) => format!(
-            "to cost less, events were counted for only {share} of the time; for exact widths, add -o FILE.folded"
+            "to cost less, events were counted for only {share} of the time; for exact widths, give -o FILE.svg -o FILE.folded"
         ),
         Some(budget) if gaps.windows == 0 => {
             format!("--budget {budget} left no room for a tracing window in this time")

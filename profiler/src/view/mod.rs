@@ -29,4 +29,4 @@ pub mod tables;
 mod tests;
 pub mod timeline;
 
-pub use self::common::{Options, header};
+pub use self::common::{Options, dated, header};

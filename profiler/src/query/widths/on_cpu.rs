@@ -32,6 +32,11 @@ pub(super) fn divide(threads: &mut Threads, frames: &Frames) -> Vec<Share> {
     let [entry_ns, hardirq_ns] =
         [threads.traced[Activity::Entry], total(&hardirqs).min(threads.traced[Activity::Irq])]
             .map(|ns| (ns as f64 * factor) as u64);
+    // The windows overstate a load that has eased since, whereas the timer follows it.
+    let faults = threads.take(Activity::Fault);
+    let seen_ns =
+        [&in_entry_code, &in_callers, &faults].map(total).into_iter().fold(0, u64::saturating_add);
+    let entry_ns = entry_ns.min(seen_ns);
     let mut owed_ns = entry_ns;
     let mut less_entry = |activity, stacks| {
         let ns = total(&stacks);
@@ -46,7 +51,8 @@ pub(super) fn divide(threads: &mut Threads, frames: &Frames) -> Vec<Share> {
     ];
     let whole = |activity, stacks| Share::new(activity, total(&stacks), stacks);
     shares.extend([whole(Activity::Syscall, syscalls), whole(Activity::Irq, softirqs)]);
-    shares.extend([Activity::Fault, Activity::KernelOther].map(|it| whole(it, threads.take(it))));
+    shares.push(whole(Activity::Fault, faults));
+    shares.push(whole(Activity::KernelOther, threads.take(Activity::KernelOther)));
     shares.push(Share::new(Activity::Entry, entry_ns, entries));
 
     let kept = 1.0 - (hardirq_ns as f64 / threads.running_ns.max(1) as f64).min(1.0);

@@ -99,6 +99,17 @@ fn kernel_entry_is_scaled_up_from_the_windows_and_taken_from_where_the_timer_put
 }
 
 #[test]
+fn kernel_entry_is_no_more_than_the_timer_saw_once_the_syscalls_have_stopped() {
+    let traced = [(Activity::User, 100), (Activity::Syscall, 100), (Activity::Entry, 300)];
+    let capture = Capture::new(&traced, &[(State::Running, None, 10_000)])
+        .with(Activity::User, "main compute", 9000)
+        .with(Activity::User, "main read", 400)
+        .with(Activity::Syscall, "main read | do_syscall_64", 200)
+        .with(Activity::Entry, "main read", 300);
+    assert_eq!(capture.drawn(Mode::System), stacks(&[("main read [kernel entry]", 600)]));
+}
+
+#[test]
 fn sleep_is_divided_as_in_the_windows_unless_the_sampler_clearly_disagrees() {
     let drawn = |read_ms, poll_ms, futex_ms| {
         let waits = [("read", read_ms), ("poll", poll_ms), ("futex", futex_ms)];

@@ -169,7 +169,9 @@ impl Bench<'_> {
                 .context("no report")??;
             let overhead_ns = report["overhead_ns"].as_f64().context("no overhead_ns")?;
             let whole = Comparison { span: [began, span[1]], baselines };
-            trial.claim = Some((whole, overhead_ns / 1e9 - loading_seconds));
+            // Only an exact capture counts its start-up as overhead.
+            let included_seconds = if windowed_seconds.is_some() { 0.0 } else { loading_seconds };
+            trial.claim = Some((whole, overhead_ns / 1e9 - included_seconds));
         }
         Ok(Trial {
             switches: vec![Comparison { span, baselines }],
