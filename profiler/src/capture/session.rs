@@ -122,7 +122,7 @@ impl Capture {
         let (Attached { mut probes, control, table, wide, labeler, config }, mut missing) =
             setup::attach(config, options, importance, &mut || _ = time_entry())
                 .context("cannot load probes")?;
-        let stacks::Options { mode, frequency_hz } = options.stacks;
+        let stacks::Options { mode, frequency_hz, .. } = options.stacks;
 
         // The profiler traces itself for a moment, to measure what the probes add to a syscall.
         let (mut roles, myself) = (Roles::new(&mut probes)?, Process::open(std::process::id())?);
@@ -205,13 +205,13 @@ impl Capture {
 
     /// If stacks are sampled, returns their ring buffer, and a map from the PID of each traced process to
     /// the id of one of its live threads.
-    pub fn take_ring(&mut self, is_continuous: bool) -> Result<Option<(Ring, BTreeMap<u32, u32>)>> {
+    pub fn take_ring(&mut self, options: &Options) -> Result<Option<(Ring, BTreeMap<u32, u32>)>> {
         let Some(sampling) = self.sampling else { return Ok(None) };
-        let (control, pace) = (self.control.clone(), Pace::full(sampling.frequency_hz));
+        let pace = Pace { max_rate: options.stacks.max_rate, ..Pace::full(sampling.frequency_hz) };
         let snapshots = self.probes.scan()?;
         let busy_cpus = snapshots.len().min(crate::machine::host().cpus);
         let records = self.probes.take_map("STACKS")?.try_into()?;
-        let ring = Ring::new(records, control, is_continuous, pace, busy_cpus);
+        let ring = Ring::new(records, self.control.clone(), options.is_continuous, pace, busy_cpus);
         let live = snapshots.iter().filter(|snapshot| snapshot.flags != 0);
         let processes: BTreeMap<_, _> =
             live.map(|snapshot| (snapshot.identity.pid, snapshot.identity.tid)).collect();

@@ -15,10 +15,18 @@ pub const MAX_RATE: u32 = 2000;
 pub struct Options {
     pub mode: Mode,
     pub frequency_hz: u32,
+    /// The most on-CPU samples per second on the whole machine, and separately the most off-CPU samples.
+    pub max_rate: u32,
 }
 
 impl Options {
     pub const DEFAULT_HZ: u32 = 499;
+
+    /// The limit on samples per second where stacks are not a command's main result. A sample takes about 20 us of CPU
+    /// time, so each of the two kinds then costs a small machine 0.5%. One busy thread still gets all its samples.
+    pub fn modest_rate(cpus: usize) -> u32 {
+        (250 * cpus.max(2)).min(MAX_RATE as usize) as u32
+    }
 
     pub(super) fn tick_ns(self) -> u32 {
         Sampling::period_ns(self.frequency_hz)
@@ -33,7 +41,7 @@ impl Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { mode: Mode::default(), frequency_hz: Self::DEFAULT_HZ }
+        Self { mode: Mode::default(), frequency_hz: Self::DEFAULT_HZ, max_rate: MAX_RATE }
     }
 }
 

@@ -40,6 +40,7 @@ pub fn run(mut arguments: Arguments) -> Result<u8> {
         && !options.json
         && options.interval.is_none()
         && options.command.is_empty();
+    options.wants_all_stacks = true;
     let capture = capture::Options { grouping: arguments.view.grouping(), ..<_>::default() }
         .with_stacks(view.mode);
     session::run(&arguments.options, capture, Table::Flame, view)

@@ -98,6 +98,9 @@ pub struct Options {
     /// Whether the command needs only the shares of a flamegraph, and no exact counts.
     #[arg(skip)]
     pub is_picture: bool,
+    /// Whether stacks are the command's main result, so that they are sampled at the highest rate.
+    #[arg(skip)]
+    pub wants_all_stacks: bool,
 }
 
 impl Options {
@@ -182,6 +185,9 @@ impl Options {
         capture.in_windows = budget.is_some() && !capture.only_samples();
         let usual_hz = budget.map_or(stacks::Options::DEFAULT_HZ, Budget::frequency_hz);
         capture.stacks.frequency_hz = self.frequency.unwrap_or(usual_hz);
+        if self.frequency.is_none() && !self.wants_all_stacks {
+            capture.stacks.max_rate = stacks::Options::modest_rate(crate::machine::host().cpus);
+        }
         // A capture that only samples threads draws their kernel stacks, and so stays free of probes. One
         // of kernel functions draws their callers.
         if !capture.only_samples()

@@ -62,7 +62,7 @@ impl Setup {
             context.notes.push(note.to_owned());
         }
         let start_sampler = |(ring, processes)| Sampler::start(ring, processes, options);
-        let sampler = capture.take_ring(options.is_continuous)?.map(start_sampler).transpose()?;
+        let sampler = capture.take_ring(options)?.map(start_sampler).transpose()?;
         let start_threads = |iterator| ThreadSampler::start(iterator, options, &mut context.notes);
         let threads = capture.task_iterator.take().map(start_threads).transpose()?;
         let has_cpus = context.has(collector::SOFTIRQS) || context.has(collector::HARDIRQS);
