@@ -72,7 +72,7 @@ pub fn add_to_snapshot(
     }
 }
 
-/// Rules out most syscalls as waits on a futex, with one comparison.
+/// Whether a syscall may wait on a futex. One comparison rules out most.
 #[inline(always)]
 fn may_await(call: Call) -> bool {
     /// One bit for each remainder of a call's number by 64.

@@ -49,7 +49,7 @@ impl Slot {
         Self::at(found)
     }
 
-    /// Rules out, without a call, that any kind of operation has a slot with this key. The table is nearly
+    /// Whether any kind of operation may have a slot with this key, found without a call. The table is nearly
     /// empty, so this spares the probes of the scheduler most searches.
     #[inline(always)]
     pub fn may_exist(key: u64) -> bool {

@@ -302,8 +302,8 @@ fn send_missed_wait(thread: &mut Thread) {
     }
 }
 
-/// Samples a thread that is preempted in user mode. No probe runs in that thread when it resumes, so its
-/// user stack is sent ahead of the wait. The longer its recent waits were, the likelier it is to be sampled.
+/// Samples a thread that is preempted in user mode. No tracepoint fires in that thread when it resumes, so
+/// its user stack is sent ahead of the wait. The longer its recent waits were, the likelier it is to be sampled.
 #[inline(always)]
 pub fn on_user_preemption(control: &Control, thread: &mut Thread, now_ns: u64) {
     if !is_wanted(Line::RunQueue as u32) {
@@ -354,8 +354,8 @@ pub fn on_wait_end(control: &Control, task: Task, thread: &mut Thread, wait: Spl
         let usual_ns = &mut thread.sampling.usual_wait_ns;
         *usual_ns = span_ns.max(*usual_ns - *usual_ns / 8).min(MAX_PERIOD_NS / 16);
         // A wait of at least one sampling period is always sampled, at its true length, even if its
-        // user stack was not sent ahead: `on_irq_work` then sends it. A shorter one is scaled up by the inverse of the probability
-        // that its stack was sent.
+        // user stack was not sent ahead: `on_irq_work` then sends it. A shorter one is scaled up by the
+        // inverse of the probability that its stack was sent.
         match (ns == span_ns, odds) {
             (true, 0) => user = user_half::MISSED,
             (true, _) => {}

@@ -81,7 +81,8 @@ fn an_expensive_capture_names_the_budget_while_it_runs_and_a_cheap_one_does_not(
     assert!(!std::io::read_to_string(stream).unwrap().contains("--budget"));
     drop(target);
     let output = profiler(&format!("diagnose -d 3 -p {}", paced.id())).output().unwrap();
-    assert!(!stderr(&output).contains("--budget"), "{}", stderr(&output));
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success() && !said.contains("--budget"), "{said}");
 }
 
 #[test]

@@ -74,8 +74,10 @@ pub fn gated(arguments: &str) -> Gated {
     Gated::start(&mut workload(&format!("--gated {arguments}"))).unwrap()
 }
 
+/// A command's standard error without the warning of high overhead, which the tests that run beside it can cause.
 pub fn stderr(output: &Output) -> String {
-    String::from_utf8_lossy(&output.stderr).into_owned()
+    let text = String::from_utf8_lossy(&output.stderr);
+    text.split_inclusive('\n').filter(|line| !line.contains("counting every event costs")).collect()
 }
 
 /// Runs a command that must succeed, and returns its standard output.

@@ -65,10 +65,11 @@ fn pids_are_those_of_the_profilers_namespace() {
         (own_view, number(&workload.unwrap()["pid"]))
     };
     let namespace = "unshare --pid --fork --mount-proc";
-    assert_eq!(traced(namespace, ""), (2, 2));
-    // In the outer PID namespace the profiler has PID 1 and the inner `unshare` has PID 2, so the
-    // workload, which sees itself as 1, must be reported as 3.
-    assert_eq!(traced(namespace, namespace), (1, 3));
+    let (first, reported) = traced(namespace, "");
+    assert!(first == reported && first < 10, "{first} and {reported}");
+    // In the outer PID namespace the inner `unshare` has the first PID after the profiler's threads, so the
+    // workload, which sees itself as 1, must be reported with the next.
+    assert_eq!(traced(namespace, namespace), (1, first + 1));
     assert!(matches!(traced("", namespace), (1, 10..)));
 }
 

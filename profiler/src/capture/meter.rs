@@ -19,6 +19,10 @@ const TICK_WITH_SIDE_EFFECTS: u64 = 2;
 /// have evicted. The figure is measured by pgbench's throughput. A tight loop of syscalls has no such cost.
 const COLD_RUN_PERCENT: u64 = 150;
 
+/// What two probes usually add to a syscall, and the time inside each, in nanoseconds. A capture that has no probe
+/// on syscalls cannot measure these.
+const USUAL_SYSCALL_NS: [u64; 2] = [160, 40];
+
 pub struct Meters {
     cpus: Cpus,
     /// The time that the kernel takes to reach a tracepoint's program and to come back.
@@ -39,17 +43,18 @@ impl Meters {
         [total(offset_of!(Meter, runs)), total(offset_of!(Meter, timed_ns)) * STRIDE]
     }
 
-    /// Runs `measure`, which returns the time that the probes add to one syscall, and returns its
-    /// result. The part of that time which the probes did not measure themselves is the cost of the
-    /// kernel's calling two tracepoint programs.
-    pub fn calibrate(&mut self, measure: impl FnOnce() -> u64) -> u64 {
+    /// Runs `measure`, which returns the time that the probes add to one syscall. The part of that time which the
+    /// probes did not measure themselves is the cost of the kernel's calling two tracepoint programs.
+    pub fn calibrate(&mut self, measure: impl FnOnce() -> u64) {
         let (before, added_ns, after) =
             (self.read(Class::Syscall), measure(), self.read(Class::Syscall));
-        let inside_ns = (after[1] - before[1]) / (after[0] - before[0]).max(1);
+        let [added_ns, inside_ns] = match (after[1] - before[1]).checked_div(after[0] - before[0]) {
+            Some(inside_ns) => [added_ns, inside_ns],
+            None => USUAL_SYSCALL_NS,
+        };
         self.warm_run_ns = added_ns / 2;
         self.dispatch_ns = self.warm_run_ns.saturating_sub(inside_ns).max(added_ns / 6);
         log::debug!("a syscall's probes add {added_ns} ns; each takes {inside_ns} ns inside");
-        added_ns
     }
 
     /// Logs how often each class of probes has run, and for how long.

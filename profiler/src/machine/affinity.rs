@@ -14,38 +14,50 @@ use nix::{
 /// How many times its planned length a visit may take before the remaining CPUs are left out.
 const MAX_OVERRUN: u32 = 2;
 
-/// Moves the calling thread to each of up to `max_cpus` of the CPUs that it may use, and there calls `measure` with
-/// an equal share of `time`. Returns at least one result, even if the thread cannot be moved. Afterwards the
-/// thread is free to run wherever it could before.
-pub fn visit<T>(max_cpus: usize, time: Duration, mut measure: impl FnMut(Duration) -> T) -> Vec<T> {
-    let (tid, start, limit) = (gettid(), Instant::now(), MAX_OVERRUN * time);
-    let Ok(allowed) = sched_getaffinity(tid) else { return vec![measure(time)] };
+/// Calls `measure` on each of up to `max_cpus` of the CPUs that the caller may use, with an equal share of `time`.
+/// Returns at least one result, even if no thread can be moved.
+///
+/// A new thread makes the visit. The kernel remembers an affinity that a thread has once set, and the thread and its
+/// children would then never use a CPU that is added later.
+pub fn visit<T: Send>(
+    max_cpus: usize,
+    time: Duration,
+    measure: impl Fn(Duration) -> T + Sync,
+) -> Vec<T> {
+    let (start, limit) = (Instant::now(), MAX_OVERRUN * time);
+    let Ok(allowed) = sched_getaffinity(gettid()) else { return vec![measure(time)] };
     let cpus = choose(&allowed, sched_getcpu().unwrap_or(0), max_cpus);
-    let release = || _ = sched_setaffinity(tid, &allowed);
-    let mut results = Vec::new();
-    thread::scope(|scope| {
-        // A real-time thread can keep a CPU to itself for good, so a second thread frees this one if it is late.
-        let (_is_running, has_ended) = mpsc::channel::<()>();
-        let watchdog = move || {
-            while has_ended.recv_timeout(limit) == Err(RecvTimeoutError::Timeout) {
-                release();
-            }
+    let (cpus, measure) = (&cpus, &measure);
+    let results = thread::scope(|scope| {
+        let ((id_sender, ids), (result_sender, results)) = (mpsc::channel(), mpsc::channel());
+        let (_is_watching, has_stopped_watching) = mpsc::channel::<()>();
+        let visitor = move || {
+            let tid = gettid();
+            let _ = id_sender.send(tid);
+            let measure_on = |&cpu: &usize| {
+                let mut only = CpuSet::new();
+                only.set(cpu).and_then(|()| sched_setaffinity(tid, &only)).ok()?;
+                Some(measure(time / cpus.len() as u32))
+            };
+            let in_time = cpus.iter().take_while(|_| start.elapsed() < limit);
+            let _ = result_sender.send(Vec::from_iter(in_time.filter_map(measure_on)));
+            // The thread's id must not be reused while the caller may still set its affinity.
+            let _ = has_stopped_watching.recv();
         };
-        if cpus.len() < 2 || thread::Builder::new().spawn_scoped(scope, watchdog).is_err() {
-            return;
-        }
-        for &cpu in cpus.iter().take_while(|_| start.elapsed() < limit) {
-            let mut only = CpuSet::new();
-            if only.set(cpu).and_then(|()| sched_setaffinity(tid, &only)).is_ok() {
-                results.push(measure(time / cpus.len() as u32));
+        thread::Builder::new().spawn_scoped(scope, visitor).ok()?;
+        let tid = ids.recv().ok()?;
+        loop {
+            match results.recv_timeout(limit) {
+                // A real-time thread can keep a CPU to itself for good, so a visitor that is late is freed.
+                Err(RecvTimeoutError::Timeout) => _ = sched_setaffinity(tid, &allowed),
+                results => return results.ok().filter(|results| !results.is_empty()),
             }
         }
-        release();
     });
-    if results.is_empty() { vec![measure(time)] } else { results }
+    results.unwrap_or_else(|| vec![measure(time)])
 }
 
-/// Chooses up to `count` evenly spaced CPUs of a set. The first is `current`, which takes no move.
+/// Chooses up to `count` evenly spaced CPUs of a set. The first is `current`.
 fn choose(allowed: &CpuSet, current: usize, count: usize) -> Vec<usize> {
     let all = (current..CpuSet::count()).chain(0..current);
     let all = Vec::from_iter(all.filter(|&cpu| allowed.is_set(cpu) == Ok(true)));
@@ -66,7 +78,7 @@ mod tests {
     }
 
     #[test]
-    fn a_visit_runs_on_each_cpu_and_restores_the_affinity() {
+    fn a_visit_runs_on_each_cpu_and_leaves_the_callers_affinity_alone() {
         let before = sched_getaffinity(gettid()).unwrap();
         let mut visited = visit(usize::MAX, Duration::from_secs(600), |_| sched_getcpu().unwrap());
         visited.sort_unstable();

@@ -24,9 +24,17 @@ impl Estimate {
     /// machine's speed would otherwise dominate. The interval is Tukey and McLaughlin's, from the variance that is
     /// left when the trimmed values are replaced by the nearest that is kept. It is infinite for one value.
     pub fn trimmed_mean(values: impl IntoIterator<Item = f64>) -> Option<Self> {
-        let mut values: Vec<_> = values.into_iter().collect();
+        let values = Vec::from_iter(values);
+        Self::mean_without(values.len() / TRIMMED_ONE_IN, values)
+    }
+
+    /// The plain mean of independent values, with Student's interval.
+    pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<Self> {
+        Self::mean_without(0, Vec::from_iter(values))
+    }
+
+    fn mean_without(trimmed: usize, mut values: Vec<f64>) -> Option<Self> {
         values.sort_by(f64::total_cmp);
-        let trimmed = values.len() / TRIMMED_ONE_IN;
         let kept = &values[trimmed..values.len() - trimmed];
         let (&low, &high) = kept.first().zip(kept.last())?;
         let clamped: Vec<_> = values.iter().map(|value| value.max(low).min(high)).collect();

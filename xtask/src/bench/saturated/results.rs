@@ -69,12 +69,13 @@ impl Results<'_> {
     /// Sums the loss in the windows, the tool's own CPU time between them, and its timer's interrupts
     /// between them at the price that the floor pays for one.
     fn by_parts(&self, row: Row) -> Option<Estimate> {
-        let seen = self.estimate(row, |trial| {
+        // A trial with many or long windows is no outlier, so none is left out.
+        let seen = Estimate::mean(self.trials.get(&row)?.iter().filter_map(|trial| {
             let windows = window_comparisons(&trial.windows, *trial.switches.first()?);
             let lost =
                 self.throughput.lost_seconds(&windows)? + trial.own_seconds_between / self.cpus;
             Some(lost / trial.seconds())
-        })?;
+        }))?;
         let hz = |row| Some(self.estimate(row, |trial| Some(trial.timer_hz))?.value.max(0.0));
         Some(seen.plus(self.whole(Row::FloorTimer)?.times(hz(row)? / hz(Row::FloorTimer)?)))
     }
