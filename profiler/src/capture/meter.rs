@@ -17,7 +17,7 @@ const TICK_WITH_SIDE_EFFECTS: u64 = 2;
 /// What a probe run on cold caches costs beyond the time that it can measure, as a percentage of a whole run on
 /// warm caches. The kernel's way to the probe is cold too, and the program then has to fetch again what both
 /// have evicted. The figure is measured by pgbench's throughput. A tight loop of syscalls has no such cost.
-const COLD_RUN_PERCENT: u64 = 150;
+const COLD_RUN_PERCENT: u64 = 100;
 
 /// What two probes usually add to a syscall, and the time inside each, in nanoseconds. A capture that has no probe
 /// on syscalls cannot measure these.
