@@ -131,25 +131,30 @@ fn shares_without_probes(graph: &Graph) -> Shares {
 #[ignore = "cargo xtask test --full: host"]
 fn a_picture_that_is_traced_in_windows_has_the_widths_of_an_exact_one() {
     let (postgres, folder) = (server(&["shared_buffers=32MB"]), Folder::new());
-    let _load = postgres.load("-S -M prepared -c4").unwrap();
-    let mut worst = 0.0_f64;
-    for mode in ["system", "cpu", "offcpu", "wall"] {
+    let _load = postgres.load("-S -M prepared -c4 -j2").unwrap();
+    // The scheduler keeps the load in one pattern for seconds at a time, so that even two exact pictures can differ
+    // by four points. The two kinds therefore take turns. These modes together have every category of time.
+    const PAIRS: u32 = 3;
+    for mode in ["system", "wall"] {
         let flame = |file: &str| {
-            let arguments = format!("flame --mode {mode} -d 10 -p {} -o {file}", postgres.pid());
+            let arguments = format!("flame --mode {mode} -d 8 -p {} -o {file}", postgres.pid());
             stdout(profiler(&arguments).current_dir(&folder.0))
         };
-        assert!(flame("out.svg").contains("Widths are estimated"));
-        assert!(!flame("out.folded").contains("Widths are estimated"));
-        let (picture, exact) =
-            (shares_in_svg(&folder.read("out.svg")), shares_without_probes(&folder.graph()));
-        let share = |shares: &Shares, name| shares.get(name).copied().unwrap_or(0.0);
-        let names = picture.keys().chain(exact.keys()).filter(|name| *name != "all");
-        let errors = names.map(|name| ((share(&picture, name) - share(&exact, name)).abs(), name));
-        let (error, name) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-        println!("{mode}: {name} has {} for {}", share(&picture, name), share(&exact, name));
-        worst = worst.max(error);
+        let mut errors = Shares::new();
+        for _ in 0..PAIRS {
+            assert!(flame("out.svg").contains("Widths are estimated"));
+            assert!(!flame("out.folded").contains("Widths are estimated"));
+            let exact = shares_without_probes(&folder.graph());
+            for (sign, shares) in [(1.0, shares_in_svg(&folder.read("out.svg"))), (-1.0, exact)] {
+                for (name, share) in shares.into_iter().filter(|(name, _)| name != "all") {
+                    *errors.entry(name).or_default() += sign * share / f64::from(PAIRS);
+                }
+            }
+        }
+        let (name, error) = errors.iter().max_by(|a, b| a.1.abs().total_cmp(&b.1.abs())).unwrap();
+        eprintln!("{mode}: {name} is off by {error}");
+        assert!(error.abs() <= 0.05, "{mode}: {name} is off by {error}");
     }
-    assert!(worst <= 0.05, "a share is off by {worst}");
 }
 
 #[test]

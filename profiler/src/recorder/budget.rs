@@ -8,11 +8,13 @@ use crate::{
         ring::Pace,
         stacks::{self, MAX_RATE},
     },
-    model::{Value, setting},
+    model::{Activity, Mode, Value, setting},
 };
 
 /// The share of the busy CPUs' time that the windows of a picture may add to the cost of its samples.
 const PICTURE_SHARE: f64 = 0.007;
+/// The same for a picture of waits, all of whose stacks come from the windows.
+const PICTURE_OF_WAITS_SHARE: f64 = 0.015;
 /// The stack samples per second on each CPU that a budget of 100% would buy. A sample costs about 50 us, so they
 /// take an eighth of the budget, and as many samples of waits take another.
 const HZ_PER_SHARE: f64 = 2500.0;
@@ -51,9 +53,12 @@ impl Budget {
         }
     }
 
-    pub(super) fn pacer(self) -> (Pacer, Counted) {
+    pub(super) fn pacer(self, mode: Mode) -> (Pacer, Counted) {
         match self {
             Self::Share(share) => (Pacer::new(share), Counted::All),
+            Self::Picture if mode.has(Activity::Blocked) => {
+                (Pacer::new(PICTURE_OF_WAITS_SHARE), Counted::Windows)
+            }
             Self::Picture => (Pacer::new(PICTURE_SHARE), Counted::Windows),
         }
     }

@@ -77,7 +77,10 @@ impl<'a> Tracer<'a> {
         machine.read();
         let settings = &mut setup.context.settings;
         settings.extend(plan.budget.map(|it| (setting::BUDGET.to_owned(), it.setting())));
-        let paced = plan.budget.filter(|_| plan.capture.in_windows).map(|it| (it, it.pacer()));
+        let paced = plan
+            .budget
+            .filter(|_| plan.capture.in_windows)
+            .map(|it| (it, it.pacer(plan.capture.stacks.mode)));
         let counted = paced.as_ref().map_or(Counted::All, |(_, (_, counted))| *counted);
         let closed = Profile::new(SystemTime::now(), setup.context.clone());
         Ok(Self {

@@ -11,6 +11,9 @@ pub fn is_entry_code(name: &str) -> bool {
     ENTRY_PREFIXES.iter().chain(&["syscall_exit_", "syscall_enter_"]).any(|it| name.starts_with(it))
 }
 
+/// What the name of the first function of an interrupt or an exception starts with.
+pub const INTERRUPT_ENTRY_PREFIX: &str = "asm_";
+
 /// What stands before a syscall's name in that of its function.
 pub const SYSCALL_PREFIX: &str = "__x64_sys_";
 

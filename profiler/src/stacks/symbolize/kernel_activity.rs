@@ -5,7 +5,7 @@
 //! tracing windows of `watch`, on the way back to user mode, and when a syscall runs a softirq.
 
 use crate::{
-    arch::kernel_symbols::{PAGE_FAULT_MARKER, SYSCALL_MARKERS},
+    arch::kernel_symbols::{INTERRUPT_ENTRY_PREFIX, PAGE_FAULT_MARKER, SYSCALL_MARKERS},
     model::{Activity, Frame},
 };
 
@@ -82,6 +82,11 @@ pub fn classify(frames: &[Frame]) -> (Activity, Option<String>) {
         (Activity::Fault, None)
     } else if SYSCALL_MARKERS.into_iter().any(has) {
         (Activity::Syscall, None)
+    } else if frames.first().is_some_and(|it| it.name.starts_with(INTERRUPT_ENTRY_PREFIX))
+        && !is_work_on_return(frames)
+    {
+        // The ledger cannot see the way back from an interrupt either, and leaves it in user time.
+        (Activity::User, None)
     } else {
         (Activity::KernelOther, None)
     }
@@ -91,6 +96,21 @@ pub fn classify(frames: &[Frame]) -> (Activity, Option<String>) {
 mod tests {
     use super::*;
     use crate::model::Origin;
+
+    #[test]
+    fn the_way_back_from_an_interrupt_is_user_time_unless_it_does_work() {
+        let activity = |stack: &str| {
+            classify(&Vec::from_iter(stack.split(' ').map(|name| Frame::new(name, Origin::Kernel))))
+                .0
+        };
+        assert_eq!(activity("asm_sysvec_reschedule_ipi irqentry_exit"), Activity::User);
+        assert_eq!(
+            activity("asm_sysvec_reschedule_ipi irqentry_exit schedule"),
+            Activity::KernelOther
+        );
+        assert_eq!(activity("asm_exc_page_fault irqentry_exit"), Activity::Fault);
+        assert_eq!(activity("ret_from_fork kthread"), Activity::KernelOther);
+    }
 
     #[test]
     fn only_a_network_softirq_that_a_sender_runs_is_the_threads_own() {

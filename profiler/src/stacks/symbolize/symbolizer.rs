@@ -139,6 +139,9 @@ impl Symbolizer {
         // doing, so that is inferred from the sample's kernel stack.
         if sample.subject == UNPLACED {
             (sample.times_ns[0].0, labels.interrupt) = kernel_activity::classify(&kernel);
+            if sample.times_ns[0].0 == Activity::User {
+                sample.kernel.clear();
+            }
         }
         let is_own_softirq = sample.user.is_some() && kernel_activity::is_own_softirq(&kernel);
         if labels.interrupt.is_some() && !is_own_softirq {
