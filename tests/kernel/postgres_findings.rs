@@ -93,8 +93,9 @@ fn small_buffers_rank_first_alone_and_are_still_reported_beside_a_second_cause()
         .find(|it| it["id"] == "pg-buffers-too-small");
     assert_eq!(finding.unwrap()["settings"]["postgres.shared_buffers"], "1MB");
     let _churn = postgres.load("-S -C -c1").unwrap();
-    let ranges = "\\set first random(1, 990000)\nselect sum(abalance) from pgbench_accounts where aid between :first and :first + 300";
-    diagnose(&postgres, postgres.repeat(ranges, "-c1"))
+    // Each row lies in another page, so that the reads are well above the finding's threshold.
+    let scattered = "\\set first random(1, 990000)\nselect sum(abalance) from pgbench_accounts where aid = any(array(select generate_series(:first, :first + 9000, 300)))";
+    diagnose(&postgres, postgres.repeat(scattered, "-c1"))
         .has("pg-buffers-too-small")
         .has("pg-connection-churn");
 }
